@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: demo test install lint lock
+
+demo: $(VENV)/runtime.stamp
+	$(BIN)/triad demo
+
+test: $(VENV)/dev.stamp
+	$(BIN)/pytest --numprocesses 2 --dist loadscope
+
+install: $(VENV)/runtime.stamp
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(VENV)/dev.stamp
+	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) requirements/serve.in -o requirements/serve.txt
+	$(LOCK) requirements/dev.in -o requirements/dev.txt
+
+$(VENV)/runtime.stamp: pyproject.toml requirements/runtime.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TRIAD needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(PIP) -r requirements/runtime.txt
+	$(PIP) --no-deps --editable .
+	touch $@
+
+$(VENV)/dev.stamp: $(VENV)/runtime.stamp requirements/dev.txt
+	$(PIP) -r requirements/dev.txt
+	touch $@

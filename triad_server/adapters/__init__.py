@@ -1,0 +1,1 @@
+"""LightGBM and InterpretML objects, turned into TRIAD's own model types."""

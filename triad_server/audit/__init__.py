@@ -1,0 +1,1 @@
+"""Pictures and evidence for people: the waterfall and the validation report."""

@@ -1,0 +1,1 @@
+"""The file that carries a prepared model to the sidecar."""

@@ -1,0 +1,1 @@
+"""The `triad` command: arguments in, calls out."""

@@ -1,0 +1,1 @@
+"""The method: arrays in, channels out."""

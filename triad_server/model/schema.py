@@ -1,0 +1,69 @@
+"""A model's input features, and the float64 rows that stand for applicants.
+
+In an encoded row a missing value is NaN, a number is itself, and a level is its code: the number
+that the model knows it by. Anything above a categorical feature's last code is an unseen level.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from triad_server.errors import ModelError, name_some
+from triad_server.model.arrays import Floats
+
+UNSEEN_LEVEL = math.inf
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    categorical: bool = False
+    levels: tuple[str, ...] = ()
+    codes: tuple[int, ...] = ()
+    # The model takes category codes as plain numbers, and LightGBM cuts off their fractions.
+    truncates: bool = False
+
+    def __post_init__(self) -> None:
+        ascending = list(self.codes) == sorted(set(self.codes))
+        if not ascending or not len(self.codes) == len(self.levels) == len(set(self.levels)):
+            raise ModelError(f"feature '{self.name}' has two levels with one name or one code")
+
+    @classmethod
+    def of_levels(cls, name: str, levels: list[str]) -> "Feature":
+        """A categorical feature whose codes are the positions of its levels."""
+        return cls(name, True, tuple(levels), tuple(range(len(levels))))
+
+    @property
+    def last_code(self) -> int:
+        return self.codes[-1] if self.codes else -1
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.positions) != len(self.features):
+            repeated = [name for at, name in enumerate(self.names) if self.positions[name] != at]
+            raise ModelError(f"two features share a name: {name_some(repeated)}")
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
+
+    @cached_property
+    def _ceilings(self) -> Floats:
+        return np.array([f.last_code if f.categorical else np.inf for f in self.features], float)
+
+    def for_lightgbm(self, rows: Floats) -> Floats:
+        """LightGBM's own Python package hands it an unseen level as NaN."""
+        return np.where(rows > self._ceilings, np.nan, rows)

@@ -1,0 +1,1 @@
+"""From contributions to the ranked reasons of an adverse-action letter."""

@@ -1,0 +1,1 @@
+"""The guard's independent scorers, and the readers of the files that they score."""

@@ -1,0 +1,1 @@
+"""Generated protobuf code, and conversion to and from it."""
