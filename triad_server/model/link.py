@@ -17,7 +17,7 @@ class LinkKind(StrEnum):
 class Link:
     """The prediction is the inverse link of `scale * raw score`.
 
-    The scale carries LightGBM's `sigmoid` setting, and a random forest's division by its tree count.
+    The scale carries LightGBM's `sigmoid` setting, and a random forest's division by its trees.
     """
 
     kind: LinkKind
