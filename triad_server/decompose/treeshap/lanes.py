@@ -1,0 +1,151 @@
+"""Vectors of float64 for Numba, whose own vectoriser gives up on loops that index through a tree.
+
+These are LLVM's generic vectors, which it maps to whatever registers the processor has. A plain
+float stands for a vector of one lane, and is repeated when it meets a wider one. Each operation
+rounds a lane exactly as it rounds a float, so results do not depend on the width.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.datamodel import models, register_default
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import intrinsic, lower_builtin
+
+_DOUBLE = ir.DoubleType()
+
+
+class Lanes(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"Lanes({width})")
+
+
+class Slots(types.Type):
+    """A view of an array as consecutive vectors. It checks no bounds and owns no memory."""
+
+    def __init__(self, width: int) -> None:
+        self.item = Lanes(width) if width > 1 else types.float64
+        super().__init__(f"Slots({width})")
+
+
+@register_default(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(_DOUBLE, lanes.width))
+
+
+@register_default(Slots)
+class _SlotsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, view: Slots) -> None:
+        super().__init__(manager, view, manager[view.item].get_value_type().as_pointer())
+
+
+def _widest(*operands: Any) -> Any:
+    return next((each for each in operands if isinstance(each, Lanes)), types.float64)
+
+
+def _spread(builder: Any, value: Any, wanted: Any) -> Any:
+    if value.type == wanted:
+        return value
+    first = builder.insert_element(wanted(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), wanted.count)(None))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A code generator that calls `emit` with every operand at the width of the result."""
+
+    def generate(context: Any, builder: Any, call: Any, operands: Any) -> Any:
+        wanted = context.get_value_type(call.return_type)
+        return emit(builder, *(_spread(builder, each, wanted) for each in operands))
+
+    return generate
+
+
+def _define_arithmetic(operation: Any, instruction: Callable[..., Any]) -> None:
+    @infer_global(operation)
+    class Typing(AbstractTemplate):
+        def generic(self, operands: Any, _: Any) -> Any:
+            result = _widest(*operands)
+            if isinstance(result, Lanes) and set(operands) <= {result, types.float64}:
+                return signature(result, *operands)
+            return None
+
+    for pair in ((Lanes, Lanes), (Lanes, types.float64), (types.float64, Lanes)):
+        lower_builtin(operation, *pair)(_lanewise(instruction))
+
+
+_define_arithmetic(operator.add, ir.IRBuilder.fadd)
+_define_arithmetic(operator.sub, ir.IRBuilder.fsub)
+_define_arithmetic(operator.mul, ir.IRBuilder.fmul)
+_define_arithmetic(operator.truediv, ir.IRBuilder.fdiv)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused where the processor can. Fast-math might fuse each width differently."""
+
+    def emit(builder: Any, *operands: Any) -> Any:
+        kind = operands[0].type
+        name = "llvm.fmuladd." + ("f64" if kind == _DOUBLE else f"v{kind.count}f64")
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind, [kind] * 3), name
+        )
+        return builder.call(function, operands)
+
+    return _widest(a, b, c)(a, b, c), _lanewise(emit)
+
+
+@intrinsic
+def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
+    """`kept` where value <= limit, and 0 elsewhere, NaN included."""
+
+    def emit(builder: Any, kept: Any, value: Any, limit: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", value, limit), kept, kept.type(None))
+
+    return _widest(kept, value, limit)(kept, value, limit), _lanewise(emit)
+
+
+@intrinsic(prefer_literal=True)
+def slots(_: Any, array: Any, start: Any, width: Any) -> Any:
+    """View a contiguous float64 array, from `start` on, as vectors of a constant width."""
+    view = Slots(width.literal_value)
+
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        data = context.make_array(array)(context, builder, operands[0]).data
+        return builder.bitcast(builder.gep(data, [operands[1]]), context.get_value_type(view))
+
+    return view(array, types.intp, width), generate
+
+
+@infer_global(operator.getitem)
+class _LoadTyping(AbstractTemplate):
+    def generic(self, operands: Any, _: Any) -> Any:
+        view = operands[0]
+        return signature(view.item, view, types.intp) if isinstance(view, Slots) else None
+
+
+@infer_global(operator.setitem)
+class _StoreTyping(AbstractTemplate):
+    def generic(self, operands: Any, _: Any) -> Any:
+        view, _, value = operands
+        if isinstance(view, Slots) and value in (view.item, types.float64):
+            return signature(types.none, view, types.intp, value)
+        return None
+
+
+@lower_builtin(operator.getitem, Slots, types.intp)
+def _load(context: Any, builder: Any, call: Any, operands: Any) -> Any:
+    view, index = operands
+    return builder.load(builder.gep(view, [index]), align=8)
+
+
+@lower_builtin(operator.setitem, Slots, types.intp, types.Any)
+def _store(context: Any, builder: Any, call: Any, operands: Any) -> Any:
+    view, index, value = operands
+    value = _spread(builder, value, context.get_value_type(call.args[0].item))
+    builder.store(value, builder.gep(view, [index]), align=8)
+    return context.get_dummy_value()
