@@ -1,1 +1,7 @@
-"""Data files as people save them, in; result files, out."""
+"""Data files as people save them, read into typed frames."""
+
+from triad_server.tables.screening import screen_columns
+from triad_server.tables.source import ReadOptions
+from triad_server.tables.table import Chunk, Table, open_table
+
+__all__ = ["Chunk", "ReadOptions", "Table", "open_table", "screen_columns"]

@@ -1,0 +1,158 @@
+"""Read cells as numbers, keeping track of what each says about the decimal mark."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from triad_server.model.arrays import Floats, Ints
+
+# In lower case. A dash is absent because accountants write it for zero.
+MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."})
+_WORDS = {"true": 1.0, "false": 0.0} | {
+    sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_CURRENCY = r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR"
+_DRESSED = re.compile(
+    rf"(?P<before>[-+( ]*)(?P<prefix>{_CURRENCY})?(?P<between>[-+( ]*)"
+    r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+)?"
+    rf"(?P<close>\)?) ?(?P<suffix>%|{_CURRENCY})?(?P<after> ?[-)]?)",
+    re.ASCII,
+)
+_DIGITS = {
+    # Thousands come in threes, or in India in twos before the last three.
+    mark: re.compile(
+        rf"(\d*|[1-9]\d{{0,2}}(?P<by>[{other}' ])(\d{{3}}(?P=by))*\d{{3}}"
+        rf"|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}})([{mark}]\d*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2009\u2212\u2013\u2019", "   --'")
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_LONGEST_NUMBER = 400
+
+
+class Form(IntEnum):
+    MISSING = 0
+    TEXT = 1
+    WHOLE = 2  # the same under either decimal mark
+    POINT = 3  # 1.5 or 1,234.5
+    COMMA = 4  # 1,5 or 1.234,5
+    EITHER_DOT = 5  # 1.234
+    EITHER_COMMA = 6  # 1,234
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: Floats  # an EITHER form is held as a fraction
+    forms: Ints
+    units: set[str]  # "%", currency signs, and "" if a number other than zero has neither
+
+    def under(self, mark: str | None) -> tuple[Floats, dict[int, str]]:
+        """The values under a decimal mark, and the problem with each cell that has none."""
+        foreign, grouped = (
+            (Form.POINT, Form.EITHER_DOT) if mark == "," else (Form.COMMA, Form.EITHER_COMMA)
+        )
+        values = self.values.copy()
+        values[self.forms == grouped] = np.rint(values[self.forms == grouped] * 1000)
+        problems: dict[int, str] = {}
+        for bad, problem in (
+            (np.isinf(values), "is infinite"),
+            (self.forms == Form.TEXT, "is not a number"),
+            (self.forms == foreign, "does not use the file's decimal mark"),
+        ):
+            values[bad] = np.nan
+            problems |= dict.fromkeys(np.flatnonzero(bad).tolist(), problem)
+        return values, problems
+
+
+class NumberReader:
+    def __init__(self, extra_missing: Sequence[str]) -> None:
+        self.missing = MISSING | {text.strip().lower() for text in extra_missing}
+        common = [*self.missing, *map(str.upper, self.missing), "NaN"]
+        self._common_missing = pa.array(common, pa.large_string())
+        # So that --missing -999 also covers -999.0, and a number that Parquet stores as one.
+        self.missing_values = [float(t) for t in self.missing if re.match(_PLAIN, t)]
+
+    def read(self, cells: pa.Array) -> Numbers:
+        units: set[str] = set()
+        if pa.types.is_large_string(cells.type):
+            values, forms = self._read_plain(cells)
+            plain = np.isfinite(values)
+            rest = np.flatnonzero(forms == Form.TEXT)
+        else:
+            # pyarrow rounds a decimal correctly only by way of its text.
+            exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
+            values = np.array(exact.cast(pa.float64(), safe=False))
+            plain, rest = ~np.isnan(values), np.arange(0)
+            forms = np.where(plain, Form.WHOLE, Form.MISSING)
+        if len(rest):
+            encoded = cells.take(rest).dictionary_encode()
+            read = [self.read_one(text) for text in encoded.dictionary.to_pylist()]
+            codes = encoded.indices.to_numpy()
+            values[rest] = np.array([value for value, _, _ in read])[codes]
+            forms[rest] = np.array([form for _, form, _ in read])[codes]
+            units = {unit for value, _, unit in read if unit or 0 < abs(value) < math.inf}
+        if self.missing_values:
+            declared = np.isin(values, self.missing_values) & (forms < Form.EITHER_DOT)
+            values[declared], forms[declared], plain[declared] = np.nan, Form.MISSING, False
+        return Numbers(values, forms, units | {""} if values[plain].any() else units)
+
+    def _read_plain(self, cells: pa.Array) -> tuple[Floats, Ints]:
+        """The vectorised path. It leaves whatever it cannot read marked as text."""
+        null = pa.scalar(None, cells.type)
+        cells = dotted = pc.if_else(pc.is_in(cells, self._common_missing), null, cells)
+        if has_commas := b"," in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+            dotted = pc.replace_substring(cells, ",", ".")
+        try:
+            dotted[:32].cast(pa.float64())  # A failing cast is slow, so try it on a few first.
+            values = np.array(dotted.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            readable = pc.if_else(pc.match_substring_regex(dotted, _PLAIN), dotted, null)
+            values = np.array(readable.cast(pa.float64()))
+        marks = np.asarray(pc.find_substring(dotted, ".").fill_null(-1))
+        forms = np.where(marks < 0, Form.WHOLE, Form.POINT)
+        three = np.flatnonzero((marks > 0) & (np.asarray(pc.binary_length(dotted)) - marks == 4))
+        either = np.asarray(pc.match_substring_regex(dotted.take(three), _EITHER))
+        forms[three[either]] = Form.EITHER_DOT
+        if has_commas:  # Each comma form follows its point form.
+            forms += np.asarray(pc.match_substring(cells, ",").fill_null(False))
+        forms[~np.isfinite(values)] = Form.TEXT
+        forms[np.asarray(cells.is_null())] = Form.MISSING
+        return values, forms
+
+    def read_one(self, text: str) -> tuple[float, Form, str]:
+        """A cell's value, form and unit."""
+        word = text.lower()
+        if word in self.missing or word == "none":
+            return math.nan, Form.MISSING, ""
+        if word in _WORDS:
+            return _WORDS[word], Form.WHOLE, ""
+        not_a_number = math.nan, Form.TEXT, ""
+        match = len(text) <= _LONGEST_NUMBER and _DRESSED.fullmatch(text.translate(_TYPOGRAPHY))
+        if not match:
+            return not_a_number
+        signs = "".join(match.group("before", "between", "close", "after")).replace(" ", "")
+        digits = match["digits"]
+        marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
+        two_units = match["prefix"] and match["suffix"]
+        if signs not in _SIGNS or not marks or not digits.strip(".,") or two_units:
+            return not_a_number
+        if len(marks) == 1:
+            form = Form.POINT if marks == ["."] else Form.COMMA
+        elif re.match(_EITHER, digits):
+            form = Form.EITHER_DOT if "." in digits else Form.EITHER_COMMA
+        else:
+            form = Form.WHOLE
+        if match["exponent"] and form >= Form.EITHER_DOT:
+            form = Form.POINT if "." in digits else Form.COMMA
+        mark = "," if form in (Form.COMMA, Form.EITHER_COMMA) else "."
+        bare = re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + (match["exponent"] or "")
+        return _SIGNS[signs] * float(bare), form, match["prefix"] or match["suffix"] or ""

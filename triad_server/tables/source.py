@@ -1,0 +1,48 @@
+"""What the CSV and Parquet readers have in common: batches of cells that have no type yet."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from triad_server.model.arrays import Ints
+
+# Whether a column may hold a text, such as "Total", that would otherwise mark a footer.
+IsLevel = Callable[[int, str], bool]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    cells: dict[int, pa.Array]  # by column: trimmed text, or numbers that the file stores as such
+    rows: Ints
+    places: Ints  # where a user finds each row, in the source's unit
+    faults: dict[int, str]  # position of a row that is not a record -> what is wrong with it
+    progress: float
+
+
+class Source(Protocol):
+    columns: list[str]
+    notes: dict[str, str]  # by topic, so that a second pass repeats nothing
+    unit: str
+    favours_point: bool  # "1.234" is a fraction unless other cells say otherwise
+
+    def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]: ...
+
+
+def loose_name(name: str) -> str:
+    """A column name without its case, its padding, or the choice of space or underscore."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
