@@ -5,47 +5,52 @@ float stands for a vector of one lane, and is repeated when it meets a wider one
 rounds a lane exactly as it rounds a float, so results do not depend on the width.
 """
 
+# Numba's extension API is only partly annotated.
+# mypy: disable-error-code="no-untyped-call, untyped-decorator"
+
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.datamodel import models, register_default
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+# In compiled code, a view of an array as consecutive vectors. It checks no bounds.
+Slots = Any
 
 _DOUBLE = ir.DoubleType()
+# Callers leave out an intrinsic's first parameter, which Numba's annotations get wrong.
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic(prefer_literal=True)
 
 
-class Lanes(types.Type):
+class _LanesType(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"Lanes({width})")
 
 
-class Slots(types.Type):
-    """A view of an array as consecutive vectors. It checks no bounds and owns no memory."""
-
+class _SlotsType(types.Type):
     def __init__(self, width: int) -> None:
-        self.item = Lanes(width) if width > 1 else types.float64
+        self.item = _LanesType(width) if width > 1 else types.float64
         super().__init__(f"Slots({width})")
 
 
-@register_default(Lanes)
+@register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: Any, lanes: _LanesType) -> None:
         super().__init__(manager, lanes, ir.VectorType(_DOUBLE, lanes.width))
 
 
-@register_default(Slots)
+@register_model(_SlotsType)
 class _SlotsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, view: Slots) -> None:
+    def __init__(self, manager: Any, view: _SlotsType) -> None:
         super().__init__(manager, view, manager[view.item].get_value_type().as_pointer())
 
 
 def _widest(*operands: Any) -> Any:
-    return next((each for each in operands if isinstance(each, Lanes)), types.float64)
+    return next((each for each in operands if isinstance(each, _LanesType)), types.float64)
 
 
 def _spread(builder: Any, value: Any, wanted: Any) -> Any:
@@ -70,11 +75,15 @@ def _define_arithmetic(operation: Any, instruction: Callable[..., Any]) -> None:
     class Typing(AbstractTemplate):
         def generic(self, operands: Any, _: Any) -> Any:
             result = _widest(*operands)
-            if isinstance(result, Lanes) and set(operands) <= {result, types.float64}:
+            if isinstance(result, _LanesType) and set(operands) <= {result, types.float64}:
                 return signature(result, *operands)
             return None
 
-    for pair in ((Lanes, Lanes), (Lanes, types.float64), (types.float64, Lanes)):
+    for pair in (
+        (_LanesType, _LanesType),
+        (_LanesType, types.float64),
+        (types.float64, _LanesType),
+    ):
         lower_builtin(operation, *pair)(_lanewise(instruction))
 
 
@@ -84,7 +93,7 @@ _define_arithmetic(operator.mul, ir.IRBuilder.fmul)
 _define_arithmetic(operator.truediv, ir.IRBuilder.fdiv)
 
 
-@intrinsic
+@_intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can. Fast-math might fuse each width differently."""
 
@@ -99,7 +108,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _widest(a, b, c)(a, b, c), _lanewise(emit)
 
 
-@intrinsic
+@_intrinsic
 def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
     """`kept` where value <= limit, and 0 elsewhere, NaN included."""
 
@@ -109,10 +118,10 @@ def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
     return _widest(kept, value, limit)(kept, value, limit), _lanewise(emit)
 
 
-@intrinsic(prefer_literal=True)
+@_intrinsic
 def slots(_: Any, array: Any, start: Any, width: Any) -> Any:
     """View a contiguous float64 array, from `start` on, as vectors of a constant width."""
-    view = Slots(width.literal_value)
+    view = _SlotsType(width.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         data = context.make_array(array)(context, builder, operands[0]).data
@@ -125,25 +134,25 @@ def slots(_: Any, array: Any, start: Any, width: Any) -> Any:
 class _LoadTyping(AbstractTemplate):
     def generic(self, operands: Any, _: Any) -> Any:
         view = operands[0]
-        return signature(view.item, view, types.intp) if isinstance(view, Slots) else None
+        return signature(view.item, view, types.intp) if isinstance(view, _SlotsType) else None
 
 
 @infer_global(operator.setitem)
 class _StoreTyping(AbstractTemplate):
     def generic(self, operands: Any, _: Any) -> Any:
         view, _, value = operands
-        if isinstance(view, Slots) and value in (view.item, types.float64):
+        if isinstance(view, _SlotsType) and value in (view.item, types.float64):
             return signature(types.none, view, types.intp, value)
         return None
 
 
-@lower_builtin(operator.getitem, Slots, types.intp)
+@lower_builtin(operator.getitem, _SlotsType, types.intp)
 def _load(context: Any, builder: Any, call: Any, operands: Any) -> Any:
     view, index = operands
     return builder.load(builder.gep(view, [index]), align=8)
 
 
-@lower_builtin(operator.setitem, Slots, types.intp, types.Any)
+@lower_builtin(operator.setitem, _SlotsType, types.intp, types.Any)
 def _store(context: Any, builder: Any, call: Any, operands: Any) -> Any:
     view, index, value = operands
     value = _spread(builder, value, context.get_value_type(call.args[0].item))

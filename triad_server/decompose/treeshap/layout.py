@@ -7,7 +7,7 @@ its left and right branches are numbered 2 * slot and 2 * slot + 1.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +52,8 @@ TREE = np.dtype(
     ]
 )
 
-Records = NDArray[np.void]
+Records = NDArray[Any]
+Words = NDArray[np.uint32]
 
 
 class Layout(NamedTuple):
@@ -62,7 +63,7 @@ class Layout(NamedTuple):
     trees: Records
     splits: Records
     category_sets: Records
-    category_words: NDArray[np.uint32]
+    category_words: Words
     points: Floats
     weights: Floats
 
@@ -214,7 +215,18 @@ def _points_needed(n_distinct: Ints) -> Ints:
 
 @cache
 def _gauss_legendre(size: int) -> Floats:
-    """The points on [0, 1], then their weights."""
-    points, weights = np.polynomial.legendre.leggauss(size)
+    """The points on [0, 1], then their weights.
+
+    The points are a Legendre polynomial's roots, by Newton's method. NumPy's `leggauss` solves an
+    eigenproblem instead, which takes seconds for a large rule and wakes the BLAS threads.
+    """
+    points = np.cos(np.pi * (np.arange(size) + 0.75) / (size + 0.5))
+    for _ in range(6):
+        lower, value = np.ones(size), points
+        for n in range(2, size + 1):
+            lower, value = value, ((2 * n - 1) * points * value - (n - 1) * lower) / n
+        slope = size * (lower - points * value) / (1 - points**2)
+        points = points - value / slope
+    weights = 2 / ((1 - points**2) * slope**2)
     padding = (0, -size % POINT_LANES)
     return np.stack((np.pad((points + 1) / 2, padding, "edge"), np.pad(weights / 2, padding)))
