@@ -32,8 +32,8 @@ class DelimitedFile:
         self._encoding = options.encoding or json.detect_encoding(first_bytes)
         self._progress = 0.0
         delimiter = "\t" if options.delimiter in ("tab", r"\t") else options.delimiter
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise DataError("--delimiter takes one character, such as ';', or the word tab")
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '" \r\n'):
+            raise DataError("--delimiter takes one visible character, such as ';', or the word tab")
         sample = list(islice(self._lines(), SAMPLE_LINES))
         if re.match(r'\s*(\[?\s*\{\s*"|<[?!]|<html|<table)', "".join(sample), re.IGNORECASE):
             raise DataError(f"{path} holds JSON or markup; save it as CSV or Parquet")

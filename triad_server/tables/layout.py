@@ -27,7 +27,7 @@ class Layout:
 
 def find_layout(lines: list[str], delimiter: str | None, expected: Sequence[str]) -> Layout | None:
     """The most convincing way to split the lines, or None if they hold no cell."""
-    if lines and (hint := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE)):
+    if lines and (hint := re.fullmatch(r'"?sep=([^" \n])"?[,;\s]*', lines[0], re.IGNORECASE)):
         delimiter, lines = delimiter or hint[1], ["", *lines[1:]]
     wanted = {loose_name(name) for name in expected}
     layouts = [_split_by(each, lines, wanted) for each in delimiter or _DELIMITERS]

@@ -2,13 +2,16 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from triad_server.model.arrays import Ints
 from triad_server.tables.numerals import Form, NumberReader
 
 Texts = NDArray[np.object_]
@@ -19,7 +22,7 @@ def as_text(cells: pa.Array) -> pa.Array:
     if not pa.types.is_floating(cells.type):
         return cells.cast(pa.large_string())
     # pyarrow would write a long whole number with an exponent.
-    texts = cells.cast(pa.large_string()).to_pylist()
+    texts = pc.if_else(pc.is_nan(cells), None, cells.cast(pa.large_string())).to_pylist()
     return pa.array([text and plain_spelling(text) for text in texts], pa.large_string())
 
 
@@ -30,13 +33,16 @@ def read_levels(
     if not pa.types.is_large_string(cells.type):
         mark = None
 
+    composed = {unicodedata.normalize("NFC", name): name for name in known}
+
     def level(text: str | None) -> str | None:
         if text is None or text in known:
             return text
         if text.lower() in reader.missing:
             return None
         if not re.fullmatch(r"[+-]?[\d.,]+", text):
-            return text
+            text = unicodedata.normalize("NFC", text)  # An accent can be stored in two ways.
+            return composed.get(text, text)
         value, form, _ = reader.read_one(text)
         if value in reader.missing_values and plain_spelling(text) not in known:
             return None
@@ -48,7 +54,8 @@ def read_levels(
 
     encoded = as_text(cells).dictionary_encode(null_encoding="encode")
     levels = np.array([level(text) for text in encoded.dictionary.to_pylist()], object)
-    return levels[np.asarray(encoded.indices)]
+    codes: Ints = encoded.indices.to_numpy()
+    return levels[codes]
 
 
 def plain_spelling(level: str) -> str:

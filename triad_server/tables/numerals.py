@@ -21,7 +21,7 @@ _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CURRENCY = r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR"
 _DRESSED = re.compile(
-    rf"(?P<before>[-+( ]*)(?P<prefix>{_CURRENCY})?(?P<between>[-+( ]*)"
+    rf"(?P<before>[-+( ]*+)(?P<prefix>{_CURRENCY})?(?P<between>[-+( ]*)"
     r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+)?"
     rf"(?P<close>\)?) ?(?P<suffix>%|{_CURRENCY})?(?P<after> ?[-)]?)",
     re.ASCII,
@@ -53,7 +53,8 @@ class Form(IntEnum):
 class Numbers:
     values: Floats  # an EITHER form is held as a fraction
     forms: Ints
-    units: set[str]  # "%", currency signs, and "" if a number other than zero has neither
+    # Where each first appears: "%", currency signs, and "" for a bare number other than zero.
+    units: dict[str, int]
 
     def under(self, mark: str | None) -> tuple[Floats, dict[int, str]]:
         """The values under a decimal mark, and the problem with each cell that has none."""
@@ -82,7 +83,7 @@ class NumberReader:
         self.missing_values = [float(t) for t in self.missing if re.match(_PLAIN, t)]
 
     def read(self, cells: pa.Array) -> Numbers:
-        units: set[str] = set()
+        units: dict[str, int] = {}
         if pa.types.is_large_string(cells.type):
             values, forms = self._read_plain(cells)
             plain = np.isfinite(values)
@@ -99,11 +100,17 @@ class NumberReader:
             codes = encoded.indices.to_numpy()
             values[rest] = np.array([value for value, _, _ in read])[codes]
             forms[rest] = np.array([form for _, form, _ in read])[codes]
-            units = {unit for value, _, unit in read if unit or 0 < abs(value) < math.inf}
+            for (value, _, unit), at in zip(
+                read, np.unique(codes, return_index=True)[1], strict=True
+            ):
+                if unit or 0 < abs(value) < math.inf:
+                    units.setdefault(unit, rest[at])
         if self.missing_values:
             declared = np.isin(values, self.missing_values) & (forms < Form.EITHER_DOT)
             values[declared], forms[declared], plain[declared] = np.nan, Form.MISSING, False
-        return Numbers(values, forms, units | {""} if values[plain].any() else units)
+        if (bare := plain & (values != 0)).any():
+            units[""] = int(bare.argmax())
+        return Numbers(values, forms, units)
 
     def _read_plain(self, cells: pa.Array) -> tuple[Floats, Ints]:
         """The vectorised path. It leaves whatever it cannot read marked as text."""

@@ -42,13 +42,14 @@ def _reason(name: str, column: "pd.Series[float]", kept: bool) -> str | None:
     if pd.api.types.is_numeric_dtype(column):
         return "an identifier" if not kept and _is_serial(words, counts) else None
     levels = [str(level) for level in counts.index[:1000]]
-    mostly_unique = distinct > 2 and 2 * distinct > filled
+    singles = (counts == 1).sum()
+    mostly_unique = singles > max(2, filled / 2) or distinct > max(_ENOUGH, filled / 3)
     if kept and not mostly_unique:
         return None
     if sum(bool(_DATE.fullmatch(level)) for level in levels) >= 0.9 * len(levels):
         return "a date"
     # A stock phrase in most rows does not make the rest of a notes column safe.
-    long_tail = (counts == 1).sum() > max(_ENOUGH, distinct / 2)
+    long_tail = singles > max(_ENOUGH, distinct / 2)
     repeated_ids = _ID_NAME.search(words) and distinct > max(_ENOUGH, filled / 20)
     if not (mostly_unique or long_tail or repeated_ids):
         return None

@@ -19,7 +19,7 @@ class Tally:
 
     forms: Ints = field(default_factory=lambda: np.zeros(len(Form), np.intp))
     first_place: dict[Form, int] = field(default_factory=dict)
-    units: set[str] = field(default_factory=set)
+    units: dict[str, int] = field(default_factory=dict)  # each with its first place
     some_numbers: set[float] = field(default_factory=set)
     some_texts: set[str] = field(default_factory=set)
 
@@ -43,7 +43,8 @@ def survey(
             for form in np.flatnonzero((counts > 0) & (tally.forms == 0)).tolist():
                 tally.first_place[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
             tally.forms += counts
-            tally.units |= numbers.units
+            for unit, at in numbers.units.items():
+                tally.units.setdefault(unit, batch.places[at])
             if len(tally.some_numbers) <= _FEW:
                 distinct = np.unique(numbers.values[numbers.forms >= Form.WHOLE])
                 tally.some_numbers.update(distinct[: _FEW + 1].tolist())
@@ -53,15 +54,18 @@ def survey(
     return tallies
 
 
-def decimal_mark(tallies: Iterable[Tally], favours_point: bool) -> str | None:
+def decimal_mark(tallies: Iterable[Tally], favours_point: bool = False) -> str | None:
     """The mark that the cells establish, if they do."""
-    forms = sum((tally.forms for tally in tallies), Tally().forms)
-    for mark, votes, against, grouped in (
-        (".", forms[Form.POINT], forms[Form.COMMA], forms[Form.EITHER_COMMA]),
-        (",", forms[Form.COMMA], forms[Form.POINT], forms[Form.EITHER_DOT]),
+    columns = np.array([tally.forms for tally in tallies]).reshape(-1, len(Form))
+    forms = columns.sum(axis=0)
+    for mark, own, foreign, grouped in (
+        (".", Form.POINT, Form.COMMA, Form.EITHER_COMMA),
+        (",", Form.COMMA, Form.POINT, Form.EITHER_DOT),
     ):
         # A stray cell must neither refuse a whole file nor multiply a column by a thousand.
-        if votes > 4 * against and votes >= min(5, grouped / 10):
+        wins = forms[own] > 4 * forms[foreign] and forms[own] >= min(5, forms[grouped] / 10)
+        dissents = (columns[:, foreign] > columns[:, own]) & (columns[:, grouped] > 0)
+        if wins and not dissents.any():
             return mark
     has_commas = forms[Form.COMMA] or forms[Form.EITHER_COMMA]
-    return "." if favours_point and forms[Form.EITHER_DOT] and not has_commas else None
+    return "." if favours_point and not has_commas else None

@@ -174,6 +174,10 @@ class Table:
                     columns[name] = np.full(len(values), np.nan)
             else:
                 columns[name] = as_category(values, at in declared) if at in known else values
+                levels = columns[name].categories if at in known else []
+                if len({level.casefold() for level in levels}) < len(levels):
+                    note = f"column '{name}' has levels that differ only in case; they stay apart"
+                    self._source.notes[note] = note
         return pd.DataFrame(columns, pd.Index(np.concatenate(rows)), copy=False)
 
     def _where(self, place: int) -> str:
@@ -231,21 +235,20 @@ class Table:
         """The file's decimal mark, or None if nothing hangs on it. Refuses ambiguous numbers."""
         for at in sorted(numeric):
             units = tallies[at].units
-            if len(units - {""}) > 1 or units == {"%", ""}:
+            if len(units.keys() - {""}) > 1 or units.keys() == {"%", ""}:
                 mixed = "percentages with other numbers" if "%" in units else "currencies"
                 raise DataError(
-                    f"{self._path}: column '{self.columns[at]}' mixes {mixed}, so its scale is "
-                    "ambiguous; write every cell the same way"
+                    f"{self._where(max(units.values()))}: column '{self.columns[at]}' mixes "
+                    f"{mixed}, so its scale is ambiguous; write every cell the same way"
                 )
-        favours_point = self._source.favours_point
-        mark = self._decimal or decimal_mark((tallies[at] for at in numeric), favours_point)
+        mark = self._decimal or decimal_mark(tallies[at] for at in numeric)
         if mark or not any(tally.forms[Form.POINT :].any() for tally in tallies.values()):
             return mark
         if self._source.unit == "line":  # Other columns of a text file share its dialect.
             others = [at for at in range(len(self.columns)) if at not in tallies]
             tallies = tallies | (self._survey(others, is_level) if others else {})
         voters = [tally for at, tally in tallies.items() if at in numeric or tally.is_numeric]
-        if mark := decimal_mark(voters, favours_point):
+        if mark := decimal_mark(voters, self._source.favours_point):
             return mark
         for form in Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT, Form.POINT:
             for at in sorted(numeric):
