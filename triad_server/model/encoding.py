@@ -1,0 +1,131 @@
+"""Values as callers send them, turned into encoded rows. Every input path ends here."""
+
+import math
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from triad_server.errors import FeatureError, TriadError
+from triad_server.model.arrays import Floats
+from triad_server.model.schema import UNSEEN_LEVEL, Feature
+
+RowErrors = dict[int, TriadError]
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+_WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
+_EXACT_INTEGERS = 2**53
+
+
+def level_text(value: object) -> str:
+    """A level's one spelling: 1 and 1.0 are both "1"."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _number_in(text: str) -> float | None:
+    text = text.strip()
+    return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower())
+
+
+def _meaning(text: str) -> str:
+    """What is left of a level once its typing is set aside."""
+    number = _number_in(text)
+    # Long digit strings are identifiers, and a float would merge neighbouring ones.
+    return (
+        repr(number + 0.0) if number is not None and abs(number) < _EXACT_INTEGERS else text.strip()
+    )
+
+
+class FeatureEncoder:
+    """Encodes one feature's values.
+
+    A special value that is not among a categorical feature's levels gets a number past the last
+    code. The model sees an unseen level, and the catalog can still tell which value it was.
+    """
+
+    def __init__(self, feature: Feature, special_values: Iterable[float] = ()) -> None:
+        self.feature = feature
+        self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
+        self._codes_by_meaning: dict[str, list[float]] = {}
+        for level, code in self._codes.items():
+            self._codes_by_meaning.setdefault(_meaning(level), []).append(code)
+        for spare, value in enumerate(sorted(special_values), start=feature.last_code + 1):
+            self._codes_by_meaning.setdefault(_meaning(level_text(value)), [float(spare)])
+
+    def encode(self, value: object) -> float:
+        if value is None:
+            return math.nan
+        if isinstance(value, str):
+            return self._level(value) if self.feature.categorical else self._number(value)
+        if not isinstance(value, float | numbers.Real | np.bool_ | Decimal):
+            raise self._error("must be a number, text, a boolean or null")
+        number = self._finite(float(value))
+        if self.feature.categorical and not math.isnan(number):
+            return self._level(level_text(value))
+        return number
+
+    def encode_column(self, values: Iterable[object]) -> tuple[Floats, RowErrors]:
+        """A value that cannot be scored becomes NaN, and an error under its row."""
+        encoded: list[float] = []
+        errors: RowErrors = {}
+        for row, value in enumerate(values):
+            try:
+                encoded.append(self.encode(value))
+            except FeatureError as error:
+                encoded.append(math.nan)
+                errors[row] = error.with_traceback(None)
+        return np.array(encoded, dtype=np.float64), errors
+
+    def encode_repeats(
+        self, distinct: Sequence[object], which: np.typing.NDArray[np.integer]
+    ) -> tuple[Floats, RowErrors]:
+        """Encode the column `distinct[which]`, each distinct value once."""
+        encoded, errors = self.encode_column(distinct)
+        bad_rows = np.flatnonzero(np.isin(which, list(errors))).tolist() if errors else []
+        return encoded[which], {row: errors[which[row]] for row in bad_rows}
+
+    def encode_numbers(self, values: Floats) -> tuple[Floats, RowErrors]:
+        if self.feature.categorical or np.isinf(values).any():
+            distinct, which = np.unique(values, return_inverse=True)
+            return self.encode_repeats(distinct.tolist(), which)
+        return values, {}
+
+    def _number(self, text: str) -> float:
+        number = _number_in(text)
+        if number is None:
+            raise self._error("is numeric, but got text that is not a number")
+        return self._finite(number)
+
+    def _level(self, text: str) -> float:
+        if text in self._codes:
+            return self._codes[text]
+        number = _number_in(text)
+        if number is not None and math.isnan(number):
+            return math.nan
+        if self.feature.truncates:
+            text = str(math.trunc(self._number(text)))
+        matches = self._codes_by_meaning.get(_meaning(text), [])
+        if len(matches) > 1:
+            raise self._error("got a value that could be any of several levels; send it exactly")
+        if not matches and not text.strip():
+            raise self._error("got blank text; send a missing value as null")
+        return matches[0] if matches else UNSEEN_LEVEL
+
+    def _finite(self, number: float) -> float:
+        if math.isinf(number):
+            raise self._error("is infinite")
+        return number
+
+    def _error(self, problem: str) -> FeatureError:
+        return FeatureError(self.feature.name, problem)
+
+
+def stack_columns(columns: Iterable[tuple[Floats, RowErrors]]) -> tuple[Floats, RowErrors]:
+    """Encoded columns as rows. A row keeps the error of its first bad feature."""
+    values, errors = zip(*columns, strict=True)
+    first_errors = {row: error for column in reversed(errors) for row, error in column.items()}
+    return np.ascontiguousarray(np.array(values).T), first_errors

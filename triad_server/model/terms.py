@@ -1,0 +1,91 @@
+"""An additive term as tensors over bins: the one language of exact mode."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import LARGEST_FLOAT, Floats, Ints
+from triad_server.model.grid import slots_of
+from triad_server.model.schema import Feature, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The slots along one feature: missing first, then its bins or levels, and unknown last."""
+
+    feature: Feature
+    edges: Floats = field(default_factory=lambda: np.empty(0))
+    edge_in_upper_bin: bool = False
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.edges).all() and (self.edges[1:] > self.edges[:-1]).all()):
+            raise ModelError(f"the bin edges of feature '{self.feature.name}' do not rise")
+
+    @property
+    def keys(self) -> Floats:
+        """The largest encoded value in each slot."""
+        if self.feature.categorical:
+            return np.array([-np.inf, *self.feature.codes, np.inf])
+        tops = np.nextafter(self.edges, -np.inf) if self.edge_in_upper_bin else self.edges
+        return np.concatenate(([-np.inf], tops, [LARGEST_FLOAT, np.inf]))
+
+    @property
+    def size(self) -> int:
+        return 2 + (len(self.feature.codes) if self.feature.categorical else len(self.edges) + 1)
+
+
+class TermData:
+    """One term's centred score `f`, sampling variance `v` and training mass `n`, cell by cell.
+
+    `replica_f` stacks each replica's own version of `f`, where the model brought them.
+    """
+
+    def __init__(
+        self,
+        f: ArrayLike,
+        v: ArrayLike,
+        n: ArrayLike,
+        axes: tuple[Axis, ...] = (),
+        replica_f: Floats | None = None,
+    ) -> None:
+        self.f, self.v, self.n = (np.asarray(tensor, dtype=np.float64) for tensor in (f, v, n))
+        self.axes = axes
+        self.replica_f = replica_f
+        shape = shape_of(axes) or self.f.shape
+        if not self.f.shape == self.v.shape == self.n.shape == shape:
+            raise ModelError(f"term '{self.name}': f, v and n must have the shape of its axes")
+        finite = all(np.isfinite(tensor).all() for tensor in (self.f, self.v, self.n))
+        if not finite or (self.v < 0).any() or (self.n < 0).any() or not self.n.any():
+            raise ModelError(f"term '{self.name}' needs finite f, v >= 0, n >= 0 and some mass")
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(axis.feature.name for axis in self.axes)
+
+    @property
+    def name(self) -> str:
+        return " & ".join(self.features)
+
+    def __repr__(self) -> str:
+        return f"TermData({self.name!r}, shape={self.f.shape})"
+
+
+def shape_of(axes: tuple[Axis, ...]) -> tuple[int, ...]:
+    return tuple(axis.size for axis in axes)
+
+
+def cells_of(axes: tuple[Axis, ...], schema: Schema, rows: Floats) -> Ints:
+    """The cell of a flattened tensor that each encoded row falls in."""
+    slots = [slots_of(axis.keys, rows[:, schema.positions[axis.feature.name]]) for axis in axes]
+    return np.ravel_multi_index(slots, shape_of(axes))
+
+
+def mean_of(scores: Floats, mass: Floats) -> float:
+    """The mass-weighted mean, and exactly the score where there is only one.
+
+    Roundoff left in a constant term would pass for a signal with no variance.
+    """
+    occupied = scores[mass > 0]
+    return float(occupied[0] if np.ptp(occupied) == 0 else np.average(scores, weights=mass))

@@ -1,0 +1,69 @@
+"""The lender's settings for declines, reasons and points."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from triad_server.errors import InputError
+from triad_server.model.arrays import Bools, Floats
+
+Adverse = Literal["high", "low"]
+BaselineName = Literal["all", "cutoff"]
+
+
+@dataclass(frozen=True)
+class PointsScale:
+    """`base_score` points at `base_odds` good outcomes per adverse one. More points are better."""
+
+    base_score: float
+    base_odds: float
+    points_to_double: float
+
+    def __post_init__(self) -> None:
+        positive = 0 < self.base_odds < math.inf and 0 < self.points_to_double < math.inf
+        if not (positive and math.isfinite(self.base_score)):
+            raise InputError("a points scale needs positive base odds and points to double them")
+
+    def points(self, adverse_log_odds: Floats) -> Floats:
+        doublings = (-adverse_log_odds - math.log(self.base_odds)) / math.log(2)
+        return self.base_score + self.points_to_double * doublings
+
+
+@dataclass(frozen=True)
+class ReasonPolicy:
+    adverse: Adverse
+    cutoff: float | None = None
+    baseline: BaselineName = "all"
+    max_reasons: int = 4
+    min_gap: float = 0.01
+    min_share: float = 0.02
+    min_insufficient_share: float = 0.05
+    points: PointsScale | None = None
+
+    def __post_init__(self) -> None:
+        if self.adverse not in ("high", "low"):
+            raise InputError("adverse must be 'high' or 'low': the bad end of the raw score")
+        if self.baseline not in ("all", "cutoff"):
+            raise InputError("the baseline must be 'all' or 'cutoff'")
+        if self.cutoff is None and self.baseline == "cutoff":
+            raise InputError("the cutoff baseline needs a cutoff")
+        if self.cutoff is not None and not math.isfinite(self.cutoff):
+            raise InputError("the cutoff must be a finite raw score")
+        if not 1 <= self.max_reasons < 2**31:
+            raise InputError("max_reasons must be at least 1")
+        shares_fit = 0 <= self.min_share <= 1 and 0 <= self.min_insufficient_share <= 1
+        if not (shares_fit and 0 <= self.min_gap < math.inf):
+            raise InputError("min_gap cannot be negative, and the two shares lie between 0 and 1")
+
+    @property
+    def sign(self) -> float:
+        """Multiplies a raw score so that positive means adverse."""
+        return 1.0 if self.adverse == "high" else -1.0
+
+    def declined(self, raw_scores: Floats) -> Bools:
+        """A score equal to the cutoff is approved. Without a cutoff nobody is declined."""
+        if self.cutoff is None:
+            return np.zeros(len(raw_scores), dtype=np.bool_)
+        return raw_scores > self.cutoff if self.adverse == "high" else raw_scores < self.cutoff

@@ -1,0 +1,178 @@
+"""Totals choose and order the reasons; channels classify them.
+
+Ranking I and D + M as separate candidates would drop a principal factor that is split between
+them, and cite others twice.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from triad_server.decompose.channels import Decomposition
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.membership import Membership
+from triad_server.model.schema import Schema
+from triad_server.reasons.baselines import NEGLIGIBLE, Baseline, feature_gaps, gap_shares
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.policy import ReasonPolicy
+
+
+class Subtype(IntEnum):
+    """NONE is Group A, derogatory. The others are Group B, insufficient."""
+
+    NONE = 0
+    MISSING = 1
+    DENSITY = 2
+
+
+class Status(IntEnum):
+    FOUND = 1
+    NO_MATERIAL_FACTOR = 2
+    NEEDS_REVIEW = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Reasons:
+    """The reasons of many rows, laid end to end, each row's in rank order.
+
+    Row r owns reasons `row_starts[r]:row_starts[r + 1]`, and reason i owns
+    `features[feature_starts[i]:feature_starts[i + 1]]`. `code` is a position in the catalog's
+    codes. `channels` stacks I, D and M. The last three arrays have an entry per row.
+    """
+
+    row_starts: Ints
+    code: Ints
+    gap: Floats
+    subtype: Ints
+    channels: Floats
+    feature_starts: Ints
+    features: Ints
+    declined: Bools
+    status: Ints
+    against_cutoff: Bools
+
+
+class Ranker:
+    def __init__(
+        self,
+        schema: Schema,
+        membership: Membership,
+        catalog: Catalog,
+        policy: ReasonPolicy,
+        baselines: dict[str, Baseline],
+    ) -> None:
+        self._membership = membership
+        self._policy = policy
+        self._baselines = baselines
+        self._code, self._density_code = _codes_by_state(schema, catalog)
+        # Gaps are summed over the codes in use, however many more the catalog lists.
+        self._bucket = np.unique(self._code, return_inverse=True)[1]
+        self._n_buckets = int(self._bucket.max()) + 1
+        insufficient = max(policy.min_share, policy.min_insufficient_share)
+        self._min_share = np.array([policy.min_share, insufficient, insufficient])
+
+    def rank(self, parts: Decomposition, raw_scores: Floats, most: Ints | int = 0) -> Reasons:
+        """`most` limits the reasons, for all rows or for each; 0 means the policy's number."""
+        policy = self._policy
+        limits = np.broadcast_to(np.where(most, most, policy.max_reasons), len(raw_scores))
+        declined = policy.declined(raw_scores)
+        against_cutoff = np.full(len(raw_scores), policy.baseline == "cutoff")
+        baseline = self._baselines[policy.baseline]
+        reasons = self._rank(parts, baseline, limits, declined, against_cutoff)
+        if policy.baseline == "all" and (left := reasons.status == Status.NEEDS_REVIEW).any():
+            baseline = baseline.where(left, self._baselines["cutoff"])
+            return self._rank(parts, baseline, limits, declined, left)
+        return reasons
+
+    def _rank(
+        self,
+        parts: Decomposition,
+        baseline: Baseline,
+        limits: Ints,
+        declined: Bools,
+        against_cutoff: Bools,
+    ) -> Reasons:
+        policy, states = self._policy, parts.states
+        n_rows, n_features = states.state.shape
+        gaps = feature_gaps(
+            parts.term_contribution, states.missing, baseline, policy.sign, self._membership
+        )
+        cells, leads, gap = self._adverse_cells(gaps, self._bucket[states.state])
+
+        lead = cells[leads]
+        row = lead // n_features
+        subtype = self._subtypes(parts, lead)
+        large = gap >= policy.min_gap
+        notable = gap >= self._min_share[subtype] * np.bincount(row, gap, n_rows)[row]
+        material = np.where(_starts_run(row), large | declined[row], large & notable)
+        candidates = np.flatnonzero(material)
+        rows = row[candidates]
+        kept = candidates[np.arange(len(rows)) - rows.searchsorted(rows) < limits[rows]]
+
+        is_kept = np.zeros(len(lead), dtype=np.bool_)
+        is_kept[kept] = True
+        cited = is_kept[leads.cumsum() - 1]
+        cells, feature_starts = cells[cited], np.flatnonzero(leads[cited])
+        state, subtype = states.state.take(lead[kept]), subtype[kept]
+        row_starts = row[kept].searchsorted(np.arange(n_rows + 1))
+        unexplained = np.where(declined, Status.NEEDS_REVIEW, Status.NO_MATERIAL_FACTOR)
+        return Reasons(
+            row_starts=row_starts,
+            code=np.where(subtype == Subtype.DENSITY, self._density_code[state], self._code[state]),
+            gap=gap[kept],
+            subtype=subtype,
+            channels=np.add.reduceat(parts.channels.reshape(3, -1)[:, cells], feature_starts, 1),
+            feature_starts=np.append(feature_starts, len(cells)),
+            features=cells % n_features,
+            declined=declined,
+            status=np.where(row_starts[1:] > row_starts[:-1], Status.FOUND, unexplained),
+            against_cutoff=against_cutoff,
+        )
+
+    def _adverse_cells(self, gaps: Floats, bucket: Ints) -> tuple[Ints, Bools, Floats]:
+        """The adverse features of adverse codes, as flat positions in a row-by-feature table.
+
+        They are ordered by row, then by their code's summed gap, then by their own. Also returned:
+        which of them lead their code, and the summed gap of each that does.
+        """
+        n_rows, n_features = gaps.shape
+        row = np.arange(n_rows)[:, None]
+        slot = bucket + self._n_buckets * row
+        summed = np.bincount(slot.ravel(), gaps.ravel())[slot].astype(np.float64, copy=False)
+        # Rounded, so that the catalog's order breaks a tie and roundoff does not.
+        order = np.lexsort((np.rint(gaps / -NEGLIGIBLE), bucket, np.rint(summed / -NEGLIGIBLE)))
+        cells = (order + n_features * row).ravel()
+        cells = cells[(np.minimum(gaps, summed) > NEGLIGIBLE).take(cells)]
+        leads = _starts_run(slot.take(cells))
+        return cells, leads, summed.take(cells[leads])
+
+    def _subtypes(self, parts: Decomposition, cells: Ints) -> Ints:
+        missing = parts.states.missing
+        shares = gap_shares(missing, self._membership)
+        weight = self._membership.mean_weight(parts.term_weight, parts.term_contribution, shares)
+        thin = weight.take(cells) < 0.5
+        return np.where(missing.take(cells), Subtype.MISSING, thin * Subtype.DENSITY)
+
+
+def _starts_run(values: Ints) -> Bools:
+    starts = np.ones(len(values), dtype=np.bool_)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def _codes_by_state(schema: Schema, catalog: Catalog) -> tuple[Ints, Ints]:
+    """For each input state, its code, and the code that it takes as a density reason."""
+    position = {code: at for at, code in enumerate(catalog.codes)}
+    plain: list[int] = []
+    thin: list[int] = []
+    for name in schema.names:
+        # A feature that the model never uses needs no entry: it has no gap to add to any code.
+        observed = missing = density = 0
+        if entry := catalog.features.get(name):
+            observed, missing = position[entry.code], position[entry.missing_code]
+            density = position[entry.density_code or entry.code]
+        specials = [position[special.code] for special in catalog.specials_of(name)]
+        plain += [observed, missing, *specials]
+        thin += [density, missing, *specials]
+    return np.array(plain), np.array(thin)
