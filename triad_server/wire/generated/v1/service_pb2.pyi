@@ -386,6 +386,7 @@ class Limits(_message.Message):
     MAX_IN_FLIGHT_FIELD_NUMBER: _builtins.int
     MAX_BATCHES_FIELD_NUMBER: _builtins.int
     SCORE_TOLERANCE_FIELD_NUMBER: _builtins.int
+    MAX_APPLICANT_BYTES_FIELD_NUMBER: _builtins.int
     max_message_bytes: _builtins.int
     """Bytes in one request message."""
     max_nesting: _builtins.int
@@ -402,6 +403,8 @@ class Limits(_message.Message):
     """Batches accepted and not yet answered."""
     score_tolerance: _builtins.float
     """An expected score may differ from the server's by this times (1 + |score|)."""
+    max_applicant_bytes: _builtins.int
+    """Bytes in one Explain request or stream message."""
     def __init__(
         self,
         *,
@@ -413,10 +416,11 @@ class Limits(_message.Message):
         max_in_flight: _builtins.int = ...,
         max_batches: _builtins.int = ...,
         score_tolerance: _builtins.float = ...,
+        max_applicant_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_batch_cells", b"max_batch_cells", "max_batch_rows", b"max_batch_rows", "max_batches", b"max_batches", "max_in_flight", b"max_in_flight", "max_message_bytes", b"max_message_bytes", "max_nesting", b"max_nesting", "max_streams", b"max_streams", "score_tolerance", b"score_tolerance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_applicant_bytes", b"max_applicant_bytes", "max_batch_cells", b"max_batch_cells", "max_batch_rows", b"max_batch_rows", "max_batches", b"max_batches", "max_in_flight", b"max_in_flight", "max_message_bytes", b"max_message_bytes", "max_nesting", b"max_nesting", "max_streams", b"max_streams", "score_tolerance", b"score_tolerance"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

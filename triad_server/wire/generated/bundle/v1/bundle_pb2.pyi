@@ -392,7 +392,9 @@ class CheckRows(_message.Message):
 
     @_builtins.property
     def contributions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """LightGBM's pred_contrib for the first rows, as row by model by feature. Approximate mode only."""
+        """LightGBM's pred_contrib for the first rows, as row by model by feature. Approximate mode only.
+        NaN where pred_contrib does not sum to its own score, as on paths of some 20 features or more.
+        """
 
     def __init__(
         self,

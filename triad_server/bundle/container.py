@@ -1,0 +1,47 @@
+"""The envelope around a bundle's payload: what it is, which version, and whether it is whole."""
+
+import hashlib
+import struct
+import zlib
+
+from triad_server.errors import BundleError
+
+FORMAT_VERSION = 1
+MAX_BYTES = 512 * 2**20
+
+# The line ends show a file that was copied as text.
+_MAGIC = b"TRIAD\r\n\x1a"
+_HEADER = struct.Struct("<8sIQ32s")
+
+
+def wrap(payload: bytes) -> bytes:
+    if len(payload) > MAX_BYTES:
+        raise BundleError(f"the bundle would hold {len(payload)} bytes; the limit is {MAX_BYTES}")
+    body = zlib.compress(payload)
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
+
+
+def unwrap(data: bytes) -> bytes:
+    if not data or not _MAGIC.startswith(data[: len(_MAGIC)]):
+        raise BundleError("not a TRIAD bundle; `triad fit` and `triad pack` make one")
+    if len(data) < _HEADER.size:
+        raise BundleError("the bundle is truncated")
+    _, version, length, checksum = _HEADER.unpack_from(data)
+    if version > FORMAT_VERSION:
+        raise BundleError(
+            f"the bundle has format version {version}, newer than the {FORMAT_VERSION} that this "
+            "release reads; upgrade TRIAD"
+        )
+    body = data[_HEADER.size :]
+    if len(body) < length:
+        raise BundleError(f"the bundle is truncated: it has {len(body)} of {length} bytes")
+    if version < 1 or len(body) > length or hashlib.sha256(body).digest() != checksum:
+        raise BundleError("the bundle is damaged: it does not match its checksum")
+    inflater = zlib.decompressobj()
+    try:
+        payload = inflater.decompress(body, MAX_BYTES)
+    except zlib.error:
+        raise BundleError("the bundle is damaged: it does not decompress") from None
+    if not inflater.eof:
+        raise BundleError(f"the bundle is damaged, or holds over the limit of {MAX_BYTES} bytes")
+    return payload

@@ -1,0 +1,105 @@
+"""Applicants as protobuf carries them, turned into encoded rows."""
+
+from collections.abc import Container, Iterable, Sequence
+
+import numpy as np
+from google.protobuf.struct_pb2 import Struct, Value
+
+from triad_server.errors import InputError, LimitError, Reason, name_some
+from triad_server.model.arrays import Floats
+from triad_server.model.encoding import FeatureEncoder, RowErrors, stack_columns
+from triad_server.wire.generated.v1.batch_pb2 import Column
+from triad_server.wire.metadata import floats_from
+
+
+def native(value: Value) -> object:
+    """A scalar as Python holds it. Anything else is passed on, for the encoder to refuse."""
+    kind = value.WhichOneof("kind")
+    if kind == "number_value":
+        return value.number_value
+    if kind == "null_value":
+        return None
+    return getattr(value, kind) if kind else value
+
+
+def row_from_struct(features: Struct, encoders: Sequence[FeatureEncoder]) -> list[float]:
+    fields = features.fields
+    values = [fields.get(encoder.feature.name) for encoder in encoders]
+    row = []
+    for encoder, value in zip(encoders, values, strict=True):
+        if value is None:
+            raise _omission(encoders, fields)
+        row.append(encoder.encode(native(value)))
+    return row
+
+
+def check_nesting(features: Struct, maximum: int) -> None:
+    depth = 1
+    level: list[Value] = list(features.fields.values())
+    while inner := [v for v in level if v.HasField("struct_value") or v.HasField("list_value")]:
+        depth += 1
+        level = [v for c in inner for v in (*c.struct_value.fields.values(), *c.list_value.values)]
+    if depth > maximum:
+        raise LimitError("max_nesting", depth, maximum)
+
+
+def columns_in_order(columns: Iterable[Column], encoders: Sequence[FeatureEncoder]) -> list[Column]:
+    """The model's columns, checked to be of one length. Others are ignored."""
+    wanted = {encoder.feature.name for encoder in encoders}
+    by_name: dict[str, Column] = {}
+    for column in columns:
+        if column.name in wanted and by_name.setdefault(column.name, column) is not column:
+            raise InputError(f"column '{column.name}' stands twice", feature=column.name)
+    if len(by_name) < len(wanted):
+        raise _omission(encoders, by_name)
+    ordered = [by_name[encoder.feature.name] for encoder in encoders]
+    for column in ordered:
+        _check_shape(column, row_count(ordered[0]))
+    return ordered
+
+
+def row_count(column: Column) -> int:
+    return len(column.numbers) or len(column.texts) or len(column.missing)
+
+
+def rows_from_columns(
+    columns: Sequence[Column], encoders: Sequence[FeatureEncoder]
+) -> tuple[Floats, RowErrors]:
+    return stack_columns(map(_encode_column, columns, encoders))
+
+
+def _encode_column(column: Column, encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
+    n_rows = row_count(column)
+    missing = np.array(column.missing, dtype=np.bool_) if column.missing else np.zeros(n_rows, bool)
+    if column.texts:
+        distinct: dict[str, int] = {}
+        which = np.array([distinct.setdefault(text, len(distinct)) for text in column.texts])
+        which[missing] = len(distinct)
+        return encoder.encode_repeats([*distinct, None], which)
+    numbers = floats_from(column.numbers) if column.numbers else np.empty(n_rows)
+    numbers[missing] = np.nan
+    return encoder.encode_numbers(numbers)
+
+
+def _check_shape(column: Column, n_rows: int) -> None:
+    if column.numbers and column.texts:
+        problem = "has both numbers and texts"
+    elif row_count(column) != n_rows:
+        problem = f"has {row_count(column)} rows, and the first feature's has {n_rows}"
+    elif len(column.missing) not in (0, n_rows):
+        problem = f"has {n_rows} rows, and its missing mask has {len(column.missing)}"
+    elif not (column.numbers or column.texts or all(column.missing)):
+        problem = "has no values, yet its mask does not mark every row missing"
+    else:
+        return
+    raise InputError(f"column '{column.name}' {problem}", feature=column.name)
+
+
+def _omission(encoders: Sequence[FeatureEncoder], sent: Container[str]) -> InputError:
+    omitted = [e.feature.name for e in encoders if e.feature.name not in sent]
+    return InputError(
+        f"the request omits {name_some(omitted)}; send every feature, with null where missing",
+        Reason.FEATURE_OMITTED,
+        feature=omitted[0][:256],
+        count=str(len(omitted)),
+    )
