@@ -1,1 +1,55 @@
-"""TRIAD."""
+"""TRIAD splits a model's score into Information, Density and Missingness, and gives reasons.
+
+The names below load on first use, so that the server starts without the modelling libraries.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from triad_server.decompose.shrinkage import estimate_tau2
+    from triad_server.errors import ReconciliationError, TriadError
+    from triad_server.explainer import TriadExplainer
+    from triad_server.explanation import TriadExplanation, channel_mass, reconciliation_error
+    from triad_server.model.terms import TermData
+    from triad_server.training.bagging import fit_bagged
+    from triad_server.training.fit import fit_lgbm_gam
+    from triad_server.training.synthetic import make_missingness
+
+__all__ = [
+    "ReconciliationError",
+    "TermData",
+    "TriadError",
+    "TriadExplainer",
+    "TriadExplanation",
+    "channel_mass",
+    "estimate_tau2",
+    "fit_bagged",
+    "fit_lgbm_gam",
+    "make_missingness",
+    "reconciliation_error",
+]
+
+_HOMES = {
+    "ReconciliationError": "errors",
+    "TermData": "model.terms",
+    "TriadError": "errors",
+    "TriadExplainer": "explainer",
+    "TriadExplanation": "explanation",
+    "channel_mass": "explanation",
+    "estimate_tau2": "decompose.shrinkage",
+    "fit_bagged": "training.bagging",
+    "fit_lgbm_gam": "training.fit",
+    "make_missingness": "training.synthetic",
+    "reconciliation_error": "explanation",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

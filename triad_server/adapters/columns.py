@@ -1,0 +1,45 @@
+"""Which of the user's columns is which feature of an existing model."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from triad_server.errors import DataError, name_some
+
+_DEFAULT_NAME = re.compile(r"Column_[0-9]+|feature_[0-9]+")
+
+
+def lightgbm_spelling(name: str) -> str:
+    """LightGBM turns spaces into underscores, and refuses or mangles the rest of these."""
+    return re.sub(r'[\x00-\x20",:\[\]{}\\]', "_", name)
+
+
+def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """The user's name for each feature. A model trained on an array knows them by position."""
+    if set(features) <= set(columns):
+        return list(features)
+    if all(map(_DEFAULT_NAME.fullmatch, features)):
+        if len(columns) != len(features):
+            raise DataError(
+                f"the model's {len(features)} features have no names, so they are matched by "
+                f"position, and the data has {len(columns)} feature columns"
+            )
+        return list(columns)
+    alike = defaultdict(list)
+    for column in columns:
+        alike[_loosely(column)].append(column)
+    matches = {name: _best(name, alike[_loosely(name)]) for name in features}
+    if absent := [name for name, found in matches.items() if not found]:
+        raise DataError(f"the data has no column for the model's features {name_some(absent)}")
+    for name, found in matches.items():
+        if len(found) > 1:
+            raise DataError(f"the model's feature '{name}' could be {name_some(found)}")
+    return [found[0] for found in matches.values()]
+
+
+def _loosely(name: str) -> str:
+    return lightgbm_spelling(name.strip()).strip("_").casefold()
+
+
+def _best(feature: str, candidates: list[str]) -> list[str]:
+    return [c for c in candidates if lightgbm_spelling(c) == feature] or candidates

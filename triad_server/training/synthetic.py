@@ -1,0 +1,44 @@
+"""A synthetic portfolio with missing values of a known kind and effect."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from triad_server.errors import InputError
+
+_BASE_LOG_ODDS = -1.5
+_SLOPES = np.array([0.8, 0.9, -0.6, 0.4, 0.0])
+# How strongly the masking follows its driver, in log-odds per standard deviation.
+_MASKING_SLOPE = 0.5
+_DRIVERS = {"MCAR": None, "MAR": 1, "MNAR": 0}
+
+
+def make_missingness(
+    n: int = 10_000,
+    mechanism: Literal["MCAR", "MAR", "MNAR"] = "MNAR",
+    missing_rate: float = 0.3,
+    missing_effect: float = 0.0,
+    seed: int = 0,
+) -> tuple[pd.DataFrame, "pd.Series[int]"]:
+    """Standard normal features x0 to x4, with x0 partly masked, and a default flag.
+
+    The log-odds of default are -1.5 + 0.8 x0 + 0.9 x1 - 0.6 x2 + 0.4 x3, plus `missing_effect`
+    where x0 is masked; x4 is noise. The chance of masking is even (MCAR), or rises with x1 (MAR)
+    or with x0 itself (MNAR).
+    """
+    if mechanism not in _DRIVERS or not 0 < missing_rate < 1 or n < 1:
+        raise InputError("give n >= 1, a missing_rate between 0 and 1, and MCAR, MAR or MNAR")
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(n, len(_SLOPES)))
+    driver = _DRIVERS[mechanism]
+    pull = np.zeros(n) if driver is None else _MASKING_SLOPE * x[:, driver]
+    shift = brentq(lambda s: expit(s + pull).mean() - missing_rate, -50, 50)
+    masked = random.random(n) < expit(shift + pull)
+    log_odds = _BASE_LOG_ODDS + (x * _SLOPES).sum(axis=1) + missing_effect * masked
+    defaulted = random.random(n) < expit(log_odds)
+    x[masked, 0] = np.nan
+    frame = pd.DataFrame(x, columns=[f"x{at}" for at in range(len(_SLOPES))])
+    return frame, pd.Series(defaulted.astype(int), name="default")
