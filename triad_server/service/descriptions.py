@@ -1,0 +1,49 @@
+"""The RPCs that describe models."""
+
+import re
+
+from triad_server.decompose.exact import ExactAttribution
+from triad_server.errors import InputError
+from triad_server.service.registry import Registry
+from triad_server.service.served import ServedModel
+from triad_server.service.settings import Limits
+from triad_server.wire import metadata
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+_PAGE_TERMS = 50
+# A cell is three doubles, so this keeps a page near 2 MB, within a client's default limit.
+_PAGE_CELLS = 80_000
+
+
+def list_models(registry: Registry) -> pb.ListModelsResponse:
+    models = [versions for _, versions in sorted(registry.models.items())]
+    return pb.ListModelsResponse(
+        models=(versions.current.ref for versions in models),
+        previous_models=(versions.previous.ref for versions in models if versions.previous),
+    )
+
+
+def get_model(served: ServedModel, limits: Limits) -> pb.GetModelResponse:
+    model = metadata.model_message(served.model, served.ref)
+    return pb.GetModelResponse(model=model, limits=pb.Limits(**vars(limits)))
+
+
+def list_terms(served: ServedModel, request: pb.ListTermsRequest) -> pb.ListTermsResponse:
+    if request.page_size < 0:
+        raise InputError("page_size cannot be negative")
+    attribution = served.model.attribution
+    terms = attribution.terms if isinstance(attribution, ExactAttribution) else ()
+    version = served.ref.digest[:16]
+    token = re.fullmatch(rf"{version}-([0-9]{{1,9}})", request.page_token or f"{version}-0")
+    if not token:
+        raise InputError("page_token is not from this version of the model; start again without it")
+    start, cells = int(token[1]), 0
+    response = pb.ListTermsResponse(total_size=len(terms))
+    for term in terms[start : start + (request.page_size or _PAGE_TERMS)]:
+        cells += term.f.size
+        if response.terms and cells > _PAGE_CELLS:
+            break
+        response.terms.append(metadata.term_message(term))
+    if (end := start + len(response.terms)) < len(terms):
+        response.next_page_token = f"{version}-{end}"
+    return response

@@ -1,0 +1,145 @@
+"""Requests in, responses out: the RPCs' work, apart from gRPC and from the event loop."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.service.registry import Registry
+from triad_server.service.served import ServedModel
+from triad_server.service.settings import Limits
+from triad_server.wire import applicants, batches
+from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.metadata import floats_from
+
+MAX_REQUEST_ID = 256
+
+ModelRequest = pb.ExplainRequest | pb.BatchExplainRequest | pb.GetModelRequest | pb.ListTermsRequest
+
+
+@dataclass(frozen=True)
+class Applicant:
+    """A request, and the version of the model that was current when it was accepted."""
+
+    request: pb.ExplainRequest
+    served: ServedModel
+
+
+def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
+    digest = request.expected_model_digest if request.HasField("expected_model_digest") else None
+    return registry.find(request.model, digest)
+
+
+def explain_applicants(
+    waiting: Sequence[Applicant], limits: Limits
+) -> list[pb.ExplainResponse | TriadError]:
+    """Explain together all that are for the same model. Each succeeds or fails alone."""
+    results: dict[int, pb.ExplainResponse | TriadError] = {}
+    groups: defaultdict[ServedModel, dict[int, list[float]]] = defaultdict(dict)
+    for at, applicant in enumerate(waiting):
+        try:
+            row = _encoded_row(applicant, limits)
+        except TriadError as error:
+            results[at] = error.with_traceback(None)
+        else:
+            groups[applicant.served][at] = row
+    for served, rows in groups.items():
+        requests = [waiting[at].request for at in rows]
+        expected = [
+            r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
+        ]
+        answers = served.answer(
+            np.array(list(rows.values())),
+            refused={},
+            expected_scores=np.array(expected),
+            tolerance=limits.score_tolerance,
+            most=np.array([request.max_reasons for request in requests]),
+            with_features=True,
+        )
+        for at, request, answer in zip(rows, requests, answers.results, strict=True):
+            results[at] = (
+                _response(request, served, answer) if isinstance(answer, bytes) else answer
+            )
+    return [results[at] for at in range(len(waiting))]
+
+
+class Batch:
+    """A BatchExplain call, explained a slice at a time."""
+
+    def __init__(
+        self, request: pb.BatchExplainRequest, served: ServedModel, limits: Limits
+    ) -> None:
+        _check_options(request)
+        model = served.model
+        columns = applicants.columns_in_order(request.columns, model.encoders)
+        n_rows = applicants.row_count(columns[0])
+        if n_rows > limits.max_batch_rows:
+            raise LimitError("max_batch_rows", n_rows, limits.max_batch_rows)
+        if n_rows * len(columns) > limits.max_batch_cells:
+            raise LimitError("max_batch_cells", n_rows * len(columns), limits.max_batch_cells)
+        self._request, self._served, self._limits = request, served, limits
+        self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
+        self._expected = np.full(n_rows, np.nan)
+        if scores := request.expected_raw_scores:
+            if len(scores) != n_rows:
+                raise InputError(f"there are {n_rows} rows and {len(scores)} expected_raw_scores")
+            self._expected = floats_from(scores)
+            unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
+            self._refused = dict.fromkeys(unusable, _unusable_score()) | self._refused
+        self.slice_starts = range(0, n_rows, served.slice_rows)
+        self.failures: list[TriadError] = []
+        self.response = pb.BatchExplainResponse(request_id=request.request_id, model=served.ref)
+        if request.include_features:
+            for name in model.schema.names:
+                self.response.features.add(name=name)
+
+    def explain_slice(self, start: int) -> None:
+        end = start + self._served.slice_rows
+        refused = self._refused.keys() & range(start, end) if self._refused else ()
+        answers = self._served.answer(
+            self._rows[start:end],
+            refused={row - start: self._refused[row] for row in refused},
+            expected_scores=self._expected[start:end],
+            tolerance=self._limits.score_tolerance,
+            most=self._request.max_reasons,
+            with_features=False,
+        )
+        self.failures += answers.failed.values()
+        batches.add_results(self.response, answers.results)
+        if self._request.include_features:
+            batches.add_feature_columns(self.response, answers.explained, answers.failed)
+
+
+def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:
+    request, encoders = applicant.request, applicant.served.model.encoders
+    _check_options(request)
+    if not math.isfinite(request.expected_raw_score):
+        raise _unusable_score()
+    # The model's own features must be scalars, so only other names can nest.
+    if len(request.features.fields) != len(encoders):
+        applicants.check_nesting(request.features, limits.max_nesting)
+    return applicants.row_from_struct(request.features, encoders)
+
+
+def _check_options(request: pb.ExplainRequest | pb.BatchExplainRequest) -> None:
+    if len(request.request_id) > MAX_REQUEST_ID:
+        raise InputError(
+            f"request_id has {len(request.request_id)} characters; the most is {MAX_REQUEST_ID}"
+        )
+    if request.max_reasons < 0:
+        raise InputError("max_reasons cannot be negative")
+
+
+def _unusable_score() -> InputError:
+    return InputError("the expected raw score is not a finite number")
+
+
+def _response(
+    request: pb.ExplainRequest, served: ServedModel, explanation: bytes
+) -> pb.ExplainResponse:
+    response = pb.ExplainResponse(request_id=request.request_id, model=served.ref)
+    response.explanation.MergeFromString(explanation)
+    return response

@@ -1,0 +1,98 @@
+"""Where the server listens. gRPC would silently share a port or take over a socket in use."""
+
+import ipaddress
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from triad_server.errors import InputError
+from triad_server.service.settings import Transport
+from triad_server.service.tls import server_credentials
+
+
+@dataclass(frozen=True)
+class TcpAddress:
+    host: ipaddress.IPv4Address | ipaddress.IPv6Address
+    port: int
+
+    @classmethod
+    def parse(cls, address: str) -> "TcpAddress":
+        host, _, port = address.rpartition(":")
+        if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+            raise InputError(f"'{address}' is not an address such as 127.0.0.1:50051")
+        try:
+            found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            raise InputError(f"cannot listen on {address}: the host is unknown") from None
+        # One address, IPv4 first: given several, gRPC is content if any one of them is free.
+        return cls(ipaddress.ip_address(min(found)[4][0]), int(port))
+
+    def __str__(self) -> str:
+        return (
+            f"[{self.host}]:{self.port}" if self.host.version == 6 else f"{self.host}:{self.port}"
+        )
+
+
+class Listeners:
+    """Checks the addresses and certificates when made, before the slow work of loading models."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._socket_mode = transport.socket_mode
+        self._credentials = server_credentials(transport)
+        self._addresses = [_parse(address) for address in transport.listen]
+        for address in self._addresses:
+            exposed = isinstance(address, TcpAddress) and not address.host.is_loopback
+            if exposed and not (self._credentials or transport.allow_plaintext):
+                raise InputError(
+                    f"{address} is not loopback, and applicants' data would cross the network in "
+                    "plaintext. Give --tls-cert and --tls-key, or --allow-plaintext"
+                )
+
+    def open(self, server: grpc.aio.Server) -> list[str]:
+        opened = []
+        for address in self._addresses:
+            if isinstance(address, TcpAddress):
+                opened.append(str(TcpAddress(address.host, self._bind(server, str(address)))))
+            else:
+                opened.append(self._open_socket(server, address))
+        return opened
+
+    def _open_socket(self, server: grpc.aio.Server, path: Path) -> str:
+        if path.exists() and not path.is_socket():
+            raise InputError(f"cannot listen on {path}: it exists and is not a socket")
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            try:
+                probe.connect(str(path))
+            except (FileNotFoundError, ConnectionRefusedError):
+                pass
+            except OSError as error:
+                raise InputError(f"cannot listen on {path}: {error}") from None
+            else:
+                raise InputError(f"cannot listen on {path}: the socket is in use")
+        # Through the umask, so that the socket is never more open than was asked, even briefly.
+        umask = os.umask(0o777 & ~self._socket_mode)
+        try:
+            self._bind(server, f"unix:{path}")
+        finally:
+            os.umask(umask)
+        return f"unix://{path}"
+
+    def _bind(self, server: grpc.aio.Server, address: str) -> int:
+        try:
+            if self._credentials:
+                return server.add_secure_port(address, self._credentials)
+            return server.add_insecure_port(address)
+        except RuntimeError:
+            raise InputError(
+                f"cannot listen on {address}: it is in use, or not ours to take"
+            ) from None
+
+
+def _parse(address: str) -> TcpAddress | Path:
+    if address.startswith("unix:"):
+        return Path(address.removeprefix("unix:").removeprefix("//")).absolute()
+    return TcpAddress.parse(address)

@@ -1,0 +1,87 @@
+"""Prometheus metrics that are read from the server's state when scraped.
+
+Labels come from the loaded models, never from a request, and leave with their model.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from triad_server.reasons.ranking import Status, Subtype
+from triad_server.service.logs import JsonLines
+from triad_server.service.registry import Registry
+from triad_server.service.scheduling import Gate
+from triad_server.service.served import KNOWLEDGE_BUCKETS
+from triad_server.service.watcher import Watcher
+
+_MODEL = ["model", "digest"]
+
+
+class ServerCollector(Collector):
+    def __init__(self, watcher: Watcher, gates: Mapping[str, Gate], logs: JsonLines) -> None:
+        self._watcher, self._gates, self._logs = watcher, gates, logs
+
+    def collect(self) -> Iterator[Metric]:
+        reloads = CounterMetricFamily("triad_reloads", "Changes of bundle.", labels=["result"])
+        for result, count in self._watcher.reloads.items():
+            reloads.add_metric([result], count)
+        in_flight = GaugeMetricFamily("triad_in_flight", "Work accepted.", labels=["kind"])
+        for kind, gate in self._gates.items():
+            in_flight.add_metric([kind], gate.inside)
+        yield from (reloads, in_flight)
+        yield GaugeMetricFamily(
+            "triad_bundles_rejected", "Files that failed to load.", len(self._watcher.rejected)
+        )
+        yield CounterMetricFamily(
+            "triad_log_lines_dropped", "Lines that the log's reader left.", self._logs.dropped
+        )
+
+
+class ModelCollector(Collector):
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterator[Metric]:
+        def counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
+            return CounterMetricFamily(name, text, labels=[*_MODEL, *labels])
+
+        info = GaugeMetricFamily(
+            "triad_model_info",
+            "Loaded models.",
+            labels=[*_MODEL, "model_digest", "mode", "version"],
+        )
+        applicants = counter("triad_applicants", "Applicants explained.", "status")
+        reasons = counter("triad_reasons", "Reasons given.", "group", "subtype")
+        missing = counter("triad_feature_missing", "Applicants without the value.", "feature")
+        oov = counter("triad_feature_oov", "Values that training never saw.", "feature")
+        knowledge = HistogramMetricFamily("triad_knowledge_ratio", "Per applicant.", labels=_MODEL)
+        loaded = [
+            (version, served)
+            for versions in self._registry.models.values()
+            for version, served in (("current", versions.current), ("previous", versions.previous))
+            if served
+        ]
+        for version, served in loaded:
+            model, tally = [served.ref.name, served.ref.digest[:12]], served.tally
+            mode = served.model.attribution.mode
+            info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)
+            with tally.lock:
+                for status in Status:
+                    applicants.add_metric([*model, status.name.lower()], tally.statuses[status])
+                for subtype in Subtype:
+                    group = "insufficient" if subtype else "derogatory"
+                    reasons.add_metric(
+                        [*model, group, subtype.name.lower()], tally.subtypes[subtype]
+                    )
+                for at, name in enumerate(served.model.schema.names):
+                    missing.add_metric([*model, name], tally.missing[at])
+                    oov.add_metric([*model, name], tally.oov[at])
+                counts = tally.knowledge.cumsum().tolist()
+                buckets = [
+                    *zip(map(str, KNOWLEDGE_BUCKETS), counts, strict=True),
+                    ("+Inf", counts[-1]),
+                ]
+                knowledge.add_metric(model, buckets, tally.knowledge_sum)
+        yield from (info, applicants, reasons, missing, oov, knowledge)

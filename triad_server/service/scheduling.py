@@ -1,0 +1,80 @@
+"""Who gets the worker threads, and when work is refused. All of it runs on the event loop."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from functools import partial
+
+from triad_server.errors import LimitError, Reason, TriadError
+from triad_server.service.engine import Applicant
+from triad_server.service.logs import internal_error
+from triad_server.wire.generated.v1.service_pb2 import ExplainResponse
+
+Outcome = ExplainResponse | TriadError
+
+
+class Gate:
+    """Counts work in flight and refuses what is past the limit.
+
+    gRPC's own `maximum_concurrent_rpcs` would refuse health checks too.
+    """
+
+    def __init__(self, limit: str, maximum: int) -> None:
+        self._limit, self._maximum = limit, maximum
+        self.inside = 0
+
+    def __enter__(self) -> None:
+        if self.inside >= self._maximum:
+            raise LimitError(self._limit, self.inside + 1, self._maximum, Reason.OVERLOADED)
+        self.inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.inside -= 1
+
+
+class Lane:
+    """Sends an applicant to a free worker at once, and those that had to wait together."""
+
+    def __init__(
+        self, explain: Callable[[Sequence[Applicant]], list[Outcome]], pool: Executor, width: int
+    ) -> None:
+        self._explain, self._pool, self._free = explain, pool, width
+        self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
+
+    def submit(self, applicant: Applicant) -> asyncio.Future[Outcome]:
+        """Cancelling the future drops the work, unless it has begun."""
+        future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._waiting.append((applicant, future))
+        self._dispatch()
+        return future
+
+    def _dispatch(self) -> None:
+        while self._free and (turn := self._next_turn()):
+            self._free -= 1
+            self._pool.submit(partial(self._work, asyncio.get_running_loop(), turn))
+
+    def _next_turn(self) -> dict[asyncio.Future[Outcome], Applicant]:
+        turn: dict[asyncio.Future[Outcome], Applicant] = {}
+        while self._waiting and len(turn) < self._waiting[0][0].served.slice_rows:
+            applicant, future = self._waiting.popleft()
+            if not future.cancelled():
+                turn[future] = applicant
+        return turn
+
+    def _work(
+        self, loop: asyncio.AbstractEventLoop, turn: dict[asyncio.Future[Outcome], Applicant]
+    ) -> None:
+        """The one method that runs on a worker."""
+        try:
+            outcomes = self._explain(list(turn.values()))
+        except Exception as error:
+            outcomes = [internal_error(error)] * len(turn)
+        loop.call_soon_threadsafe(self._deliver, list(turn), outcomes)
+
+    def _deliver(self, futures: list[asyncio.Future[Outcome]], outcomes: list[Outcome]) -> None:
+        for future, outcome in zip(futures, outcomes, strict=True):
+            if not future.cancelled():
+                future.set_result(outcome)
+        self._free += 1
+        self._dispatch()

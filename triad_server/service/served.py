@@ -1,0 +1,113 @@
+"""A loaded model, ready to answer."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from triad_server.bundle.file import Bundle
+from triad_server.decompose import guard
+from triad_server.decompose.approximate import ApproximateAttribution
+from triad_server.errors import Reason, TriadError
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.encoding import RowErrors
+from triad_server.pipeline import Explained
+from triad_server.reasons.ranking import Reasons, Status, Subtype
+from triad_server.wire.explanations import ExplanationWriter
+from triad_server.wire.generated.v1.model_pb2 import ModelRef
+from triad_server.wire.metadata import MODES
+
+KNOWLEDGE_BUCKETS = np.arange(1, 11) / 10
+# Work is done in slices of some milliseconds, so that a large batch takes turns with single calls.
+_EXACT_SLICE_CELLS = 16_384
+_APPROXIMATE_SLICE_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """For each row a serialized Explanation, or why it has none."""
+
+    results: list[bytes | TriadError]
+    failed: RowErrors
+    explained: Explained
+
+
+class Tally:
+    """Running counts of one model's answers, kept as arrays so that counting a batch is cheap."""
+
+    def __init__(self, n_features: int) -> None:
+        self.lock = threading.Lock()
+        self.missing, self.oov = np.zeros((2, n_features), dtype=np.int64)
+        self.subtypes = np.zeros(len(Subtype), dtype=np.int64)
+        self.statuses = np.zeros(max(Status) + 1, dtype=np.int64)
+        self.knowledge = np.zeros(len(KNOWLEDGE_BUCKETS), dtype=np.int64)
+        self.knowledge_sum = 0.0
+
+    def add(self, explained: Explained, reasons: Reasons, failed: RowErrors) -> None:
+        states, subtypes = explained.parts.states, reasons.subtype
+        missing, oov, status = states.missing, states.oov, reasons.status
+        ratio = explained.summary.knowledge_ratio
+        if failed:
+            good = ~np.isin(np.arange(len(ratio)), list(failed))
+            missing, oov, status, ratio = missing[good], oov[good], status[good], ratio[good]
+            subtypes = subtypes[np.repeat(good, np.diff(reasons.row_starts))]
+        with self.lock:
+            self.missing += missing.sum(axis=0)
+            self.oov += oov.sum(axis=0)
+            self.subtypes += np.bincount(subtypes, minlength=len(self.subtypes))
+            self.statuses += np.bincount(status, minlength=len(self.statuses))
+            buckets = KNOWLEDGE_BUCKETS.searchsorted(ratio)
+            self.knowledge += np.bincount(buckets, minlength=len(self.knowledge))
+            self.knowledge_sum += float(ratio.sum())
+
+
+class ServedModel:
+    def __init__(self, name: str, bundle: Bundle) -> None:
+        self.model = model = bundle.model
+        self.ref = ModelRef(
+            name=name,
+            digest=bundle.digest,
+            model_digest=bundle.model_digest,
+            mode=MODES[model.attribution.mode],
+        )
+        self.tally = Tally(len(model.schema))
+        self._writer = ExplanationWriter(model)
+        self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
+        if isinstance(model.attribution, ApproximateAttribution):
+            self.slice_rows = _APPROXIMATE_SLICE_ROWS
+            model.attribution.warm_up()
+        blank = model.explain(np.full((1, len(model.schema)), np.nan))
+        self._writer.write(blank, model.reasons(blank), with_features=True)
+
+    def answer(
+        self,
+        rows: Floats,
+        refused: RowErrors,
+        expected_scores: Floats,
+        tolerance: float,
+        most: Ints | int,
+        with_features: bool,
+    ) -> Answers:
+        """`refused` rows have failed already. An expected score is NaN where none was sent."""
+        explained = self.model.explain(rows)
+        agreed = guard.agrees(expected_scores, explained.raw_scores, tolerance)
+        differing = np.flatnonzero(~(agreed | np.isnan(expected_scores))).tolist()
+        mismatches = dict.fromkeys(differing, self._score_mismatch()) if differing else {}
+        failed = mismatches | explained.failures() | refused
+        reasons = self.model.reasons(explained, most)
+        results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
+        for row, error in failed.items():
+            results[row] = error
+        self.tally.add(explained, reasons, failed)
+        return Answers(results, failed, explained)
+
+    def mismatch(self, message: str, reason: Reason) -> TriadError:
+        return TriadError(message, reason, model=self.ref.name, model_digest=self.ref.model_digest)
+
+    def _score_mismatch(self) -> TriadError:
+        # Neither score is given: a score is an applicant's value too.
+        return self.mismatch(
+            "expected_raw_score is not this model's raw score for these features: the scorer and "
+            "the sidecar hold different models, or saw different features",
+            Reason.SCORE_MISMATCH,
+        )

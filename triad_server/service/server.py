@@ -1,0 +1,116 @@
+"""The sidecar's life: load and verify, open the port, serve, drain, exit."""
+
+import asyncio
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+
+from triad_server.cpu import usable_cores
+from triad_server.service import handlers
+from triad_server.service.listeners import Listeners
+from triad_server.service.logs import log, start_logging
+from triad_server.service.metrics import ModelCollector, ServerCollector
+from triad_server.service.probes import serving_http
+from triad_server.service.registry import Registry
+from triad_server.service.servicer import TriadServicer
+from triad_server.service.settings import Settings
+from triad_server.service.telemetry import Telemetry
+from triad_server.service.watcher import Watcher
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# More threads only queue for the GIL, which all but LightGBM, NumPy and the kernel hold.
+_MOST_THREADS = 4
+# Once accepted work is done, only idle health and reflection streams are left to wait for.
+_LINGER_SECONDS = 0.25
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, lambda *_: sys.exit(0))
+    # Loading a bundle is Python work. The default would let it hold the GIL for 5 ms at a turn.
+    sys.setswitchinterval(0.0005)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    with ExitStack() as stack:
+        logs = stack.enter_context(closing(start_logging(settings.log_level)))
+        listeners = Listeners(settings.transport)
+        metrics, ready, registry = CollectorRegistry(), threading.Event(), Registry()
+        tracing = None
+        if settings.otlp_endpoint:
+            from triad_server.service.tracing import Tracing
+
+            tracing = stack.enter_context(closing(Tracing(settings.otlp_endpoint)))
+        threads = settings.threads or min(usable_cores(), _MOST_THREADS)
+        pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
+        servicer = TriadServicer(
+            registry, settings.limits, Telemetry(metrics, tracing), pool, threads
+        )
+        watcher = Watcher(settings.bundles, registry, settings.unload_after)
+        ProcessCollector(registry=metrics)
+        metrics.register(ModelCollector(registry))
+        metrics.register(ServerCollector(watcher, servicer.gates, logs))
+        if settings.http:
+            stack.enter_context(serving_http(settings.http, metrics, ready))
+        watcher.load_all()
+        if settings.reload_interval:
+            stop_watching = threading.Event()
+            stack.callback(stop_watching.set)
+            arguments = (settings.reload_interval, stop_watching)
+            threading.Thread(
+                target=watcher.watch, args=arguments, name="reload", daemon=True
+            ).start()
+        asyncio.run(_run(settings, servicer, listeners, ready, threads))
+
+
+async def _run(
+    settings: Settings,
+    servicer: TriadServicer,
+    listeners: Listeners,
+    ready: threading.Event,
+    threads: int,
+) -> None:
+    stop = asyncio.Event()
+    for stop_signal in _STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
+    server = grpc.aio.server(options=_options(settings))
+    handlers.bind(servicer, server, settings.limits)
+    checks = health.aio.HealthServicer()
+    await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    services = [handlers.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(services, server)
+    addresses = listeners.open(server)
+    await server.start()
+    ready.set()
+    log("serving", addresses=addresses, threads=threads)
+
+    await stop.wait()
+    log("stopping")
+    ready.clear()
+    await checks.enter_graceful_shutdown()
+    await asyncio.sleep(settings.shutdown_delay)
+    await servicer.drain(settings.shutdown_grace)
+    await server.stop(_LINGER_SECONDS)
+    log("stopped")
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    options = [
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
+        # Go and Java clients ping as often as every 10 s, and would be dropped for it.
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+        # A peer that vanished must not hold one of the streams for hours.
+        ("grpc.keepalive_time_ms", 60_000),
+    ]
+    if age := settings.transport.max_connection_age:
+        options.append(("grpc.max_connection_age_ms", round(1000 * age)))
+    return options

@@ -1,0 +1,202 @@
+"""TriadService: each handler admits the work, hands it to the engine, and records the outcome."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Executor
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import grpc
+from grpc_status import rpc_status
+
+from triad_server.errors import Reason, TriadError
+from triad_server.service import descriptions, engine
+from triad_server.service.handlers import Unreadable
+from triad_server.service.logs import internal_error
+from triad_server.service.registry import Registry
+from triad_server.service.scheduling import Gate, Lane, Outcome
+from triad_server.service.settings import Limits
+from triad_server.service.telemetry import Call, Telemetry
+from triad_server.wire.errors import error_message, status_message
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+Context = grpc.aio.ServicerContext[Any, Any]
+T = TypeVar("T")
+
+# Messages of one stream that are read and not yet answered. Past it the client must read.
+STREAM_WINDOW = 64
+
+
+class TriadServicer:
+    def __init__(
+        self, registry: Registry, limits: Limits, telemetry: Telemetry, pool: Executor, threads: int
+    ) -> None:
+        self._registry, self._limits, self._telemetry, self._pool = (
+            registry,
+            limits,
+            telemetry,
+            pool,
+        )
+        explain = partial(engine.explain_applicants, limits=limits)
+        # A lane each, so that busy streams cannot queue ahead of every single call.
+        self._calls, self._messages = Lane(explain, pool, threads), Lane(explain, pool, threads)
+        self.gates = {
+            "calls": Gate("max_in_flight", limits.max_in_flight),
+            "streams": Gate("max_streams", limits.max_streams),
+            "batches": Gate("max_batches", limits.max_batches),
+        }
+        self._accepted: set[asyncio.Task[Any]] = set()
+        self._readers: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    async def drain(self, timeout: float) -> None:
+        """Take no more work, and wait until what was accepted has been sent."""
+        self._stopping = True
+        for reader in self._readers:
+            reader.cancel()
+        if self._accepted:
+            await asyncio.wait(self._accepted, timeout=timeout)
+
+    async def Explain(
+        self, request: pb.ExplainRequest | Unreadable, context: Context
+    ) -> pb.ExplainResponse:
+        call = Call("Explain", request.request_id)
+        async with self._serving(call, context, "calls"):
+            outcome = await self._submit(_readable(request), call, self._calls)
+            if isinstance(outcome, TriadError):
+                raise outcome
+            return outcome
+
+    async def ExplainStream(
+        self, messages: AsyncIterator[pb.ExplainStreamRequest | Unreadable], context: Context
+    ) -> None:
+        stream = Call("ExplainStream")
+        async with self._serving(stream, context, "streams"):
+            await context.send_initial_metadata(())
+            window = asyncio.Semaphore(STREAM_WINDOW)
+            owed: asyncio.Queue[tuple[str, Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
+
+            async def read() -> None:
+                async for message in messages:
+                    owed.put_nowait(self._accept(message, stream))
+                    await window.acquire()
+
+            reader = asyncio.create_task(read())
+            reader.add_done_callback(lambda _: owed.put_nowait(None))
+            self._readers.add(reader)
+            try:
+                self._require_running()
+                while entry := await owed.get():
+                    await context.write(await self._reply(*entry))
+                    window.release()
+                if reader.cancelled():
+                    self._require_running()
+                reader.result()
+            finally:
+                reader.cancel()
+                self._readers.discard(reader)
+                while not owed.empty():
+                    if entry := owed.get_nowait():
+                        entry[2].cancel()
+
+    async def BatchExplain(
+        self, request: pb.BatchExplainRequest | Unreadable, context: Context
+    ) -> pb.BatchExplainResponse:
+        call = Call("BatchExplain", request.request_id)
+        async with self._serving(call, context, "batches"):
+            request = _readable(request)
+            served = call.uses(engine.find_model(self._registry, request))
+            batch = await self._work(engine.Batch, request, served, self._limits)
+            for start in batch.slice_starts:
+                await self._work(batch.explain_slice, start)
+            self._telemetry.count_failures(batch.failures)
+            call.fields |= {"rows": len(batch.response.results), "failed_rows": len(batch.failures)}
+            return batch.response
+
+    async def ListModels(
+        self, request: pb.ListModelsRequest | Unreadable, context: Context
+    ) -> pb.ListModelsResponse:
+        async with self._serving(Call("ListModels"), context, "calls"):
+            _readable(request)
+            return descriptions.list_models(self._registry)
+
+    async def GetModel(
+        self, request: pb.GetModelRequest | Unreadable, context: Context
+    ) -> pb.GetModelResponse:
+        call = Call("GetModel")
+        async with self._serving(call, context, "calls"):
+            served = call.uses(engine.find_model(self._registry, _readable(request)))
+            return await self._work(descriptions.get_model, served, self._limits)
+
+    async def ListTerms(
+        self, request: pb.ListTermsRequest | Unreadable, context: Context
+    ) -> pb.ListTermsResponse:
+        call = Call("ListTerms")
+        async with self._serving(call, context, "calls"):
+            request = _readable(request)
+            served = call.uses(engine.find_model(self._registry, request))
+            return await self._work(descriptions.list_terms, served, request)
+
+    @asynccontextmanager
+    async def _serving(self, call: Call, context: Context, gate: str) -> AsyncIterator[None]:
+        """Admit an RPC, record it, and turn a failure into the contract's status."""
+        # The RPC's task lasts until its reply has been sent, which is after the handler returns.
+        if task := asyncio.current_task():
+            self._accepted.add(task)
+            task.add_done_callback(self._accepted.discard)
+        with self._telemetry.observing(call, context.invocation_metadata()):
+            try:
+                self._require_running()
+                with self.gates[gate]:
+                    yield
+            except Exception as error:
+                if context.done() or context.cancelled():
+                    raise asyncio.CancelledError from None
+                call.fail(error if isinstance(error, TriadError) else internal_error(error))
+        if call.error:
+            await context.abort_with_status(rpc_status.to_status(status_message(call.error)))
+
+    def _require_running(self) -> None:
+        if self._stopping:
+            raise TriadError("the server is shutting down", Reason.SHUTTING_DOWN)
+
+    def _work(self, function: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+
+    def _submit(
+        self, request: pb.ExplainRequest, call: Call, lane: Lane
+    ) -> asyncio.Future[Outcome]:
+        served = call.uses(engine.find_model(self._registry, request))
+        return lane.submit(engine.Applicant(request, served))
+
+    def _accept(
+        self, message: pb.ExplainStreamRequest | Unreadable, stream: Call
+    ) -> tuple[str, Call, asyncio.Future[Outcome]]:
+        request = message if isinstance(message, Unreadable) else message.request
+        call = Call("ExplainStream.message", request.request_id)
+        call.fields = stream.fields | call.fields
+        try:
+            future = self._submit(_readable(request), call, self._messages)
+        except TriadError as error:
+            future = asyncio.get_running_loop().create_future()
+            future.set_result(error.with_traceback(None))
+        return request.request_id, call, future
+
+    async def _reply(
+        self, request_id: str, call: Call, future: asyncio.Future[Outcome]
+    ) -> pb.ExplainStreamResponse:
+        outcome = await future
+        if isinstance(outcome, TriadError):
+            call.fail(outcome)
+            reply = pb.ExplainStreamResponse(request_id=request_id, error=error_message(outcome))
+        else:
+            reply = pb.ExplainStreamResponse(request_id=request_id, response=outcome)
+        self._telemetry.record(call)
+        return reply
+
+
+def _readable(request: T | Unreadable) -> T:
+    if isinstance(request, Unreadable):
+        raise request.error
+    return request

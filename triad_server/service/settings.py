@@ -1,0 +1,45 @@
+"""What an operator can set. Each field is a flag of `triad serve` and a TRIAD_* variable."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_message_bytes: int = 8 * 2**20
+    max_applicant_bytes: int = 256 * 2**10
+    max_nesting: int = 16
+    max_batch_rows: int = 10_000
+    max_batch_cells: int = 500_000
+    max_streams: int = 64
+    max_in_flight: int = 256
+    max_batches: int = 8
+    score_tolerance: float = 1e-6
+
+
+@dataclass(frozen=True)
+class Transport:
+    listen: tuple[str, ...] = (DEFAULT_ADDRESS,)
+    socket_mode: int = 0o660
+    allow_plaintext: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    max_connection_age: float = 0
+
+
+@dataclass(frozen=True)
+class Settings:
+    bundles: tuple[Path, ...]
+    transport: Transport = field(default_factory=Transport)
+    limits: Limits = field(default_factory=Limits)
+    threads: int = 0
+    reload_interval: float = 1
+    unload_after: float = 60
+    shutdown_delay: float = 0
+    shutdown_grace: float = 20
+    http: str | None = None
+    otlp_endpoint: str | None = None
+    log_level: str = "info"

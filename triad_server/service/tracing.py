@@ -1,0 +1,45 @@
+"""OpenTelemetry spans that join the caller's trace. Imported only when an endpoint is set."""
+
+import os
+
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from triad_server.service.telemetry import Call, Metadata
+
+_SERVICE = "triad.v1.TriadService"
+# An unreachable collector must not hold up the sidecar's exit.
+_EXPORT_SECONDS = 1
+
+
+class Tracing:
+    def __init__(self, endpoint: str) -> None:
+        resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "triad")})
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        exporter = OTLPSpanExporter(endpoint, timeout=_EXPORT_SECONDS)
+        self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        self._tracer = self._provider.get_tracer("triad_server")
+        self._propagator = TraceContextTextMapPropagator()
+
+    def start(self, call: Call, metadata: Metadata) -> Span:
+        parent = self._propagator.extract({k: v for k, v in metadata if isinstance(v, str)})
+        attributes = {"rpc.system": "grpc", "rpc.service": _SERVICE, "rpc.method": call.method}
+        span = self._tracer.start_span(
+            f"{_SERVICE}/{call.method}", parent, SpanKind.SERVER, attributes
+        )
+        call.fields["trace_id"] = format_trace_id(span.get_span_context().trace_id)
+        return span
+
+    def end(self, span: Span, call: Call) -> None:
+        span.set_attributes({f"triad.{k}": v for k, v in call.fields.items() if k != "trace_id"})
+        span.set_attribute("rpc.response.status_code", call.code)
+        if call.code != "OK":
+            span.set_status(StatusCode.ERROR)
+        span.end()
+
+    def close(self) -> None:
+        self._provider.shutdown()

@@ -1,0 +1,113 @@
+"""Keeps the registry in step with the bundle files, off the request path.
+
+It polls: file watchers often miss the symlink swap by which Kubernetes updates a mounted volume.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from triad_server.bundle import file as bundle_file
+from triad_server.errors import BundleError, TriadError
+from triad_server.service.logs import log
+from triad_server.service.registry import Registry
+from triad_server.service.served import ServedModel
+
+
+class Watcher:
+    def __init__(self, paths: Sequence[Path], registry: Registry, unload_after: float) -> None:
+        self._files = [path for path in paths if not path.is_dir()]
+        self._folders = [path for path in paths if path.is_dir()]
+        self._registry = registry
+        self._unload_after = unload_after
+        self._sources: dict[str, Path] = {}
+        self._stamps: dict[Path, tuple[int, ...]] = {}
+        self._absent_since: dict[str, float] = {}
+        self.reloads = Counter(loaded=0, failed=0, unloaded=0)
+        self.rejected: frozenset[Path] = frozenset()
+
+    def load_all(self) -> None:
+        """At start there is no old model to fall back on, so any bad bundle is an error."""
+        paths = self._bundle_paths()
+        if not paths:
+            raise BundleError(
+                f"no {bundle_file.SUFFIX} file in {', '.join(map(str, self._folders))}"
+            )
+        for path in paths:
+            self._stamps[path] = _stamp(path)
+            self._load(path)
+
+    def watch(self, interval: float, stop: threading.Event) -> None:
+        while not stop.wait(interval):
+            try:
+                self.poll()
+            except OSError as error:
+                log("cannot list the bundles", logging.ERROR, error=str(error))
+
+    def poll(self) -> None:
+        stamps = {path: stamp for path in self._bundle_paths() if (stamp := _stamp(path))}
+        changed = [path for path, stamp in stamps.items() if self._stamps.get(path) != stamp]
+        self._stamps = stamps
+        self.rejected = self.rejected.intersection(stamps).difference(changed)
+        for path in changed:
+            self._reload(path)
+        self._unload_absent()
+
+    def _bundle_paths(self) -> list[Path]:
+        listed = [path for folder in self._folders for path in sorted(folder.iterdir())]
+        found = [p for p in listed if p.suffix == bundle_file.SUFFIX and not p.name.startswith(".")]
+        return list(dict.fromkeys([*self._files, *found]))
+
+    def _load(self, path: Path) -> bool:
+        name, source = path.stem, self._sources.get(path.stem, path)
+        if source != path and source in self._stamps:
+            raise BundleError(f"{path} and {source} would both be the model '{name}'")
+        bundle = bundle_file.load(path)
+        self._sources[name] = path
+        if (old := self._registry.models.get(name)) and old.current.ref.digest == bundle.digest:
+            return False
+        served = ServedModel(name, bundle)
+        self._registry.put(served)
+        mode = bundle.model.attribution.mode
+        log(
+            "model loaded",
+            model=name,
+            digest=bundle.digest,
+            model_digest=bundle.model_digest,
+            mode=mode,
+        )
+        if bundle.model.catalog.placeholder:
+            log("the wording is a placeholder, not fit to mail", logging.WARNING, model=name)
+        return True
+
+    def _reload(self, path: Path) -> None:
+        try:
+            self.reloads["loaded"] += self._load(path)
+        except Exception as error:  # Whatever is wrong with the file, the old model keeps serving.
+            self.reloads["failed"] += 1
+            self.rejected |= {path}
+            problem = str(error) if isinstance(error, TriadError) else type(error).__name__
+            log("reload failed", logging.ERROR, model=path.stem, error=problem)
+
+    def _unload_absent(self) -> None:
+        """Wait first, as a deployment may delete and then copy. The last model always stays."""
+        now = time.monotonic()
+        absent = [name for name, path in self._sources.items() if path not in self._stamps]
+        self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
+        for name, since in self._absent_since.items():
+            if now - since >= self._unload_after and len(absent) < len(self._sources):
+                self._registry.remove(name)
+                self.reloads["unloaded"] += 1
+                log("model unloaded", model=name)
+        self._sources = {n: path for n, path in self._sources.items() if n in self._registry.models}
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
