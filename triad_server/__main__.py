@@ -1,0 +1,3 @@
+from triad_server.cli.main import main
+
+main()

@@ -1,0 +1,66 @@
+"""`triad inspect` and `triad export`: what a bundle holds."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from triad_server.cli.console import say, show_table
+from triad_server.cli.flags import BundlePath
+
+_LEVELS_SHOWN = 8
+
+
+def inspect(bundle: BundlePath) -> None:
+    """Verify a bundle, and describe its model, features and shrinkage."""
+    from triad_server.bundle import file as bundle_file
+    from triad_server.errors import name_some
+
+    loaded = bundle_file.load(bundle)
+    model, policy, check = loaded.model, loaded.model.reason_policy, loaded.model.check_rows
+    facts = {
+        "name": bundle.stem,
+        "digest": loaded.digest,
+        "model_digest": loaded.model_digest,
+        "library": model.scorer.library,
+        "mode": model.attribution.mode,
+        "link": f"{model.link.kind}, scale {model.link.scale:g}",
+        "intercept": model.attribution.intercept,
+        "adverse": f"a {policy.adverse} raw score",
+        "cutoff": "none" if policy.cutoff is None else policy.cutoff,
+        "baseline": policy.baseline,
+        "catalog": f"{len(model.catalog.codes)} codes"
+        + ", placeholders" * model.catalog.placeholder,
+        "tau2 method": model.tau2_method,
+        "check rows": f"{len(check.values)} passed, scored by {check.scored_by}",
+        **dict(sorted(model.notes.items())),
+    }
+    for name, value in facts.items():
+        say(f"{name:<14} {value}")
+    features = (
+        (
+            feature.name,
+            "categorical" if feature.categorical else "numeric",
+            name_some(list(feature.levels), _LEVELS_SHOWN) or f"{seen.low:g} to {seen.high:g}",
+            "yes" if seen.missing_seen else "no",
+        )
+        for feature, seen in zip(model.schema.features, model.support, strict=True)
+    )
+    show_table(("feature", "kind", "in training", "ever missing"), features)
+    shrinkage = (
+        (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "pure noise")
+        for row in model.shrinkage
+    )
+    show_table(("term", "tau2", "sigma2", "k", ""), shrinkage)
+
+
+def export(
+    bundle: BundlePath,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Made if need be.")],
+) -> None:
+    """Write what the scoring pod needs: the native model, its encoding and its model_digest."""
+    from triad_server.bundle import file as bundle_file
+    from triad_server.bundle.export import export as export_bundle
+
+    for path in export_bundle(bundle_file.load(bundle), out):
+        say(f"Wrote {path}")

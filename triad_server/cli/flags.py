@@ -1,0 +1,60 @@
+"""Flags that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from triad_server.tables import Table
+
+BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
+Weight = Annotated[str | None, Option(metavar="COL", help="The column of sample weights.")]
+Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeatable.")]
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of flags as one parameter."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        built = {
+            name: groups[name](**{key: values.pop(key) for key in members[name]}) for name in groups
+        }
+        command(**values, **built)
+
+    flat = [p for name in own for p in (members[name].values() if name in groups else [own[name]])]
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat]
+    run.__dict__["__signature__"] = inspect.Signature(keywords)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+def _reading(text: str, metavar: str) -> Any:
+    return Option(help=text, metavar=metavar, rich_help_panel="Reading the data")
+
+
+@dataclass(frozen=True)
+class ReadFlags:
+    encoding: Annotated[str | None, _reading("If not Unicode; cp1252, say.", "NAME")] = None
+    delimiter: Annotated[str | None, _reading("Where the file leaves doubt.", "CHAR")] = None
+    decimal: Annotated[str | None, _reading("'.' or ',', where in doubt.", "CHAR")] = None
+    missing: Annotated[list[str] | None, _reading("Also means missing. Repeatable.", "TEXT")] = None
+
+    def open(self, path: Path, expected: list[str]) -> "Table":
+        from triad_server.tables import ReadOptions, open_table
+
+        options = ReadOptions(
+            self.encoding, self.delimiter, self.decimal, tuple(self.missing or ())
+        )
+        return open_table(path, options, expected)
