@@ -1,0 +1,190 @@
+"""The conformance cases, replayed through the generated Python stubs."""
+
+import json
+import queue
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+from google.rpc.error_details_pb2 import ErrorInfo
+from grpc_status import rpc_status
+
+from tests.support.processes import Server
+from triad_server.wire.generated.v1 import batch_pb2, errors_pb2, explanation_pb2
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+ROOT = Path(__file__).parents[2]
+CASES = json.loads(
+    Path(__file__).with_name("cases.json").read_bytes(),
+    object_hook=lambda entry: float(entry["double"]) if "double" in entry else entry,
+)
+APPLICANTS = {case["name"]: case for case in CASES["applicants"]}
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("conformance")
+    # Server puts "serve" after the command, where the launcher takes its folder.
+    script = 'shift; exec "$0" -m tests.conformance.server "$@"'
+    command = ["sh", "-c", script, sys.executable]
+    return lambda *flags: Server(folder, *flags, command=command, env={"PYTHONPATH": str(ROOT)})
+
+
+@pytest.fixture(scope="module")
+def server(launch):
+    with launch() as running:
+        yield running
+
+
+def request_of(case, server):
+    request = pb.ExplainRequest(request_id=case["name"], **case["request"])
+    if request.expected_model_digest == "$MODEL_DIGEST":
+        model = server.stub.GetModel(pb.GetModelRequest(model="loans")).model
+        request.expected_model_digest = model.ref.model_digest
+    return request
+
+
+def column_of(name, values):
+    missing = [value is None or value != value for value in values]
+    if any(isinstance(value, str) for value in values):
+        texts = [value if isinstance(value, str) else str(float(value or 0)) for value in values]
+        return batch_pb2.Column(name=name, texts=texts, missing=missing)
+    return batch_pb2.Column(name=name, numbers=[value or 0 for value in values], missing=missing)
+
+
+def check_error(expected, error):
+    assert error.code == expected["code"]
+    assert errors_pb2.ErrorReason.Name(error.reason) == expected["reason"]
+    assert expected["metadata"].items() <= dict(error.metadata).items()
+
+
+@contextmanager
+def failing_with(expected):
+    with pytest.raises(grpc.RpcError) as raised:
+        yield
+    status, info = rpc_status.from_call(raised.value), ErrorInfo()
+    assert status.details[0].Unpack(info)
+    assert info.domain == "triad"
+    error = errors_pb2.Error(code=status.code, reason=info.reason, metadata=info.metadata)
+    check_error(expected, error)
+
+
+def check_explanation(expected, explanation, features=None):
+    features = features or explanation.features
+    assert explanation.raw_score == expected["raw_score"]
+    assert explanation.totals == explanation_pb2.Channels(**expected["totals"])
+    for reason, fields in zip(explanation.reasons, expected["reasons"], strict=True):
+        wanted = explanation_pb2.Reason(**fields)
+        assert [getattr(reason, key) for key in fields] == [getattr(wanted, key) for key in fields]
+    assert [feature.name for feature in features if feature.missing] == expected["missing"]
+    assert [feature.name for feature in features if feature.oov] == expected["oov"]
+
+
+@contextmanager
+def answered_stream(server, case):
+    """A stream that has had one answer and is still open."""
+    messages = queue.SimpleQueue()
+    messages.put(pb.ExplainStreamRequest(request=request_of(case, server)))
+    replies = server.stub.ExplainStream(iter(messages.get, None))
+    try:
+        check_explanation(case["expect"], next(replies).response.explanation)
+        yield replies
+    finally:
+        messages.put(None)
+
+
+def test_every_error_reason_has_a_case():
+    cases = [*CASES["applicants"], *CASES["batches"], *CASES["scenarios"].values()]
+    covered = {case["error"]["reason"] for case in cases if "error" in case}
+    assert covered == set(errors_pb2.ErrorReason.keys()) - {"ERROR_REASON_UNSPECIFIED"}
+
+
+@pytest.mark.parametrize("name", APPLICANTS)
+def test_explain(server, name):
+    case = APPLICANTS[name]
+    request = request_of(case, server)
+    if "error" in case:
+        with failing_with(case["error"]):
+            server.stub.Explain(request)
+    else:
+        check_explanation(case["expect"], server.stub.Explain(request).explanation)
+
+
+def test_stream(server):
+    cases = [case for case in APPLICANTS.values() if not case.get("alone")]
+    messages = [pb.ExplainStreamRequest(request=request_of(case, server)) for case in cases]
+    replies = server.stub.ExplainStream(iter(messages))
+    for case, reply in zip(cases, replies, strict=True):
+        assert reply.request_id == case["name"]
+        if "error" in case:
+            check_error(case["error"], reply.error)
+        else:
+            assert not reply.HasField("error"), case["name"]
+            check_explanation(case["expect"], reply.response.explanation)
+
+
+@pytest.mark.parametrize("batch", CASES["batches"], ids=lambda batch: batch["name"])
+def test_batch(server, batch):
+    cases = [APPLICANTS[name] for name in batch["rows"]] * batch["repeat"]
+    rows = [case["request"] for case in cases]
+    request = pb.BatchExplainRequest(
+        model="loans",
+        columns=[column_of(n, [row["features"][n] for row in rows]) for n in rows[0]["features"]],
+        expected_raw_scores=[r["expected_raw_score"] for r in rows if "expected_raw_score" in r],
+        include_features=True,
+    )
+    if "error" in batch:
+        with failing_with(batch["error"]):
+            server.stub.BatchExplain(request)
+        return
+    response = server.stub.BatchExplain(request)
+    assert (response.ByteSize() > 4 * 2**20) == (batch["name"] == "a reply over 4 MB")
+    for at, (case, result) in enumerate(zip(cases, response.results, strict=True)):
+        if "error" in case:
+            check_error(case["error"], result.error)
+        else:
+            features = [
+                explanation_pb2.FeatureExplanation(
+                    name=c.name, missing=c.missing[at], oov=c.oov[at]
+                )
+                for c in response.features
+            ]
+            check_explanation(case["expect"], result.explanation, features)
+
+
+def test_overloaded(launch):
+    scenario = CASES["scenarios"]["overloaded"]
+    with (
+        launch(*scenario["flags"]) as server,
+        answered_stream(server, APPLICANTS[scenario["applicant"]]),
+        failing_with(scenario["error"]),
+    ):
+        next(server.stub.ExplainStream(iter([])))
+
+
+def test_shutting_down(launch):
+    scenario = CASES["scenarios"]["shutting_down"]
+    with (
+        launch(*scenario["flags"]) as server,
+        answered_stream(server, APPLICANTS[scenario["applicant"]]) as replies,
+    ):
+        server.process.terminate()
+        with failing_with(scenario["error"]):
+            next(replies)
+
+
+def test_restart(launch):
+    scenario = CASES["scenarios"]["restart"]
+    case = APPLICANTS[scenario["applicant"]]
+    with launch(*scenario["flags"]) as first:
+        request = request_of(case, first)
+        check_explanation(case["expect"], first.stub.Explain(request).explanation)
+        first.stop()
+        with pytest.raises(grpc.RpcError) as raised:
+            first.stub.Explain(request)
+        assert raised.value.code() == grpc.StatusCode.UNAVAILABLE
+        with launch(*scenario["flags"], "--listen", first.address):
+            response = first.stub.Explain(request, wait_for_ready=True, timeout=60)
+            check_explanation(case["expect"], response.explanation)
