@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from triad_server.cli import build, bundles, demo, serve, wording
+from triad_server.cli import build, bundles, demo, portfolio, serve, wording
 from triad_server.cli.console import printable, say
 from triad_server.cli.flags import with_flag_groups
 from triad_server.errors import ReconciliationError, TriadError
@@ -24,6 +24,8 @@ _COMMANDS: list[Callable[..., None]] = [
     build.pack,
     wording.catalog,
     wording.reword,
+    portfolio.explain,
+    portfolio.waterfall,
     bundles.inspect,
     bundles.export,
 ]

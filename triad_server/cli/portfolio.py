@@ -1,0 +1,115 @@
+"""`triad explain` and `triad waterfall`: answers for the rows of a data file."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from triad_server.atomic import replacing, require_writable
+from triad_server.cli.console import note, printable, say
+from triad_server.cli.flags import BundlePath, DataPath, ReadFlags
+from triad_server.errors import InputError
+
+SOME_ROWS_FAILED = 1
+
+
+def explain(
+    bundle: BundlePath,
+    data: DataPath,
+    out: Annotated[Path, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file.")],
+    reading: ReadFlags,
+    id_column: Annotated[
+        str | None,
+        Option("--id", metavar="COL", help="Carried through.", show_default="a column named id"),
+    ] = None,
+    max_reasons: Annotated[
+        int, Option(min=0, metavar="N", help="For each row; 0 means the bundle's number.")
+    ] = 0,
+    channels: Annotated[
+        bool, Option("--channels", help="Add each feature's channels to CSV and Parquet.")
+    ] = False,
+) -> None:
+    """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
+    _require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
+    from triad_server.bundle import file as bundle_file
+    from triad_server.portfolio.output import write_scored
+    from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
+    from triad_server.portfolio.tally import Tally
+    from triad_server.tables.source import counted
+    from triad_server.training.progress import progress_bar
+
+    # A scheduler stops a job this way, and the half-written scratch file must not stay behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    loaded = bundle_file.load(bundle)
+    model, tally = loaded.model, Tally(loaded.model.schema)
+    table = reading.open(data, model.schema.names)
+    if id_column is None and (id_column := plain_id_column(table, model)):
+        note(f"carrying column '{id_column}' as the id; --id names another")
+    # No feature is cited twice, so further columns of reasons would stay empty.
+    most = min(max_reasons or model.reason_policy.max_reasons, len(model.schema))
+    with progress_bar("Reading", None):
+        chunks = score_table(model, table, id_column, most)
+
+    with progress_bar("Explaining", 1.0) as advance:
+
+        def watched() -> Iterator[Scored]:
+            done = 0.0
+            for scored in chunks:
+                tally.add(scored)
+                yield scored
+                advance(scored.progress - done)
+                done = scored.progress
+
+        write_scored(out, loaded, watched(), most, channels)
+
+    for text in (*table.notes, *tally.notes()):
+        note(text)
+    if model.catalog.placeholder:
+        note("the wording is a placeholder, unfit for a letter; see triad catalog and triad reword")
+    say(f"Wrote {out}: {counted(tally.explained, 'row')} explained, {model.attribution.mode} mode")
+    if tally.failed:
+        count = f"{tally.failed:,} of {counted(tally.failed + tally.explained, 'row')}"
+        message = f"{count} could not be explained, and {out} says why; first {tally.first_failure}"
+        print(printable(f"error: {message}"), file=sys.stderr)
+        raise Exit(SOME_ROWS_FAILED)
+
+
+def waterfall(
+    bundle: BundlePath,
+    data: DataPath,
+    row: Annotated[int, Option(min=0, metavar="N", help="0 is the first record under the header.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A .png or .svg file.")],
+    reading: ReadFlags,
+    max_features: Annotated[
+        int, Option(min=1, metavar="N", help="The most bars; the last holds the smaller features.")
+    ] = 20,
+) -> None:
+    """Draw one row's channels, from the intercept to the raw score."""
+    _require_output(out, (".png", ".svg"), bundle, data)
+    from triad_server.audit.waterfall import draw_waterfall, picture
+    from triad_server.bundle import file as bundle_file
+    from triad_server.portfolio.scoring import explain_row
+
+    model, kind = bundle_file.load(bundle).model, out.suffix.lower()[1:]
+    table = reading.open(data, model.schema.names)
+    explained = explain_row(model, table, row)
+    with warnings.catch_warnings(record=True) as caught, replacing(out) as scratch:
+        figure = draw_waterfall(model, explained, 0, max_features, source_row=row)
+        scratch.write_bytes(picture(figure, kind))
+    for text in table.notes:
+        note(text)
+    if kind == "png" and any("missing from font" in str(each.message) for each in caught):
+        note("no installed font has every character of the names; an .svg keeps them as text")
+    say(f"Wrote {out}")
+
+
+def _require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
+    require_writable(out)
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} is one of the inputs; name another file")

@@ -1,0 +1,76 @@
+"""Write scored chunks to one file, whole or not at all."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from triad_server.atomic import replacing
+from triad_server.bundle.file import Bundle
+from triad_server.portfolio.json_lines import json_lines
+from triad_server.portfolio.scoring import Scored
+from triad_server.portfolio.wide import wide_table
+
+# Leading apostrophes match too, so that two ids cannot become one. Then the full-width signs.
+_FORMULA = r"^['\s\pZ]*[-=+@\t\r\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]"
+_NEGATIVE_NUMBER = r"^-\d+(\.\d+)?$"
+# A Parquet writer keeps each row group's statistics until it closes, so groups must not be tiny.
+_ROW_GROUP_BYTES = 16 << 20
+
+
+def write_scored(
+    path: Path, bundle: Bundle, chunks: Iterable[Scored], max_reasons: int, with_features: bool
+) -> None:
+    """The suffix of `path` chooses the format. There is at least one chunk."""
+    tables = (wide_table(bundle.model, scored, max_reasons, with_features) for scored in chunks)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        match path.suffix.lower():
+            case ".jsonl":
+                file.writelines(json_lines(bundle.model, scored) for scored in chunks)
+            case ".parquet":
+                _write_parquet(file, tables, bundle)
+            case _:
+                _write_csv(file, tables)
+
+
+def _write_parquet(file: BinaryIO, tables: Iterator[pa.Table], bundle: Bundle) -> None:
+    groups = _row_groups(tables)
+    first = next(groups)
+    digests = {"triad.digest": bundle.digest, "triad.model_digest": bundle.model_digest}
+    schema = first.schema.with_metadata(digests)
+    with pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True) as writer:
+        for group in chain([first], groups):
+            writer.write_table(group)
+
+
+def _row_groups(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    for table in tables:
+        group, size = [table], table.nbytes
+        while size < _ROW_GROUP_BYTES and (more := next(tables, None)) is not None:
+            group.append(more)
+            size += more.nbytes
+        yield pa.concat_tables(group)
+
+
+def _write_csv(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
+    for number, table in enumerate(tables):
+        cells = pa.table([_csv_cells(column) for column in table.columns], table.column_names)
+        pyarrow.csv.write_csv(cells, file, pyarrow.csv.WriteOptions(include_header=not number))
+
+
+def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Lists joined, and an apostrophe before text that a spreadsheet would run."""
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column, "; ")
+    if not pa.types.is_string(column.type):
+        return column
+    runs = pc.match_substring_regex(column, _FORMULA)
+    if not pc.any(runs).as_py():
+        return column
+    runs = pc.and_not(runs, pc.match_substring_regex(column, _NEGATIVE_NUMBER))
+    return pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)

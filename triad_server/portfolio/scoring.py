@@ -1,0 +1,83 @@
+"""The rows of a data file, taken through the same pipeline as the server's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from triad_server.adapters.frames import encode_frame
+from triad_server.errors import InputError
+from triad_server.model.arrays import Bools, Ints
+from triad_server.model.encoding import RowErrors
+from triad_server.pipeline import Explained, PreparedModel
+from triad_server.reasons.ranking import Reasons
+from triad_server.tables import Chunk, Table
+from triad_server.tables.source import loose_name
+
+_CHUNK_ROWS = 8192
+# A wide model gets shorter chunks, so that memory does not grow with the features either.
+_CHUNK_CELLS = 131_072
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A chunk's answers. The numbers of a position in `errors` must reach nobody."""
+
+    rows: Ints
+    ids: list[str | None]
+    explained: Explained
+    reasons: Reasons
+    errors: RowErrors
+    progress: float
+
+    @property
+    def failed(self) -> Bools:
+        return np.isin(np.arange(len(self.rows)), list(self.errors))
+
+
+def plain_id_column(table: Table, model: PreparedModel) -> str | None:
+    """The one column that is named id, in any case, and is no feature."""
+    features = {table.find(name) for name in model.schema.names if loose_name(name) == "id"}
+    named = [name for name in table.columns if loose_name(name) == "id" and name not in features]
+    return named[0] if len(named) == 1 else None
+
+
+def score_table(
+    model: PreparedModel, table: Table, id_column: str | None, max_reasons: int
+) -> Iterator[Scored]:
+    """Survey the file now, and explain it as the result is consumed."""
+
+    def score(chunk: Chunk) -> Scored:
+        rows, refused = encode_frame(chunk.frame, model.encoders)
+        explained = model.explain(rows)
+        return Scored(
+            chunk.rows,
+            [None] * len(rows) if id_column is None else chunk.carried[id_column],
+            explained,
+            model.reasons(explained, max_reasons),
+            explained.failures() | refused | chunk.errors,
+            chunk.progress,
+        )
+
+    return map(score, _chunks(model, table, [] if id_column is None else [id_column]))
+
+
+def explain_row(model: PreparedModel, table: Table, row: int) -> Explained:
+    """One record alone, by the number that `score_table` gives it."""
+    last = -1
+    for chunk in _chunks(model, table, []):
+        if (last := int(chunk.rows[-1])) < row:
+            continue
+        at = int(chunk.rows.searchsorted(row))
+        if chunk.rows[at] != row:
+            raise InputError(f"row {row} holds no applicant: it is empty, or repeats the header")
+        rows, refused = encode_frame(chunk.frame.iloc[[at]], model.encoders)
+        if error := chunk.errors.get(at) or refused.get(0):
+            raise InputError(f"row {row} cannot be explained: {error}")
+        return model.explain(rows)
+    raise InputError(f"there is no row {row}: the rows run from 0 to {last}")
+
+
+def _chunks(model: PreparedModel, table: Table, carry: list[str]) -> Iterator[Chunk]:
+    size = min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // len(model.schema)))
+    return table.chunks(model.schema.features, carry=carry, size=size)
