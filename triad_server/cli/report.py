@@ -1,0 +1,53 @@
+"""`triad report`: the evidence that a model validator asks for."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from triad_server.cli.console import note, say
+from triad_server.cli.flags import BundlePath, DataPath, ReadFlags
+from triad_server.errors import InputError, ReconciliationError
+
+
+def report(
+    bundle: BundlePath,
+    data: DataPath,
+    out: Annotated[Path, Option(metavar="FILE.html", help="The report to write.")],
+    reading: ReadFlags,
+    cutoff: Annotated[
+        float | None,
+        Option(metavar="SCORE", help="The raw score past which you decline, if BUNDLE has none."),
+    ] = None,
+    sample: Annotated[
+        int, Option(metavar="ROWS", min=100, help="The most rows to hold for the costly sections.")
+    ] = 20_000,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same report.")] = 0,
+) -> None:
+    """Write a validation report on a bundle and a portfolio, as one HTML file."""
+    from triad_server.atomic import require_writable, write_atomically
+    from triad_server.audit.evidence import gather_evidence
+    from triad_server.audit.findings import findings_in
+    from triad_server.audit.page import render_page
+    from triad_server.bundle import file as bundle_file
+    from triad_server.training.progress import progress_bar
+
+    require_writable(out)
+    if out.exists() and any(path.exists() and out.samefile(path) for path in (bundle, data)):
+        raise InputError(f"{out} is an input of this report; name another file for --out")
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"a report's name ends in .html, and {out} does not")
+    loaded = bundle_file.load(bundle)
+    table = reading.open(data, loaded.model.schema.names)
+    with progress_bar("Measuring", 1.0) as advance:
+        evidence = gather_evidence(loaded.model, table, cutoff, sample, seed, advance)
+        page = render_page(loaded, evidence, bundle.name, data.name)
+    # A file's name need not be Unicode.
+    write_atomically(out, page.encode(errors="replace"))
+    for text in table.notes:
+        note(text)
+    say(f"Wrote {out}")
+    for finding in findings_in(loaded.model, evidence):
+        say(f"  {finding.headline}")
+    if failed := evidence.totals.failed_guard:
+        raise ReconciliationError(f"the report leaves out {failed:,} of the rows")
