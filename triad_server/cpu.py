@@ -17,7 +17,7 @@ def _quota(cgroup: Path) -> float:
     for names in (version_2, version_1):
         try:
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-        except OSError:
+        except (OSError, ValueError):
             continue
         if quota.isdigit():
             return int(quota) / int(period)

@@ -1,26 +1,43 @@
 """`triad serve`. Every flag is also a TRIAD_* variable."""
 
+import math
 import os
 import re
+import signal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from triad_server.errors import InputError
-from triad_server.service.settings import DEFAULT_ADDRESS, Limits, Settings, Transport
+from triad_server.service.settings import (
+    DEEPEST_NESTING,
+    DEFAULT_ADDRESS,
+    Limits,
+    Settings,
+    Transport,
+)
 
 
 def _network(text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel="Network", **more)
 
 
-def _limit(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Limits", min=1, max=2**31 - 1, metavar="N")
+def _limit(text: str, most: int = 2**31 - 1) -> Any:
+    return Option(help=text, rich_help_panel="Limits", min=1, max=most, metavar="N")
+
+
+def _real(text: str, most: float, **more: Any) -> Any:
+    def refuse_nan(value: float) -> float:
+        if math.isnan(value):  # It lies in every range.
+            raise BadParameter("it must be a number")
+        return value
+
+    return Option(help=text, min=0, max=most, callback=refuse_nan, **more)
 
 
 def _seconds(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Lifecycle", min=0, max=86_400, metavar="SECONDS")
+    return _real(text, 86_400, rich_help_panel="Lifecycle", metavar="SECONDS")
 
 
 def _observing(text: str, **more: Any) -> Any:
@@ -53,7 +70,9 @@ def serve(
     max_applicant_bytes: Annotated[
         int, _limit("In an Explain request or a stream message.")
     ] = Limits.max_applicant_bytes,
-    max_nesting: Annotated[int, _limit("Levels of objects and lists.")] = Limits.max_nesting,
+    max_nesting: Annotated[
+        int, _limit("Levels of objects and lists.", DEEPEST_NESTING)
+    ] = Limits.max_nesting,
     max_batch_rows: Annotated[int, _limit("Rows in a batch.")] = Limits.max_batch_rows,
     max_batch_cells: Annotated[int, _limit("Rows times features.")] = Limits.max_batch_cells,
     max_streams: Annotated[int, _limit("Open streams.")] = Limits.max_streams,
@@ -63,7 +82,7 @@ def serve(
         int, Option(min=0, max=256, metavar="N", help="Workers; 0 follows the CPU quota, up to 4.")
     ] = Settings.threads,
     score_tolerance: Annotated[
-        float, Option(min=0, max=1, help="An expected score may be off by this * (1 + |score|).")
+        float, _real("An expected score may be off by this * (1 + |score|).", 1)
     ] = Limits.score_tolerance,
     reload_interval: Annotated[
         float, _seconds("Between looks at the bundles; 0 never reloads.")
@@ -93,6 +112,10 @@ def serve(
     """Serve bundles over gRPC."""
     if not re.fullmatch(r"0?[0-7]{3}", socket_mode):
         raise InputError("--socket-mode takes three octal digits, such as 660")
+    # Until the port opens there is nothing to finish. An exception raised from here could be
+    # swallowed by a library's callback, and the server would then start after all.
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop_signal, lambda *_: os._exit(0))
     # Read as the libraries load. Their own pools would ignore a container's CPU quota, and
     # gRPC's own log lines are not JSON.
     for name, value in (

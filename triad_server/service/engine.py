@@ -88,7 +88,7 @@ class Batch:
                 raise InputError(f"there are {n_rows} rows and {len(scores)} expected_raw_scores")
             self._expected = floats_from(scores)
             unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
-            self._refused = dict.fromkeys(unusable, _unusable_score()) | self._refused
+            self._refused |= dict.fromkeys(unusable, _unusable_score())
         self.slice_starts = range(0, n_rows, served.slice_rows)
         self.failures: list[TriadError] = []
         self.response = pb.BatchExplainResponse(request_id=request.request_id, model=served.ref)
@@ -118,10 +118,7 @@ def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:
     _check_options(request)
     if not math.isfinite(request.expected_raw_score):
         raise _unusable_score()
-    # The model's own features must be scalars, so only other names can nest.
-    if len(request.features.fields) != len(encoders):
-        applicants.check_nesting(request.features, limits.max_nesting)
-    return applicants.row_from_struct(request.features, encoders)
+    return applicants.row_from_struct(request.features, encoders, limits.max_nesting)
 
 
 def _check_options(request: pb.ExplainRequest | pb.BatchExplainRequest) -> None:

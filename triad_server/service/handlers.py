@@ -11,9 +11,10 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.wrappers_pb2 import BytesValue, StringValue
 
-from triad_server.errors import InputError, LimitError, Reason, TriadError
-from triad_server.service.settings import Limits
+from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.service.settings import DEEPEST_NESTING, Limits
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TriadService"]
@@ -43,32 +44,39 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
     )
+    # A registered method, as health is too, has its own queue inside gRPC. A flood of Explain
+    # calls then delays no other RPC.
+    server.add_registered_method_handlers(SERVICE.full_name, {"Explain": handlers["Explain"]})
 
 
 def _parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Message | Unreadable]:
     message_class = message_factory.GetMessageClass(method.input_type)
+    one_applicant = message_class in (pb.ExplainRequest, pb.ExplainStreamRequest)
 
     def parse(data: bytes) -> Message | Unreadable:
-        try:
-            message = message_class.FromString(data)
-        except DecodeError as error:
-            return Unreadable(_undecodable(error, method, limits))
-        request = message.request if isinstance(message, pb.ExplainStreamRequest) else message
-        if isinstance(request, pb.ExplainRequest) and len(data) > limits.max_applicant_bytes:
-            too_large = LimitError("max_applicant_bytes", len(data), limits.max_applicant_bytes)
-            return Unreadable(too_large, request.request_id)
-        return message
+        refusal: TriadError
+        if one_applicant and len(data) > limits.max_applicant_bytes:
+            refusal = LimitError("max_applicant_bytes", len(data), limits.max_applicant_bytes)
+        else:
+            try:
+                return message_class.FromString(data)
+            except DecodeError as error:
+                refusal = _undecodable(error, method, limits)
+        return Unreadable(refusal, _request_id(data, wrapped=method.client_streaming))
 
     return parse
 
 
 def _undecodable(error: DecodeError, method: MethodDescriptor, limits: Limits) -> TriadError:
     if "MaxDepth" in str(error):
-        return TriadError(
-            f"the message nests past the 100 levels that protobuf reads, and the limit of "
-            f"{limits.max_nesting} set by max_nesting",
-            Reason.LIMIT_EXCEEDED,
-            limit="max_nesting",
-            maximum=str(limits.max_nesting),
-        )
+        # The parser gave up, so this is the least that the depth can be.
+        return LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
     return InputError(f"the message is not a valid {method.input_type.full_name}")
+
+
+def _request_id(data: bytes, wrapped: bool) -> str:
+    """The id is field 1, as is a stream's wrapper. These types read it and skip all the rest."""
+    try:
+        return StringValue.FromString(BytesValue.FromString(data).value if wrapped else data).value
+    except DecodeError:
+        return ""

@@ -5,6 +5,7 @@ import os
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import grpc
 
@@ -63,6 +64,8 @@ class Listeners:
     def _open_socket(self, server: grpc.aio.Server, path: Path) -> str:
         if path.exists() and not path.is_socket():
             raise InputError(f"cannot listen on {path}: it exists and is not a socket")
+        if not path.parent.is_dir():
+            raise InputError(f"cannot listen on {path}: there is no such folder")
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)
             try:
@@ -76,10 +79,11 @@ class Listeners:
         # Through the umask, so that the socket is never more open than was asked, even briefly.
         umask = os.umask(0o777 & ~self._socket_mode)
         try:
-            self._bind(server, f"unix:{path}")
+            # gRPC reads the address as a URI.
+            self._bind(server, f"unix:{quote(bytes(path))}")
         finally:
             os.umask(umask)
-        return f"unix://{path}"
+        return f"unix://{quote(bytes(path))}"
 
     def _bind(self, server: grpc.aio.Server, address: str) -> int:
         try:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 from triad_server.errors import LimitError, Reason, TriadError
 from triad_server.service.engine import Applicant
@@ -23,11 +24,18 @@ class Gate:
     def __init__(self, limit: str, maximum: int) -> None:
         self._limit, self._maximum = limit, maximum
         self.inside = 0
+        # An RPC's task lasts until its reply has been sent, which is after it has left the gate.
+        self.tasks: set[asyncio.Task[Any]] = set()
 
     def __enter__(self) -> None:
-        if self.inside >= self._maximum:
-            raise LimitError(self._limit, self.inside + 1, self._maximum, Reason.OVERLOADED)
+        # Replies that nobody reads must not pile up. The slack is for those just being sent.
+        held = len(self.tasks) if len(self.tasks) >= 2 * self._maximum else self.inside
+        if held >= self._maximum:
+            raise LimitError(self._limit, held + 1, self._maximum, Reason.OVERLOADED)
         self.inside += 1
+        if task := asyncio.current_task():
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
 
     def __exit__(self, *_: object) -> None:
         self.inside -= 1

@@ -1,6 +1,7 @@
 """The sidecar's life: load and verify, open the port, serve, drain, exit."""
 
 import asyncio
+import gc
 import signal
 import sys
 import threading
@@ -29,12 +30,12 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _MOST_THREADS = 4
 # Once accepted work is done, only idle health and reflection streams are left to wait for.
 _LINGER_SECONDS = 0.25
+# Calls that the event loop has yet to see. By default gRPC cancels some at random from 1,000 on.
+_MOST_WAITING_CALLS = 4096
 
 
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
-    for stop_signal in _STOP_SIGNALS:
-        signal.signal(stop_signal, lambda *_: sys.exit(0))
     # Loading a bundle is Python work. The default would let it hold the GIL for 5 ms at a turn.
     sys.setswitchinterval(0.0005)
     disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -59,13 +60,12 @@ def serve(settings: Settings) -> None:
         if settings.http:
             stack.enter_context(serving_http(settings.http, metrics, ready))
         watcher.load_all()
+        # Otherwise each full collection walks the libraries' objects: a stall, and so rare that
+        # the cycles left by failed calls keep their requests for long.
+        gc.collect()
+        gc.freeze()
         if settings.reload_interval:
-            stop_watching = threading.Event()
-            stack.callback(stop_watching.set)
-            arguments = (settings.reload_interval, stop_watching)
-            threading.Thread(
-                target=watcher.watch, args=arguments, name="reload", daemon=True
-            ).start()
+            stack.enter_context(watcher.watching(settings.reload_interval))
         asyncio.run(_run(settings, servicer, listeners, ready, threads))
 
 
@@ -76,10 +76,10 @@ async def _run(
     ready: threading.Event,
     threads: int,
 ) -> None:
-    stop = asyncio.Event()
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for stop_signal in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
-    server = grpc.aio.server(options=_options(settings))
+        loop.add_signal_handler(stop_signal, stop.set)
+    server = grpc.aio.server(options=grpc_options(settings))
     handlers.bind(servicer, server, settings.limits)
     checks = health.aio.HealthServicer()
     await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
@@ -92,22 +92,29 @@ async def _run(
     log("serving", addresses=addresses, threads=threads)
 
     await stop.wait()
-    log("stopping")
+    # Closing the loop would restore the default, and a second signal would then spoil the exit.
+    for stop_signal in _STOP_SIGNALS:
+        loop.remove_signal_handler(stop_signal)
+        signal.signal(stop_signal, signal.SIG_IGN)
     ready.clear()
     await checks.enter_graceful_shutdown()
+    log("stopping")
     await asyncio.sleep(settings.shutdown_delay)
     await servicer.drain(settings.shutdown_grace)
     await server.stop(_LINGER_SECONDS)
     log("stopped")
 
 
-def _options(settings: Settings) -> list[tuple[str, int]]:
+def grpc_options(settings: Settings) -> list[tuple[str, int]]:
+    waiting = max(_MOST_WAITING_CALLS, settings.limits.max_in_flight)
     options = [
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
+        ("grpc.server.max_pending_requests", waiting),
+        ("grpc.server.max_pending_requests_hard_limit", waiting),
         # Go and Java clients ping as often as every 10 s, and would be dropped for it.
         ("grpc.keepalive_permit_without_calls", 1),
-        ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+        ("grpc.http2.min_ping_interval_without_data_ms", 250),
         # A peer that vanished must not hold one of the streams for hours.
         ("grpc.keepalive_time_ms", 60_000),
     ]

@@ -1,7 +1,7 @@
 """TriadService: each handler admits the work, hands it to the engine, and records the outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
 from contextlib import asynccontextmanager
 from functools import partial
@@ -26,18 +26,17 @@ T = TypeVar("T")
 
 # Messages of one stream that are read and not yet answered. Past it the client must read.
 STREAM_WINDOW = 64
+_TICK_SECONDS, _TICKS_IN_LULL, _MOST_TICKS = 0.01, 5, 200
 
 
 class TriadServicer:
     def __init__(
         self, registry: Registry, limits: Limits, telemetry: Telemetry, pool: Executor, threads: int
     ) -> None:
-        self._registry, self._limits, self._telemetry, self._pool = (
-            registry,
-            limits,
-            telemetry,
-            pool,
-        )
+        self._registry, self._limits, self._telemetry = registry, limits, telemetry
+        self._pool = pool
+        # However many batches wait, a single call finds none of their slices queued ahead of it.
+        self._bulk = asyncio.Semaphore(threads)
         explain = partial(engine.explain_applicants, limits=limits)
         # A lane each, so that busy streams cannot queue ahead of every single call.
         self._calls, self._messages = Lane(explain, pool, threads), Lane(explain, pool, threads)
@@ -45,18 +44,26 @@ class TriadServicer:
             "calls": Gate("max_in_flight", limits.max_in_flight),
             "streams": Gate("max_streams", limits.max_streams),
             "batches": Gate("max_batches", limits.max_batches),
+            # Apart, so that an overloaded server can still say which model it holds.
+            "descriptions": Gate("max_in_flight", limits.max_in_flight),
         }
-        self._accepted: set[asyncio.Task[Any]] = set()
         self._readers: set[asyncio.Task[None]] = set()
-        self._stopping = False
+        self._stopping, self._quiet_ticks = False, 0
 
     async def drain(self, timeout: float) -> None:
         """Take no more work, and wait until what was accepted has been sent."""
         self._stopping = True
         for reader in self._readers:
             reader.cancel()
-        if self._accepted:
-            await asyncio.wait(self._accepted, timeout=timeout)
+        if accepted := [task for gate in self.gates.values() for task in gate.tasks]:
+            await asyncio.wait(accepted, timeout=timeout)
+        # Stopping would cancel the calls still queued inside gRPC, and clients retry only
+        # UNAVAILABLE. So go on refusing them until there is a lull.
+        for _ in range(_MOST_TICKS):
+            if self._quiet_ticks == _TICKS_IN_LULL:
+                return
+            self._quiet_ticks += 1
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def Explain(
         self, request: pb.ExplainRequest | Unreadable, context: Context
@@ -75,7 +82,7 @@ class TriadServicer:
         async with self._serving(stream, context, "streams"):
             await context.send_initial_metadata(())
             window = asyncio.Semaphore(STREAM_WINDOW)
-            owed: asyncio.Queue[tuple[str, Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
+            owed: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
 
             async def read() -> None:
                 async for message in messages:
@@ -98,7 +105,7 @@ class TriadServicer:
                 self._readers.discard(reader)
                 while not owed.empty():
                     if entry := owed.get_nowait():
-                        entry[2].cancel()
+                        entry[1].cancel()
 
     async def BatchExplain(
         self, request: pb.BatchExplainRequest | Unreadable, context: Context
@@ -110,14 +117,13 @@ class TriadServicer:
             batch = await self._work(engine.Batch, request, served, self._limits)
             for start in batch.slice_starts:
                 await self._work(batch.explain_slice, start)
-            self._telemetry.count_failures(batch.failures)
-            call.fields |= {"rows": len(batch.response.results), "failed_rows": len(batch.failures)}
+            self._telemetry.count_rows(call, len(batch.response.results), batch.failures)
             return batch.response
 
     async def ListModels(
         self, request: pb.ListModelsRequest | Unreadable, context: Context
     ) -> pb.ListModelsResponse:
-        async with self._serving(Call("ListModels"), context, "calls"):
+        async with self._serving(Call("ListModels"), context, "descriptions"):
             _readable(request)
             return descriptions.list_models(self._registry)
 
@@ -125,7 +131,7 @@ class TriadServicer:
         self, request: pb.GetModelRequest | Unreadable, context: Context
     ) -> pb.GetModelResponse:
         call = Call("GetModel")
-        async with self._serving(call, context, "calls"):
+        async with self._serving(call, context, "descriptions"):
             served = call.uses(engine.find_model(self._registry, _readable(request)))
             return await self._work(descriptions.get_model, served, self._limits)
 
@@ -133,7 +139,7 @@ class TriadServicer:
         self, request: pb.ListTermsRequest | Unreadable, context: Context
     ) -> pb.ListTermsResponse:
         call = Call("ListTerms")
-        async with self._serving(call, context, "calls"):
+        async with self._serving(call, context, "descriptions"):
             request = _readable(request)
             served = call.uses(engine.find_model(self._registry, request))
             return await self._work(descriptions.list_terms, served, request)
@@ -141,10 +147,6 @@ class TriadServicer:
     @asynccontextmanager
     async def _serving(self, call: Call, context: Context, gate: str) -> AsyncIterator[None]:
         """Admit an RPC, record it, and turn a failure into the contract's status."""
-        # The RPC's task lasts until its reply has been sent, which is after the handler returns.
-        if task := asyncio.current_task():
-            self._accepted.add(task)
-            task.add_done_callback(self._accepted.discard)
         with self._telemetry.observing(call, context.invocation_metadata()):
             try:
                 self._require_running()
@@ -159,10 +161,13 @@ class TriadServicer:
 
     def _require_running(self) -> None:
         if self._stopping:
+            self._quiet_ticks = 0
             raise TriadError("the server is shutting down", Reason.SHUTTING_DOWN)
 
-    def _work(self, function: Callable[..., T], *arguments: object) -> Awaitable[T]:
-        return asyncio.get_running_loop().run_in_executor(self._pool, function, *arguments)
+    async def _work(self, function: Callable[..., T], *arguments: object) -> T:
+        async with self._bulk:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._pool, function, *arguments)
 
     def _submit(
         self, request: pb.ExplainRequest, call: Call, lane: Lane
@@ -172,7 +177,7 @@ class TriadServicer:
 
     def _accept(
         self, message: pb.ExplainStreamRequest | Unreadable, stream: Call
-    ) -> tuple[str, Call, asyncio.Future[Outcome]]:
+    ) -> tuple[Call, asyncio.Future[Outcome]]:
         request = message if isinstance(message, Unreadable) else message.request
         call = Call("ExplainStream.message", request.request_id)
         call.fields = stream.fields | call.fields
@@ -181,17 +186,17 @@ class TriadServicer:
         except TriadError as error:
             future = asyncio.get_running_loop().create_future()
             future.set_result(error.with_traceback(None))
-        return request.request_id, call, future
+        return call, future
 
-    async def _reply(
-        self, request_id: str, call: Call, future: asyncio.Future[Outcome]
-    ) -> pb.ExplainStreamResponse:
+    async def _reply(self, call: Call, future: asyncio.Future[Outcome]) -> pb.ExplainStreamResponse:
         outcome = await future
         if isinstance(outcome, TriadError):
             call.fail(outcome)
-            reply = pb.ExplainStreamResponse(request_id=request_id, error=error_message(outcome))
+            reply = pb.ExplainStreamResponse(
+                request_id=call.request_id, error=error_message(outcome)
+            )
         else:
-            reply = pb.ExplainStreamResponse(request_id=request_id, response=outcome)
+            reply = pb.ExplainStreamResponse(request_id=call.request_id, response=outcome)
         self._telemetry.record(call)
         return reply
 

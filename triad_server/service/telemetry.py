@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -32,7 +32,9 @@ class Call:
         self.code = "OK"
         self.error: TriadError | None = None
         self.started = time.perf_counter()
-        self.fields: dict[str, str | int] = {"request_id": request_id[:MAX_REQUEST_ID]}
+        self.level = logging.INFO
+        self.request_id = request_id[:MAX_REQUEST_ID]
+        self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
 
     def uses(self, served: ServedModel) -> ServedModel:
         self.fields |= {"model": served.ref.name, "digest": served.ref.digest}
@@ -40,7 +42,9 @@ class Call:
 
     def fail(self, error: TriadError) -> None:
         self.code = code_pb2.Code.Name(STATUS_CODES[error.reason])
-        self.error = error
+        self.level = _level(error)
+        # A traceback would tie the request and its model into a cycle, and so keep them alive.
+        self.error = error.with_traceback(None)
         self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 
@@ -77,17 +81,24 @@ class Telemetry:
                 self._tracing.end(span, call)
             self.record(call)
 
-    def count_failures(self, errors: Iterable[TriadError]) -> None:
-        for error in errors:
+    def count_rows(self, batch: Call, n_rows: int, failures: Sequence[TriadError]) -> None:
+        batch.fields |= {"rows": n_rows, "failed_rows": len(failures)}
+        for error in failures:
             self._errors[error.reason].inc()
+        if failures:
+            worst = max(failures, key=_level)
+            batch.level = _level(worst)
+            batch.fields |= {"reason": reason_name(worst.reason), "error": str(worst)}
 
     def record(self, call: Call) -> None:
         seconds = time.perf_counter() - call.started
         self._seconds.labels(call.method).observe(seconds)
         self._calls.labels(call.method, call.code).inc()
-        level = logging.INFO
         if call.error:
-            self.count_failures([call.error])
-            level = logging.ERROR if call.code == "INTERNAL" else logging.WARNING
+            self._errors[call.error.reason].inc()
         milliseconds = round(1000 * seconds, 3)
-        log("call", level, method=call.method, code=call.code, ms=milliseconds, **call.fields)
+        log("call", call.level, method=call.method, code=call.code, ms=milliseconds, **call.fields)
+
+
+def _level(error: TriadError) -> int:
+    return logging.ERROR if STATUS_CODES[error.reason] == code_pb2.INTERNAL else logging.WARNING

@@ -7,7 +7,8 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from triad_server.bundle import file as bundle_file
@@ -40,16 +41,33 @@ class Watcher:
             self._stamps[path] = _stamp(path)
             self._load(path)
 
-    def watch(self, interval: float, stop: threading.Event) -> None:
-        while not stop.wait(interval):
-            try:
-                self.poll()
-            except OSError as error:
-                log("cannot list the bundles", logging.ERROR, error=str(error))
+    @contextmanager
+    def watching(self, interval: float) -> Iterator[None]:
+        stop = threading.Event()
+
+        def watch() -> None:
+            while not stop.wait(interval):
+                try:
+                    self.poll()
+                except OSError as error:
+                    log("cannot list the bundles", logging.ERROR, error=str(error))
+
+        thread = threading.Thread(target=watch, name="reload", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            # A load under way should leave native code before the libraries are torn down.
+            thread.join(timeout=2)
 
     def poll(self) -> None:
         stamps = {path: stamp for path in self._bundle_paths() if (stamp := _stamp(path))}
-        changed = [path for path, stamp in stamps.items() if self._stamps.get(path) != stamp]
+        gone = {path.stem for path in self._stamps if path not in stamps}
+        for name in gone:
+            log("bundle is gone", logging.WARNING, model=name)
+        # A file that was refused for its name gets another try once its namesake is gone.
+        changed = [p for p in stamps if self._stamps.get(p) != stamps[p] or p.stem in gone]
         self._stamps = stamps
         self.rejected = self.rejected.intersection(stamps).difference(changed)
         for path in changed:
@@ -57,8 +75,9 @@ class Watcher:
         self._unload_absent()
 
     def _bundle_paths(self) -> list[Path]:
-        listed = [path for folder in self._folders for path in sorted(folder.iterdir())]
-        found = [p for p in listed if p.suffix == bundle_file.SUFFIX and not p.name.startswith(".")]
+        # To glob, a folder that has vanished is empty, so the others are still watched.
+        pattern = f"[!.]*{bundle_file.SUFFIX}"
+        found = [path for folder in self._folders for path in sorted(folder.glob(pattern))]
         return list(dict.fromkeys([*self._files, *found]))
 
     def _load(self, path: Path) -> bool:

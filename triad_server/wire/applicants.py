@@ -22,18 +22,25 @@ def native(value: Value) -> object:
     return getattr(value, kind) if kind else value
 
 
-def row_from_struct(features: Struct, encoders: Sequence[FeatureEncoder]) -> list[float]:
+def row_from_struct(
+    features: Struct, encoders: Sequence[FeatureEncoder], max_nesting: int
+) -> list[float]:
     fields = features.fields
-    values = [fields.get(encoder.feature.name) for encoder in encoders]
     row = []
-    for encoder, value in zip(encoders, values, strict=True):
-        if value is None:
-            raise _omission(encoders, fields)
-        row.append(encoder.encode(native(value)))
+    try:
+        for encoder in encoders:
+            if (value := fields.get(encoder.feature.name)) is None:
+                raise _omission(encoders, fields)
+            row.append(encoder.encode(native(value)))
+    finally:
+        # Too deep a request is refused as such, whatever else is wrong with it. When every name
+        # gave a scalar, nothing is left that could nest.
+        if len(row) < len(fields):
+            _check_nesting(features, max_nesting)
     return row
 
 
-def check_nesting(features: Struct, maximum: int) -> None:
+def _check_nesting(features: Struct, maximum: int) -> None:
     depth = 1
     level: list[Value] = list(features.fields.values())
     while inner := [v for v in level if v.HasField("struct_value") or v.HasField("list_value")]:
@@ -100,6 +107,6 @@ def _omission(encoders: Sequence[FeatureEncoder], sent: Container[str]) -> Input
     return InputError(
         f"the request omits {name_some(omitted)}; send every feature, with null where missing",
         Reason.FEATURE_OMITTED,
-        feature=omitted[0][:256],
+        feature=omitted[0],
         count=str(len(omitted)),
     )

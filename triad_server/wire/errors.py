@@ -8,6 +8,7 @@ from triad_server.wire.generated.v1.errors_pb2 import Error, ErrorReason
 DOMAIN = "triad"
 # Clients drop a status whose trailers pass 8 KB, and a message's bytes can triple in transit.
 _MAX_MESSAGE_BYTES = 1200
+_MAX_METADATA_BYTES = 1024
 
 STATUS_CODES = {
     Reason.INVALID_REQUEST: code_pb2.INVALID_ARGUMENT,
@@ -32,9 +33,9 @@ def reason_name(reason: Reason) -> str:
 def error_message(error: TriadError) -> Error:
     return Error(
         code=STATUS_CODES[error.reason],
-        message=str(error).encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
+        message=_cut(str(error), _MAX_MESSAGE_BYTES),
         reason=ErrorReason.Value(reason_name(error.reason)),
-        metadata=error.metadata,
+        metadata={key: _cut(text, _MAX_METADATA_BYTES) for key, text in error.metadata.items()},
     )
 
 
@@ -42,7 +43,11 @@ def status_message(error: TriadError) -> status_pb2.Status:
     message = error_message(error)
     status = status_pb2.Status(code=message.code, message=message.message)
     info = error_details_pb2.ErrorInfo(
-        reason=reason_name(error.reason), domain=DOMAIN, metadata=error.metadata
+        reason=reason_name(error.reason), domain=DOMAIN, metadata=message.metadata
     )
     status.details.add().Pack(info)
     return status
+
+
+def _cut(text: str, most_bytes: int) -> str:
+    return text.encode()[:most_bytes].decode(errors="ignore")
