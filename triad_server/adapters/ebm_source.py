@@ -26,11 +26,10 @@ from triad_server.scoring.ebm_json import EbmJson, EbmTerm
 from triad_server.scoring.ebm_scorer import EbmScorer
 
 _LOGGER = logging.getLogger(__name__)
-# Bags that resample give a term about dispersion / rows of variance, or more. Bags that all saw
-# the same rows give some ten-thousandth of that.
-_LEAST_VARIANCE = 0.005
-# The dispersion of a log-odds estimate, 1 / (p (1 - p)), is never less.
-_LOGIT_DISPERSION = 4.0
+# A term's sum of n * v is about the model's dispersion per bin where bags resample, which is 4 or
+# more in log-odds. Trained-out bags that all saw the same rows give about a hundredth of that.
+_LEAST_LOGIT_NOISE = 0.1
+_LEAST_SHARE_OF_SIGNAL = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ class EbmModel:
 
     def terms_without_variance(self) -> list[EbmTerm]:
         terms = self.json.terms
-        if any(term.bin_weights is None for term in terms):
+        if any(term.bin_weights is None or not term.bin_weights.any() for term in terms):
             raise ModelError('the EBM has no bin weights; export it with detail="all"')
         if self._bags_saw_the_same_rows():
             return terms
@@ -56,16 +55,16 @@ class EbmModel:
         parameters = self.json.parameters or {}
         if "validation_size" in parameters:
             return bool(parameters["validation_size"] == 0)
-        # A brief export omits the parameters, so the deviations themselves must tell.
-        noise = [
-            (term.deviations**2 * term.bin_weights).sum()
-            for term in self.json.terms
-            if term.deviations is not None and term.bin_weights is not None
-        ]
-        if self.json.link.kind is LinkKind.LOGIT:
-            return bool(noise) and np.median(noise) < _LEAST_VARIANCE * _LOGIT_DISPERSION
-        signal = sum(np.average(t.scores**2, weights=t.bin_weights) for t in self.json.terms)
-        return bool(noise) and np.median(noise) < _LEAST_VARIANCE * signal
+        masses = [term.bin_weights for term in self.json.terms if term.bin_weights is not None]
+        if self.json.bag_weights is not None:
+            return bool(np.allclose(self.json.bag_weights, masses[0].sum()))
+        # The briefest usable export has neither, so the deviations themselves must tell.
+        pairs = list(zip(self.json.terms, masses, strict=True))
+        noise = [(t.deviations**2 * mass).sum() for t, mass in pairs if t.deviations is not None]
+        signal = sum(np.average(term.scores**2, weights=mass) for term, mass in pairs)
+        logit = self.json.link.kind is LinkKind.LOGIT
+        least = _LEAST_LOGIT_NOISE if logit else _LEAST_SHARE_OF_SIGNAL * signal
+        return bool(noise and np.median(noise) < least)
 
 
 class EbmSource:
@@ -92,6 +91,7 @@ class EbmSource:
                 f"the EBM has no usable standard deviation for {names}, as after monotonize(), or "
                 "with one outer bag or validation_size=0. Give it "
                 "bootstrap replicas: fit_bagged(ebm, X, y), replicas=[...] or --replica"
+                + ("" if self._model.json.parameters else '. Or try an export with detail="all"')
             )
         replica_rows = [plain_rows(self._frame, replica.json.schema) for replica in self._replicas]
         if lacking:
@@ -103,8 +103,6 @@ class EbmSource:
         intercept, terms = self._model.json.intercept, []
         for term in self._model.json.terms:
             assert term.bin_weights is not None
-            if not term.bin_weights.any():
-                raise ModelError(f"the EBM's term '{_name(term)}' has no training mass")
             mean = mean_of(term.scores, term.bin_weights)
             intercept += mean
             if term in lacking:
@@ -170,7 +168,7 @@ def _name(term: EbmTerm) -> str:
 def _lacks_deviations(term: EbmTerm) -> bool:
     assert term.bin_weights is not None
     occupied = term.bin_weights > 0
-    if not occupied.any() or np.ptp(term.scores[occupied]) == 0:
+    if np.ptp(term.scores[occupied]) == 0:
         return False  # A flat term has nothing to weigh.
     if term.deviations is None:
         return True

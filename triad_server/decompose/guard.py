@@ -17,8 +17,8 @@ def discrepancy(summary: Summary, intercept: float, raw_scores: Floats) -> Float
 
 def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
     allowed = TOLERANCE + ROUNDOFF * (summary.magnitude + abs(intercept))
-    within: Bools = discrepancy(summary, intercept, raw_scores) <= allowed
-    return within & np.isfinite(allowed)
+    within: Bools = (discrepancy(summary, intercept, raw_scores) <= allowed) & np.isfinite(allowed)
+    return within
 
 
 def agrees(theirs: Floats, ours: Floats, tolerance: float) -> Bools:

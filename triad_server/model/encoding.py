@@ -63,7 +63,10 @@ class FeatureEncoder:
             return self._level(value) if self.feature.categorical else self._number(value)
         if not isinstance(value, float | numbers.Real | np.bool_ | Decimal):
             raise self._error("must be a number, text, a boolean or null")
-        number = self._finite(float(value))
+        try:
+            number = self._finite(float(value))
+        except OverflowError:
+            raise self._error("is too large for a double") from None
         if self.feature.categorical and not math.isnan(number):
             return self._level(level_text(value))
         return number

@@ -38,6 +38,7 @@ class EbmJson:
     terms: list[EbmTerm]
     classes: list[object] | None
     parameters: dict[str, Any] | None
+    bag_weights: Floats | None
 
 
 def read_ebm_json(text: str) -> EbmJson:
@@ -84,6 +85,7 @@ def _read(text: str, ebm: dict[str, Any]) -> EbmJson:
         terms=terms,
         classes=classes and list(classes),
         parameters=dict(ebm["implementation_params"]) if "implementation_params" in ebm else None,
+        bag_weights=_vector(ebm["bag_weights"]) if "bag_weights" in ebm else None,
     )
 
 
@@ -113,11 +115,14 @@ def _term(entry: dict[str, Any], schema: Schema, features: list[dict[str, Any]])
     def optional(key: str, *bags: int) -> Floats | None:
         return _tensor(entry[key], (*bags, *shape)) if key in entry else None
 
+    bin_weights = optional("bin_weights")
+    if bin_weights is not None and (bin_weights < 0).any():
+        raise ValueError("a bin weight is negative")
     return EbmTerm(
         axes=axes,
         scores=_tensor(entry["scores"], shape),
         deviations=optional("standard_deviations"),
-        bin_weights=optional("bin_weights"),
+        bin_weights=bin_weights,
         bagged_scores=optional("bagged_scores", len(entry.get("bagged_scores", ()))),
     )
 
@@ -127,7 +132,11 @@ def _axis(feature: Feature, entry: dict[str, Any], order: int) -> Axis:
         return Axis(feature)
     # Interactions have coarser cuts, and the last set serves every higher order.
     cuts = entry["cuts"][min(order, len(entry["cuts"])) - 1]
-    return Axis(feature, _tensor(cuts, (len(cuts),)), edge_in_upper_bin=True)
+    return Axis(feature, _vector(cuts), edge_in_upper_bin=True)
+
+
+def _vector(values: list[object]) -> Floats:
+    return _tensor(values, (len(values),))
 
 
 def _tensor(values: object, shape: tuple[int, ...]) -> Floats:

@@ -1,0 +1,90 @@
+import math
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from triad_server.errors import FeatureError
+from triad_server.model.encoding import FeatureEncoder
+from triad_server.model.grid import Grid
+from triad_server.model.schema import UNSEEN_LEVEL, Feature
+
+NUMBER = FeatureEncoder(Feature("amount"))
+LEVEL = FeatureEncoder(Feature.of_levels("kind", ["None", "1", "2.5", "False", "Büro"]))
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (" 1e3 ", 1000),
+        ("-.5", -0.5),
+        (True, 1),
+        ("FALSE", 0),
+        (np.int8(3), 3),
+        (Decimal("0.1"), 0.1),
+    ],
+)
+def test_numbers_however_typed(value, expected):
+    assert NUMBER.encode(value) == expected
+
+
+@pytest.mark.parametrize("encoder", [NUMBER, LEVEL])
+@pytest.mark.parametrize("value", [None, math.nan, "NaN"])
+def test_missing(encoder, value):
+    assert math.isnan(encoder.encode(value))
+
+
+@pytest.mark.parametrize(
+    "value", [math.inf, -math.inf, "1e999", "inf", "", "secret", "1,5", "1_000", "٣", [1], 10**309]
+)
+def test_what_is_not_a_number_is_refused_without_being_quoted(value):
+    with pytest.raises(FeatureError, match="'amount'") as caught:
+        NUMBER.encode(value)
+    assert not str(value) or f" {value} " not in f" {caught.value} "
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        (["None"], 0),
+        ([1, 1.0, "1", "1.0", "01", True], 1),
+        ([2.5, "2.50"], 2),
+        ([False, "false", 0], 3),
+        (["Büro", " Büro "], 4),
+        (["büro", 7], UNSEEN_LEVEL),
+    ],
+)
+def test_a_level_matches_however_it_is_typed(values, code):
+    assert [LEVEL.encode(value) for value in values] == [code] * len(values)
+
+
+def test_blank_text_is_not_taken_for_a_new_level():
+    with pytest.raises(FeatureError, match="null"):
+        LEVEL.encode(" ")
+
+
+def test_levels_that_differ_only_in_typing_must_be_sent_exactly():
+    encoder = FeatureEncoder(Feature.of_levels("zip", ["01", "001", "9007199254740993"]))
+    assert [encoder.encode(v) for v in ("01", "001", "9007199254740992")] == [0, 1, UNSEEN_LEVEL]
+    with pytest.raises(FeatureError, match="several levels"):
+        encoder.encode(1)
+
+
+def test_a_bad_cell_fails_only_its_row():
+    values, errors = NUMBER.encode_numbers(np.array([1, np.inf, np.nan, 2]))
+    assert list(errors) == [1] and values[[0, 3]].tolist() == [1, 2]
+
+
+finite = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(
+    st.lists(st.lists(finite, unique=True), min_size=1, max_size=3), st.floats(allow_infinity=False)
+)
+def test_the_grid_counts_the_edges_below_a_value(columns, value):
+    grid = Grid([np.array([-np.inf, *sorted(edges), np.inf]) for edges in columns])
+    for x in [value, *columns[0]]:
+        expected = [0 if math.isnan(x) else 1 + sum(e < x for e in edges) for edges in columns]
+        assert (grid.locate(np.full((1, len(columns)), x))[0] - grid.starts).tolist() == expected
