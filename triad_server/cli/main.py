@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from triad_server.cli import build, bundles, demo, portfolio, serve, wording
+from triad_server.cli import build, bundles, demo, portfolio, report, serve, wording
 from triad_server.cli.console import printable, say
 from triad_server.cli.flags import with_flag_groups
 from triad_server.errors import ReconciliationError, TriadError
@@ -26,6 +26,7 @@ _COMMANDS: list[Callable[..., None]] = [
     wording.reword,
     portfolio.explain,
     portfolio.waterfall,
+    report.report,
     bundles.inspect,
     bundles.export,
 ]
