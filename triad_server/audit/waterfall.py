@@ -28,7 +28,7 @@ _DPI = 120
 _THICKNESS = 0.64
 _NAME_CHARACTERS = 42
 # In inches.
-_ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.34, 5.6, 1.1, 0.9, 0.16
+_ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.36, 5.6, 1.1, 0.9, 0.16
 # DejaVu Sans comes with Matplotlib, and lacks Chinese, Japanese and Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
 # Names are never TeX or mathtext, whatever they hold and whatever the user's own style says.
@@ -77,7 +77,8 @@ def draw_waterfall(
     installed = fontManager.get_font_names()
     fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed), "sans-serif"]
     with rc_context(_STYLE | {"font.family": fonts}):
-        figure = _Waterfall(dpi=_DPI, facecolor="white", layout="none")
+        figure = _Waterfall(dpi=_DPI, facecolor="white")
+        figure.set_layout_engine("none")
         axes = figure.add_axes((0, 0, 1, 1), facecolor="white")
         for y, bar in enumerate(bars, start=1):
             _draw_bar(axes, y, ends[y - 1], bar.channels, sign)
@@ -137,7 +138,12 @@ def _number_format(largest: float) -> Number:
     """The same decimals throughout, enough for three digits of the largest channel."""
     digits = math.floor(math.log10(largest or 1))
     form = f",.{max(0, 2 - digits)}f" if -4 <= digits < 9 else ".3g"
-    return lambda value, sign: format(value, sign + form).replace("-", "\N{MINUS SIGN}")
+
+    def number(value: float, sign: str) -> str:
+        text = format(value, sign + form)
+        return text.replace("-", "\N{MINUS SIGN}") if text.strip("+-0.") else format(0, form)
+
+    return number
 
 
 def _look(channel: str, worse: bool) -> dict[str, Any]:
@@ -213,7 +219,7 @@ def _draw_column(
             cell,
             ha="right",
             va="center",
-            linespacing=1.0,
+            linespacing=1.2,
             weight="normal" if 0 < y < last else "bold",
             **look,
         )
@@ -244,11 +250,13 @@ def _draw_numbers(
     channels = np.array([bar.channels for bar in bars]).T
     last, offset = len(bars) + 1, _GAP
     for name, values in zip((*"IDM", "total"), (*channels, channels.sum(axis=0)), strict=True):
-        cells = {y: number(value, "+") if value else "" for y, value in enumerate(values, start=1)}
+        cells: dict[float, str] = {
+            y: number(value, "+") for y, value in enumerate([*values, values.sum()], start=1)
+        }
         if name == "total":
             cells |= {0: number(intercept, ""), last: number(score, "")}
         else:
-            cells[last] = number(values.sum(), "+") if values.any() else "0"
+            cells = {y: cell for y, cell in cells.items() if y == last or cell != number(0, "+")}
         colour = _INK if name == "total" else _FAINT
         offset = _draw_column(axes, {-0.85: name, **cells}, 1, offset, color=colour)
     return offset
