@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
-from triad_server.audit.shapes import Bins, Shape, Surface, slot_label
+from triad_server.audit.shapes import Shape, Surface, plain_edge, slot_label
 from triad_server.model.arrays import Floats
 from triad_server.model.terms import Axis
 
@@ -19,7 +19,7 @@ TOP, BOTTOM = 8.0, 138.0
 COUNTS_TOP, COUNTS_BOTTOM = 150.0, 184.0
 MAP_SIDE = 180
 _SLOT_WIDTH, _GAP = 26.0, 10.0
-_TICK_SPACING, _MAP_TICK_SPACING = 42.0, 14.0
+_TICK_SPACING, _MAP_TICK_SPACING = 42.0, 18.0
 _LABEL_LENGTH = 14
 
 
@@ -107,7 +107,10 @@ def shape_chart(shape: Shape) -> ShapeChart:
     bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
     thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
     steps = np.array([starts, ends, y(f)])
-    edges = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], shape.edges, strict=True)]
+    edges = [
+        Tick(at, _brief(plain_edge(edge)))
+        for at, edge in zip(borders[1:-1], shape.edges, strict=True)
+    ]
     return ShapeChart(
         line=_steps(steps[:, drawn & ~empty]),
         empty=_steps(steps[:, drawn & empty]),
@@ -125,7 +128,7 @@ def shape_chart(shape: Shape) -> ShapeChart:
 
 def surface_chart(surface: Surface) -> SurfaceChart:
     (across, across_ticks), (up, up_ticks) = map(_map_axis, surface.axes)
-    cells: Bins = surface.cells
+    cells = surface.cells
     f, v, n = (each[np.ix_(across, up)].T[::-1] for each in (cells.f, cells.v, cells.n))
     deviation = np.where(n > 0, np.sqrt(v), np.nan)
     reach, widest, most = np.abs(f).max(), np.nanmax(deviation, initial=0), n.max()
@@ -140,14 +143,17 @@ def surface_chart(surface: Surface) -> SurfaceChart:
 def _map_axis(axis: Axis) -> tuple[list[int], list[Tick]]:
     """The slot under each pixel, and the ticks. The missing slot stays wide enough to see."""
     count = axis.size - 1 - (not axis.feature.categorical)
-    first = round(max(MAP_SIDE / (count + 1), _MAP_TICK_SPACING))
+    first = round(max(MAP_SIDE / (count + 1), 14))
     borders = np.linspace(first, MAP_SIDE, count + 1)
     slots = borders.searchsorted(np.arange(MAP_SIDE) + 0.5).tolist()
     if axis.feature.categorical:
         spans = enumerate(pairwise(borders), start=1)
         ticks = [Tick(sum(span) / 2, slot_label(axis, slot)) for slot, span in spans]
     else:
-        ticks = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], axis.edges, strict=True)]
+        ticks = [
+            Tick(at, _brief(plain_edge(edge)))
+            for at, edge in zip(borders[1:-1], axis.edges, strict=True)
+        ]
     return slots, _spaced([Tick(first / 2, slot_label(axis, 0)), *ticks], _MAP_TICK_SPACING)
 
 
@@ -170,11 +176,6 @@ def _spaced(ticks: list[Tick], spacing: float) -> list[Tick]:
         if not kept or tick.at - kept[-1].at >= spacing:
             kept.append(tick)
     return kept
-
-
-def _edge(value: float) -> str:
-    # LightGBM splits at zero with a threshold of 1e-35.
-    return _brief(0 if abs(value) < 1e-30 else value)
 
 
 def _brief(value: float) -> str:

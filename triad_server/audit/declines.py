@@ -13,7 +13,7 @@ from triad_server.reasons.baselines import NEAR_CUTOFF_ROWS, rows_near_cutoff
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
 
 ASSUMED_SHARE = 0.2
-BASELINE_ROWS = 2000
+BASELINE_ROWS = 1000
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,10 @@ class MissingAdvantage:
     on_file: float | None
     if_blanked: float | None
 
+    @property
+    def gain(self) -> float:
+        return max(self.on_file or 0, self.if_blanked or 0)
+
 
 def measure_fidelity(
     model: PreparedModel,
@@ -112,7 +116,7 @@ def missing_advantages(
             blanked[:, at] = np.nan
             change = sample.raw_scores[holders] - model.scorer.raw_scores(blanked)
             if_blanked = policy.sign * float(change.mean())
-        if (gain := max(on_file or 0, if_blanked or 0)) >= max(policy.min_gap, NEGLIGIBLE):
-            name, seen = model.schema.names[at], model.support[at].missing_seen
-            found.append((gain, MissingAdvantage(name, absent, seen, on_file, if_blanked)))
-    return [advantage for _, advantage in sorted(found, key=lambda each: -each[0])]
+        name, seen = model.schema.names[at], model.support[at].missing_seen
+        found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
+    least = max(policy.min_gap, NEGLIGIBLE)
+    return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

@@ -77,7 +77,7 @@ def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             "shapes",
             "A monotone constraint orders special codes as if they were amounts.",
-            f"Check {name_some(json.loads(coded))}: the constraint may be setting the codes' score.",
+            f"Check {name_some(json.loads(coded))}: the constraint may set the codes' score.",
         )
     if noise := evidence.noise_terms:
         yield Finding(

@@ -12,7 +12,7 @@ from triad_server.model.grid import slots_of
 from triad_server.model.terms import Axis, TermData
 from triad_server.pipeline import PreparedModel
 
-SHAP_ROWS = 5000
+SHAP_ROWS = 4000
 SHAP_BINS = 24
 # The mean of fewer TreeSHAP values would come close to being one applicant's.
 FEWEST_IN_BIN = 5
@@ -67,6 +67,7 @@ class Shapes:
     features: list[Shape]
     surfaces: list[Surface]
     interactions_left_out: int = 0
+    edge_in_upper_bin: bool = False
     shap_rows: int | None = None
 
 
@@ -86,7 +87,13 @@ def measure_shapes(model: PreparedModel, rows: Floats) -> Shapes:
     ]
     joint = [term for term, _ in ranked if len(term.axes) > 1]
     surfaces = [surface for term in joint[:MOST_INTERACTIONS] for surface in _surfaces(term)]
-    return Shapes(shapes, surfaces, len(joint[MOST_INTERACTIONS:]))
+    upper = any(axis.edge_in_upper_bin for term, _ in ranked for axis in term.axes)
+    return Shapes(shapes, surfaces, len(joint[MOST_INTERACTIONS:]), upper)
+
+
+def plain_edge(edge: float) -> float:
+    """LightGBM splits at zero with a threshold of 1e-35."""
+    return 0.0 if abs(edge) < 1e-30 else edge
 
 
 def slot_label(axis: Axis, slot: int) -> str:
@@ -95,7 +102,7 @@ def slot_label(axis: Axis, slot: int) -> str:
     if axis.feature.categorical:
         return axis.feature.levels[slot - 1]
     low, high = np.concatenate(([-np.inf], axis.edges, [np.inf]))[slot - 1 : slot + 1]
-    return f"from {low:,.6g} to {high:,.6g}".replace("inf", "∞")
+    return f"from {plain_edge(low):,.6g} to {plain_edge(high):,.6g}".replace("inf", "∞")
 
 
 def _size(term: TermData) -> float:

@@ -21,7 +21,7 @@ def report(
     ] = None,
     sample: Annotated[
         int, Option(metavar="ROWS", min=100, help="The most rows to hold for the costly sections.")
-    ] = 20_000,
+    ] = 10_000,
     seed: Annotated[int, Option(min=0, help="The same seed gives the same report.")] = 0,
 ) -> None:
     """Write a validation report on a bundle and a portfolio, as one HTML file."""
