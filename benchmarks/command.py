@@ -1,0 +1,71 @@
+"""The command line, and the order of the sections."""
+
+import argparse
+import logging
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import machine
+from benchmarks.machine import Unmeasured, say
+from benchmarks.sections import growth, kernel, library, load, service
+from benchmarks.table import Findings, Row, render
+from benchmarks.workloads import Size, Suite
+
+_IN_ORDER: list[Callable[[Suite], Findings]] = [
+    library.approximate,
+    kernel.treeshap,
+    library.exact,
+    service.unary,
+    service.batch,
+    service.footprint,
+    library.ebm,
+    library.real_files,
+    service.stream,
+    service.threads,
+    load.go_load,
+    growth.scaling,
+]
+SECTIONS = {section.__name__: section for section in _IN_ORDER}
+
+_FOOTER = (
+    "The peers do less: no replicas, channels, reasons or guard.",
+    "The ratio is TRIAD's figure over the reference's. A time is the median of calls on changing "
+    "rows, taken in turns with its reference, on one thread unless the row says two.",
+)
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are stopped too.
+    logging.getLogger("triad_server").setLevel(logging.ERROR)  # Its advice on the models.
+    hardware = machine.describe()
+    findings: list[Row | str] = list(_FOOTER)
+    size = Size(0.1 if arguments.quick else 1)
+    with TemporaryDirectory(prefix="triad-bench-") as scratch, Suite(size, Path(scratch)) as suite:
+        for name in arguments.only:
+            start = time.monotonic()
+            try:
+                for finding in SECTIONS[name](suite):
+                    findings.append(finding)
+            except Unmeasured as problem:
+                findings.append(Row(f"Section `{name}`", problem, "", problem, "seconds"))
+            say(f"{name}: {time.monotonic() - start:.0f} s")
+    warning = "A quick run, at a tenth of the size: its figures prove nothing.\n\n"
+    print(f"{warning if arguments.quick else ''}{hardware}\n\n{suite}\n\n{render(findings)}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measure TRIAD beside its peers, on Linux. The first run fills .bench/.",
+        epilog="sections:\n" + "\n".join(f"  {n:12} {s.__doc__}" for n, s in SECTIONS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--quick", action="store_true", help="a tenth of the size, to try it out")
+    parser.add_argument(
+        "--only", nargs="+", choices=SECTIONS, default=SECTIONS, metavar="NAME", help="sections"
+    )
+    return parser

@@ -1,0 +1,1 @@
+"""What is measured. A section takes the suite, and yields rows and notes."""
