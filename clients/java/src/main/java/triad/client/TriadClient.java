@@ -1,0 +1,225 @@
+package triad.client;
+
+import io.grpc.CallOptions;
+import io.grpc.ClientCall;
+import io.grpc.ConnectivityState;
+import io.grpc.ManagedChannel;
+import io.grpc.MethodDescriptor;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.ClientCalls;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
+import triad.v1.BatchExplainRequest;
+import triad.v1.ExplainRequest;
+import triad.v1.ExplainResponse;
+import triad.v1.GetModelRequest;
+import triad.v1.GetModelResponse;
+import triad.v1.ListModelsRequest;
+import triad.v1.ListModelsResponse;
+import triad.v1.ListTermsRequest;
+import triad.v1.ListTermsResponse;
+import triad.v1.Term;
+import triad.v1.TriadServiceGrpc;
+
+/**
+ * A connection to a TRIAD sidecar, or to its replicas. Build one and share it among threads.
+ *
+ * <pre>{@code
+ * try (TriadClient triad = TriadClient.builder("127.0.0.1:50051").build()) {
+ *   Applicant applicant = Applicant.builder().set("LOAN", 1100).missing("DEBTINC").build();
+ *   Explanation why = triad.explain("hmeq", applicant, rawScore, modelDigest).getExplanation();
+ * }
+ * }</pre>
+ *
+ * <p>Every call has a deadline, within which it is tried up to five times while the server is
+ * unavailable. A call that fails throws a {@link TriadException}, or completes its future with one.
+ * Interrupting the thread, or cancelling the future, cancels the call.
+ */
+public final class TriadClient implements AutoCloseable {
+  private final ManagedChannel channel;
+  private final Duration deadline;
+  private final Duration batchDeadline;
+  private final AtomicLong reconnectSecond = new AtomicLong();
+
+  TriadClient(ManagedChannel channel, Duration deadline, Duration batchDeadline) {
+    this.channel = channel;
+    this.deadline = deadline;
+    this.batchDeadline = batchDeadline;
+  }
+
+  /**
+   * {@return a builder for a client of these servers} Calls take turns over the replicas that are
+   * up: every address given, or every address that DNS has for a lone name.
+   *
+   * @param addresses one or more of {@code HOST:PORT}, or one {@code unix:///PATH} on Linux
+   * @throws IllegalArgumentException if they have another form
+   */
+  public static TriadClientBuilder builder(String... addresses) {
+    return new TriadClientBuilder(new Addresses(List.of(addresses)));
+  }
+
+  /**
+   * {@return the explanation of a score that the caller has acted on}
+   *
+   * @param model the model's name, which may be empty when only one is loaded
+   * @param applicant the features that were scored
+   * @param rawScore the caller's own score, before the model's link
+   * @param modelDigest the {@code model_digest} that was exported with the caller's model
+   * @throws TriadException.Mismatch if the server lacks that model, or finds another score
+   */
+  public ExplainResponse explain(
+      String model, Applicant applicant, double rawScore, String modelDigest) {
+    return explain(
+        applicant
+            .request()
+            .setModel(model)
+            .setExpectedRawScore(rawScore)
+            .setExpectedModelDigest(modelDigest)
+            .build());
+  }
+
+  /**
+   * {@return one applicant's explanation}
+   *
+   * @param request usually from {@link Applicant#request}
+   */
+  public ExplainResponse explain(ExplainRequest request) {
+    return block(TriadServiceGrpc.getExplainMethod(), request, deadline);
+  }
+
+  /**
+   * {@return one applicant's explanation, without blocking}
+   *
+   * @param request usually from {@link Applicant#request}
+   */
+  public CompletableFuture<ExplainResponse> explainAsync(ExplainRequest request) {
+    return start(TriadServiceGrpc.getExplainMethod(), request, deadline, reply -> reply);
+  }
+
+  /**
+   * {@return an explanation or an error for each applicant}
+   *
+   * @param request usually from {@link Batch#request}
+   */
+  public Batch explainBatch(BatchExplainRequest request) {
+    return new Batch(block(TriadServiceGrpc.getBatchExplainMethod(), request, batchDeadline));
+  }
+
+  /**
+   * {@return an explanation or an error for each applicant, without blocking}
+   *
+   * @param request usually from {@link Batch#request}
+   */
+  public CompletableFuture<Batch> explainBatchAsync(BatchExplainRequest request) {
+    return start(TriadServiceGrpc.getBatchExplainMethod(), request, batchDeadline, Batch::new);
+  }
+
+  /** {@return a new stream to one replica, which the caller must close} */
+  public ExplainStream openStream() {
+    return new ExplainStream(
+        newCall(TriadServiceGrpc.getExplainStreamMethod(), CallOptions.DEFAULT), deadline);
+  }
+
+  /** {@return the loaded models, and the versions that they replaced} */
+  public ListModelsResponse listModels() {
+    return block(
+        TriadServiceGrpc.getListModelsMethod(), ListModelsRequest.getDefaultInstance(), deadline);
+  }
+
+  /**
+   * {@return a model's features, digests, policy and catalog, and the server's limits}
+   *
+   * @param model its name, which may be empty when only one is loaded
+   */
+  public GetModelResponse getModel(String model) {
+    return getModel(GetModelRequest.newBuilder().setModel(model).build());
+  }
+
+  /**
+   * {@return a description of one version of a model, and the server's limits}
+   *
+   * @param request the model's name and digest
+   */
+  public GetModelResponse getModel(GetModelRequest request) {
+    return block(TriadServiceGrpc.getGetModelMethod(), request, deadline);
+  }
+
+  /**
+   * {@return an exact model's terms, from all pages}
+   *
+   * @param model its name, which may be empty when only one is loaded
+   */
+  public List<Term> listTerms(String model) {
+    var terms = new ArrayList<Term>();
+    var request = ListTermsRequest.newBuilder().setModel(model);
+    do {
+      ListTermsResponse page =
+          block(TriadServiceGrpc.getListTermsMethod(), request.build(), deadline);
+      terms.addAll(page.getTermsList());
+      request.setPageToken(page.getNextPageToken());
+    } while (!request.getPageToken().isEmpty());
+    return List.copyOf(terms);
+  }
+
+  /**
+   * Refuses new calls, gives those under way the client's deadline to finish, and cancels the rest.
+   */
+  @Override
+  public void close() {
+    try {
+      channel.shutdown().awaitTermination(deadline.toNanos(), TimeUnit.NANOSECONDS);
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+    } finally {
+      channel.shutdownNow();
+    }
+  }
+
+  private <Q, R> R block(MethodDescriptor<Q, R> method, Q request, Duration limit) {
+    try {
+      return ClientCalls.blockingUnaryCall(newCall(method, within(limit)), request);
+    } catch (StatusRuntimeException failure) {
+      throw TriadException.of(failure);
+    }
+  }
+
+  private <Q, R, T> CompletableFuture<T> start(
+      MethodDescriptor<Q, R> method, Q request, Duration limit, Function<R, T> convert) {
+    var call = ClientCalls.futureUnaryCall(newCall(method, within(limit)), request);
+    var result = new CompletableFuture<T>();
+    result.whenComplete((reply, failure) -> call.cancel(true));
+    call.addListener(
+        () -> {
+          try {
+            result.complete(convert.apply(call.get()));
+          } catch (ExecutionException | InterruptedException | CancellationException failure) {
+            result.completeExceptionally(TriadException.of(failure));
+          }
+        },
+        Runnable::run);
+    return result;
+  }
+
+  private static CallOptions within(Duration limit) {
+    return CallOptions.DEFAULT.withDeadlineAfter(limit);
+  }
+
+  private <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
+    // After a long outage gRPC waits up to two minutes between attempts to connect, and calls would
+    // fail for that long with the sidecar back up. So while calls come, try once a second.
+    if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
+      long second = TimeUnit.NANOSECONDS.toSeconds(System.nanoTime());
+      if (reconnectSecond.getAndSet(second) != second) {
+        channel.resetConnectBackoff();
+      }
+    }
+    return channel.newCall(method, options);
+  }
+}

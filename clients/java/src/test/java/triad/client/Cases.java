@@ -1,0 +1,121 @@
+package triad.client;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertInstanceOf;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import com.google.gson.Gson;
+import com.google.gson.JsonObject;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import triad.v1.ExplainRequest;
+import triad.v1.Explanation;
+
+/** tests/conformance/cases.json, whose README gives the format. */
+record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenario> scenarios) {
+  static final Cases ALL = read();
+
+  record Case(String name, JsonObject request, Expected expect, Failure error, boolean alone) {
+    Applicant applicant() {
+      var features = new HashMap<String, Object>();
+      for (var entry : request.getAsJsonObject("features").entrySet()) {
+        Object value = new Gson().fromJson(entry.getValue(), Object.class);
+        features.put(
+            entry.getKey(),
+            value instanceof Map<?, ?> odd ? Double.valueOf((String) odd.get("double")) : value);
+      }
+      return Applicant.of(features);
+    }
+
+    ExplainRequest toRequest(String digest) {
+      var built = applicant().request().setRequestId(name);
+      request
+          .asMap()
+          .forEach(
+              (field, value) -> {
+                switch (field) {
+                  case "model" -> built.setModel(value.getAsString());
+                  case "max_reasons" -> built.setMaxReasons(value.getAsInt());
+                  case "expected_raw_score" -> built.setExpectedRawScore(value.getAsDouble());
+                  case "expected_model_digest" ->
+                      built.setExpectedModelDigest(
+                          value.getAsString().replace("$MODEL_DIGEST", digest));
+                  default -> assertEquals("features", field);
+                }
+              });
+      return built.build();
+    }
+  }
+
+  record Totals(double information, double density, double missingness) {}
+
+  record Reason(String code, String text, double gap, String group, String subtype) {
+    Reason(triad.v1.Reason r) {
+      this(r.getCode(), r.getText(), r.getGap(), r.getGroup().name(), r.getSubtype().name());
+    }
+  }
+
+  record Expected(
+      double raw_score,
+      Totals totals,
+      List<String> missing,
+      List<String> oov,
+      List<Reason> reasons) {
+    void check(Explanation actual) {
+      assertEquals(raw_score, actual.getRawScore(), 0);
+      assertEquals(totals.information, actual.getTotals().getInformation(), 0);
+      assertEquals(totals.density, actual.getTotals().getDensity(), 0);
+      assertEquals(totals.missingness, actual.getTotals().getMissingness(), 0);
+      assertEquals(reasons, actual.getReasonsList().stream().map(Reason::new).toList());
+    }
+  }
+
+  record Failure(int code, String reason, Map<String, String> metadata) {
+    void check(TriadException actual) {
+      assertEquals(code, actual.code().value());
+      assertEquals(reason, actual.reason().name());
+      metadata.forEach((key, value) -> assertEquals(value, actual.metadata().get(key)));
+      Class<?> kind =
+          switch (reason.replace("ERROR_REASON_", "")) {
+            case "DIGEST_MISMATCH", "SCORE_MISMATCH" -> TriadException.Mismatch.class;
+            case "OVERLOADED", "SHUTTING_DOWN" -> TriadException.Unavailable.class;
+            case "MODEL_NOT_FOUND", "RECONCILIATION_FAILED", "INTERNAL" -> TriadException.class;
+            default -> TriadException.InvalidInput.class;
+          };
+      assertEquals(kind, actual.getClass());
+    }
+  }
+
+  record BatchCase(String name, List<String> rows, int repeat, Failure error) {}
+
+  record Scenario(String[] flags, String applicant, Failure error) {}
+
+  static Case named(String name) {
+    return ALL.applicants.stream().filter(each -> each.name.equals(name)).findAny().orElseThrow();
+  }
+
+  /** An applicant whose raw score is 1.25. */
+  static ExplainRequest declined(String id) {
+    return named("declined").toRequest("").toBuilder().setRequestId(id).build();
+  }
+
+  static TriadException failureOf(CompletableFuture<?> future) {
+    Throwable cause = assertThrows(CompletionException.class, future::join).getCause();
+    return assertInstanceOf(TriadException.class, cause);
+  }
+
+  private static Cases read() {
+    try {
+      String json = Files.readString(Server.ROOT.resolve("tests/conformance/cases.json"));
+      return new Gson().fromJson(json, Cases.class);
+    } catch (IOException error) {
+      throw new UncheckedIOException(error);
+    }
+  }
+}
