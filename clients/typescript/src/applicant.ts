@@ -1,0 +1,78 @@
+import { status } from "@grpc/grpc-js";
+
+import { TriadError } from "./errors.js";
+import type { Column } from "./generated/triad/v1/batch.js";
+
+/** `null` and NaN mean missing. Nothing else does: `undefined` and blank text are refused. */
+export type FeatureValue = number | bigint | string | boolean | null;
+
+/** Every feature of the model, by name. Other names are ignored. */
+export type Applicant = Readonly<Record<string, FeatureValue>> | ReadonlyMap<string, FeatureValue>;
+
+// Stands for a Date, an array and the like. Only the server knows whether the name is a feature,
+// and if so it refuses the value: by name, and for that applicant alone.
+const UNSCORABLE: object = {};
+
+type Scalar = Exclude<FeatureValue, bigint> | object;
+
+/** Types do not bind JavaScript callers or parsed JSON, so every value is looked at. */
+export function scalars(applicant: Applicant): Map<string, Scalar> {
+  const entries: Iterable<[string, unknown]> =
+    applicant instanceof Map ? applicant : Object.entries(applicant);
+  const values = new Map<string, Scalar>();
+  for (const [name, value] of entries) {
+    if (value !== undefined) values.set(name, scalar(value));
+  }
+  return values;
+}
+
+function scalar(value: unknown): Scalar {
+  switch (typeof value) {
+    case "number":
+      return Number.isNaN(value) ? null : value;
+    case "bigint":
+      // As a double, a long code could become its neighbour.
+      return value.toString();
+    case "string":
+    case "boolean":
+      return value;
+    default:
+      return value === null ? null : UNSCORABLE;
+  }
+}
+
+export function columns(applicants: readonly Applicant[]): Column[] {
+  const rows = Array.from(applicants, scalars);
+  const names = new Set<string>();
+  for (const row of rows) for (const name of row.keys()) names.add(name);
+  return Array.from(names, (name) => {
+    const values = rows.map((row, index) => {
+      const value = row.get(name);
+      if (value === undefined) throw omission(name, index);
+      return value;
+    });
+    const missing = values.map((value) => value === null);
+    return values.some((value) => typeof value === "string" || value === UNSCORABLE)
+      ? { name, missing, numbers: [], texts: values.map(asText) }
+      : { name, missing, numbers: values.map((value) => Number(value ?? NaN)), texts: [] };
+  });
+}
+
+function asText(value: Scalar): string {
+  if (typeof value === "string") return value;
+  const number = typeof value === "object" ? NaN : Number(value);
+  // Blank text is refused unless it is masked, whereas "Infinity" could pass for an unseen level.
+  if (!Number.isFinite(number)) return "";
+  // String() pads a large integer with zeros, which would spell another level.
+  return String(Number.isInteger(number) ? BigInt(number) : number);
+}
+
+/** A column has no way to say that one row omits it, and calling it missing would be a guess. */
+function omission(feature: string, row: number): TriadError {
+  return new TriadError(
+    `row ${row} omits '${feature}', which other rows have; send null where it is missing`,
+    status.INVALID_ARGUMENT,
+    "ERROR_REASON_FEATURE_OMITTED",
+    { feature, row: String(row) },
+  );
+}

@@ -1,0 +1,187 @@
+import { Metadata, type Client, type MethodDefinition } from "@grpc/grpc-js";
+
+import { openChannel, type ConnectionOptions } from "./channel.js";
+import { closedError, errorFromStatus, required } from "./errors.js";
+import type { Model, Term } from "./generated/triad/v1/model.js";
+import {
+  TriadServiceService as service,
+  type Limits,
+  type ListModelsResponse,
+} from "./generated/triad/v1/service.js";
+import {
+  answer,
+  batchAnswer,
+  batchMessage,
+  explainMessage,
+  selection,
+  type Answer,
+  type BatchAnswer,
+  type BatchRequest,
+  type ExplainRequest,
+  type ModelSelector,
+  type StreamResult,
+} from "./messages.js";
+import { Exchange, type Requests } from "./stream.js";
+
+/** A client's settings. */
+export interface ClientOptions extends ConnectionOptions {
+  /** The deadline of each call, retries included. The default is 5 s, and 60 s for a batch. */
+  timeoutMs?: number | undefined;
+}
+
+/** One call's settings. */
+export interface CallOptions {
+  /** Overrides the client's. In a stream it bounds the wait for each reply. */
+  timeoutMs?: number | undefined;
+  /** Cancels the call, which then fails with the signal's reason. */
+  signal?: AbortSignal | undefined;
+  /** Request headers, such as `traceparent`. */
+  headers?: Readonly<Record<string, string>> | undefined;
+}
+
+const TIMEOUT_MS = 5000;
+const BATCH_TIMEOUT_MS = 60_000;
+// Node fires a longer timer at once.
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+/** A connection to TRIAD servers. Make one and share it: calls may overlap freely. */
+export class TriadClient {
+  readonly #channel: Client;
+  readonly #timeoutMs: number | undefined;
+  readonly #calls = new Set<Promise<unknown>>();
+  readonly #streams = new Set<Exchange>();
+  #closing: Promise<void> | undefined;
+
+  /**
+   * Connects on the first call.
+   *
+   * @param target `HOST:PORT`, `unix:///PATH` or `ipv4:IP:PORT,IP:PORT`. Calls go round-robin over
+   *   all the addresses that it resolves to.
+   */
+  constructor(target: string, options: ClientOptions = {}) {
+    this.#channel = openChannel(target, options);
+    this.#timeoutMs = options.timeoutMs;
+  }
+
+  /** Explains one applicant, or rejects with a `TriadError`. */
+  async explain(request: ExplainRequest, options?: CallOptions): Promise<Answer> {
+    return answer(await this.#unary(service.explain, explainMessage(request), options));
+  }
+
+  /** Explains many applicants in one call. One with a bad value fails only their own row. */
+  async explainBatch(request: BatchRequest, options?: CallOptions): Promise<BatchAnswer> {
+    const message = batchMessage(request);
+    if (!request.applicants.length) {
+      // No applicants make no columns, which the server would take for omitted features.
+      const { model } = await this.getModel(request, options);
+      return {
+        requestId: message.requestId,
+        model: required(model.ref),
+        results: [],
+        features: [],
+      };
+    }
+    return batchAnswer(await this.#unary(service.batchExplain, message, options, BATCH_TIMEOUT_MS));
+  }
+
+  /**
+   * Yields a result for each request, in order, and takes requests only as fast as results are
+   * read. A bad applicant gets an `error` and the stream goes on. If the stream itself fails, the
+   * loop throws, and the requests after the last result have no answer.
+   */
+  async *explainStream(
+    requests: Requests,
+    options: CallOptions = {},
+  ): AsyncGenerator<StreamResult, void> {
+    const { timeoutMs, metadata, signal } = this.#admit(options, TIMEOUT_MS);
+    const { path, requestSerialize: encode, responseDeserialize: decode } = service.explainStream;
+    const call = this.#channel.makeBidiStreamRequest(path, encode, decode, metadata);
+    const stream = new Exchange(call, timeoutMs);
+    const abort = () => {
+      stream.stop(signal?.reason);
+    };
+    signal?.addEventListener("abort", abort);
+    this.#streams.add(stream);
+    try {
+      yield* stream.run(requests);
+    } finally {
+      signal?.removeEventListener("abort", abort);
+      this.#streams.delete(stream);
+    }
+  }
+
+  /** Lists the loaded models, and the versions that they replaced. */
+  listModels(options?: CallOptions): Promise<ListModelsResponse> {
+    return this.#unary(service.listModels, {}, options);
+  }
+
+  /** Describes a model's features, digests, catalog and policy, and the server's limits. */
+  async getModel(
+    selector: ModelSelector = {},
+    options?: CallOptions,
+  ): Promise<{ model: Model; limits: Limits }> {
+    const { model, limits } = await this.#unary(service.getModel, selection(selector), options);
+    return { model: required(model), limits: required(limits) };
+  }
+
+  /** Yields an exact model's terms, fetching a page at a time. */
+  async *listTerms(
+    { pageSize = 0, ...selector }: ModelSelector & { pageSize?: number | undefined } = {},
+    options?: CallOptions,
+  ): AsyncGenerator<Term, void> {
+    const request = { ...selection(selector), pageSize, pageToken: "" };
+    do {
+      const page = await this.#unary(service.listTerms, request, options);
+      yield* page.terms;
+      request.pageToken = page.nextPageToken;
+    } while (request.pageToken);
+  }
+
+  /** Refuses new calls, cancels open streams, lets other calls finish, and disconnects. */
+  close(): Promise<void> {
+    for (const stream of this.#streams) stream.stop(closedError());
+    return (this.#closing ??= Promise.allSettled(this.#calls).then(() => {
+      this.#channel.close();
+    }));
+  }
+
+  #admit(options: CallOptions, defaultTimeoutMs: number) {
+    const { timeoutMs = this.#timeoutMs ?? defaultTimeoutMs, headers = {}, signal } = options;
+    if (this.#closing) throw closedError();
+    signal?.throwIfAborted();
+    if (!(timeoutMs > 0 && timeoutMs <= LONGEST_TIMEOUT_MS)) {
+      throw new RangeError(`timeoutMs must be above 0 and at most ${LONGEST_TIMEOUT_MS}`);
+    }
+    const metadata = new Metadata();
+    for (const [name, value] of Object.entries(headers)) metadata.set(name, value);
+    return { timeoutMs, metadata, signal };
+  }
+
+  async #unary<Request, Reply>(
+    { path, requestSerialize, responseDeserialize }: MethodDefinition<Request, Reply>,
+    request: Request,
+    options: CallOptions = {},
+    defaultTimeoutMs = TIMEOUT_MS,
+  ): Promise<Reply> {
+    const { timeoutMs, metadata, signal } = this.#admit(options, defaultTimeoutMs);
+    const pending = new Promise<Reply | undefined>((resolve, reject) => {
+      const call = this.#channel.makeUnaryRequest(
+        path,
+        requestSerialize,
+        responseDeserialize,
+        request,
+        metadata,
+        { deadline: Date.now() + timeoutMs },
+        (error, reply) => {
+          signal?.removeEventListener("abort", abort);
+          if (!error) resolve(reply);
+          else reject(signal?.aborted ? (signal.reason as Error) : errorFromStatus(error));
+        },
+      );
+      const abort = call.cancel.bind(call);
+      signal?.addEventListener("abort", abort);
+    });
+    this.#calls.add(pending);
+    return required(await pending.finally(() => this.#calls.delete(pending)));
+  }
+}

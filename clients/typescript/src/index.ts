@@ -1,0 +1,32 @@
+export { status as Status } from "@grpc/grpc-js";
+
+export type { Applicant, FeatureValue } from "./applicant.js";
+export type { TlsOptions } from "./channel.js";
+export { TriadClient, type CallOptions, type ClientOptions } from "./client.js";
+export { TriadError } from "./errors.js";
+export type { FeatureColumn } from "./generated/triad/v1/batch.js";
+export { ErrorReason } from "./generated/triad/v1/errors.js";
+export {
+  Baseline,
+  ReasonGroup,
+  ReasonStatus,
+  ReasonSubtype,
+} from "./generated/triad/v1/explanation.js";
+export type {
+  Channels,
+  Explanation,
+  FeatureExplanation,
+  Reason,
+} from "./generated/triad/v1/explanation.js";
+export { Adverse, FeatureKind, Mode } from "./generated/triad/v1/model.js";
+export type { Catalog, Feature, Model, ModelRef, Term } from "./generated/triad/v1/model.js";
+export type { Limits, ListModelsResponse } from "./generated/triad/v1/service.js";
+export type {
+  Answer,
+  BatchAnswer,
+  BatchRequest,
+  BatchResult,
+  ExplainRequest,
+  ModelSelector,
+  StreamResult,
+} from "./messages.js";

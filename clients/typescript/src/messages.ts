@@ -1,0 +1,116 @@
+import { columns, scalars, type Applicant } from "./applicant.js";
+import { errorFromMessage, invalidRequest, required, type TriadError } from "./errors.js";
+import type { FeatureColumn } from "./generated/triad/v1/batch.js";
+import type { Explanation } from "./generated/triad/v1/explanation.js";
+import type { ModelRef } from "./generated/triad/v1/model.js";
+import type * as wire from "./generated/triad/v1/service.js";
+
+/** Which model to ask. */
+export interface ModelSelector {
+  /** Optional when the server has only one. */
+  model?: string | undefined;
+  /** The `model_digest` of the engine's scorer. The call fails unless the server has that model. */
+  expectedModelDigest?: string | undefined;
+}
+
+interface RequestOptions extends ModelSelector {
+  /** Echoed, and written to the server's logs: keep personal data out of it. */
+  requestId?: string | undefined;
+  /** The most reasons to return. The default is the bundle's. */
+  maxReasons?: number | undefined;
+}
+
+/** One applicant to explain. */
+export interface ExplainRequest extends RequestOptions {
+  features: Applicant;
+  /** The raw score that the engine acted on. The call fails if the server's differs. */
+  expectedRawScore?: number | undefined;
+}
+
+/** Many applicants to explain, each with the same feature names. */
+export interface BatchRequest extends RequestOptions {
+  applicants: readonly Applicant[];
+  /** The raw score that the engine acted on, for each applicant. */
+  expectedRawScores?: readonly number[] | undefined;
+  /** Also return every feature's channels, as columns. */
+  includeFeatures?: boolean | undefined;
+}
+
+/** One applicant's explanation, and the model that gave it. */
+export interface Answer {
+  requestId: string;
+  model: ModelRef;
+  explanation: Explanation;
+}
+
+/** What became of one applicant in a stream. Test `error` first. */
+export type StreamResult =
+  | (Answer & { error?: undefined })
+  | { requestId: string; error: TriadError; explanation?: undefined };
+
+/** What became of one applicant in a batch. Test `error` first. */
+export type BatchResult =
+  { explanation: Explanation; error?: undefined } | { error: TriadError; explanation?: undefined };
+
+/** A batch's results, in the order of its applicants. */
+export interface BatchAnswer {
+  requestId: string;
+  model: ModelRef;
+  results: BatchResult[];
+  /** Empty unless `includeFeatures` was set. */
+  features: FeatureColumn[];
+}
+
+export function selection({ model = "", expectedModelDigest }: ModelSelector) {
+  return { model, expectedModelDigest };
+}
+
+function shared({ requestId = "", maxReasons = 0, ...selector }: RequestOptions) {
+  if (maxReasons !== (maxReasons | 0)) throw invalidRequest("maxReasons must be a 32-bit integer");
+  return { ...selection(selector), requestId, maxReasons };
+}
+
+/** The encoder would write null or "" as 0. The server refuses NaN. */
+function score(value: unknown): number {
+  return typeof value === "number" ? value : NaN;
+}
+
+export function explainMessage(request: ExplainRequest): wire.ExplainRequest {
+  const { features, expectedRawScore } = request;
+  return {
+    ...shared(request),
+    // Unlike assignment, fromEntries keeps a feature named __proto__.
+    features: Object.fromEntries(scalars(features)),
+    expectedRawScore: expectedRawScore === undefined ? undefined : score(expectedRawScore),
+  };
+}
+
+export function batchMessage(request: BatchRequest): wire.BatchExplainRequest {
+  const { applicants, expectedRawScores, includeFeatures = false } = request;
+  // Given an empty list, the server would check no score.
+  if (expectedRawScores !== undefined && expectedRawScores.length !== applicants.length) {
+    throw invalidRequest("expectedRawScores must have one score for each applicant");
+  }
+  return {
+    ...shared(request),
+    columns: columns(applicants),
+    expectedRawScores: Array.from(expectedRawScores ?? [], score),
+    includeFeatures,
+  };
+}
+
+export function answer({ requestId, model, explanation }: wire.ExplainResponse): Answer {
+  return { requestId, model: required(model), explanation: required(explanation) };
+}
+
+export function streamResult(reply: wire.ExplainStreamResponse): StreamResult {
+  const { requestId, response, error } = reply;
+  return error ? { requestId, error: errorFromMessage(error) } : answer(required(response));
+}
+
+export function batchAnswer(reply: wire.BatchExplainResponse): BatchAnswer {
+  const results = reply.results.map(({ explanation, error }) =>
+    error ? { error: errorFromMessage(error) } : { explanation: required(explanation) },
+  );
+  return { ...reply, model: required(reply.model), results };
+}

@@ -1,0 +1,114 @@
+import { status, type ClientDuplexStream, type ServiceError } from "@grpc/grpc-js";
+
+import { errorFromStatus, TriadError } from "./errors.js";
+import type { ExplainStreamRequest, ExplainStreamResponse } from "./generated/triad/v1/service.js";
+import {
+  explainMessage,
+  streamResult,
+  type ExplainRequest,
+  type StreamResult,
+} from "./messages.js";
+
+export type Requests = Iterable<ExplainRequest> | AsyncIterable<ExplainRequest>;
+
+// Requests taken from the source whose results the caller has not yet taken. HTTP/2's own window
+// is in bytes and grows to thousands of applicants. This is twice what the server works on at once.
+export const WINDOW = 128;
+
+/** One open stream: writes while there is room in the window, and reads when the caller asks. */
+export class Exchange {
+  readonly #call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>;
+  readonly #timeoutMs: number;
+  #owed = 0;
+  #sentAll = false;
+  #reading = false;
+  #makeRoom: (() => void) | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #sourceFailure: { error: unknown } | undefined;
+  #stopped: { error: unknown } | undefined;
+
+  constructor(
+    call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>,
+    timeoutMs: number,
+  ) {
+    this.#call = call;
+    this.#timeoutMs = timeoutMs;
+    // Cancelling emits an error, possibly after the reader has gone. Unheard, it ends the process.
+    call.on("error", () => undefined);
+  }
+
+  /** Cancels the call. The reader's next step throws `error`. */
+  stop(error?: unknown): void {
+    this.#stopped ??= { error };
+    this.#call.cancel();
+    this.#makeRoom?.();
+    this.#watch();
+  }
+
+  async *run(requests: Requests): AsyncGenerator<StreamResult, void> {
+    const replies = this.#call[Symbol.asyncIterator]() as AsyncIterator<
+      ExplainStreamResponse,
+      void
+    >;
+    // Not awaited: a source may be waiting for its next applicant long after the call has ended.
+    void this.#write(requests);
+    try {
+      for (let reply; (reply = await this.#read(replies));) {
+        this.#owed--;
+        this.#makeRoom?.();
+        yield streamResult(reply);
+      }
+      if (this.#sourceFailure) throw this.#sourceFailure.error;
+      if (this.#owed || !this.#sentAll) {
+        throw new TriadError("the stream ended with applicants unanswered", status.UNAVAILABLE);
+      }
+    } finally {
+      this.stop();
+    }
+  }
+
+  async #write(requests: Requests): Promise<void> {
+    try {
+      for await (const request of requests) {
+        if (this.#stopped) return;
+        this.#call.write({ request: explainMessage(request) });
+        if (++this.#owed === 1) this.#watch();
+        if (!(await this.#room())) return;
+      }
+    } catch (error) {
+      this.#sourceFailure = { error };
+    }
+    this.#sentAll = true;
+    this.#call.end();
+    if (!this.#owed) this.#watch();
+  }
+
+  async #room(): Promise<boolean> {
+    if (this.#owed >= WINDOW) await new Promise<void>((resolve) => (this.#makeRoom = resolve));
+    return !this.#stopped;
+  }
+
+  async #read(replies: AsyncIterator<ExplainStreamResponse, void>) {
+    this.#reading = true;
+    this.#watch();
+    try {
+      const reply = await replies.next();
+      if (!this.#stopped) return reply.done ? undefined : reply.value;
+    } catch (error) {
+      if (!this.#stopped) throw errorFromStatus(error as ServiceError);
+    } finally {
+      this.#reading = false;
+      this.#watch();
+    }
+    throw this.#stopped.error;
+  }
+
+  /** Times only a wait on the server: a quiet source or a slow reader is no fault. */
+  #watch(): void {
+    clearTimeout(this.#timer);
+    if (this.#stopped || !this.#reading || !(this.#owed || this.#sentAll)) return;
+    this.#timer = setTimeout(() => {
+      this.stop(new TriadError(`no reply in ${this.#timeoutMs} ms`, status.DEADLINE_EXCEEDED));
+    }, this.#timeoutMs);
+  }
+}

@@ -1,0 +1,98 @@
+import assert from "node:assert/strict";
+import { test, type TestContext } from "node:test";
+
+import { Status } from "../src/index.js";
+import { cases, check, checkError, collect, named, requestOf, thenSilence } from "./cases.js";
+import { connect, Server, until } from "./server.js";
+
+const shared = Server.start();
+
+async function open(t: TestContext) {
+  const client = connect(t, (await shared).address);
+  const { model } = await client.getModel({ model: "loans" });
+  return { client, digest: model.ref?.modelDigest };
+}
+
+for (const applicant of cases.applicants) {
+  test(`explain: ${applicant.name}`, async (t) => {
+    const { client, digest } = await open(t);
+    const outcome = client.explain(requestOf(applicant, digest));
+    check(applicant, await outcome.catch((error: unknown) => ({ error })));
+  });
+}
+
+test("every applicant down one stream", async (t) => {
+  const { client, digest } = await open(t);
+  const requests = cases.applicants.map((applicant) => requestOf(applicant, digest));
+  const results = await collect(client.explainStream(requests));
+  assert.deepEqual(
+    results.map(({ requestId }) => requestId),
+    cases.applicants.map(({ name }) => name),
+  );
+  for (const result of results) check(named(result.requestId), result);
+});
+
+for (const { name, rows, repeat, error } of cases.batches) {
+  test(`batch: ${name}`, async (t) => {
+    const { client } = await open(t);
+    const applicants = Array.from({ length: repeat }, () => rows.map(named)).flat();
+    const scores = applicants.flatMap(({ request }) => request.expected_raw_score ?? []);
+    const call = client.explainBatch({
+      model: "loans",
+      applicants: applicants.map(({ request }) => request.features),
+      expectedRawScores: scores.length ? scores : undefined,
+      includeFeatures: true,
+    });
+    if (error) return assert.rejects(call, (thrown) => checkError(thrown, error));
+    const { results, features } = await call;
+    assert.equal(results.length, applicants.length);
+    applicants.forEach((applicant, row) => {
+      const flags = features.map((f) => ({
+        name: f.name,
+        missing: f.missing[row],
+        oov: f.oov[row],
+      }));
+      check(applicant, results[row] ?? {}, flags);
+    });
+  });
+}
+
+async function withOpenStream(t: TestContext, scenario: keyof typeof cases.scenarios) {
+  const { flags, applicant, error } = cases.scenarios[scenario];
+  const server = await Server.start(...flags);
+  const client = connect(t, server.address);
+  const request = requestOf(named(applicant));
+  const stream = client.explainStream(thenSilence(request));
+  check(named(applicant), (await stream.next()).value ?? {});
+  return { server, client, request, stream, expected: (e: unknown) => checkError(e, error) };
+}
+
+test("no scenario is left out", () => {
+  assert.deepEqual(Object.keys(cases.scenarios), ["overloaded", "shutting_down", "restart"]);
+});
+
+test("overloaded, until the open stream is left", async (t) => {
+  const { client, request, stream, expected } = await withOpenStream(t, "overloaded");
+  const another = () => collect(client.explainStream([request]));
+  await assert.rejects(another, expected);
+  await stream.return();
+  await until(() => another().catch((error: unknown) => !expected(error)));
+});
+
+test("shutting down", async (t) => {
+  const { server, stream, expected } = await withOpenStream(t, "shutting_down");
+  await Promise.all([server.stop(), assert.rejects(stream.next(), expected)]);
+});
+
+test("restart", async (t) => {
+  const { flags, applicant } = cases.scenarios.restart;
+  const server = await Server.start(...flags);
+  const client = connect(t, server.address);
+  const explain = () => client.explain(requestOf(named(applicant)));
+  check(named(applicant), await explain());
+  await server.stop();
+  await assert.rejects(explain, { name: "TriadError", code: Status.UNAVAILABLE });
+  await Server.start(...flags, "--listen", server.address);
+  await until(() => explain().catch(() => false));
+  check(named(applicant), await explain());
+});
