@@ -9,9 +9,9 @@ from triad_server.portfolio.scoring import Scored
 from triad_server.reasons.ranking import Status
 from triad_server.tables.source import counted
 
-# Renamed levels or another unit raise no error, since one such applicant is valid.
-_MANY_OOV = 0.05
-_ROWS_TO_CALL_EMPTY = 20
+# Some values always fall outside the range, but even one unseen level may be a misspelling.
+_MANY_OUT_OF_RANGE = 0.05
+_ROWS_TO_CALL_EMPTY = 10
 
 
 class Tally:
@@ -35,7 +35,7 @@ class Tally:
     def notes(self) -> Iterator[str]:
         counts = zip(self._schema.features, self._oov, self._missing, strict=True)
         for feature, oov, missing in counts:
-            if oov > _MANY_OOV * self.explained:
+            if oov > (0 if feature.categorical else _MANY_OUT_OF_RANGE * self.explained):
                 what, check = (
                     ("a level that training never saw", "spelling and case")
                     if feature.categorical
