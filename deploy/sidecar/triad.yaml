@@ -1,0 +1,41 @@
+# Adds TRIAD to the Deployment that the kustomization targets, and changes none of its containers.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+  annotations:
+    triad.example/role: sidecar  # How the components find it.
+spec:
+  template:
+    spec:
+      initContainers:
+        # No probes, on purpose. A startup probe would hold the scorer back, and a failed readiness
+        # or liveness probe would take the Pod out of service. components/require-reasons adds them.
+        - name: triad
+          image: registry.example/triad-server:0.1.0
+          restartPolicy: Always
+          command: [keep-serving]
+          args: [/models]
+          env:
+            - {name: TRIAD_LISTEN, value: "127.0.0.1:50051"}
+            - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+          ports:
+            - {name: triad-http, containerPort: 9464}
+          volumeMounts:
+            # The whole folder: a subPath mount never sees an update.
+            - {name: triad-bundles, mountPath: /models, readOnly: true}
+          resources:
+            requests: {cpu: 250m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: triad-bundles
+          # Optional, or no container of the Pod would start without it.
+          configMap: {name: triad-bundles, optional: true}

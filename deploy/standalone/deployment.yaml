@@ -1,0 +1,84 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: triad
+  annotations:
+    triad.example/role: standalone  # How the components find it.
+spec:
+  # No `replicas`: each apply would undo the autoscaler's choice.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: triad
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: triad
+    spec:
+      automountServiceAccountToken: false
+      # Links to a Service named triad would be TRIAD_* variables, like the server's own settings.
+      enableServiceLinks: false
+      # More than the shutdown's delay and grace together.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        fsGroup: 65532  # Lets the server read its key.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: triad
+      containers:
+        - name: triad
+          image: registry.example/triad-server:0.1.0
+          args: [serve, /models]
+          env:
+            - {name: TRIAD_LISTEN, value: "0.0.0.0:50051"}
+            - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+            - {name: TRIAD_TLS_CERT, value: /tls/tls.crt}
+            - {name: TRIAD_TLS_KEY, value: /tls/tls.key}
+            - {name: TRIAD_TLS_CLIENT_CA, value: /tls/ca.crt}
+            # Clients look the name up again only when a connection ends.
+            - {name: TRIAD_MAX_CONNECTION_AGE, value: "120"}
+            # Time for the Pod's address to leave DNS.
+            - {name: TRIAD_SHUTDOWN_DELAY, value: "10"}
+            - {name: TRIAD_SHUTDOWN_GRACE, value: "20"}
+          ports:
+            - {name: grpc, containerPort: 50051}
+            - {name: triad-http, containerPort: 9464}
+          # Over HTTP, because the kubelet's gRPC probe cannot speak TLS.
+          startupProbe:
+            httpGet: {path: /readyz, port: triad-http}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: triad-http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: triad-http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          volumeMounts:
+            # Whole folders: a subPath mount never sees a new bundle or certificate.
+            - {name: triad-bundles, mountPath: /models, readOnly: true}
+            - {name: triad-tls, mountPath: /tls, readOnly: true}
+          resources:
+            # Single calls keep about one core busy at most, so add replicas, not cores.
+            requests: {cpu: "1", memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: triad-bundles
+          configMap: {name: triad-bundles}
+        - name: triad-tls
+          secret: {secretName: triad-tls, defaultMode: 288}  # 0440

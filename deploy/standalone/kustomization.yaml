@@ -1,0 +1,9 @@
+# TRIAD as a service of its own, behind mutual TLS.
+# It needs the ConfigMap `triad-bundles` and the Secret `triad-tls`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - service.yaml
+  - scaling.yaml
+  - network-policy.yaml
