@@ -1,0 +1,207 @@
+package triad_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	triad "triad.example/client"
+	"triad.example/client/internal/testserver"
+	"triad.example/client/triadv1"
+)
+
+func wantError(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("got %v, want %v", err, want)
+	}
+}
+
+// awaitConnection returns the address of the server that answered.
+func awaitConnection(t *testing.T, client *triad.Client) string {
+	var server peer.Peer
+	must(client.Stub().ListModels(t.Context(), &triadv1.ListModelsRequest{}, grpc.WaitForReady(true), grpc.Peer(&server)))
+	return server.Addr.String()
+}
+
+func startTLS(t *testing.T, flags ...string) *testserver.Server {
+	return testserver.Start(t, append(flags, "--tls-cert", testserver.File("server.pem"), "--tls-key", testserver.File("server.key"))...)
+}
+
+func wantRefused(t *testing.T, address string, options ...triad.Option) {
+	t.Helper()
+	_, err := connect(t, address, append(options, triad.WithDialOptions(grpc.WithDisableRetry()))...).ListModels(t.Context())
+	wantError(t, err, triad.ErrUnavailable)
+}
+
+func TestUnixSocket(t *testing.T) {
+	address := "unix://" + testserver.File("triad.sock")
+	testserver.Start(t, "--listen", address)
+	named("declined").explain(t, connect(t, address))
+}
+
+func TestMutualTLS(t *testing.T) {
+	ca := testserver.File("ca.pem")
+	address := startTLS(t, "--tls-client-ca", ca).Address
+	identity := triad.WithClientCertificate(testserver.File("client.pem"), testserver.File("client.key"))
+	named("declined").explain(t, connect(t, address, triad.WithTLS(ca), identity))
+	wantRefused(t, address, triad.WithTLS(ca))
+}
+
+func TestBadTLSFilesAreRefusedAtOnce(t *testing.T) {
+	for name, option := range map[string]triad.Option{
+		"absent":      triad.WithTLS(testserver.File("absent.pem")),
+		"not PEM":     triad.WithTLS(testserver.File("loans.triad")),
+		"another key": triad.WithClientCertificate(testserver.File("client.pem"), testserver.File("server.key")),
+	} {
+		if _, err := triad.New(testserver.Shared.Address, option); err == nil {
+			t.Error(name, "was accepted")
+		}
+	}
+}
+
+func TestTLSAndRoundRobin(t *testing.T) {
+	first, second := startTLS(t), startTLS(t)
+	wantRefused(t, first.Address)
+	wantRefused(t, first.Address, triad.WithTLS(testserver.File("other-ca.pem")))
+
+	client := connect(t, first.Address, triad.WithReplicas(second.Address), triad.WithTLS(testserver.File("ca.pem")))
+	one, giveUp := awaitConnection(t, client), time.Now().Add(time.Minute)
+	for awaitConnection(t, client) == one && time.Now().Before(giveUp) {
+	}
+	calls := map[string]int{}
+	for range 20 {
+		calls[awaitConnection(t, client)]++
+	}
+	if calls[first.Address] != 10 || calls[second.Address] != 10 {
+		t.Errorf("the calls were shared as %v", calls)
+	}
+	first.Stop()
+	for range 4 {
+		named("declined").explain(t, client)
+	}
+}
+
+// fragile is a connection that breaks as the first applicant goes through it.
+type fragile struct {
+	net.Conn
+	broken *atomic.Bool
+}
+
+func (f fragile) Write(data []byte) (int, error) {
+	if bytes.Contains(data, []byte("debt")) && !f.broken.Swap(true) {
+		f.Close()
+	}
+	return f.Conn.Write(data)
+}
+
+func TestRetry(t *testing.T) {
+	breakingOnce := func(options ...grpc.DialOption) *triad.Client {
+		var broken atomic.Bool
+		dialer := grpc.WithContextDialer(func(_ context.Context, address string) (net.Conn, error) {
+			connection, err := net.Dial("tcp", address)
+			return fragile{connection, &broken}, err
+		})
+		return connect(t, testserver.Shared.Address, triad.WithDialOptions(append(options, dialer)...))
+	}
+	request := named("declined").request(t, nil)
+	_, err := breakingOnce(grpc.WithDisableRetry()).Explain(t.Context(), request)
+	wantError(t, err, triad.ErrUnavailable)
+	named("declined").explain(t, breakingOnce())
+
+	request.Features["padding"] = strings.Repeat("x", 1<<20)
+	results := must(breakingOnce().ExplainBatch(t.Context(), triad.Batch{Model: "loans", Rows: []triad.Features{request.Features}, IncludeFeatures: true}))
+	checkRows(t, results, "declined")
+}
+
+func TestDeadlines(t *testing.T) {
+	server := testserver.Start(t)
+	client := connect(t, server.Address, triad.WithTimeout(time.Nanosecond), triad.WithBatchTimeout(time.Nanosecond))
+	request := named("declined").request(t, client)
+	patient, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(client.Explain(patient, request))
+	_, err := client.Explain(t.Context(), request)
+	wantError(t, err, context.DeadlineExceeded)
+	_, err = client.ExplainBatch(t.Context(), triad.Batch{Rows: []triad.Features{request.Features}})
+	wantError(t, err, context.DeadlineExceeded)
+
+	// With no option at all, a frozen server must not hang the caller.
+	plain := must(triad.New(server.Address))
+	defer plain.Close()
+	must(plain.Explain(patient, request))
+	server.Signal(syscall.SIGSTOP)
+	defer server.Signal(syscall.SIGCONT)
+	for err = nil; err == nil; { // The signal takes a moment.
+		_, err = plain.Explain(t.Context(), request)
+	}
+	wantError(t, err, context.DeadlineExceeded)
+}
+
+func TestConcurrentUse(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	var callers sync.WaitGroup
+	for _, a := range cases.Applicants {
+		if a.Error != nil {
+			continue
+		}
+		request := a.request(t, client)
+		callers.Go(func() {
+			for range 10 {
+				a.explain(t, client)
+			}
+		})
+		callers.Go(func() {
+			for result, err := range client.ExplainStream(t.Context(), slices.Values(slices.Repeat([]triad.Request{request}, 10))) {
+				a.check(t, must(result, err))
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestStreamPacesAndStopsAnEndlessSource(t *testing.T) {
+	client, request := connect(t, testserver.Shared.Address), named("declined").request(t, nil)
+	var taken atomic.Int64
+	stopped := make(chan struct{})
+	endless := func(yield func(triad.Request) bool) {
+		defer close(stopped)
+		for taken.Add(1); yield(request); taken.Add(1) {
+		}
+	}
+	var answered int64
+	for result, err := range client.ExplainStream(t.Context(), endless) {
+		named("declined").check(t, must(result, err))
+		if ahead := taken.Load() - answered; ahead > 256 {
+			t.Fatalf("the source is %d ahead", ahead)
+		}
+		if answered++; answered == 1000 {
+			break
+		}
+	}
+	<-stopped
+}
+
+func TestCloseEndsCalls(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	var last error
+	for _, last = range client.ExplainStream(t.Context(), slices.Values(make([]triad.Request, 100_000))) {
+		must(0, client.Close())
+	}
+	if last == nil {
+		t.Error("the stream ended as if it were complete")
+	}
+	_, err := client.ListModels(t.Context())
+	wantError(t, err, context.Canceled)
+}

@@ -1,0 +1,99 @@
+package triad_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+
+	triad "triad.example/client"
+	"triad.example/client/internal/testserver"
+)
+
+func Example() {
+	client, err := triad.New(testserver.Shared.Address)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	var debt sql.NullFloat64 // NULL in the database: missing, not 0.
+	response, err := client.Explain(context.Background(), triad.Request{
+		Model:    "loans",
+		Features: triad.Features{"debt": debt, "année": 20_000_000, "職業": "office"},
+		RawScore: new(0.25),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, reason := range response.Explanation.Reasons {
+		fmt.Println(reason.Code, reason.Text)
+	}
+	// Output: NO_DEBT No record of the amounts that the applicant owes
+}
+
+func ExampleError() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	misspelt := triad.Features{"dept": 0.5, "année": 1000, "職業": "office"}
+	_, err := client.Explain(context.Background(), triad.Request{Model: "loans", Features: misspelt})
+	var failure *triad.Error
+	if errors.Is(err, triad.ErrFeatureOmitted) && errors.As(err, &failure) {
+		fmt.Println(failure.Code, failure.Metadata["feature"])
+	}
+	// Output: InvalidArgument debt
+}
+
+func ExampleClient_ExplainStream() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	requests := []triad.Request{
+		{ID: "a", Model: "loans", Features: withDebt("plenty")},
+		{ID: "b", Model: "loans", Features: withDebt(0.5)},
+	}
+	for result, err := range client.ExplainStream(context.Background(), slices.Values(requests)) {
+		if err != nil {
+			log.Fatal(err)
+		} else if result.Err != nil {
+			fmt.Println(result.ID, "refused")
+		} else {
+			fmt.Println(result.ID, result.Response.Explanation.RawScore)
+		}
+	}
+	// Output:
+	// a refused
+	// b 1.25
+}
+
+func ExampleClient_ExplainBatch() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	results := must(client.ExplainBatch(context.Background(), triad.Batch{
+		Model: "loans",
+		Rows:  []triad.Features{withDebt(triad.Missing), withDebt(0)},
+	}))
+	for _, result := range results {
+		fmt.Println(result.Response.GetExplanation().GetDeclined(), result.Err)
+	}
+	// Output:
+	// true <nil>
+	// false <nil>
+}
+
+func ExampleClient_GetModel() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	for _, feature := range must(client.GetModel(context.Background(), "loans", "")).Model.Features {
+		fmt.Println(feature.Name, feature.Levels)
+	}
+	// Output:
+	// debt []
+	// année []
+	// 職業 [café office]
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	triad "triad.example/client"
+	"triad.example/client/internal/testserver"
+)
+
+func TestMain(m *testing.M) { testserver.Main(m) }
+
+func TestADeclineIsKeptUntilItHasReasons(t *testing.T) {
+	succeed := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	up, err := triad.New(testserver.Shared.Address, triad.WithTimeout(time.Minute))
+	succeed(err)
+	defer up.Close()
+	down, err := triad.New("unix://" + testserver.File("nobody.sock"))
+	succeed(err)
+	defer down.Close()
+	described, err := up.GetModel(t.Context(), "loans", "")
+	succeed(err)
+
+	var out strings.Builder
+	e := engine{sidecar: down, model: "loans", pending: t.TempDir(), out: &out}
+	decide := func(id string, score float64) {
+		path := filepath.Join(t.TempDir(), "application.json")
+		content := `{"id": %q, "raw_score": %v, "model_digest": %q, "features": {"debt": null, "année": 2e7, "職業": "office"}}`
+		succeed(os.WriteFile(path, fmt.Appendf(nil, content, id, score, described.Model.Ref.ModelDigest), 0o600))
+		succeed(e.decide(t.Context(), path))
+	}
+	decide("a", 0)
+	decide("b", 0.25)
+	e.sidecar = up
+	succeed(e.catchUp(t.Context()))
+	decide("c", 0.5)
+
+	want := `"a": approved
+"b": declined
+"b": kept for later, as the sidecar is down or busy
+"b": NO_DEBT: No record of the amounts that the applicant owes
+"c": declined
+"c": kept for later, as the sidecar holds another model, or disagrees about the score
+`
+	if kept, _ := os.ReadDir(e.pending); out.String() != want || len(kept) != 1 {
+		t.Errorf("kept %d, and printed:\n%s", len(kept), &out)
+	}
+}

@@ -1,0 +1,96 @@
+package triad_test
+
+import (
+	"database/sql"
+	"encoding/json"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	triad "triad.example/client"
+	"triad.example/client/internal/testserver"
+)
+
+type ratio float32
+
+func withDebt(debt any) triad.Features {
+	return triad.Features{"debt": debt, "année": 1000, "職業": "café"}
+}
+
+func TestNativeValuesAloneAndInABatch(t *testing.T) {
+	var cycle any
+	cycle = &cycle
+	var stored triad.Features
+	must(0, json.Unmarshal(must(json.Marshal(withDebt(triad.Missing))), &stored))
+	client := connect(t, testserver.Shared.Address)
+	batch := triad.Batch{Model: "loans", IncludeFeatures: true}
+	var alone []triad.Result
+	// Each value must fare as the conformance case that it stands under.
+	for name, values := range map[string][]any{
+		"null is missing": {
+			triad.Missing, &triad.Missing, stored["debt"], nil, (*float64)(nil), new((*int)(nil)), (*string)(nil),
+			math.NaN(), ratio(math.NaN()), sql.NullFloat64{}, sql.NullFloat64{Float64: 1}, sql.NullInt64{},
+			sql.NullString{}, sql.NullBool{}, sql.Null[float64]{}, &sql.NullInt32{}, (*sql.NullFloat64)(nil),
+		},
+		"zero is not missing": {
+			0, uint8(0), 0.0, false, new(0.0), json.Number("0"), sql.NullFloat64{Valid: true}, sql.Null[int]{Valid: true},
+		},
+		"declined": {
+			1, true, ratio(0.5), float32(0.1), new(new(0.5)), sql.NullString{String: "0.5", Valid: true},
+		},
+		"infinity": {
+			math.Inf(-1), time.January, time.Time{}, []byte("1"), []float64(nil), struct{}{}, cycle, 1i, "\xff", "",
+		},
+	} {
+		for _, value := range values {
+			response, err := client.Explain(t.Context(), triad.Request{Model: "loans", Features: withDebt(value)})
+			alone = append(alone, triad.Result{ID: name, Response: response, Err: err})
+			named(name).check(t, alone[len(alone)-1])
+			batch.Rows = append(batch.Rows, withDebt(value))
+		}
+	}
+	results := must(client.ExplainBatch(t.Context(), batch))
+	for row, want := range alone {
+		named(want.ID).check(t, results[row])
+		if !proto.Equal(results[row].Response, want.Response) {
+			t.Errorf("row %d: got %v, and alone %v", row, results[row].Response, want.Response)
+		}
+	}
+}
+
+func TestARowThatOmitsAFeatureFailsAlone(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	for _, odd := range []string{"omitted is not missing", "name without its accent", "other names are ignored"} {
+		for at := range 3 {
+			names := slices.Insert([]string{"declined", "null is missing"}, at, odd)
+			batch := triad.Batch{Model: "loans", IncludeFeatures: true}
+			for _, name := range names {
+				batch.Rows = append(batch.Rows, named(name).request(t, client).Features)
+				batch.RawScores = append(batch.RawScores, named(name).Expect.RawScore)
+			}
+			checkRows(t, must(client.ExplainBatch(t.Context(), batch)), names...)
+		}
+	}
+}
+
+func TestUnsendableExtrasAreIgnored(t *testing.T) {
+	client, features := connect(t, testserver.Shared.Address), withDebt(0.5)
+	features["applied"], features["\xff"] = time.Now(), 1
+	response, err := client.Explain(t.Context(), triad.Request{ID: "\xff", Model: "loans", Features: features})
+	batch := triad.Batch{Model: "loans", Rows: []triad.Features{features}, IncludeFeatures: true}
+	results := append(must(client.ExplainBatch(t.Context(), batch)), triad.Result{Response: response, Err: err})
+	checkRows(t, results, "declined", "declined")
+}
+
+func TestBatchShapes(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	checkRows(t, must(client.ExplainBatch(t.Context(), triad.Batch{})))
+	batch := triad.Batch{Model: "loans", Rows: []triad.Features{withDebt(math.Inf(1))}}
+	checkRows(t, must(client.ExplainBatch(t.Context(), batch)), "infinity")
+	batch.RawScores = []float64{}
+	_, err := client.ExplainBatch(t.Context(), batch)
+	wantError(t, err, triad.ErrInvalidRequest)
+}

@@ -1,0 +1,174 @@
+package triad
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+
+	"triad.example/client/triadv1"
+)
+
+// No call changes anything, so all are retried. Five attempts span about a second and a half.
+const serviceConfig = `{
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "methodConfig": [{
+    "name": [{"service": "triad.v1.TriadService"}],
+    "retryPolicy": {
+      "maxAttempts": 5, "initialBackoff": "0.1s", "maxBackoff": "1s", "backoffMultiplier": 2,
+      "retryableStatusCodes": ["UNAVAILABLE"]
+    }
+  }]
+}`
+
+// ErrPlaintext is why [New] refuses an address on another host without [WithTLS] or [WithPlaintext].
+var ErrPlaintext = errors.New("applicants' data would cross the network in plaintext; use WithTLS or WithPlaintext")
+
+// Option configures a [Client].
+type Option func(*settings)
+
+type settings struct {
+	addresses                 []string
+	timeout, batchTimeout     time.Duration
+	tls, plaintext            bool
+	caFile, certFile, keyFile string
+	dialOptions               []grpc.DialOption
+}
+
+func defaults(address string) *settings {
+	return &settings{addresses: []string{address}, timeout: 5 * time.Second, batchTimeout: time.Minute}
+}
+
+// WithTimeout sets the deadline, retries included, of a call whose context has none. The default
+// is 5 seconds. Batches have their own, and streams have none.
+func WithTimeout(timeout time.Duration) Option {
+	return func(s *settings) { s.timeout = timeout }
+}
+
+// WithBatchTimeout is [WithTimeout] for batches. The default is a minute.
+func WithBatchTimeout(timeout time.Duration) Option {
+	return func(s *settings) { s.batchTimeout = timeout }
+}
+
+// WithReplicas adds "host:port" addresses. Calls take turns over those that are up.
+func WithReplicas(addresses ...string) Option {
+	return func(s *settings) { s.addresses = append(s.addresses, addresses...) }
+}
+
+// WithTLS turns TLS on, trusting the authorities in a PEM file, or the system's if caFile is empty.
+func WithTLS(caFile string) Option {
+	return func(s *settings) { s.tls, s.caFile = true, caFile }
+}
+
+// WithClientCertificate turns mutual TLS on. The PEM files are read for each new connection, so
+// they may rotate.
+func WithClientCertificate(certFile, keyFile string) Option {
+	return func(s *settings) { s.tls, s.certFile, s.keyFile = true, certFile, keyFile }
+}
+
+// WithPlaintext allows another host without TLS, as when a service mesh encrypts the traffic.
+func WithPlaintext() Option {
+	return func(s *settings) { s.plaintext = true }
+}
+
+// WithDialOptions adds gRPC options, such as a tracer. They override the client's own.
+func WithDialOptions(options ...grpc.DialOption) Option {
+	return func(s *settings) { s.dialOptions = append(s.dialOptions, options...) }
+}
+
+func (s *settings) dial() (target string, options []grpc.DialOption, err error) {
+	transport, err := s.credentials()
+	if err != nil {
+		return "", nil, fmt.Errorf("triad: %w", err)
+	}
+	options = []grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithUnaryInterceptor(s.intercept),
+		grpc.WithDefaultServiceConfig(serviceConfig),
+		grpc.WithDisableServiceConfig(), // The one from DNS, which would replace ours.
+		// Batches outgrow gRPC's 4 MB for a reply, and its 256 KB for a request that it will retry.
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32), grpc.MaxRetryRPCBufferSize(math.MaxInt32)),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
+		// By default gRPC would take up to two minutes to notice that a sidecar is back.
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 20 * time.Second,
+		}),
+	}
+	target = s.addresses[0]
+	if len(s.addresses) > 1 {
+		var state resolver.State
+		for _, address := range s.addresses {
+			state.Addresses = append(state.Addresses, resolver.Address{Addr: address, ServerName: address})
+		}
+		replicas := manual.NewBuilderWithScheme("replicas")
+		replicas.InitialState(state)
+		target, options = "replicas:///triad", append(options, grpc.WithResolvers(replicas))
+	}
+	return target, append(options, s.dialOptions...), nil
+}
+
+func (s *settings) intercept(ctx context.Context, method string, request, reply any,
+	connection *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if _, set := ctx.Deadline(); !set {
+		timeout := s.timeout
+		if method == triadv1.TriadService_BatchExplain_FullMethodName {
+			timeout = s.batchTimeout
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	return callError(invoke(ctx, method, request, reply, connection, options...))
+}
+
+func (s *settings) credentials() (credentials.TransportCredentials, error) {
+	if !s.tls {
+		for _, address := range s.addresses {
+			if !s.plaintext && !isLocal(address) {
+				return nil, fmt.Errorf("%q is not a loopback host:port or a Unix socket: %w", address, ErrPlaintext)
+			}
+		}
+		return insecure.NewCredentials(), nil
+	}
+	config := &tls.Config{}
+	if s.caFile != "" {
+		authorities, err := os.ReadFile(s.caFile)
+		if err != nil {
+			return nil, err
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", s.caFile)
+		}
+	}
+	if s.certFile != "" || s.keyFile != "" {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			certificate, err := tls.LoadX509KeyPair(s.certFile, s.keyFile)
+			return &certificate, err
+		}
+		if _, err := config.GetClientCertificate(nil); err != nil {
+			return nil, err
+		}
+	}
+	return credentials.NewTLS(config), nil
+}
+
+func isLocal(address string) bool {
+	host, _, _ := net.SplitHostPort(strings.TrimPrefix(address, "dns:///"))
+	return strings.HasPrefix(address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback()
+}
