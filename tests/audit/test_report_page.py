@@ -6,6 +6,7 @@ import re
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 from interpret.glassbox import ExplainableBoostingRegressor
 from matplotlib.image import imread
@@ -20,7 +21,8 @@ from triad_server.audit.shapes import Bins, Shape, Surface
 from triad_server.bundle.file import load
 from triad_server.cli.flags import ReadFlags
 from triad_server.cli.report import report
-from triad_server.errors import InputError
+from triad_server.decompose import guard
+from triad_server.errors import InputError, ReconciliationError
 from triad_server.model.schema import Feature
 from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, SpecialValue
@@ -78,6 +80,30 @@ def test_no_input_or_earlier_report_is_lost(exact_bundle, portfolio, tmp_path):
     with pytest.raises(InputError, match="its own cutoff"):
         report(exact_bundle, data, out, ReadFlags(), cutoff=2.0)
     assert out.read_text() == "earlier"
+
+
+def test_a_failed_guard_is_reported_and_fails_the_command(
+    exact_bundle, portfolio, tmp_path, monkeypatch
+):
+    loaded, data, out = load(exact_bundle), tmp_path / "rows.csv", tmp_path / "report.html"
+    monkeypatch.setattr("triad_server.bundle.file.load", lambda _: loaded)
+    monkeypatch.setattr(guard, "reconciles", lambda summary, intercept, scores: scores < 1)
+    portfolio[0].to_csv(data, index=False)
+    with pytest.raises(ReconciliationError, match="leaves out"):
+        report(exact_bundle, data, out, ReadFlags())
+    assert "rows failed the guard" in out.read_text(encoding="utf-8")
+
+
+def test_a_feature_with_many_levels_shows_the_commonest(tmp_path):
+    levels = [f"branch {at:02}" for at in range(30)]
+    X = pd.DataFrame({"branch": pd.Categorical(np.repeat(levels, np.arange(20, 50)))})
+    y = X["branch"].cat.codes % 3 + np.random.default_rng(0).normal(size=len(X))
+    explainer = TriadExplainer(fit_lgbm_gam(X, y, n_bags=2, n_rounds=5), X, adverse="high")
+    evidence, text = report_on(explainer, X, tmp_path)
+    (shape,) = evidence.shapes.features
+    assert shape.labels == ["(missing)", *levels[14:], "(unseen)"]
+    assert shape.named.n.tolist() == [0, *range(34, 50), 0]
+    assert "The 16 commonest of 30 levels." in text
 
 
 def test_approximate_mode_says_what_is_sampled(approximate_bundle, portfolio, tmp_path):

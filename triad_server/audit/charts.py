@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
 
-from triad_server.audit.shapes import Shape, Surface, plain_edge, slot_label
+from triad_server.audit.shapes import Shape, Surface, slot_label
 from triad_server.model.arrays import Floats
 from triad_server.model.terms import Axis
 
@@ -107,10 +107,7 @@ def shape_chart(shape: Shape) -> ShapeChart:
     bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
     thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
     steps = np.array([starts, ends, y(f)])
-    edges = [
-        Tick(at, _brief(plain_edge(edge)))
-        for at, edge in zip(borders[1:-1], shape.edges, strict=True)
-    ]
+    edges = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], shape.edges, strict=True)]
     return ShapeChart(
         line=_steps(steps[:, drawn & ~empty]),
         empty=_steps(steps[:, drawn & empty]),
@@ -150,10 +147,7 @@ def _map_axis(axis: Axis) -> tuple[list[int], list[Tick]]:
         spans = enumerate(pairwise(borders), start=1)
         ticks = [Tick(sum(span) / 2, slot_label(axis, slot)) for slot, span in spans]
     else:
-        ticks = [
-            Tick(at, _brief(plain_edge(edge)))
-            for at, edge in zip(borders[1:-1], axis.edges, strict=True)
-        ]
+        ticks = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], axis.edges, strict=True)]
     return slots, _spaced([Tick(first / 2, slot_label(axis, 0)), *ticks], _MAP_TICK_SPACING)
 
 
@@ -176,6 +170,13 @@ def _spaced(ticks: list[Tick], spacing: float) -> list[Tick]:
         if not kept or tick.at - kept[-1].at >= spacing:
             kept.append(tick)
     return kept
+
+
+def _edge(value: float) -> str:
+    # LightGBM fences zero off with thresholds of plus and minus 1e-35.
+    if abs(value) < 1e-30:
+        return "<0" if value < 0 else "0"
+    return _brief(value)
 
 
 def _brief(value: float) -> str:

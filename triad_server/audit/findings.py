@@ -99,7 +99,8 @@ def _of_reasons(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             "review",
             f"{counted(totals.without_reason, 'decline')} would need review.",
-            "The bundle has no reason to give for them, so a person must.",
+            f"That is out of {totals.declines:,} measured. The bundle has no reason to give for "
+            "them, so a person must.",
             grave=True,
         )
     if totals.declines and (share := totals.missing_any / totals.declines) >= NOTABLE_MISSING_SHARE:

@@ -91,18 +91,13 @@ def measure_shapes(model: PreparedModel, rows: Floats) -> Shapes:
     return Shapes(shapes, surfaces, len(joint[MOST_INTERACTIONS:]), upper)
 
 
-def plain_edge(edge: float) -> float:
-    """LightGBM splits at zero with a threshold of 1e-35."""
-    return 0.0 if abs(edge) < 1e-30 else edge
-
-
 def slot_label(axis: Axis, slot: int) -> str:
     if slot in (0, axis.size - 1):
         return "(unseen)" if slot else "(missing)"
     if axis.feature.categorical:
         return axis.feature.levels[slot - 1]
     low, high = np.concatenate(([-np.inf], axis.edges, [np.inf]))[slot - 1 : slot + 1]
-    return f"from {plain_edge(low):,.6g} to {plain_edge(high):,.6g}".replace("inf", "∞")
+    return f"from {low:,.6g} to {high:,.6g}".replace("inf", "∞")
 
 
 def _size(term: TermData) -> float:
@@ -155,7 +150,7 @@ def _round_edges(values: Floats) -> Floats:
     step = float(np.ptp(cuts) or np.ptp(distinct)) / (2 * len(cuts))
     step = min(step, float(np.median(np.diff(np.unique([*cuts, distinct[0], distinct[-1]])))))
     edges: Floats = np.unique(cuts.round(int(np.ceil(-np.log10(step / 2)))))
-    return edges[edges < distinct[-1]]
+    return np.extract(edges < distinct[-1], edges)
 
 
 def _shape(
@@ -201,7 +196,7 @@ def _surfaces(term: TermData) -> list[Surface]:
             f"{axis.feature.name} is {slot_label(axis, slot)}"
             for axis, slot in zip(axes[2:], slots, strict=True)
         )
-        cells = Bins(f[..., *slots], v[..., *slots], n[..., *slots])
+        cells = Bins(*(each.reshape(*each.shape[:2], -1)[:, :, flat] for each in (f, v, n)))
         share = float(mass[slots] / mass.sum())
         surfaces.append(Surface(term.name, _size(term), axes[:2], cells, where, share))
     return surfaces
