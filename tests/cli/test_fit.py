@@ -1,9 +1,11 @@
 import re
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pytest
 
+from tests.support.boosters import assert_scores
 from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer
 
@@ -62,6 +64,15 @@ def test_categorical_weight_and_monotone_options(triad):
     _, debt, late, *_ = TriadExplainer.load("m.triad").terms
     assert late.axes[0].feature.levels[:2] == ("0", "1") and late.n.sum() == 600 + Y.sum()
     assert (np.diff(debt.f[1:-1]) >= 0).all() and len(debt.f) > 3
+
+
+def test_the_exported_model_knows_numeric_levels_as_numbers(triad):
+    triad(f"{FIT} --categorical late")
+    triad("export m.triad --out .")
+    typed = X.astype({"late": int}).astype({"late": "category"})
+    expected = lightgbm.Booster(model_file="model.txt").predict(typed, raw_score=True)
+    channels = assert_scores(TriadExplainer.load("m.triad"), X, expected).channels
+    assert channels.query("feature == 'late'")["I"].any()
 
 
 def test_a_regression_takes_high_or_low(triad):

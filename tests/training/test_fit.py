@@ -11,6 +11,7 @@ from tests.support.boosters import assert_scores, contributions_of
 from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
 from triad_server.errors import DataError, FeatureError, InputError, LimitError
 from triad_server.training.monotone import seems_coded
+from triad_server.training.targets import direction
 
 
 def mean_missingness_of_x0(**options):
@@ -137,6 +138,13 @@ def test_mistakes_are_named(gam, portfolio):
         TriadExplainer(gam, X).explain(X.drop(columns="late"))
     with pytest.raises(InputError, match="row 0: feature 'late' is infinite"):
         TriadExplainer(gam, X).explain(X.assign(late=np.inf))
+
+
+def test_a_model_of_a_rare_outcome_is_not_taken_for_unrelated():
+    scores, other = np.random.default_rng(0).normal(size=(2, 200_000))
+    outcome = (scores + 3 * other > 10).astype(float)
+    assert outcome.mean() < 0.001
+    assert [direction(s, outcome) for s in (scores, -scores, scores[::-1])] == [1, -1, 0]
 
 
 def test_errors_cross_process_borders():

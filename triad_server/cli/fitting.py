@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from triad_server.cli.console import note
 from triad_server.cli.flags import ReadFlags
 from triad_server.cli.training_data import split_training_data
 from triad_server.errors import InputError
+from triad_server.model.encoding import level_text
 from triad_server.pipeline import PreparedModel
 from triad_server.preparation import prepare
 from triad_server.reasons.catalog import Catalog
@@ -37,7 +39,7 @@ def fit_file(
     settings = flags.preparation(data.adverse)
     directions = dict(_constraint(text, table) for text in monotone)
     declared = [*map(table.find, columns.categorical or ()), *directions]
-    features = usable_features(data.features, declared)
+    features = usable_features(data.features, declared).apply(_with_numeric_levels)
     if settings.catalog:
         catalog = _without_unused(settings.catalog, table, features)
         # Before the fit, so that a slip in the catalog costs no wait.
@@ -56,6 +58,16 @@ def usable_features(frame: pd.DataFrame, declared: list[str]) -> pd.DataFrame:
     for name, why in unusable.items():
         note(f"left out column '{name}': {why}")
     return frame.drop(columns=list(unusable))
+
+
+def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """The exported model must know the level 2 as a scorer's own pandas reads it: not as "2"."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    levels = column.cat.categories
+    numbers = pd.to_numeric(levels, errors="coerce")
+    alike = list(map(level_text, numbers.tolist())) == list(levels)
+    return column.cat.rename_categories(numbers) if alike else column
 
 
 def _constraint(text: str, table: Table) -> tuple[str, int]:

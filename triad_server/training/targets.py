@@ -13,7 +13,7 @@ from triad_server.model.arrays import Floats
 
 # Standard errors by which a rank correlation must differ from zero, and its least size.
 _SIGNIFICANCE = 4.0
-_LEAST_CORRELATION = 0.05
+_LEAST_SHARE_OF_PERFECT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +52,11 @@ def direction(scores: Floats, outcome: Floats) -> int:
     """1 if the scores rise with the outcome, -1 if they fall, 0 if the data leaves doubt."""
     if not (np.ptp(scores) and np.ptp(outcome)):
         return 0
-    ranks = [pd.Series(values).rank() for values in (scores, outcome)]
+    ranks = np.array([pd.Series(values).rank() for values in (scores, outcome)])
     correlation = float(np.corrcoef(ranks)[0, 1])
-    needed = max(_SIGNIFICANCE / np.sqrt(len(scores)), _LEAST_CORRELATION)
+    # With a rare outcome even a perfect ranking has a small correlation.
+    perfect = float(np.corrcoef(np.sort(ranks))[0, 1])
+    needed = max(_SIGNIFICANCE / np.sqrt(len(scores)), _LEAST_SHARE_OF_PERFECT * perfect)
     return int(np.sign(correlation)) if abs(correlation) >= needed else 0
 
 
