@@ -43,18 +43,24 @@ def main() -> None:
     logging.getLogger("triad_server").setLevel(logging.ERROR)  # Its advice on the models.
     hardware = machine.describe()
     findings: list[Row | str] = list(_FOOTER)
+    if arguments.quick:
+        findings.insert(0, "A quick run, at a tenth of the size: its figures prove nothing.")
     size = Size(0.1 if arguments.quick else 1)
     with TemporaryDirectory(prefix="triad-bench-") as scratch, Suite(size, Path(scratch)) as suite:
-        for name in arguments.only:
-            start = time.monotonic()
-            try:
-                for finding in SECTIONS[name](suite):
-                    findings.append(finding)
-            except Unmeasured as problem:
-                findings.append(Row(f"Section `{name}`", problem, "", problem, "seconds"))
-            say(f"{name}: {time.monotonic() - start:.0f} s")
-    warning = "A quick run, at a tenth of the size: its figures prove nothing.\n\n"
-    print(f"{warning if arguments.quick else ''}{hardware}\n\n{suite}\n\n{render(findings)}")
+        try:
+            for name in arguments.only:
+                findings.extend(_measure(name, suite))
+        finally:  # An interrupted run still shows what it found.
+            print(f"{hardware}\n\n{suite}\n\n{render(findings)}", flush=True)
+
+
+def _measure(name: str, suite: Suite) -> Findings:
+    start = time.monotonic()
+    try:
+        yield from SECTIONS[name](suite)
+    except Unmeasured as problem:
+        yield Row(f"Section `{name}`", problem, "", problem, "seconds")
+    say(f"{name}: {time.monotonic() - start:.0f} s")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -22,7 +22,7 @@ def say(progress: str) -> None:
 
 
 def memory(field: str, process: int | str = "self") -> float:
-    """Bytes resident now (VmRSS) or at the peak (VmHWM)."""
+    """Bytes resident, such as now (VmRSS) or at the peak (VmHWM)."""
     return 1024 * float(_field(f"/proc/{process}/status", field).split()[0])
 
 

@@ -33,7 +33,7 @@ class Row:
         ratio = result = ""
         if isinstance(self.ours, Unmeasured) or isinstance(self.reference, Unmeasured):
             result = "NOT MEASURED"
-        else:
+        elif self.reference > 0:
             quotient = self.ours / self.reference
             ratio = _rounded(quotient)
             if self.target:

@@ -37,7 +37,8 @@ def scaling(suite: Suite) -> Findings:
     yield (
         f"The base is {', '.join(f'{count:,} {name}' for name, count in base.items())}. Fit trains "
         "nine models and writes their bundle, once, on one core. `explain` takes every row. Memory "
-        "is the rise to the peak in a fresh process, after imports, compiling and loading."
+        "is the rise to the peak in a fresh process, after imports, compiling and loading, and "
+        "without the libraries' code."
     )
 
 
@@ -54,10 +55,11 @@ def _explain(portfolio: Portfolio, bundle: Path) -> Cost:
 
 
 def _cost(work: Callable[[], object], repeats: int) -> Cost:
-    before = memory("VmRSS")
+    before = memory("RssAnon")
     Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the earlier peak.
     seconds = time_each(lambda _: work(), range(repeats))
-    return statistics.median(seconds), memory("VmHWM") - before
+    # A fork maps the libraries' code again as it runs, which is not the work's memory.
+    return statistics.median(seconds), memory("VmHWM") - memory("RssFile") - before
 
 
 def _in_a_fork(measure: Callable[..., Cost], *arguments: object) -> Cost:
