@@ -52,7 +52,7 @@ def explain(
     # No feature is cited twice, so further columns of reasons would stay empty.
     most = min(max_reasons or model.reason_policy.max_reasons, len(model.schema))
     with progress_bar("Reading", None):
-        chunks = score_table(model, table, id_column, most)
+        chunks = score_table(model, table, id_column, most, out.suffix.lower() == ".jsonl")
 
     with progress_bar("Explaining", 1.0) as advance:
 

@@ -17,6 +17,8 @@ from triad_server.tables.source import loose_name
 _CHUNK_ROWS = 8192
 # A wide model gets shorter chunks, so that memory does not grow with the features either.
 _CHUNK_CELLS = 131_072
+# In JSON a cell is some 150 bytes of text, copied several times.
+_JSON_CHUNK_CELLS = 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ def plain_id_column(table: Table, model: PreparedModel) -> str | None:
 
 
 def score_table(
-    model: PreparedModel, table: Table, id_column: str | None, max_reasons: int
+    model: PreparedModel, table: Table, id_column: str | None, max_reasons: int, for_json: bool
 ) -> Iterator[Scored]:
     """Survey the file now, and explain it as the result is consumed."""
 
@@ -59,13 +61,14 @@ def score_table(
             chunk.progress,
         )
 
-    return map(score, _chunks(model, table, [] if id_column is None else [id_column]))
+    carry = [] if id_column is None else [id_column]
+    return map(score, _chunks(model, table, carry, _JSON_CHUNK_CELLS if for_json else _CHUNK_CELLS))
 
 
 def explain_row(model: PreparedModel, table: Table, row: int) -> Explained:
     """One record alone, by the number that `score_table` gives it."""
     last = -1
-    for chunk in _chunks(model, table, []):
+    for chunk in _chunks(model, table, [], _CHUNK_CELLS):
         if (last := int(chunk.rows[-1])) < row:
             continue
         at = int(chunk.rows.searchsorted(row))
@@ -78,6 +81,6 @@ def explain_row(model: PreparedModel, table: Table, row: int) -> Explained:
     raise InputError(f"there is no row {row}: the rows run from 0 to {last}")
 
 
-def _chunks(model: PreparedModel, table: Table, carry: list[str]) -> Iterator[Chunk]:
-    size = min(_CHUNK_ROWS, max(1, _CHUNK_CELLS // len(model.schema)))
+def _chunks(model: PreparedModel, table: Table, carry: list[str], cells: int) -> Iterator[Chunk]:
+    size = min(_CHUNK_ROWS, max(1, cells // len(model.schema)))
     return table.chunks(model.schema.features, carry=carry, size=size)
