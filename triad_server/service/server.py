@@ -79,13 +79,7 @@ async def _run(
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for stop_signal in _STOP_SIGNALS:
         loop.add_signal_handler(stop_signal, stop.set)
-    server = grpc.aio.server(options=grpc_options(settings))
-    handlers.bind(servicer, server, settings.limits)
-    checks = health.aio.HealthServicer()
-    await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    services = [handlers.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(services, server)
+    server, checks = await build_server(settings, servicer)
     addresses = listeners.open(server)
     await server.start()
     ready.set()
@@ -103,6 +97,19 @@ async def _run(
     await servicer.drain(settings.shutdown_grace)
     await server.stop(_LINGER_SECONDS)
     log("stopped")
+
+
+async def build_server(
+    settings: Settings, servicer: TriadServicer
+) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+    server = grpc.aio.server(options=grpc_options(settings))
+    handlers.bind(servicer, server, settings.limits)
+    checks = health.aio.HealthServicer()
+    await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    services = [handlers.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(services, server)
+    return server, checks
 
 
 def grpc_options(settings: Settings) -> list[tuple[str, int]]:

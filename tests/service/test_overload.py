@@ -1,0 +1,181 @@
+"""Limits on work in flight. A worker that is kept busy stands in for load, so nothing is timed."""
+
+import time
+from contextlib import ExitStack
+
+import grpc
+import pytest
+
+from tests.service.harness import (
+    NO_PROXY,
+    SERVING,
+    InProcess,
+    failure,
+    health,
+    idle_stream,
+    kind,
+    messages,
+    request,
+)
+from tests.support.portfolios import columns_of
+from tests.support.processes import wait_until
+from triad_server.service.handlers import SERVICE
+from triad_server.service.servicer import STREAM_WINDOW
+from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
+
+
+@pytest.fixture
+def small(exact_bundle):
+    with InProcess(exact_bundle, max_in_flight=3, max_batches=2, max_streams=8) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def batch(portfolio):
+    return pb.BatchExplainRequest(columns=columns_of(portfolio[0]), include_features=True)
+
+
+@pytest.fixture
+def stingy(small):
+    """A channel that buffers little of what its caller does not read."""
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024), *NO_PROXY]
+    with grpc.insecure_channel(f"127.0.0.1:{small.port}", options) as channel:
+        yield channel
+
+
+def assert_overloaded(call, limit, actual, maximum):
+    error = failure(call)
+    assert kind(error) == ("RESOURCE_EXHAUSTED", "OVERLOADED")
+    assert error.metadata == {"limit": limit, "actual": str(actual), "maximum": str(maximum)}
+
+
+def settled(count):
+    """The value of a count once it has stopped growing."""
+    last = None
+    while last != (last := count()):
+        time.sleep(0.2)
+    return last
+
+
+def test_work_past_a_limit_is_shed_and_health_is_spared(small, batch):
+    with small.busy():
+        accepted = [small.stub.Explain.future(request()) for _ in range(3)]
+        accepted += [small.stub.BatchExplain.future(batch) for _ in range(2)]
+        wait_until(lambda: (small.inside("calls"), small.inside("batches")) == (3, 2))
+        assert_overloaded(small.stub.Explain.future(request()), "max_in_flight", 4, 3)
+        assert_overloaded(small.stub.BatchExplain.future(batch), "max_batches", 3, 2)
+        assert health(small.channel) == SERVING
+        assert small.stub.ListModels(pb.ListModelsRequest()).models
+    assert {call.code() for call in accepted} == {grpc.StatusCode.OK}
+    assert small.stub.Explain(request()).explanation.reasons
+
+
+def test_idle_streams_are_limited_and_starve_nothing(small):
+    with ExitStack() as streams:
+        for _ in range(8):
+            streams.enter_context(idle_stream(small.stub))
+        assert_overloaded(small.stub.ExplainStream(iter([])), "max_streams", 9, 8)
+        assert health(small.channel) == SERVING
+        assert small.stub.Explain(request()).explanation.reasons
+    wait_until(lambda: small.inside("streams") == 0)
+    assert len(list(small.stub.ExplainStream(messages([request()])))) == 1
+
+
+def test_a_stream_that_is_never_read_is_not_read_either(small, stingy):
+    total = 2000
+    stream = TriadServiceStub(stingy).ExplainStream(
+        messages(request(request_id=f"{at:0200}") for at in range(total))
+    )
+    wait_until(lambda: small.explained >= STREAM_WINDOW)
+    explained = settled(lambda: small.explained)
+    assert explained < total / 2
+    assert explained - small.calls("ExplainStream.message") <= STREAM_WINDOW
+    assert small.stub.Explain(request()).explanation.reasons
+    resumed = range(explained + 50)
+    assert [int(next(stream).request_id) for _ in resumed] == list(resumed)
+    stream.cancel()
+
+
+def test_batch_replies_that_are_never_read_do_not_pile_up(small, stingy, batch):
+    # Called as if it streamed, the reply stays with the server until the caller asks for it.
+    start = stingy.unary_stream(f"/{SERVICE.full_name}/BatchExplain")
+    unread = []
+    for _ in range(4):
+        unread.append(start(batch.SerializeToString()))
+        wait_until(lambda: small.calls("BatchExplain") == len(unread))
+    assert_overloaded(small.stub.BatchExplain.future(batch), "max_batches", 5, 2)
+    for call in unread:
+        call.cancel()
+    wait_until(lambda: small.stub.BatchExplain.future(batch).code() == grpc.StatusCode.OK)
+
+
+def test_cancelled_and_expired_work_is_dropped(small, batch):
+    with small.busy():
+        first = small.stub.Explain.future(request())
+        wait_until(lambda: small.inside("calls") == 1)
+        cancelled = [small.stub.Explain.future(request()), small.stub.BatchExplain.future(batch)]
+        wait_until(lambda: (small.inside("calls"), small.inside("batches")) == (2, 1))
+        for call in cancelled:
+            call.cancel()
+        expired = small.stub.Explain.future(request(), timeout=0.3)
+        assert expired.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        wait_until(lambda: (small.inside("calls"), small.inside("batches")) == (1, 0))
+    assert first.result() == small.stub.Explain(request())
+    assert small.explained == 2
+    assert small.calls("BatchExplain", "CANCELLED") == 1
+
+
+def test_a_dropped_stream_leaves_no_work_behind(small, monkeypatch):
+    find, read = small.registry.find, []
+    monkeypatch.setattr(small.registry, "find", lambda *named: read.append(1) or find(*named))
+    with small.busy():
+        stream = small.stub.ExplainStream(messages([request()] * 20))
+        wait_until(lambda: len(read) == 20)
+        stream.cancel()
+        wait_until(lambda: small.inside("streams") == 0)
+    assert len(list(small.stub.ExplainStream(messages([request()])))) == 1
+    # Of the twenty, only the first had been handed to the worker.
+    assert small.explained == 2
+
+
+def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
+    answer, turns = small.served.answer, []
+
+    def counted(rows, **options):
+        turns.append((len(rows), health(small.channel)))
+        return answer(rows, **options)
+
+    monkeypatch.setattr(small.served, "answer", counted)
+    small.served.slice_rows = 300
+    with small.busy():
+        calls = [small.stub.BatchExplain.future(batch) for _ in range(2)]
+        wait_until(lambda: small.inside("batches") == 2)
+        calls.append(small.stub.Explain.future(request()))
+        wait_until(lambda: small.inside("calls") == 1)
+    assert {call.code() for call in calls} == {grpc.StatusCode.OK}
+    assert turns == [(1, SERVING)] + [(300, SERVING)] * 10
+
+
+def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
+    small, batch, monkeypatch
+):
+    answer, turns, single = small.served.answer, [], []
+
+    def interrupted(rows, **options):
+        turns.append(len(rows))
+        if len(turns) == 1:
+            single.append(small.stub.Explain.future(request()))
+            wait_until(lambda: small.inside("calls") == 1)
+        if len(turns) == 3:
+            call.cancel()
+            wait_until(lambda: small.inside("batches") == 0)
+        return answer(rows, **options)
+
+    monkeypatch.setattr(small.served, "answer", interrupted)
+    small.served.slice_rows = 100
+    with small.busy():
+        call = small.stub.BatchExplain.future(batch)
+    wait_until(lambda: small.calls("BatchExplain", "CANCELLED"))
+    assert single[0].result() == small.stub.Explain(request())
+    assert turns == [100, 1, 100, 1]

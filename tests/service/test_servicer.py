@@ -1,0 +1,184 @@
+"""The servicer through grpcio-testing, with no socket."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from types import SimpleNamespace
+
+import grpc
+import grpc_testing
+import pytest
+from prometheus_client import CollectorRegistry
+
+from tests.service.harness import failure, kind, messages, request
+from tests.support.portfolios import columns_of, requests_of
+from triad_server.bundle import file as bundle_file
+from triad_server.decompose.exact import ExactAttribution
+from triad_server.service.handlers import SERVICE
+from triad_server.service.registry import Registry
+from triad_server.service.served import ServedModel
+from triad_server.service.servicer import TriadServicer
+from triad_server.service.settings import Limits
+from triad_server.service.telemetry import Telemetry
+from triad_server.wire.generated.v1 import explanation_pb2
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+
+class AsyncContext:
+    """What the servicer needs of grpc.aio's context, on top of grpcio-testing's."""
+
+    def __init__(self, context):
+        self._context, self.written = context, []
+        self.invocation_metadata = context.invocation_metadata
+        self.done = self.cancelled = lambda: not context.is_active()
+
+    async def send_initial_metadata(self, metadata):
+        self._context.send_initial_metadata(metadata)
+
+    async def write(self, message):
+        self.written.append(message)
+
+    async def abort_with_status(self, status):
+        self._context.set_trailing_metadata(status.trailing_metadata)
+        self._context.set_code(status.code)
+        self._context.set_details(status.details)
+        raise grpc.aio.AbortError
+
+
+class Synchronous:
+    """grpcio-testing drives synchronous handlers, so each call gets an event loop."""
+
+    def __init__(self, servicer):
+        self._servicer = servicer
+
+    def __getattr__(self, name):
+        def handle(message, context):
+            with suppress(grpc.aio.AbortError):
+                return asyncio.run(getattr(self._servicer, name)(message, AsyncContext(context)))
+
+        return handle
+
+    def ExplainStream(self, incoming, context):
+        async def read():
+            for message in incoming:
+                yield message
+
+        asyncio.run(self._servicer.ExplainStream(read(), context := AsyncContext(context)))
+        return iter(context.written)
+
+
+class Service:
+    def __init__(self, bundle, pool):
+        self.served, self.metrics = ServedModel("exact", bundle), CollectorRegistry()
+        self.registry = Registry()
+        self.registry.put(self.served)
+        self.servicer = TriadServicer(self.registry, Limits(), Telemetry(self.metrics), pool, 1)
+        self._server = grpc_testing.server_from_dictionary(
+            {SERVICE: Synchronous(self.servicer)}, grpc_testing.strict_real_time()
+        )
+
+    def call(self, method, message):
+        rpc = self._server.invoke_unary_unary(SERVICE.methods_by_name[method], (), message, None)
+        response, trailers, code, details = rpc.termination()
+        if code == grpc.StatusCode.OK:
+            return response
+        return failure(
+            SimpleNamespace(
+                code=lambda: code, details=lambda: details, trailing_metadata=lambda: trailers
+            )
+        )
+
+    def stream(self, requests):
+        rpc = self._server.invoke_stream_stream(SERVICE.methods_by_name["ExplainStream"], (), None)
+        for message in messages(requests):
+            rpc.send_request(message)
+        rpc.requests_closed()
+        assert rpc.termination()[1] == grpc.StatusCode.OK
+        return [rpc.take_response() for _ in requests]
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(1) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def bundle(exact_bundle):
+    return bundle_file.load(exact_bundle)
+
+
+@pytest.fixture
+def service(bundle, pool):
+    return Service(bundle, pool)
+
+
+def test_explain_needs_no_model_name_when_one_is_loaded(service, bundle):
+    response = service.call("Explain", request(model="", request_id="r1"))
+    assert (response.request_id, response.model.name) == ("r1", "exact")
+    assert response.model.digest == bundle.digest
+    by_code = {reason.code: reason for reason in response.explanation.reasons}
+    assert by_code["income_MISSING"].group == explanation_pb2.REASON_GROUP_INSUFFICIENT
+    assert by_code["income_MISSING"].subtype == explanation_pb2.REASON_SUBTYPE_MISSING
+    assert by_code["debt ratio"].group == explanation_pb2.REASON_GROUP_DEROGATORY
+
+
+def test_a_stream_answers_in_order_and_outlives_a_bad_applicant(service):
+    lates = [0, "many", 2]
+    replies = service.stream([request({"late": late}, request_id=str(late)) for late in lates])
+    assert [reply.request_id for reply in replies] == ["0", "many", "2"]
+    assert [reply.WhichOneof("result") for reply in replies] == ["response", "error", "response"]
+
+
+def test_the_describing_calls_agree(service):
+    (ref,) = service.call("ListModels", pb.ListModelsRequest()).models
+    model = service.call("GetModel", pb.GetModelRequest()).model
+    terms = service.call("ListTerms", pb.ListTermsRequest()).terms
+    assert model.ref == ref
+    assert [term.name for term in terms] == [row.term for row in model.shrinkage] != []
+
+
+def test_a_corrupted_tensor_is_refused_for_those_whom_it_touches(bundle, pool, portfolio, caplog):
+    model, exact = bundle.model, bundle.model.attribution
+    terms = deepcopy(exact.terms)
+    next(term for term in terms if term.name == "income").f[0] += 1e-4
+    corrupted = ExactAttribution(model.schema, exact.intercept, terms, exact.decay)
+    service = Service(replace(bundle, model=replace(model, attribution=corrupted)), pool)
+    X = portfolio[0][:20]
+    touched = X["income"].isna().tolist()
+
+    error = service.call("Explain", request({"income": None}))
+    assert kind(error) == ("INTERNAL", "RECONCILIATION_FAILED")
+    assert error.message.startswith("TRIAD reconciliation failed:")
+    batch = service.call("BatchExplain", pb.BatchExplainRequest(columns=columns_of(X)))
+    assert caplog.records[-1].levelname == "ERROR"
+    assert [result.error == error for result in batch.results] == touched
+    assert [reply.error == error for reply in service.stream(requests_of(X))] == touched
+    counted = {"reason": "RECONCILIATION_FAILED"}
+    assert service.metrics.get_sample_value("triad_errors_total", counted) == 1 + 2 * sum(touched)
+
+
+def test_a_fault_tells_the_log_where_and_nobody_what(service, portfolio, monkeypatch, caplog):
+    def fault(*_, **__):
+        raise ValueError("income is " + str(31337))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(service.served, "answer", fault)
+        batch = pb.BatchExplainRequest(columns=columns_of(portfolio[0][:2]))
+        errors = [
+            service.call("Explain", request()),
+            service.call("BatchExplain", batch),
+            service.stream([request()])[0].error,
+        ]
+    assert {kind(error) for error in errors} == {("INTERNAL", "INTERNAL")}
+    logged = str([record.fields for record in caplog.records])
+    assert "test_servicer.py" in logged
+    assert "31337" not in logged + str(errors)
+    assert service.call("Explain", request()).explanation.reasons
+
+
+def test_a_stopping_server_sends_callers_elsewhere(service):
+    asyncio.run(service.servicer.drain(0))
+    assert kind(service.call("Explain", request())) == ("UNAVAILABLE", "SHUTTING_DOWN")
