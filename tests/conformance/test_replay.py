@@ -2,6 +2,7 @@
 
 import json
 import queue
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -152,6 +153,20 @@ def test_batch(server, batch):
                 for c in response.features
             ]
             check_explanation(case["expect"], result.explanation, features)
+
+
+def test_the_python_example(server):
+    def run(case):
+        command = [sys.executable, ROOT / "clients/python/explain.py", server.address, "loans"]
+        features = json.dumps(case["request"]["features"])
+        return subprocess.run(command, input=features, capture_output=True, text=True, check=False)
+
+    case = APPLICANTS["null is missing"]
+    lines = [f"{reason['code']}: {reason['text']}" for reason in case["expect"]["reasons"]]
+    assert run(case).stdout.splitlines() == lines
+    refused = run(APPLICANTS["omitted is not missing"])
+    assert refused.returncode == 1
+    assert "ERROR_REASON_FEATURE_OMITTED: " in refused.stderr
 
 
 def test_overloaded(launch):
