@@ -137,6 +137,18 @@
         <version>3.4.2</version>
       </plugin>
       <plugin>
+        <!-- So that an IDE shows the Javadoc. -->
+        <artifactId>maven-source-plugin</artifactId>
+        <version>3.3.1</version>
+        <executions>
+          <execution>
+            <goals>
+              <goal>jar-no-fork</goal>
+            </goals>
+          </execution>
+        </executions>
+      </plugin>
+      <plugin>
         <artifactId>maven-install-plugin</artifactId>
         <version>3.1.4</version>
       </plugin>

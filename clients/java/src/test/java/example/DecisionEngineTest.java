@@ -3,6 +3,7 @@ package example;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.ByteArrayOutputStream;
@@ -58,6 +59,12 @@ class DecisionEngineTest {
     assertTrue(run(Server.shared().address, null));
     assertEquals(REASONS, printed.toString(UTF_8));
     assertEquals(List.of(), kept());
+  }
+
+  @Test
+  void refusesAFieldThatItWouldIgnore() {
+    String misspelt = "null, \"raw_score\": 0";
+    assertThrows(IllegalArgumentException.class, () -> run(Server.shared().address, misspelt));
   }
 
   @Test

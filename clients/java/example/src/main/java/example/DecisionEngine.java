@@ -2,6 +2,7 @@ package example;
 
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
+import com.google.gson.JsonObject;
 import com.google.gson.JsonParseException;
 import com.google.gson.ToNumberPolicy;
 import java.io.IOException;
@@ -26,6 +27,9 @@ import triad.v1.ReasonStatus;
 public final class DecisionEngine {
   private static final Gson JSON =
       new GsonBuilder().setObjectToNumberStrategy(ToNumberPolicy.BIG_DECIMAL).create();
+
+  private static final List<String> FIELDS =
+      List.of("id", "model", "features", "rawScore", "modelDigest");
 
   /** The score and digest come from the engine's own scorer. Boxed, so that absent is not 0. */
   private record Application(
@@ -120,13 +124,17 @@ public final class DecisionEngine {
   private static ExplainRequest parse(String json) {
     Application application;
     try {
-      application = JSON.fromJson(json, Application.class);
+      JsonObject object = JSON.fromJson(json, JsonObject.class);
+      // Ignoring a misspelt rawScore would skip the check of the score.
+      boolean known = object != null && FIELDS.containsAll(object.keySet());
+      application = known ? JSON.fromJson(json, Application.class) : null;
     } catch (JsonParseException unreadable) {
       // Gson's own message can quote an applicant's value.
       application = null;
     }
     if (application == null || application.id() == null || application.features() == null) {
-      throw new IllegalArgumentException("an application is a JSON object with id and features");
+      throw new IllegalArgumentException(
+          "an application is JSON with id, features, and no fields but " + FIELDS);
     }
     var request = Applicant.of(application.features()).request().setRequestId(application.id());
     if (application.model() != null) {

@@ -30,7 +30,7 @@ final class Addresses {
       throw new IllegalArgumentException("give at least one address");
     }
     boolean unix = addresses.size() == 1 && addresses.get(0).startsWith("unix:");
-    socket = unix ? Path.of(addresses.get(0).replaceFirst("unix:(//)?", "")) : null;
+    socket = unix ? socketPath(addresses.get(0)) : null;
     hosts = unix ? List.of() : addresses.stream().map(Addresses::parse).toList();
   }
 
@@ -55,6 +55,11 @@ final class Addresses {
 
   private static String escaped(URI host) {
     return host.getAuthority().replace("[", "%5B").replace("]", "%5D");
+  }
+
+  /** The address is a URI, as in the server's log, so a space is written %20. */
+  private static Path socketPath(String address) {
+    return Path.of(URI.create(address).getSchemeSpecificPart().replaceFirst("^//", ""));
   }
 
   private static URI parse(String address) {

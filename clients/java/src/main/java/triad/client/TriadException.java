@@ -8,6 +8,8 @@ import io.grpc.protobuf.StatusProto;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import triad.v1.ErrorReason;
 
 /**
@@ -27,9 +29,7 @@ public sealed class TriadException extends RuntimeException {
   private final TreeMap<String, String> metadata;
 
   private TriadException(Status status, ErrorReason reason, Map<String, String> metadata) {
-    super(
-        status.getCode() + ": " + Objects.toString(status.getDescription(), "no description"),
-        status.getCause());
+    super(describe(status), status.getCause());
     this.code = status.getCode();
     this.reason = reason;
     this.metadata = new TreeMap<>(metadata);
@@ -78,6 +78,14 @@ public sealed class TriadException extends RuntimeException {
     private Unavailable(Status status, ErrorReason reason, Map<String, String> metadata) {
       super(status, reason, metadata);
     }
+  }
+
+  /** With the cause, since gRPC describes every failed connection as "io exception". */
+  private static String describe(Status status) {
+    return Stream.of(status.getCode(), status.getDescription(), status.getCause())
+        .filter(Objects::nonNull)
+        .map(Object::toString)
+        .collect(Collectors.joining(": "));
   }
 
   static TriadException of(Status status, ErrorReason reason, Map<String, String> metadata) {

@@ -41,7 +41,8 @@ class TransportTest {
     Path socket = folder.resolve("triad.sock");
     try (var server = new Server("--listen", "unix://" + socket)) {
       answers(clientOf(server.address));
-      answers(clientOf("unix://" + Files.createSymbolicLink(folder.resolve("a b%20?"), socket)));
+      Files.createSymbolicLink(folder.resolve("a b%"), socket);
+      answers(clientOf("unix://" + folder + "/a%20b%25"));
       answers(clientOf("unix:" + Path.of("").toAbsolutePath().relativize(socket)));
     }
   }
