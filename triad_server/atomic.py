@@ -10,7 +10,6 @@ from triad_server.errors import InputError
 
 
 def require_writable(path: Path) -> None:
-    """Refuse an output path now, sooner than after a long job."""
     if path.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():

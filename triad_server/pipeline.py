@@ -23,6 +23,8 @@ from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.ranking import Ranker, Reasons
 
+CODED_MONOTONE_NOTE = "monotone features with special codes"
+
 
 @dataclass(frozen=True, eq=False)
 class CheckRows:

@@ -17,7 +17,7 @@ from triad_server.decompose.shrinkage import Tau2Method
 from triad_server.errors import CatalogError, DataError, InputError, name_some
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.states import Support
-from triad_server.pipeline import PreparedModel
+from triad_server.pipeline import CODED_MONOTONE_NOTE, PreparedModel
 from triad_server.reasons.baselines import Baseline, rows_near_cutoff
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
@@ -27,7 +27,6 @@ _LOGGER = logging.getLogger(__name__)
 # TreeSHAP on every row of a large portfolio would take long and add nothing.
 REFERENCE_ROWS = 20_000
 _MONOTONE_NOTE = "monotone features"
-_CODED_NOTE = "monotone features with special codes"
 
 
 @dataclass(frozen=True)
@@ -145,11 +144,11 @@ def _calibrated(model: PreparedModel, rows: Floats, weights: Floats, seed: int) 
 
 
 def _with_monotone_warning(model: PreparedModel, rows: Floats) -> dict[str, str]:
-    notes = {key: text for key, text in model.notes.items() if key != _CODED_NOTE}
+    notes = {key: text for key, text in model.notes.items() if key != CODED_MONOTONE_NOTE}
     names = json.loads(notes.get(_MONOTONE_NOTE, "[]"))
     columns = ((name, rows[:, model.schema.positions[name]]) for name in names)
     if coded := coded_features(columns, model.catalog):
-        notes[_CODED_NOTE] = json.dumps(coded, ensure_ascii=False)
+        notes[CODED_MONOTONE_NOTE] = json.dumps(coded, ensure_ascii=False)
         _LOGGER.warning(
             "the monotone constraint on %s also orders what look like special codes, such as -9, "
             "as if they were amounts",

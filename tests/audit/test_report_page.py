@@ -72,7 +72,7 @@ def test_no_input_or_earlier_report_is_lost(exact_bundle, portfolio, tmp_path):
     portfolio[0].to_csv(data, index=False)
     (tmp_path / "link.html").symlink_to(data)
     for target in (data, exact_bundle, tmp_path / "link.html"):
-        with pytest.raises(InputError, match="is an input"):
+        with pytest.raises(InputError, match="is one of the inputs"):
             report(exact_bundle, data, target, ReadFlags())
     with pytest.raises(InputError, match=r"ends in \.html"):
         report(exact_bundle, data, tmp_path / "other.csv", ReadFlags())

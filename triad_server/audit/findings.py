@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from triad_server.audit.declines import ASSUMED_SHARE
 from triad_server.audit.evidence import Evidence
 from triad_server.errors import name_some
-from triad_server.pipeline import PreparedModel
+from triad_server.pipeline import CODED_MONOTONE_NOTE, PreparedModel
 from triad_server.tables.source import counted
 
 LEAST_AGREEMENT = 0.8
@@ -73,7 +73,7 @@ def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
             "It was made from column names, and is not fit for a letter.",
             grave=True,
         )
-    if coded := model.notes.get("monotone features with special codes"):
+    if coded := model.notes.get(CODED_MONOTONE_NOTE):
         yield Finding(
             "shapes",
             "A monotone constraint orders special codes as if they were amounts.",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from triad_server.cli.console import note, say
-from triad_server.cli.flags import DataPath, Drop, ReadFlags, Weight
+from triad_server.cli.flags import DataPath, Drop, ReadFlags, Weight, require_output
 
 if TYPE_CHECKING:
     from triad_server.pipeline import PreparedModel
@@ -106,7 +106,7 @@ def fit(
     """Fit a model to a data file, and write its bundle."""
     from triad_server.cli.fitting import fit_file
 
-    require_bundle_path(out)
+    require_output(out, (".triad",), data)
     prepared = fit_file(
         data, columns, flags, reading, model, monotone or [], allow_monotone_special
     )
@@ -130,17 +130,8 @@ def pack(
     """Write a bundle for a model that you have already. Its score does not change."""
     from triad_server.cli.packing import pack_file
 
-    require_bundle_path(out)
+    require_output(out, (".triad",), data)
     save_and_tell(pack_file(model, replica or [], data, columns, flags, reading), out)
-
-
-def require_bundle_path(out: Path) -> None:
-    from triad_server.atomic import require_writable
-    from triad_server.errors import InputError
-
-    if out.suffix != ".triad":
-        raise InputError(f"a bundle's name ends in .triad, and {out} does not")
-    require_writable(out)
 
 
 def save_and_tell(model: "PreparedModel", out: Path) -> None:

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from triad_server.atomic import require_writable
+from triad_server.errors import InputError
+
 if TYPE_CHECKING:
     from triad_server.tables import Table
 
@@ -16,6 +19,15 @@ BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
 Weight = Annotated[str | None, Option(metavar="COL", help="The column of sample weights.")]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeatable.")]
+
+
+def require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
+    """Refuse a bad --out now, sooner than after a long job."""
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
+    require_writable(out)
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise InputError(f"--out {out} is one of the inputs; name another file")
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

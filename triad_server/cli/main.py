@@ -1,6 +1,7 @@
 """The entry point. Commands import their heavy libraries only when they run."""
 
 import logging
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -61,6 +62,8 @@ def main() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Warnings())
     logging.basicConfig(handlers=[handler])
+    # A scheduler stops a job this way, and a half-written scratch file must not stay behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="triad")
     except (TriadError, OSError) as error:

@@ -1,6 +1,5 @@
 """`triad explain` and `triad waterfall`: answers for the rows of a data file."""
 
-import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,10 +8,9 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from triad_server.atomic import replacing, require_writable
+from triad_server.atomic import replacing
 from triad_server.cli.console import note, printable, say
-from triad_server.cli.flags import BundlePath, DataPath, ReadFlags
-from triad_server.errors import InputError
+from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_output
 
 SOME_ROWS_FAILED = 1
 
@@ -34,7 +32,7 @@ def explain(
     ] = False,
 ) -> None:
     """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
-    _require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
+    require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.output import write_scored
     from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
@@ -42,8 +40,6 @@ def explain(
     from triad_server.tables.source import counted
     from triad_server.training.progress import progress_bar
 
-    # A scheduler stops a job this way, and the half-written scratch file must not stay behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     loaded = bundle_file.load(bundle)
     model, tally = loaded.model, Tally(loaded.model.schema)
     table = reading.open(data, model.schema.names)
@@ -89,7 +85,7 @@ def waterfall(
     ] = 20,
 ) -> None:
     """Draw one row's channels, from the intercept to the raw score."""
-    _require_output(out, (".png", ".svg"), bundle, data)
+    require_output(out, (".png", ".svg"), bundle, data)
     from triad_server.audit.waterfall import draw_waterfall, picture
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.scoring import explain_row
@@ -105,11 +101,3 @@ def waterfall(
     if kind == "png" and any("missing from font" in str(each.message) for each in caught):
         note("no installed font has every character of the names; an .svg keeps them as text")
     say(f"Wrote {out}")
-
-
-def _require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
-    if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
-    require_writable(out)
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} is one of the inputs; name another file")

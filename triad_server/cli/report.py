@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from triad_server.cli.console import note, say
-from triad_server.cli.flags import BundlePath, DataPath, ReadFlags
-from triad_server.errors import InputError, ReconciliationError
+from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_output
+from triad_server.errors import ReconciliationError
 
 
 def report(
@@ -25,18 +25,14 @@ def report(
     seed: Annotated[int, Option(min=0, help="The same seed gives the same report.")] = 0,
 ) -> None:
     """Write a validation report on a bundle and a portfolio, as one HTML file."""
-    from triad_server.atomic import require_writable, write_atomically
+    from triad_server.atomic import write_atomically
     from triad_server.audit.evidence import gather_evidence
     from triad_server.audit.findings import findings_in
     from triad_server.audit.page import render_page
     from triad_server.bundle import file as bundle_file
     from triad_server.training.progress import progress_bar
 
-    require_writable(out)
-    if out.exists() and any(path.exists() and out.samefile(path) for path in (bundle, data)):
-        raise InputError(f"{out} is an input of this report; name another file for --out")
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"a report's name ends in .html, and {out} does not")
+    require_output(out, (".html", ".htm"), bundle, data)
     loaded = bundle_file.load(bundle)
     table = reading.open(data, loaded.model.schema.names)
     with progress_bar("Measuring", 1.0) as advance:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from triad_server.cli.build import BundleOut, require_bundle_path, save_and_tell
+from triad_server.cli.build import BundleOut, save_and_tell
 from triad_server.cli.console import note, say
-from triad_server.cli.flags import BundlePath, Drop, ReadFlags, Weight
+from triad_server.cli.flags import BundlePath, Drop, ReadFlags, Weight, require_output
 from triad_server.errors import InputError
 
 
@@ -61,7 +61,7 @@ def reword(
     from triad_server.preparation import with_catalog
     from triad_server.reasons.catalog_file import read_catalog
 
-    require_bundle_path(out)
+    require_output(out, (".triad",))
     model = bundle_file.load(bundle).model
     frame = weights = None
     if data:
