@@ -5,6 +5,7 @@ Usage: python explain.py ADDRESS [MODEL] < applicant.json
 
 import json
 import sys
+from typing import cast
 
 import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
@@ -34,7 +35,7 @@ def main(address: str, model: str = "") -> None:
         try:
             response = TriadServiceStub(channel).Explain(request, timeout=5)
         except grpc.RpcError as error:
-            status, info = rpc_status.from_call(error), ErrorInfo()
+            status, info = rpc_status.from_call(cast(grpc.Call, error)), ErrorInfo()
             if status:  # There is none when gRPC itself failed the call.
                 status.details[0].Unpack(info)
             sys.exit(f"{info.reason or error.code().name}: {error.details()}")
