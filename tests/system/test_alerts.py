@@ -1,0 +1,127 @@
+"""The alert rules: valid, firing when they should, and reading series that really exist."""
+
+import json
+import re
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.processes import Server
+from tests.system.support.pages import page
+from tests.system.support.sandbox import REPOSITORY, output, run
+from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
+
+RULES_FILE = REPOSITORY / "deploy/prometheus/alerts.yaml"
+GROUPS = yaml.safe_load(RULES_FILE.read_text())["groups"]
+RULES = [rule for group in GROUPS for rule in group["rules"]]
+ALERTS = {rule["alert"] for rule in RULES if "alert" in rule}
+
+
+def errors(reason, values="0x60 1x30"):
+    return {f'triad_errors_total{{reason="{reason}"}}': values}
+
+
+def applicants(per_minute=100):
+    return {'triad_applicants_total{model="m",status="found"}': f"0+{per_minute}x90"}
+
+
+def rising(series, before, after):
+    """A counter whose rate a minute changes at minute 50."""
+    return {series: f"0+{before}x49 {50 * before}+{after}x40"}
+
+
+def latency(fast):
+    bucket = 'triad_call_duration_seconds_bucket{{method="Explain",le="{}"}}'.format
+    return {bucket("0.1"): f"0+{fast}x90", bucket("0.25"): "0+1000x90", bucket("+Inf"): "0+1000x90"}
+
+
+def version(digest, role="current", values="1x90"):
+    return {f'triad_model_info{{model="m",digest="{digest}",version="{role}"}}': values}
+
+
+MISSING, OOV = (
+    f'triad_feature_{kind}_total{{model="m",feature="f"}}' for kind in ("missing", "oov")
+)
+REVIEW = 'triad_applicants_total{model="m",status="needs_review"}'
+HEALTHY = {"up": "1x90", **version("a"), **applicants()}
+# What differs from a healthy server, a sample a minute, and what then fires at minute 68.
+SCENARIOS = {
+    "healthy": ({}, None),
+    "down": ({"up": "1x60 0x30", **version("a", values="1x60 stale")}, "TriadNotServing"),
+    "down briefly": (version("a", values="1x66 stale"), None),
+    "never loads": (version("a", values="_"), "TriadNotServing"),
+    "no target": ({"up": "1x50 stale"}, "TriadNotScraped"),
+    "crashing": ({"process_start_time_seconds": "0x60 1+1x30"}, "TriadRestarting"),
+    "one restart": ({"process_start_time_seconds": "0x60 1x30"}, None),
+    "overload": (errors("OVERLOADED", "0x60 9+9x30"), "TriadOverloaded"),
+    "one burst": (errors("OVERLOADED", "0x62 500x30"), None),
+    "2% slow": (latency(980), "TriadSlow"),
+    "0.5% slow": (latency(995), None),
+    "one fault": (errors("INTERNAL"), "TriadInternalErrors"),
+    "lost logs": ({"triad_log_lines_dropped_total": "0x60 7x30"}, "TriadLogLinesDropped"),
+    "one guard failure": (errors("RECONCILIATION_FAILED"), "TriadGuardFailed"),
+    "an old guard failure": (errors("RECONCILIATION_FAILED", "0x20 1x70"), None),
+    "one wrong score": (errors("SCORE_MISMATCH"), "TriadScoreMismatch"),
+    "one wrong digest": (errors("DIGEST_MISMATCH"), "TriadDigestMismatch"),
+    "a bad bundle": ({"triad_bundles_rejected": "0x10 1x80"}, "TriadReloadFailed"),
+    "a bundle half copied": ({"triad_bundles_rejected": "0x67 1 0x20"}, None),
+    "a stuck rollout": (version("b"), "TriadVersionsDiffer"),
+    "a finished rollout": (version("b", "previous"), None),
+    "a data outage": (applicants() | rising(MISSING, 20, 60), "TriadMissingRateJumped"),
+    "always often missing": (rising(MISSING, 60, 60), None),
+    "a little more missing": (rising(MISSING, 20, 30), None),
+    "too few to tell": (applicants(2) | rising(MISSING, 0, 2), None),
+    "a new level": (rising(OOV, 1, 30), "TriadOovRateJumped"),
+    "always some oov": (rising(OOV, 30, 30), None),
+    "a renamed feature": (errors("FEATURE_OMITTED", "0+2x90"), "TriadApplicantsRefused"),
+    "a rare bad value": (errors("FEATURE_INVALID", "0+0.5x90"), None),
+    "no true reason": ({REVIEW: "0x60 1x30"}, "TriadNeedsReview"),
+}
+
+
+def scraped(series):
+    name, _, labels = series.rstrip("}").partition("{")
+    return f'{name}{{job="triad",namespace="n",instance="i",{labels}}}'
+
+
+def test_promtool_accepts_the_rules():
+    output(run("promtool", "check", "rules", "--lint-fatal", RULES_FILE))
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_each_scenario_fires_its_alert_and_no_other(tmp_path, scenario):
+    changes, alert = SCENARIOS[scenario]
+    firing = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "68m"}
+    firing["exp_samples"] = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
+    inputs = [{"series": scraped(s), "values": values} for s, values in (HEALTHY | changes).items()]
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
+    file = tmp_path / "case.yaml"
+    file.write_text(yaml.safe_dump({"rule_files": [str(RULES_FILE)], "tests": [case]}))
+    output(run("promtool", "test", "rules", file))
+
+
+def test_every_alert_has_a_scenario_and_a_line_in_the_runbook():
+    assert {alert for _, alert in SCENARIOS.values() if alert} == ALERTS
+    assert set(re.findall(r"^\| `(Triad\w+)`", page("runbook.md"), re.MULTILINE)) == ALERTS
+
+
+def test_the_server_exports_every_series_and_label_that_the_rules_read(demo):
+    folder = demo[0] / "triad-demo"
+    with Server(folder, "--http", "127.0.0.1:0") as server:
+        server.stub.Explain(ExplainRequest(**json.loads((folder / "request.json").read_text())))
+        text = output(run("curl", "--silent", "--noproxy", "*", f"{server.http}/metrics"))
+    samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
+    from_prometheus = {"job": "triad", "namespace": "n", "instance": "i"}
+
+    for expression in (rule["expr"] for rule in RULES):
+        selectors = re.findall(r"(?<![\w:])((?:triad|process)_\w+)(\{.*?\})?", expression)
+        for name, matchers in selectors:
+            exported = [each.labels | from_prometheus for each in samples if each.name == name]
+            assert exported, name
+            for label, values in re.findall(r'(\w+)=~?"(.*?)"', matchers):
+                assert set(values.split("|")) <= {labels[label] for labels in exported}
+            for grouping in re.findall(r"by \((.*?)\)", expression):
+                assert set(grouping.split(", ")) <= exported[0].keys()
+    recorded = {rule["record"] for rule in RULES if "record" in rule}
+    assert set(re.findall(r"\w+:triad_\w+:\w+", RULES_FILE.read_text())) == recorded

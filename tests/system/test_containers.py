@@ -1,0 +1,146 @@
+"""The Dockerfile's steps, and then each manifest's command on what they built."""
+
+import json
+from datetime import datetime
+
+import pytest
+
+from tests.support.portfolios import applicants_of
+from tests.support.processes import wait_until
+from tests.system.support.image import build
+from tests.system.support.manifests import environment, probes
+from tests.system.support.pod import POD_ADDRESS, Pod
+from tests.system.support.sandbox import output
+
+EXPLAIN, HEALTH = "triad.v1.TriadService/Explain", "grpc.health.v1.Health/Check"
+LOOPBACK, OUTSIDE = "127.0.0.1:50051", f"{POD_ADDRESS}:50051"
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture
+def launch(sandbox, image, certificates):
+    def launch(variant, bundle):
+        pod = Pod(sandbox, image, variant)
+        pod.project("triad-bundles", {"loans.triad": bundle} if bundle else {})
+        if variant == "standalone":
+            names = ("tls.crt", "tls.key", "ca.crt")
+            pod.project("triad-tls", {name: (certificates / name).read_bytes() for name in names})
+        pod.start()
+        return pod
+
+    return launch
+
+
+@pytest.fixture
+def tls(certificates):
+    """grpcurl's options to trust the server, and then those to be trusted by it."""
+    trust = ["-cacert", certificates / "ca.crt", "-authority", "triad"]
+    return trust, ["-cert", certificates / "client.crt", "-key", certificates / "client.key"]
+
+
+@pytest.fixture
+def explain(sandbox, portfolio):
+    request = json.dumps({"features": applicants_of(portfolio[0])[0] | {"income": None}})
+    return lambda *to: json.loads(output(sandbox.run("grpcurl", "-d", request, *to, EXPLAIN)))
+
+
+def test_the_image_holds_only_what_serving_needs(sandbox, image):
+    absent = ["pandas", "interpret", "matplotlib", "sklearn", "pyarrow", "pip"]
+    script = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
+    found = Pod(sandbox, image, "sidecar").execute("python", "-c", script, "lightgbm", *absent)
+    assert output(found).split() == ["lightgbm"]
+    assert not (image.root / "src").exists()
+
+
+@pytest.mark.parametrize("variant", ["sidecar", "standalone"])
+def test_the_container_has_no_privilege_and_nowhere_to_write(sandbox, image, variant):
+    pod = Pod(sandbox, image, variant)
+    assert output(pod.execute("sh", "-c", "echo $(id -u):$(id -g)")).strip() == image.user != "0:0"
+    assert "CapBnd:\t0000000000000000" in output(pod.execute("cat", "/proc/self/status"))
+    mounts = map(str.split, output(pod.execute("cat", "/proc/mounts")).splitlines())
+    writable = {path for _, path, _, options, *_ in mounts if not options.startswith("ro")}
+    assert writable == {"/proc", "/dev/null", "/dev/zero", "/dev/urandom"}
+
+
+@pytest.mark.parametrize("mode", ["exact", "approximate"])
+@pytest.mark.parametrize("variant", ["sidecar", "sidecar+require-reasons", "standalone"])
+def test_each_manifest_serves(request, launch, explain, tls, variant, mode):
+    pod = launch(variant, request.getfixturevalue(f"{mode}_bundle").read_bytes())
+    pod.wait_until_ready()
+    for probe in probes(pod.container).values():
+        assert pod.get(**probe["httpGet"]) == "ok\n"
+
+    to = [*tls[0], *tls[1], OUTSIDE] if variant == "standalone" else ["-plaintext", LOOPBACK]
+    answer = explain(*to)
+    assert answer["model"]["mode"] == f"MODE_{mode.upper()}"
+    reasons = answer["explanation"]["reasons"]
+    assert (["income"], "REASON_SUBTYPE_MISSING") in [
+        (reason["features"], reason.get("subtype")) for reason in reasons
+    ]
+
+    metrics = dict(line.rsplit(" ", 1) for line in pod.get("/metrics").splitlines())
+    requested = int(pod.container["resources"]["requests"]["memory"].removesuffix("Mi")) * 2**20
+    assert float(metrics["process_resident_memory_bytes"]) < requested
+    assert {json.loads(line)["level"] for line in pod.log().splitlines()} <= {"info", "warning"}
+
+
+def test_the_sidecar_keeps_grpc_from_the_pods_address(sandbox, launch, exact_bundle):
+    """So a gRPC probe, which dials that address, could never pass."""
+    launch("sidecar", exact_bundle.read_bytes()).wait_until_ready()
+    assert "refused" in sandbox.run("grpcurl", "-plaintext", OUTSIDE, HEALTH).stderr
+
+
+def test_the_standalone_server_admits_only_its_clients_and_drains(
+    sandbox, launch, tls, exact_bundle
+):
+    pod = launch("standalone", exact_bundle.read_bytes())
+    pod.wait_until_ready()
+    trust, identity = tls
+    # A gRPC probe speaks plaintext, and so could never pass.
+    for stranger in (["-plaintext"], trust):
+        refused = sandbox.run("grpcurl", "-connect-timeout=1", *stranger, OUTSIDE, HEALTH)
+        assert "Failed to dial" in refused.stderr
+    assert "SERVING" in output(sandbox.run("grpcurl", *trust, *identity, OUTSIDE, HEALTH))
+    pod.terminate()
+    assert pod.process.wait(60) == 0
+    times = {line["message"]: line["time"] for line in map(json.loads, pod.log().splitlines())}
+    began, ended = (datetime.fromisoformat(times[name]) for name in ("stopping", "stopped"))
+    assert (ended - began).seconds >= int(environment(pod.container)["TRIAD_SHUTDOWN_DELAY"])
+
+
+def test_the_sidecars_container_outlives_a_bad_start_and_follows_its_config_map(
+    launch, explain, exact_bundle, demo
+):
+    pod = launch("sidecar", None)
+    wait_until(lambda: '"status": 2' in pod.log())
+    assert "no .triad file" in pod.log()
+    pod.project(
+        "triad-bundles", {"loans.triad": (demo[0] / "triad-demo/thin_file.triad").read_bytes()}
+    )
+    pod.wait_until_ready()
+
+    pod.project("triad-bundles", {"loans.triad": exact_bundle.read_bytes()})
+    wait_until(lambda: 'triad_reloads_total{result="loaded"} 1.0' in pod.get("/metrics"))
+    assert explain("-plaintext", LOOPBACK)["explanation"]["features"][0]["name"] == "income"
+
+    pod.terminate()
+    assert pod.process.wait(60) == 0
+    assert json.loads(pod.log().splitlines()[-1])["message"] == "stopped"
+
+
+def test_the_sidecar_stops_while_it_waits_to_try_again(launch):
+    pod = launch("sidecar", b"torn")
+    wait_until(lambda: '"status": 2' in pod.log())
+    pod.terminate()
+    assert pod.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("variant", ["sidecar+require-reasons", "standalone"])
+def test_a_bad_bundle_ends_a_container_that_must_give_reasons(launch, variant):
+    pod = launch(variant, b"torn")
+    assert pod.process.wait(60) == 2
+    assert "/models/loans.triad" in pod.log()

@@ -1,0 +1,92 @@
+"""Real grpcurl, with no proto file: the runbook, the demo's commands and the real data."""
+
+import doctest
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support.processes import TRIAD, Server, run_triad, wait_until
+from tests.system.support.pages import blocks, page, transcript
+from tests.system.support.sandbox import output, run
+from triad_server.wire.generated.v1.errors_pb2 import ErrorReason
+
+TLS = ["--tls-cert", "tls.crt", "--tls-key", "tls.key", "--tls-client-ca", "ca.crt"]
+# In the order in which the runbook shows how to reach each.
+LISTENERS = {
+    "tcp": ["--listen", "127.0.0.1:50051"],
+    "socket": ["--listen", "unix:///run/triad/triad.sock"],
+    "tls": ["--listen", "127.0.0.1:50051", *TLS],
+}
+# A wrong way to dial each, and what the runbook says is then seen.
+MISTAKES = {
+    "tcp": ("tls", "first record does not look like a TLS handshake"),
+    "socket": ("tcp", "connection refused"),
+    "tls": ("tcp", "context deadline exceeded"),
+}
+
+
+@pytest.mark.parametrize("transport", LISTENERS)
+def test_every_command_of_the_runbook_prints_what_it_shows(sandbox, demo, certificates, transport):
+    shutil.copytree(demo[0] / "triad-demo", sandbox.folder, dirs_exist_ok=True)
+    shutil.copytree(certificates, sandbox.folder, dirs_exist_ok=True)
+    output(sandbox.run("mkdir", "/run/triad"))
+    lines = "".join(blocks("runbook.md", "sh")).splitlines()
+    settings = [line for line in lines if not line.startswith("kubectl")]
+    targets = dict(zip(LISTENERS, settings, strict=True))
+    steps = transcript("runbook.md")
+    assert len(steps) == page("runbook.md").count("\n$ ") > 0
+
+    def shell(command, over=transport):
+        return sandbox.run("bash", "-o", "pipefail", "-c", f"{targets[over]}\n{command}")
+
+    arguments = ["thin_file.triad", "--http", "127.0.0.1:9464", *LISTENERS[transport]]
+    with Server(*arguments, command=[*sandbox.enter, *TRIAD]):
+        for command, shown in steps:
+            result = shell(command)
+            printed = result.stdout + result.stderr
+            flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            assert doctest.OutputChecker().check_output(shown, printed, flags), (command, printed)
+            assert bool(result.returncode) == shown.startswith("ERROR:"), command
+        mistake, symptom = MISTAKES[transport]
+        assert f"`{symptom}`" in page("runbook.md")
+        assert symptom in shell(steps[0][0], over=mistake).stderr
+
+
+def test_the_runbook_explains_every_error():
+    explained = re.findall(r"^\| `([A-Z_]+)` \| \w+ \|", page("runbook.md"), re.MULTILINE)
+    names = {f"ERROR_REASON_{name}" for name in [*explained, "UNSPECIFIED"]}
+    assert names == set(ErrorReason.keys())
+
+
+def test_the_two_commands_that_the_demo_prints_work(sandbox, demo):
+    folder, printed = demo
+    shutil.copytree(folder, sandbox.folder, dirs_exist_ok=True)
+    serve, call = printed.splitlines()[-2:]
+    server = sandbox.start("serve", "bash", "-c", f"exec {serve}")
+    wait_until(lambda: server.poll() or '"serving"' in sandbox.log("serve"))
+    answer = json.loads(output(sandbox.run("bash", "-c", call)))
+    assert answer["explanation"]["reasons"][0]["text"] == "No payment history on file"
+
+
+def test_a_home_equity_applicant_with_no_debt_ratio_gets_a_missing_reason(data_dir, tmp_path):
+    bundle = tmp_path / "hmeq.triad"
+    fit = ["fit", data_dir / "hmeq.csv", "--target", "BAD", "--adverse", "1", "--out", bundle]
+    output(run_triad(*fit))
+    applicant = {
+        **{"LOAN": 15000, "MORTDUE": 65000, "VALUE": 95000, "REASON": "DebtCon", "JOB": "Other"},
+        **{"YOJ": 7, "DEROG": 0, "DELINQ": 0, "CLAGE": 180, "NINQ": 1, "CLNO": 20},
+    }
+
+    def reasons(debt_ratio):
+        request = json.dumps({"features": applicant | {"DEBTINC": debt_ratio}})
+        call = ["-plaintext", "-d", request, server.address, "triad.v1.TriadService/Explain"]
+        return json.loads(output(run("grpcurl", *call)))["explanation"].get("reasons", [])
+
+    with Server(bundle) as server:
+        (first, *_), with_ratio = reasons(None), reasons(30)
+    assert first["features"] == ["DEBTINC"]
+    assert first["group"] == "REASON_GROUP_INSUFFICIENT"
+    assert first["subtype"] == "REASON_SUBTYPE_MISSING"
+    assert all(reason.get("subtype") != "REASON_SUBTYPE_MISSING" for reason in with_ratio)
