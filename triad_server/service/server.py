@@ -32,6 +32,8 @@ _MOST_THREADS = 4
 _LINGER_SECONDS = 0.25
 # Calls that the event loop has yet to see. By default gRPC cancels some at random from 1,000 on.
 _MOST_WAITING_CALLS = 4096
+# Long enough for a burst to clear. Under a lasting flood, gRPC's default would be 30.
+MOST_WAITING_SECONDS = 3
 
 
 def serve(settings: Settings) -> None:
@@ -119,6 +121,7 @@ def grpc_options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
         ("grpc.server.max_pending_requests", waiting),
         ("grpc.server.max_pending_requests_hard_limit", waiting),
+        ("grpc.server_max_unrequested_time_in_server", MOST_WAITING_SECONDS),
         # Go and Java clients ping as often as every 10 s, and would be dropped for it.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 250),

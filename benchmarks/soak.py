@@ -1,0 +1,161 @@
+"""Soak a real server on loopback, then overload one. Exits 1 if any line of the table fails.
+
+Run it as `python -m benchmarks.soak`, on a machine that is otherwise idle.
+"""
+
+import argparse
+import asyncio
+import logging
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.soak_models import Portfolio
+from benchmarks.soak_overload import FACTOR, Overload
+from benchmarks.soak_server import Sidecar
+from benchmarks.soak_traffic import DEADLINE, Traffic
+from triad_server.service.server import MOST_WAITING_SECONDS
+
+Line = tuple[str, str, bool]
+
+_BATCH_ROWS = 16
+_MOST_GROWTH = 1.05
+_REFUSAL_SECONDS = 0.25
+# The default timeout of a Kubernetes probe.
+_HEALTH_SECONDS = 1.0
+# For all but the calls: building the models, starting the servers, and the overload.
+_OTHER_SECONDS = 900
+
+
+async def soak(
+    sidecar: Sidecar, bundle: Path, calls: int, reloads: int, most_seconds: float
+) -> list[Line]:
+    portfolio, counts = sidecar.portfolio, sidecar.counts
+    versions = [*map(portfolio.additive, (200, 250, 300)), portfolio.boosted(50, 8, bags=4)]
+    bundle.write_bytes(versions[0].data)
+    async with sidecar.running(str(bundle), "--reload-interval", "0.05"):
+        traffic, start = Traffic(sidecar, calls, most_seconds), time.perf_counter()
+        await traffic.run(bundle, versions, reloads)
+        seconds = time.perf_counter() - start
+        await asyncio.sleep(1)
+        stuck = sum(n for name, n in (await sidecar.scrape()).items() if "in_flight" in name)
+    # The first fifth is the warm-up, in which Numba loads and the allocator's pools fill.
+    _, early, *_, late = fifths = [median(part) for part in np.array_split(traffic.megabytes, 5)]
+    return [
+        ("calls", f"{counts['calls']:,} in {seconds:.0f} s", counts["calls"] >= calls),
+        (
+            "malformed or oversized",
+            f"{counts['bad calls']:,}, {counts['misjudged']} with the wrong status",
+            counts["bad calls"] > 0 == counts["misjudged"],
+        ),
+        (
+            "reloads",
+            f"{counts['reloads']}, and {counts['torn bundles']} torn",
+            counts["reloads"] == reloads,
+        ),
+        (
+            "dropped clients",
+            f"{counts['dropped clients']}, leaving {stuck:.0f} in flight",
+            counts["dropped clients"] == reloads and not stuck,
+        ),
+        (
+            "memory by fifth",
+            " ".join(f"{size:.0f}" for size in fifths) + " MB",
+            late <= _MOST_GROWTH * early,
+        ),
+    ]
+
+
+async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
+    portfolio = sidecar.portfolio
+    request, batch = portfolio.request(0), portfolio.batch(_BATCH_ROWS)
+
+    async def explain_batch() -> None:
+        sidecar.check_batch(await sidecar.stub.BatchExplain(batch, timeout=DEADLINE), _BATCH_ROWS)
+
+    async def explain() -> None:
+        sidecar.check(await sidecar.stub.Explain(request, timeout=DEADLINE), 0)
+
+    async with sidecar.running(str(bundle), "--threads", "1"):
+        await (batches := Overload(sidecar, explain_batch)).run(clients=4)
+        await (singles := Overload(sidecar, explain)).run(clients=64)
+    # Single calls can outrun the thread that reads them, and then wait inside gRPC to be refused.
+    waited = dict.fromkeys(("RESOURCE_EXHAUSTED", "CANCELLED"), MOST_WAITING_SECONDS + 1.0)
+    return [
+        *_overload_lines("batches", batches, {"RESOURCE_EXHAUSTED": _REFUSAL_SECONDS}),
+        *_overload_lines("single calls", singles, waited),
+    ]
+
+
+def _overload_lines(name: str, load: Overload, refusals: dict[str, float]) -> list[Line]:
+    """`refusals` gives each status that may refuse a call, and the seconds that it may take."""
+    times, allowed = load.offered / load.capacity, refusals | {"OK": DEADLINE}
+    rates = f"{load.offered:.0f}/s, {times:.1f} times a capacity of {load.capacity:.0f}/s"
+    return [
+        (f"overload: {name}", rates, times >= 0.95 * FACTOR and len(load.seconds) > 1),
+        *(
+            _latencies(f"  {status}", seconds, allowed.get(status, 0))
+            for status, seconds in sorted(load.seconds.items())
+        ),
+        _latencies("  health checks", load.health, _HEALTH_SECONDS),
+    ]
+
+
+def _latencies(name: str, seconds: list[float], most: float) -> Line:
+    p50, p99 = np.percentile(seconds or [np.nan], [50, 99])
+    return name, f"{len(seconds):,}, p50 {1000 * p50:.1f} ms, p99 {1000 * p99:.1f} ms", p99 <= most
+
+
+def _totals(counts: Counter[str]) -> list[Line]:
+    sources = ("log lines", "scrapes", "trace exports", "errors")
+    searched = ", ".join(f"{counts[source]:,} {source}" for source in sources)
+    faults = counts["faults"] + counts["unclean exits"] + counts["unhealthy"]
+    return [
+        ("wrong answers", f"{counts['wrong']} of {counts['answers']:,}", not counts["wrong"]),
+        ("valid calls lost", str(counts["lost"]), not counts["lost"]),
+        ("faults or ill health", str(faults), not faults),
+        (
+            "values leaked",
+            f"{counts['leaks']} in {searched}",
+            not counts["leaks"] and all(counts[source] for source in sources),
+        ),
+    ]
+
+
+async def run(folder: Path, calls: int, reloads: int, seconds: float) -> bool:
+    sidecar = Sidecar(Portfolio(folder), Counter(), folder / "log")
+    async with asyncio.timeout(seconds + _OTHER_SECONDS):
+        soaked = _show(await soak(sidecar, folder / "model.triad", calls, reloads, seconds))
+        # So slow that one Python client, sharing the machine, can outrun it fivefold.
+        (slow := folder / "slow.triad").write_bytes(sidecar.portfolio.boosted(500, 127, 8).data)
+        survived = _show(await overload(sidecar, slow))
+    return _show(_totals(sidecar.counts)) and soaked and survived
+
+
+def _show(lines: list[Line]) -> bool:
+    for name, figures, passed in lines:
+        print(f"{'ok' if passed else 'FAIL':6}{name:24}{figures}", flush=True)
+    return all(passed for *_, passed in lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=200_000, help="a stream or batch is one call")
+    parser.add_argument("--reloads", type=int, default=100, help="a client is dropped at each")
+    parser.add_argument("--seconds", type=float, default=1200, help="stop the calls then, and fail")
+    options = parser.parse_args()
+    if options.reloads < 5 or options.calls < 1 or not options.seconds > 0:
+        parser.error("--reloads must be at least 5, and --calls and --seconds positive")
+    logging.disable(logging.WARNING)  # Of pure-noise terms, which these models are meant to have.
+    with tempfile.TemporaryDirectory() as folder:
+        passed = asyncio.run(run(Path(folder), options.calls, options.reloads, options.seconds))
+    sys.exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Measure a server's capacity, then offer it five times that while asking for its health."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from benchmarks.soak_server import Sidecar
+from benchmarks.soak_traffic import DEADLINE
+
+FACTOR = 5
+_MEASURING_SECONDS, _OFFERING_SECONDS = 3, 10
+
+
+class Overload:
+    """Rates are calls a second. `seconds` holds each call's time, under its status."""
+
+    def __init__(self, sidecar: Sidecar, call: Callable[[], Awaitable[None]]) -> None:
+        self._sidecar, self._call = sidecar, call
+        self.capacity = self.offered = 0.0
+        self.seconds: defaultdict[str, list[float]] = defaultdict(list)
+        self.health: list[float] = []
+
+    async def run(self, clients: int) -> None:
+        """So many clients must keep the server busy, and stay within its limits."""
+        await self._measure_capacity(clients)
+        probing = asyncio.create_task(self._probe())
+        # Calls leave on a schedule, however slowly the earlier ones are answered.
+        start, rate, calls = time.perf_counter(), FACTOR * self.capacity, []
+        for number in range(round(rate * _OFFERING_SECONDS)):
+            if (early := start + number / rate - time.perf_counter()) > 0:
+                await asyncio.sleep(early)
+            calls.append(asyncio.create_task(self._timed_call()))
+        await asyncio.sleep(0)
+        self.offered = len(calls) / (time.perf_counter() - start)
+        await asyncio.gather(*calls)
+        probing.cancel()
+
+    async def _measure_capacity(self, clients: int) -> None:
+        async def client() -> None:
+            while time.perf_counter() - start < _MEASURING_SECONDS:
+                await self._timed_call()
+
+        start = time.perf_counter()
+        await asyncio.gather(*(client() for _ in range(clients)))
+        self.capacity = len(self.seconds.pop("OK")) / (time.perf_counter() - start)
+
+    async def _timed_call(self) -> None:
+        start, status = time.perf_counter(), "OK"
+        try:
+            await self._call()
+        except grpc.aio.AioRpcError as error:
+            status = error.code().name
+        self.seconds[status].append(time.perf_counter() - start)
+
+    async def _probe(self) -> None:
+        stub: Any = health_pb2_grpc.HealthStub(self._sidecar.channel)
+        while True:
+            start = time.perf_counter()
+            try:
+                reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=DEADLINE)
+                self._sidecar.counts["unhealthy"] += reply.status != reply.SERVING
+            except grpc.aio.AioRpcError:
+                self._sidecar.counts["unhealthy"] += 1
+            self.health.append(time.perf_counter() - start)
+            await asyncio.sleep(0.05)
