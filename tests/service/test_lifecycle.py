@@ -105,7 +105,8 @@ def test_sigterm_finishes_accepted_work_and_waits_for_nothing_else(paused, portf
         assert kind(failure(busy)) == STOPPING
         # The grace is an hour, and the Watch is still open.
         assert server.process.wait(60) == 0
-    assert [json.loads(line)["message"] for line in server.lines][-1] == "stopped"
+    assert "".join(line for line in server.lines if not line.startswith("{")) == ""
+    assert server.logged("stopped")
 
 
 def test_it_serves_through_the_shutdown_delay(exact_bundle):

@@ -98,6 +98,10 @@ async def _run(
     await asyncio.sleep(settings.shutdown_delay)
     await servicer.drain(settings.shutdown_grace)
     await server.stop(_LINGER_SECONDS)
+    # Handlers hear of the stop a moment later. Were the loop to cancel them, gRPC would print a
+    # traceback into the log.
+    if left := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(left, timeout=1)
     log("stopped")
 
 
