@@ -3,6 +3,7 @@
 Run as a module, it measures in a clean process on one core, and prints the figures as JSON.
 """
 
+import ctypes
 import json
 import multiprocessing
 import os
@@ -55,6 +56,7 @@ def _explain(portfolio: Portfolio, bundle: Path) -> Cost:
 
 
 def _cost(work: Callable[[], object], repeats: int) -> Cost:
+    ctypes.CDLL(None).malloc_trim(0)  # Or the work would reuse, unseen, what loading has freed.
     before = memory("RssAnon")
     Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the earlier peak.
     seconds = time_each(lambda _: work(), range(repeats))
