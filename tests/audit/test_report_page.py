@@ -74,7 +74,7 @@ def test_no_input_or_earlier_report_is_lost(exact_bundle, portfolio, tmp_path):
     for target in (data, exact_bundle, tmp_path / "link.html"):
         with pytest.raises(InputError, match="is one of the inputs"):
             report(exact_bundle, data, target, ReadFlags())
-    with pytest.raises(InputError, match=r"ends in \.html"):
+    with pytest.raises(InputError, match=r"must end in \.html"):
         report(exact_bundle, data, tmp_path / "other.csv", ReadFlags())
     out.write_text("earlier")
     with pytest.raises(InputError, match="its own cutoff"):

@@ -96,6 +96,12 @@ def test_whatever_survives_random_damage_is_routed_as_lightgbm_routes_it():
     assert survivors > 100
 
 
+def test_a_parameter_that_is_no_number_is_an_error(tmp_path):
+    (tmp_path / "model.txt").write_text(TEXT.replace("[alpha: 0.9]", "[alpha: o0.9]"))
+    with pytest.raises(ModelError, match="a parameter is malformed"):
+        _ = read_model(tmp_path / "model.txt").booster
+
+
 def test_a_pickle_is_refused_with_the_remedy(tmp_path):
     (tmp_path / "model.pkl").write_bytes(b"\x80\x04\x95\xff\xfe")
     with pytest.raises(ModelError, match="save_model"):

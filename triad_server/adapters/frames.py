@@ -1,5 +1,6 @@
 """DataFrames and arrays, turned into encoded rows."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -32,13 +33,22 @@ def as_frame(data: Data, names: Sequence[str] | None = None) -> pd.DataFrame:
 def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
     names = [encoder.feature.name for encoder in encoders]
     frame = as_frame(data, names)
-    if omitted := [name for name in names if name not in frame.columns]:
-        raise InputError(f"X has no column for {name_some(omitted)}", Reason.FEATURE_OMITTED)
-    if repeated := set(frame.columns[frame.columns.duplicated()]).intersection(names):
-        raise DataError(f"X has two columns named {name_some(sorted(repeated))}")
+    if frame.columns.tolist() != names:
+        frame = _columns_named(frame, names)
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiu":
         _refuse_level_codes(frame, encoders)
-    return stack_columns(_encode_column(frame[e.feature.name], e) for e in encoders)
+    # Numeric columns go as one block: for a lone applicant, pandas' cost per column would dominate.
+    pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
+    plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
+    rows, errors = np.zeros(frame.shape), RowErrors()
+    if plain.all():
+        rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+    else:
+        rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
+    if len(others := np.flatnonzero(~plain | np.isinf(rows).any(axis=0))):
+        columns = (_encode_column(frame[names[at]], encoders[at]) for at in others)
+        rows[:, others], errors = stack_columns(columns)
+    return rows, errors
 
 
 def encode_all(data: Data, encoders: Sequence[FeatureEncoder]) -> Floats:
@@ -85,9 +95,16 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
     return values
 
 
+def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    counts = Counter(frame.columns.tolist())
+    if omitted := [name for name in names if not counts[name]]:
+        raise InputError(f"X has no column for {name_some(omitted)}", Reason.FEATURE_OMITTED)
+    if repeated := [name for name in names if counts[name] > 1]:
+        raise DataError(f"X has two columns named {name_some(repeated)}")
+    return frame[names]
+
+
 def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
-    if column.dtype.kind in "fiub" and not encoder.feature.categorical:
-        return encoder.encode_numbers(column.to_numpy(dtype=np.float64, na_value=np.nan))
     try:
         which, distinct = pd.factorize(column)
     except TypeError:  # A cell holds a list or the like, and the encoder will name its row.

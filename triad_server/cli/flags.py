@@ -23,11 +23,11 @@ Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column ou
 
 def require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
     """Refuse a bad --out now, sooner than after a long job."""
-    if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
     require_writable(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} is one of the inputs; name another file")
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,34 @@
+"""A bundle that a release saved opens, whole, in every later one. Never rewrite these files."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+from tests.support.boosters import assert_scores
+from triad_server import TriadExplainer
+from triad_server.bundle import file as bundle_file
+from triad_server.bundle.container import FORMAT_VERSION
+from triad_server.bundle.export import export
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+# The scores are the training library's. The rest is what the release that saved them answered.
+ANSWERS = json.loads((FIXTURES / "answers.json").read_text())
+
+
+def test_every_format_version_has_a_sample():
+    versions = {int(name.split("-")[1]) for name in ANSWERS["bundles"]}
+    assert versions == set(range(1, FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize("name", ANSWERS["bundles"])
+def test_it_gives_the_answers_that_it_gave_when_saved(name, tmp_path):
+    then, explainer = ANSWERS["bundles"][name], TriadExplainer.load(FIXTURES / name)
+    result = assert_scores(explainer, pd.DataFrame(ANSWERS["applicants"]), then["library_scores"])
+    assert (explainer.digest, explainer.model_digest) == (then["digest"], then["model_digest"])
+    assert result.scores["KR"].tolist() == approx(then["knowledge_ratios"], abs=1e-12)
+    assert result.decisions["points"].tolist() == approx(then["points"], abs=1e-9)
+    assert [f"{r.row} {r.group} {r.text}" for r in result.reasons().itertuples()] == then["reasons"]
+    assert all(path.stat().st_size for path in export(bundle_file.load(FIXTURES / name), tmp_path))
