@@ -20,7 +20,7 @@ TARGETS = {"hmeq.csv": "BAD", "taiwan.csv": "default payment next month"}
 
 
 def features_and_target(path):
-    frame = pd.read_csv(path, float_precision="round_trip").drop(columns="ID", errors="ignore")
+    frame = pd.read_csv(path).drop(columns="ID", errors="ignore")
     frame = frame.astype(dict.fromkeys(frame.select_dtypes("str"), "category"))
     return frame, frame.pop(TARGETS[path.name])
 

@@ -1,7 +1,6 @@
 """Write a file whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +22,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block ends without an error."""
     require_writable(path)
     # Hidden and with a suffix of its own, so that a server watching the folder passes it over.
-    scratch = path.with_name(f".{secrets.token_hex(8)}.partial")
+    scratch = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         scratch.touch()
         if path.exists():

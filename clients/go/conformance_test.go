@@ -42,7 +42,6 @@ type failure struct {
 
 type applicant struct {
 	Name    string
-	Alone   bool
 	Request struct {
 		Model       string
 		Features    triad.Features
@@ -199,9 +198,7 @@ func TestConformanceStream(t *testing.T) {
 	client := connect(t, testserver.Shared.Address)
 	var requests []triad.Request
 	for _, a := range cases.Applicants {
-		if !a.Alone {
-			requests = append(requests, a.request(t, client))
-		}
+		requests = append(requests, a.request(t, client))
 	}
 	answered := 0
 	for result, err := range client.ExplainStream(t.Context(), slices.Values(requests)) {

@@ -114,7 +114,7 @@ def test_explain(server, name):
 
 
 def test_stream(server):
-    cases = [case for case in APPLICANTS.values() if not case.get("alone")]
+    cases = list(APPLICANTS.values())
     messages = [pb.ExplainStreamRequest(request=request_of(case, server)) for case in cases]
     replies = server.stub.ExplainStream(iter(messages))
     for case, reply in zip(cases, replies, strict=True):

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from triad_server.cli.main import app
+from triad_server.cli.commands import app
 
 
 @pytest.fixture

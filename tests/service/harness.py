@@ -97,6 +97,7 @@ class InProcess:
 
     def __init__(self, bundle, **limits):
         self.served = ServedModel("exact", bundle_file.load(bundle))
+        self.served.is_cheap = False  # So that even a lone call waits for the worker.
         self.registry, self.metrics = Registry(), CollectorRegistry()
         self.registry.put(self.served)
         self._settings = Settings((), limits=Limits(**limits))

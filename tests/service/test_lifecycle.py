@@ -9,8 +9,6 @@ from dataclasses import asdict
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from typer.main import get_command
-from typer.testing import CliRunner
 
 from tests.service.harness import (
     NOT_SERVING,
@@ -25,7 +23,8 @@ from tests.service.harness import (
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, run_triad, wait_until
-from triad_server.cli.main import app
+from triad_server.cli.serve import FLAGS, read_settings
+from triad_server.errors import InputError
 from triad_server.service.settings import Settings
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -33,7 +32,11 @@ from triad_server.wire.generated.v1 import service_pb2 as pb
 PAUSING = """
 import os, time
 from triad_server.cli.main import main
+from triad_server.service.servicer import TriadServicer
 from triad_server.wire.explanations import ExplanationWriter
+
+# Paused work is not cheap, so it belongs on a worker.
+TriadServicer._is_idle = lambda _: False
 
 def write(*arguments, unpaused=ExplanationWriter.write, **options):
     while os.path.exists(os.environ["PAUSE"]):
@@ -132,7 +135,16 @@ def test_serving_imports_only_what_the_bundles_need(exact_bundle, approximate_bu
         timed = [line for line in list(server.lines) if line.startswith("import time:")]
         return {line.rpartition("|")[2].strip().partition(".")[0] for line in timed}
 
-    heavy = {"pandas", "interpret", "matplotlib", "sklearn", "lightgbm", "pyarrow", "numba"}
+    heavy = {
+        "pandas",
+        "interpret",
+        "matplotlib",
+        "sklearn",
+        "lightgbm",
+        "pyarrow",
+        "typer",
+        "numba",
+    }
     shutil.copy(exact_bundle, tmp_path)
     flags = ["--reload-interval", "0.05"]
     with Server(tmp_path, *flags, env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
@@ -150,12 +162,8 @@ def parse(monkeypatch):
     original = os.environ.copy()
 
     def parse(*arguments, **env):
-        found = []
-        monkeypatch.setattr("triad_server.service.server.serve", found.append)
-        monkeypatch.setattr(signal, "signal", lambda *_: None)
         monkeypatch.setattr(os, "environ", original | env)
-        result = CliRunner().invoke(app, ["serve", *arguments])
-        return flat(found[0]) if result.exit_code == 0 else None
+        return flat(read_settings(arguments))
 
     return parse
 
@@ -168,7 +176,7 @@ def flat(settings):
 def test_every_setting_is_a_flag_and_a_variable(parse):
     defaults = parse("m.triad")
     assert defaults == flat(Settings(defaults["bundles"]))
-    assert {p.name for p in get_command(app).commands["serve"].params} == set(defaults)
+    assert {"bundles", *FLAGS} == set(defaults)
     texts = {"socket_mode": "600", "log_level": "error", "score_tolerance": "0.5"}
     for name in defaults.keys() - {"bundles"}:
         flag, text = "--" + name.replace("_", "-"), texts.get(name, "7")
@@ -177,7 +185,7 @@ def test_every_setting_is_a_flag_and_a_variable(parse):
         assert [key for key in defaults if changed[key] != defaults[key]] == [name]
         assert parse("m.triad", **{f"TRIAD_{name.upper()}": text}) == changed
     listed = parse(TRIAD_BUNDLES="a b:c", TRIAD_LISTEN="unix:s [::1]:1")
-    assert listed == parse("a b", "c", "--listen", "unix:s", "--listen", "[::1]:1") is not None
+    assert listed == parse("a b", "c", "--listen", "unix:s", "--listen", "[::1]:1")
     assert parse("m.triad", "--threads", "3", TRIAD_THREADS="2")["threads"] == 3
 
 
@@ -189,10 +197,13 @@ def test_every_setting_is_a_flag_and_a_variable(parse):
         "--socket-mode=rw",
         "--score-tolerance=nan",
         "--reload-interval=nan",
+        "--log-level=loud",
+        "--max-stream=1",
     ],
 )
 def test_a_senseless_setting_is_refused(parse, flag):
-    assert parse("m.triad", flag) is None
+    with pytest.raises(InputError, match=flag.partition("=")[0]):
+        parse("m.triad", flag)
 
 
 def test_nothing_to_serve_is_one_message_and_exit_2(tmp_path, exact_bundle):

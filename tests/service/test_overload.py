@@ -139,6 +139,18 @@ def test_a_dropped_stream_leaves_no_work_behind(small, monkeypatch):
     assert small.explained == 2
 
 
+def test_only_a_lone_cheap_call_skips_the_workers(small, batch):
+    small.served.is_cheap = True
+    with small.busy():
+        assert small.stub.Explain(request(), timeout=60).explanation.reasons
+        waiting = [small.stub.BatchExplain.future(batch)]
+        wait_until(lambda: small.inside("batches") == 1)
+        waiting.append(small.stub.Explain.future(request()))
+        wait_until(lambda: small.inside("calls") == 1)
+        assert small.explained == 1
+    assert {call.code() for call in waiting} == {grpc.StatusCode.OK}
+
+
 def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
     answer, turns = small.served.answer, []
 

@@ -81,6 +81,16 @@ def test_certificates_rotate_without_a_restart(exact_bundle, files):
         assert server.stop() == 0
 
 
+def test_tls_serves_several_addresses(exact_bundle, files):
+    cert, key, _ = files
+    listen = ["--listen", "127.0.0.1:0"] * 2
+    with Server(exact_bundle, "--tls-cert", cert, "--tls-key", key, *listen) as server:
+        addresses = server.logged("serving")[0]["addresses"]
+        assert len(set(addresses)) == 2
+        for server.address in addresses:
+            assert accepts(server, OLD)
+
+
 def test_mutual_tls_admits_only_the_current_authority(exact_bundle, files):
     cert, key, authority = files
     flags = ["--tls-cert", cert, "--tls-key", key, "--tls-client-ca", authority]

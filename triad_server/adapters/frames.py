@@ -45,7 +45,7 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
         rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
-    if len(others := np.flatnonzero(~plain | np.isinf(rows).any(axis=0))):
+    if others := np.flatnonzero(~plain | np.isinf(rows).any(axis=0)).tolist():
         columns = (_encode_column(frame[names[at]], encoders[at]) for at in others)
         rows[:, others], errors = stack_columns(columns)
     return rows, errors

@@ -71,7 +71,7 @@ def _own_command() -> list[str]:
 @contextmanager
 def _serving(bundle: Path) -> Iterator[str]:
     command = [sys.executable, "-m", "triad_server", "serve", "--listen", "127.0.0.1:0"]
-    command += ["--log-level", "info", "--", str(bundle)]
+    command += ["--log-level", "info", str(bundle.absolute())]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr is not None
         try:

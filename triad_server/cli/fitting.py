@@ -65,8 +65,8 @@ def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return column
     levels = column.cat.categories
-    numbers = pd.to_numeric(levels, errors="coerce")
-    alike = list(map(level_text, numbers.tolist())) == list(levels)
+    numbers = pd.to_numeric(levels.to_series(), errors="coerce").tolist()
+    alike = list(map(level_text, numbers)) == list(levels)
     return column.cat.rename_categories(numbers) if alike else column
 
 

@@ -1,54 +1,14 @@
-"""The entry point. Commands import their heavy libraries only when they run."""
+"""The entry point: a user's mistake becomes one message and status 2."""
 
 import logging
 import signal
 import sys
-from collections.abc import Callable
-from importlib.metadata import version
-from typing import Annotated
 
-import typer
-
-from triad_server.cli import build, bundles, demo, portfolio, report, serve, wording
-from triad_server.cli.console import printable, say
-from triad_server.cli.flags import with_flag_groups
+from triad_server.cli.console import printable
+from triad_server.cli.serve import serve
 from triad_server.errors import ReconciliationError, TriadError
 
 USER_MISTAKE = 2
-
-# A pretty traceback would print local variables, which hold applicants' values.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-_COMMANDS: list[Callable[..., None]] = [
-    demo.demo,
-    build.fit,
-    build.pack,
-    wording.catalog,
-    wording.reword,
-    portfolio.explain,
-    portfolio.waterfall,
-    report.report,
-    bundles.inspect,
-    bundles.export,
-]
-for command in _COMMANDS:
-    app.command()(with_flag_groups(command))
-app.command(context_settings={"auto_envvar_prefix": "TRIAD"})(serve.serve)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        say(version("triad-server"))
-        raise typer.Exit
-
-
-@app.callback()
-def triad(
-    _: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
-    """Adverse-action reasons that sum back to the model's score."""
 
 
 class _Warnings(logging.Formatter):
@@ -65,7 +25,12 @@ def main() -> None:
     # A scheduler stops a job this way, and a half-written scratch file must not stay behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="triad")
+        if sys.argv[1:2] == ["serve"]:
+            serve(sys.argv[2:])
+        else:
+            from triad_server.cli.commands import app
+
+            app(prog_name="triad")
     except (TriadError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]

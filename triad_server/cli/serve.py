@@ -1,162 +1,144 @@
-"""`triad serve`. Every flag is also a TRIAD_* variable."""
+"""`triad serve`. Every flag is also a TRIAD_* variable.
 
-import math
+It parses with argparse, unlike the other commands: Typer would be a quarter of the sidecar's start.
+"""
+
+import argparse
 import os
-import re
 import signal
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from typer import Argument, BadParameter, Option
+from typing import Any, NoReturn
 
 from triad_server.errors import InputError
-from triad_server.service.settings import (
-    DEEPEST_NESTING,
-    DEFAULT_ADDRESS,
-    Limits,
-    Settings,
-    Transport,
-)
+from triad_server.service.settings import DEEPEST_NESTING, Limits, Settings, Transport
+
+SUMMARY = "Serve bundles over gRPC."
+# Read as the libraries load. Their own pools would ignore a container's CPU quota, and gRPC's own
+# log lines are not JSON.
+_LIBRARY_SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
+
+Reader = Callable[[str], Any]
 
 
-def _network(text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel="Network", **more)
+def _between(kind: Reader, least: float, most: float, wanted: str = "") -> Reader:
+    def read(text: str) -> Any:
+        try:
+            if least <= (value := kind(text)) <= most:
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"takes {wanted or f'a number from {least} to {most}'}")
+
+    return read
 
 
-def _limit(text: str, most: int = 2**31 - 1) -> Any:
-    return Option(help=text, rich_help_panel="Limits", min=1, max=most, metavar="N")
+def _one_of(meanings: dict[str, Any]) -> Reader:
+    def read(text: str) -> Any:
+        if text.lower() not in meanings:
+            raise InputError(f"takes one of {', '.join(meanings)}")
+        return meanings[text.lower()]
+
+    return read
 
 
-def _real(text: str, most: float, **more: Any) -> Any:
-    def refuse_nan(value: float) -> float:
-        if math.isnan(value):  # It lies in every range.
-            raise BadParameter("it must be a number")
-        return value
+_COUNT, _SECONDS = _between(int, 1, 2**31 - 1), _between(float, 0, 86_400)
+_MODE = _between(lambda text: int(text, 8), 0, 0o777, "three octal digits, such as 660")
+_SWITCH = _one_of({"true": True, "1": True, "false": False, "0": False})
+_LEVEL = _one_of({level: level for level in ("info", "warning", "error")})
 
-    return Option(help=text, min=0, max=most, callback=refuse_nan, **more)
+# By setting: the flag's placeholder, its reader and its help. The defaults are the dataclasses'.
+FLAGS: dict[str, tuple[str, Reader, str]] = {
+    "listen": ("ADDRESS", str, "HOST:PORT or unix:///path. Repeatable."),
+    "socket_mode": ("OCTAL", _MODE, "A Unix socket's permissions."),
+    "tls_cert": ("FILE", Path, "The server's certificate chain, in PEM."),
+    "tls_key": ("FILE", Path, "Its private key, in PEM."),
+    "tls_client_ca": ("FILE", Path, "Require client certificates from this authority."),
+    "allow_plaintext": ("", _SWITCH, "Serve without TLS beyond loopback."),
+    "max_connection_age": ("SECONDS", _SECONDS, "Make clients reconnect; 0 never does."),
+    "max_message_bytes": ("N", _COUNT, "In any request."),
+    "max_applicant_bytes": ("N", _COUNT, "In an Explain request or a stream message."),
+    "max_nesting": ("N", _between(int, 1, DEEPEST_NESTING), "Levels of objects and lists."),
+    "max_batch_rows": ("N", _COUNT, "Rows in a batch."),
+    "max_batch_cells": ("N", _COUNT, "Rows times features."),
+    "max_streams": ("N", _COUNT, "Open streams."),
+    "max_in_flight": ("N", _COUNT, "Calls not yet answered."),
+    "max_batches": ("N", _COUNT, "Batches not yet answered."),
+    "score_tolerance": ("X", _between(float, 0, 1), "Expected scores may be off by X(1+|score|)."),
+    "threads": ("N", _between(int, 0, 256), "Workers; 0 follows the CPU quota, up to 4."),
+    "reload_interval": ("SECONDS", _SECONDS, "Between looks at the bundles; 0 never reloads."),
+    "unload_after": ("SECONDS", _SECONDS, "Keep a model this long after its file goes."),
+    "shutdown_delay": ("SECONDS", _SECONDS, "Keep serving this long after SIGTERM, while unready."),
+    "shutdown_grace": ("SECONDS", _SECONDS, "Then wait at most this for accepted work."),
+    "http": ("HOST:PORT", str, "Serve /livez, /readyz and /metrics here."),
+    "otlp_endpoint": ("URL", str, "Send traces to this OTLP gRPC collector."),
+    "log_level": ("LEVEL", _LEVEL, "info, where every call has a line; warning; or error."),
+}
 
 
-def _seconds(text: str) -> Any:
-    return _real(text, 86_400, rich_help_panel="Lifecycle", metavar="SECONDS")
-
-
-def _observing(text: str, **more: Any) -> Any:
-    return Option(help=text, rich_help_panel="Observability", **more)
-
-
-def serve(
-    bundles: Annotated[
-        list[Path],
-        Argument(
-            metavar="BUNDLE_OR_FOLDER...", envvar="TRIAD_BUNDLES", help="Watched for changes."
-        ),
-    ],
-    listen: Annotated[
-        list[str] | None,
-        _network(
-            "HOST:PORT or unix:///path. Repeatable.",
-            metavar="ADDRESS",
-            show_default=DEFAULT_ADDRESS,
-        ),
-    ] = None,
-    socket_mode: Annotated[str, _network("A Unix socket's permissions.", metavar="OCTAL")] = "660",
-    tls_cert: Annotated[Path | None, _network("The server's certificate chain, in PEM.")] = None,
-    tls_key: Annotated[Path | None, _network("Its private key, in PEM.")] = None,
-    tls_client_ca: Annotated[Path | None, _network("Require client certificates from it.")] = None,
-    allow_plaintext: Annotated[
-        bool, _network("Serve without TLS beyond loopback.", "--allow-plaintext")
-    ] = False,
-    max_message_bytes: Annotated[int, _limit("In any request.")] = Limits.max_message_bytes,
-    max_applicant_bytes: Annotated[
-        int, _limit("In an Explain request or a stream message.")
-    ] = Limits.max_applicant_bytes,
-    max_nesting: Annotated[
-        int, _limit("Levels of objects and lists.", DEEPEST_NESTING)
-    ] = Limits.max_nesting,
-    max_batch_rows: Annotated[int, _limit("Rows in a batch.")] = Limits.max_batch_rows,
-    max_batch_cells: Annotated[int, _limit("Rows times features.")] = Limits.max_batch_cells,
-    max_streams: Annotated[int, _limit("Open streams.")] = Limits.max_streams,
-    max_in_flight: Annotated[int, _limit("Calls not yet answered.")] = Limits.max_in_flight,
-    max_batches: Annotated[int, _limit("Batches not yet answered.")] = Limits.max_batches,
-    threads: Annotated[
-        int, Option(min=0, max=256, metavar="N", help="Workers; 0 follows the CPU quota, up to 4.")
-    ] = Settings.threads,
-    score_tolerance: Annotated[
-        float, _real("An expected score may be off by this * (1 + |score|).", 1)
-    ] = Limits.score_tolerance,
-    reload_interval: Annotated[
-        float, _seconds("Between looks at the bundles; 0 never reloads.")
-    ] = Settings.reload_interval,
-    unload_after: Annotated[
-        float, _seconds("Keep a model this long after its file goes.")
-    ] = Settings.unload_after,
-    shutdown_delay: Annotated[
-        float, _seconds("Keep serving this long after SIGTERM, while unready.")
-    ] = Settings.shutdown_delay,
-    shutdown_grace: Annotated[
-        float, _seconds("Then wait at most this for accepted work.")
-    ] = Settings.shutdown_grace,
-    max_connection_age: Annotated[
-        float, _seconds("Make clients reconnect, and so find new replicas; 0 never does.")
-    ] = Transport.max_connection_age,
-    http: Annotated[
-        str | None, _observing("Serve /livez, /readyz and /metrics here.", metavar="HOST:PORT")
-    ] = None,
-    otlp_endpoint: Annotated[
-        str | None, _observing("Send traces to this OTLP gRPC collector.", metavar="URL")
-    ] = None,
-    log_level: Annotated[
-        Literal["info", "warning", "error"], _observing("At info, every call has a line.")
-    ] = "info",
-) -> None:
-    """Serve bundles over gRPC."""
-    if not re.fullmatch(r"0?[0-7]{3}", socket_mode):
-        raise InputError("--socket-mode takes three octal digits, such as 660")
+def serve(arguments: Sequence[str]) -> None:
+    settings = read_settings(arguments)
     # Until the port opens there is nothing to finish. An exception raised from here could be
     # swallowed by a library's callback, and the server would then start after all.
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: os._exit(0))
-    # Read as the libraries load. Their own pools would ignore a container's CPU quota, and
-    # gRPC's own log lines are not JSON.
-    for name, value in (
-        ("OMP_NUM_THREADS", "1"),
-        ("OPENBLAS_NUM_THREADS", "1"),
-        ("GRPC_VERBOSITY", "NONE"),
-    ):
+    for name, value in _LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
     from triad_server.service import server
 
-    transport = Transport(
-        listen=tuple(listen or Transport.listen),
-        socket_mode=int(socket_mode, 8),
-        allow_plaintext=allow_plaintext,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tls_client_ca=tls_client_ca,
-        max_connection_age=max_connection_age,
-    )
-    limits = Limits(
-        max_message_bytes=max_message_bytes,
-        max_applicant_bytes=max_applicant_bytes,
-        max_nesting=max_nesting,
-        max_batch_rows=max_batch_rows,
-        max_batch_cells=max_batch_cells,
-        max_streams=max_streams,
-        max_in_flight=max_in_flight,
-        max_batches=max_batches,
-        score_tolerance=score_tolerance,
-    )
-    settings = Settings(
-        bundles=tuple(bundles),
-        transport=transport,
-        limits=limits,
-        threads=threads,
-        reload_interval=reload_interval,
-        unload_after=unload_after,
-        shutdown_delay=shutdown_delay,
-        shutdown_grace=shutdown_grace,
-        http=http,
-        otlp_endpoint=otlp_endpoint,
-        log_level=log_level,
-    )
     server.serve(settings)
+
+
+def read_settings(arguments: Sequence[str]) -> Settings:
+    given = _parser().parse_intermixed_args(arguments)
+    values: dict[str, Any] = {}
+    for name, (_, read, _) in FLAGS.items():
+        variable = f"TRIAD_{name.upper()}"
+        text = os.environ.get(variable, "")
+        texts = getattr(given, name) or (text.split() if name == "listen" else text and [text])
+        try:
+            if texts:
+                values[name] = tuple(texts) if name == "listen" else read(texts[-1])
+        except InputError as error:
+            raise InputError(f"{_flag(name)} ({variable}) {error}") from None
+    bundles = given.bundles or os.environ.get("TRIAD_BUNDLES", "").split(os.pathsep)
+    if not any(bundles):
+        raise InputError("name a bundle or a folder to serve, or set TRIAD_BUNDLES")
+
+    def taken_by(group: Any) -> Any:
+        return group(**{f.name: values.pop(f.name) for f in fields(group) if f.name in values})
+
+    transport, limits = taken_by(Transport), taken_by(Limits)
+    return Settings(tuple(map(Path, filter(None, bundles))), transport, limits, **values)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see triad serve --help")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "triad serve",
+        usage="%(prog)s [options] BUNDLE_OR_FOLDER...",
+        description=SUMMARY,
+        epilog="Each flag is also a variable, such as TRIAD_MAX_STREAMS; so is TRIAD_BUNDLES.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "bundles", nargs="*", metavar="BUNDLE_OR_FOLDER", help="Watched for changes."
+    )
+    defaults = vars(Settings(())) | vars(Limits()) | vars(Transport())
+    defaults |= {"listen": defaults["listen"][0], "socket_mode": f"{defaults['socket_mode']:o}"}
+    for name, (placeholder, _, text) in FLAGS.items():
+        if not placeholder:
+            parser.add_argument(_flag(name), action="append_const", const="true", help=text)
+        else:
+            shown = text if defaults[name] is None else f"{text} Default: {defaults[name]}"
+            parser.add_argument(_flag(name), action="append", metavar=placeholder, help=shown)
+    return parser
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -56,8 +56,9 @@ def decompose(
 
 
 def summarise(channels: Floats) -> Summary:
-    totals, sizes = channels.sum(axis=2), np.abs(channels).sum(axis=2)
+    totals, sizes = np.add.reduce(channels, 2), np.add.reduce(np.abs(channels), 2)
     epistemic = sizes[1] + sizes[2]
     magnitude = sizes[0] + epistemic
-    ratio = np.divide(sizes[0], magnitude, out=np.ones(len(magnitude)), where=magnitude > 0)
+    nothing = magnitude == 0
+    ratio = (sizes[0] + nothing) / (magnitude + nothing)
     return Summary(totals, magnitude, epistemic, totals[1] + totals[2], ratio)

@@ -23,4 +23,5 @@ def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
 
 def agrees(theirs: Floats, ours: Floats, tolerance: float) -> Bools:
     """Whether a score from elsewhere is, to within `tolerance * (1 + |score|)`, our own."""
-    return np.abs(theirs - ours) <= tolerance * (1 + np.abs(ours))
+    within: Bools = np.abs(theirs - ours) <= tolerance * (1 + np.abs(ours))
+    return within

@@ -44,7 +44,8 @@ def sigma2_of(term: TermData) -> float:
 
 def support_weight(tau2: Floats, v: Floats) -> Floats:
     """tau2 / (tau2 + v), and 0 for a pure-noise term even where v is 0."""
-    return tau2 / (np.where(tau2 > 0, tau2, 1) + v)
+    weight: Floats = tau2 / (tau2 + (tau2 == 0) + v)
+    return weight
 
 
 def _most_likely_tau2(f2: Floats, v: Floats, share: Floats) -> float:

@@ -49,6 +49,7 @@ class FeatureEncoder:
 
     def __init__(self, feature: Feature, special_values: Iterable[float] = ()) -> None:
         self.feature = feature
+        self.takes_numbers = not feature.categorical
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():

@@ -61,9 +61,15 @@ class Schema:
         return {name: position for position, name in enumerate(self.names)}
 
     @cached_property
+    def _has_levels(self) -> bool:
+        return any(feature.categorical for feature in self.features)
+
+    @cached_property
     def _ceilings(self) -> Floats:
         return np.array([f.last_code if f.categorical else np.inf for f in self.features], float)
 
     def for_lightgbm(self, rows: Floats) -> Floats:
         """LightGBM's own Python package hands it an unseen level as NaN."""
+        if not self._has_levels:
+            return rows
         return np.where(rows > self._ceilings, np.nan, rows)

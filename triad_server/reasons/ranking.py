@@ -53,6 +53,14 @@ class Reasons:
     against_cutoff: Bools
 
 
+# NumPy is slow to read an enum, so the rules that give one are tables.
+# By 2 * missing + thin, and by 2 * found + declined.
+_SUBTYPE = np.array([Subtype.NONE, Subtype.DENSITY, Subtype.MISSING, Subtype.MISSING])
+_STATUS = np.array([Status.NO_MATERIAL_FACTOR, Status.NEEDS_REVIEW, Status.FOUND, Status.FOUND])
+_NEEDS_REVIEW = int(Status.NEEDS_REVIEW)
+_BEFORE_ANY, _END = np.array([-1]), np.array([True])
+
+
 class Ranker:
     def __init__(
         self,
@@ -65,31 +73,33 @@ class Ranker:
         self._membership = membership
         self._policy = policy
         self._baselines = baselines
-        self._code, self._density_code = _codes_by_state(schema, catalog)
+        self._code = _codes_by_state(schema, catalog)
         # Gaps are summed over the codes in use, however many more the catalog lists.
-        self._bucket = np.unique(self._code, return_inverse=True)[1]
+        self._bucket = np.unique(self._code[Subtype.NONE], return_inverse=True)[1]
         self._n_buckets = int(self._bucket.max()) + 1
         insufficient = max(policy.min_share, policy.min_insufficient_share)
         self._min_share = np.array([policy.min_share, insufficient, insufficient])
 
     def rank(self, parts: Decomposition, raw_scores: Floats, most: Ints | int = 0) -> Reasons:
-        """`most` limits the reasons, for all rows or for each; 0 means the policy's number."""
+        """`most` limits the reasons, for each row or for all; then 0 means the policy's number."""
         policy = self._policy
-        limits = np.broadcast_to(np.where(most, most, policy.max_reasons), len(raw_scores))
+        limit = most if isinstance(most, np.ndarray) else most or policy.max_reasons
         declined = policy.declined(raw_scores)
-        against_cutoff = np.full(len(raw_scores), policy.baseline == "cutoff")
-        baseline = self._baselines[policy.baseline]
-        reasons = self._rank(parts, baseline, limits, declined, against_cutoff)
-        if policy.baseline == "all" and (left := reasons.status == Status.NEEDS_REVIEW).any():
-            baseline = baseline.where(left, self._baselines["cutoff"])
-            return self._rank(parts, baseline, limits, declined, left)
+        against_cutoff = np.full(len(declined), policy.baseline == "cutoff")
+        reasons = self._rank(
+            parts, self._baselines[policy.baseline], limit, declined, against_cutoff
+        )
+        may_fall_back = policy.baseline == "all" and policy.cutoff is not None
+        if may_fall_back and (left := reasons.status == _NEEDS_REVIEW).any():
+            baseline = self._baselines["all"].where(left, self._baselines["cutoff"])
+            return self._rank(parts, baseline, limit, declined, left)
         return reasons
 
     def _rank(
         self,
         parts: Decomposition,
         baseline: Baseline,
-        limits: Ints,
+        limit: Ints | int,
         declined: Bools,
         against_cutoff: Bools,
     ) -> Reasons:
@@ -101,32 +111,32 @@ class Ranker:
         cells, leads, gap = self._adverse_cells(gaps, self._bucket[states.state])
 
         lead = cells[leads]
-        row = lead // n_features
-        subtype = self._subtypes(parts, lead)
-        large = gap >= policy.min_gap
-        notable = gap >= self._min_share[subtype] * np.bincount(row, gap, n_rows)[row]
-        material = np.where(_starts_run(row), large | declined[row], large & notable)
-        candidates = np.flatnonzero(material)
-        rows = row[candidates]
-        kept = candidates[np.arange(len(rows)) - rows.searchsorted(rows) < limits[rows]]
+        row, subtype = lead // n_features, self._subtypes(parts, lead)
+        top = _starts_run(row)
+        large = (gap >= policy.min_gap) | top & declined[row]
+        notable = top | (gap >= self._min_share[subtype] * np.bincount(row, gap)[row])
+        kept = large & notable
+        rows = row[kept]
+        place = np.arange(len(rows)) - rows.searchsorted(rows)
+        kept[kept.copy()] = place < (limit[rows] if isinstance(limit, np.ndarray) else limit)
 
-        is_kept = np.zeros(len(lead), dtype=np.bool_)
-        is_kept[kept] = True
-        cited = is_kept[leads.cumsum() - 1]
-        cells, feature_starts = cells[cited], np.flatnonzero(leads[cited])
-        state, subtype = states.state.take(lead[kept]), subtype[kept]
+        cited = kept[leads.cumsum() - 1]
+        cells, subtype = cells[cited], subtype[kept]
+        feature_starts = np.concatenate((leads[cited], _END)).nonzero()[0]
         row_starts = row[kept].searchsorted(np.arange(n_rows + 1))
-        unexplained = np.where(declined, Status.NEEDS_REVIEW, Status.NO_MATERIAL_FACTOR)
+        found = row_starts[1:] > row_starts[:-1]
         return Reasons(
             row_starts=row_starts,
-            code=np.where(subtype == Subtype.DENSITY, self._density_code[state], self._code[state]),
+            code=self._code[subtype, states.state.take(lead[kept])],
             gap=gap[kept],
             subtype=subtype,
-            channels=np.add.reduceat(parts.channels.reshape(3, -1)[:, cells], feature_starts, 1),
-            feature_starts=np.append(feature_starts, len(cells)),
+            channels=np.add.reduceat(
+                parts.channels.reshape(3, -1).take(cells, 1), feature_starts[:-1], 1
+            ),
+            feature_starts=feature_starts,
             features=cells % n_features,
             declined=declined,
-            status=np.where(row_starts[1:] > row_starts[:-1], Status.FOUND, unexplained),
+            status=_STATUS[2 * found + declined],
             against_cutoff=against_cutoff,
         )
 
@@ -151,18 +161,16 @@ class Ranker:
         missing = parts.states.missing
         shares = gap_shares(missing, self._membership)
         weight = self._membership.mean_weight(parts.term_weight, parts.term_contribution, shares)
-        thin = weight.take(cells) < 0.5
-        return np.where(missing.take(cells), Subtype.MISSING, thin * Subtype.DENSITY)
+        return _SUBTYPE[2 * missing.take(cells) + (weight.take(cells) < 0.5)]
 
 
 def _starts_run(values: Ints) -> Bools:
-    starts = np.ones(len(values), dtype=np.bool_)
-    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    starts: Bools = values != np.concatenate((_BEFORE_ANY, values[:-1]))
     return starts
 
 
-def _codes_by_state(schema: Schema, catalog: Catalog) -> tuple[Ints, Ints]:
-    """For each input state, its code, and the code that it takes as a density reason."""
+def _codes_by_state(schema: Schema, catalog: Catalog) -> Ints:
+    """The code by subtype and input state. Only a density reason's can differ."""
     position = {code: at for at, code in enumerate(catalog.codes)}
     plain: list[int] = []
     thin: list[int] = []
@@ -175,4 +183,4 @@ def _codes_by_state(schema: Schema, catalog: Catalog) -> tuple[Ints, Ints]:
         specials = [position[special.code] for special in catalog.specials_of(name)]
         plain += [observed, missing, *specials]
         thin += [density, missing, *specials]
-    return np.array(plain), np.array(thin)
+    return np.array([thin if kind is Subtype.DENSITY else plain for kind in Subtype])

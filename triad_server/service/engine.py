@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.service.logs import internal_error
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
@@ -48,22 +49,33 @@ def explain_applicants(
             groups[applicant.served][at] = row
     for served, rows in groups.items():
         requests = [waiting[at].request for at in rows]
-        expected = [
-            r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
-        ]
-        answers = served.answer(
-            np.array(list(rows.values())),
-            refused={},
-            expected_scores=np.array(expected),
-            tolerance=limits.score_tolerance,
-            most=np.array([request.max_reasons for request in requests]),
-            with_features=True,
-        )
-        for at, request, answer in zip(rows, requests, answers.results, strict=True):
-            results[at] = (
-                _response(request, served, answer) if isinstance(answer, bytes) else answer
-            )
+        try:
+            outcomes = _explain_together(served, requests, list(rows.values()), limits)
+        except Exception as error:  # A fault in one model must not fail another's callers.
+            outcomes = [internal_error(error)] * len(rows)
+        results.update(zip(rows, outcomes, strict=True))
     return [results[at] for at in range(len(waiting))]
+
+
+def _explain_together(
+    served: ServedModel, requests: list[pb.ExplainRequest], rows: list[list[float]], limits: Limits
+) -> list[pb.ExplainResponse | TriadError]:
+    expected = [
+        r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
+    ]
+    most = [r.max_reasons or served.model.reason_policy.max_reasons for r in requests]
+    answers = served.answer(
+        np.array(rows),
+        refused={},
+        expected_scores=None if all(map(math.isnan, expected)) else np.array(expected),
+        tolerance=limits.score_tolerance,
+        most=most[0] if len(most) == 1 else np.array(most),
+        with_features=True,
+    )
+    return [
+        _response(request, served, answer) if isinstance(answer, bytes) else answer
+        for request, answer in zip(requests, answers.results, strict=True)
+    ]
 
 
 class Batch:

@@ -3,7 +3,9 @@
 import ipaddress
 import os
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -42,11 +44,13 @@ class Listeners:
 
     def __init__(self, transport: Transport) -> None:
         self._socket_mode = transport.socket_mode
-        self._credentials = server_credentials(transport)
-        self._addresses = [_parse(address) for address in transport.listen]
-        for address in self._addresses:
+        # Rotating credentials serve one port only, so each address has its own.
+        self._addresses = [
+            (_parse(text), server_credentials(transport)) for text in transport.listen
+        ]
+        for address, credentials in self._addresses:
             exposed = isinstance(address, TcpAddress) and not address.host.is_loopback
-            if exposed and not (self._credentials or transport.allow_plaintext):
+            if exposed and not (credentials or transport.allow_plaintext):
                 raise InputError(
                     f"{address} is not loopback, and applicants' data would cross the network in "
                     "plaintext. Give --tls-cert and --tls-key, or --allow-plaintext"
@@ -54,14 +58,15 @@ class Listeners:
 
     def open(self, server: grpc.aio.Server) -> list[str]:
         opened = []
-        for address in self._addresses:
+        for address, credentials in self._addresses:
+            bind = partial(_bind, server, credentials)
             if isinstance(address, TcpAddress):
-                opened.append(str(TcpAddress(address.host, self._bind(server, str(address)))))
+                opened.append(str(TcpAddress(address.host, bind(str(address)))))
             else:
-                opened.append(self._open_socket(server, address))
+                opened.append(self._open_socket(address, bind))
         return opened
 
-    def _open_socket(self, server: grpc.aio.Server, path: Path) -> str:
+    def _open_socket(self, path: Path, bind: Callable[[str], int]) -> str:
         if path.exists() and not path.is_socket():
             raise InputError(f"cannot listen on {path}: it exists and is not a socket")
         if not path.parent.is_dir():
@@ -80,20 +85,19 @@ class Listeners:
         umask = os.umask(0o777 & ~self._socket_mode)
         try:
             # gRPC reads the address as a URI.
-            self._bind(server, f"unix:{quote(bytes(path))}")
+            bind(f"unix:{quote(bytes(path))}")
         finally:
             os.umask(umask)
         return f"unix://{quote(bytes(path))}"
 
-    def _bind(self, server: grpc.aio.Server, address: str) -> int:
-        try:
-            if self._credentials:
-                return server.add_secure_port(address, self._credentials)
-            return server.add_insecure_port(address)
-        except RuntimeError:
-            raise InputError(
-                f"cannot listen on {address}: it is in use, or not ours to take"
-            ) from None
+
+def _bind(server: grpc.aio.Server, credentials: grpc.ServerCredentials | None, address: str) -> int:
+    try:
+        if credentials:
+            return server.add_secure_port(address, credentials)
+        return server.add_insecure_port(address)
+    except RuntimeError:
+        raise InputError(f"cannot listen on {address}: it is in use, or not ours to take") from None
 
 
 def _parse(address: str) -> TcpAddress | Path:

@@ -19,6 +19,10 @@ def log(message: str, level: int = logging.INFO, **fields: object) -> None:
     _LOGGER.log(level, message, extra={"fields": fields})
 
 
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
 def internal_error(error: BaseException) -> TriadError:
     """Log an unexpected exception, and give the caller nothing of it."""
     log("internal error", logging.ERROR, **_describe(error))
@@ -48,7 +52,7 @@ class JsonLines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": timestamp(record.created),
             "level": record.levelname.lower(),
             **getattr(record, "fields", {}),
         }

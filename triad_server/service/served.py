@@ -73,6 +73,7 @@ class ServedModel:
         self.tally = Tally(len(model.schema))
         self._writer = ExplanationWriter(model)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
+        self.is_cheap = model.attribution.mode == "exact"
         if isinstance(model.attribution, ApproximateAttribution):
             self.slice_rows = _APPROXIMATE_SLICE_ROWS
             model.attribution.warm_up()
@@ -83,17 +84,18 @@ class ServedModel:
         self,
         rows: Floats,
         refused: RowErrors,
-        expected_scores: Floats,
+        expected_scores: Floats | None,
         tolerance: float,
         most: Ints | int,
         with_features: bool,
     ) -> Answers:
         """`refused` rows have failed already. An expected score is NaN where none was sent."""
         explained = self.model.explain(rows)
-        agreed = guard.agrees(expected_scores, explained.raw_scores, tolerance)
-        differing = np.flatnonzero(~(agreed | np.isnan(expected_scores))).tolist()
-        mismatches = dict.fromkeys(differing, self._score_mismatch()) if differing else {}
-        failed = mismatches | explained.failures() | refused
+        failed = explained.failures() | refused
+        if expected_scores is not None:
+            agreed = guard.agrees(expected_scores, explained.raw_scores, tolerance)
+            if differing := (~(agreed | np.isnan(expected_scores))).nonzero()[0].tolist():
+                failed = dict.fromkeys(differing, self._score_mismatch()) | failed
         reasons = self.model.reasons(explained, most)
         results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
         for row, error in failed.items():

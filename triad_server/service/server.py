@@ -52,9 +52,8 @@ def serve(settings: Settings) -> None:
             tracing = stack.enter_context(closing(Tracing(settings.otlp_endpoint)))
         threads = settings.threads or min(usable_cores(), _MOST_THREADS)
         pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
-        servicer = TriadServicer(
-            registry, settings.limits, Telemetry(metrics, tracing), pool, threads
-        )
+        telemetry = Telemetry(metrics, tracing)
+        servicer = TriadServicer(registry, settings.limits, telemetry, pool, threads)
         watcher = Watcher(settings.bundles, registry, settings.unload_after)
         ProcessCollector(registry=metrics)
         metrics.register(ModelCollector(registry))
@@ -69,6 +68,8 @@ def serve(settings: Settings) -> None:
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
         asyncio.run(_run(settings, servicer, listeners, ready, threads))
+        telemetry.flush()
+        log("stopped")
 
 
 async def _run(
@@ -102,7 +103,6 @@ async def _run(
     # traceback into the log.
     if left := asyncio.all_tasks() - {asyncio.current_task()}:
         await asyncio.wait(left, timeout=1)
-    log("stopped")
 
 
 async def build_server(

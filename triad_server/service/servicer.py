@@ -1,9 +1,8 @@
 """TriadService: each handler admits the work, hands it to the engine, and records the outcome."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Executor
-from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,12 +15,15 @@ from triad_server.service.handlers import Unreadable
 from triad_server.service.logs import internal_error
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate, Lane, Outcome
+from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
 from triad_server.service.telemetry import Call, Telemetry
 from triad_server.wire.errors import error_message, status_message
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 Context = grpc.aio.ServicerContext[Any, Any]
+Messages = AsyncIterator[pb.ExplainStreamRequest | Unreadable]
+Request = TypeVar("Request")
 T = TypeVar("T")
 
 # Messages of one stream that are read and not yet answered. Past it the client must read.
@@ -69,95 +71,116 @@ class TriadServicer:
         self, request: pb.ExplainRequest | Unreadable, context: Context
     ) -> pb.ExplainResponse:
         call = Call("Explain", request.request_id)
-        async with self._serving(call, context, "calls"):
-            outcome = await self._submit(_readable(request), call, self._calls)
-            if isinstance(outcome, TriadError):
-                raise outcome
-            return outcome
+        return await self._serve(call, context, "calls", self._explain, request)
 
-    async def ExplainStream(
-        self, messages: AsyncIterator[pb.ExplainStreamRequest | Unreadable], context: Context
-    ) -> None:
-        stream = Call("ExplainStream")
-        async with self._serving(stream, context, "streams"):
-            await context.send_initial_metadata(())
-            window = asyncio.Semaphore(STREAM_WINDOW)
-            owed: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
-
-            async def read() -> None:
-                async for message in messages:
-                    owed.put_nowait(self._accept(message, stream))
-                    await window.acquire()
-
-            reader = asyncio.create_task(read())
-            reader.add_done_callback(lambda _: owed.put_nowait(None))
-            self._readers.add(reader)
-            try:
-                self._require_running()
-                while entry := await owed.get():
-                    await context.write(await self._reply(*entry))
-                    window.release()
-                if reader.cancelled():
-                    self._require_running()
-                reader.result()
-            finally:
-                reader.cancel()
-                self._readers.discard(reader)
-                while not owed.empty():
-                    if entry := owed.get_nowait():
-                        entry[1].cancel()
+    async def ExplainStream(self, messages: Messages, context: Context) -> None:
+        stream = partial(self._stream, context=context)
+        await self._serve(Call("ExplainStream"), context, "streams", stream, messages)
 
     async def BatchExplain(
         self, request: pb.BatchExplainRequest | Unreadable, context: Context
     ) -> pb.BatchExplainResponse:
         call = Call("BatchExplain", request.request_id)
-        async with self._serving(call, context, "batches"):
-            request = _readable(request)
-            served = call.uses(engine.find_model(self._registry, request))
-            batch = await self._work(engine.Batch, request, served, self._limits)
-            for start in batch.slice_starts:
-                await self._work(batch.explain_slice, start)
-            self._telemetry.count_rows(call, len(batch.response.results), batch.failures)
-            return batch.response
+        return await self._serve(call, context, "batches", self._batch, request)
 
     async def ListModels(
         self, request: pb.ListModelsRequest | Unreadable, context: Context
     ) -> pb.ListModelsResponse:
-        async with self._serving(Call("ListModels"), context, "descriptions"):
-            _readable(request)
-            return descriptions.list_models(self._registry)
+        return await self._serve(Call("ListModels"), context, "descriptions", self._models, request)
 
     async def GetModel(
         self, request: pb.GetModelRequest | Unreadable, context: Context
     ) -> pb.GetModelResponse:
-        call = Call("GetModel")
-        async with self._serving(call, context, "descriptions"):
-            served = call.uses(engine.find_model(self._registry, _readable(request)))
-            return await self._work(descriptions.get_model, served, self._limits)
+        return await self._serve(Call("GetModel"), context, "descriptions", self._model, request)
 
     async def ListTerms(
         self, request: pb.ListTermsRequest | Unreadable, context: Context
     ) -> pb.ListTermsResponse:
-        call = Call("ListTerms")
-        async with self._serving(call, context, "descriptions"):
-            request = _readable(request)
-            served = call.uses(engine.find_model(self._registry, request))
-            return await self._work(descriptions.list_terms, served, request)
+        return await self._serve(Call("ListTerms"), context, "descriptions", self._terms, request)
 
-    @asynccontextmanager
-    async def _serving(self, call: Call, context: Context, gate: str) -> AsyncIterator[None]:
+    async def _serve(
+        self,
+        call: Call,
+        context: Context,
+        gate: str,
+        handle: Callable[[Request, Call], Awaitable[T]],
+        request: Request | Unreadable,
+    ) -> T:
         """Admit an RPC, record it, and turn a failure into the contract's status."""
-        with self._telemetry.observing(call, context.invocation_metadata()):
-            try:
+        self._telemetry.begin(call, context.invocation_metadata)
+        try:
+            self._require_running()
+            with self.gates[gate]:
+                return await handle(_readable(request), call)
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) or context.done() or context.cancelled():
+                call.code = "CANCELLED"
+                raise asyncio.CancelledError from None
+            failure = error if isinstance(error, TriadError) else internal_error(error)
+            call.fail(failure)
+        finally:
+            self._telemetry.end(call)
+        return await context.abort_with_status(rpc_status.to_status(status_message(failure)))
+
+    async def _explain(self, request: pb.ExplainRequest, call: Call) -> pb.ExplainResponse:
+        applicant = self._applicant(request, call)
+        # For cheap work, waking a worker costs a third as much again. With nothing else
+        # going on, doing it here keeps nobody waiting.
+        if applicant.served.is_cheap and self._is_idle():
+            (outcome,) = engine.explain_applicants([applicant], self._limits)
+        else:
+            outcome = await self._calls.submit(applicant)
+        if isinstance(outcome, TriadError):
+            raise outcome
+        return outcome
+
+    async def _stream(self, messages: Messages, stream: Call, context: Context) -> None:
+        await context.send_initial_metadata(())
+        window = asyncio.Semaphore(STREAM_WINDOW)
+        owed: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
+
+        async def read() -> None:
+            async for message in messages:
+                owed.put_nowait(self._accept(message, stream))
+                await window.acquire()
+
+        reader = asyncio.create_task(read())
+        reader.add_done_callback(lambda _: owed.put_nowait(None))
+        self._readers.add(reader)
+        try:
+            self._require_running()
+            while entry := await owed.get():
+                await context.write(await self._reply(*entry))
+                window.release()
+            if reader.cancelled():
                 self._require_running()
-                with self.gates[gate]:
-                    yield
-            except Exception as error:
-                if context.done() or context.cancelled():
-                    raise asyncio.CancelledError from None
-                call.fail(error if isinstance(error, TriadError) else internal_error(error))
-        if call.error:
-            await context.abort_with_status(rpc_status.to_status(status_message(call.error)))
+            reader.result()
+        finally:
+            reader.cancel()
+            self._readers.discard(reader)
+            while not owed.empty():
+                if entry := owed.get_nowait():
+                    entry[1].cancel()
+
+    async def _batch(self, request: pb.BatchExplainRequest, call: Call) -> pb.BatchExplainResponse:
+        batch = await self._work(engine.Batch, request, self._find(request, call), self._limits)
+        for start in batch.slice_starts:
+            await self._work(batch.explain_slice, start)
+        self._telemetry.count_rows(call, len(batch.response.results), batch.failures)
+        return batch.response
+
+    async def _models(self, request: pb.ListModelsRequest, call: Call) -> pb.ListModelsResponse:
+        return descriptions.list_models(self._registry)
+
+    async def _model(self, request: pb.GetModelRequest, call: Call) -> pb.GetModelResponse:
+        return await self._work(descriptions.get_model, self._find(request, call), self._limits)
+
+    async def _terms(self, request: pb.ListTermsRequest, call: Call) -> pb.ListTermsResponse:
+        return await self._work(descriptions.list_terms, self._find(request, call), request)
+
+    def _is_idle(self) -> bool:
+        """Whether this is the only call, counting those whose replies are still being sent."""
+        return len(self.gates["calls"].tasks) == 1 and not self.gates["batches"].inside
 
     def _require_running(self) -> None:
         if self._stopping:
@@ -169,11 +192,11 @@ class TriadServicer:
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._pool, function, *arguments)
 
-    def _submit(
-        self, request: pb.ExplainRequest, call: Call, lane: Lane
-    ) -> asyncio.Future[Outcome]:
-        served = call.uses(engine.find_model(self._registry, request))
-        return lane.submit(engine.Applicant(request, served))
+    def _find(self, request: engine.ModelRequest, call: Call) -> ServedModel:
+        return call.uses(engine.find_model(self._registry, request))
+
+    def _applicant(self, request: pb.ExplainRequest, call: Call) -> engine.Applicant:
+        return engine.Applicant(request, self._find(request, call))
 
     def _accept(
         self, message: pb.ExplainStreamRequest | Unreadable, stream: Call
@@ -182,7 +205,7 @@ class TriadServicer:
         call = Call("ExplainStream.message", request.request_id)
         call.fields = stream.fields | call.fields
         try:
-            future = self._submit(_readable(request), call, self._messages)
+            future = self._messages.submit(self._applicant(_readable(request), call))
         except TriadError as error:
             future = asyncio.get_running_loop().create_future()
             future.set_result(error.with_traceback(None))
@@ -197,7 +220,7 @@ class TriadServicer:
             )
         else:
             reply = pb.ExplainStreamResponse(request_id=call.request_id, response=outcome)
-        self._telemetry.record(call)
+        self._telemetry.end(call)
         return reply
 
 

@@ -2,25 +2,30 @@
 
 import asyncio
 import logging
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from google.rpc import code_pb2
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
+from prometheus_client.registry import Collector
 
 from triad_server.errors import Reason, TriadError
 from triad_server.service.engine import MAX_REQUEST_ID
-from triad_server.service.logs import log
+from triad_server.service.logs import log, timestamp
 from triad_server.service.served import ServedModel
 from triad_server.wire.errors import STATUS_CODES, reason_name
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
     from triad_server.service.tracing import Tracing
 
 Metadata = Iterable[tuple[str, str | bytes]]
 
+_FLUSH_SECONDS = 0.05
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
@@ -31,8 +36,9 @@ class Call:
         self.method = method
         self.code = "OK"
         self.error: TriadError | None = None
-        self.started = time.perf_counter()
+        self.arrived, self.started = time.time(), time.perf_counter()
         self.level = logging.INFO
+        self.span: Span | None = None
         self.request_id = request_id[:MAX_REQUEST_ID]
         self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
 
@@ -48,9 +54,17 @@ class Call:
         self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 
-class Telemetry:
+class Telemetry(Collector):
+    """Counts and logs calls a few dozen milliseconds late, many at a time.
+
+    Done at once and with cold caches, that would add to every call's latency.
+    """
+
     def __init__(self, metrics: CollectorRegistry, tracing: "Tracing | None" = None) -> None:
         self._tracing = tracing
+        self._finished: deque[tuple[Call, float]] = deque()
+        self._flushing = threading.Lock()
+        metrics.register(self)
         self._calls = Counter(
             "triad_calls", "Calls and stream messages.", ["method", "code"], registry=metrics
         )
@@ -67,19 +81,9 @@ class Telemetry:
         # Every series exists from the start, or an alert on its increase would miss the first.
         self._errors = {reason: errors.labels(reason.name) for reason in Reason}
 
-    @contextmanager
-    def observing(self, call: Call, metadata: Metadata | None) -> Iterator[None]:
-        """Trace a whole RPC, and record how it ends."""
-        span = self._tracing.start(call, metadata or ()) if self._tracing else None
-        try:
-            yield
-        except asyncio.CancelledError:
-            call.code = "CANCELLED"
-            raise
-        finally:
-            if self._tracing and span:
-                self._tracing.end(span, call)
-            self.record(call)
+    def begin(self, call: Call, metadata: Callable[[], Metadata | None]) -> None:
+        if self._tracing:
+            call.span = self._tracing.start(call, metadata() or ())
 
     def count_rows(self, batch: Call, n_rows: int, failures: Sequence[TriadError]) -> None:
         batch.fields |= {"rows": n_rows, "failed_rows": len(failures)}
@@ -90,14 +94,34 @@ class Telemetry:
             batch.level = _level(worst)
             batch.fields |= {"reason": reason_name(worst.reason), "error": str(worst)}
 
-    def record(self, call: Call) -> None:
-        seconds = time.perf_counter() - call.started
+    def end(self, call: Call) -> None:
+        if self._tracing and call.span:
+            self._tracing.end(call.span, call)
+        self._finished.append((call, time.perf_counter() - call.started))
+        if call.level >= logging.ERROR:
+            self.flush()
+        elif len(self._finished) == 1:
+            asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        with self._flushing:
+            while self._finished:
+                self._write(*self._finished.popleft())
+
+    def collect(self) -> list[Metric]:
+        """Registered ahead of the counters, so that a scrape finds them up to date."""
+        self.flush()
+        return []
+
+    def _write(self, call: Call, seconds: float) -> None:
         self._seconds.labels(call.method).observe(seconds)
         self._calls.labels(call.method, call.code).inc()
         if call.error:
             self._errors[call.error.reason].inc()
-        milliseconds = round(1000 * seconds, 3)
-        log("call", call.level, method=call.method, code=call.code, ms=milliseconds, **call.fields)
+        ended, ms = timestamp(call.arrived + seconds), round(1000 * seconds, 3)
+        log(
+            "call", call.level, time=ended, method=call.method, code=call.code, ms=ms, **call.fields
+        )
 
 
 def _level(error: TriadError) -> int:

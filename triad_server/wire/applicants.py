@@ -1,5 +1,6 @@
 """Applicants as protobuf carries them, turned into encoded rows."""
 
+import math
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
@@ -31,7 +32,10 @@ def row_from_struct(
         for encoder in encoders:
             if (value := fields.get(encoder.feature.name)) is None:
                 raise _omission(encoders, fields)
-            row.append(encoder.encode(native(value)))
+            # Every other kind of value reads as 0 here, and takes the long way.
+            number = value.number_value
+            plain = number and encoder.takes_numbers and math.isfinite(number)
+            row.append(number if plain else encoder.encode(native(value)))
     finally:
         # Too deep a request is refused as such, whatever else is wrong with it. When every name
         # gave a scalar, nothing is left that could nest.

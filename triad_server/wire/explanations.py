@@ -1,10 +1,11 @@
 """Explained rows as serialized Explanation messages."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from triad_server.model.arrays import Floats
 from triad_server.pipeline import Explained, PreparedModel
 from triad_server.reasons.ranking import Reasons, Status, Subtype
 from triad_server.wire.generated.v1 import explanation_pb2 as pb
@@ -22,6 +23,7 @@ _GROUP_AND_SUBTYPE[Subtype.MISSING] = pb.REASON_GROUP_INSUFFICIENT, pb.REASON_SU
 _GROUP_AND_SUBTYPE[Subtype.DENSITY] = pb.REASON_GROUP_INSUFFICIENT, pb.REASON_SUBTYPE_DENSITY
 _STATUS = np.zeros(max(Status) + 1, dtype=np.uint8)
 _STATUS[list(Status)] = [pb.ReasonStatus.Value(f"REASON_STATUS_{each.name}") for each in Status]
+_BASELINE = np.array([pb.BASELINE_ALL, pb.BASELINE_CUTOFF], dtype=np.uint8)
 _SCALE_FIELDS = {
     "probability": Explanation.PROBABILITY_FIELD_NUMBER,
     "points": Explanation.POINTS_FIELD_NUMBER,
@@ -46,8 +48,8 @@ class ExplanationWriter:
     def __init__(self, model: PreparedModel) -> None:
         self._model = model
         self._has_cutoff = model.reason_policy.cutoff is not None
-        self._head = _head_stamp(model)
-        self._features = Stamp([_feature_template(name) for name in model.schema.names])
+        head, features = _head_templates(model), list(map(_feature_template, model.schema.names))
+        self._stamps = {False: Stamp(head), True: Stamp(head + features)}
         self._wording = [
             Reason(code=code, text=text).SerializeToString()
             for code, text in model.catalog.codes.items()
@@ -56,52 +58,52 @@ class ExplanationWriter:
 
     def write(self, explained: Explained, reasons: Reasons, with_features: bool) -> list[bytes]:
         """An Explanation per row. Fields of one message may simply follow each other."""
-        sections = [self._heads(explained, reasons), self._reasons(reasons)]
-        if with_features:
-            sections.append(self._feature_entries(explained))
-        return list(map(b"".join, zip(*sections, strict=True)))
+        fixed = self._fixed_parts(explained, reasons, with_features)
+        entries, spans = self._reasons(reasons), pairwise(reasons.row_starts.tolist())
+        return [b"".join((part, *entries[a:b])) for part, (a, b) in zip(fixed, spans, strict=True)]
 
-    def _heads(self, explained: Explained, reasons: Reasons) -> list[bytes]:
-        summary = explained.summary
-        doubles: list[Floats] = [
-            explained.raw_scores,
-            *summary.totals,
-            summary.epistemic,
-            summary.signed_epistemic,
-            summary.knowledge_ratio,
-            *self._model.scales(explained.raw_scores).values(),
-        ]
-        baseline = np.where(reasons.against_cutoff, pb.BASELINE_CUTOFF, pb.BASELINE_ALL)
-        smalls = [_STATUS[reasons.status], baseline, *[reasons.declined] * self._has_cutoff]
-        return self._head.fill(np.array(doubles).T, np.array(smalls).T)
+    def _fixed_parts(
+        self, explained: Explained, reasons: Reasons, with_features: bool
+    ) -> list[bytes]:
+        """The numbers here follow the order of the templates' gaps."""
+        summary, parts = explained.summary, explained.parts
+        doubles = np.array(
+            [
+                explained.raw_scores,
+                *summary.totals,
+                summary.epistemic,
+                summary.signed_epistemic,
+                summary.knowledge_ratio,
+                *self._model.scales(explained.raw_scores).values(),
+            ]
+        ).T
+        baseline = _BASELINE.take(reasons.against_cutoff)
+        smalls = np.array(
+            [_STATUS[reasons.status], baseline, *[reasons.declined] * self._has_cutoff]
+        ).T
+        if with_features:
+            doubles = np.concatenate((doubles, _interleaved(*parts.channels, parts.weight)), axis=1)
+            flags = _interleaved(parts.states.missing, parts.states.oov)
+            smalls = np.concatenate((smalls, flags), axis=1)
+        return self._stamps[with_features].fill(doubles, smalls)
 
     def _reasons(self, reasons: Reasons) -> list[bytes]:
         doubles = np.concatenate((reasons.gap[None], reasons.channels)).T
         numbers = _REASON_NUMBERS.fill(doubles, _GROUP_AND_SUBTYPE[reasons.subtype])
         names = [self._names[feature] for feature in reasons.features.tolist()]
-        spans = pairwise(reasons.feature_starts.tolist())
-        entries = [
-            delimited(
-                Explanation.REASONS_FIELD_NUMBER,
-                b"".join((self._wording[code], *names[start:end], tail)),
-            )
-            for code, (start, end), tail in zip(reasons.code.tolist(), spans, numbers, strict=True)
-        ]
+        spans, field = pairwise(reasons.feature_starts.tolist()), Explanation.REASONS_FIELD_NUMBER
         return [
-            b"".join(entries[start:end]) for start, end in pairwise(reasons.row_starts.tolist())
+            delimited(field, b"".join((self._wording[code], *names[a:b], tail)))
+            for code, (a, b), tail in zip(reasons.code.tolist(), spans, numbers, strict=True)
         ]
 
-    def _feature_entries(self, explained: Explained) -> list[bytes]:
-        parts = explained.parts
-        n_rows, n_features = parts.weight.shape
-        doubles = np.concatenate((parts.channels, parts.weight[None])).transpose(1, 2, 0)
-        flags = np.array((parts.states.missing, parts.states.oov)).transpose(1, 2, 0)
-        return self._features.fill(
-            doubles.reshape(n_rows, 4 * n_features), flags.reshape(n_rows, 2 * n_features)
-        )
+
+def _interleaved(*tables: NDArray[Any]) -> NDArray[Any]:
+    n_rows, n_features = tables[0].shape
+    return np.array(tables).transpose(1, 2, 0).reshape(n_rows, n_features * len(tables))
 
 
-def _head_stamp(model: PreparedModel) -> Stamp:
+def _head_templates(model: PreparedModel) -> list[Template]:
     parts = [
         Template.double(Explanation.RAW_SCORE_FIELD_NUMBER),
         Template(Explanation(intercept=model.attribution.intercept).SerializeToString()),
@@ -115,7 +117,7 @@ def _head_stamp(model: PreparedModel) -> Stamp:
     ]
     if model.reason_policy.cutoff is not None:
         parts.append(Template.small(Explanation.DECLINED_FIELD_NUMBER))
-    return Stamp(parts)
+    return parts
 
 
 def _feature_template(name: str) -> Template:

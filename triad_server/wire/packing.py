@@ -7,6 +7,7 @@ generated classes parse the result.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from triad_server.model.arrays import Floats
 _VARINT, _FIXED64, _DELIMITED = 0, 1, 2
 
 
+@lru_cache(maxsize=4096)
 def varint(number: int) -> bytes:
     if number < 0x80:
         return bytes((number,))
@@ -68,14 +70,14 @@ class Stamp:
 
     def __init__(self, parts: Sequence[Template]) -> None:
         template = Template.join(parts)
-        self._blank = np.frombuffer(template.blank, dtype=np.uint8)
+        self._blank = np.frombuffer(template.blank, dtype=np.uint8)[None]
+        self._whole: np.dtype[Any] = np.dtype((np.void, len(template.blank)))
         self._doubles = (np.array(template.doubles)[:, None] + np.arange(8)).ravel()
         self._smalls = np.array(template.smalls, dtype=np.intp)
 
     def fill(self, doubles: Floats, smalls: NDArray[Any]) -> list[bytes]:
-        filled = np.empty((len(doubles), len(self._blank)), dtype=np.uint8)
-        filled[:] = self._blank
+        filled = self._blank.repeat(len(doubles), axis=0)
         filled[:, self._doubles] = np.ascontiguousarray(doubles, dtype="<f8").view(np.uint8)
         filled[:, self._smalls] = smalls
-        encoded: list[bytes] = filled.view(f"V{len(self._blank)}").ravel().tolist()
+        encoded: list[bytes] = filled.view(self._whole).ravel().tolist()
         return encoded

@@ -21,7 +21,7 @@ import triad.v1.Explanation;
 record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenario> scenarios) {
   static final Cases ALL = read();
 
-  record Case(String name, JsonObject request, Expected expect, Failure error, boolean alone) {
+  record Case(String name, JsonObject request, Expected expect, Failure error) {
     Applicant applicant() {
       var features = new HashMap<String, Object>();
       for (var entry : request.getAsJsonObject("features").entrySet()) {

@@ -56,7 +56,7 @@ class ConformanceTest {
 
   @Test
   void inOneStream() throws Exception {
-    List<Case> cases = Cases.ALL.applicants().stream().filter(each -> !each.alone()).toList();
+    List<Case> cases = Cases.ALL.applicants();
     var answers = new ArrayList<CompletableFuture<ExplainResponse>>();
     try (ExplainStream stream = client.openStream()) {
       for (Case each : cases) {
