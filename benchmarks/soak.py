@@ -81,14 +81,21 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     async def explain() -> None:
         sidecar.check(await sidecar.stub.Explain(request, timeout=DEADLINE), 0)
 
+    # So slow that five times its capacity is within what the event loop can read and refuse.
+    bundle.write_bytes(portfolio.boosted(1500, 127, 8).data)
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (batches := Overload(sidecar, explain_batch)).run(clients=4)
         await (singles := Overload(sidecar, explain)).run(clients=64)
-    # Single calls can outrun the thread that reads them, and then wait inside gRPC to be refused.
+    # With this one it is not, so calls wait inside gRPC, and only that wait's bound is promised.
+    bundle.write_bytes(portfolio.boosted(500, 127, 8).data)
+    async with sidecar.running(str(bundle), "--threads", "1"):
+        await (flood := Overload(sidecar, explain)).run(clients=64)
+    quickly = {"RESOURCE_EXHAUSTED": _REFUSAL_SECONDS}
     waited = dict.fromkeys(("RESOURCE_EXHAUSTED", "CANCELLED"), MOST_WAITING_SECONDS + 1.0)
     return [
-        *_overload_lines("batches", batches, {"RESOURCE_EXHAUSTED": _REFUSAL_SECONDS}),
-        *_overload_lines("single calls", singles, waited),
+        *_overload_lines("batches", batches, quickly),
+        *_overload_lines("single calls", singles, quickly),
+        *_overload_lines("flood", flood, waited),
     ]
 
 
@@ -131,9 +138,7 @@ async def run(folder: Path, calls: int, reloads: int, seconds: float) -> bool:
     sidecar = Sidecar(Portfolio(folder), Counter(), folder / "log")
     async with asyncio.timeout(seconds + _OTHER_SECONDS):
         soaked = _show(await soak(sidecar, folder / "model.triad", calls, reloads, seconds))
-        # So slow that one Python client, sharing the machine, can outrun it fivefold.
-        (slow := folder / "slow.triad").write_bytes(sidecar.portfolio.boosted(500, 127, 8).data)
-        survived = _show(await overload(sidecar, slow))
+        survived = _show(await overload(sidecar, folder / "slow.triad"))
     return _show(_totals(sidecar.counts)) and soaked and survived
 
 

@@ -107,10 +107,11 @@ class TriadServicer:
         request: Request | Unreadable,
     ) -> T:
         """Admit an RPC, record it, and turn a failure into the contract's status."""
-        self._telemetry.begin(call, context.invocation_metadata)
         try:
             self._require_running()
             with self.gates[gate]:
+                # A call that is shed gets no span, which would double the cost of shedding it.
+                self._telemetry.begin(call, context.invocation_metadata)
                 return await handle(_readable(request), call)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) or context.done() or context.cancelled():
