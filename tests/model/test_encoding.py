@@ -87,4 +87,6 @@ def test_the_grid_counts_the_edges_below_a_value(columns, value):
     grid = Grid([np.array([-np.inf, *sorted(edges), np.inf]) for edges in columns])
     for x in [value, *columns[0]]:
         expected = [0 if math.isnan(x) else 1 + sum(e < x for e in edges) for edges in columns]
-        assert (grid.locate(np.full((1, len(columns)), x))[0] - grid.starts).tolist() == expected
+        for n_rows in (1, 300):
+            slots = grid.locate(np.full((n_rows, len(columns)), x)) - grid.starts
+            assert slots.tolist() == [expected] * n_rows

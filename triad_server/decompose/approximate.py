@@ -33,6 +33,7 @@ class ApproximateAttribution:
 
         self._schema = schema
         self._kernel = TreeShap([served, *replicas])
+        self.n_splits = sum(len(forest.feature) for forest in (served, *replicas))
         self.replica_texts = tuple(replica_texts)
         self.replica_scales = np.array(replica_scales, dtype=np.float64)
         self.intercept = float(self._kernel.expected_values[0])

@@ -6,6 +6,9 @@ import numpy as np
 
 from triad_server.model.arrays import Floats, Ints, starts_of
 
+# From here on a call for each column pays, as its search is shorter.
+_MANY_ROWS = 256
+
 
 class Grid:
     """Slots for several columns, numbered end to end.
@@ -18,11 +21,15 @@ class Grid:
     def __init__(self, keys: Sequence[Floats]) -> None:
         sizes = [len(column) for column in keys]
         self.starts = starts_of(sizes)[:-1]
+        self._keys_by_column = keys
         self._columns = np.arange(len(keys), dtype=np.float64)
         self._keys = np.repeat(self._columns, sizes).astype(np.complex128)
         self._keys.imag = np.concatenate(keys)
 
     def locate(self, values: Floats) -> Ints:
+        if len(values) >= _MANY_ROWS:
+            slots = np.array(list(map(slots_of, self._keys_by_column, values.T)))
+            return np.add(slots.T, self.starts, order="C")
         queries = np.empty(values.shape, dtype=np.complex128)
         queries.real = self._columns
         np.fmax(values, -np.inf, out=queries.imag)

@@ -42,12 +42,13 @@ class Gate:
 
 
 class Lane:
-    """Sends an applicant to a free worker at once, and those that had to wait together."""
+    """Sends an applicant to a worker at once, and those that had to wait for it together."""
 
     def __init__(
         self, explain: Callable[[Sequence[Applicant]], list[Outcome]], pool: Executor, width: int
     ) -> None:
-        self._explain, self._pool, self._free = explain, pool, width
+        self._explain, self._pool, self._width = explain, pool, width
+        self._working = 0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
 
     def submit(self, applicant: Applicant) -> asyncio.Future[Outcome]:
@@ -58,9 +59,15 @@ class Lane:
         return future
 
     def _dispatch(self) -> None:
-        while self._free and (turn := self._next_turn()):
-            self._free -= 1
+        while self._wants_a_worker() and (turn := self._next_turn()):
+            self._working += 1
             self._pool.submit(partial(self._work, asyncio.get_running_loop(), turn))
+
+    def _wants_a_worker(self) -> bool:
+        """A second one only for a full turn: on less, two do little but fight over the GIL."""
+        if not self._waiting or self._working == self._width:
+            return False
+        return not self._working or len(self._waiting) >= self._waiting[0][0].served.slice_rows
 
     def _next_turn(self) -> dict[asyncio.Future[Outcome], Applicant]:
         turn: dict[asyncio.Future[Outcome], Applicant] = {}
@@ -84,5 +91,5 @@ class Lane:
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.cancelled():
                 future.set_result(outcome)
-        self._free += 1
+        self._working -= 1
         self._dispatch()

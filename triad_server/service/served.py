@@ -21,6 +21,8 @@ KNOWLEDGE_BUCKETS = np.arange(1, 11) / 10
 # Work is done in slices of some milliseconds, so that a large batch takes turns with single calls.
 _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
+# Up to here, TreeSHAP for one applicant takes about a millisecond.
+_CHEAP_SPLITS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +75,10 @@ class ServedModel:
         self.tally = Tally(len(model.schema))
         self._writer = ExplanationWriter(model)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
-        self.is_cheap = model.attribution.mode == "exact"
+        self.is_cheap = True
         if isinstance(model.attribution, ApproximateAttribution):
             self.slice_rows = _APPROXIMATE_SLICE_ROWS
+            self.is_cheap = model.attribution.n_splits <= _CHEAP_SPLITS
             model.attribution.warm_up()
         blank = model.explain(np.full((1, len(model.schema)), np.nan))
         self._writer.write(blank, model.reasons(blank), with_features=True)

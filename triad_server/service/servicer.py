@@ -125,7 +125,7 @@ class TriadServicer:
 
     async def _explain(self, request: pb.ExplainRequest, call: Call) -> pb.ExplainResponse:
         applicant = self._applicant(request, call)
-        # For cheap work, waking a worker costs a third as much again. With nothing else
+        # For cheap work, waking a worker is a good part of the cost. With nothing else
         # going on, doing it here keeps nobody waiting.
         if applicant.served.is_cheap and self._is_idle():
             (outcome,) = engine.explain_applicants([applicant], self._limits)
