@@ -11,7 +11,13 @@ from typing import Any
 import numba
 import numpy as np
 
-from triad_server.decompose.treeshap.lanes import Slots, keep_if_at_most, multiply_add, slots
+from triad_server.decompose.treeshap.lanes import (
+    Slots,
+    keep_if_at_most,
+    multiply_add,
+    prefetch,
+    slots,
+)
 from triad_server.decompose.treeshap.layout import (
     ABOVE_ROOT,
     FIRST_SLOT,
@@ -91,6 +97,8 @@ def _pass_down(
     splits: Records, point: Any, weight: Any, pull: Slots, blend: Slots, slope: Slots, reach: Slots
 ) -> None:
     for index in range(len(splits)):
+        # A lone row waits on memory, so the next tree is loaded during this one's sums.
+        prefetch(splits, index + len(splits))
         split, slot = splits[index], FIRST_SLOT + index
         share, branch = split["feature_share"], split["own_branch"]
         factor = multiply_add(blend[branch >> 1], pull[branch], split["own_share"])

@@ -119,6 +119,24 @@ def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, records: Any, index: Any) -> Any:
+    """Start to load a record of up to 128 bytes. Past the array it does no harm."""
+
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        data = context.make_array(records)(context, builder, operands[0]).data
+        first = builder.bitcast(builder.gep(data, [operands[1]]), cgutils.voidptr_t)
+        number = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [first.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, to_keep, as_data = number(0), number(3), number(1)
+        for line in (first, builder.gep(first, [number(64)])):
+            builder.call(function, [line, to_read, to_keep, as_data])
+        return context.get_dummy_value()
+
+    return types.none(records, types.intp), generate
+
+
+@_intrinsic
 def slots(_: Any, array: Any, start: Any, width: Any) -> Any:
     """View a contiguous float64 array, from `start` on, as vectors of a constant width."""
     view = _SlotsType(width.literal_value)
