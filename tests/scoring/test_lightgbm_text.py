@@ -26,8 +26,9 @@ def scores_of(model):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_text_that_passed_through_windows_simply_loads(encoding, tmp_path):
-    (tmp_path / "model.txt").write_text(TEXT, encoding=encoding, newline="\r\n")
+@pytest.mark.parametrize("line_end", ["\r\n", "  \n"])
+def test_text_that_passed_through_windows_or_an_editor_simply_loads(encoding, line_end, tmp_path):
+    (tmp_path / "model.txt").write_bytes(TEXT.replace("\n", line_end).encode(encoding))
     model = read_model(tmp_path / "model.txt")
     assert (scores_of(model.text) == BOOSTER.predict(X, raw_score=True)).all()
     assert model.text.text == TEXT

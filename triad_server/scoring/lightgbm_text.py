@@ -47,7 +47,7 @@ class LightGbmText:
 
 def read_lightgbm_text(text: str) -> LightGbmText:
     # Names may hold U+00A0 or U+2028, so only LF and the ASCII space ever separate anything.
-    text = text.replace("\r\n", "\n")
+    text = "\n".join(line.rstrip(" \r") for line in text.split("\n"))
     if not text.startswith("tree\n"):
         raise ModelError("this is not LightGBM model text, whose first line is 'tree'")
     if "\r" in text or "\0" in text:
