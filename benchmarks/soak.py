@@ -19,13 +19,14 @@ from benchmarks.soak_models import Portfolio
 from benchmarks.soak_overload import FACTOR, Overload
 from benchmarks.soak_server import Sidecar
 from benchmarks.soak_traffic import DEADLINE, Traffic
-from triad_server.service.server import MOST_WAITING_SECONDS
 
 Line = tuple[str, str, bool]
 
 _BATCH_ROWS = 16
 _MOST_GROWTH = 1.05
 _REFUSAL_SECONDS = 0.25
+# To read the 4,096 calls that may wait inside gRPC.
+_FLOODED_SECONDS = 4.0
 # The default timeout of a Kubernetes probe.
 _HEALTH_SECONDS = 1.0
 # For all but the calls: building the models, starting the servers, and the overload.
@@ -86,12 +87,12 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (batches := Overload(sidecar, explain_batch)).run(clients=4)
         await (singles := Overload(sidecar, explain)).run(clients=64)
-    # With this one it is not, so calls wait inside gRPC, and only that wait's bound is promised.
+    # With this one it is not, so calls wait inside gRPC, and refusals are not quick.
     bundle.write_bytes(portfolio.boosted(500, 127, 8).data)
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (flood := Overload(sidecar, explain)).run(clients=64)
     quickly = {"RESOURCE_EXHAUSTED": _REFUSAL_SECONDS}
-    waited = dict.fromkeys(("RESOURCE_EXHAUSTED", "CANCELLED"), MOST_WAITING_SECONDS + 1.0)
+    waited = dict.fromkeys(("RESOURCE_EXHAUSTED", "CANCELLED"), _FLOODED_SECONDS)
     return [
         *_overload_lines("batches", batches, quickly),
         *_overload_lines("single calls", singles, quickly),

@@ -4,8 +4,10 @@ import shutil
 import signal
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
+import grpc
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -204,6 +206,39 @@ def test_every_setting_is_a_flag_and_a_variable(parse):
 def test_a_senseless_setting_is_refused(parse, flag):
     with pytest.raises(InputError, match=flag.partition("=")[0]):
         parse("m.triad", flag)
+
+
+@pytest.mark.parametrize("name", ["TRIAD_TLS_CLIENTCA", "TRIAD_TLS_CA", "TRIAD_MAX_STREAM"])
+def test_a_misspelt_variable_is_refused(parse, name):
+    with pytest.raises(InputError, match=f"{name} is no setting"):
+        parse("m.triad", **{name: "3"})
+
+
+def test_other_programs_variables_are_left_alone(parse):
+    others = ["DATA_DIR", "PYTHON", "PORT", "TLS_PORT", "HTTP_PORT_80_TCP", "SERVICE_HOST"]
+    assert parse("m.triad", **{f"TRIAD_{name}": "x" for name in others}) == parse("m.triad")
+
+
+def test_callers_that_race_the_exit_can_all_retry(exact_bundle):
+    with Server(exact_bundle) as server, ThreadPoolExecutor(8) as pool:
+
+        def keep_calling():
+            codes = set()
+            while server.process.poll() is None:
+                codes.add(server.stub.Explain.future(request(), timeout=60).code())
+            return codes
+
+        callers = [pool.submit(keep_calling) for _ in range(8)]
+        wait_until(lambda: server.logged("call"))
+        server.process.send_signal(signal.SIGHUP)
+        assert server.stop() == 0
+        codes = set().union(*(caller.result() for caller in callers))
+    assert codes == {grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE}
+
+
+def test_a_malformed_collector_address_is_one_message(exact_bundle):
+    run = run_triad("serve", exact_bundle, "--otlp-endpoint", "http://[bad", timeout=120)
+    assert (run.returncode, len(run.stderr.splitlines())) == (2, 1)
 
 
 def test_nothing_to_serve_is_one_message_and_exit_2(tmp_path, exact_bundle):

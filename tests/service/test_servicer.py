@@ -6,7 +6,6 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import grpc
 import grpc_testing
@@ -183,16 +182,3 @@ def test_a_fault_tells_the_log_where_and_nobody_what(service, portfolio, monkeyp
 def test_a_stopping_server_sends_callers_elsewhere(service):
     asyncio.run(service.servicer.drain(0))
     assert kind(service.call("Explain", request())) == ("UNAVAILABLE", "SHUTTING_DOWN")
-
-
-def test_draining_lasts_while_queued_calls_are_still_being_refused(service):
-    async def scenario():
-        draining = asyncio.create_task(service.servicer.drain(0))
-        for _ in range(12):
-            await asyncio.sleep(0.01)
-            assert not draining.done()
-            with pytest.raises(grpc.aio.AbortError):
-                await service.servicer.Explain(request(), AsyncContext(Mock()))
-        await draining
-
-    asyncio.run(scenario())

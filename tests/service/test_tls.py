@@ -18,8 +18,8 @@ from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 class Identity:
     """A self-signed certificate for loopback, which is thus its own authority."""
 
-    def __init__(self, name):
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    def __init__(self, name, curve=ec.SECP256R1):
+        key, now = ec.generate_private_key(curve()), datetime.now(UTC)
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         period = now - timedelta(days=1), now + timedelta(days=1)
         hosts = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
@@ -31,7 +31,8 @@ class Identity:
         )
 
 
-OLD, NEW, CLIENT, STRANGER = map(Identity, ("old", "new", "client", "stranger"))
+OLD, CLIENT, STRANGER = map(Identity, ("old", "client", "stranger"))
+NEW, UNSERVABLE = Identity("new", ec.SECP384R1), Identity("unservable", ec.SECP521R1)
 
 
 @pytest.fixture
@@ -73,6 +74,10 @@ def test_certificates_rotate_without_a_restart(exact_bundle, files):
         assert accepts(server, OLD), "half done: the key is still the old one"
         key.unlink()
         assert accepts(server, OLD)
+        cert.write_bytes(UNSERVABLE.cert)
+        key.write_bytes(UNSERVABLE.key)
+        assert accepts(server, OLD), "gRPC would fail every handshake with this kind of key"
+        cert.write_bytes(NEW.cert)
         key.write_bytes(NEW.key)
         assert accepts(server, NEW) and not accepts(server, OLD)
         assert answers(kept)

@@ -4,7 +4,9 @@ It parses with argparse, unlike the other commands: Typer would be a quarter of 
 """
 
 import argparse
+import difflib
 import os
+import re
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -83,6 +85,7 @@ def serve(arguments: Sequence[str]) -> None:
     # swallowed by a library's callback, and the server would then start after all.
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Sent by habit to reload, which needs no signal.
     for name, value in _LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
     from triad_server.service import server
@@ -91,6 +94,7 @@ def serve(arguments: Sequence[str]) -> None:
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
+    _refuse_misspelt_variables()
     given = _parser().parse_intermixed_args(arguments)
     values: dict[str, Any] = {}
     for name, (_, read, _) in FLAGS.items():
@@ -111,6 +115,17 @@ def read_settings(arguments: Sequence[str]) -> Settings:
 
     transport, limits = taken_by(Transport), taken_by(Limits)
     return Settings(tuple(map(Path, filter(None, bundles))), transport, limits, **values)
+
+
+def _refuse_misspelt_variables() -> None:
+    """Ignored, a slip in TRIAD_TLS_CLIENT_CA would let every client in."""
+    known = [f"TRIAD_{name.upper()}" for name in ("bundles", *FLAGS)]
+    for name in os.environ.keys() - known:
+        # Kubernetes sets such variables for each Service whose name starts with triad.
+        if name.startswith("TRIAD_") and not re.search("_PORT($|_)|_SERVICE_", name):
+            least = 0 if name.startswith("TRIAD_TLS") else 0.85
+            for meant in difflib.get_close_matches(name, known, 1, least):
+                raise InputError(f"{name} is no setting; did you mean {meant}?")
 
 
 class _Parser(argparse.ArgumentParser):

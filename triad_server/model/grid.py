@@ -29,7 +29,8 @@ class Grid:
     def locate(self, values: Floats) -> Ints:
         if len(values) >= _MANY_ROWS:
             slots = np.array(list(map(slots_of, self._keys_by_column, values.T)))
-            return np.add(slots.T, self.starts, order="C")
+            by_row: Ints = np.add(slots.T, self.starts, order="C")
+            return by_row
         queries = np.empty(values.shape, dtype=np.complex128)
         queries.real = self._columns
         np.fmax(values, -np.inf, out=queries.imag)

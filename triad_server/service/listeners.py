@@ -24,7 +24,8 @@ class TcpAddress:
     @classmethod
     def parse(cls, address: str) -> "TcpAddress":
         host, _, port = address.rpartition(":")
-        if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
+        plain_host = host and not set(host) & set("/, ")
+        if not (plain_host and port.isascii() and port.isdigit() and int(port) < 2**16):
             raise InputError(f"'{address}' is not an address such as 127.0.0.1:50051")
         try:
             found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
@@ -65,6 +66,11 @@ class Listeners:
             else:
                 opened.append(self._open_socket(address, bind))
         return opened
+
+    def remove_sockets(self) -> None:
+        for address, _ in self._addresses:
+            if isinstance(address, Path):
+                address.unlink(missing_ok=True)
 
     def _open_socket(self, path: Path, bind: Callable[[str], int]) -> str:
         if path.exists() and not path.is_socket():

@@ -32,7 +32,9 @@ def serving_http(listen: str, metrics: CollectorRegistry, ready: threading.Event
             self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
 
         def log_message(self, format: str, *args: object) -> None:
             """Probes come every few seconds, and are not worth a line."""

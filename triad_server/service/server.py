@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from typing import NoReturn
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -28,16 +30,14 @@ from triad_server.service.watcher import Watcher
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # More threads only queue for the GIL, which all but LightGBM, NumPy and the kernel hold.
 _MOST_THREADS = 4
-# Once accepted work is done, only idle health and reflection streams are left to wait for.
+# For the last replies to leave the socket.
 _LINGER_SECONDS = 0.25
 # Calls that the event loop has yet to see. By default gRPC cancels some at random from 1,000 on.
 _MOST_WAITING_CALLS = 4096
-# Long enough for a burst to clear. Under a lasting flood, gRPC's default would be 30.
-MOST_WAITING_SECONDS = 3
 
 
-def serve(settings: Settings) -> None:
-    """Run until SIGTERM or SIGINT."""
+def serve(settings: Settings) -> NoReturn:
+    """Run until SIGTERM or SIGINT, then end the process."""
     # Loading a bundle is Python work. The default would let it hold the GIL for 5 ms at a turn.
     sys.setswitchinterval(0.0005)
     disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -67,9 +67,14 @@ def serve(settings: Settings) -> None:
         gc.freeze()
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
-        asyncio.run(_run(settings, servicer, listeners, ready, threads))
+        loop = asyncio.new_event_loop()
+        _still_open = loop.run_until_complete(_run(settings, servicer, listeners, ready, threads))
+        listeners.remove_sockets()
         telemetry.flush()
         log("stopped")
+    # gRPC's own stop answers the calls that race it with CANCELLED, which no client retries.
+    # A connection that simply closes gives them UNAVAILABLE.
+    os._exit(0)
 
 
 async def _run(
@@ -78,7 +83,7 @@ async def _run(
     listeners: Listeners,
     ready: threading.Event,
     threads: int,
-) -> None:
+) -> grpc.aio.Server:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     for stop_signal in _STOP_SIGNALS:
         loop.add_signal_handler(stop_signal, stop.set)
@@ -86,23 +91,16 @@ async def _run(
     addresses = listeners.open(server)
     await server.start()
     ready.set()
-    log("serving", addresses=addresses, threads=threads)
+    log("serving", addresses=addresses, tls=settings.transport.tls, threads=threads)
 
     await stop.wait()
-    # Closing the loop would restore the default, and a second signal would then spoil the exit.
-    for stop_signal in _STOP_SIGNALS:
-        loop.remove_signal_handler(stop_signal)
-        signal.signal(stop_signal, signal.SIG_IGN)
     ready.clear()
     await checks.enter_graceful_shutdown()
     log("stopping")
     await asyncio.sleep(settings.shutdown_delay)
     await servicer.drain(settings.shutdown_grace)
-    await server.stop(_LINGER_SECONDS)
-    # Handlers hear of the stop a moment later. Were the loop to cancel them, gRPC would print a
-    # traceback into the log.
-    if left := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.wait(left, timeout=1)
+    await asyncio.sleep(_LINGER_SECONDS)
+    return server
 
 
 async def build_server(
@@ -125,7 +123,6 @@ def grpc_options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
         ("grpc.server.max_pending_requests", waiting),
         ("grpc.server.max_pending_requests_hard_limit", waiting),
-        ("grpc.server_max_unrequested_time_in_server", MOST_WAITING_SECONDS),
         # Go and Java clients ping as often as every 10 s, and would be dropped for it.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 250),

@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 # Messages of one stream that are read and not yet answered. Past it the client must read.
 STREAM_WINDOW = 64
-_TICK_SECONDS, _TICKS_IN_LULL, _MOST_TICKS = 0.01, 5, 200
 
 
 class TriadServicer:
@@ -50,7 +49,7 @@ class TriadServicer:
             "descriptions": Gate("max_in_flight", limits.max_in_flight),
         }
         self._readers: set[asyncio.Task[None]] = set()
-        self._stopping, self._quiet_ticks = False, 0
+        self._stopping = False
 
     async def drain(self, timeout: float) -> None:
         """Take no more work, and wait until what was accepted has been sent."""
@@ -59,13 +58,6 @@ class TriadServicer:
             reader.cancel()
         if accepted := [task for gate in self.gates.values() for task in gate.tasks]:
             await asyncio.wait(accepted, timeout=timeout)
-        # Stopping would cancel the calls still queued inside gRPC, and clients retry only
-        # UNAVAILABLE. So go on refusing them until there is a lull.
-        for _ in range(_MOST_TICKS):
-            if self._quiet_ticks == _TICKS_IN_LULL:
-                return
-            self._quiet_ticks += 1
-            await asyncio.sleep(_TICK_SECONDS)
 
     async def Explain(
         self, request: pb.ExplainRequest | Unreadable, context: Context
@@ -185,7 +177,6 @@ class TriadServicer:
 
     def _require_running(self) -> None:
         if self._stopping:
-            self._quiet_ticks = 0
             raise TriadError("the server is shutting down", Reason.SHUTTING_DOWN)
 
     async def _work(self, function: Callable[..., T], *arguments: object) -> T:

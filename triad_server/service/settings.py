@@ -31,6 +31,10 @@ class Transport:
     tls_client_ca: Path | None = None
     max_connection_age: float = 0
 
+    @property
+    def tls(self) -> str:
+        return "mutual" if self.tls_client_ca else "on" if self.tls_cert else "off"
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -1,6 +1,8 @@
 """TLS and mutual TLS, with certificates that rotate while the server runs."""
 
+import base64
 import logging
+import re
 import ssl
 from pathlib import Path
 
@@ -9,6 +11,10 @@ import grpc
 from triad_server.errors import InputError
 from triad_server.service.logs import log
 from triad_server.service.settings import Transport
+
+_CERTIFICATE = re.compile(rb"CERTIFICATE-----([^-]*)-----END")
+# The object ids of RSA, P-256 and P-384. gRPC takes other keys too, and then fails every handshake.
+_KEY_KINDS = tuple(map(bytes.fromhex, ("2a864886f70d010101", "2a8648ce3d030107", "06052b81040022")))
 
 
 def server_credentials(transport: Transport) -> grpc.ServerCredentials | None:
@@ -53,7 +59,15 @@ class _Certificates:
         self._last_seen = cert, key, authority
         # Halfway through a rotation the key is not the certificate's. This raises then.
         check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        check.load_cert_chain(self._cert, self._key, password="")
-        if self._client_ca:
-            check.load_verify_locations(self._client_ca)
+        try:
+            check.load_cert_chain(self._cert, self._key, password="")
+            if self._client_ca:
+                check.load_verify_locations(self._client_ca)
+        except ssl.SSLError:
+            raise OSError(
+                "they are not PEM certificates and the unencrypted key of the first"
+            ) from None
+        leaf = _CERTIFICATE.search(cert)
+        if not leaf or not any(kind in base64.b64decode(leaf[1]) for kind in _KEY_KINDS):
+            raise OSError("gRPC serves only RSA, P-256 and P-384 keys")
         return grpc.ssl_server_certificate_configuration([(key, cert)], authority)

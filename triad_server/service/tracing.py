@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from triad_server.errors import InputError
 from triad_server.service.telemetry import Call, Metadata
 
 _SERVICE = "triad.v1.TriadService"
@@ -20,7 +21,10 @@ class Tracing:
     def __init__(self, endpoint: str) -> None:
         resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "triad")})
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        exporter = OTLPSpanExporter(endpoint, timeout=_EXPORT_SECONDS)
+        try:
+            exporter = OTLPSpanExporter(endpoint, timeout=_EXPORT_SECONDS)
+        except ValueError as error:
+            raise InputError(f"cannot send traces to '{endpoint}': {error}") from None
         self._provider.add_span_processor(BatchSpanProcessor(exporter))
         self._tracer = self._provider.get_tracer("triad_server")
         self._propagator = TraceContextTextMapPropagator()

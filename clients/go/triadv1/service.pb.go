@@ -231,7 +231,7 @@ func (x *ExplainStreamRequest) GetRequest() *ExplainRequest {
 // The reply to one message of a stream.
 type ExplainStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From the request.
+	// From the request, cut to 256 characters.
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Exactly one is set.
 	//
@@ -702,7 +702,8 @@ func (x *GetModelResponse) GetLimits() *Limits {
 // What a server accepts. Past a limit, a call fails with RESOURCE_EXHAUSTED.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Bytes in one request message.
+	// Bytes in one request message. gRPC itself refuses a larger one, with no ErrorInfo, and that
+	// ends a stream.
 	MaxMessageBytes int32 `protobuf:"varint,1,opt,name=max_message_bytes,json=maxMessageBytes,proto3" json:"max_message_bytes,omitempty"`
 	// Levels of objects and lists in ExplainRequest.features, which is itself the first.
 	MaxNesting int32 `protobuf:"varint,2,opt,name=max_nesting,json=maxNesting,proto3" json:"max_nesting,omitempty"`

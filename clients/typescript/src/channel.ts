@@ -16,6 +16,8 @@ export interface TlsOptions {
 export interface ConnectionOptions {
   /** Without it the connection is plaintext, which suits loopback and Unix sockets. */
   tls?: TlsOptions | undefined;
+  /** Allows plaintext to other hosts too, as when a service mesh encrypts. */
+  allowPlaintext?: boolean | undefined;
   /** Options of grpc-js, which override this client's. */
   channelOptions?: ChannelOptions | undefined;
 }
@@ -56,7 +58,18 @@ const DEFAULTS: ChannelOptions = {
   "grpc.use_local_subchannel_pool": 1,
 };
 
-export function openChannel(target: string, { tls, channelOptions }: ConnectionOptions): Client {
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/;
+
+function isLocal(target: string): boolean {
+  const hosts = target.replace(/^(dns:\/\/\/|ipv[46]:)/, "").split(",");
+  return target.startsWith("unix:") || hosts.every((host) => LOOPBACK.test(host));
+}
+
+export function openChannel(target: string, options: ConnectionOptions): Client {
+  const { tls, allowPlaintext, channelOptions } = options;
+  if (!tls && !allowPlaintext && !isLocal(target)) {
+    throw new TypeError(`${target} is not on this machine: pass tls, or allowPlaintext`);
+  }
   const security = tls
     ? credentials.createSsl(tls.ca, tls.key, tls.cert)
     : credentials.createInsecure();

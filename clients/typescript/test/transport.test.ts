@@ -7,7 +7,7 @@ import { promisify } from "node:util";
 import * as grpc from "@grpc/grpc-js";
 
 import { TriadServiceService as service } from "../src/generated/triad/v1/service.js";
-import { Status, type TlsOptions } from "../src/index.js";
+import { Status, TriadClient, type TlsOptions } from "../src/index.js";
 import { check, collect, DECLINED, named } from "./cases.js";
 import { connect, FOLDER, Server, until } from "./server.js";
 
@@ -91,4 +91,10 @@ test("headers are sent, and a stream that is ended early is no success", async (
   const stream = client.explainStream([DECLINED], { headers: { tenant: "north" } });
   await assert.rejects(collect(stream), { code: Status.UNAVAILABLE, message: /unanswered/ });
   assert.deepEqual(seen, ["north"]);
+});
+
+test("plaintext beyond this machine is refused before any connection", () => {
+  for (const target of ["triad.invalid:1", "dns:///127.0.0.1.invalid", "ipv4:127.0.0.1:1,x:1"]) {
+    assert.throws(() => new TriadClient(target), /allowPlaintext/);
+  }
 });

@@ -149,7 +149,7 @@ class ExplainStreamResponse(_message.Message):
     RESPONSE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """From the request."""
+    """From the request, cut to 256 characters."""
     @_builtins.property
     def response(self) -> Global___ExplainResponse:
         """What Explain would have returned."""
@@ -388,7 +388,9 @@ class Limits(_message.Message):
     SCORE_TOLERANCE_FIELD_NUMBER: _builtins.int
     MAX_APPLICANT_BYTES_FIELD_NUMBER: _builtins.int
     max_message_bytes: _builtins.int
-    """Bytes in one request message."""
+    """Bytes in one request message. gRPC itself refuses a larger one, with no ErrorInfo, and that
+    ends a stream.
+    """
     max_nesting: _builtins.int
     """Levels of objects and lists in ExplainRequest.features, which is itself the first."""
     max_batch_rows: _builtins.int

@@ -68,7 +68,7 @@ export interface ExplainStreamRequest {
 
 /** The reply to one message of a stream. */
 export interface ExplainStreamResponse {
-  /** From the request. */
+  /** From the request, cut to 256 characters. */
   requestId: string;
   /** What Explain would have returned. */
   response?:
@@ -144,7 +144,10 @@ export interface GetModelResponse {
 
 /** What a server accepts. Past a limit, a call fails with RESOURCE_EXHAUSTED. */
 export interface Limits {
-  /** Bytes in one request message. */
+  /**
+   * Bytes in one request message. gRPC itself refuses a larger one, with no ErrorInfo, and that
+   * ends a stream.
+   */
   maxMessageBytes: number;
   /** Levels of objects and lists in ExplainRequest.features, which is itself the first. */
   maxNesting: number;

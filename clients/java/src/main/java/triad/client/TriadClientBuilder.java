@@ -31,7 +31,8 @@ public final class TriadClientBuilder {
           "backoffMultiplier",
           2.0,
           "retryableStatusCodes",
-          List.of("UNAVAILABLE"));
+          // grpc-java reports a write to a connection that has just closed as UNKNOWN.
+          List.of("UNAVAILABLE", "UNKNOWN"));
   private static final Map<String, ?> SERVICE_CONFIG =
       Map.of(
           "loadBalancingConfig",

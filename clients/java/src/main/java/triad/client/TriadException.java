@@ -5,6 +5,7 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import com.google.rpc.ErrorInfo;
 import io.grpc.Status;
 import io.grpc.protobuf.StatusProto;
+import java.nio.channels.ClosedChannelException;
 import java.util.Map;
 import java.util.Objects;
 import java.util.TreeMap;
@@ -103,6 +104,10 @@ public sealed class TriadException extends RuntimeException {
   }
 
   static TriadException of(Status status) {
+    if (status.getCode() == Status.Code.UNKNOWN
+        && status.getCause() instanceof ClosedChannelException closed) {
+      return of(Status.UNAVAILABLE.withDescription(status.getDescription()).withCause(closed));
+    }
     return of(status, ErrorReason.ERROR_REASON_UNSPECIFIED, Map.of());
   }
 
