@@ -15,10 +15,10 @@ from triad_server.bundle.replay import replay_check_rows
 from triad_server.decompose.attribution import Mode
 from triad_server.decompose.shrinkage import Tau2Method
 from triad_server.errors import CatalogError, DataError, InputError, name_some
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.states import Support
 from triad_server.pipeline import CODED_MONOTONE_NOTE, PreparedModel
-from triad_server.reasons.baselines import Baseline, rows_near_cutoff
+from triad_server.reasons.baselines import Baseline, clean_value, rows_near_cutoff
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.training.monotone import coded_features
@@ -26,6 +26,7 @@ from triad_server.training.monotone import coded_features
 _LOGGER = logging.getLogger(__name__)
 # TreeSHAP on every row of a large portfolio would take long and add nothing.
 REFERENCE_ROWS = 20_000
+_ROWS_NOTE = "training rows"
 _MONOTONE_NOTE = "monotone features"
 
 
@@ -56,7 +57,7 @@ def prepare(
     catalog.check_fits(source.schema, source.scorer.scored_features)
     rows = encode_all(frame, catalog.encoders(source.schema))
     attribution = source.attribution(rows, weights, settings.mode, settings.decay)
-    notes = {"training rows": str(len(rows))}
+    notes = {_ROWS_NOTE: str(len(rows))}
     if fitted.holdout:
         notes[f"holdout {fitted.holdout[0]}"] = f"{fitted.holdout[1]:.4f}"
     if source.monotone:
@@ -105,6 +106,11 @@ def with_catalog(
             "baselines; give the training data too (--data)"
         )
     frame, weights = _weighted(frame, sample_weight)
+    if str(len(frame)) != model.notes.get(_ROWS_NOTE):
+        raise DataError(
+            f"these {len(frame)} rows are not the model's {model.notes.get(_ROWS_NOTE)} training "
+            "rows; if its fit left some out, give the same --target and --weight"
+        )
     return _calibrated(reworded, encode_all(frame, reworded.encoders), weights, seed=0)
 
 
@@ -138,9 +144,22 @@ def _calibrated(model: PreparedModel, rows: Floats, weights: Floats, seed: int) 
         baselines[name] = Baseline.of(f, term_missing, weights[chosen])
         if name == "all" and not len(tau2):
             tau2 = attribution.estimate_tau2(f, v, weights[chosen], model.tau2_method)
-    model = replace(model, tau2=tau2, baselines=baselines)
+        if name == "all" and model.policy and attribution.mode == "approximate":
+            support = _with_clean_values(support, rows[chosen], model.policy.sign * f, ~missing)
+    model = replace(model, support=support, tau2=tau2, baselines=baselines)
     replay_check_rows(model)
     return model
+
+
+def _with_clean_values(
+    support: list[Support], rows: Floats, adverse: Floats, observed: Bools
+) -> list[Support]:
+    return [
+        replace(each, clean_value=clean_value(values[present], effects[present], each))
+        for each, values, effects, present in zip(
+            support, rows.T, adverse.T, observed.T, strict=True
+        )
+    ]
 
 
 def _with_monotone_warning(model: PreparedModel, rows: Floats) -> dict[str, str]:

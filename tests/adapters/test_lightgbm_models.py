@@ -56,6 +56,29 @@ def test_a_level_map_that_fits_two_columns_is_refused_until_they_are_named():
     assert_scores(explainer_of(booster, typed, y), plain, booster.predict(typed))
 
 
+def test_naming_the_wrong_column_does_not_move_a_level_map():
+    plain = pd.DataFrame(
+        {"coded": RANDOM.choice([1, 2, 3], 600), "band": RANDOM.choice([0, 2, 3, 5], 600)}
+    )
+    typed = plain.astype({"band": "category"})
+    y = (plain["coded"] == 2) + 2.0 * (plain["band"] == 3)
+    declared = {"categorical_feature": ["coded", "band"]}
+    booster = train(typed, y, objective="regression", dataset=declared)
+    explainer = explainer_of(booster, plain.astype({"coded": "category"}), y)
+    assert_scores(explainer, plain, booster.predict(typed))
+
+
+def test_swapped_columns_of_an_unnamed_model_are_noticed():
+    counts = pd.DataFrame({"a": X["late"], "b": RANDOM.poisson(1, 600)})
+    with pytest.raises(DataError, match="'b' seems to belong where 'a' stands"):
+        explainer_of(train(counts.to_numpy(), Y), counts[["b", "a"]], Y)
+
+
+def test_replicas_are_not_fitted_to_shuffled_labels():
+    with pytest.raises(DataError, match="unrelated"):
+        fit_bagged(train(X, Y), X, Y.sample(frac=1, random_state=0))
+
+
 def test_a_file_that_lost_its_level_map_is_not_scored_by_guesswork(tmp_path):
     plain = pd.DataFrame({"band": RANDOM.choice([1, 2, 3], 600)})
     y = plain["band"] == 2
@@ -79,7 +102,7 @@ def test_an_unnamed_model_takes_a_frames_names_by_position():
     booster = train(numbers.to_numpy(), Y)
     assert explainer_of(booster, numbers, Y).feature_names == list(numbers.columns)
     assert explainer_of(booster, numbers.to_numpy(), Y).feature_names[0] == "Column_0"
-    with pytest.raises(DataError, match="does not belong"):
+    with pytest.raises(DataError, match="matched by position"):
         explainer_of(booster, numbers[numbers.columns[::-1]], Y)
 
 

@@ -67,6 +67,7 @@ def test_a_known_level_is_never_read_as_missing(triad):
         (DATA.drop(columns="late"), "no column for the model's features 'late'"),
         (DATA.assign(outcome=np.resize(["Bad", "Good"], 600)), "unrelated to the target"),
         (DATA.assign(income=X["income"] / 1000), "column 'income'"),
+        (DATA.assign(income=np.nan), "missing in 100%"),
         (DATA.assign(job=X["job"].cat.codes), "column 'job'"),
         (DATA.assign(late=np.where(X["late"], "yes", "no")), "column 'late'"),
     ],
@@ -74,6 +75,11 @@ def test_a_known_level_is_never_read_as_missing(triad):
 def test_data_that_does_not_belong_to_the_model_is_noticed(triad, data, phrase):
     data.to_csv("data.csv", index=False)
     triad(PACK).refused(phrase)
+
+
+def test_data_from_before_imputation_is_noticed(triad):
+    train(X.fillna({"income": 0.0}), Y).save_model("model.txt")
+    triad(PACK).refused("'income' is missing", "imputation")
 
 
 def test_damaged_model_text_is_a_message(triad):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from triad_server import TriadExplainer, fit_lgbm_gam
-from triad_server.errors import CatalogError
+from triad_server.errors import CatalogError, DataError
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.catalog_file import catalog_toml, read_catalog
 
@@ -89,6 +89,8 @@ def test_new_special_values_need_the_training_rows(explainer_with, bureau, tmp_p
     direct, plain = explainer_with(), TriadExplainer(fitted, X, adverse="high")
     with pytest.raises(CatalogError, match="training data"):
         plain.with_catalog(tmp_path / "catalog.toml")
+    with pytest.raises(DataError, match="not the model's 3000 training rows"):
+        plain.with_catalog(tmp_path / "catalog.toml", X.head(300))
     assert plain.with_catalog(tmp_path / "catalog.toml", X).digest == direct.digest
 
 

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.boosters import explainer_of, train
+from triad_server import TriadExplainer
 from triad_server.decompose.channels import Decomposition
 from triad_server.errors import InputError
 from triad_server.model.membership import Membership
@@ -53,7 +56,9 @@ def rank(inputs, score=0.0, most=0, codes=None, terms=None, **settings):
         members = [list(map(names.index, term)) for term in terms]
         f, w = np.array([list(terms.values())]).transpose(2, 0, 1)
         everyone = Baseline(*np.zeros((2, len(terms))))
-    states = InputStates(2 * np.arange(len(names)) + missing, missing, missing & False, w)
+    states = InputStates(
+        2 * np.arange(len(names)) + missing, missing, missing & False, w, missing & False
+    )
     ranker = Ranker(
         Schema(tuple(map(Feature, names))),
         Membership(members, len(names)),
@@ -203,6 +208,25 @@ def test_a_suppressed_reason_does_not_use_up_a_place():
 def test_declined_applicants_are_not_in_the_cutoff_baseline(adverse, n, expected):
     rows = rows_near_cutoff(np.arange(float(n)), ReasonPolicy(adverse, cutoff=100))
     assert sorted(rows) == list(expected)
+
+
+def test_a_cutoff_given_in_points_does_not_make_the_worst_applicants_the_baseline():
+    with pytest.raises(InputError, match="not points"):
+        rows_near_cutoff(np.linspace(-6, 3, 200), ReasonPolicy("high", cutoff=620))
+
+
+@pytest.mark.parametrize("adverse", ["high", "low"])
+def test_a_clean_record_is_not_cited_because_of_an_interaction(adverse, tmp_path):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"late": random.poisson(0.4, 2000), "thin": random.random(2000) < 0.15})
+    # Late payments are bad, except that in a thin file they at least show some history.
+    y = (2 * X["late"].clip(0, 1) * np.where(X["thin"], -2, 1)) * (1 if adverse == "high" else -1)
+    booster = train(X, y, objective="regression")
+    explainer_of(booster, X, y, adverse=adverse).save(tmp_path / "m.triad")
+    shap = booster.predict(X, pred_contrib=True)[:, 0] * (1 if adverse == "high" else -1)
+    assert (shap[X["late"] == 0] > 0.05).any()
+    reasons = TriadExplainer.load(tmp_path / "m.triad").explain(X).reasons()
+    assert X["late"][reasons["row"][reasons["code"] == "late"]].min() == 1
 
 
 def test_a_handful_of_rows_does_not_make_a_baseline():

@@ -14,11 +14,15 @@ def lightgbm_spelling(name: str) -> str:
     return re.sub(r'[\x00-\x20",:\[\]{}\\]', "_", name)
 
 
+def is_unnamed(features: Sequence[str]) -> bool:
+    return all(map(_DEFAULT_NAME.fullmatch, features))
+
+
 def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
     """The user's name for each feature. A model trained on an array knows them by position."""
     if set(features) <= set(columns):
         return list(features)
-    if all(map(_DEFAULT_NAME.fullmatch, features)):
+    if is_unnamed(features):
         if len(columns) != len(features):
             raise DataError(
                 f"the model's {len(features)} features have no names, so they are matched by "

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server.adapters.columns import match_columns
+from triad_server.adapters.columns import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
@@ -70,14 +70,14 @@ class _Column:
 def lightgbm_schema(
     model: LightGbmText, frame: pd.DataFrame, categorical: Collection[str] = ()
 ) -> Schema:
-    """`categorical` names the columns that were pandas categories in training, if known."""
+    """`categorical` names the columns that were pandas categories, where the data leaves doubt."""
     names = match_columns(model.feature_names, list(frame.columns))
     columns = [
         _Column(n, frame[n], info) for n, info in zip(names, model.feature_infos, strict=True)
     ]
-    owners = [at for at, name in enumerate(names) if name in categorical]
-    if len(owners) != len(model.pandas_levels):
-        owners = _owners(columns, model.pandas_levels)
+    if is_unnamed(model.feature_names):
+        _refuse_swaps(columns)
+    owners = _owners(columns, model.pandas_levels, categorical)
     levels_at = dict(zip(owners, model.pandas_levels, strict=True))
     features = []
     for at, column in enumerate(columns):
@@ -107,17 +107,33 @@ def _with_codes(column: _Column, known: set[int]) -> Feature:
 def _foreign(column: _Column) -> DataError:
     if column.is_numbers:
         problem = "holds values unlike those that the model was trained on"
+    elif any(value in (np.inf, -np.inf) for value in column.values):
+        return DataError(f"column '{column.name}' holds infinities, which TRIAD does not score")
     else:
-        problem = "holds text or infinities that the model has no levels for"
+        problem = "holds text that the model has no levels for, or its file has lost its last line"
     return DataError(f"the data does not belong to the model: column '{column.name}' {problem}")
 
 
-def _owners(columns: list[_Column], lists: list[list[Level]]) -> list[int]:
+def _refuse_swaps(columns: list[_Column]) -> None:
+    """Columns that are matched by position may be in another order than in training."""
+    numeric = [c for c in columns if c.is_numbers and len(c.numbers) and np.isfinite(c.high)]
+    tops = {column: column.numbers.max() for column in numeric}
+    for column in (c for c in numeric if tops[c] > c.high):
+        for other in (c for c in numeric if tops[column] == c.high != tops[c]):
+            raise DataError(
+                f"the model's features have no names, so they are matched by position, and "
+                f"'{column.name}' seems to belong where '{other.name}' stands"
+            )
+
+
+def _owners(columns: list[_Column], lists: list[list[Level]], named: Collection[str]) -> list[int]:
     """The column of each list, by the cheapest reading that keeps their order."""
     # For each number of lists placed so far, the two cheapest ways to have placed them.
     ways: list[list[tuple[float, list[int]]]] = [[(0.0, [])], *([] for _ in lists)]
     for at, column in enumerate(columns):
-        as_numbers = min(column.misfit_as_numbers(), 2.0)
+        # Naming a column settles a close call. It cannot overrule the data, since users also name
+        # columns that were categorical without being pandas categories.
+        as_numbers = min(column.misfit_as_numbers(), 2.0) + 6 * _TOO_CLOSE * (column.name in named)
         for placed in range(len(lists), -1, -1):
             options = [(cost + as_numbers, owners) for cost, owners in ways[placed]]
             if placed and ways[placed - 1]:
@@ -132,7 +148,7 @@ def _owners(columns: list[_Column], lists: list[list[Level]]) -> list[int]:
             doubtful = [columns[at].name for at in sorted(set(owners) ^ set(other))]
             raise DataError(
                 f"the model's level map is ambiguous: a list of levels fits {name_some(doubtful)} "
-                f"alike. Name all {len(lists)} columns that were pandas categories in training, "
+                f"alike. Name just the columns that were pandas categories in training, "
                 "with --categorical or, in Python, by giving them the category dtype"
             )
     return owners

@@ -34,7 +34,7 @@ def check_replica_scores(served: Floats, replicas: Sequence[Floats]) -> None:
     if len(replicas) < 2:
         raise ModelError(
             "a variance needs at least two replicas: refit them with fit_bagged(model, X, y), or "
-            "pass replicas=[...]"
+            "pass them, by replicas=[...] or --replica"
         )
     if not np.ptp(served):
         return

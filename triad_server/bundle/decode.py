@@ -109,7 +109,8 @@ def _approximate(
 def _support(message: pb.Support) -> Support:
     _require(message.spread > 0 and not np.isnan([message.low, message.high]).any(), "range")
     seen = tuple(message.values_seen)
-    return Support(message.low, message.high, message.spread, message.missing_seen, seen)
+    clean = message.clean_value if message.HasField("clean_value") else None
+    return Support(message.low, message.high, message.spread, message.missing_seen, seen, clean)
 
 
 def _baseline(message: pb.BaselineMeans, n_terms: int) -> Baseline:

@@ -111,6 +111,7 @@ def fit(
         data, columns, flags, reading, model, monotone or [], allow_monotone_special
     )
     save_and_tell(prepared, out)
+    _tell_of_spellings(reading)
 
 
 def pack(
@@ -132,6 +133,16 @@ def pack(
 
     require_output(out, (".triad",), data)
     save_and_tell(pack_file(model, replica or [], data, columns, flags, reading), out)
+    _tell_of_spellings(reading)
+
+
+def _tell_of_spellings(reading: ReadFlags) -> None:
+    if reading.missing:
+        note(
+            "--missing says how to read this file, and is not kept in the bundle: pass it to other "
+            "commands too, and have callers send null. To let them send a code such as -999, "
+            "list it in the catalog as a special value instead"
+        )
 
 
 def save_and_tell(model: "PreparedModel", out: Path) -> None:

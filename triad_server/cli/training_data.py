@@ -15,6 +15,7 @@ from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 from triad_server.reasons.policy import Adverse
 from triad_server.tables import Table
+from triad_server.tables.source import counted
 from triad_server.training.targets import Labels
 
 # More than this, and the column is no list of class labels: its values stay out of messages.
@@ -37,13 +38,19 @@ def split_training_data(frame: pd.DataFrame, table: Table, flags: DataFlags) -> 
     target = table.find(flags.target)
     if target not in frame:
         raise DataError(f"the target '{target}' is also dropped")
-    if unlabelled := int(frame[target].isna().sum()):
-        note(f"left out {unlabelled} rows whose '{target}' is missing")
-        frame = frame[frame[target].notna()]
+    frame = labelled_rows(frame, target)
+    if flags.weight and table.find(flags.weight) == target:
+        raise DataError(f"'{target}' cannot be both the target and the weight")
     weights = read_weights(frame, table, flags.weight)
     roles = [target, *([table.find(flags.weight)] if flags.weight else [])]
     labels, adverse = _labels(frame[target], flags.adverse)
     return TrainingData(frame.drop(columns=roles), labels, adverse, weights)
+
+
+def labelled_rows(frame: pd.DataFrame, target: str) -> pd.DataFrame:
+    if unlabelled := int(frame[target].isna().sum()):
+        note(f"left out {counted(unlabelled, 'row')} whose '{target}' is missing")
+    return frame[frame[target].notna()] if unlabelled else frame
 
 
 def read_weights(frame: pd.DataFrame, table: Table, name: str | None) -> Floats | None:

@@ -54,10 +54,13 @@ def reword(
         Path | None, Option(metavar="FILE", help="The training rows, if special values change.")
     ] = None,
     weight: Weight = None,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="Leave out rows where it is missing, as fit did.")
+    ] = None,
 ) -> None:
     """Give a bundle another catalog, without refitting. Its model_digest stays the same."""
     from triad_server.bundle import file as bundle_file
-    from triad_server.cli.training_data import read_weights
+    from triad_server.cli.training_data import labelled_rows, read_weights
     from triad_server.preparation import with_catalog
     from triad_server.reasons.catalog_file import read_catalog
 
@@ -66,6 +69,9 @@ def reword(
     frame = weights = None
     if data:
         table = reading.open(data, model.schema.names)
-        frame = table.read(only=[weight] if weight else [], features=model.schema.features)
+        frame = table.read(
+            only=[name for name in (weight, target) if name], features=model.schema.features
+        )
+        frame = labelled_rows(frame, table.find(target)) if target else frame
         weights = read_weights(frame, table, weight)
     save_and_tell(with_catalog(model, read_catalog(catalog), frame, weights), out)

@@ -35,6 +35,7 @@ class Forest:
     threshold: Floats
     nan_left: Bools
     zero_is_missing: Bools
+    knows_missing: Bools
     is_categorical: Bools
     word_start: Ints
     word_count: Ints

@@ -22,6 +22,7 @@ class Support:
     spread: float
     missing_seen: bool
     values_seen: tuple[float, ...]
+    clean_value: float | None = None
 
     @classmethod
     def of(cls, feature: Feature, values: Floats, specials: Specials) -> "Support":
@@ -42,12 +43,14 @@ class InputStates:
 
     `state` numbers, end to end over features: observed, missing, then each special value.
     `trust` multiplies the support weight: 0 for what training never saw, less than 1 under decay.
+    `clean` marks a value that is never a reason.
     """
 
     state: Ints
     missing: Bools
     oov: Bools
     trust: Floats
+    clean: Bools
 
 
 class StateReader:
@@ -67,6 +70,7 @@ class StateReader:
         self._low, self._high, self._spread = np.array(
             [(s.low, s.high, s.spread) for s in support]
         ).T
+        self._clean = np.array([each.clean_value for each in support], dtype=np.float64)
         self._decay = decay
 
     def read(self, rows: Floats) -> InputStates:
@@ -78,7 +82,7 @@ class StateReader:
             with np.errstate(over="ignore"):
                 distance = np.maximum(self._low[feature] - values, values - self._high[feature])
                 trust[outside] = np.exp(-self._decay * distance / self._spread[feature])
-        return InputStates(self._state[runs], self._missing[runs], oov, trust)
+        return InputStates(self._state[runs], self._missing[runs], oov, trust, rows == self._clean)
 
 
 def _runs(

@@ -106,7 +106,7 @@ class Ranker:
         policy, states = self._policy, parts.states
         n_rows, n_features = states.state.shape
         gaps = feature_gaps(
-            parts.term_contribution, states.missing, baseline, policy.sign, self._membership
+            parts.term_contribution, states, baseline, policy.sign, self._membership
         )
         cells, leads, gap = self._adverse_cells(gaps, self._bucket[states.state])
 

@@ -75,6 +75,7 @@ def read_forest(blocks: list[Block], n_features: int) -> Forest:
         threshold=_outside_zero_band(threshold),
         nan_left=nan_left & ~is_categorical,
         zero_is_missing=(missing_type == _MISSING_ZERO) & ~is_categorical,
+        knows_missing=(missing_type != _MISSING_NONE) | is_categorical,
         is_categorical=is_categorical,
         word_start=word_start,
         word_count=word_count,

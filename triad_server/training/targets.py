@@ -48,7 +48,7 @@ def labels_for_fit(y: ArrayLike, n_rows: int, positive: object = None) -> Labels
     return Labels(target.to_numpy(dtype=np.float64), binary=len(classes) == 2)
 
 
-def direction(scores: Floats, outcome: Floats) -> int:
+def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICANCE) -> int:
     """1 if the scores rise with the outcome, -1 if they fall, 0 if the data leaves doubt."""
     if not (np.ptp(scores) and np.ptp(outcome)):
         return 0
@@ -56,7 +56,7 @@ def direction(scores: Floats, outcome: Floats) -> int:
     correlation = float(np.corrcoef(ranks)[0, 1])
     # With a rare outcome even a perfect ranking has a small correlation.
     perfect = float(np.corrcoef(np.sort(ranks))[0, 1])
-    needed = max(_SIGNIFICANCE / np.sqrt(len(scores)), _LEAST_SHARE_OF_PERFECT * perfect)
+    needed = max(significance / np.sqrt(len(scores)), _LEAST_SHARE_OF_PERFECT * perfect)
     return int(np.sign(correlation)) if abs(correlation) >= needed else 0
 
 
@@ -80,13 +80,21 @@ def labels_as_trained(
         sense = direction(scores, values)
         if not sense and distinct != [0, 1] and not (classes and stated in classes):
             raise unrelated()
+        _require_related(scores, values)
         return Labels(1.0 - values if sense < 0 else values, binary=True)
     if binary or not numeric:
         raise DataError(f"the model is binary, and the target has {len(distinct)} values")
     values = target.to_numpy(dtype=np.float64)
+    _require_related(scores, values)
     if direction(scores, values) < 0:
         raise DataError("the model's scores fall as the target rises, so it was trained on another")
     return Labels(values, binary=False)
+
+
+def _require_related(scores: Floats, labels: Floats) -> None:
+    """Even a weak model leans toward the labels that it saw. Shuffled ones fail this."""
+    if np.ptp(scores) and not direction(scores, labels, significance=2):
+        raise unrelated()
 
 
 def holdout_score(

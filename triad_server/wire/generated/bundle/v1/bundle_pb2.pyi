@@ -311,6 +311,7 @@ class Support(_message.Message):
     SPREAD_FIELD_NUMBER: _builtins.int
     MISSING_SEEN_FIELD_NUMBER: _builtins.int
     VALUES_SEEN_FIELD_NUMBER: _builtins.int
+    CLEAN_VALUE_FIELD_NUMBER: _builtins.int
     low: _builtins.float
     """The smallest observed value; infinity when there was none."""
     high: _builtins.float
@@ -319,6 +320,8 @@ class Support(_message.Message):
     """The interquartile range; if that is 0, the range; if that is 0 too, 1."""
     missing_seen: _builtins.bool
     """Some training row had no value."""
+    clean_value: _builtins.float
+    """A clean record, such as no delinquencies, which is never a reason. Approximate mode only."""
     @_builtins.property
     def values_seen(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The level codes and special values that some training row had."""
@@ -331,12 +334,15 @@ class Support(_message.Message):
         spread: _builtins.float = ...,
         missing_seen: _builtins.bool = ...,
         values_seen: _abc.Iterable[_builtins.float] | None = ...,
+        clean_value: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clean_value", b"_clean_value", "clean_value", b"clean_value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "missing_seen", b"missing_seen", "spread", b"spread", "values_seen", b"values_seen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clean_value", b"_clean_value", "clean_value", b"clean_value", "high", b"high", "low", b"low", "missing_seen", b"missing_seen", "spread", b"spread", "values_seen", b"values_seen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__clean_value: _TypeAlias = _typing.Literal["clean_value"]  # noqa: Y015
+    _WhichOneofArgType__clean_value: _TypeAlias = _typing.Literal["_clean_value", b"_clean_value"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clean_value) -> _WhichOneofReturnType__clean_value | None: ...
 
 Global___Support: _TypeAlias = Support  # noqa: Y015
 
