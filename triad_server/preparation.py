@@ -128,27 +128,37 @@ def _calibrated(model: PreparedModel, rows: Floats, weights: Floats, seed: int) 
         for encoder, values in zip(model.encoders, rows.T, strict=True)
     ]
     model = replace(model, support=support, notes=_with_monotone_warning(model, rows))
-    attribution, tau2 = model.attribution, model.tau2
-    groups: dict[str, Ints] = {}
-    if model.policy and model.policy.cutoff is not None:
-        groups["cutoff"] = rows_near_cutoff(model.scorer.raw_scores(rows), model.policy)
-    groups["all"] = np.arange(len(rows))
+    attribution, tau2, policy = model.attribution, model.tau2, model.policy
     baselines = {}
-    for name, members in groups.items():
-        chosen = members
-        if attribution.mode == "approximate" and len(members) > REFERENCE_ROWS:
-            chosen = np.random.default_rng(seed).choice(members, REFERENCE_ROWS, replace=False)
-        f, v = attribution.contributions(rows[chosen])
-        missing = model.states.read(rows[chosen]).missing
-        term_missing = attribution.membership.over_features(np.logical_or, missing)
-        baselines[name] = Baseline.of(f, term_missing, weights[chosen])
-        if name == "all" and not len(tau2):
-            tau2 = attribution.estimate_tau2(f, v, weights[chosen], model.tau2_method)
-        if name == "all" and model.policy and attribution.mode == "approximate":
-            support = _with_clean_values(support, rows[chosen], model.policy.sign * f, ~missing)
+    if policy and policy.cutoff is not None:
+        near = _sampled(rows_near_cutoff(model.scorer.raw_scores(rows), policy), model, seed)
+        f, _ = attribution.contributions(rows[near])
+        baselines["cutoff"] = _baseline(
+            model, f, model.states.read(rows[near]).missing, weights[near]
+        )
+    chosen = _sampled(np.arange(len(rows)), model, seed)
+    rows, weights = rows[chosen], weights[chosen]
+    f, v = attribution.contributions(rows)
+    missing = model.states.read(rows).missing
+    baselines["all"] = _baseline(model, f, missing, weights)
+    if not len(tau2):
+        tau2 = attribution.estimate_tau2(f, v, weights, model.tau2_method)
+    if policy and attribution.mode == "approximate":
+        support = _with_clean_values(support, rows, policy.sign * f, ~missing)
     model = replace(model, support=support, tau2=tau2, baselines=baselines)
     replay_check_rows(model)
     return model
+
+
+def _sampled(members: Ints, model: PreparedModel, seed: int) -> Ints:
+    if model.attribution.mode == "approximate" and len(members) > REFERENCE_ROWS:
+        return np.random.default_rng(seed).choice(members, REFERENCE_ROWS, replace=False)
+    return members
+
+
+def _baseline(model: PreparedModel, f: Floats, missing: Bools, weights: Floats) -> Baseline:
+    term_missing = model.attribution.membership.over_features(np.logical_or, missing)
+    return Baseline.of(f, term_missing, weights)
 
 
 def _with_clean_values(

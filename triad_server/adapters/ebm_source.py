@@ -95,7 +95,8 @@ class EbmSource:
             )
         replica_rows = [plain_rows(self._frame, replica.json.schema) for replica in self._replicas]
         if lacking:
-            scores = [replica.raw_scores(self._frame) for replica in self._replicas]
+            pairs = zip(self._replicas, replica_rows, strict=True)
+            scores = [EbmScorer(replica.json).raw_scores(own_rows) for replica, own_rows in pairs]
             check_replica_scores(self.scorer.raw_scores(rows), scores)
         elif self._replicas:
             _LOGGER.warning("the replicas are not used: every term has its own standard deviation")

@@ -30,7 +30,7 @@ def bundle_of(model: PreparedModel) -> Bundle:
 
 
 def to_bytes(model: PreparedModel) -> bytes:
-    return container.wrap(bundle_message(model).SerializeToString(deterministic=True))
+    return _wrapped(bundle_message(model))
 
 
 def from_bytes(data: bytes) -> Bundle:
@@ -46,9 +46,11 @@ def from_bytes(data: bytes) -> Bundle:
     return _with_digests(model, message)
 
 
-def save(model: PreparedModel, path: Path) -> None:
+def save(model: PreparedModel, path: Path) -> Bundle:
     _ = model.reason_policy  # A bundle exists to give reasons, so it must know its direction.
-    write_atomically(path, to_bytes(model))
+    message = bundle_message(model)
+    write_atomically(path, _wrapped(message))
+    return _with_digests(model, message)
 
 
 def load(path: Path) -> Bundle:
@@ -64,6 +66,10 @@ def load(path: Path) -> Bundle:
     except TriadError as error:
         raise BundleError(f"cannot load {path}: {error}") from None
     return bundle
+
+
+def _wrapped(message: pb.Bundle) -> bytes:
+    return container.wrap(message.SerializeToString(deterministic=True))
 
 
 def _with_digests(model: PreparedModel, message: pb.Bundle) -> Bundle:

@@ -148,8 +148,7 @@ def _tell_of_spellings(reading: ReadFlags) -> None:
 def save_and_tell(model: "PreparedModel", out: Path) -> None:
     from triad_server.bundle import file as bundle_file
 
-    bundle_file.save(model, out)
-    bundle = bundle_file.bundle_of(model)
+    bundle = bundle_file.save(model, out)
     if model.catalog.placeholder:
         note("the reasons have placeholder wording; `triad catalog` starts a file for your own")
     for name, value in model.notes.items():
