@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from triad_server.decompose.shrinkage import estimate_tau2
+    from triad_server.api.explainer import TriadExplainer
+    from triad_server.api.explanation import TriadExplanation, channel_mass, reconciliation_error
+    from triad_server.api.synthetic import make_missingness
     from triad_server.errors import ReconciliationError, TriadError
-    from triad_server.explainer import TriadExplainer
-    from triad_server.explanation import TriadExplanation, channel_mass, reconciliation_error
+    from triad_server.method.shrinkage import estimate_tau2
     from triad_server.model.terms import TermData
     from triad_server.training.bagging import fit_bagged
     from triad_server.training.fit import fit_lgbm_gam
-    from triad_server.training.synthetic import make_missingness
 
 __all__ = [
     "ReconciliationError",
@@ -34,14 +34,14 @@ _HOMES = {
     "ReconciliationError": "errors",
     "TermData": "model.terms",
     "TriadError": "errors",
-    "TriadExplainer": "explainer",
-    "TriadExplanation": "explanation",
-    "channel_mass": "explanation",
-    "estimate_tau2": "decompose.shrinkage",
+    "TriadExplainer": "api.explainer",
+    "TriadExplanation": "api.explanation",
+    "channel_mass": "api.explanation",
+    "estimate_tau2": "method.shrinkage",
     "fit_bagged": "training.bagging",
     "fit_lgbm_gam": "training.fit",
-    "make_missingness": "training.synthetic",
-    "reconciliation_error": "explanation",
+    "make_missingness": "api.synthetic",
+    "reconciliation_error": "api.explanation",
 }
 
 

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from triad_server.adapters.frames import checked_weights, encode_all
 from triad_server.adapters.models import FittedModel
 from triad_server.bundle.replay import replay_check_rows
-from triad_server.decompose.attribution import Mode
-from triad_server.decompose.shrinkage import Tau2Method
+from triad_server.data.frames import checked_weights, encode_all
+from triad_server.engine.prepared import CODED_MONOTONE_NOTE, PreparedModel
 from triad_server.errors import CatalogError, DataError, InputError, name_some
+from triad_server.method.attribution import Mode
+from triad_server.method.shrinkage import Tau2Method
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.states import Support
-from triad_server.pipeline import CODED_MONOTONE_NOTE, PreparedModel
 from triad_server.reasons.baselines import Baseline, clean_value, rows_near_cutoff
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy

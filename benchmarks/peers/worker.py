@@ -72,7 +72,7 @@ def interpret(models: list[Path]) -> Engine:
 
 
 def treeshap(models: list[Path]) -> Engine:
-    from triad_server.decompose.treeshap import TreeShap
+    from triad_server.method.treeshap import TreeShap
     from triad_server.scoring.lightgbm_text import read_lightgbm_text
 
     kernel = TreeShap([read_lightgbm_text(model.read_text()).forest for model in models])

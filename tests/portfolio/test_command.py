@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.processes import run_triad, wait_until
 from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
-from triad_server.pipeline import PreparedModel
+from triad_server.engine.prepared import PreparedModel
 from triad_server.reasons.catalog import Catalog, FeatureCodes
 from triad_server.scoring.lightgbm_scorer import LightGbmScorer
 

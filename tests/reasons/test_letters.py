@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.boosters import explainer_of, train
 from triad_server import TriadExplainer
-from triad_server.decompose.channels import Decomposition
 from triad_server.errors import InputError
+from triad_server.method.channels import Decomposition
 from triad_server.model.membership import Membership
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.states import InputStates

@@ -15,7 +15,7 @@ from prometheus_client import CollectorRegistry
 from tests.service.harness import failure, kind, messages, request
 from tests.support.portfolios import columns_of, requests_of
 from triad_server.bundle import file as bundle_file
-from triad_server.decompose.exact import ExactAttribution
+from triad_server.method.exact import ExactAttribution
 from triad_server.service.handlers import SERVICE
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel

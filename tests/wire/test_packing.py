@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from triad_server import TriadExplainer, fit_lgbm_gam
-from triad_server.adapters.frames import encode_all
 from triad_server.bundle import file as bundle_file
+from triad_server.data.frames import encode_all
 from triad_server.errors import FeatureError, Reason, TriadError
 from triad_server.reasons.catalog import Catalog, FeatureCodes
 from triad_server.wire import batches

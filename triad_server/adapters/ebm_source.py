@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from triad_server.adapters import check_rows
-from triad_server.adapters.frames import plain_rows
-from triad_server.adapters.replica_variance import replica_tables
 from triad_server.adapters.source import check_replica_scores
-from triad_server.decompose.attribution import Attribution, Mode
-from triad_server.decompose.exact import ExactAttribution
+from triad_server.data.frames import plain_rows
+from triad_server.engine.prepared import CheckRows
 from triad_server.errors import ModelError, name_some
+from triad_server.method.attribution import Attribution, Mode
+from triad_server.method.exact import ExactAttribution
+from triad_server.method.replica_variance import replica_tables
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.link import LinkKind
 from triad_server.model.schema import Feature
 from triad_server.model.scorer import Scorer
 from triad_server.model.terms import TermData, cells_of, mean_of
-from triad_server.pipeline import CheckRows
 from triad_server.scoring.ebm_json import EbmJson, EbmTerm
 from triad_server.scoring.ebm_scorer import EbmScorer
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server.adapters.columns import is_unnamed, match_columns
+from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema

@@ -12,19 +12,19 @@ import numpy as np
 import pandas as pd
 
 from triad_server.adapters import check_rows
-from triad_server.adapters.replica_variance import replica_tables
 from triad_server.adapters.source import check_replica_scores
-from triad_server.decompose.approximate import ApproximateAttribution
-from triad_server.decompose.attribution import Attribution, Mode
-from triad_server.decompose.exact import ExactAttribution
+from triad_server.engine.prepared import CheckRows
 from triad_server.errors import ModelError
+from triad_server.method.approximate import ApproximateAttribution
+from triad_server.method.attribution import Attribution, Mode
+from triad_server.method.exact import ExactAttribution
+from triad_server.method.replica_variance import replica_tables
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.grid import points_of, slots_of
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scorer import Scorer
 from triad_server.model.terms import Axis, TermData, mean_of
-from triad_server.pipeline import CheckRows
 from triad_server.scoring.lightgbm_scorer import LightGbmScorer
 from triad_server.scoring.lightgbm_text import LightGbmText
 
@@ -164,7 +164,7 @@ def _term(forest: Forest, at: int, feature: Feature, values: Floats) -> Floats:
 
 def _shap_values(forest: Forest, inputs: Floats) -> Floats:
     """A replica with interactions has no term of its own, so its TreeSHAP values stand in."""
-    from triad_server.decompose.treeshap import TreeShap
+    from triad_server.method.treeshap import TreeShap
 
     return TreeShap([forest]).contributions(inputs)[:, 0]
 

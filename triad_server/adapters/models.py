@@ -12,13 +12,13 @@ import lightgbm
 import numpy as np
 import pandas as pd
 
-from triad_server.adapters.columns import match_columns
 from triad_server.adapters.ebm_source import EbmModel, EbmSource
-from triad_server.adapters.frames import Data, as_frame, plain_rows
 from triad_server.adapters.lightgbm_offset import shows_offset
 from triad_server.adapters.lightgbm_schema import lightgbm_schema
 from triad_server.adapters.lightgbm_source import LightGbmModel, LightGbmSource
 from triad_server.adapters.source import Source
+from triad_server.data.frames import Data, as_frame, plain_rows
+from triad_server.data.names import match_columns
 from triad_server.errors import DataError, ModelError
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema

@@ -5,13 +5,13 @@ from typing import Protocol
 
 import numpy as np
 
-from triad_server.decompose.attribution import Attribution, Mode
+from triad_server.engine.prepared import CheckRows
 from triad_server.errors import ModelError
+from triad_server.method.attribution import Attribution, Mode
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link
 from triad_server.model.schema import Schema
 from triad_server.model.scorer import Scorer
-from triad_server.pipeline import CheckRows
 
 
 class Source(Protocol):

@@ -6,16 +6,16 @@ from typing import cast
 
 import numpy as np
 
-from triad_server.decompose.approximate import ApproximateAttribution
-from triad_server.decompose.attribution import Attribution
-from triad_server.decompose.exact import ExactAttribution
-from triad_server.decompose.shrinkage import Tau2Method
+from triad_server.engine.prepared import CheckRows, PreparedModel
+from triad_server.method.approximate import ApproximateAttribution
+from triad_server.method.attribution import Attribution
+from triad_server.method.exact import ExactAttribution
+from triad_server.method.shrinkage import Tau2Method
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scorer import Scorer
 from triad_server.model.states import Support
-from triad_server.pipeline import CheckRows, PreparedModel
 from triad_server.reasons.baselines import Baseline
 from triad_server.scoring.ebm_json import read_ebm_json
 from triad_server.scoring.ebm_scorer import EbmScorer

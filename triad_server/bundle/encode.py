@@ -5,9 +5,9 @@ import json
 
 from google.protobuf.struct_pb2 import ListValue
 
-from triad_server.decompose.approximate import ApproximateAttribution
-from triad_server.decompose.exact import ExactAttribution
-from triad_server.pipeline import CheckRows, PreparedModel
+from triad_server.engine.prepared import CheckRows, PreparedModel
+from triad_server.method.approximate import ApproximateAttribution
+from triad_server.method.exact import ExactAttribution
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb

@@ -11,8 +11,8 @@ from triad_server.bundle import container
 from triad_server.bundle.decode import model_from
 from triad_server.bundle.encode import bundle_message, model_digest
 from triad_server.bundle.replay import replay_check_rows
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, TriadError
-from triad_server.pipeline import PreparedModel
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb
 
 SUFFIX = ".triad"

@@ -6,11 +6,11 @@ rows were scored by the training library, from values as the modeller's data had
 
 import numpy as np
 
-from triad_server.decompose import guard
-from triad_server.decompose.approximate import ApproximateAttribution
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ModelError
+from triad_server.method import guard
+from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.encoding import stack_columns
-from triad_server.pipeline import PreparedModel
 
 TOLERANCE = 1e-9
 

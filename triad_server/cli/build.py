@@ -10,7 +10,7 @@ from triad_server.cli.console import note, say
 from triad_server.cli.flags import DataPath, Drop, ReadFlags, Weight, require_output
 
 if TYPE_CHECKING:
-    from triad_server.pipeline import PreparedModel
+    from triad_server.engine.prepared import PreparedModel
     from triad_server.preparation import Preparation
     from triad_server.reasons.policy import Adverse
 

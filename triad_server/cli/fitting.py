@@ -6,20 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from triad_server.adapters.frames import infer_schema
 from triad_server.cli.build import BundleFlags, DataFlags
 from triad_server.cli.console import note
 from triad_server.cli.flags import ReadFlags
 from triad_server.cli.training_data import split_training_data
+from triad_server.data import Table, screen_columns
+from triad_server.data.frames import infer_schema
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.encoding import level_text
-from triad_server.pipeline import PreparedModel
 from triad_server.preparation import prepare
+from triad_server.progress import progress_bar
 from triad_server.reasons.catalog import Catalog
-from triad_server.tables import Table, screen_columns
 from triad_server.training.fit import FitOptions, Kind, fit_model
 from triad_server.training.monotone import declared_codes
-from triad_server.training.progress import progress_bar
 
 _SENSES = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
 

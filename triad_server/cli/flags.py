@@ -13,7 +13,7 @@ from triad_server.atomic import require_writable
 from triad_server.errors import InputError
 
 if TYPE_CHECKING:
-    from triad_server.tables import Table
+    from triad_server.data import Table
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
@@ -64,7 +64,7 @@ class ReadFlags:
     missing: Annotated[list[str] | None, _reading("Also means missing. Repeatable.", "TEXT")] = None
 
     def open(self, path: Path, expected: list[str]) -> "Table":
-        from triad_server.tables import ReadOptions, open_table
+        from triad_server.data import ReadOptions, open_table
 
         options = ReadOptions(
             self.encoding, self.delimiter, self.decimal, tuple(self.missing or ())

@@ -5,25 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from triad_server.adapters.columns import is_unnamed, match_columns
 from triad_server.adapters.ebm_source import EbmModel
-from triad_server.adapters.frames import plain_rows
 from triad_server.adapters.lightgbm_source import LightGbmModel
 from triad_server.adapters.models import Model, feature_names, read_model, tie_to_data
 from triad_server.cli.build import BundleFlags, DataFlags
 from triad_server.cli.console import note
 from triad_server.cli.flags import ReadFlags
 from triad_server.cli.training_data import TrainingData, split_training_data
+from triad_server.data.frames import plain_rows
+from triad_server.data.names import is_unnamed, match_columns
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError, InputError, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
-from triad_server.pipeline import PreparedModel
 from triad_server.preparation import prepare
+from triad_server.progress import progress_bar
 from triad_server.reasons.policy import Adverse
 from triad_server.scoring.lightgbm_text import LightGbmText
 from triad_server.training.bagging import with_replicas
-from triad_server.training.progress import progress_bar
 from triad_server.training.targets import direction, unrelated
 
 # So few missing values may have fallen outside the part of the file that trained the model.

@@ -34,11 +34,11 @@ def explain(
     """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
     require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
+    from triad_server.data.source import counted
     from triad_server.portfolio.output import write_scored
     from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
     from triad_server.portfolio.tally import Tally
-    from triad_server.tables.source import counted
-    from triad_server.training.progress import progress_bar
+    from triad_server.progress import progress_bar
 
     loaded = bundle_file.load(bundle)
     model, tally = loaded.model, Tally(loaded.model.schema)
@@ -86,9 +86,9 @@ def waterfall(
 ) -> None:
     """Draw one row's channels, from the intercept to the raw score."""
     require_output(out, (".png", ".svg"), bundle, data)
-    from triad_server.audit.waterfall import draw_waterfall, picture
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.scoring import explain_row
+    from triad_server.report.waterfall import draw_waterfall, picture
 
     model, kind = bundle_file.load(bundle).model, out.suffix.lower()[1:]
     table = reading.open(data, model.schema.names)

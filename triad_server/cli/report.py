@@ -26,11 +26,11 @@ def report(
 ) -> None:
     """Write a validation report on a bundle and a portfolio, as one HTML file."""
     from triad_server.atomic import write_atomically
-    from triad_server.audit.evidence import gather_evidence
-    from triad_server.audit.findings import findings_in
-    from triad_server.audit.page import render_page
     from triad_server.bundle import file as bundle_file
-    from triad_server.training.progress import progress_bar
+    from triad_server.progress import progress_bar
+    from triad_server.report.evidence import gather_evidence
+    from triad_server.report.findings import findings_in
+    from triad_server.report.page import render_page
 
     require_output(out, (".html", ".htm"), bundle, data)
     loaded = bundle_file.load(bundle)

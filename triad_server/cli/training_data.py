@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server.adapters.frames import checked_weights
 from triad_server.cli.build import DataFlags
 from triad_server.cli.console import note
+from triad_server.data import Table
+from triad_server.data.frames import checked_weights
+from triad_server.data.source import counted
 from triad_server.errors import DataError, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 from triad_server.reasons.policy import Adverse
-from triad_server.tables import Table
-from triad_server.tables.source import counted
 from triad_server.training.targets import Labels
 
 # More than this, and the column is no list of class labels: its values stay out of messages.

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from google.protobuf.json_format import MessageToDict
 from numpy.typing import NDArray
 
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import TriadError
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.pipeline import PreparedModel
 from triad_server.portfolio.scoring import Scored
 from triad_server.reasons.ranking import Reasons, Status, Subtype
 from triad_server.wire.errors import error_message

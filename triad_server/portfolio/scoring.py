@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triad_server.adapters.frames import encode_frame
+from triad_server.data import Chunk, Table
+from triad_server.data.frames import encode_frame
+from triad_server.data.source import loose_name
+from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Ints
 from triad_server.model.encoding import RowErrors
-from triad_server.pipeline import Explained, PreparedModel
 from triad_server.reasons.ranking import Reasons
-from triad_server.tables import Chunk, Table
-from triad_server.tables.source import loose_name
 
 _CHUNK_ROWS = 8192
 # A wide model gets shorter chunks, so that memory does not grow with the features either.

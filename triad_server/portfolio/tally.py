@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from triad_server.data.source import counted
 from triad_server.model.schema import Schema
 from triad_server.portfolio.scoring import Scored
 from triad_server.reasons.ranking import Status
-from triad_server.tables.source import counted
 
 # Some values always fall outside the range, but even one unseen level may be a misspelling.
 _MANY_OUT_OF_RANGE = 0.05

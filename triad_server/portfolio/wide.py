@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools
-from triad_server.pipeline import PreparedModel
 from triad_server.portfolio.scoring import Scored
 from triad_server.reasons.ranking import Reasons, Status, Subtype
 

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from triad_server.decompose.channels import Decomposition
+from triad_server.method.channels import Decomposition
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.membership import Membership
 from triad_server.model.schema import Schema

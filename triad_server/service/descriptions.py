@@ -2,8 +2,8 @@
 
 import re
 
-from triad_server.decompose.exact import ExactAttribution
 from triad_server.errors import InputError
+from triad_server.method.exact import ExactAttribution
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.bundle.file import Bundle
-from triad_server.decompose import guard
-from triad_server.decompose.approximate import ApproximateAttribution
+from triad_server.engine.prepared import Explained
 from triad_server.errors import Reason, TriadError
+from triad_server.method import guard
+from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.encoding import RowErrors
-from triad_server.pipeline import Explained
 from triad_server.reasons.ranking import Reasons, Status, Subtype
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1.model_pb2 import ModelRef

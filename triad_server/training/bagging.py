@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server.adapters.ebm_source import EbmModel
-from triad_server.adapters.frames import Data, as_frame, checked_weights, plain_rows
 from triad_server.adapters.lightgbm_source import LightGbmModel
 from triad_server.adapters.models import FittedModel, feature_names, read_model, tie_to_data
+from triad_server.data.frames import Data, as_frame, checked_weights, plain_rows
 from triad_server.errors import DataError, ModelError
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind

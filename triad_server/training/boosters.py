@@ -12,8 +12,8 @@ from triad_server.adapters.lightgbm_source import LightGbmModel
 from triad_server.cpu import usable_cores
 from triad_server.errors import ModelError
 from triad_server.model.arrays import Floats, Ints
+from triad_server.progress import progress_bar
 from triad_server.scoring.lightgbm_text import Level, read_lightgbm_text
-from triad_server.training.progress import progress_bar
 
 # One thread a fit, and fits side by side: the trees then do not depend on the machine's cores.
 REPRODUCIBLE = {

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from triad_server.adapters.ebm_source import EbmModel
-from triad_server.adapters.frames import checked_weights, plain_rows
 from triad_server.adapters.models import FittedModel, read_model
 from triad_server.cpu import usable_cores
+from triad_server.data.frames import checked_weights, plain_rows
 from triad_server.errors import ModelError
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema
-from triad_server.training.progress import progress_bar
+from triad_server.progress import progress_bar
 from triad_server.training.resampling import bootstrap
 from triad_server.training.targets import Labels, holdout_score
 

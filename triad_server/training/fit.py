@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from triad_server.adapters.columns import lightgbm_spelling
-from triad_server.adapters.frames import Data, as_frame, checked_weights, infer_schema, plain_rows
 from triad_server.adapters.models import FittedModel
+from triad_server.data.frames import Data, as_frame, checked_weights, infer_schema, plain_rows
+from triad_server.data.names import lightgbm_spelling
 from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema
+from triad_server.progress import progress_bar
 from triad_server.training import resampling
 from triad_server.training.boosters import Trainer
 from triad_server.training.ebms import fit_new_ebm
-from triad_server.training.progress import progress_bar
 from triad_server.training.targets import Labels, holdout_score, labels_for_fit
 
 Kind = Literal["gam", "ebm", "boosted"]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from triad_server.engine.prepared import Explained
 from triad_server.errors import TriadError
-from triad_server.pipeline import Explained
 from triad_server.wire.errors import error_message
 from triad_server.wire.generated.v1.batch_pb2 import BatchResult, FeatureColumn
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainResponse

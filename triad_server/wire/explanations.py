@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from triad_server.pipeline import Explained, PreparedModel
+from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.reasons.ranking import Reasons, Status, Subtype
 from triad_server.wire.generated.v1 import explanation_pb2 as pb
 from triad_server.wire.generated.v1.explanation_pb2 import (

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
-from triad_server.pipeline import PreparedModel
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.reasons.policy import Adverse, BaselineName, PointsScale, ReasonPolicy
 from triad_server.wire.generated.v1 import explanation_pb2

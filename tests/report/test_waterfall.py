@@ -1,0 +1,135 @@
+import io
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import rc_context
+from matplotlib.colors import to_hex
+
+from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
+from triad_server.bundle.file import load
+from triad_server.report.waterfall import draw_waterfall, picture
+
+ORANGE, BLUE = "#d55e00", "#0072b2"
+AWKWARD = ["$a$ over $\\frac{", "Доход_%^&<b>", "年収", "bell\x07", "long_" * 40 + "end", "W" * 80]
+
+
+def segments(figure):
+    return [patch for patch in figure.axes[0].patches if patch.get_label() in ("I", "D", "M")]
+
+
+def texts(figure):
+    return [text.get_text() for text in (*figure.texts, *figure.axes[0].texts)]
+
+
+def check_walks(figure, start, end):
+    """Each segment starts where the one before it ended."""
+    for segment in segments(figure):
+        assert segment.get_x() == pytest.approx(start)
+        start += segment.get_width()
+    assert start == pytest.approx(end)
+
+
+@pytest.fixture(scope="module")
+def model(exact_bundle):
+    return load(exact_bundle).model
+
+
+@pytest.fixture
+def explained(model):
+    return model.explain(np.array([[np.nan, 0.1, 40, 0, 0]]))
+
+
+@pytest.fixture(scope="module")
+def wide():
+    random = np.random.default_rng(0)
+    names = [*AWKWARD, *(f"x{at}" for at in range(94))]
+    X = pd.DataFrame(random.normal(size=(400, 100)), columns=names)
+    y = (X.iloc[:, :6].sum(axis=1) > 0).astype(int)
+    return TriadExplainer(fit_lgbm_gam(X, y, n_bags=2, n_rounds=40), X).explain(X.head(1))
+
+
+@pytest.mark.parametrize("most", [1, 3, 5, 10**9])
+def test_bars_walk_from_the_intercept_to_the_score_however_folded(model, explained, most):
+    figure = draw_waterfall(model, explained, 0, most)
+    check_walks(figure, model.attribution.intercept, explained.raw_scores[0])
+    for name, total in zip("IDM", explained.summary.totals[:, 0], strict=True):
+        widths = [each.get_width() for each in segments(figure) if each.get_label() == name]
+        assert sum(widths) == pytest.approx(total)
+    folded = {1: ["5 features"], 3: ["3 other features"]}.get(most, [])
+    assert [text for text in texts(figure) if text.endswith("features")] == folded
+
+
+def test_opposite_channels_take_two_lanes_and_are_not_folded_away(model, explained):
+    explained.parts.channels[:] = 0.01
+    explained.parts.channels[:, 0, 4] = 2, -0.5, -1.5
+    figure = draw_waterfall(model, explained, 0, 2)
+    out, back, further = segments(figure)[:3]
+    assert [each.get_width() for each in (out, back, further)] == [2, -1.5, -0.5]
+    assert back.get_y() == further.get_y() == pytest.approx(out.get_y() + out.get_height())
+    assert "noise" in texts(figure)
+
+
+@pytest.mark.parametrize("adverse", ["high", "low"])
+def test_i_is_solid_d_hatched_m_gray_and_orange_is_adverse(model, explained, adverse):
+    model = replace(model, policy=replace(model.policy, adverse=adverse))
+    figure = draw_waterfall(model, explained, 0, 20)
+    assert {each.get_label() for each in segments(figure)} == set("IDM")
+    for each in segments(figure):
+        name, worse = each.get_label(), (each.get_width() > 0) == (adverse == "high")
+        colour = to_hex(each.get_edgecolor() if name == "D" else each.get_facecolor())
+        assert colour == ("#999999" if name == "M" else ORANGE if worse else BLUE)
+        assert bool(each.get_hatch()) == (name == "D")
+    assert figure.axes[0].get_xlabel().endswith("worse →" if adverse == "high" else "better →")
+    declined = (explained.raw_scores[0] > 0) == (adverse == "high")
+    assert texts(figure)[1].startswith("declined" if declined else "approved")
+
+
+def test_marks_cutoff_and_mode_are_shown_where_known(model, explained, approximate_bundle):
+    figure = draw_waterfall(model, explained, 0, 20)
+    height = {text.get_text(): text.get_position()[1] for text in figure.axes[0].texts}
+    assert (height["missing"], height["oov"]) == (height["income"], height["late"])
+    assert "cutoff 0.00" in height
+    assert "1 missing\n1 oov" in texts(draw_waterfall(model, explained, 0, 1))
+    other = load(approximate_bundle).model
+    shown = " ".join(texts(draw_waterfall(other, other.explain(np.zeros((1, 5))), 0, 20)))
+    assert "approximate mode" in shown
+    assert "cutoff" not in shown
+
+
+def test_no_bars_and_an_unreconciled_row_are_refused(model, explained):
+    with pytest.raises(TriadError, match="from 1 to 300"):
+        draw_waterfall(model, explained, 0, 0)
+    with pytest.raises(RuntimeError, match="TRIAD reconciliation failed"):
+        draw_waterfall(model, replace(explained, reconciled=np.array([False])), 0, 20)
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.parametrize("most", [20, 100])
+def test_with_100_features_no_text_overlaps_or_leaves_the_picture(wide, most):
+    figure = wide.waterfall(0, most)
+    check_walks(figure, wide.intercept, wide.scores["raw_score"][0])
+    parts = (*figure.texts, *figure.axes[0].texts, *figure.legends, figure.axes[0])
+    boxes = [part.get_window_extent() for part in parts]
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+@pytest.mark.filterwarnings("ignore:Glyph")
+def test_names_stay_text_whatever_the_users_style(wide):
+    with rc_context({"text.usetex": True, "figure.constrained_layout.use": True}):
+        figure = wide.waterfall(0, 30)
+    shown = set(ElementTree.parse(io.BytesIO(picture(figure, "svg"))).getroot().itertext())
+    assert {*AWKWARD[:3], "bell"} <= shown
+    assert any(text.startswith("…") and text.endswith("long_end") for text in shown)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_pyplot_is_left_alone():
+    code = "import sys, triad_server.report.waterfall; sys.exit('matplotlib.pyplot' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,71 @@
+"""Decisions that need the whole file: which columns hold numbers, and the decimal mark."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow.compute as pc
+
+from triad_server.data.numerals import Form, NumberReader
+from triad_server.data.source import Batch
+from triad_server.model.arrays import Ints
+
+_FEW = 10
+
+
+@dataclass
+class Tally:
+    """What one column's cells look like."""
+
+    forms: Ints = field(default_factory=lambda: np.zeros(len(Form), np.intp))
+    first_place: dict[Form, int] = field(default_factory=dict)
+    units: dict[str, int] = field(default_factory=dict)  # each with its first place
+    some_numbers: set[float] = field(default_factory=set)
+    some_texts: set[str] = field(default_factory=set)
+
+    @property
+    def is_numeric(self) -> bool:
+        numbers = self.forms[Form.WHOLE :].sum()
+        # Many different numbers beside a few different words are amounts with placeholders.
+        placeholders = len(self.some_numbers) > _FEW >= len(self.some_texts)
+        return bool(numbers and (numbers >= self.forms[Form.TEXT] or placeholders))
+
+
+def survey(
+    batches: Iterable[Batch], columns: Sequence[int], reader: NumberReader
+) -> dict[int, Tally]:
+    tallies = {column: Tally() for column in columns}
+    for batch in batches:
+        for column, tally in tallies.items():
+            cells = batch.cells[column]
+            numbers = reader.read(cells)
+            counts = np.bincount(numbers.forms, minlength=len(Form))
+            for form in np.flatnonzero((counts > 0) & (tally.forms == 0)).tolist():
+                tally.first_place[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
+            tally.forms += counts
+            for unit, at in numbers.units.items():
+                tally.units.setdefault(unit, batch.places[at])
+            if len(tally.some_numbers) <= _FEW:
+                distinct = np.unique(numbers.values[numbers.forms >= Form.WHOLE])
+                tally.some_numbers.update(distinct[: _FEW + 1].tolist())
+            if len(tally.some_texts) <= _FEW and counts[Form.TEXT]:
+                texts = pc.unique(cells.filter(numbers.forms == Form.TEXT))
+                tally.some_texts.update(texts[: _FEW + 1].to_pylist())
+    return tallies
+
+
+def decimal_mark(tallies: Iterable[Tally], favours_point: bool = False) -> str | None:
+    """The mark that the cells establish, if they do."""
+    columns = np.array([tally.forms for tally in tallies]).reshape(-1, len(Form))
+    forms = columns.sum(axis=0)
+    for mark, own, foreign, grouped in (
+        (".", Form.POINT, Form.COMMA, Form.EITHER_COMMA),
+        (",", Form.COMMA, Form.POINT, Form.EITHER_DOT),
+    ):
+        # A stray cell must neither refuse a whole file nor multiply a column by a thousand.
+        wins = forms[own] > 4 * forms[foreign] and forms[own] >= min(5, forms[grouped] / 10)
+        dissents = (columns[:, foreign] > columns[:, own]) & (columns[:, grouped] > 0)
+        if wins and not dissents.any():
+            return mark
+    has_commas = forms[Form.COMMA] or forms[Form.EITHER_COMMA]
+    return "." if favours_point and not has_commas else None

@@ -1,0 +1,278 @@
+"""A data file, with its columns matched by name and typed for scoring or for training."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from triad_server.data.delimited import DelimitedFile
+from triad_server.data.levels import as_category, as_text, read_levels
+from triad_server.data.numerals import Form, NumberReader
+from triad_server.data.parquet import ParquetFile
+from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
+from triad_server.data.survey import Tally, decimal_mark, survey
+from triad_server.errors import DataError, FeatureError, InputError, TriadError, name_some
+from triad_server.model.arrays import Ints
+from triad_server.model.schema import Feature
+
+MAX_COLUMNS = 10_000
+_BATCH_ROWS = 8192
+_DEFAULTS = ReadOptions()
+_OTHER_FORMATS = {
+    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive",
+    (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed",
+    (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff"): "a document or an image",
+    (b"ARROW1", b"SQLite format", b"\x80\4", b"\x80\5"): "in another binary format",
+}
+
+
+@dataclass(frozen=True)
+class Chunk:
+    frame: pd.DataFrame
+    rows: Ints  # 0 is the first record under the header; skipped rows keep their numbers
+    errors: dict[int, TriadError]  # by position in the chunk
+    carried: dict[str, list[str | None]]
+    progress: float
+
+
+def open_table(
+    path: Path, options: ReadOptions = _DEFAULTS, expected: Sequence[str] = ()
+) -> "Table":
+    """Open a CSV or Parquet file. `expected` column names help to find the header."""
+    if options.decimal not in (None, ".", ","):
+        raise DataError("--decimal takes '.' or ','")
+    try:
+        if path.exists() and not path.is_file():
+            what = "a folder" if path.is_dir() else "a pipe or a device"
+            raise DataError(f"{path} is {what}; name one CSV or Parquet file")
+        with path.open("rb") as file:
+            first_bytes = file.read(16)
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from None
+    for signatures, what in _OTHER_FORMATS.items():
+        if first_bytes.startswith(signatures):
+            raise DataError(f"{path} is {what}; save the data as CSV or Parquet")
+    # A column may be named PAR1, but in Parquet a control byte comes next.
+    if first_bytes.startswith(b"PAR1") and first_bytes[4:5] not in (b",", b";", b"\t", b"|", b"_"):
+        return Table(path, ParquetFile(path), options)
+    return Table(path, DelimitedFile(path, first_bytes, options, expected), options)
+
+
+class Table:
+    def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
+        self._path, self._source, self._decimal = path, source, options.decimal
+        self._reader = NumberReader(options.missing)
+        self.columns = source.columns
+        if len(self.columns) > MAX_COLUMNS:
+            raise DataError(
+                f"{path} has {len(self.columns):,} columns, over the limit of {MAX_COLUMNS:,}"
+            )
+        self._by_loose_name: dict[str, list[int]] = {}
+        for at, name in enumerate(self.columns):
+            self._by_loose_name.setdefault(loose_name(name), []).append(at)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should be told. It is complete once reading has finished."""
+        return list(self._source.notes.values())
+
+    def find(self, name: str) -> str:
+        """The header's own spelling of a column name."""
+        return self.columns[self._locate([name])[0]]
+
+    def chunks(
+        self, features: Sequence[Feature], *, carry: Sequence[str] = (), size: int = _BATCH_ROWS
+    ) -> Iterator[Chunk]:
+        """At most `size` rows at a time, typed for a known model. Bad rows stay in place."""
+        typed = self._match(features)
+        carried = dict(zip(carry, self._locate(carry), strict=True))
+        known = _known_levels(typed)
+
+        def is_level(column: int, text: str) -> bool:
+            return text in known.get(column, ())
+
+        tallies = self._survey(list(typed), is_level)
+        mark = self._settle(tallies, typed.keys() - known.keys(), is_level)
+
+        def chunk(batch: Batch) -> Chunk:
+            errors: dict[int, TriadError] = {
+                at: InputError(f"{self._where(batch.places[at])}, {fault}")
+                for at, fault in batch.faults.items()
+            }
+            columns = {}
+            for column, feature in typed.items():
+                values, problems = self._convert(batch, column, known, mark)
+                for at in problems.keys() - errors.keys():
+                    problem = f"{problems[at]} ({self._where(batch.places[at])})"
+                    errors[at] = FeatureError(feature.name, problem)
+                columns[feature.name] = pd.Series(values, dtype=values.dtype)
+            ids = {
+                name: [text or None for text in as_text(batch.cells[column]).to_pylist()]
+                for name, column in carried.items()
+            }
+            frame = pd.DataFrame(columns, pd.RangeIndex(len(batch.rows)))
+            return Chunk(frame, batch.rows, dict(sorted(errors.items())), ids, batch.progress)
+
+        return map(chunk, self._batches([*typed, *carried.values()], is_level, size))
+
+    def read(
+        self,
+        *,
+        categorical: Sequence[str] = (),
+        features: Sequence[Feature] = (),
+        only: Sequence[str] | None = None,
+        drop: Sequence[str] = (),
+    ) -> pd.DataFrame:
+        """The whole file, indexed by source row. `features` need not be repeated in `only`."""
+        typed = self._match(features)
+        declared = set(self._locate(categorical)) - typed.keys()
+        self._locate([name for name in drop if not self._candidates(name)])
+        chosen = range(len(self.columns)) if only is None else [*self._locate(only), *typed]
+        wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
+        names = {at: typed[at].name if at in typed else self.columns[at] for at in wanted}
+        self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
+        known = _known_levels(typed) | dict.fromkeys(declared, frozenset[str]())
+
+        def is_level(column: int, text: str) -> bool:
+            return column in declared or text in known.get(column, ())
+
+        tallies = self._survey(wanted, is_level)
+        known |= {
+            at: frozenset()
+            for at in wanted
+            if at not in typed and at not in known and not tallies[at].is_numeric
+        }
+        mark = self._settle(tallies, set(wanted) - known.keys(), is_level)
+        rows = []
+        parts: dict[int, list[NDArray[Any]]] = {at: [] for at in wanted}
+        for batch in self._batches(wanted, is_level):
+            for at, fault in batch.faults.items():
+                raise DataError(f"{self._where(batch.places[at])}, {fault}")
+            rows.append(batch.rows)
+            for column in wanted:
+                values, problems = self._convert(batch, column, known, mark)
+                if problems:
+                    at, name = min(problems), self.columns[column]
+                    others = f", --categorical '{name}' if it holds categories, or --drop '{name}'"
+                    raise DataError(
+                        f"{self._where(batch.places[at])}: a cell of the numeric column '{name}' "
+                        f"{problems[at]}; fix the cells, or pass --missing TEXT if it means "
+                        f"missing{'' if column in typed else others}"
+                    )
+                parts[column].append(values)
+        columns: dict[str, Any] = {}
+        for at, name in names.items():
+            values = np.concatenate(parts.pop(at))
+            if at not in typed and at not in declared and pd.isna(values).all():
+                if not name.startswith("Unnamed: "):  # An unnamed, empty column is a margin.
+                    columns[name] = np.full(len(values), np.nan)
+            else:
+                columns[name] = as_category(values, at in declared) if at in known else values
+                levels = columns[name].categories if at in known else []
+                if len({level.casefold() for level in levels}) < len(levels):
+                    note = f"column '{name}' has levels that differ only in case; they stay apart"
+                    self._source.notes[note] = note
+        return pd.DataFrame(columns, pd.Index(np.concatenate(rows)), copy=False)
+
+    def _where(self, place: int) -> str:
+        return f"{self._path}, {self._source.unit} {place}"
+
+    def _candidates(self, name: str) -> list[int]:
+        loose = self._by_loose_name.get(loose_name(name), [])
+        return [at for at in loose if self.columns[at] == name] or loose
+
+    def _locate(self, names: Sequence[str]) -> list[int]:
+        found = [self._candidates(name) for name in names]
+        if absent := [name for name, places in zip(names, found, strict=True) if not places]:
+            near = [
+                self.columns[self._by_loose_name[match][0]]
+                for name in absent[:10]
+                for match in difflib.get_close_matches(loose_name(name), self._by_loose_name)
+            ]
+            # The header is not listed, since in a file without one it is an applicant's record.
+            hint = f"the nearest: {name_some(list(dict.fromkeys(near)))}" if near else None
+            hint = hint or f"its header has {counted(len(self.columns), 'name')}, none alike"
+            raise DataError(f"{self._path} has no column {name_some(absent, len(absent))}; {hint}")
+        for name, places in zip(names, found, strict=True):
+            if len(places) > 1:
+                raise DataError(
+                    f"{self._path} has {len(places)} columns that could be '{name}' "
+                    f"({name_some([self.columns[at] for at in places])}); rename all but one"
+                )
+        return [places[0] for places in found]
+
+    def _match(self, features: Sequence[Feature]) -> dict[int, Feature]:
+        columns = self._locate([feature.name for feature in features])
+        for column, uses in Counter(columns).most_common(1):
+            if uses > 1:
+                raise DataError(
+                    f"{self._path}: column '{self.columns[column]}' matches {uses} of the "
+                    "model's features; give each its own column, spelled exactly"
+                )
+        return dict(zip(columns, features, strict=True))
+
+    def _batches(
+        self, columns: Sequence[int], is_level: IsLevel, size: int = _BATCH_ROWS
+    ) -> Iterator[Batch]:
+        batch = None
+        for batch in self._source.batches(columns, size, is_level):
+            yield batch
+        if batch is None:
+            raise DataError(f"{self._path} has a header but no rows")
+
+    def _survey(self, columns: Sequence[int], is_level: IsLevel) -> dict[int, Tally]:
+        return survey(self._batches(columns, is_level), columns, self._reader)
+
+    def _settle(
+        self, tallies: dict[int, Tally], numeric: Collection[int], is_level: IsLevel
+    ) -> str | None:
+        """The file's decimal mark, or None if nothing hangs on it. Refuses ambiguous numbers."""
+        for at in sorted(numeric):
+            units = tallies[at].units
+            if len(units.keys() - {""}) > 1 or units.keys() == {"%", ""}:
+                mixed = "percentages with other numbers" if "%" in units else "currencies"
+                raise DataError(
+                    f"{self._where(max(units.values()))}: column '{self.columns[at]}' mixes "
+                    f"{mixed}, so its scale is ambiguous; write every cell the same way"
+                )
+        mark = self._decimal or decimal_mark(tallies[at] for at in numeric)
+        if mark or not any(tally.forms[Form.POINT :].any() for tally in tallies.values()):
+            return mark
+        if self._source.unit == "line":  # Other columns of a text file share its dialect.
+            others = [at for at in range(len(self.columns)) if at not in tallies]
+            tallies = tallies | (self._survey(others, is_level) if others else {})
+        voters = [tally for at, tally in tallies.items() if at in numeric or tally.is_numeric]
+        if mark := decimal_mark(voters, self._source.favours_point):
+            return mark
+        for form in Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT, Form.POINT:
+            for at in sorted(numeric):
+                if form in tallies[at].first_place:
+                    raise DataError(
+                        f"{self._where(tallies[at].first_place[form])}: column "
+                        f"'{self.columns[at]}' is ambiguous, as the file does not settle whether "
+                        "its decimal mark is a point or a comma; pass --decimal . or --decimal ,"
+                    )
+        return None
+
+    def _convert(
+        self, batch: Batch, column: int, known: dict[int, frozenset[str]], mark: str | None
+    ) -> tuple[NDArray[Any], dict[int, str]]:
+        """A column's values and its bad cells. The columns in `known` are categorical."""
+        cells, problems = batch.cells[column], dict[int, str]()
+        values: NDArray[Any]
+        if column in known:
+            values = read_levels(cells, known[column], self._reader, mark)
+        else:
+            values, problems = self._reader.read(cells).under(mark)
+        values[list(batch.faults)] = None
+        return values, problems
+
+
+def _known_levels(typed: dict[int, Feature]) -> dict[int, frozenset[str]]:
+    return {at: frozenset(map(str.strip, f.levels)) for at, f in typed.items() if f.categorical}

@@ -1,0 +1,1 @@
+"""A prepared model: rows in, guarded results out."""

@@ -1,0 +1,27 @@
+"""The comparisons that stand between a decomposition and its reader. NaN fails each of them."""
+
+import numpy as np
+
+from triad_server.method.channels import Summary
+from triad_server.model.arrays import Bools, Floats
+
+TOLERANCE = 1e-6
+# Roundoff grows with the numbers summed, which matters for very large regression scores.
+ROUNDOFF = 1e-12
+
+
+def discrepancy(summary: Summary, intercept: float, raw_scores: Floats) -> Floats:
+    gap: Floats = np.abs(summary.totals.sum(axis=0) + intercept - raw_scores)
+    return gap
+
+
+def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
+    allowed = TOLERANCE + ROUNDOFF * (summary.magnitude + abs(intercept))
+    within: Bools = (discrepancy(summary, intercept, raw_scores) <= allowed) & np.isfinite(allowed)
+    return within
+
+
+def agrees(theirs: Floats, ours: Floats, tolerance: float) -> Bools:
+    """Whether a score from elsewhere is, to within `tolerance * (1 + |score|)`, our own."""
+    within: Bools = np.abs(theirs - ours) <= tolerance * (1 + np.abs(ours))
+    return within

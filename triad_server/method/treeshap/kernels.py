@@ -1,0 +1,218 @@
+"""The compiled passes: one source, with its vector lanes across rows or across points.
+
+Both kernels do the same operations in the same order for each row and point, so a row's result
+is the same to the last bit whichever runs. They are not cached on disk, because Numba's cache
+fails at import on a read-only file system.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from triad_server.method.treeshap.lanes import (
+    Slots,
+    keep_if_at_most,
+    multiply_add,
+    prefetch,
+    slots,
+)
+from triad_server.method.treeshap.layout import (
+    ABOVE_ROOT,
+    FIRST_SLOT,
+    LEAF,
+    NAN_LEFT,
+    POINT_LANES,
+    READINGS,
+    ZERO_IS_MISSING,
+    Layout,
+    Records,
+    Words,
+)
+from triad_server.model.arrays import Floats, Ints, starts_of
+from triad_server.model.forest import ZERO_BAND
+
+ROW_LANES = 32
+
+_FLOATS_IN_A_CACHE_LINE = 8
+_Function = Callable[..., None]
+
+# Nothing here allocates, so reference counts are off: threads would contend for them. The parts
+# are never called from Python, and leaving out their wrappers shortens compilation.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PART_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+_entry: Callable[[_Function], _Function] = numba.njit(nogil=True, **_OPTIONS)
+_part: Callable[[_Function], _Function] = numba.njit(**_PART_OPTIONS)
+
+
+@_part
+def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
+    """Fill each feature's columns. Any comparison sends NaN right, and minus infinity left."""
+    n_rows, n_features = rows.shape
+    reading = n_features * row_lanes
+    for row in range(n_rows):
+        for feature in range(n_features):
+            value = rows[row, feature]
+            is_nan, is_zero = value != value, -ZERO_BAND <= value <= ZERO_BAND
+            cell = feature * row_lanes + row
+            cells[cell] = value
+            cells[cell + NAN_LEFT * reading] = -np.inf if is_nan else value
+            cell += ZERO_IS_MISSING * reading
+            cells[cell] = np.nan if is_zero else value
+            cells[cell + NAN_LEFT * reading] = -np.inf if is_nan | is_zero else value
+
+
+@_part
+def _read_categories(
+    sets: Records, words: Words, n_rows: int, row_lanes: int, cells: Slots
+) -> None:
+    for index in range(len(sets)):
+        members = sets[index]
+        for row in range(n_rows):
+            value = cells[members["feature"] * row_lanes + row]
+            is_member = 0
+            if -1 < value < members["n_codes"]:
+                code = int(value)
+                is_member = words[members["first_word"] + (code >> 5)] >> (code & 31) & 1
+            cells[members["column"] * row_lanes + row] = 1.0 - is_member
+
+
+@_part
+def _route(splits: Records, columns: Slots, passed: Slots, pull: Slots) -> None:
+    """For each branch, whether the row passes its feature's splits so far, and the pull."""
+    for index in range(len(splits)):
+        split, branch = splits[index], 2 * (FIRST_SLOT + index)
+        arrived = passed[split["feature_branch"]]
+        left = keep_if_at_most(arrived, columns[split["column"]], split["threshold"])
+        right = arrived - left
+        left_pull = multiply_add(arrived, -split["left_share"], left)
+        right_pull = multiply_add(arrived, -split["right_share"], right)
+        passed[branch], passed[branch + 1] = left, right
+        pull[branch], pull[branch + 1] = left_pull, right_pull
+
+
+@_part
+def _pass_down(
+    splits: Records, point: Any, weight: Any, pull: Slots, blend: Slots, slope: Slots, reach: Slots
+) -> None:
+    for index in range(len(splits)):
+        # A lone row waits on memory, so the next tree is loaded during this one's sums.
+        prefetch(splits, index + len(splits))
+        split, slot = splits[index], FIRST_SLOT + index
+        share, branch = split["feature_share"], split["own_branch"]
+        factor = multiply_add(blend[branch >> 1], pull[branch], split["own_share"])
+        reach[slot] = reach[branch >> 1] * factor
+        inverse = 1.0 / multiply_add(share, 1.0 - point, point)
+        blend[slot] = point * inverse
+        slope[slot] = (weight * share) * (inverse * inverse)
+
+
+@_part
+def _pass_up(
+    splits: Records, pull: Slots, blend: Slots, slope: Slots, nodes: Slots, credit: Slots
+) -> None:
+    """Credit the features. In `nodes` each split's mean replaces its reach, to spare the cache."""
+    for index in range(len(splits) - 1, -1, -1):
+        split, slot = splits[np.uintp(index)], FIRST_SLOT + index
+        feature = split["feature"]
+        left = nodes[split["left_slot"]] + split["left_value"]
+        right = nodes[split["right_slot"]] + split["right_value"]
+        by_pull = multiply_add(pull[2 * slot], left, pull[2 * slot + 1] * right)
+        by_share = multiply_add(split["left_share"], left, split["right_share"] * right)
+        credit[feature] = multiply_add(nodes[slot] * slope[slot], by_pull, credit[feature])
+        nodes[slot] = multiply_add(blend[slot], by_pull, by_share)
+
+
+@_part
+def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> None:
+    """Sum the credit over the points, in one fixed order, and clear it for the next model."""
+    n_rows, n_features = out.shape
+    lanes = row_lanes * point_lanes
+    for feature in range(n_features):
+        for row in range(n_rows):
+            total = 0.0
+            for group in range(POINT_LANES // point_lanes):
+                for point in range(point_lanes):
+                    cell = (group * n_features + feature) * lanes + point * row_lanes + row
+                    total += credit[cell]
+                    credit[cell] = 0.0
+            out[row, feature] = total
+
+
+def _specialise(row_lanes: int, point_lanes: int) -> _Function:
+    lanes = row_lanes * point_lanes
+
+    @_entry
+    def explain(rows: Floats, out: Floats, layout: Layout, scratch: Floats, starts: Ints) -> None:
+        n_rows, n_models, n_features = out.shape
+        cells = slots(scratch, starts[0], 1)
+        columns = slots(scratch, starts[0], row_lanes)
+        passed = slots(scratch, starts[1], row_lanes)
+        pull = slots(scratch, starts[2], row_lanes)
+        blend = slots(scratch, starts[3], point_lanes)
+        slope = slots(scratch, starts[4], point_lanes)
+        nodes = slots(scratch, starts[5], lanes)
+        all_credit = slots(scratch, starts[6], 1)
+        passed[2 * ABOVE_ROOT] = nodes[ABOVE_ROOT] = 1.0
+        nodes[LEAF] = 0.0
+        # Numba would compile a part again for each constant that it is passed.
+        n_row_lanes, n_point_lanes = np.intp(row_lanes), np.intp(point_lanes)
+
+        for first in range(0, n_rows, row_lanes):
+            block = rows[first : first + row_lanes]
+            _read_rows(block, n_row_lanes, cells)
+            for model in range(n_models):
+                for index in range(layout.model_starts[model], layout.model_starts[model + 1]):
+                    tree = layout.trees[index]
+                    sets = layout.category_sets[tree["first_set"] :][: tree["n_sets"]]
+                    splits = layout.splits[tree["first_split"] :][: tree["n_splits"]]
+                    _read_categories(sets, layout.category_words, len(block), n_row_lanes, cells)
+                    _route(splits, columns, passed, pull)
+                    for step in range(0, tree["n_points"], point_lanes):
+                        point = slots(layout.points, tree["first_point"] + step, point_lanes)[0]
+                        weight = slots(layout.weights, tree["first_point"] + step, point_lanes)[0]
+                        offset = step % POINT_LANES * n_features * row_lanes
+                        credit = slots(scratch, starts[6] + offset, lanes)
+                        _pass_down(splits, point, weight, pull, blend, slope, nodes)
+                        _pass_up(splits, pull, blend, slope, nodes, credit)
+                _collect(
+                    all_credit, n_row_lanes, n_point_lanes, out[first : first + row_lanes, model]
+                )
+
+    return explain
+
+
+# Row lanes and point lanes. Each compiles on its first call, once for all models in the process.
+ACROSS_ROWS, ACROSS_POINTS = (ROW_LANES, 1), (1, POINT_LANES)
+COMPILED = {shape: _specialise(*shape) for shape in (ACROSS_ROWS, ACROSS_POINTS)}
+
+
+class Kernel:
+    """One of the two kernels, with a layout and the plan of scratch memory that it needs."""
+
+    def __init__(self, shape: tuple[int, int], layout: Layout, n_features: int) -> None:
+        row_lanes, point_lanes = shape
+        n_slots = FIRST_SLOT + layout.trees["n_splits"].max(initial=0)
+        n_columns = READINGS * n_features + layout.trees["n_sets"].max(initial=0)
+        sizes = np.array(
+            [
+                n_columns * row_lanes,  # columns
+                2 * n_slots * row_lanes,  # passed
+                2 * n_slots * row_lanes,  # pull
+                n_slots * point_lanes,  # blend
+                n_slots * point_lanes,  # slope
+                n_slots * row_lanes * point_lanes,  # nodes
+                POINT_LANES * n_features * row_lanes,  # credit
+            ]
+        )
+        self._starts = starts_of(sizes + -sizes % _FLOATS_IN_A_CACHE_LINE)
+        self.scratch_bytes = 8 * int(self._starts[-1])
+        self._explain = COMPILED[shape]
+        self._layout = layout
+
+    def run(self, rows: Floats, out: Floats) -> None:
+        """Both arrays must be contiguous, writable and of the right shape: nothing is checked."""
+        scratch = np.zeros(self._starts[-1] + _FLOATS_IN_A_CACHE_LINE)
+        to_next_line = -scratch.ctypes.data // scratch.itemsize % _FLOATS_IN_A_CACHE_LINE
+        self._explain(rows, out, self._layout, scratch[to_next_line:], self._starts)

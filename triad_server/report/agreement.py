@@ -1,0 +1,160 @@
+"""Whether declines keep their reasons under another fit, and under the other baseline."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.reasons.baselines import Baseline
+from triad_server.reasons.policy import BaselineName
+from triad_server.reasons.ranking import Reasons
+from triad_server.report.declines import DeclineRule, baseline_rows, missing_terms
+from triad_server.report.sampling import Sample, in_blocks
+from triad_server.report.totals import rows_and_ranks
+
+DRAWS = 8
+_BLOCK_ROWS = 256
+_NO_CODE = -1
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Means over declines that have a reason in the first list. `kept` is a share of that list."""
+
+    same_first: float
+    first_still_cited: float
+    kept: float
+    same_set: float
+
+
+@dataclass(frozen=True, eq=False)
+class Stability:
+    """`drawn` says that the model has no replicas, so draws from N(f, v) stood in for them.
+
+    By code: `leads` counts the declines that it leads, and `still_leads` is the mean over replicas.
+    """
+
+    declines: int
+    drawn: bool
+    replicas: list[Agreement]
+    leads: Ints
+    still_leads: Floats
+
+    @property
+    def mean(self) -> Agreement:
+        measures = [list(vars(replica).values()) for replica in self.replicas]
+        return Agreement(*np.mean(measures, axis=0).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """From the baseline in use to the other. `citations` counts declines by code, for each."""
+
+    declines: int
+    agreement: Agreement
+    citations: dict[BaselineName, Ints]
+
+
+def agreement(ours: Reasons, theirs: Reasons) -> Agreement:
+    own, other = _code_table(ours), _code_table(theirs)
+    has_reason = own[:, 0] != _NO_CODE
+    own, other = own[has_reason], other[has_reason]
+    given = own != _NO_CODE
+    found = given & np.logical_or.reduce([own == codes[:, None] for codes in other.T])
+    n_found, n_own, n_other = found.sum(axis=1), given.sum(axis=1), (other != _NO_CODE).sum(axis=1)
+    return Agreement(
+        same_first=float(np.mean(own[:, 0] == other[:, 0])),
+        first_still_cited=float(found[:, 0].mean()),
+        kept=float(np.mean(n_found / n_own)),
+        same_set=float(np.mean((n_found == n_own) & (n_own == n_other))),
+    )
+
+
+def measure_stability(
+    model: PreparedModel,
+    declines: Floats,
+    explained: Explained,
+    peers: dict[str, Floats],
+    random: np.random.Generator,
+) -> Stability:
+    """`peers` holds the rows of each of the model's baselines."""
+    replicas = model.attribution.replica_contributions(declines)
+    fits = _drawn(model, declines, random) if replicas is None else _own(model, replicas, peers)
+    served, n_codes = model.reasons(explained), len(model.catalog.codes)
+    first = _code_table(served)[:, 0]
+    led = first != _NO_CODE
+    agreements, still_leads = [], []
+    for f, baselines in fits:
+        # The decision and the support weights stay the served model's: only the gaps move.
+        parts = replace(explained.parts, term_contribution=f)
+        reasons = replace(model, baselines=baselines).reasons(replace(explained, parts=parts))
+        agreements.append(agreement(served, reasons))
+        same = led & (_code_table(reasons)[:, 0] == first)
+        still_leads.append(np.bincount(first[same], minlength=n_codes))
+    leads = np.bincount(first[led], minlength=n_codes)
+    return Stability(int(led.sum()), replicas is None, agreements, leads, np.mean(still_leads, 0))
+
+
+def measure_overlap(
+    model: PreparedModel, explained: Explained, sample: Sample, rule: DeclineRule
+) -> Overlap | None:
+    """None where the bundle lacks the cutoff baseline, and the sample cannot supply it."""
+    baselines = dict(model.baselines)
+    if "cutoff" not in baselines:
+        if (peers := baseline_rows(sample, rule, "cutoff")) is None:
+            return None
+        f, _ = model.attribution.contributions(peers)
+        baselines["cutoff"] = _baseline(f, missing_terms(model, peers))
+    in_use = model.reason_policy.baseline
+    name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
+    other = replace(model, policy=replace(rule.policy, baseline=name), baselines=baselines)
+    lists = {in_use: model.reasons(explained), name: other.reasons(explained)}
+    n_codes = len(model.catalog.codes)
+    citations = {key: np.bincount(each.code, minlength=n_codes) for key, each in lists.items()}
+    return Overlap(len(explained.raw_scores), agreement(lists[in_use], lists[name]), citations)
+
+
+_Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
+
+
+def _own(model: PreparedModel, replicas: Floats, peers: dict[str, Floats]) -> _Fits:
+    """Each replica with its own baselines: the stored ones, moved by its mean difference on them.
+
+    The replica's plain mean would blame it for any drift between the training rows and this file.
+    """
+    attribution = model.attribution
+    baselines = [dict(model.baselines) for _ in range(replicas.shape[1])]
+    for name, rows in peers.items():
+        blocks = []
+        for block in in_blocks(rows, _BLOCK_ROWS):
+            theirs = attribution.replica_contributions(block)
+            assert theirs is not None
+            blocks.append(theirs - attribution.contributions(block)[0][:, None])
+        stored, missing = model.baselines[name], missing_terms(model, rows)
+        for at, own in enumerate(baselines):
+            shift = _baseline(np.concatenate([block[:, at] for block in blocks]), missing)
+            own[name] = Baseline(
+                stored.overall + shift.overall, stored.where_observed + shift.where_observed
+            )
+    return zip(replicas.transpose(1, 0, 2), baselines, strict=True)
+
+
+def _drawn(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _Fits:
+    f, v = model.attribution.contributions(rows)
+    # An empty bin has no estimate, so it varies as much as its term does between bins.
+    deviation = np.sqrt(np.where(np.isfinite(v), v, model.tau2))
+    return ((random.normal(f, deviation), model.baselines) for _ in range(DRAWS))
+
+
+def _baseline(f: Floats, missing: Bools) -> Baseline:
+    return Baseline.of(f, missing, np.ones(len(f)))
+
+
+def _code_table(reasons: Reasons) -> Ints:
+    """Row by rank."""
+    row, rank = rows_and_ranks(reasons)
+    table = np.full((len(reasons.status), rank.max(initial=0) + 1), _NO_CODE)
+    table[row, rank] = reasons.code
+    return table

@@ -1,0 +1,201 @@
+"""The geometry of the report's charts. It holds no markup: the template writes and escapes that."""
+
+import base64
+import io
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.image import imsave
+from matplotlib.ticker import MaxNLocator
+
+from triad_server.model.arrays import Floats
+from triad_server.model.terms import Axis
+from triad_server.report.shapes import Shape, Surface, slot_label
+
+LEFT, RIGHT = 46.0, 432.0
+TOP, BOTTOM = 8.0, 138.0
+COUNTS_TOP, COUNTS_BOTTOM = 150.0, 184.0
+MAP_SIDE = 180
+_SLOT_WIDTH, _GAP = 26.0, 10.0
+_TICK_SPACING, _MAP_TICK_SPACING = 42.0, 18.0
+_LABEL_LENGTH = 14
+
+
+@dataclass(frozen=True)
+class Tick:
+    at: float
+    text: str
+
+    @property
+    def short(self) -> str:
+        return (
+            self.text if len(self.text) <= _LABEL_LENGTH else f"{self.text[: _LABEL_LENGTH - 1]}…"
+        )
+
+
+@dataclass(frozen=True)
+class ShapeChart:
+    """The strings are SVG path data. `empty` is the line over bins that training never saw."""
+
+    line: str
+    empty: str
+    band: str
+    counts: str
+    thin_counts: str
+    most_rows: float
+    zero: float
+    scores: list[Tick]
+    names: list[Tick]
+    edges: list[Tick]
+    divider: float | None
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """`image` and `key` are PNG data addresses. The key runs from `low` to `high`."""
+
+    title: str
+    image: str
+    key: str
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class SurfaceChart:
+    maps: list[HeatMap]
+    across: list[Tick]
+    up: list[Tick]
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A few significant digits, and whole thousands sooner than an exponent."""
+    if 10**digits <= abs(value) + 0.5 < 1e10:
+        return f"{value:,.0f}".replace("-", "\N{MINUS SIGN}")
+    text = f"{value + 0.0:,.{digits}g}".replace("inf", "∞")
+    return text.replace("-", "\N{MINUS SIGN}", text.startswith("-"))
+
+
+def shape_chart(shape: Shape) -> ShapeChart:
+    n_named, n_run = len(shape.labels), len(shape.run.n)
+    width = min(_SLOT_WIDTH, (RIGHT - LEFT) / 2 / n_named) if n_run else (RIGHT - LEFT) / n_named
+    centres = LEFT + width * (np.arange(n_named) + 0.5)
+    borders = np.linspace(LEFT + width * n_named + _GAP, RIGHT, n_run + 1)
+    half = min(0.36 * width, 14)
+    starts = np.concatenate((centres - half, borders[:-1]))
+    ends = np.concatenate((centres + half, borders[1:]))
+    named, run = shape.named, shape.run
+    f, v, n = np.hstack([(named.f, named.v, named.n), (run.f, run.v, run.n)])
+
+    drawn, empty = np.isfinite(f), n == 0
+    reach = np.where(empty, 0, 2 * np.sqrt(v))
+    low, high = (f - reach)[drawn].min(initial=0), (f + reach)[drawn].max(initial=0)
+    margin = 0.05 * (high - low) or 1.0
+    domain = low - margin, high + margin
+
+    def y(values: Floats) -> Floats:
+        return np.interp(values, domain, (BOTTOM, TOP))
+
+    scores = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*domain))
+    scores = scores[(scores >= domain[0]) & (scores <= domain[1])]
+    most = float(np.nanmax(n))
+    # A bin with any rows keeps a visible bar.
+    tops = COUNTS_BOTTOM - np.maximum(n / (most or 1) * (COUNTS_BOTTOM - COUNTS_TOP), 1.5)
+    inset = np.where(ends - starts > 5, 0.5, 0)
+    bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
+    thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
+    steps = np.array([starts, ends, y(f)])
+    edges = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], shape.edges, strict=True)]
+    return ShapeChart(
+        line=_steps(steps[:, drawn & ~empty]),
+        empty=_steps(steps[:, drawn & empty]),
+        band=_boxes(np.array([starts, ends, y(f + reach), y(f - reach)])[:, drawn & ~empty]),
+        counts=_boxes(bars[:, (n > 0) & ~thin]),
+        thin_counts=_boxes(bars[:, (n > 0) & thin]),
+        most_rows=most,
+        zero=float(y(np.zeros(1))[0]),
+        scores=[Tick(at, _brief(score)) for at, score in zip(y(scores), scores, strict=True)],
+        names=[Tick(*each) for each in zip(centres, shape.labels, strict=True)],
+        edges=_spaced(edges, _TICK_SPACING),
+        divider=borders[0] - _GAP / 2 if n_run else None,
+    )
+
+
+def surface_chart(surface: Surface) -> SurfaceChart:
+    (across, across_ticks), (up, up_ticks) = map(_map_axis, surface.axes)
+    cells = surface.cells
+    f, v, n = (each[np.ix_(across, up)].T[::-1] for each in (cells.f, cells.v, cells.n))
+    deviation = np.where(n > 0, np.sqrt(v), np.nan)
+    reach, widest, most = np.abs(f).max(), np.nanmax(deviation, initial=0), n.max()
+    maps = [
+        _heat_map("Contribution", f, "RdBu_r", -reach, reach),
+        _heat_map("Standard deviation", deviation, "Oranges", 0, widest),
+        _heat_map("Training rows", np.where(n > 0, n, np.nan), "Greens", 0, most, power=0.5),
+    ]
+    return SurfaceChart(maps, across_ticks, up_ticks)
+
+
+def _map_axis(axis: Axis) -> tuple[list[int], list[Tick]]:
+    """The slot under each pixel, and the ticks. The missing slot stays wide enough to see."""
+    count = axis.size - 1 - (not axis.feature.categorical)
+    first = round(max(MAP_SIDE / (count + 1), 14))
+    borders = np.linspace(first, MAP_SIDE, count + 1)
+    slots = borders.searchsorted(np.arange(MAP_SIDE) + 0.5).tolist()
+    if axis.feature.categorical:
+        spans = enumerate(pairwise(borders), start=1)
+        ticks = [Tick(sum(span) / 2, slot_label(axis, slot)) for slot, span in spans]
+    else:
+        ticks = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], axis.edges, strict=True)]
+    return slots, _spaced([Tick(first / 2, slot_label(axis, 0)), *ticks], _MAP_TICK_SPACING)
+
+
+def _heat_map(
+    title: str, values: Floats, colours: str, low: float, high: float, power: float = 1
+) -> HeatMap:
+    def png(shares: Floats) -> str:
+        file = io.BytesIO()
+        palette = colormaps[colours].with_extremes(bad="#c9ced6")
+        imsave(file, palette(shares**power, bytes=True), format="png", metadata={"Software": None})  # type: ignore[dict-item]
+        return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+    shares = (values - low) / (high - low) if high > low else values + 0.5
+    return HeatMap(title, png(shares), png(np.linspace(0, 1, 64)[None]), low, high)
+
+
+def _spaced(ticks: list[Tick], spacing: float) -> list[Tick]:
+    kept: list[Tick] = []
+    for tick in ticks:
+        if not kept or tick.at - kept[-1].at >= spacing:
+            kept.append(tick)
+    return kept
+
+
+def _edge(value: float) -> str:
+    # LightGBM fences zero off with thresholds of plus and minus 1e-35.
+    if abs(value) < 1e-30:
+        return "<0" if value < 0 else "0"
+    return _brief(value)
+
+
+def _brief(value: float) -> str:
+    for unit, suffix in (1e9, "G"), (1e6, "M"), (1e3, "k"):
+        if max(unit, 1e4) <= abs(value) < 1000 * unit:
+            return number(value / unit) + suffix
+    return number(value, 3 if abs(value) < 100 else 4)
+
+
+def _steps(steps: Floats) -> str:
+    path, reached = [], None
+    for start, end, level in steps.T.round(1).tolist():
+        path.append(f"V{level:g}H{end:g}" if start == reached else f"M{start:g} {level:g}H{end:g}")
+        reached = end
+    return "".join(path)
+
+
+def _boxes(boxes: Floats) -> str:
+    return "".join(
+        f"M{left:g} {top:g}H{right:g}V{bottom:g}H{left:g}z"
+        for left, right, top, bottom in boxes.T.round(1).tolist()
+    )

@@ -1,7 +1,0 @@
-"""Data files as people save them, read into typed frames."""
-
-from triad_server.tables.screening import screen_columns
-from triad_server.tables.source import ReadOptions
-from triad_server.tables.table import Chunk, Table, open_table
-
-__all__ = ["Chunk", "ReadOptions", "Table", "open_table", "screen_columns"]
