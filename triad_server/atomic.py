@@ -2,39 +2,54 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from triad_server.errors import InputError
 
 
 def require_writable(path: Path) -> None:
-    if path.is_dir():
+    target = _target_of(path)
+    if target.is_dir():
         raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: the folder {path.parent} is not writable")
+    if os.path.lexists(target) and not target.is_file():
+        raise InputError(f"cannot write {path}: it is a device, a pipe or a loop of links")
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if not os.access(target.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: the folder {target.parent} is not writable")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block ends without an error."""
     require_writable(path)
+    target = _target_of(path)
     # Hidden and with a suffix of its own, so that a server watching the folder passes it over.
-    scratch = path.with_name(f".{os.urandom(8).hex()}.partial")
+    scratch = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         scratch.touch()
-        if path.exists():
-            scratch.chmod(path.stat().st_mode | 0o200)
+        if target.exists():
+            scratch.chmod(target.stat().st_mode | 0o200)
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        scratch.replace(target)
+    except OSError as error:
+        # A failed write names no file, or the scratch file, which the user has never heard of.
+        if error.errno and str(error.filename or scratch) == str(scratch):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def _target_of(path: Path) -> Path:
+    """The file that a symbolic link points to. Replacing the link would leave that file stale."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path

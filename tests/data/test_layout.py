@@ -120,3 +120,12 @@ def test_find_prefers_the_exact_name_and_refuses_doubt(save):
         table.find("Age")
     with pytest.raises(DataError, match="no column 'dept ratio'; the nearest: 'Debt Ratio'"):
         table.find("dept ratio")
+
+
+def test_where_is_gives_the_line_of_a_row(save):
+    path = save('Loans\na,b\n1,"x\ny"\n\n2,z\n')
+    table = open_table(path)
+    assert [table.where_is(row) for row in table.read().index] == [
+        f"{path}, line 3",
+        f"{path}, line 6",
+    ]

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import loose_name
 
 SAMPLE_LINES = 200
 # Commas come last and lose ties, because they also turn up in numbers and prose.
 _DELIMITERS = "\t;|,"
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*%?")
+_READER = NumberReader(())
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _split_by(delimiter: str, lines: list[str], wanted: set[str]) -> Layout | No
     def likeness(row: list[str]) -> tuple[int, bool]:
         matches = len(wanted.intersection(map(loose_name, row)))
         # One match beside numbers is a cell that happens to spell a column's name.
-        by_chance = matches == 1 and any(map(_NUMBER.fullmatch, row))
+        by_chance = matches == 1 and any(map(_is_number, row))
         spans_table = _reach(row) >= reach and 2 * sum(map(bool, row)) >= reach + (reach == 2)
         return 0 if by_chance else matches, spans_table
 
@@ -72,9 +73,13 @@ def _split_by(delimiter: str, lines: list[str], wanted: set[str]) -> Layout | No
         title_lines=at,
         header_end=ends[at],
         row_width=width if uniform else len(header),
-        is_data=not matches and 2 * sum(bool(_NUMBER.fullmatch(n)) for n in names) > len(names),
+        is_data=not matches and 2 * sum(map(_is_number, names)) > len(names),
         merit=(matches, splits, len(names) > 1, -at, agreeing),
     )
+
+
+def _is_number(cell: str) -> bool:
+    return _READER.read_one(cell)[1] >= Form.WHOLE
 
 
 def _reach(row: list[str]) -> int:

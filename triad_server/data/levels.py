@@ -1,9 +1,9 @@
 """Read cells as the levels of a category."""
 
 import math
-import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.model.arrays import Ints
+from triad_server.model.number_grammar import BOOLEANS, parse_number
 
 Texts = NDArray[np.object_]
-_NUMBER = re.compile(r"[+-]?(\d{1,99}(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
+# Past this many digits, text such as "12E345" is taken for a code and keeps its spelling.
+_MOST_DIGITS = 99
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -40,7 +42,7 @@ def read_levels(
             return text
         if text.lower() in reader.missing:
             return None
-        if not re.fullmatch(r"[+-]?[\d.,]+", text):
+        if text.strip("+-.,0123456789"):
             text = unicodedata.normalize("NFC", text)  # An accent can be stored in two ways.
             return composed.get(text, text)
         value, form, _ = reader.read_one(text)
@@ -60,21 +62,23 @@ def read_levels(
 
 def plain_spelling(level: str) -> str:
     """One spelling for "1", "01" and "1.0", and one for "TRUE" and "true"."""
-    if not _NUMBER.fullmatch(level):
-        return level.lower() if level.lower() in ("true", "false") else level
-    if whole := re.fullmatch(r"([+-]?\d+)(\.0*)?", level):
-        return str(int(whole[1]))  # Not through a float, which would merge long codes.
-    value = float(level)
-    return str(int(value)) if value.is_integer() else repr(value)
+    value = parse_number(level)
+    if value is None:
+        return level.lower() if level.lower() in BOOLEANS else level
+    if len(level) > _MOST_DIGITS or abs(int(level.lower().partition("e")[2] or 0)) > _MOST_DIGITS:
+        return level
+    # Whole numbers go through Decimal, since a float would merge long codes.
+    return str(int(Decimal(level).to_integral_value())) if value.is_integer() else repr(value)
 
 
 def as_category(texts: Texts, respell: bool) -> pd.Categorical:
     codes, found = pd.factorize(texts)
     spelled = [plain_spelling(text) if respell else text for text in found]
-    positions = {level: at for at, level in enumerate(_in_order(set(spelled)))}
+    positions = {level: at for at, level in enumerate(sorted(set(spelled), key=_numbers_first))}
     recoded = np.array([*(positions[level] for level in spelled), -1])[codes]
     return pd.Categorical.from_codes(recoded, pd.Index(list(positions), dtype="str"))
 
 
-def _in_order(levels: Iterable[str]) -> list[str]:
-    return sorted(levels, key=lambda t: (float(t) if _NUMBER.fullmatch(t) else math.inf, t))
+def _numbers_first(level: str) -> tuple[float, str]:
+    value = parse_number(level)
+    return math.inf if value is None else value, level

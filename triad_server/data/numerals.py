@@ -11,21 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from triad_server.model.arrays import Floats, Ints
+from triad_server.model.number_grammar import BOOLEANS, NUMBER_PATTERN, parse_number
 
 # In lower case. A dash is absent because accountants write it for zero.
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."})
-_WORDS = {"true": 1.0, "false": 0.0} | {
+_WORDS = BOOLEANS | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
-_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+# Such a cell is a fraction under one decimal mark, and thousands under the other.
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CURRENCY = r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR"
+# What people put around a number: signs, brackets for a negative, a currency, a percent sign.
 _DRESSED = re.compile(
     rf"(?P<before>[-+( ]*+)(?P<prefix>{_CURRENCY})?(?P<between>[-+( ]*)"
     r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+)?"
     rf"(?P<close>\)?) ?(?P<suffix>%|{_CURRENCY})?(?P<after> ?[-)]?)",
     re.ASCII,
 )
+# For each decimal mark, the ways in which digits may be grouped.
 _DIGITS = {
     # Thousands come in threes, or in India in twos before the last three.
     mark: re.compile(
@@ -34,12 +37,15 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+# Typeset spaces, minus signs and apostrophes become the ones on a keyboard.
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2009\u2212\u2013\u2019", "   --'")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
 _LONGEST_NUMBER = 400
 
 
 class Form(IntEnum):
+    """What a cell holds, and what that says about the decimal mark. From WHOLE on, a number."""
+
     MISSING = 0
     TEXT = 1
     WHOLE = 2  # the same under either decimal mark
@@ -51,9 +57,11 @@ class Form(IntEnum):
 
 @dataclass(frozen=True)
 class Numbers:
-    values: Floats  # an EITHER form is held as a fraction
+    """A column's cells as numbers, before the file's decimal mark is known."""
+
+    values: Floats  # 1.234 and 1,234 are both held as the fraction
     forms: Ints
-    # Where each first appears: "%", currency signs, and "" for a bare number other than zero.
+    # The first cell with each unit: "%", a currency, or "" for a bare number other than zero.
     units: dict[str, int]
 
     def under(self, mark: str | None) -> tuple[Floats, dict[int, str]]:
@@ -80,7 +88,7 @@ class NumberReader:
         common = [*self.missing, *map(str.upper, self.missing), "NaN"]
         self._common_missing = pa.array(common, pa.large_string())
         # So that --missing -999 also covers -999.0, and a number that Parquet stores as one.
-        self.missing_values = [float(t) for t in self.missing if re.match(_PLAIN, t)]
+        self.missing_values = [n for n in map(parse_number, self.missing) if n is not None]
 
     def read(self, cells: pa.Array) -> Numbers:
         units: dict[str, int] = {}
@@ -113,7 +121,7 @@ class NumberReader:
         return Numbers(values, forms, units)
 
     def _read_plain(self, cells: pa.Array) -> tuple[Floats, Ints]:
-        """The vectorised path. It leaves whatever it cannot read marked as text."""
+        """Read all the bare numbers at once. Other cells are marked as text, for `read_one`."""
         null = pa.scalar(None, cells.type)
         cells = dotted = pc.if_else(pc.is_in(cells, self._common_missing), null, cells)
         if has_commas := b"," in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
@@ -122,14 +130,14 @@ class NumberReader:
             dotted[:32].cast(pa.float64())  # A failing cast is slow, so try it on a few first.
             values = np.array(dotted.cast(pa.float64()))
         except pa.ArrowInvalid:
-            readable = pc.if_else(pc.match_substring_regex(dotted, _PLAIN), dotted, null)
-            values = np.array(readable.cast(pa.float64()))
+            is_number = pc.match_substring_regex(dotted, f"^{NUMBER_PATTERN}$")
+            values = np.array(pc.if_else(is_number, dotted, null).cast(pa.float64()))
         marks = np.asarray(pc.find_substring(dotted, ".").fill_null(-1))
         forms = np.where(marks < 0, Form.WHOLE, Form.POINT)
         three = np.flatnonzero((marks > 0) & (np.asarray(pc.binary_length(dotted)) - marks == 4))
         either = np.asarray(pc.match_substring_regex(dotted.take(three), _EITHER))
         forms[three[either]] = Form.EITHER_DOT
-        if has_commas:  # Each comma form follows its point form.
+        if has_commas:  # Adding 1 turns POINT into COMMA, and EITHER_DOT into EITHER_COMMA.
             forms += np.asarray(pc.match_substring(cells, ",").fill_null(False))
         forms[~np.isfinite(values)] = Form.TEXT
         forms[np.asarray(cells.is_null())] = Form.MISSING
@@ -150,7 +158,7 @@ class NumberReader:
         digits = match["digits"]
         marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
         two_units = match["prefix"] and match["suffix"]
-        if signs not in _SIGNS or not marks or not digits.strip(".,") or two_units:
+        if signs not in _SIGNS or not marks or two_units:
             return not_a_number
         if len(marks) == 1:
             form = Form.POINT if marks == ["."] else Form.COMMA
@@ -162,4 +170,6 @@ class NumberReader:
             form = Form.POINT if "." in digits else Form.COMMA
         mark = "," if form in (Form.COMMA, Form.EITHER_COMMA) else "."
         bare = re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".") + (match["exponent"] or "")
-        return _SIGNS[signs] * float(bare), form, match["prefix"] or match["suffix"] or ""
+        if (value := parse_number(bare)) is None:
+            return not_a_number
+        return _SIGNS[signs] * value, form, match["prefix"] or match["suffix"] or ""

@@ -14,12 +14,14 @@ _FEW = 10
 
 
 @dataclass
-class Tally:
+class ColumnSurvey:
     """What one column's cells look like."""
 
+    # How many cells have each form.
     forms: Ints = field(default_factory=lambda: np.zeros(len(Form), np.intp))
     first_place: dict[Form, int] = field(default_factory=dict)
     units: dict[str, int] = field(default_factory=dict)  # each with its first place
+    # Different values, collected only until there are more than a few.
     some_numbers: set[float] = field(default_factory=set)
     some_texts: set[str] = field(default_factory=set)
 
@@ -33,36 +35,38 @@ class Tally:
 
 def survey(
     batches: Iterable[Batch], columns: Sequence[int], reader: NumberReader
-) -> dict[int, Tally]:
-    tallies = {column: Tally() for column in columns}
+) -> dict[int, ColumnSurvey]:
+    surveys = {column: ColumnSurvey() for column in columns}
     for batch in batches:
-        for column, tally in tallies.items():
+        for column, seen in surveys.items():
             cells = batch.cells[column]
             numbers = reader.read(cells)
             counts = np.bincount(numbers.forms, minlength=len(Form))
-            for form in np.flatnonzero((counts > 0) & (tally.forms == 0)).tolist():
-                tally.first_place[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
-            tally.forms += counts
+            for form in np.flatnonzero((counts > 0) & (seen.forms == 0)).tolist():
+                seen.first_place[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
+            seen.forms += counts
             for unit, at in numbers.units.items():
-                tally.units.setdefault(unit, batch.places[at])
-            if len(tally.some_numbers) <= _FEW:
+                seen.units.setdefault(unit, batch.places[at])
+            if len(seen.some_numbers) <= _FEW:
                 distinct = np.unique(numbers.values[numbers.forms >= Form.WHOLE])
-                tally.some_numbers.update(distinct[: _FEW + 1].tolist())
-            if len(tally.some_texts) <= _FEW and counts[Form.TEXT]:
+                seen.some_numbers.update(distinct[: _FEW + 1].tolist())
+            if len(seen.some_texts) <= _FEW and counts[Form.TEXT]:
                 texts = pc.unique(cells.filter(numbers.forms == Form.TEXT))
-                tally.some_texts.update(texts[: _FEW + 1].to_pylist())
-    return tallies
+                seen.some_texts.update(texts[: _FEW + 1].to_pylist())
+    return surveys
 
 
-def decimal_mark(tallies: Iterable[Tally], favours_point: bool = False) -> str | None:
+def decimal_mark(surveys: Iterable[ColumnSurvey], favours_point: bool = False) -> str | None:
     """The mark that the cells establish, if they do."""
-    columns = np.array([tally.forms for tally in tallies]).reshape(-1, len(Form))
+    columns = np.array([seen.forms for seen in surveys]).reshape(-1, len(Form))
     forms = columns.sum(axis=0)
     for mark, own, foreign, grouped in (
         (".", Form.POINT, Form.COMMA, Form.EITHER_COMMA),
         (",", Form.COMMA, Form.POINT, Form.EITHER_DOT),
     ):
-        # A stray cell must neither refuse a whole file nor multiply a column by a thousand.
+        # A clear majority is enough, so that one stray cell does not refuse the file. But cells
+        # such as 1,234 grow a thousandfold under this mark, so many of them need more evidence,
+        # and their own column must not favour the other mark.
         wins = forms[own] > 4 * forms[foreign] and forms[own] >= min(5, forms[grouped] / 10)
         dissents = (columns[:, foreign] > columns[:, own]) & (columns[:, grouped] > 0)
         if wins and not dissents.any():

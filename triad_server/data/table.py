@@ -16,7 +16,7 @@ from triad_server.data.levels import as_category, as_text, read_levels
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.parquet import ParquetFile
 from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
-from triad_server.data.survey import Tally, decimal_mark, survey
+from triad_server.data.survey import ColumnSurvey, decimal_mark, survey
 from triad_server.errors import DataError, FeatureError, InputError, TriadError, name_some
 from triad_server.model.arrays import Ints
 from triad_server.model.schema import Feature
@@ -69,6 +69,7 @@ class Table:
         self._path, self._source, self._decimal = path, source, options.decimal
         self._reader = NumberReader(options.missing)
         self.columns = source.columns
+        self._places = pd.Series([], dtype=np.intp)  # of the rows that `read` returned
         if len(self.columns) > MAX_COLUMNS:
             raise DataError(
                 f"{path} has {len(self.columns):,} columns, over the limit of {MAX_COLUMNS:,}"
@@ -86,6 +87,10 @@ class Table:
         """The header's own spelling of a column name."""
         return self.columns[self._locate([name])[0]]
 
+    def where_is(self, row: int) -> str:
+        """Such as "data.csv, line 402", for a label in the index of the frame from `read`."""
+        return self._where(int(self._places.loc[row]))
+
     def chunks(
         self, features: Sequence[Feature], *, carry: Sequence[str] = (), size: int = _BATCH_ROWS
     ) -> Iterator[Chunk]:
@@ -97,8 +102,8 @@ class Table:
         def is_level(column: int, text: str) -> bool:
             return text in known.get(column, ())
 
-        tallies = self._survey(list(typed), is_level)
-        mark = self._settle(tallies, typed.keys() - known.keys(), is_level)
+        surveys = self._survey(list(typed), is_level)
+        mark = self._settle(surveys, typed.keys() - known.keys(), is_level)
 
         def chunk(batch: Batch) -> Chunk:
             errors: dict[int, TriadError] = {
@@ -142,19 +147,19 @@ class Table:
         def is_level(column: int, text: str) -> bool:
             return column in declared or text in known.get(column, ())
 
-        tallies = self._survey(wanted, is_level)
+        surveys = self._survey(wanted, is_level)
         known |= {
             at: frozenset()
             for at in wanted
-            if at not in typed and at not in known and not tallies[at].is_numeric
+            if at not in typed and at not in known and not surveys[at].is_numeric
         }
-        mark = self._settle(tallies, set(wanted) - known.keys(), is_level)
-        rows = []
+        mark = self._settle(surveys, set(wanted) - known.keys(), is_level)
+        places = []
         parts: dict[int, list[NDArray[Any]]] = {at: [] for at in wanted}
         for batch in self._batches(wanted, is_level):
             for at, fault in batch.faults.items():
                 raise DataError(f"{self._where(batch.places[at])}, {fault}")
-            rows.append(batch.rows)
+            places.append(pd.Series(batch.places, batch.rows))
             for column in wanted:
                 values, problems = self._convert(batch, column, known, mark)
                 if problems:
@@ -166,6 +171,7 @@ class Table:
                         f"missing{'' if column in typed else others}"
                     )
                 parts[column].append(values)
+        self._places = pd.concat(places)
         columns: dict[str, Any] = {}
         for at, name in names.items():
             values = np.concatenate(parts.pop(at))
@@ -178,7 +184,7 @@ class Table:
                 if len({level.casefold() for level in levels}) < len(levels):
                     note = f"column '{name}' has levels that differ only in case; they stay apart"
                     self._source.notes[note] = note
-        return pd.DataFrame(columns, pd.Index(np.concatenate(rows)), copy=False)
+        return pd.DataFrame(columns, self._places.index, copy=False)
 
     def _where(self, place: int) -> str:
         return f"{self._path}, {self._source.unit} {place}"
@@ -226,35 +232,35 @@ class Table:
         if batch is None:
             raise DataError(f"{self._path} has a header but no rows")
 
-    def _survey(self, columns: Sequence[int], is_level: IsLevel) -> dict[int, Tally]:
+    def _survey(self, columns: Sequence[int], is_level: IsLevel) -> dict[int, ColumnSurvey]:
         return survey(self._batches(columns, is_level), columns, self._reader)
 
     def _settle(
-        self, tallies: dict[int, Tally], numeric: Collection[int], is_level: IsLevel
+        self, surveys: dict[int, ColumnSurvey], numeric: Collection[int], is_level: IsLevel
     ) -> str | None:
         """The file's decimal mark, or None if nothing hangs on it. Refuses ambiguous numbers."""
         for at in sorted(numeric):
-            units = tallies[at].units
+            units = surveys[at].units
             if len(units.keys() - {""}) > 1 or units.keys() == {"%", ""}:
                 mixed = "percentages with other numbers" if "%" in units else "currencies"
                 raise DataError(
                     f"{self._where(max(units.values()))}: column '{self.columns[at]}' mixes "
                     f"{mixed}, so its scale is ambiguous; write every cell the same way"
                 )
-        mark = self._decimal or decimal_mark(tallies[at] for at in numeric)
-        if mark or not any(tally.forms[Form.POINT :].any() for tally in tallies.values()):
+        mark = self._decimal or decimal_mark(surveys[at] for at in numeric)
+        if mark or not any(seen.forms[Form.POINT :].any() for seen in surveys.values()):
             return mark
         if self._source.unit == "line":  # Other columns of a text file share its dialect.
-            others = [at for at in range(len(self.columns)) if at not in tallies]
-            tallies = tallies | (self._survey(others, is_level) if others else {})
-        voters = [tally for at, tally in tallies.items() if at in numeric or tally.is_numeric]
+            others = [at for at in range(len(self.columns)) if at not in surveys]
+            surveys = surveys | (self._survey(others, is_level) if others else {})
+        voters = [seen for at, seen in surveys.items() if at in numeric or seen.is_numeric]
         if mark := decimal_mark(voters, self._source.favours_point):
             return mark
         for form in Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT, Form.POINT:
             for at in sorted(numeric):
-                if form in tallies[at].first_place:
+                if form in surveys[at].first_place:
                     raise DataError(
-                        f"{self._where(tallies[at].first_place[form])}: column "
+                        f"{self._where(surveys[at].first_place[form])}: column "
                         f"'{self.columns[at]}' is ambiguous, as the file does not settle whether "
                         "its decimal mark is a point or a comma; pass --decimal . or --decimal ,"
                     )

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
@@ -10,12 +9,12 @@ import numpy as np
 
 from triad_server.errors import FeatureError, TriadError
 from triad_server.model.arrays import Floats
+from triad_server.model.number_grammar import BOOLEANS, parse_number
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 
 RowErrors = dict[int, TriadError]
 
-_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
-_WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
+_WORDS = BOOLEANS | {"nan": math.nan}
 _EXACT_INTEGERS = 2**53
 
 
@@ -28,11 +27,12 @@ def level_text(value: object) -> str:
 
 def _number_in(text: str) -> float | None:
     text = text.strip()
-    return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text.lower())
+    number = parse_number(text)
+    return _WORDS.get(text.lower()) if number is None else number
 
 
 def _meaning(text: str) -> str:
-    """What is left of a level once its typing is set aside."""
+    """A key that the spellings of one level share: "1", " 01", "1.0" and "true" have the same."""
     number = _number_in(text)
     # Long digit strings are identifiers, and a float would merge neighbouring ones.
     return (
