@@ -14,7 +14,8 @@ plugins:
       - importSuffix=.js
       - stringEnums=true
       - enumsAsLiterals=true
-      - outputJsonMethods=false
+      # For stored answers, in which other writers leave out the fields that are zero or empty.
+      - outputJsonMethods=from-only
       - outputPartialMethods=false
       # A plain object would lose a feature named __proto__.
       - useMapType=true

@@ -163,6 +163,15 @@ export const Column: MessageFns<Column> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Column {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      numbers: globalThis.Array.isArray(object?.numbers) ? object.numbers.map((e: any) => globalThis.Number(e)) : [],
+      texts: globalThis.Array.isArray(object?.texts) ? object.texts.map((e: any) => globalThis.String(e)) : [],
+      missing: globalThis.Array.isArray(object?.missing) ? object.missing.map((e: any) => globalThis.Boolean(e)) : [],
+    };
+  },
 };
 
 function createBaseBatchResult(): BatchResult {
@@ -219,6 +228,13 @@ export const BatchResult: MessageFns<BatchResult> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): BatchResult {
+    return {
+      explanation: isSet(object.explanation) ? Explanation.fromJSON(object.explanation) : undefined,
+      error: isSet(object.error) ? Error.fromJSON(object.error) : undefined,
+    };
   },
 };
 
@@ -416,9 +432,34 @@ export const FeatureColumn: MessageFns<FeatureColumn> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): FeatureColumn {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      information: globalThis.Array.isArray(object?.information)
+        ? object.information.map((e: any) => globalThis.Number(e))
+        : [],
+      density: globalThis.Array.isArray(object?.density) ? object.density.map((e: any) => globalThis.Number(e)) : [],
+      missingness: globalThis.Array.isArray(object?.missingness)
+        ? object.missingness.map((e: any) => globalThis.Number(e))
+        : [],
+      supportWeight: globalThis.Array.isArray(object?.supportWeight)
+        ? object.supportWeight.map((e: any) => globalThis.Number(e))
+        : globalThis.Array.isArray(object?.support_weight)
+        ? object.support_weight.map((e: any) => globalThis.Number(e))
+        : [],
+      missing: globalThis.Array.isArray(object?.missing) ? object.missing.map((e: any) => globalThis.Boolean(e)) : [],
+      oov: globalThis.Array.isArray(object?.oov) ? object.oov.map((e: any) => globalThis.Boolean(e)) : [],
+    };
+  },
 };
+
+function isSet(value: any): boolean {
+  return value !== null && value !== undefined;
+}
 
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
   decode(input: BinaryReader | Uint8Array, length?: number): T;
+  fromJSON(object: any): T;
 }

@@ -504,6 +504,48 @@ export const Explanation: MessageFns<Explanation> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Explanation {
+    return {
+      rawScore: isSet(object.rawScore)
+        ? globalThis.Number(object.rawScore)
+        : isSet(object.raw_score)
+        ? globalThis.Number(object.raw_score)
+        : 0,
+      intercept: isSet(object.intercept) ? globalThis.Number(object.intercept) : 0,
+      totals: isSet(object.totals) ? Channels.fromJSON(object.totals) : undefined,
+      epistemicScore: isSet(object.epistemicScore)
+        ? globalThis.Number(object.epistemicScore)
+        : isSet(object.epistemic_score)
+        ? globalThis.Number(object.epistemic_score)
+        : 0,
+      signedEpistemicScore: isSet(object.signedEpistemicScore)
+        ? globalThis.Number(object.signedEpistemicScore)
+        : isSet(object.signed_epistemic_score)
+        ? globalThis.Number(object.signed_epistemic_score)
+        : 0,
+      knowledgeRatio: isSet(object.knowledgeRatio)
+        ? globalThis.Number(object.knowledgeRatio)
+        : isSet(object.knowledge_ratio)
+        ? globalThis.Number(object.knowledge_ratio)
+        : 0,
+      reasons: globalThis.Array.isArray(object?.reasons)
+        ? object.reasons.map((e: any) => Reason.fromJSON(e))
+        : [],
+      reasonStatus: isSet(object.reasonStatus)
+        ? reasonStatusFromJSON(object.reasonStatus)
+        : isSet(object.reason_status)
+        ? reasonStatusFromJSON(object.reason_status)
+        : ReasonStatus.REASON_STATUS_UNSPECIFIED,
+      baseline: isSet(object.baseline) ? baselineFromJSON(object.baseline) : Baseline.BASELINE_UNSPECIFIED,
+      features: globalThis.Array.isArray(object?.features)
+        ? object.features.map((e: any) => FeatureExplanation.fromJSON(e))
+        : [],
+      probability: isSet(object.probability) ? globalThis.Number(object.probability) : undefined,
+      points: isSet(object.points) ? globalThis.Number(object.points) : undefined,
+      declined: isSet(object.declined) ? globalThis.Boolean(object.declined) : undefined,
+    };
+  },
 };
 
 function createBaseChannels(): Channels {
@@ -571,6 +613,14 @@ export const Channels: MessageFns<Channels> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): Channels {
+    return {
+      information: isSet(object.information) ? globalThis.Number(object.information) : 0,
+      density: isSet(object.density) ? globalThis.Number(object.density) : 0,
+      missingness: isSet(object.missingness) ? globalThis.Number(object.missingness) : 0,
+    };
   },
 };
 
@@ -661,6 +711,20 @@ export const FeatureExplanation: MessageFns<FeatureExplanation> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): FeatureExplanation {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      channels: isSet(object.channels) ? Channels.fromJSON(object.channels) : undefined,
+      supportWeight: isSet(object.supportWeight)
+        ? globalThis.Number(object.supportWeight)
+        : isSet(object.support_weight)
+        ? globalThis.Number(object.support_weight)
+        : 0,
+      missing: isSet(object.missing) ? globalThis.Boolean(object.missing) : false,
+      oov: isSet(object.oov) ? globalThis.Boolean(object.oov) : false,
+    };
   },
 };
 
@@ -782,9 +846,26 @@ export const Reason: MessageFns<Reason> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Reason {
+    return {
+      code: isSet(object.code) ? globalThis.String(object.code) : "",
+      text: isSet(object.text) ? globalThis.String(object.text) : "",
+      gap: isSet(object.gap) ? globalThis.Number(object.gap) : 0,
+      features: globalThis.Array.isArray(object?.features) ? object.features.map((e: any) => globalThis.String(e)) : [],
+      channels: isSet(object.channels) ? Channels.fromJSON(object.channels) : undefined,
+      group: isSet(object.group) ? reasonGroupFromJSON(object.group) : ReasonGroup.REASON_GROUP_UNSPECIFIED,
+      subtype: isSet(object.subtype) ? reasonSubtypeFromJSON(object.subtype) : ReasonSubtype.REASON_SUBTYPE_UNSPECIFIED,
+    };
+  },
 };
+
+function isSet(value: any): boolean {
+  return value !== null && value !== undefined;
+}
 
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
   decode(input: BinaryReader | Uint8Array, length?: number): T;
+  fromJSON(object: any): T;
 }

@@ -426,6 +426,19 @@ export const ModelRef: MessageFns<ModelRef> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ModelRef {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      digest: isSet(object.digest) ? globalThis.String(object.digest) : "",
+      modelDigest: isSet(object.modelDigest)
+        ? globalThis.String(object.modelDigest)
+        : isSet(object.model_digest)
+        ? globalThis.String(object.model_digest)
+        : "",
+      mode: isSet(object.mode) ? modeFromJSON(object.mode) : Mode.MODE_UNSPECIFIED,
+    };
+  },
 };
 
 function createBaseModel(): Model {
@@ -570,6 +583,26 @@ export const Model: MessageFns<Model> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Model {
+    return {
+      ref: isSet(object.ref) ? ModelRef.fromJSON(object.ref) : undefined,
+      features: globalThis.Array.isArray(object?.features) ? object.features.map((e: any) => Feature.fromJSON(e)) : [],
+      library: isSet(object.library) ? globalThis.String(object.library) : "",
+      link: isSet(object.link) ? Link.fromJSON(object.link) : undefined,
+      intercept: isSet(object.intercept) ? globalThis.Number(object.intercept) : 0,
+      policy: isSet(object.policy) ? ReasonPolicy.fromJSON(object.policy) : undefined,
+      catalog: isSet(object.catalog) ? Catalog.fromJSON(object.catalog) : undefined,
+      shrinkage: globalThis.Array.isArray(object?.shrinkage)
+        ? object.shrinkage.map((e: any) => Shrinkage.fromJSON(e))
+        : [],
+      tau2Method: isSet(object.tau2Method)
+        ? globalThis.String(object.tau2Method)
+        : isSet(object.tau2_method)
+        ? globalThis.String(object.tau2_method)
+        : "",
+    };
+  },
 };
 
 function createBaseFeature(): Feature {
@@ -638,6 +671,14 @@ export const Feature: MessageFns<Feature> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Feature {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      kind: isSet(object.kind) ? featureKindFromJSON(object.kind) : FeatureKind.FEATURE_KIND_UNSPECIFIED,
+      levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+    };
+  },
 };
 
 function createBaseLink(): Link {
@@ -694,6 +735,13 @@ export const Link: MessageFns<Link> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): Link {
+    return {
+      kind: isSet(object.kind) ? globalThis.String(object.kind) : "",
+      scale: isSet(object.scale) ? globalThis.Number(object.scale) : 0,
+    };
   },
 };
 
@@ -827,6 +875,35 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ReasonPolicy {
+    return {
+      adverse: isSet(object.adverse) ? adverseFromJSON(object.adverse) : Adverse.ADVERSE_UNSPECIFIED,
+      cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
+      baseline: isSet(object.baseline) ? baselineFromJSON(object.baseline) : Baseline.BASELINE_UNSPECIFIED,
+      maxReasons: isSet(object.maxReasons)
+        ? globalThis.Number(object.maxReasons)
+        : isSet(object.max_reasons)
+        ? globalThis.Number(object.max_reasons)
+        : 0,
+      minGap: isSet(object.minGap)
+        ? globalThis.Number(object.minGap)
+        : isSet(object.min_gap)
+        ? globalThis.Number(object.min_gap)
+        : 0,
+      minShare: isSet(object.minShare)
+        ? globalThis.Number(object.minShare)
+        : isSet(object.min_share)
+        ? globalThis.Number(object.min_share)
+        : 0,
+      minInsufficientShare: isSet(object.minInsufficientShare)
+        ? globalThis.Number(object.minInsufficientShare)
+        : isSet(object.min_insufficient_share)
+        ? globalThis.Number(object.min_insufficient_share)
+        : 0,
+      points: isSet(object.points) ? PointsScale.fromJSON(object.points) : undefined,
+    };
+  },
 };
 
 function createBasePointsScale(): PointsScale {
@@ -894,6 +971,26 @@ export const PointsScale: MessageFns<PointsScale> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): PointsScale {
+    return {
+      baseScore: isSet(object.baseScore)
+        ? globalThis.Number(object.baseScore)
+        : isSet(object.base_score)
+        ? globalThis.Number(object.base_score)
+        : 0,
+      baseOdds: isSet(object.baseOdds)
+        ? globalThis.Number(object.baseOdds)
+        : isSet(object.base_odds)
+        ? globalThis.Number(object.base_odds)
+        : 0,
+      pointsToDouble: isSet(object.pointsToDouble)
+        ? globalThis.Number(object.pointsToDouble)
+        : isSet(object.points_to_double)
+        ? globalThis.Number(object.points_to_double)
+        : 0,
+    };
   },
 };
 
@@ -974,6 +1071,19 @@ export const Catalog: MessageFns<Catalog> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Catalog {
+    return {
+      placeholder: isSet(object.placeholder) ? globalThis.Boolean(object.placeholder) : false,
+      codes: globalThis.Array.isArray(object?.codes) ? object.codes.map((e: any) => ReasonCode.fromJSON(e)) : [],
+      features: globalThis.Array.isArray(object?.features)
+        ? object.features.map((e: any) => FeatureCodes.fromJSON(e))
+        : [],
+      special: globalThis.Array.isArray(object?.special)
+        ? object.special.map((e: any) => SpecialValue.fromJSON(e))
+        : [],
+    };
+  },
 };
 
 function createBaseReasonCode(): ReasonCode {
@@ -1030,6 +1140,13 @@ export const ReasonCode: MessageFns<ReasonCode> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): ReasonCode {
+    return {
+      code: isSet(object.code) ? globalThis.String(object.code) : "",
+      text: isSet(object.text) ? globalThis.String(object.text) : "",
+    };
   },
 };
 
@@ -1121,6 +1238,26 @@ export const FeatureCodes: MessageFns<FeatureCodes> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): FeatureCodes {
+    return {
+      feature: isSet(object.feature) ? globalThis.String(object.feature) : "",
+      code: isSet(object.code) ? globalThis.String(object.code) : "",
+      missingCode: isSet(object.missingCode)
+        ? globalThis.String(object.missingCode)
+        : isSet(object.missing_code)
+        ? globalThis.String(object.missing_code)
+        : "",
+      densityCode: isSet(object.densityCode)
+        ? globalThis.String(object.densityCode)
+        : isSet(object.density_code)
+        ? globalThis.String(object.density_code)
+        : "",
+      special: globalThis.Array.isArray(object?.special)
+        ? object.special.map((e: any) => SpecialValue.fromJSON(e))
+        : [],
+    };
+  },
 };
 
 function createBaseSpecialValue(): SpecialValue {
@@ -1188,6 +1325,14 @@ export const SpecialValue: MessageFns<SpecialValue> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): SpecialValue {
+    return {
+      value: isSet(object.value) ? globalThis.Number(object.value) : 0,
+      code: isSet(object.code) ? globalThis.String(object.code) : "",
+      missing: isSet(object.missing) ? globalThis.Boolean(object.missing) : false,
+    };
   },
 };
 
@@ -1267,6 +1412,15 @@ export const Shrinkage: MessageFns<Shrinkage> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): Shrinkage {
+    return {
+      term: isSet(object.term) ? globalThis.String(object.term) : "",
+      tau2: isSet(object.tau2) ? globalThis.Number(object.tau2) : 0,
+      sigma2: isSet(object.sigma2) ? globalThis.Number(object.sigma2) : undefined,
+      k: isSet(object.k) ? globalThis.Number(object.k) : undefined,
+    };
   },
 };
 
@@ -1400,6 +1554,16 @@ export const Term: MessageFns<Term> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Term {
+    return {
+      name: isSet(object.name) ? globalThis.String(object.name) : "",
+      axes: globalThis.Array.isArray(object?.axes) ? object.axes.map((e: any) => Axis.fromJSON(e)) : [],
+      f: globalThis.Array.isArray(object?.f) ? object.f.map((e: any) => globalThis.Number(e)) : [],
+      v: globalThis.Array.isArray(object?.v) ? object.v.map((e: any) => globalThis.Number(e)) : [],
+      n: globalThis.Array.isArray(object?.n) ? object.n.map((e: any) => globalThis.Number(e)) : [],
+    };
+  },
 };
 
 function createBaseAxis(): Axis {
@@ -1504,9 +1668,28 @@ export const Axis: MessageFns<Axis> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Axis {
+    return {
+      feature: isSet(object.feature) ? globalThis.String(object.feature) : "",
+      size: isSet(object.size) ? globalThis.Number(object.size) : 0,
+      edges: globalThis.Array.isArray(object?.edges) ? object.edges.map((e: any) => globalThis.Number(e)) : [],
+      edgeInUpperBin: isSet(object.edgeInUpperBin)
+        ? globalThis.Boolean(object.edgeInUpperBin)
+        : isSet(object.edge_in_upper_bin)
+        ? globalThis.Boolean(object.edge_in_upper_bin)
+        : false,
+      levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+    };
+  },
 };
+
+function isSet(value: any): boolean {
+  return value !== null && value !== undefined;
+}
 
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
   decode(input: BinaryReader | Uint8Array, length?: number): T;
+  fromJSON(object: any): T;
 }

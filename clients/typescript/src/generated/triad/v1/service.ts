@@ -295,6 +295,33 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ExplainRequest {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? globalThis.String(object.model) : "",
+      features: isObject(object.features) ? object.features : undefined,
+      expectedRawScore: isSet(object.expectedRawScore)
+        ? globalThis.Number(object.expectedRawScore)
+        : isSet(object.expected_raw_score)
+        ? globalThis.Number(object.expected_raw_score)
+        : undefined,
+      expectedModelDigest: isSet(object.expectedModelDigest)
+        ? globalThis.String(object.expectedModelDigest)
+        : isSet(object.expected_model_digest)
+        ? globalThis.String(object.expected_model_digest)
+        : undefined,
+      maxReasons: isSet(object.maxReasons)
+        ? globalThis.Number(object.maxReasons)
+        : isSet(object.max_reasons)
+        ? globalThis.Number(object.max_reasons)
+        : 0,
+    };
+  },
 };
 
 function createBaseExplainResponse(): ExplainResponse {
@@ -363,6 +390,18 @@ export const ExplainResponse: MessageFns<ExplainResponse> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ExplainResponse {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? ModelRef.fromJSON(object.model) : undefined,
+      explanation: isSet(object.explanation) ? Explanation.fromJSON(object.explanation) : undefined,
+    };
+  },
 };
 
 function createBaseExplainStreamRequest(): ExplainStreamRequest {
@@ -408,6 +447,10 @@ export const ExplainStreamRequest: MessageFns<ExplainStreamRequest> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): ExplainStreamRequest {
+    return { request: isSet(object.request) ? ExplainRequest.fromJSON(object.request) : undefined };
   },
 };
 
@@ -476,6 +519,18 @@ export const ExplainStreamResponse: MessageFns<ExplainStreamResponse> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): ExplainStreamResponse {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      response: isSet(object.response) ? ExplainResponse.fromJSON(object.response) : undefined,
+      error: isSet(object.error) ? Error.fromJSON(object.error) : undefined,
+    };
   },
 };
 
@@ -611,6 +666,38 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): BatchExplainRequest {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? globalThis.String(object.model) : "",
+      columns: globalThis.Array.isArray(object?.columns) ? object.columns.map((e: any) => Column.fromJSON(e)) : [],
+      expectedRawScores: globalThis.Array.isArray(object?.expectedRawScores)
+        ? object.expectedRawScores.map((e: any) => globalThis.Number(e))
+        : globalThis.Array.isArray(object?.expected_raw_scores)
+        ? object.expected_raw_scores.map((e: any) => globalThis.Number(e))
+        : [],
+      expectedModelDigest: isSet(object.expectedModelDigest)
+        ? globalThis.String(object.expectedModelDigest)
+        : isSet(object.expected_model_digest)
+        ? globalThis.String(object.expected_model_digest)
+        : undefined,
+      maxReasons: isSet(object.maxReasons)
+        ? globalThis.Number(object.maxReasons)
+        : isSet(object.max_reasons)
+        ? globalThis.Number(object.max_reasons)
+        : 0,
+      includeFeatures: isSet(object.includeFeatures)
+        ? globalThis.Boolean(object.includeFeatures)
+        : isSet(object.include_features)
+        ? globalThis.Boolean(object.include_features)
+        : false,
+    };
+  },
 };
 
 function createBaseBatchExplainResponse(): BatchExplainResponse {
@@ -690,6 +777,21 @@ export const BatchExplainResponse: MessageFns<BatchExplainResponse> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): BatchExplainResponse {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? ModelRef.fromJSON(object.model) : undefined,
+      results: globalThis.Array.isArray(object?.results) ? object.results.map((e: any) => BatchResult.fromJSON(e)) : [],
+      features: globalThis.Array.isArray(object?.features)
+        ? object.features.map((e: any) => FeatureColumn.fromJSON(e))
+        : [],
+    };
+  },
 };
 
 function createBaseListModelsRequest(): ListModelsRequest {
@@ -724,6 +826,10 @@ export const ListModelsRequest: MessageFns<ListModelsRequest> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(_: any): ListModelsRequest {
+    return {};
   },
 };
 
@@ -782,6 +888,17 @@ export const ListModelsResponse: MessageFns<ListModelsResponse> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ListModelsResponse {
+    return {
+      models: globalThis.Array.isArray(object?.models) ? object.models.map((e: any) => ModelRef.fromJSON(e)) : [],
+      previousModels: globalThis.Array.isArray(object?.previousModels)
+        ? object.previousModels.map((e: any) => ModelRef.fromJSON(e))
+        : globalThis.Array.isArray(object?.previous_models)
+        ? object.previous_models.map((e: any) => ModelRef.fromJSON(e))
+        : [],
+    };
+  },
 };
 
 function createBaseGetModelRequest(): GetModelRequest {
@@ -839,6 +956,17 @@ export const GetModelRequest: MessageFns<GetModelRequest> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): GetModelRequest {
+    return {
+      model: isSet(object.model) ? globalThis.String(object.model) : "",
+      expectedModelDigest: isSet(object.expectedModelDigest)
+        ? globalThis.String(object.expectedModelDigest)
+        : isSet(object.expected_model_digest)
+        ? globalThis.String(object.expected_model_digest)
+        : undefined,
+    };
+  },
 };
 
 function createBaseGetModelResponse(): GetModelResponse {
@@ -895,6 +1023,13 @@ export const GetModelResponse: MessageFns<GetModelResponse> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): GetModelResponse {
+    return {
+      model: isSet(object.model) ? Model.fromJSON(object.model) : undefined,
+      limits: isSet(object.limits) ? Limits.fromJSON(object.limits) : undefined,
+    };
   },
 };
 
@@ -1040,6 +1175,56 @@ export const Limits: MessageFns<Limits> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): Limits {
+    return {
+      maxMessageBytes: isSet(object.maxMessageBytes)
+        ? globalThis.Number(object.maxMessageBytes)
+        : isSet(object.max_message_bytes)
+        ? globalThis.Number(object.max_message_bytes)
+        : 0,
+      maxNesting: isSet(object.maxNesting)
+        ? globalThis.Number(object.maxNesting)
+        : isSet(object.max_nesting)
+        ? globalThis.Number(object.max_nesting)
+        : 0,
+      maxBatchRows: isSet(object.maxBatchRows)
+        ? globalThis.Number(object.maxBatchRows)
+        : isSet(object.max_batch_rows)
+        ? globalThis.Number(object.max_batch_rows)
+        : 0,
+      maxBatchCells: isSet(object.maxBatchCells)
+        ? globalThis.Number(object.maxBatchCells)
+        : isSet(object.max_batch_cells)
+        ? globalThis.Number(object.max_batch_cells)
+        : 0,
+      maxStreams: isSet(object.maxStreams)
+        ? globalThis.Number(object.maxStreams)
+        : isSet(object.max_streams)
+        ? globalThis.Number(object.max_streams)
+        : 0,
+      maxInFlight: isSet(object.maxInFlight)
+        ? globalThis.Number(object.maxInFlight)
+        : isSet(object.max_in_flight)
+        ? globalThis.Number(object.max_in_flight)
+        : 0,
+      maxBatches: isSet(object.maxBatches)
+        ? globalThis.Number(object.maxBatches)
+        : isSet(object.max_batches)
+        ? globalThis.Number(object.max_batches)
+        : 0,
+      scoreTolerance: isSet(object.scoreTolerance)
+        ? globalThis.Number(object.scoreTolerance)
+        : isSet(object.score_tolerance)
+        ? globalThis.Number(object.score_tolerance)
+        : 0,
+      maxApplicantBytes: isSet(object.maxApplicantBytes)
+        ? globalThis.Number(object.maxApplicantBytes)
+        : isSet(object.max_applicant_bytes)
+        ? globalThis.Number(object.max_applicant_bytes)
+        : 0,
+    };
+  },
 };
 
 function createBaseListTermsRequest(): ListTermsRequest {
@@ -1119,6 +1304,27 @@ export const ListTermsRequest: MessageFns<ListTermsRequest> = {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
   },
+
+  fromJSON(object: any): ListTermsRequest {
+    return {
+      model: isSet(object.model) ? globalThis.String(object.model) : "",
+      pageSize: isSet(object.pageSize)
+        ? globalThis.Number(object.pageSize)
+        : isSet(object.page_size)
+        ? globalThis.Number(object.page_size)
+        : 0,
+      pageToken: isSet(object.pageToken)
+        ? globalThis.String(object.pageToken)
+        : isSet(object.page_token)
+        ? globalThis.String(object.page_token)
+        : "",
+      expectedModelDigest: isSet(object.expectedModelDigest)
+        ? globalThis.String(object.expectedModelDigest)
+        : isSet(object.expected_model_digest)
+        ? globalThis.String(object.expected_model_digest)
+        : undefined,
+    };
+  },
 };
 
 function createBaseListTermsResponse(): ListTermsResponse {
@@ -1186,6 +1392,22 @@ export const ListTermsResponse: MessageFns<ListTermsResponse> = {
     } finally {
       (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
     }
+  },
+
+  fromJSON(object: any): ListTermsResponse {
+    return {
+      terms: globalThis.Array.isArray(object?.terms) ? object.terms.map((e: any) => Term.fromJSON(e)) : [],
+      nextPageToken: isSet(object.nextPageToken)
+        ? globalThis.String(object.nextPageToken)
+        : isSet(object.next_page_token)
+        ? globalThis.String(object.next_page_token)
+        : "",
+      totalSize: isSet(object.totalSize)
+        ? globalThis.Number(object.totalSize)
+        : isSet(object.total_size)
+        ? globalThis.Number(object.total_size)
+        : 0,
+    };
   },
 };
 
@@ -1280,7 +1502,16 @@ export interface TriadServiceServer extends UntypedServiceImplementation {
   listTerms: handleUnaryCall<ListTermsRequest, ListTermsResponse>;
 }
 
+function isObject(value: any): boolean {
+  return typeof value === "object" && value !== null;
+}
+
+function isSet(value: any): boolean {
+  return value !== null && value !== undefined;
+}
+
 export interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
   decode(input: BinaryReader | Uint8Array, length?: number): T;
+  fromJSON(object: any): T;
 }
