@@ -6,7 +6,8 @@ inputs:
     paths:
       - protos/triad/v1
 plugins:
-  - local: [go, run, google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12]
+  # Generated code needs a runtime at least as new as its plugin, so this is go.mod's minimum.
+  - local: [go, run, google.golang.org/protobuf/cmd/protoc-gen-go@v1.33.0]
     out: clients/go/triadv1
     opt: module=triad.example/client/triadv1
   - local: [go, run, google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2]

@@ -99,7 +99,8 @@ func optional(text string) *string {
 	if text == "" {
 		return nil
 	}
-	return new(validText(text))
+	text = validText(text)
+	return &text
 }
 
 // validText exists because a message with invalid UTF-8 cannot be sent, and would end a stream.

@@ -31,7 +31,7 @@ func wantError(t *testing.T, err, want error) {
 // awaitConnection returns the address of the server that answered.
 func awaitConnection(t *testing.T, client *triad.Client) string {
 	var server peer.Peer
-	must(client.Stub().ListModels(t.Context(), &triadv1.ListModelsRequest{}, grpc.WaitForReady(true), grpc.Peer(&server)))
+	must(client.Stub().ListModels(context.Background(), &triadv1.ListModelsRequest{}, grpc.WaitForReady(true), grpc.Peer(&server)))
 	return server.Addr.String()
 }
 
@@ -41,7 +41,7 @@ func startTLS(t *testing.T, flags ...string) *testserver.Server {
 
 func wantRefused(t *testing.T, address string, options ...triad.Option) {
 	t.Helper()
-	_, err := connect(t, address, append(options, triad.WithDialOptions(grpc.WithDisableRetry()))...).ListModels(t.Context())
+	_, err := connect(t, address, append(options, triad.WithDialOptions(grpc.WithDisableRetry()))...).ListModels(context.Background())
 	wantError(t, err, triad.ErrUnavailable)
 }
 
@@ -116,12 +116,12 @@ func TestRetry(t *testing.T) {
 		return connect(t, testserver.Shared.Address, triad.WithDialOptions(append(options, dialer)...))
 	}
 	request := named("declined").request(t, nil)
-	_, err := breakingOnce(grpc.WithDisableRetry()).Explain(t.Context(), request)
+	_, err := breakingOnce(grpc.WithDisableRetry()).Explain(context.Background(), request)
 	wantError(t, err, triad.ErrUnavailable)
 	named("declined").explain(t, breakingOnce())
 
 	request.Features["padding"] = strings.Repeat("x", 1<<20)
-	results := must(breakingOnce().ExplainBatch(t.Context(), triad.Batch{Model: "loans", Rows: []triad.Features{request.Features}, IncludeFeatures: true}))
+	results := must(breakingOnce().ExplainBatch(context.Background(), triad.Batch{Model: "loans", Rows: []triad.Features{request.Features}, IncludeFeatures: true}))
 	checkRows(t, results, "declined")
 }
 
@@ -129,12 +129,12 @@ func TestDeadlines(t *testing.T) {
 	server := testserver.Start(t)
 	client := connect(t, server.Address, triad.WithTimeout(time.Nanosecond), triad.WithBatchTimeout(time.Nanosecond))
 	request := named("declined").request(t, client)
-	patient, cancel := context.WithTimeout(t.Context(), time.Minute)
+	patient, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	must(client.Explain(patient, request))
-	_, err := client.Explain(t.Context(), request)
+	_, err := client.Explain(context.Background(), request)
 	wantError(t, err, context.DeadlineExceeded)
-	_, err = client.ExplainBatch(t.Context(), triad.Batch{Rows: []triad.Features{request.Features}})
+	_, err = client.ExplainBatch(context.Background(), triad.Batch{Rows: []triad.Features{request.Features}})
 	wantError(t, err, context.DeadlineExceeded)
 
 	// With no option at all, a frozen server must not hang the caller.
@@ -144,7 +144,7 @@ func TestDeadlines(t *testing.T) {
 	server.Signal(syscall.SIGSTOP)
 	defer server.Signal(syscall.SIGCONT)
 	for err = nil; err == nil; { // The signal takes a moment.
-		_, err = plain.Explain(t.Context(), request)
+		_, err = plain.Explain(context.Background(), request)
 	}
 	wantError(t, err, context.DeadlineExceeded)
 }
@@ -157,16 +157,19 @@ func TestConcurrentUse(t *testing.T) {
 			continue
 		}
 		request := a.request(t, client)
-		callers.Go(func() {
+		callers.Add(2)
+		go func() {
+			defer callers.Done()
 			for range 10 {
 				a.explain(t, client)
 			}
-		})
-		callers.Go(func() {
-			for result, err := range client.ExplainStream(t.Context(), slices.Values(slices.Repeat([]triad.Request{request}, 10))) {
+		}()
+		go func() {
+			defer callers.Done()
+			for result, err := range client.ExplainStream(context.Background(), slices.Values(slices.Repeat([]triad.Request{request}, 10))) {
 				a.check(t, must(result, err))
 			}
-		})
+		}()
 	}
 	callers.Wait()
 }
@@ -181,7 +184,7 @@ func TestStreamPacesAndStopsAnEndlessSource(t *testing.T) {
 		}
 	}
 	var answered int64
-	for result, err := range client.ExplainStream(t.Context(), endless) {
+	for result, err := range client.ExplainStream(context.Background(), endless) {
 		named("declined").check(t, must(result, err))
 		if ahead := taken.Load() - answered; ahead > 256 {
 			t.Fatalf("the source is %d ahead", ahead)
@@ -196,12 +199,12 @@ func TestStreamPacesAndStopsAnEndlessSource(t *testing.T) {
 func TestCloseEndsCalls(t *testing.T) {
 	client := connect(t, testserver.Shared.Address)
 	var last error
-	for _, last = range client.ExplainStream(t.Context(), slices.Values(make([]triad.Request, 100_000))) {
+	for _, last = range client.ExplainStream(context.Background(), slices.Values(make([]triad.Request, 100_000))) {
 		must(0, client.Close())
 	}
 	if last == nil {
 		t.Error("the stream ended as if it were complete")
 	}
-	_, err := client.ListModels(t.Context())
+	_, err := client.ListModels(context.Background())
 	wantError(t, err, context.Canceled)
 }

@@ -1,6 +1,7 @@
 package triad_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"iter"
@@ -96,6 +97,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func pointer[T any](value T) *T { return &value }
+
 // connect gives a loaded machine more time than the default.
 func connect(t *testing.T, address string, options ...triad.Option) *triad.Client {
 	client := must(triad.New(address, append([]triad.Option{triad.WithTimeout(time.Minute)}, options...)...))
@@ -116,7 +119,7 @@ func (a applicant) request(t *testing.T, client *triad.Client) triad.Request {
 		}
 	}
 	if given.ModelDigest == "$MODEL_DIGEST" {
-		given.ModelDigest = must(client.GetModel(t.Context(), "loans", "")).Model.Ref.ModelDigest
+		given.ModelDigest = must(client.GetModel(context.Background(), "loans", "")).Model.Ref.ModelDigest
 	}
 	return triad.Request{
 		ID: a.Name, Model: given.Model, Features: features,
@@ -126,7 +129,7 @@ func (a applicant) request(t *testing.T, client *triad.Client) triad.Request {
 
 func (a applicant) explain(t *testing.T, client *triad.Client) {
 	t.Helper()
-	response, err := client.Explain(t.Context(), a.request(t, client))
+	response, err := client.Explain(context.Background(), a.request(t, client))
 	a.check(t, triad.Result{Response: response, Err: err})
 }
 
@@ -201,7 +204,7 @@ func TestConformanceStream(t *testing.T) {
 		requests = append(requests, a.request(t, client))
 	}
 	answered := 0
-	for result, err := range client.ExplainStream(t.Context(), slices.Values(requests)) {
+	for result, err := range client.ExplainStream(context.Background(), slices.Values(requests)) {
 		if err != nil || result.ID != requests[answered].ID {
 			t.Fatalf("reply %d: %+v, %v", answered, result, err)
 		}
@@ -226,7 +229,7 @@ func TestConformanceBatch(t *testing.T) {
 					batch.RawScores = append(batch.RawScores, *request.RawScore)
 				}
 			}
-			results, err := client.ExplainBatch(t.Context(), batch)
+			results, err := client.ExplainBatch(context.Background(), batch)
 			if c.Error != nil {
 				c.Error.check(t, err)
 				return
@@ -250,9 +253,11 @@ func checkRows(t *testing.T, results []triad.Result, names ...string) {
 func answeredStream(t *testing.T, scenario string) (*testserver.Server, *triad.Client, func() (triad.Result, error, bool)) {
 	server := testserver.Start(t, cases.Scenarios[scenario].Flags...)
 	client, a := connect(t, server.Address), named(cases.Scenarios[scenario].Applicant)
-	next, stop := iter.Pull2(client.ExplainStream(t.Context(), func(yield func(triad.Request) bool) {
+	testEnded := make(chan struct{})
+	t.Cleanup(func() { close(testEnded) })
+	next, stop := iter.Pull2(client.ExplainStream(context.Background(), func(yield func(triad.Request) bool) {
 		yield(a.request(t, client))
-		<-t.Context().Done()
+		<-testEnded
 	}))
 	t.Cleanup(stop)
 	result, err, _ := next()
@@ -263,7 +268,7 @@ func answeredStream(t *testing.T, scenario string) (*testserver.Server, *triad.C
 func TestConformanceOverloaded(t *testing.T) {
 	_, client, _ := answeredStream(t, "overloaded")
 	var err error
-	for _, err = range client.ExplainStream(t.Context(), slices.Values([]triad.Request{{}})) {
+	for _, err = range client.ExplainStream(context.Background(), slices.Values([]triad.Request{{}})) {
 	}
 	cases.Scenarios["overloaded"].Error.check(t, err)
 }
@@ -282,7 +287,7 @@ func TestConformanceRestart(t *testing.T) {
 	client, a := connect(t, server.Address), named(scenario.Applicant)
 	a.explain(t, client)
 	server.Stop()
-	_, err := client.Explain(t.Context(), a.request(t, client))
+	_, err := client.Explain(context.Background(), a.request(t, client))
 	wantError(t, err, triad.ErrUnavailable)
 	testserver.Start(t, append(scenario.Flags, "--listen", server.Address)...)
 	awaitConnection(t, client)

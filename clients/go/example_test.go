@@ -19,11 +19,12 @@ func Example() {
 	}
 	defer client.Close()
 
+	score := 0.25
 	var debt sql.NullFloat64 // NULL in the database: missing, not 0.
 	response, err := client.Explain(context.Background(), triad.Request{
 		Model:    "loans",
 		Features: triad.Features{"debt": debt, "année": 20_000_000, "職業": "office"},
-		RawScore: new(0.25),
+		RawScore: &score,
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -1,6 +1,7 @@
 package triad_test
 
 import (
+	"context"
 	"database/sql"
 	"encoding/json"
 	"math"
@@ -31,28 +32,28 @@ func TestNativeValuesAloneAndInABatch(t *testing.T) {
 	// Each value must fare as the conformance case that it stands under.
 	for name, values := range map[string][]any{
 		"null is missing": {
-			triad.Missing, &triad.Missing, stored["debt"], nil, (*float64)(nil), new((*int)(nil)), (*string)(nil),
+			triad.Missing, &triad.Missing, stored["debt"], nil, (*float64)(nil), pointer((*int)(nil)), (*string)(nil),
 			math.NaN(), ratio(math.NaN()), sql.NullFloat64{}, sql.NullFloat64{Float64: 1}, sql.NullInt64{},
 			sql.NullString{}, sql.NullBool{}, sql.Null[float64]{}, &sql.NullInt32{}, (*sql.NullFloat64)(nil),
 		},
 		"zero is not missing": {
-			0, uint8(0), 0.0, false, new(0.0), json.Number("0"), sql.NullFloat64{Valid: true}, sql.Null[int]{Valid: true},
+			0, uint8(0), 0.0, false, pointer(0.0), json.Number("0"), sql.NullFloat64{Valid: true}, sql.Null[int]{Valid: true},
 		},
 		"declined": {
-			1, true, ratio(0.5), float32(0.1), new(new(0.5)), sql.NullString{String: "0.5", Valid: true},
+			1, true, ratio(0.5), float32(0.1), pointer(pointer(0.5)), sql.NullString{String: "0.5", Valid: true},
 		},
 		"infinity": {
 			math.Inf(-1), time.January, time.Time{}, []byte("1"), []float64(nil), struct{}{}, cycle, 1i, "\xff", "",
 		},
 	} {
 		for _, value := range values {
-			response, err := client.Explain(t.Context(), triad.Request{Model: "loans", Features: withDebt(value)})
+			response, err := client.Explain(context.Background(), triad.Request{Model: "loans", Features: withDebt(value)})
 			alone = append(alone, triad.Result{ID: name, Response: response, Err: err})
 			named(name).check(t, alone[len(alone)-1])
 			batch.Rows = append(batch.Rows, withDebt(value))
 		}
 	}
-	results := must(client.ExplainBatch(t.Context(), batch))
+	results := must(client.ExplainBatch(context.Background(), batch))
 	for row, want := range alone {
 		named(want.ID).check(t, results[row])
 		if !proto.Equal(results[row].Response, want.Response) {
@@ -71,7 +72,7 @@ func TestARowThatOmitsAFeatureFailsAlone(t *testing.T) {
 				batch.Rows = append(batch.Rows, named(name).request(t, client).Features)
 				batch.RawScores = append(batch.RawScores, named(name).Expect.RawScore)
 			}
-			checkRows(t, must(client.ExplainBatch(t.Context(), batch)), names...)
+			checkRows(t, must(client.ExplainBatch(context.Background(), batch)), names...)
 		}
 	}
 }
@@ -79,18 +80,18 @@ func TestARowThatOmitsAFeatureFailsAlone(t *testing.T) {
 func TestUnsendableExtrasAreIgnored(t *testing.T) {
 	client, features := connect(t, testserver.Shared.Address), withDebt(0.5)
 	features["applied"], features["\xff"] = time.Now(), 1
-	response, err := client.Explain(t.Context(), triad.Request{ID: "\xff", Model: "loans", Features: features})
+	response, err := client.Explain(context.Background(), triad.Request{ID: "\xff", Model: "loans", Features: features})
 	batch := triad.Batch{Model: "loans", Rows: []triad.Features{features}, IncludeFeatures: true}
-	results := append(must(client.ExplainBatch(t.Context(), batch)), triad.Result{Response: response, Err: err})
+	results := append(must(client.ExplainBatch(context.Background(), batch)), triad.Result{Response: response, Err: err})
 	checkRows(t, results, "declined", "declined")
 }
 
 func TestBatchShapes(t *testing.T) {
 	client := connect(t, testserver.Shared.Address)
-	checkRows(t, must(client.ExplainBatch(t.Context(), triad.Batch{})))
+	checkRows(t, must(client.ExplainBatch(context.Background(), triad.Batch{})))
 	batch := triad.Batch{Model: "loans", Rows: []triad.Features{withDebt(math.Inf(1))}}
-	checkRows(t, must(client.ExplainBatch(t.Context(), batch)), "infinity")
+	checkRows(t, must(client.ExplainBatch(context.Background(), batch)), "infinity")
 	batch.RawScores = []float64{}
-	_, err := client.ExplainBatch(t.Context(), batch)
+	_, err := client.ExplainBatch(context.Background(), batch)
 	wantError(t, err, triad.ErrInvalidRequest)
 }

@@ -77,7 +77,9 @@ func run(address, file, model string, concurrency, calls int) (report, error) {
 	latencies := make([][]time.Duration, concurrency)
 	start := time.Now()
 	for caller := range concurrency {
-		callers.Go(func() {
+		callers.Add(1)
+		go func() {
+			defer callers.Done()
 			for call := int(next.Add(1)) - 1; call < calls; call = int(next.Add(1)) - 1 {
 				sent := time.Now()
 				request := triad.Request{Model: model, Features: applicants[call%len(applicants)]}
@@ -87,7 +89,7 @@ func run(address, file, model string, concurrency, calls int) (report, error) {
 					latencies[caller] = append(latencies[caller], time.Since(sent))
 				}
 			}
-		})
+		}()
 	}
 	callers.Wait()
 	elapsed := time.Since(start)

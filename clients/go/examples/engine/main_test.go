@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -27,7 +28,7 @@ func TestADeclineIsKeptUntilItHasReasons(t *testing.T) {
 	down, err := triad.New("unix://" + testserver.File("nobody.sock"))
 	succeed(err)
 	defer down.Close()
-	described, err := up.GetModel(t.Context(), "loans", "")
+	described, err := up.GetModel(context.Background(), "loans", "")
 	succeed(err)
 
 	var out strings.Builder
@@ -36,12 +37,12 @@ func TestADeclineIsKeptUntilItHasReasons(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "application.json")
 		content := `{"id": %q, "raw_score": %v, "model_digest": %q, "features": {"debt": null, "année": 2e7, "職業": "office"}}`
 		succeed(os.WriteFile(path, fmt.Appendf(nil, content, id, score, described.Model.Ref.ModelDigest), 0o600))
-		succeed(e.decide(t.Context(), path))
+		succeed(e.decide(context.Background(), path))
 	}
 	decide("a", 0)
 	decide("b", 0.25)
 	e.sidecar = up
-	succeed(e.catchUp(t.Context()))
+	succeed(e.catchUp(context.Background()))
 	decide("c", 0.5)
 
 	want := `"a": approved
