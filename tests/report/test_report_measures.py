@@ -47,7 +47,7 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     assert (totals.rows, totals.failed_guard) == (len(X), 0)
     assert totals.largest_error < 1e-12
     assert totals.channel_mass == approx(channel_mass(result).to_numpy())
-    assert totals.knowledge_ratio_sum == approx(result.scores["KR"].sum())
+    assert totals.counts.knowledge_sum == approx(result.scores["KR"].sum())
     assert totals.declines == (result.scores["raw_score"] > 0).sum()
     assert totals.missing_any == on_missing.any().sum() > 0
     assert totals.missing_first == on_missing.first().sum()
@@ -106,7 +106,7 @@ def test_rows_that_fail_the_guard_reach_no_other_figure(measure, exact_bundle, p
     failed = X["income"].isna().sum()
     assert (evidence.totals.failed_guard, evidence.totals.rows) == (failed, len(X) - failed)
     assert evidence.totals.largest_error == approx(0.5)
-    assert evidence.totals.missing[0] == 0
+    assert evidence.totals.counts.missing[0] == 0
     assert f"{failed} rows failed the guard." in findings
     with pytest.raises(ReconciliationError):
         measure(off_where(lambda rows: 1), X)

@@ -139,7 +139,7 @@ class InProcess:
 
     @property
     def explained(self):
-        return int(self.served.tally.statuses.sum())
+        return int(self.served.counts.statuses.sum())
 
     @contextmanager
     def busy(self):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
+from triad_server.engine.fields import Results
 from triad_server.errors import FeatureError, Reason, TriadError
 from triad_server.reasons.catalog import Catalog, FeatureCodes
 from triad_server.wire import batches
@@ -120,7 +121,7 @@ def test_a_batch_packed_in_slices_equals_one_built_whole(case):
         explained = model.explain(part)
         packed = ExplanationWriter(model).write(explained, model.reasons(explained), False)
         batches.add_results(response, [failed.get(at, data) for at, data in enumerate(packed)])
-        batches.add_feature_columns(response, explained, failed)
+        batches.add_feature_columns(response, Results(model, explained), failed)
 
     results = [BatchResult(explanation=each) for each in built_by_field(result, False)]
     results[3] = BatchResult(error=error_message(error))

@@ -1,25 +1,50 @@
 """The result of `TriadExplainer.explain`, as frames that are built on first use."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from triad_server.engine import fields
+from triad_server.engine.fields import Choice, Field, Kind, Results, Text, TextList
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
-from triad_server.reasons.ranking import Status, Subtype
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-CHANNELS = ("I", "D", "M")
+CHANNELS = tuple(fields.CHANNELS.values())
+# These frames order their columns otherwise than files do. Columns not named here come after.
+_CHANNELS_ORDER = (*CHANNELS, "w", "oov", "missing")
+_DECISIONS_ORDER = ("reason_status", "baseline", "declined", "probability", "points")
 
 
 class TriadExplanation:
-    """Channels, scores and reasons for some applicants. `row` is a position in X, from 0."""
+    """Channels, scores and reasons for some applicants, from `TriadExplainer.explain`.
+
+    Each frame is built when first used. In all of them, a row's number is its position in the
+    data that was explained, from 0, whatever that data's index was.
+
+    Attributes
+    ----------
+    intercept : float
+        The raw score of an average applicant. A row's channels and the intercept sum to its score.
+    mode : {"exact", "approximate"}
+        Whether contributions are the model's own terms, or TreeSHAP values.
+
+    Examples
+    --------
+    >>> from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
+    >>> X, y = make_missingness(2000)
+    >>> model = fit_lgbm_gam(X, y, progress=False)
+    >>> result = TriadExplainer(model, X, adverse="high", cutoff=0.0).explain(X.head(10))
+    >>> len(result), result.mode
+    (10, 'exact')
+    """
 
     def __init__(self, model: PreparedModel, explained: Explained) -> None:
         self._model, self._explained = model, explained
@@ -36,85 +61,197 @@ class TriadExplanation:
 
     @cached_property
     def channels(self) -> pd.DataFrame:
-        """A line per row and feature: row, feature, I, D, M, w, oov, missing."""
-        parts, names = self._explained.parts, pd.array(self._model.schema.names, dtype="str")
+        """Each feature's contribution to each row's raw score, split into three channels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line per row and feature, with these columns:
+
+            - ``row``, ``feature``: which applicant, and which feature.
+            - ``I``: Information, the well-supported part of what an observed value adds.
+            - ``D``: Density, the part that rests on thin training data.
+            - ``M``: Missingness, the well-supported part of what a missing value adds.
+            - ``w``: the share of the contribution that the training data supports, from 0 to 1.
+            - ``oov``: the value is outside the training range, or a level that training never saw.
+            - ``missing``: the value is missing, or a special value that means missing.
+
+        Examples
+        --------
+        >>> first = result.channels.query("row == 0").set_index("feature")
+        >>> contributions = first[["I", "D", "M"]].sum(axis=1)
+        """
+        names = pd.array(self._model.schema.names, dtype="str")
         return pd.DataFrame(
             {
                 "row": np.repeat(np.arange(len(self)), len(names)),
                 "feature": names.take(np.tile(np.arange(len(names)), len(self))),
-                **{
-                    name: values.ravel()
-                    for name, values in zip(CHANNELS, parts.channels, strict=True)
-                },
-                "w": parts.weight.ravel(),
-                "oov": parts.states.oov.ravel(),
-                "missing": parts.states.missing.ravel(),
+                **_columns(fields.PER_FEATURE, self._results(), _CHANNELS_ORDER),
             }
         )
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """A line per row: raw_score, ES, ES_signed, KR."""
-        summary = self._explained.summary
-        columns = {
-            "raw_score": self._explained.raw_scores,
-            "ES": summary.epistemic,
-            "ES_signed": summary.signed_epistemic,
-            "KR": summary.knowledge_ratio,
-        }
-        return pd.DataFrame(columns)
+        """Each row's raw score, and how much of it rests on weak support.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line per row, with these columns:
+
+            - ``raw_score``: the model's score before its link; log-odds for a binary model.
+            - ``ES``: the epistemic score, the sum over features of ``|D| + |M|``.
+            - ``ES_signed``: the sum over features of ``D + M``.
+            - ``KR``: the knowledge ratio, Information's share of all channel sizes, from 0 to 1.
+
+        Examples
+        --------
+        >>> least_supported = result.scores.nsmallest(3, "KR")
+        """
+        table = (field for field in fields.PER_APPLICANT if field.frame == "scores")
+        return pd.DataFrame(_columns(table, self._results()))
 
     @cached_property
     def decisions(self) -> pd.DataFrame:
-        """A line per row: reason_status, baseline, and any of declined, probability and points."""
-        reasons = self._model.reasons(self._explained)
-        columns = {
-            "reason_status": [Status(status).name.lower() for status in reasons.status.tolist()],
-            "baseline": np.where(reasons.against_cutoff, "cutoff", "all"),
-        }
-        if self._model.reason_policy.cutoff is not None:
-            columns["declined"] = reasons.declined
-        return pd.DataFrame(columns | self._model.scales(self._explained.raw_scores))
+        """Whether each row is declined, and whether reasons were found for it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line per row, with these columns:
+
+            - ``reason_status``: "found"; "no_material_factor", when nothing counts against an
+              applicant who is not declined; or "needs_review", a decline with no true reason.
+            - ``baseline``: whom the applicant was compared with: "all" training rows, or those
+              just on the approved side of the "cutoff".
+            - ``declined``: only if the explainer has a cutoff.
+            - ``probability``: of the adverse outcome; only if the model's score is log-odds.
+            - ``points``: only if the explainer has a points scale.
+
+        Raises
+        ------
+        TriadError
+            If the explainer was built without `adverse`.
+
+        Examples
+        --------
+        >>> for_a_person = result.decisions.query("reason_status == 'needs_review'")
+        """
+        table = (field for field in fields.PER_APPLICANT if field.frame == "decisions")
+        return pd.DataFrame(_columns(table, self._results(), _DECISIONS_ORDER))
 
     def reasons(self, max_reasons: int = 0) -> pd.DataFrame:
-        """A line per reason: row, rank, code, text, gap, group, subtype, features, I, D, M.
+        """Each row's principal adverse reasons, largest first.
 
-        A row without a reason has no line; `decisions` says why. 0 means the explainer's number.
+        Parameters
+        ----------
+        max_reasons : int, default 0
+            The most reasons for one row. 0 means the explainer's own `max_reasons`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line per reason. A row without a reason has no line, and `decisions` says why.
+
+            - ``row``, ``rank``: which applicant, and the reason's place in their list, from 1.
+            - ``code``, ``text``: from the catalog.
+            - ``gap``: how much worse than the baseline this factor makes the raw score.
+            - ``group``: "A" for derogatory information, "B" for insufficient information.
+            - ``subtype``: "missing" or "density" in Group B, and None in Group A.
+            - ``features``: those under this code that count against the applicant.
+            - ``I``, ``D``, ``M``: the channels of those features, summed.
+
+        Raises
+        ------
+        TriadError
+            If `max_reasons` is negative, or the explainer was built without `adverse`.
+
+        Examples
+        --------
+        >>> letters = result.reasons(max_reasons=2).groupby("row")["text"].agg(list)
         """
         if max_reasons < 0:
             raise InputError("max_reasons cannot be negative")
         reasons = self._model.reasons(self._explained, max_reasons)
-        wording = np.array(list(self._model.catalog.codes.items()), dtype=object)[reasons.code]
         row = np.repeat(np.arange(len(self)), np.diff(reasons.row_starts))
-        names = [self._model.schema.names[at] for at in reasons.features.tolist()]
-        subtypes = np.array([kind.name.lower() if kind else None for kind in Subtype], dtype=object)
-        return pd.DataFrame(
-            {
-                "row": row,
-                "rank": np.arange(len(row)) - reasons.row_starts[row] + 1,
-                "code": wording[:, 0],
-                "text": wording[:, 1],
-                "gap": reasons.gap,
-                "group": np.where(reasons.subtype == Subtype.NONE, "A", "B"),
-                "subtype": pd.Series(subtypes[reasons.subtype], dtype=object),
-                "features": [names[start:end] for start, end in pairwise(reasons.feature_starts)],
-                **dict(zip(CHANNELS, reasons.channels, strict=True)),
-            }
-        )
+        rank = np.arange(len(row)) - reasons.row_starts[row] + 1
+        columns = _columns(fields.PER_REASON, Results(self._model, self._explained, reasons))
+        return pd.DataFrame({"row": row, "rank": rank, **columns})
 
     def waterfall(self, row: int = 0, max_features: int = 20) -> "Figure":
-        """One applicant's channels, from the intercept to the score: I solid, D hatched, M gray."""
+        """Draw one applicant's channels, from the intercept to the raw score.
+
+        Information is solid, Density hatched and Missingness gray.
+
+        Parameters
+        ----------
+        row : int, default 0
+            The applicant's position in the data that was explained.
+        max_features : int, default 20
+            The most bars. If the model has more features, the last bar holds the smallest.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> result.waterfall(row=3).savefig("waterfall.png")
+        """
         from triad_server.report.waterfall import draw_waterfall
 
         if not 0 <= row < len(self):
             raise InputError(f"there is no row {row}: the rows run from 0 to {len(self) - 1}")
         return draw_waterfall(self._model, self._explained, row, max_features)
 
+    def _results(self) -> Results:
+        return Results(self._model, self._explained)
+
+
+def _columns(table: Iterable[Field], results: Results, first: Iterable[str] = ()) -> dict[str, Any]:
+    """The fields as a frame's columns, starting with those of `first` that the results have."""
+    columns = {
+        name: _column(results.model, kind, values)
+        for name, kind, values in fields.columns(table, results)
+    }
+    return {name: columns[name] for name in first if name in columns} | columns
+
+
+def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
+    if isinstance(kind, TextList):
+        starts, positions = values
+        texts = _column(model, Text(kind.among), positions).tolist()
+        return [texts[start:end] for start, end in pairwise(starts)]
+    if isinstance(kind, Text):
+        return np.array(list(kind.among(model)), dtype=object)[values]
+    if isinstance(kind, Choice):
+        labels = np.array(kind.labels, dtype=object).take(values.ravel())
+        # A column of strings would turn None into NaN.
+        return pd.Series(labels, dtype=object) if kind.may_be_none else labels.astype(str)
+    return values.ravel()
+
 
 def reconciliation_error(result: TriadExplanation, raw_scores: ArrayLike | None = None) -> float:
     """The largest distance between a row's channels plus the intercept, and its raw score.
 
-    It is worked out from the public frames. Pass `raw_scores` to check against your own.
+    It is worked out from the public frames, so it checks the numbers that you see.
+
+    Parameters
+    ----------
+    result : TriadExplanation
+        From `TriadExplainer.explain`.
+    raw_scores : array-like of float, optional
+        Your own raw score for each row. By default, those in `result.scores`.
+
+    Returns
+    -------
+    float
+        On the scale of the raw score. Anything above roundoff means that the scores differ.
+
+    Examples
+    --------
+    >>> reconciliation_error(result) < 1e-9
+    True
     """
     scores = np.asarray(result.scores["raw_score"] if raw_scores is None else raw_scores)
     if scores.shape != (len(result),):
@@ -124,6 +261,22 @@ def reconciliation_error(result: TriadExplanation, raw_scores: ArrayLike | None 
 
 
 def channel_mass(result: TriadExplanation) -> "pd.Series[float]":
-    """Each channel's share of the portfolio's mean |I| + |D| + |M|. All zero if that is."""
+    """Each channel's share of ``|I| + |D| + |M|``, summed over all rows and features.
+
+    Parameters
+    ----------
+    result : TriadExplanation
+        From `TriadExplainer.explain`.
+
+    Returns
+    -------
+    pandas.Series
+        Indexed by "I", "D" and "M". The shares sum to 1, or are all 0 if every channel is.
+
+    Examples
+    --------
+    >>> channel_mass(result).idxmax()
+    'I'
+    """
     sizes = result.channels[list(CHANNELS)].abs().sum()
     return sizes / (sizes.sum() or 1.0)

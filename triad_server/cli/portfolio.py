@@ -37,11 +37,11 @@ def explain(
     from triad_server.data.source import counted
     from triad_server.portfolio.output import write_scored
     from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
-    from triad_server.portfolio.tally import Tally
+    from triad_server.portfolio.summary import RunSummary
     from triad_server.progress import progress_bar
 
     loaded = bundle_file.load(bundle)
-    model, tally = loaded.model, Tally(loaded.model.schema)
+    model, tally = loaded.model, RunSummary(loaded.model.schema)
     table = reading.open(data, model.schema.names)
     if id_column is None and (id_column := plain_id_column(table, model)):
         note(f"carrying column '{id_column}' as the id; --id names another")
@@ -66,9 +66,10 @@ def explain(
         note(text)
     if model.catalog.placeholder:
         note("the wording is a placeholder, unfit for a letter; see triad catalog and triad reword")
-    say(f"Wrote {out}: {counted(tally.explained, 'row')} explained, {model.attribution.mode} mode")
-    if tally.failed:
-        count = f"{tally.failed:,} of {counted(tally.failed + tally.explained, 'row')}"
+    explained, failed = tally.counts.rows, tally.counts.failed
+    say(f"Wrote {out}: {counted(explained, 'row')} explained, {model.attribution.mode} mode")
+    if failed:
+        count = f"{failed:,} of {counted(failed + explained, 'row')}"
         message = f"{count} could not be explained, and {out} says why; first {tally.first_failure}"
         print(printable(f"error: {message}"), file=sys.stderr)
         raise Exit(SOME_ROWS_FAILED)

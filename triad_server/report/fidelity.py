@@ -108,7 +108,7 @@ def missing_advantages(
     missing = model.states.read(sample.rows).missing
     for at in sorted(model.scorer.scored_features):
         on_file = if_blanked = None
-        if 0 < (absent := int(totals.missing[at])) < totals.rows:
+        if 0 < (absent := int(totals.counts.missing[at])) < totals.rows:
             observed_mean = totals.sum_where_observed[at] / (totals.rows - absent)
             on_file = policy.sign * float(observed_mean - totals.sum_where_missing[at] / absent)
         if len(holders := np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triad_server.engine.fields import Results
 from triad_server.errors import InputError, LimitError, TriadError
 from triad_server.service.logs import internal_error
 from triad_server.service.registry import Registry
@@ -122,7 +123,8 @@ class Batch:
         self.failures += answers.failed.values()
         batches.add_results(self.response, answers.results)
         if self._request.include_features:
-            batches.add_feature_columns(self.response, answers.explained, answers.failed)
+            results = Results(self._served.model, answers.explained, answers.reasons)
+            batches.add_feature_columns(self.response, results, answers.failed)
 
 
 def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:

@@ -9,11 +9,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
 from triad_server.reasons.ranking import Status, Subtype
 from triad_server.service.logs import JsonLines
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate
-from triad_server.service.served import KNOWLEDGE_BUCKETS
 from triad_server.service.watcher import Watcher
 
 _MODEL = ["model", "digest"]
@@ -64,24 +64,24 @@ class ModelCollector(Collector):
             if served
         ]
         for version, served in loaded:
-            model, tally = [served.ref.name, served.ref.digest[:12]], served.tally
+            model, counts = [served.ref.name, served.ref.digest[:12]], served.counts
             mode = served.model.attribution.mode
             info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)
-            with tally.lock:
+            with served.counts_lock:
                 for status in Status:
-                    applicants.add_metric([*model, status.name.lower()], tally.statuses[status])
+                    applicants.add_metric([*model, status.name.lower()], counts.statuses[status])
                 for subtype in Subtype:
                     group = "insufficient" if subtype else "derogatory"
                     reasons.add_metric(
-                        [*model, group, subtype.name.lower()], tally.subtypes[subtype]
+                        [*model, group, subtype.name.lower()], counts.subtypes[subtype]
                     )
                 for at, name in enumerate(served.model.schema.names):
-                    missing.add_metric([*model, name], tally.missing[at])
-                    oov.add_metric([*model, name], tally.oov[at])
-                counts = tally.knowledge.cumsum().tolist()
+                    missing.add_metric([*model, name], counts.missing[at])
+                    oov.add_metric([*model, name], counts.oov[at])
+                at_most = counts.knowledge.cumsum().tolist()
                 buckets = [
-                    *zip(map(str, KNOWLEDGE_BUCKETS), counts, strict=True),
-                    ("+Inf", counts[-1]),
+                    *zip(map(str, KNOWLEDGE_BUCKETS), at_most, strict=True),
+                    ("+Inf", at_most[-1]),
                 ]
-                knowledge.add_metric(model, buckets, tally.knowledge_sum)
+                knowledge.add_metric(model, buckets, counts.knowledge_sum)
         yield from (info, applicants, reasons, missing, oov, knowledge)

@@ -12,12 +12,12 @@ from triad_server.method import guard
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.encoding import RowErrors
-from triad_server.reasons.ranking import Reasons, Status, Subtype
+from triad_server.monitoring.counts import Counts
+from triad_server.reasons.ranking import Reasons
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 from triad_server.wire.metadata import MODES
 
-KNOWLEDGE_BUCKETS = np.arange(1, 11) / 10
 # Work is done in slices of some milliseconds, so that a large batch takes turns with single calls.
 _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
@@ -32,35 +32,7 @@ class Answers:
     results: list[bytes | TriadError]
     failed: RowErrors
     explained: Explained
-
-
-class Tally:
-    """Running counts of one model's answers, kept as arrays so that counting a batch is cheap."""
-
-    def __init__(self, n_features: int) -> None:
-        self.lock = threading.Lock()
-        self.missing, self.oov = np.zeros((2, n_features), dtype=np.int64)
-        self.subtypes = np.zeros(len(Subtype), dtype=np.int64)
-        self.statuses = np.zeros(max(Status) + 1, dtype=np.int64)
-        self.knowledge = np.zeros(len(KNOWLEDGE_BUCKETS), dtype=np.int64)
-        self.knowledge_sum = 0.0
-
-    def add(self, explained: Explained, reasons: Reasons, failed: RowErrors) -> None:
-        states, subtypes = explained.parts.states, reasons.subtype
-        missing, oov, status = states.missing, states.oov, reasons.status
-        ratio = explained.summary.knowledge_ratio
-        if failed:
-            good = ~np.isin(np.arange(len(ratio)), list(failed))
-            missing, oov, status, ratio = missing[good], oov[good], status[good], ratio[good]
-            subtypes = subtypes[np.repeat(good, np.diff(reasons.row_starts))]
-        with self.lock:
-            self.missing += missing.sum(axis=0)
-            self.oov += oov.sum(axis=0)
-            self.subtypes += np.bincount(subtypes, minlength=len(self.subtypes))
-            self.statuses += np.bincount(status, minlength=len(self.statuses))
-            buckets = KNOWLEDGE_BUCKETS.searchsorted(ratio)
-            self.knowledge += np.bincount(buckets, minlength=len(self.knowledge))
-            self.knowledge_sum += float(ratio.sum())
+    reasons: Reasons
 
 
 class ServedModel:
@@ -72,7 +44,7 @@ class ServedModel:
             model_digest=bundle.model_digest,
             mode=MODES[model.attribution.mode],
         )
-        self.tally = Tally(len(model.schema))
+        self.counts, self.counts_lock = Counts(len(model.schema)), threading.Lock()
         self._writer = ExplanationWriter(model)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
         self.is_cheap = True
@@ -103,8 +75,9 @@ class ServedModel:
         results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
         for row, error in failed.items():
             results[row] = error
-        self.tally.add(explained, reasons, failed)
-        return Answers(results, failed, explained)
+        with self.counts_lock:
+            self.counts.add(explained, reasons, failed)
+        return Answers(results, failed, explained, reasons)
 
     def mismatch(self, message: str, reason: Reason) -> TriadError:
         return TriadError(message, reason, model=self.ref.name, model_digest=self.ref.model_digest)

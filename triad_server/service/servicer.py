@@ -11,13 +11,14 @@ from grpc_status import rpc_status
 
 from triad_server.errors import Reason, TriadError
 from triad_server.service import descriptions, engine
+from triad_server.service.call import Call
 from triad_server.service.handlers import Unreadable
 from triad_server.service.logs import internal_error
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate, Lane, Outcome
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
-from triad_server.service.telemetry import Call, Telemetry
+from triad_server.service.telemetry import Telemetry
 from triad_server.wire.errors import error_message, status_message
 from triad_server.wire.generated.v1 import service_pb2 as pb
 

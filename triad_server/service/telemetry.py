@@ -5,53 +5,22 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from google.rpc import code_pb2
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.registry import Collector
 
 from triad_server.errors import Reason, TriadError
-from triad_server.service.engine import MAX_REQUEST_ID
+from triad_server.service.call import Call, Metadata, log_level
 from triad_server.service.logs import log, timestamp
-from triad_server.service.served import ServedModel
-from triad_server.wire.errors import STATUS_CODES, reason_name
+from triad_server.wire.errors import reason_name
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span
-
     from triad_server.service.tracing import Tracing
-
-Metadata = Iterable[tuple[str, str | bytes]]
 
 _FLUSH_SECONDS = 0.05
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
-
-
-class Call:
-    """One call, or one message of a stream."""
-
-    def __init__(self, method: str, request_id: str = "") -> None:
-        self.method = method
-        self.code = "OK"
-        self.error: TriadError | None = None
-        self.arrived, self.started = time.time(), time.perf_counter()
-        self.level = logging.INFO
-        self.span: Span | None = None
-        self.request_id = request_id[:MAX_REQUEST_ID]
-        self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
-
-    def uses(self, served: ServedModel) -> ServedModel:
-        self.fields |= {"model": served.ref.name, "digest": served.ref.digest}
-        return served
-
-    def fail(self, error: TriadError) -> None:
-        self.code = code_pb2.Code.Name(STATUS_CODES[error.reason])
-        self.level = _level(error)
-        # A traceback would tie the request and its model into a cycle, and so keep them alive.
-        self.error = error.with_traceback(None)
-        self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 
 class Telemetry(Collector):
@@ -90,8 +59,8 @@ class Telemetry(Collector):
         for error in failures:
             self._errors[error.reason].inc()
         if failures:
-            worst = max(failures, key=_level)
-            batch.level = _level(worst)
+            worst = max(failures, key=log_level)
+            batch.level = log_level(worst)
             batch.fields |= {"reason": reason_name(worst.reason), "error": str(worst)}
 
     def end(self, call: Call) -> None:
@@ -122,7 +91,3 @@ class Telemetry(Collector):
         log(
             "call", call.level, time=ended, method=call.method, code=call.code, ms=ms, **call.fields
         )
-
-
-def _level(error: TriadError) -> int:
-    return logging.ERROR if STATUS_CODES[error.reason] == code_pb2.INTERNAL else logging.WARNING

@@ -10,7 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from triad_server.errors import InputError
-from triad_server.service.telemetry import Call, Metadata
+from triad_server.service.call import Call, Metadata
 
 _SERVICE = "triad.v1.TriadService"
 # An unreachable collector must not hold up the sidecar's exit.

@@ -1,133 +1,167 @@
-"""Explained rows as serialized Explanation messages."""
+"""Explained rows as serialized Explanation messages, with the fields of `engine.fields`.
 
+Protobuf lets a message's fields come in any order. So each message is a stamp that holds all its
+fields of fixed width, followed by its texts and its reasons, whose lengths vary.
+"""
+
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from google.protobuf.descriptor import Descriptor, EnumValueDescriptor, FieldDescriptor
 from numpy.typing import NDArray
 
+from triad_server.engine import fields
+from triad_server.engine.fields import CHANNELS, Choice, Field, Results, Text, TextList
 from triad_server.engine.prepared import Explained, PreparedModel
-from triad_server.reasons.ranking import Reasons, Status, Subtype
-from triad_server.wire.generated.v1 import explanation_pb2 as pb
-from triad_server.wire.generated.v1.explanation_pb2 import (
-    Channels,
-    Explanation,
-    FeatureExplanation,
-    Reason,
-)
-from triad_server.wire.packing import Stamp, Template, delimited
+from triad_server.model.arrays import Ints
+from triad_server.reasons.ranking import Reasons
+from triad_server.wire.generated.v1.explanation_pb2 import Explanation
+from triad_server.wire.packing import Stamp, Template, delimited, each_delimited, integer_bytes
 
-_GROUP_AND_SUBTYPE = np.zeros((len(Subtype), 2), dtype=np.uint8)
-_GROUP_AND_SUBTYPE[Subtype.NONE] = pb.REASON_GROUP_DEROGATORY, pb.REASON_SUBTYPE_UNSPECIFIED
-_GROUP_AND_SUBTYPE[Subtype.MISSING] = pb.REASON_GROUP_INSUFFICIENT, pb.REASON_SUBTYPE_MISSING
-_GROUP_AND_SUBTYPE[Subtype.DENSITY] = pb.REASON_GROUP_INSUFFICIENT, pb.REASON_SUBTYPE_DENSITY
-_STATUS = np.zeros(max(Status) + 1, dtype=np.uint8)
-_STATUS[list(Status)] = [pb.ReasonStatus.Value(f"REASON_STATUS_{each.name}") for each in Status]
-_BASELINE = np.array([pb.BASELINE_ALL, pb.BASELINE_CUTOFF], dtype=np.uint8)
-_SCALE_FIELDS = {
-    "probability": Explanation.PROBABILITY_FIELD_NUMBER,
-    "points": Explanation.POINTS_FIELD_NUMBER,
-}
-
-_CHANNELS = [
-    Template.double(Channels.INFORMATION_FIELD_NUMBER),
-    Template.double(Channels.DENSITY_FIELD_NUMBER),
-    Template.double(Channels.MISSINGNESS_FIELD_NUMBER),
-]
-_REASON_NUMBERS = Stamp(
-    [
-        Template.double(Reason.GAP_FIELD_NUMBER),
-        Template.message(Reason.CHANNELS_FIELD_NUMBER, _CHANNELS),
-        Template.small(Reason.GROUP_FIELD_NUMBER),
-        Template.small(Reason.SUBTYPE_FIELD_NUMBER),
-    ]
-)
+# The names of the optional fields that some results lack. Each such set needs its own stamp.
+Absent = tuple[str, ...]
+Arrays = list[NDArray[Any]]
 
 
 class ExplanationWriter:
+    """Writes one model's answers. Several threads may use it at once."""
+
     def __init__(self, model: PreparedModel) -> None:
         self._model = model
-        self._has_cutoff = model.reason_policy.cutoff is not None
-        head, features = _head_templates(model), list(map(_feature_template, model.schema.names))
-        self._stamps = {False: Stamp(head), True: Stamp(head + features)}
-        self._wording = [
-            Reason(code=code, text=text).SerializeToString()
-            for code, text in model.catalog.codes.items()
-        ]
-        self._names = [Reason(features=[name]).SerializeToString() for name in model.schema.names]
+        explanation: Any = Explanation.DESCRIPTOR
+        self._reasons_field = explanation.fields_by_name["reasons"]
+        self._features_field = explanation.fields_by_name["features"]
+        self._applicant = _Message(fields.PER_APPLICANT, explanation, model)
+        self._reason = _Message(fields.PER_REASON, self._reasons_field.message_type, model)
+        self._feature = _Message(fields.PER_FEATURE, self._features_field.message_type, model)
+        self._stamps: dict[tuple[Absent, Absent | None], Stamp] = {}
+        self._reason_stamps: dict[Absent, Stamp] = {}
 
     def write(self, explained: Explained, reasons: Reasons, with_features: bool) -> list[bytes]:
-        """An Explanation per row. Fields of one message may simply follow each other."""
-        fixed = self._fixed_parts(explained, reasons, with_features)
-        entries, spans = self._reasons(reasons), pairwise(reasons.row_starts.tolist())
-        return [b"".join((part, *entries[a:b])) for part, (a, b) in zip(fixed, spans, strict=True)]
+        """An Explanation for each row."""
+        results = Results(self._model, explained, reasons)
+        stamped, texts = self._stamped(results, with_features), self._applicant.texts(results)
+        listed = _joined(self._reasons(results), reasons.row_starts)
+        return list(map(b"".join, zip(stamped, listed, *texts, strict=True)))
 
-    def _fixed_parts(
-        self, explained: Explained, reasons: Reasons, with_features: bool
-    ) -> list[bytes]:
-        """The numbers here follow the order of the templates' gaps."""
-        summary, parts = explained.summary, explained.parts
-        doubles = np.array(
-            [
-                explained.raw_scores,
-                *summary.totals,
-                summary.epistemic,
-                summary.signed_epistemic,
-                summary.knowledge_ratio,
-                *self._model.scales(explained.raw_scores).values(),
-            ]
-        ).T
-        baseline = _BASELINE.take(reasons.against_cutoff)
-        smalls = np.array(
-            [_STATUS[reasons.status], baseline, *[reasons.declined] * self._has_cutoff]
-        ).T
+    def _stamped(self, results: Results, with_features: bool) -> list[bytes]:
+        """Each row's fields of fixed width, and its features, whose names are the same for all."""
+        absent, own_doubles, own_smalls = self._applicant.numbers(results)
+        doubles, smalls = np.array(own_doubles).T, [np.array(own_smalls).T]
+        absent_per_feature = None
         if with_features:
-            doubles = np.concatenate((doubles, _interleaved(*parts.channels, parts.weight)), axis=1)
-            flags = _interleaved(parts.states.missing, parts.states.oov)
-            smalls = np.concatenate((smalls, flags), axis=1)
-        return self._stamps[with_features].fill(doubles, smalls)
+            absent_per_feature, feature_doubles, feature_smalls = self._feature.numbers(results)
+            doubles = np.concatenate((doubles, *feature_doubles), axis=1)
+            smalls += feature_smalls
+        if (key := (absent, absent_per_feature)) not in self._stamps:
+            self._stamps[key] = self._new_stamp(*key)
+        return self._stamps[key].fill(doubles, smalls)
 
-    def _reasons(self, reasons: Reasons) -> list[bytes]:
-        doubles = np.concatenate((reasons.gap[None], reasons.channels)).T
-        numbers = _REASON_NUMBERS.fill(doubles, _GROUP_AND_SUBTYPE[reasons.subtype])
-        names = [self._names[feature] for feature in reasons.features.tolist()]
-        spans, field = pairwise(reasons.feature_starts.tolist()), Explanation.REASONS_FIELD_NUMBER
+    def _new_stamp(self, absent: Absent, absent_per_feature: Absent | None) -> Stamp:
+        parts = self._applicant.templates(absent)
+        if absent_per_feature is not None:
+            field, numbers = self._features_field, self._feature.templates(absent_per_feature)
+            name_number = field.message_type.fields_by_name["name"].number
+            names = (Template(delimited(name_number, n.encode())) for n in self._model.schema.names)
+            entries = [Template.message(field.number, [name, *numbers]) for name in names]
+            parts.append(Template.repeated(entries))
+        return Stamp(parts)
+
+    def _reasons(self, results: Results) -> list[bytes]:
+        """Every reason of every row, as an entry of Explanation.reasons."""
+        absent, doubles, smalls = self._reason.numbers(results)
+        if absent not in self._reason_stamps:
+            self._reason_stamps[absent] = Stamp(self._reason.templates(absent))
+        stamped = self._reason_stamps[absent].fill(np.array(doubles).T, [np.array(smalls).T])
+        messages = map(b"".join, zip(stamped, *self._reason.texts(results), strict=True))
+        return each_delimited(self._reasons_field.number, messages)
+
+
+class _Message:
+    """A table of fields, matched by name to those of a protobuf message."""
+
+    def __init__(self, table: Sequence[Field], message: Descriptor, model: PreparedModel) -> None:
+        self._declared = message.fields_by_name
+        # Each field of fixed width, with the proto's number for each value if it is an enum.
+        self._fixed: list[tuple[Field, NDArray[np.uint8] | None]] = []
+        # Each field of text, with all the texts that it can hold, already encoded.
+        self._texts: list[tuple[Field, list[bytes]]] = []
+        for field in table:
+            kind, declared = field.kind, self._declared[field.name]
+            if isinstance(kind, Text | TextList):
+                encoded = each_delimited(declared.number, map(str.encode, kind.among(model)))
+                self._texts.append((field, encoded))
+            elif isinstance(kind, Choice):
+                self._fixed.append((field, enum_numbers(kind, declared)))
+            else:
+                self._fixed.append((field, None))
+
+    def numbers(self, results: Results) -> tuple[Absent, Arrays, Arrays]:
+        """The absent fields, then the doubles and the single bytes for the gaps of `templates`."""
+        absent: Absent = ()
+        doubles: Arrays = []
+        smalls: Arrays = []
+        for field, enum in self._fixed:
+            kind, values = field.kind, field.read(results)
+            if values is None:
+                absent += (field.name,)
+            elif kind == "number":
+                doubles.append(values)
+            elif enum is not None:
+                smalls.append(enum.take(values))
+            elif kind == "flag":
+                smalls.append(values)
+            elif kind == "channels":
+                doubles += values[0], values[1], values[2]
+            else:
+                smalls.extend(integer_bytes(values))
+        return absent, doubles, smalls
+
+    def templates(self, absent: Absent) -> list[Template]:
         return [
-            delimited(field, b"".join((self._wording[code], *names[a:b], tail)))
-            for code, (a, b), tail in zip(reasons.code.tolist(), spans, numbers, strict=True)
+            _template(field, self._declared[field.name])
+            for field, _ in self._fixed
+            if field.name not in absent
         ]
 
-
-def _interleaved(*tables: NDArray[Any]) -> NDArray[Any]:
-    n_rows, n_features = tables[0].shape
-    return np.array(tables).transpose(1, 2, 0).reshape(n_rows, n_features * len(tables))
-
-
-def _head_templates(model: PreparedModel) -> list[Template]:
-    parts = [
-        Template.double(Explanation.RAW_SCORE_FIELD_NUMBER),
-        Template(Explanation(intercept=model.attribution.intercept).SerializeToString()),
-        Template.message(Explanation.TOTALS_FIELD_NUMBER, _CHANNELS),
-        Template.double(Explanation.EPISTEMIC_SCORE_FIELD_NUMBER),
-        Template.double(Explanation.SIGNED_EPISTEMIC_SCORE_FIELD_NUMBER),
-        Template.double(Explanation.KNOWLEDGE_RATIO_FIELD_NUMBER),
-        *(Template.double(_SCALE_FIELDS[name]) for name in model.scales(np.empty(0))),
-        Template.small(Explanation.REASON_STATUS_FIELD_NUMBER),
-        Template.small(Explanation.BASELINE_FIELD_NUMBER),
-    ]
-    if model.reason_policy.cutoff is not None:
-        parts.append(Template.small(Explanation.DECLINED_FIELD_NUMBER))
-    return parts
+    def texts(self, results: Results) -> list[list[bytes]]:
+        """For each field of text, its bytes in each message."""
+        columns = []
+        for field, encoded in self._texts:
+            if (values := field.read(results)) is None:
+                continue
+            if isinstance(field.kind, Text):
+                columns.append([encoded[at] for at in values.tolist()])
+            else:
+                starts, positions = values
+                columns.append(_joined([encoded[at] for at in positions.tolist()], starts))
+        return columns
 
 
-def _feature_template(name: str) -> Template:
-    return Template.message(
-        Explanation.FEATURES_FIELD_NUMBER,
-        [
-            Template(FeatureExplanation(name=name).SerializeToString()),
-            Template.message(FeatureExplanation.CHANNELS_FIELD_NUMBER, _CHANNELS),
-            Template.double(FeatureExplanation.SUPPORT_WEIGHT_FIELD_NUMBER),
-            Template.small(FeatureExplanation.MISSING_FIELD_NUMBER),
-            Template.small(FeatureExplanation.OOV_FIELD_NUMBER),
-        ],
-    )
+def enum_values(choice: Choice, declared: Any) -> list[EnumValueDescriptor]:
+    """The value of the proto field's enum for each of the choice's names."""
+    enum = declared.enum_type
+    prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
+    return [enum.values_by_name[prefix + (name or "unspecified").upper()] for name in choice.names]
+
+
+def enum_numbers(choice: Choice, declared: FieldDescriptor) -> NDArray[np.uint8]:
+    return np.array([value.number for value in enum_values(choice, declared)], dtype=np.uint8)
+
+
+def _template(field: Field, declared: Any) -> Template:
+    if field.kind == "number":
+        return Template.double(declared.number)
+    if field.kind == "integer":
+        return Template.integer(declared.number)
+    if field.kind == "channels":
+        channels = [declared.message_type.fields_by_name[name].number for name in CHANNELS]
+        return Template.message(declared.number, list(map(Template.double, channels)))
+    return Template.small(declared.number)
+
+
+def _joined(entries: list[bytes], starts: Ints) -> list[bytes]:
+    """The entries from each start up to the next, as one."""
+    return [b"".join(entries[start:end]) for start, end in pairwise(starts.tolist())]

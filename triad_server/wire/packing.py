@@ -5,7 +5,7 @@ numbers have fixed widths, so a whole batch is written by copying arrays into a 
 generated classes parse the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,7 +15,11 @@ from numpy.typing import NDArray
 
 from triad_server.model.arrays import Floats
 
+# Protobuf's wire types, which make up the low three bits of a field's tag.
 _VARINT, _FIXED64, _DELIMITED = 0, 1, 2
+# A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
+_INTEGER_SHIFTS = np.arange(0, 35, 7)
+_MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])
 
 
 @lru_cache(maxsize=4096)
@@ -30,9 +34,28 @@ def delimited(field: int, payload: bytes) -> bytes:
     return varint(field << 3 | _DELIMITED) + varint(len(payload)) + payload
 
 
+def each_delimited(field: int, payloads: Iterable[bytes]) -> list[bytes]:
+    """As `delimited`, for many payloads of one field."""
+    tag = varint(field << 3 | _DELIMITED)
+    return [tag + varint(len(payload)) + payload for payload in payloads]
+
+
+def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Integers from 0 to 2**32 - 1 as varints of five bytes, which lie along a new first axis.
+
+    Parsers accept a varint that is longer than it need be, so every integer fits the same gap.
+    """
+    encoded = values.astype(np.int64)[..., None] >> _INTEGER_SHIFTS & 0x7F | _MORE_FOLLOW
+    return np.moveaxis(np.asarray(encoded, dtype=np.uint8), -1, 0)
+
+
 @dataclass(frozen=True)
 class Template:
-    """Encoded fields with gaps for doubles and for small numbers: booleans and enums."""
+    """Encoded fields, with gaps where their values go.
+
+    `doubles` holds the offset in `blank` of each gap of eight bytes. `smalls` holds that of each
+    gap of one byte: a boolean, an enum, or a part of an integer.
+    """
 
     blank: bytes = b""
     doubles: tuple[int, ...] = ()
@@ -47,6 +70,24 @@ class Template:
     def small(cls, field: int) -> "Template":
         tag = varint(field << 3 | _VARINT)
         return cls(tag + bytes(1), smalls=(len(tag),))
+
+    @classmethod
+    def integer(cls, field: int) -> "Template":
+        tag, width = varint(field << 3 | _VARINT), len(_INTEGER_SHIFTS)
+        return cls(tag + bytes(width), smalls=tuple(range(len(tag), len(tag) + width)))
+
+    @classmethod
+    def repeated(cls, entries: Sequence["Template"]) -> "Template":
+        """Entries that have the same gaps, ordered as every entry's first, then every second, ...
+
+        Tables with a column per entry then fill them when simply put side by side.
+        """
+
+        def regrouped(gaps: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(np.reshape(gaps, (len(entries), -1)).T.ravel().tolist())
+
+        whole = cls.join(entries)
+        return cls(whole.blank, regrouped(whole.doubles), regrouped(whole.smalls))
 
     @classmethod
     def message(cls, field: int, parts: Sequence["Template"]) -> "Template":
@@ -72,12 +113,19 @@ class Stamp:
         template = Template.join(parts)
         self._blank = np.frombuffer(template.blank, dtype=np.uint8)[None]
         self._whole: np.dtype[Any] = np.dtype((np.void, len(template.blank)))
-        self._doubles = (np.array(template.doubles)[:, None] + np.arange(8)).ravel()
-        self._smalls = np.array(template.smalls, dtype=np.intp)
+        # `fill` lays the blank, the doubles' bytes and the smalls side by side. This says from
+        # where among them each byte of a message comes.
+        double_bytes = (np.array(template.doubles)[:, None] + np.arange(8)).ravel().tolist()
+        gaps, size = [*double_bytes, *template.smalls], len(template.blank)
+        self._sources = np.arange(size)
+        self._sources[gaps] = size + np.arange(len(gaps))
 
-    def fill(self, doubles: Floats, smalls: NDArray[Any]) -> list[bytes]:
-        filled = self._blank.repeat(len(doubles), axis=0)
-        filled[:, self._doubles] = np.ascontiguousarray(doubles, dtype="<f8").view(np.uint8)
-        filled[:, self._smalls] = smalls
-        encoded: list[bytes] = filled.view(self._whole).ravel().tolist()
+    def fill(self, doubles: Floats, smalls: Sequence[NDArray[Any]]) -> list[bytes]:
+        """A message for each row. Columns follow the order of the template's gaps.
+
+        `smalls` are tables of booleans or bytes, whose columns count on from one to the next.
+        """
+        double_bytes = np.ascontiguousarray(doubles, dtype="<f8").view(np.uint8)
+        pieces = np.concatenate((self._blank.repeat(len(doubles), 0), double_bytes, *smalls), 1)
+        encoded: list[bytes] = pieces.take(self._sources, 1).view(self._whole).ravel().tolist()
         return encoded
