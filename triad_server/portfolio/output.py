@@ -16,7 +16,9 @@ from triad_server.portfolio.json_lines import json_lines
 from triad_server.portfolio.scoring import Scored
 from triad_server.portfolio.wide import wide_table
 
-# Leading apostrophes match too, so that two ids cannot become one. Then the full-width signs.
+# Text that a spreadsheet would run as a formula; the last four signs are full-width - = + and @.
+# Text that already has apostrophes in front matches too. Otherwise the ids =1 and '=1 would both be
+# written as '=1.
 _FORMULA = r"^['\s\pZ]*[-=+@\t\r\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]"
 _NEGATIVE_NUMBER = r"^-\d+(\.\d+)?$"
 # A Parquet writer keeps each row group's statistics until it closes, so groups must not be tiny.
@@ -64,7 +66,7 @@ def _write_csv(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
 
 
 def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Lists joined, and an apostrophe before text that a spreadsheet would run."""
+    """A column as CSV holds it: lists are joined, and text like a formula gets an apostrophe."""
     if pa.types.is_list(column.type):
         column = pc.binary_join(column, "; ")
     if not pa.types.is_string(column.type):

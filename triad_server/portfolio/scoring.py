@@ -23,7 +23,12 @@ _JSON_CHUNK_CELLS = 32_768
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A chunk's answers. The numbers of a position in `errors` must reach nobody."""
+    """The answers for one chunk of a file.
+
+    `rows` are the records' numbers in the file, and `progress` is the share of it read so far.
+    `errors` is keyed by position in the chunk. Those rows have numbers too, which must not be
+    shown.
+    """
 
     rows: Ints
     ids: list[str | None]
@@ -47,7 +52,7 @@ def plain_id_column(table: Table, model: PreparedModel) -> str | None:
 def score_table(
     model: PreparedModel, table: Table, id_column: str | None, max_reasons: int, for_json: bool
 ) -> Iterator[Scored]:
-    """Survey the file now, and explain it as the result is consumed."""
+    """Check the whole file's columns now, and explain each chunk only when it is asked for."""
 
     def score(chunk: Chunk) -> Scored:
         rows, refused = encode_frame(chunk.frame, model.encoders)

@@ -21,7 +21,12 @@ _NO_CODE = -1
 
 @dataclass(frozen=True)
 class Agreement:
-    """Means over declines that have a reason in the first list. `kept` is a share of that list."""
+    """How far a second list of reasons agrees with a first, averaged over declines.
+
+    `same_first`: both lead with the same code. `first_still_cited`: the first list's leading code
+    is anywhere in the second. `kept`: the share of the first list's codes that the second has.
+    `same_set`: both have the same codes. Declines with an empty first list are left out.
+    """
 
     same_first: float
     first_still_cited: float
@@ -31,9 +36,11 @@ class Agreement:
 
 @dataclass(frozen=True, eq=False)
 class Stability:
-    """`drawn` says that the model has no replicas, so draws from N(f, v) stood in for them.
+    """How far the served reasons agree with those that each replica would give.
 
-    By code: `leads` counts the declines that it leads, and `still_leads` is the mean over replicas.
+    `drawn` says that the model has no replicas, so draws from N(f, v) stood in for them. For each
+    code, `leads` counts the declines whose first reason it is, and `still_leads` how many of those
+    keep it first, averaged over replicas.
     """
 
     declines: int
@@ -50,7 +57,10 @@ class Stability:
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """From the baseline in use to the other. `citations` counts declines by code, for each."""
+    """How far the reasons under the baseline in use agree with those under the other one.
+
+    For each baseline, `citations` counts the declines that cite each code.
+    """
 
     declines: int
     agreement: Agreement
@@ -120,9 +130,11 @@ _Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
 
 
 def _own(model: PreparedModel, replicas: Floats, peers: dict[str, Floats]) -> _Fits:
-    """Each replica with its own baselines: the stored ones, moved by its mean difference on them.
+    """Each replica's contributions, with baselines of its own.
 
-    The replica's plain mean would blame it for any drift between the training rows and this file.
+    Those are the stored baselines, shifted by the mean difference between the replica and the
+    served model on `peers`. The replica's plain mean on `peers` would also take in any drift
+    between the training rows and this file, which would then look like instability.
     """
     attribution = model.attribution
     baselines = [dict(model.baselines) for _ in range(replicas.shape[1])]
@@ -153,7 +165,7 @@ def _baseline(f: Floats, missing: Bools) -> Baseline:
 
 
 def _code_table(reasons: Reasons) -> Ints:
-    """Row by rank."""
+    """The reasons' codes as a table of row by rank, padded with _NO_CODE."""
     row, rank = rows_and_ranks(reasons)
     table = np.full((len(reasons.status), rank.max(initial=0) + 1), _NO_CODE)
     table[row, rank] = reasons.code

@@ -173,7 +173,7 @@ def _spaced(ticks: list[Tick], spacing: float) -> list[Tick]:
 
 
 def _edge(value: float) -> str:
-    # LightGBM fences zero off with thresholds of plus and minus 1e-35.
+    # Trees that treat zero apart put thresholds just on each side of it, at plus and minus 1e-35.
     if abs(value) < 1e-30:
         return "<0" if value < 0 else "0"
     return _brief(value)

@@ -18,7 +18,11 @@ BASELINE_ROWS = 1000
 
 @dataclass(frozen=True)
 class DeclineRule:
-    """`policy` is the bundle's, with a cutoff. It picks the declines; it changes no reason."""
+    """Who counts as declined. `policy` is the bundle's, with a cutoff from `source`.
+
+    It only picks the rows that the report measures. Their reasons stay those that the bundle
+    serves.
+    """
 
     policy: ReasonPolicy
     source: Literal["bundle", "given", "assumed"]
@@ -46,7 +50,10 @@ def decline_rule(policy: ReasonPolicy, cutoff: float | None, raw_scores: Floats)
 
 
 def baseline_rows(sample: Sample, rule: DeclineRule, name: BaselineName) -> Floats | None:
-    """A bundle holds no applicant, so the sample stands in. None where too few are approved."""
+    """Sampled rows that stand in for a baseline's applicants, whom a bundle does not hold.
+
+    None for the cutoff's baseline if too few of the sample are approved.
+    """
     if name == "all":
         return sample.rows[:BASELINE_ROWS]
     if np.count_nonzero(~rule.policy.declined(sample.raw_scores)) < NEAR_CUTOFF_ROWS:
@@ -55,5 +62,6 @@ def baseline_rows(sample: Sample, rule: DeclineRule, name: BaselineName) -> Floa
 
 
 def missing_terms(model: PreparedModel, rows: Floats) -> Bools:
+    """Row by term: whether any of the term's features is missing."""
     missing = model.states.read(rows).missing
     return model.attribution.membership.over_features(np.logical_or, missing)

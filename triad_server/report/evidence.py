@@ -33,7 +33,10 @@ PROBED_DECLINES = 2000
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Aggregates alone. The last three are None where the data cannot support them."""
+    """All that a report shows. It holds aggregates, and no applicant's values.
+
+    `stability`, `overlap` and `fidelity` are None where the data cannot support them.
+    """
 
     readable: int
     unreadable: Counter[str | None]
@@ -59,7 +62,7 @@ def gather_evidence(
     seed: int,
     advance: Advance = lambda _: None,
 ) -> Evidence:
-    check_cutoff(model.reason_policy, cutoff)  # Before a long read.
+    check_cutoff(model.reason_policy, cutoff)  # Refuse a bad cutoff before reading the file.
     random = np.random.default_rng(seed)
     sample = draw_sample(model, table, sample_rows, random, lambda done: advance(0.25 * done))
     rule = decline_rule(model.reason_policy, cutoff, sample.raw_scores)
@@ -92,7 +95,7 @@ def gather_evidence(
 def _add_up(
     model: PreparedModel, table: Table, sample: Sample, rule: DeclineRule, advance: Advance
 ) -> Totals:
-    """Over every row, unless TreeSHAP would have to run on more than the sample."""
+    """Totals over the whole file in exact mode. TreeSHAP is slow, so it gets only the sample."""
     totals = Totals(model, rule.policy)
     if model.attribution.mode == "exact" and sample.readable > len(sample.rows):
         for rows, _ in readable_rows(model, table, advance):

@@ -19,7 +19,11 @@ _DEPTHS = (1, 2, 3)
 
 @dataclass(frozen=True)
 class Effect:
-    """The mean move of the raw score toward approval, and the share that it carries over."""
+    """What resetting some features does to declines.
+
+    `gain` is the mean move of the raw score toward approval. `approved` is the share of declines
+    that it takes across the cutoff.
+    """
 
     gain: float
     approved: float
@@ -27,9 +31,12 @@ class Effect:
 
 @dataclass(frozen=True)
 class Reset:
-    """The features of the first `reasons` reasons, or of them all, against as many random ones.
+    """Resetting the cited features, compared with resetting as many random ones.
 
-    `cited_wins` is the share of declines for which the cited ones gain more.
+    To reset a feature is to copy its value from a baseline applicant, the donor. The cited features
+    are those of the first `reasons` reasons, or of all if that is None, and `features` is their
+    mean number. `cited_wins` is the share of declines for which they gain more than the random
+    ones.
     """
 
     reasons: int | None
@@ -47,10 +54,11 @@ class Fidelity:
 
 @dataclass(frozen=True)
 class MissingAdvantage:
-    """Positive helps the applicant. A gain is None where the data has no rows to measure it on.
+    """How much an applicant gains by lacking a feature's value. Positive helps them.
 
     `on_file` compares mean contributions, missing against observed. `if_blanked` is the mean move
-    of the raw score when applicants who have a value leave it out.
+    of the raw score when applicants who have a value leave it out. Either is None where the data
+    has no rows to measure it on.
     """
 
     feature: str
@@ -79,7 +87,8 @@ def measure_fidelity(
     rows, cited_at = declines[np.unique(row)], cited_at[np.unique(row)]
     before = np.tile(model.scorer.raw_scores(rows), (DONORS, 1))
 
-    # Both arms copy from the same donors. Unused features would flatter the cited arm.
+    # The cited and the random features copy from the same donors. The random ones are drawn only
+    # from features that the model uses, as the others would make the cited ones look better.
     donors = peers[random.integers(len(peers), size=(DONORS, len(rows)))]
     used = sorted(model.scorer.scored_features)
     drawn_at = np.full(donors.shape, np.inf)

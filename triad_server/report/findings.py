@@ -122,7 +122,8 @@ def _of_reasons(evidence: Evidence) -> Iterator[Finding]:
             f"The other baseline changes the first reason for {1 - same:.0%} of declines.",
             "Record why this baseline was chosen.",
         )
-    # Where every feature is cited, the two arms are one, so the test is of the first reason.
+    # Judge by the first reason alone. If all the reasons together cite every feature, the cited and
+    # the random features are the same, and comparing them says nothing.
     if fidelity and (first := fidelity.resets[0]).cited.gain < max(first.random.gain, 0):
         yield Finding(
             "fidelity",

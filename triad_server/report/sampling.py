@@ -12,7 +12,7 @@ from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import DataError, TriadError
 from triad_server.model.arrays import Floats
 
-# Told of each further share of the work that is done.
+# A progress callback. It is given the share of the work done since it was last called.
 Advance = Callable[[float], None]
 BLOCK_ROWS = 2048
 
@@ -46,7 +46,7 @@ def readable_rows(
 def draw_sample(
     model: PreparedModel, table: Table, size: int, random: np.random.Generator, advance: Advance
 ) -> Sample:
-    """Each row draws a random key, and those with the smallest keys stay."""
+    """A uniform sample in one pass: each row draws a random key, and the smallest keys stay."""
     kept, keys = np.empty((0, len(model.schema))), np.empty(0)
     readable, unreadable, example = 0, Counter[str | None](), None
     for rows, errors in readable_rows(model, table, advance):

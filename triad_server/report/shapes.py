@@ -24,7 +24,11 @@ MOST_SLICES = 3
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """f is NaN where it is withheld. n is NaN for a value that is counted in another bin."""
+    """Each bin's contribution `f`, its variance `v`, and its rows `n`.
+
+    `f` is NaN where too few rows fall in the bin to show it. `n` is NaN for a special value whose
+    rows are counted in an ordinary bin.
+    """
 
     f: Floats
     v: Floats
@@ -36,7 +40,11 @@ class Bins:
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """One feature. `named` holds the slots that have `labels`; `run` the bins between `edges`."""
+    """One feature's contribution across its values. `size` is its mean absolute value.
+
+    `named` holds the bins that have `labels`: missing, levels and special values. `run` holds the
+    numeric bins, which lie between `edges`.
+    """
 
     feature: str
     size: float
@@ -50,7 +58,11 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """Two axes of a term. With more, `where` says which cell of the others this slice is."""
+    """An interaction, over two of its features.
+
+    If it has more, this is one slice of it: `where` says which values the others have, and `share`
+    is the part of the training rows that have them.
+    """
 
     term: str
     size: float
@@ -114,6 +126,7 @@ def _specials(model: PreparedModel, name: str) -> dict[str, float]:
 
 
 def _tabled(model: PreparedModel, term: TermData, tau2: float) -> Shape:
+    """An exact model's shape, read from its term's table."""
     (axis,) = term.axes
     specials = _specials(model, term.name)
     slots = slots_of(axis.keys, np.array(list(specials.values())))
@@ -123,6 +136,7 @@ def _tabled(model: PreparedModel, term: TermData, tau2: float) -> Shape:
 
 
 def _binned(model: PreparedModel, at: int, values: Floats, f: Floats, v: Floats) -> Shape:
+    """An approximate model's shape: the mean TreeSHAP value in each bin of the feature."""
     feature = model.schema.features[at]
     specials = _specials(model, feature.name)
     ordinary = values[np.isfinite(values) & ~np.isin(values, list(specials.values()))]

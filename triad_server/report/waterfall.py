@@ -108,7 +108,8 @@ def _bars(model: PreparedModel, explained: Explained, row: int, most: int) -> li
         raise InputError(f"a waterfall has from 1 to {MAX_BARS} bars, and {most} were asked for")
     channels = explained.parts.channels[:, row]
     flags = {"missing": states.missing[row], "oov": states.oov[row]}
-    # By size and not by net, or a feature whose channels cancel would be folded away.
+    # Order by the channels' absolute sizes. By their net sum, a feature whose channels cancel would
+    # be folded into the last bar.
     order = np.argsort(-np.abs(channels).sum(axis=0), kind="stable")
     shown, rest = np.split(order, [len(names) if len(names) <= most else most - 1])
     bars = [
@@ -124,7 +125,7 @@ def _bars(model: PreparedModel, explained: Explained, row: int, most: int) -> li
 
 
 def _label(name: str) -> str:
-    """Two lines at most. Long names tend to differ at their ends, so the middle goes."""
+    """A name in at most two lines. A longer one loses its middle, as names differ at their ends."""
     name = "".join(character if character.isprintable() else " " for character in name)
     lines = textwrap.wrap(name, _NAME_CHARACTERS)
     if len(lines) > 2:
@@ -154,7 +155,7 @@ def _look(channel: str, worse: bool) -> dict[str, Any]:
 
 
 def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -> None:
-    """Channels that pull against the net go back along a second lane, so that none is hidden."""
+    """One feature's bar. Channels that oppose its net sum run back in a second lane, to be seen."""
     net = 1 if channels.sum() >= 0 else -1
     supported_first = np.array([0, 2, 1])
     lanes = [supported_first[way * channels[supported_first] > 0] for way in (net, -net)]
@@ -167,7 +168,8 @@ def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -
             look = _look(name, sign * value > 0)
             axes.add_patch(Rectangle((x, top), value, height, label=name, zorder=3, **look))
             x += value
-    if lanes:  # Gray has no colour to show its direction, and a short bar little.
+    # An arrowhead shows the direction, which gray has no colour for and a short bar hides.
+    if lanes:
         marker = CARETRIGHTBASE if channels[lanes[-1][0]] > 0 else CARETLEFTBASE
         middle = y + (_THICKNESS - height) / 2
         axes.plot(x, middle, marker=marker, markersize=4, color=_INK, markeredgewidth=0, zorder=5)
@@ -236,7 +238,7 @@ def _draw_column(
 
 
 def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
-    """Returns the inches that they take."""
+    """Draw the features' names and marks left of the plot, and return their width in inches."""
     marks: dict[float, str] = {y: bar.marks for y, bar in enumerate(bars, start=1)}
     offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=_FAINT, size=8)
     names = ["intercept", *(bar.name for bar in bars), "raw score"]

@@ -33,16 +33,19 @@ class Call:
         self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
 
     def uses(self, served: ServedModel) -> ServedModel:
+        """Note which model answers this call, and return it."""
         self.fields |= {"model": served.ref.name, "digest": served.ref.digest}
         return served
 
     def fail(self, error: TriadError) -> None:
         self.code = code_pb2.Code.Name(STATUS_CODES[error.reason])
         self.level = log_level(error)
-        # A traceback would tie the request and its model into a cycle, and so keep them alive.
+        # A traceback refers to the request and its model, in a cycle that would keep them in memory
+        # until the next garbage collection.
         self.error = error.with_traceback(None)
         self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 
 def log_level(error: TriadError) -> int:
+    """The server's own faults are errors. Any other failure is a warning."""
     return logging.ERROR if STATUS_CODES[error.reason] == code_pb2.INTERNAL else logging.WARNING

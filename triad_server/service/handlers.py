@@ -44,8 +44,8 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
     )
-    # A registered method, as health is too, has its own queue inside gRPC. A flood of Explain
-    # calls then delays no other RPC.
+    # gRPC keeps a separate queue for each registered method. Registering Explain means that a flood
+    # of Explain calls delays no other RPC, and no health check.
     server.add_registered_method_handlers(SERVICE.full_name, {"Explain": handlers["Explain"]})
 
 
@@ -69,13 +69,18 @@ def _parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Messa
 
 def _undecodable(error: DecodeError, method: MethodDescriptor, limits: Limits) -> TriadError:
     if "MaxDepth" in str(error):
-        # The parser gave up, so this is the least that the depth can be.
+        # The parser stopped at its own limit, so the true depth is unknown. Report the least that
+        # it can be.
         return LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
     return InputError(f"the message is not a valid {method.input_type.full_name}")
 
 
 def _request_id(data: bytes, wrapped: bool) -> str:
-    """The id is field 1, as is a stream's wrapper. These types read it and skip all the rest."""
+    """The request_id of a message that is too large or too broken to parse whole.
+
+    The id is field 1 of a request, and the request is field 1 of a stream's message. Protobuf's
+    wrapper types have only a field 1, so parsing as one of them reads it and skips the rest.
+    """
     try:
         return StringValue.FromString(BytesValue.FromString(data).value if wrapped else data).value
     except DecodeError:

@@ -1,4 +1,8 @@
-"""Where the server listens. gRPC would silently share a port or take over a socket in use."""
+"""Where the server listens.
+
+Addresses are checked here because gRPC, left to itself, would silently share a port with another
+process or take over a socket that is in use.
+"""
 
 import ipaddress
 import os
@@ -31,7 +35,8 @@ class TcpAddress:
             found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise InputError(f"cannot listen on {address}: the host is unknown") from None
-        # One address, IPv4 first: given several, gRPC is content if any one of them is free.
+        # Choose one address, IPv4 if there is one. Given a name with several, gRPC reports success
+        # when any one is free, though another server may hold the rest.
         return cls(ipaddress.ip_address(min(found)[4][0]), int(port))
 
     def __str__(self) -> str:
@@ -87,10 +92,11 @@ class Listeners:
                 raise InputError(f"cannot listen on {path}: {error}") from None
             else:
                 raise InputError(f"cannot listen on {path}: the socket is in use")
-        # Through the umask, so that the socket is never more open than was asked, even briefly.
+        # Set the mode through the umask. With a chmod after binding, the socket would briefly be
+        # more open than was asked.
         umask = os.umask(0o777 & ~self._socket_mode)
         try:
-            # gRPC reads the address as a URI.
+            # gRPC reads the address as a URI, so the path must be percent-encoded.
             bind(f"unix:{quote(bytes(path))}")
         finally:
             os.umask(umask)

@@ -68,7 +68,8 @@ class JsonLines(logging.Handler):
         super().close()
 
     def _write_lines(self) -> None:
-        # Unbuffered: a buffer's lock, held by this thread at exit, would abort the interpreter.
+        # Write unbuffered. If this thread held a buffer's lock when the process exits, the
+        # interpreter would abort.
         with open(sys.stderr.fileno(), "wb", buffering=0, closefd=False) as stream:
             closing = False
             while not closing:

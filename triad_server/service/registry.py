@@ -13,7 +13,7 @@ class Versions:
 
 
 class Registry:
-    """One thread writes. It swaps the whole mapping, so readers need no lock."""
+    """Only the watcher's thread writes. It replaces the whole mapping, so readers need no lock."""
 
     def __init__(self) -> None:
         self.models: dict[str, Versions] = {}
@@ -21,7 +21,8 @@ class Registry:
     def put(self, served: ServedModel) -> None:
         previous = None
         if old := self.models.get(served.ref.name):
-            # New wording for the same model must not evict the model that scorers may still hold.
+            # A bundle that only rewords the current model leaves the previous version in place, as
+            # some callers may still be scoring with it.
             reworded = old.current.ref.model_digest == served.ref.model_digest
             previous = old.previous if reworded else old.current
         self.models = self.models | {served.ref.name: Versions(served, previous)}

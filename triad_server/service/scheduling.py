@@ -28,7 +28,8 @@ class Gate:
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def __enter__(self) -> None:
-        # Replies that nobody reads must not pile up. The slack is for those just being sent.
+        # Replies that clients do not read must not pile up in memory, so they count too once there
+        # are twice the limit. That leaves room for replies that are just being sent.
         held = len(self.tasks) if len(self.tasks) >= 2 * self._maximum else self.inside
         if held >= self._maximum:
             raise LimitError(self._limit, held + 1, self._maximum, Reason.OVERLOADED)
@@ -42,7 +43,11 @@ class Gate:
 
 
 class Lane:
-    """Sends an applicant to a worker at once, and those that had to wait for it together."""
+    """A queue of applicants for at most `width` workers.
+
+    An applicant goes straight to a worker if none is busy with this lane. Those who arrive
+    meanwhile are explained together in one turn, which is much cheaper than one by one.
+    """
 
     def __init__(
         self, explain: Callable[[Sequence[Applicant]], list[Outcome]], pool: Executor, width: int
@@ -64,7 +69,11 @@ class Lane:
             self._pool.submit(partial(self._work, asyncio.get_running_loop(), turn))
 
     def _wants_a_worker(self) -> bool:
-        """A second one only for a full turn: on less, two do little but fight over the GIL."""
+        """Whether to start another worker on the waiting applicants.
+
+        A second worker starts only when a full turn is waiting. With less to do, two workers would
+        spend their time contending for the GIL.
+        """
         if not self._waiting or self._working == self._width:
             return False
         return not self._working or len(self._waiting) >= self._waiting[0][0].served.slice_rows

@@ -21,7 +21,7 @@ from triad_server.wire.metadata import MODES
 # Work is done in slices of some milliseconds, so that a large batch takes turns with single calls.
 _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
-# Up to here, TreeSHAP for one applicant takes about a millisecond.
+# With at most this many splits in all its trees, TreeSHAP takes about a millisecond an applicant.
 _CHEAP_SPLITS = 100_000
 
 
@@ -36,6 +36,12 @@ class Answers:
 
 
 class ServedModel:
+    """One version of a model, with its writer and its counts.
+
+    `slice_rows` is the most rows that a worker explains in one go. `is_cheap` says that one
+    applicant takes so little time that an idle event loop may explain it without a worker.
+    """
+
     def __init__(self, name: str, bundle: Bundle) -> None:
         self.model = model = bundle.model
         self.ref = ModelRef(
@@ -52,6 +58,7 @@ class ServedModel:
             self.slice_rows = _APPROXIMATE_SLICE_ROWS
             self.is_cheap = model.attribution.n_splits <= _CHEAP_SPLITS
             model.attribution.warm_up()
+        # One throwaway answer fills the caches, so that the first real call is not slow.
         blank = model.explain(np.full((1, len(model.schema)), np.nan))
         self._writer.write(blank, model.reasons(blank), with_features=True)
 
@@ -64,7 +71,11 @@ class ServedModel:
         most: Ints | int,
         with_features: bool,
     ) -> Answers:
-        """`refused` rows have failed already. An expected score is NaN where none was sent."""
+        """Explain encoded rows, check them against the callers' scores, and count them.
+
+        `refused` holds the rows that could not be encoded, and `most` limits the reasons. An
+        expected score is NaN where none was sent.
+        """
         explained = self.model.explain(rows)
         failed = explained.failures() | refused
         if expected_scores is not None:

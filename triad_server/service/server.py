@@ -28,17 +28,19 @@ from triad_server.service.telemetry import Telemetry
 from triad_server.service.watcher import Watcher
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# More threads only queue for the GIL, which all but LightGBM, NumPy and the kernel hold.
+# Only LightGBM, NumPy and the TreeSHAP kernel release the GIL, so more threads would just wait.
 _MOST_THREADS = 4
-# For the last replies to leave the socket.
+# How long to wait before exiting, so that the last replies leave the socket.
 _LINGER_SECONDS = 0.25
-# Calls that the event loop has yet to see. By default gRPC cancels some at random from 1,000 on.
+# How many calls may wait inside gRPC for the event loop to pick them up. By default, gRPC starts to
+# cancel some at random once 1,000 are waiting.
 _MOST_WAITING_CALLS = 4096
 
 
 def serve(settings: Settings) -> NoReturn:
     """Run until SIGTERM or SIGINT, then end the process."""
-    # Loading a bundle is Python work. The default would let it hold the GIL for 5 ms at a turn.
+    # Reloading a bundle runs Python code in another thread. At the default interval, that thread
+    # would keep the GIL from calls for 5 ms at a time.
     sys.setswitchinterval(0.0005)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     with ExitStack() as stack:
@@ -61,8 +63,9 @@ def serve(settings: Settings) -> NoReturn:
         if settings.http:
             stack.enter_context(serving_http(settings.http, metrics, ready))
         watcher.load_all()
-        # Otherwise each full collection walks the libraries' objects: a stall, and so rare that
-        # the cycles left by failed calls keep their requests for long.
+        # Exempt everything loaded so far from garbage collection. Otherwise each full collection
+        # would stall calls while it walks the libraries' objects, and would come so rarely that
+        # failed calls' requests stay in memory for long.
         gc.collect()
         gc.freeze()
         if settings.reload_interval:
@@ -72,8 +75,9 @@ def serve(settings: Settings) -> NoReturn:
         listeners.remove_sockets()
         telemetry.flush()
         log("stopped")
-    # gRPC's own stop answers the calls that race it with CANCELLED, which no client retries.
-    # A connection that simply closes gives them UNAVAILABLE.
+    # Exit without stopping the gRPC server. Its stop() answers calls that arrive just then with
+    # CANCELLED, which clients do not retry. A closed connection gives them UNAVAILABLE, which they
+    # do.
     os._exit(0)
 
 

@@ -27,7 +27,8 @@ Messages = AsyncIterator[pb.ExplainStreamRequest | Unreadable]
 Request = TypeVar("Request")
 T = TypeVar("T")
 
-# Messages of one stream that are read and not yet answered. Past it the client must read.
+# The most messages of one stream that are read and not yet answered. At this many, the server reads
+# no more until the client takes some replies.
 STREAM_WINDOW = 64
 
 
@@ -37,16 +38,18 @@ class TriadServicer:
     ) -> None:
         self._registry, self._limits, self._telemetry = registry, limits, telemetry
         self._pool = pool
-        # However many batches wait, a single call finds none of their slices queued ahead of it.
+        # Batches hand the pool at most one slice for each thread. So however many batches are
+        # waiting, a single call never queues behind their slices.
         self._bulk = asyncio.Semaphore(threads)
         explain = partial(engine.explain_applicants, limits=limits)
-        # A lane each, so that busy streams cannot queue ahead of every single call.
+        # Single calls and stream messages have separate lanes, so that busy streams cannot queue
+        # ahead of every single call.
         self._calls, self._messages = Lane(explain, pool, threads), Lane(explain, pool, threads)
         self.gates = {
             "calls": Gate("max_in_flight", limits.max_in_flight),
             "streams": Gate("max_streams", limits.max_streams),
             "batches": Gate("max_batches", limits.max_batches),
-            # Apart, so that an overloaded server can still say which model it holds.
+            # A gate of their own, so that an overloaded server can still describe its models.
             "descriptions": Gate("max_in_flight", limits.max_in_flight),
         }
         self._readers: set[asyncio.Task[None]] = set()
@@ -103,7 +106,7 @@ class TriadServicer:
         try:
             self._require_running()
             with self.gates[gate]:
-                # A call that is shed gets no span, which would double the cost of shedding it.
+                # The span starts inside the gate, as it would double the cost of refusing a call.
                 self._telemetry.begin(call, context.invocation_metadata)
                 return await handle(_readable(request), call)
         except (Exception, asyncio.CancelledError) as error:
@@ -118,8 +121,8 @@ class TriadServicer:
 
     async def _explain(self, request: pb.ExplainRequest, call: Call) -> pb.ExplainResponse:
         applicant = self._applicant(request, call)
-        # For cheap work, waking a worker is a good part of the cost. With nothing else
-        # going on, doing it here keeps nobody waiting.
+        # Waking a worker costs a good part of what a cheap explanation does. When no other call is
+        # under way, explain on the event loop, where it keeps nobody waiting.
         if applicant.served.is_cheap and self._is_idle():
             (outcome,) = engine.explain_applicants([applicant], self._limits)
         else:
@@ -129,6 +132,7 @@ class TriadServicer:
         return outcome
 
     async def _stream(self, messages: Messages, stream: Call, context: Context) -> None:
+        """Read messages in one task, while this one writes their replies in the same order."""
         await context.send_initial_metadata(())
         window = asyncio.Semaphore(STREAM_WINDOW)
         owed: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
@@ -194,6 +198,7 @@ class TriadServicer:
     def _accept(
         self, message: pb.ExplainStreamRequest | Unreadable, stream: Call
     ) -> tuple[Call, asyncio.Future[Outcome]]:
+        """Start work on a stream's message. A refusal becomes its outcome, and is not raised."""
         request = message if isinstance(message, Unreadable) else message.request
         call = Call("ExplainStream.message", request.request_id)
         call.fields = stream.fields | call.fields

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
-# Protobuf parses 100 levels of messages, and each level of an object takes three.
+# Protobuf parses messages nested up to 100 deep, and each level of a JSON object takes three.
 DEEPEST_NESTING = 32
 
 

@@ -24,9 +24,10 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Telemetry(Collector):
-    """Counts and logs calls a few dozen milliseconds late, many at a time.
+    """Counts and logs finished calls in groups, a few dozen milliseconds after they end.
 
-    Done at once and with cold caches, that would add to every call's latency.
+    Doing that as each call ends would add to its latency, the more so as the processor's caches are
+    then cold for this code.
     """
 
     def __init__(self, metrics: CollectorRegistry, tracing: "Tracing | None" = None) -> None:
@@ -55,6 +56,7 @@ class Telemetry(Collector):
             call.span = self._tracing.start(call, metadata() or ())
 
     def count_rows(self, batch: Call, n_rows: int, failures: Sequence[TriadError]) -> None:
+        """Count a batch's failed rows, and put the gravest failure in its log line."""
         batch.fields |= {"rows": n_rows, "failed_rows": len(failures)}
         for error in failures:
             self._errors[error.reason].inc()
@@ -78,7 +80,7 @@ class Telemetry(Collector):
                 self._write(*self._finished.popleft())
 
     def collect(self) -> list[Metric]:
-        """Registered ahead of the counters, so that a scrape finds them up to date."""
+        """Flush when scraped. This is registered before the counters, so they are read after."""
         self.flush()
         return []
 

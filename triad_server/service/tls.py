@@ -13,7 +13,8 @@ from triad_server.service.logs import log
 from triad_server.service.settings import Transport
 
 _CERTIFICATE = re.compile(rb"CERTIFICATE-----([^-]*)-----END")
-# The object ids of RSA, P-256 and P-384. gRPC takes other keys too, and then fails every handshake.
+# The object ids of the kinds of key that gRPC can serve: RSA, P-256 and P-384. It loads other kinds
+# without complaint, and then fails every handshake.
 _KEY_KINDS = tuple(map(bytes.fromhex, ("2a864886f70d010101", "2a8648ce3d030107", "06052b81040022")))
 
 
@@ -57,7 +58,8 @@ class _Certificates:
         if (cert, key, authority) == self._last_seen:
             return None
         self._last_seen = cert, key, authority
-        # Halfway through a rotation the key is not the certificate's. This raises then.
+        # Have OpenSSL check the pair: halfway through a rotation, the key does not match the
+        # certificate.
         check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             check.load_cert_chain(self._cert, self._key, password="")

@@ -58,7 +58,7 @@ class Watcher:
             yield
         finally:
             stop.set()
-            # A load under way should leave native code before the libraries are torn down.
+            # Give a load that is under way time to leave native code, before the process exits.
             thread.join(timeout=2)
 
     def poll(self) -> None:
@@ -66,7 +66,8 @@ class Watcher:
         gone = {path.stem for path in self._stamps if path not in stamps}
         for name in gone:
             log("bundle is gone", logging.WARNING, model=name)
-        # A file that was refused for its name gets another try once its namesake is gone.
+        # A file that was refused because another had the same model name is tried again once that
+        # other file is gone.
         changed = [p for p in stamps if self._stamps.get(p) != stamps[p] or p.stem in gone]
         self._stamps = stamps
         self.rejected = self.rejected.intersection(stamps).difference(changed)
@@ -75,12 +76,14 @@ class Watcher:
         self._unload_absent()
 
     def _bundle_paths(self) -> list[Path]:
-        # To glob, a folder that has vanished is empty, so the others are still watched.
+        # glob finds nothing in a folder that has vanished, and does not raise, so the other folders
+        # are still watched.
         pattern = f"[!.]*{bundle_file.SUFFIX}"
         found = [path for folder in self._folders for path in sorted(folder.glob(pattern))]
         return list(dict.fromkeys([*self._files, *found]))
 
     def _load(self, path: Path) -> bool:
+        """Serve the bundle at `path`. False if the same bundle is served already."""
         name, source = path.stem, self._sources.get(path.stem, path)
         if source != path and source in self._stamps:
             raise BundleError(f"{path} and {source} would both be the model '{name}'")
@@ -112,7 +115,11 @@ class Watcher:
             log("reload failed", logging.ERROR, model=path.stem, error=problem)
 
     def _unload_absent(self) -> None:
-        """Wait first, as a deployment may delete and then copy. The last model always stays."""
+        """Unload the models whose files have been gone for `unload_after` seconds.
+
+        The wait is because a deployment may delete a file and then copy in the new one. If every
+        file is gone, all the models stay.
+        """
         now = time.monotonic()
         absent = [name for name, path in self._sources.items() if path not in self._stamps]
         self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
@@ -125,6 +132,7 @@ class Watcher:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
+    """What changes when a file is rewritten or replaced. Empty if there is no such file."""
     try:
         status = path.stat()
     except OSError:

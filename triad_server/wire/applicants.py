@@ -26,19 +26,21 @@ def native(value: Value) -> object:
 def row_from_struct(
     features: Struct, encoders: Sequence[FeatureEncoder], max_nesting: int
 ) -> list[float]:
+    """One applicant's encoded values, in the model's order. Other names are ignored."""
     fields = features.fields
     row = []
     try:
         for encoder in encoders:
             if (value := fields.get(encoder.feature.name)) is None:
                 raise _omission(encoders, fields)
-            # Every other kind of value reads as 0 here, and takes the long way.
+            # A shortcut for ordinary numbers. number_value is 0 for every other kind of value, so
+            # those, and a true 0, go through the encoder.
             number = value.number_value
             plain = number and encoder.takes_numbers and math.isfinite(number)
             row.append(number if plain else encoder.encode(native(value)))
     finally:
-        # Too deep a request is refused as such, whatever else is wrong with it. When every name
-        # gave a scalar, nothing is left that could nest.
+        # A request that nests too deeply is refused for that, whatever else is wrong with it. The
+        # check is skipped when every field was encoded, as all of them are then scalars.
         if len(row) < len(fields):
             _check_nesting(features, max_nesting)
     return row

@@ -6,7 +6,7 @@ from triad_server.errors import Reason, TriadError
 from triad_server.wire.generated.v1.errors_pb2 import Error, ErrorReason
 
 DOMAIN = "triad"
-# Clients drop a status whose trailers pass 8 KB, and a message's bytes can triple in transit.
+# Clients drop a status whose trailers pass 8 KB, and percent-encoding can triple a message's size.
 _MAX_MESSAGE_BYTES = 1200
 _MAX_METADATA_BYTES = 1024
 

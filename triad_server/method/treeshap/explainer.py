@@ -51,10 +51,12 @@ class TreeShap:
 
 
 def _rows_worth_a_block(layout: Layout) -> int:
-    """A block costs the same however few rows fill it, so a few rows are faster alone.
+    """The fewest rows for which the kernel for batches beats taking them one at a time.
 
-    A block sweeps a tree once for each point, and a lone row once for each vector of points.
-    The constants were measured with AVX2 and AVX-512, and err towards going alone.
+    That kernel works on a block of ROW_LANES rows, and takes as long however few of them are real.
+    It sweeps a tree once for each quadrature point, where the kernel for a lone row sweeps it once
+    for each vector of points. The constants were measured with AVX2 and AVX-512, and err towards
+    one at a time.
     """
     n_points, n_splits = layout.trees["n_points"], layout.trees["n_splits"]
     block_sweeps = int((n_splits * n_points).sum())

@@ -1,8 +1,12 @@
-"""The compiled passes: one source, with its vector lanes across rows or across points.
+"""The compiled passes of TreeSHAP. The package's docstring derives them and names their terms.
 
-Both kernels do the same operations in the same order for each row and point, so a row's result
-is the same to the last bit whichever runs. They are not cached on disk, because Numba's cache
-fails at import on a read-only file system.
+One source is compiled into two kernels. A vector holds several numbers, its lanes, that the
+processor works on at once. In the kernel for batches the lanes are rows. In the kernel for a lone
+row they are quadrature points.
+
+Both kernels do the same operations in the same order for each row and point, so a row's result is
+the same to the last bit whichever runs. They are not cached on disk, because Numba's cache fails at
+import on a read-only file system.
 """
 
 from collections.abc import Callable
@@ -38,8 +42,9 @@ ROW_LANES = 32
 _FLOATS_IN_A_CACHE_LINE = 8
 _Function = Callable[..., None]
 
-# Nothing here allocates, so reference counts are off: threads would contend for them. The parts
-# are never called from Python, and leaving out their wrappers shortens compilation.
+# Nothing here allocates, so Numba's reference counting (_nrt) is off: threads would contend for the
+# counts. Functions marked @_part are never called from Python, so they need no Python wrapper, and
+# compile faster without one.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PART_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
 _entry: Callable[[_Function], _Function] = numba.njit(nogil=True, **_OPTIONS)
@@ -48,7 +53,11 @@ _part: Callable[[_Function], _Function] = numba.njit(**_PART_OPTIONS)
 
 @_part
 def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
-    """Fill each feature's columns. Any comparison sends NaN right, and minus infinity left."""
+    """Copy each value into its feature's four columns, one for each rule for missing values.
+
+    A split goes left when its column is at most its threshold. So a missing value is stored as NaN
+    where it must go right, and as minus infinity where it must go left.
+    """
     n_rows, n_features = rows.shape
     reading = n_features * row_lanes
     for row in range(n_rows):
@@ -67,6 +76,7 @@ def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
 def _read_categories(
     sets: Records, words: Words, n_rows: int, row_lanes: int, cells: Slots
 ) -> None:
+    """Fill each categorical split's column: 0 if the row's level is in its set, else 1."""
     for index in range(len(sets)):
         members = sets[index]
         for row in range(n_rows):
@@ -80,7 +90,10 @@ def _read_categories(
 
 @_part
 def _route(splits: Records, columns: Slots, passed: Slots, pull: Slots) -> None:
-    """For each branch, whether the row passes its feature's splits so far, and the pull."""
+    """Fill in each branch's `pull`, and `passed`.
+
+    `passed` is 1 if the row takes this branch and every branch above it on the same feature.
+    """
     for index in range(len(splits)):
         split, branch = splits[index], 2 * (FIRST_SLOT + index)
         arrived = passed[split["feature_branch"]]
@@ -96,8 +109,13 @@ def _route(splits: Records, columns: Slots, passed: Slots, pull: Slots) -> None:
 def _pass_down(
     splits: Records, point: Any, weight: Any, pull: Slots, blend: Slots, slope: Slots, reach: Slots
 ) -> None:
+    """From the root down, each split's `reach` and `blend` at the given quadrature points.
+
+    `slope` is d(blend)/dt, times the point's weight.
+    """
     for index in range(len(splits)):
-        # A lone row waits on memory, so the next tree is loaded during this one's sums.
+        # For a lone row, memory is slower than the arithmetic. So start to load the next tree's
+        # splits, which follow this one's, while working on this one.
         prefetch(splits, index + len(splits))
         split, slot = splits[index], FIRST_SLOT + index
         share, branch = split["feature_share"], split["own_branch"]
@@ -112,7 +130,11 @@ def _pass_down(
 def _pass_up(
     splits: Records, pull: Slots, blend: Slots, slope: Slots, nodes: Slots, credit: Slots
 ) -> None:
-    """Credit the features. In `nodes` each split's mean replaces its reach, to spare the cache."""
+    """From the leaves up, add each split's part of the integral to its feature's `credit`.
+
+    `nodes` comes in holding each split's reach, and leaves holding its mean. Using one array for
+    both keeps more of the work in the processor's cache.
+    """
     for index in range(len(splits) - 1, -1, -1):
         split, slot = splits[np.uintp(index)], FIRST_SLOT + index
         feature = split["feature"]
@@ -156,7 +178,8 @@ def _specialise(row_lanes: int, point_lanes: int) -> _Function:
         all_credit = slots(scratch, starts[6], 1)
         passed[2 * ABOVE_ROOT] = nodes[ABOVE_ROOT] = 1.0
         nodes[LEAF] = 0.0
-        # Numba would compile a part again for each constant that it is passed.
+        # Pass the widths as plain integers. Numba would compile each part again for every constant
+        # that it is passed.
         n_row_lanes, n_point_lanes = np.intp(row_lanes), np.intp(point_lanes)
 
         for first in range(0, n_rows, row_lanes):
@@ -183,7 +206,8 @@ def _specialise(row_lanes: int, point_lanes: int) -> _Function:
     return explain
 
 
-# Row lanes and point lanes. Each compiles on its first call, once for all models in the process.
+# A kernel's shape is (row lanes, point lanes). Each kernel compiles on its first call, and then
+# serves every model in the process.
 ACROSS_ROWS, ACROSS_POINTS = (ROW_LANES, 1), (1, POINT_LANES)
 COMPILED = {shape: _specialise(*shape) for shape in (ACROSS_ROWS, ACROSS_POINTS)}
 

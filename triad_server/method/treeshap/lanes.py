@@ -54,6 +54,7 @@ def _widest(*operands: Any) -> Any:
 
 
 def _spread(builder: Any, value: Any, wanted: Any) -> Any:
+    """`value` at the wanted width: a plain float is repeated in every lane."""
     if value.type == wanted:
         return value
     first = builder.insert_element(wanted(ir.Undefined), value, ir.IntType(32)(0))
@@ -95,7 +96,11 @@ _define_arithmetic(operator.truediv, ir.IRBuilder.fdiv)
 
 @_intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, fused where the processor can. Fast-math might fuse each width differently."""
+    """a * b + c, as one instruction where the processor has it.
+
+    Leaving this to fast-math could fuse it at one width and not at another, which round
+    differently.
+    """
 
     def emit(builder: Any, *operands: Any) -> Any:
         kind = operands[0].type
@@ -120,7 +125,10 @@ def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
 
 @_intrinsic
 def prefetch(_: Any, records: Any, index: Any) -> Any:
-    """Start to load a record of up to 128 bytes. Past the array it does no harm."""
+    """Ask the processor to start loading a record of up to 128 bytes into its cache.
+
+    An index past the end of the array is harmless, as nothing is read.
+    """
 
     def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         data = context.make_array(records)(context, builder, operands[0]).data

@@ -15,14 +15,16 @@ from numpy.typing import NDArray
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.forest import Forest
 
-# Two slots hold constants, so that roots and leaves need no code of their own.
+# The first two slots hold constants: one stands for a root's parent and one for any leaf, so that
+# roots and leaves need no code of their own. The splits' slots follow.
 ABOVE_ROOT, LEAF, FIRST_SLOT = 0, 1, 2
 
-# A row is read as four columns a feature, one for each way to treat missing values, so that a
-# numeric split is one comparison. A tree's categorical splits get a column each, after those.
+# Each feature's value is copied into four columns, its readings, one for each rule for missing
+# values: NaN goes left or right, and zero counts as missing or not. A numeric split is then one
+# comparison with the right column. A tree's categorical splits get a column each, after those.
 NAN_LEFT, ZERO_IS_MISSING, READINGS = 1, 2, 4
 
-# Quadrature rules are padded with weightless points to a multiple of this.
+# Quadrature points in one vector. A rule is padded to a multiple of this with points of weight 0.
 POINT_LANES = 8
 
 SPLIT = np.dtype(
@@ -142,7 +144,8 @@ class _Paths(NamedTuple):
 
 def _trace_paths(forest: Forest) -> _Paths:
     children = _children(forest)
-    # Leaves are complemented, so they index the reversed covers from the end.
+    # A child that is leaf i is stored as ~i, which is negative. With the leaves' covers reversed at
+    # the end of the array, that index finds leaf i's.
     cover = np.concatenate((forest.split_cover, forest.leaf_cover[::-1]))
     branch_share = _share(cover[children], np.repeat(forest.split_cover, 2))
     own_branch = np.full(len(forest.feature), -1, dtype=np.intp)
@@ -165,6 +168,7 @@ def _trace_paths(forest: Forest) -> _Paths:
 
 
 def _nearest_on_same_feature(feature: Ints, own_branch: Ints) -> Ints:
+    """For each split, the nearest branch above it that splits on the same feature, or -1."""
     branch = own_branch.copy()
     climbing = np.flatnonzero(branch >= 0)
     while len(climbing):
@@ -197,7 +201,7 @@ def _children(forest: Forest) -> Ints:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    """A split that no training row reached passes on no cover. LightGBM returns NaN there."""
+    """part / whole, or 0 under a split that no training row reached, where LightGBM gives NaN."""
     share: Floats = np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
     return share
 
@@ -208,7 +212,11 @@ def _places_in_runs(counts: Ints) -> Ints:
 
 
 def _points_needed(n_distinct: Ints) -> Ints:
-    """Large rules are slow to derive, so they come only in powers of two."""
+    """The quadrature points that make the integral exact for so many features on a path.
+
+    A large rule is slow to derive, so above 32 the number is rounded up to a power of two, and
+    trees share their rules.
+    """
     exact = (n_distinct + 1) // 2
     return np.where(exact <= 32, exact, 2 ** np.ceil(np.log2(exact)).astype(np.intp))
 
