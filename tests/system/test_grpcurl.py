@@ -54,8 +54,10 @@ def test_every_command_of_the_runbook_prints_what_it_shows(sandbox, demo, certif
         assert symptom in shell(steps[0][0], over=mistake).stderr
 
 
-def test_the_runbook_explains_every_error():
-    explained = re.findall(r"^\| `([A-Z_]+)` \| \w+ \|", page("runbook.md"), re.MULTILINE)
+def test_the_runbook_leads_to_advice_on_every_error():
+    assert "(grpc-api.md#errors)" in page("runbook.md")
+    row = r"^\| `([A-Z_]+)` \| `\w+` \|[^|]+\|[^|]+\| \w[^|]+\|$"
+    explained = re.findall(row, page("grpc-api.md"), re.MULTILINE)
     names = {f"ERROR_REASON_{name}" for name in [*explained, "UNSPECIFIED"]}
     assert names == set(ErrorReason.keys())
 
