@@ -1,5 +1,9 @@
 """Encodings, delimiters, headers and lines that are not records."""
 
+import csv
+import io
+import random
+
 import pytest
 
 from triad_server.data import ReadOptions, open_table
@@ -17,6 +21,10 @@ SAVED = {
     "no last newline": CLEAN.strip(),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", " "),
+    "aligned": '  loan   rate city\n  1100    8.9 "Zürich"  \n  2500  12.25 Bern\n',
+    "commas and spaces": CLEAN.replace(",", ", "),
+    "a delimiter outside ASCII": "sep=¦\n" + CLEAN.replace(",", "¦"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "sep line": "sep=~\n" + CLEAN.replace(",", "~"),
     "padding": CLEAN.replace(",", "\u00a0 , "),
@@ -129,3 +137,91 @@ def test_where_is_gives_the_line_of_a_row(save):
         f"{path}, line 3",
         f"{path}, line 6",
     ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_the_csv_module_writes_is_read_back_with_its_line(save, seed):
+    rng = random.Random(seed)
+    delimiter, text = rng.choice(",;\t| §"), io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=rng.choice([0, csv.QUOTE_ALL]))
+    writer.writerow(["n", "note", "end"])
+    notes, lines = [], []
+    for n in range(30):
+        notes.append("x" + "".join(rng.choices('ab"",;\t| §\n', k=rng.randint(0, 6))) + "x")
+        lines.append(text.getvalue().count("\n") + 1)
+        writer.writerow([n, notes[-1], "."])
+    path = save(text.getvalue())
+    table = open_table(path, ReadOptions(delimiter=delimiter))
+    chunks = table.chunks([Feature("n")], carry=["note"], size=rng.randint(1, 40))
+    assert [note for chunk in chunks for note in chunk.carried["note"]] == notes
+    assert [table.where_is(row) for row in table.read().index] == [
+        f"{path}, line {line}" for line in lines
+    ]
+
+
+def test_single_spaces_keep_their_empty_cells(save):
+    frame = open_table(save('a b c\n1  "own home"\n 2 rent\n3 4 \n')).read().astype(object)
+    assert frame.fillna("-").to_numpy().tolist() == [
+        [1, "-", "own home"],
+        ["-", 2, "rent"],
+        [3, 4, "-"],
+    ]
+
+
+def test_an_expected_name_tells_spaces_from_decimal_commas(save):
+    path = save(CLEAN.replace(",", " ").replace(".", ","))
+    assert open_table(path, expected=["rate"]).read().to_dict("list") == VALUES
+
+
+def test_a_lone_column_is_not_split_at_its_spaces(save):
+    assert open_table(save("debt ratio\n0.5\n0.7\n")).columns == ["debt ratio"]
+
+
+@pytest.mark.parametrize("expected", [[], ["good"], ["status"], ["own", "debt"]])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0.53,own,car,t,good\n0.1,rent,tv,t,bad\n0.2,own,car,f,good\n",
+        "own,car,good\nrent,tv,bad\nown,car,good\nown,tv,good\nrent,car,bad\n",
+        "Jane Doe,$0.53,,good\nJo Lee,$4,own,bad\nAl Wu,$5,own,good\n",
+        "Jane Doe;0,53;own\n",
+    ],
+    ids=["mostly text", "all text", "names", "one applicant"],
+)
+def test_a_file_without_a_header_is_told_so_and_never_quoted(save, content, expected):
+    path = save(content)
+    with pytest.raises(DataError, match="has no header: line 1 ") as caught:
+        open_table(path, expected=expected)
+    message = str(caught.value).replace(str(path), "")
+    assert not any(value in message for value in ("53", "own", "car", "good", "Jane"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0,1,2,bad\n5,6,7,1\n8,9,4,0\n",
+        "home,job,bad\nown,clerk,bad\nown,nurse,good\nrent,clerk,good\n",
+        "2023,2024,income,bad\n1,2,3,0\n4,5,6,1\n",
+        "id,bad\nx1,0\nid,bad\nx2,1\n",
+    ],
+)
+def test_an_unusual_header_is_still_one(save, content):
+    assert open_table(save(content), expected=["bad"]).columns == content.split()[0].split(",")
+
+
+@pytest.mark.parametrize(
+    ("usual", "alone", "is_applicant"),
+    [
+        ("APP 1", "APP 22", True),
+        ("Jo Lee", "Mary Ann Wu", True),
+        ("17", "18", True),
+        ("APP 1", "Page 1", False),
+        ("Jo Lee", "End of report", False),
+        ("APP 1", "Total", False),
+    ],
+)
+def test_an_id_with_nothing_on_file_is_no_footer(save, usual, alone, is_applicant):
+    table = open_table(save(f"id,debt,tenure\n{usual},0.5,1\n{alone},,\n"))
+    (chunk,) = table.chunks([Feature("debt"), Feature("tenure")], carry=["id"])
+    assert chunk.carried["id"] == [usual, alone]
+    assert list(chunk.errors) == ([] if is_applicant else [1])

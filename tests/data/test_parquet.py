@@ -77,3 +77,24 @@ def test_a_damaged_page_is_refused(path):
     path.write_bytes(content[:200] + b"\xff" * 50 + content[250:])
     with pytest.raises(DataError, match="damaged"):
         open_table(path).read()
+
+
+def test_a_column_that_is_not_needed_is_not_decoded(path):
+    pq.write_table(
+        pa.table({"spoilt": np.arange(1000.0), "x": [1] * 1000}), path, write_page_checksum=True
+    )
+    content = path.read_bytes()
+    path.write_bytes(content[:200] + b"\xff" * 50 + content[250:])
+    assert open_table(path).read(only=["x"])["x"].sum() == 1000
+    with pytest.raises(DataError, match="damaged"):
+        open_table(path).read()
+
+
+def test_an_applicant_with_only_an_unread_id_is_no_empty_row(path):
+    ids = pa.array(["a", "b", None, None])
+    columns = [ids, pa.array([1, None, None, None]), pa.array([None, None, None, "d"])]
+    pq.write_table(pa.table(columns, names=["id", "x", "id"]), path)
+    table = open_table(path)
+    assert list(table.read(only=["x"]).index) == [0, 1, 3]
+    assert table.where_is(3) == f"{path}, row 3"
+    assert table.notes == ["skipped 1 empty row"]

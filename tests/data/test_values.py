@@ -4,10 +4,13 @@ import math
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
+from pandas._libs.parsers import STR_NA_VALUES
 
 from triad_server.data import ReadOptions, open_table
 from triad_server.errors import DataError, FeatureError, InputError
+from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Feature
 
 
@@ -177,3 +180,35 @@ def test_any_dialect_and_chunk_size_gives_back_every_bit(save, seed):
     chunks = table.chunks([Feature("x")], size=rng.randint(1, 70))
     np.testing.assert_array_equal(np.concatenate([chunk.frame["x"] for chunk in chunks]), values)
     np.testing.assert_array_equal(table.read()["x"], values)
+
+
+def levels_read(path, levels):
+    """The column x under a model with these levels, which both ways of reading must agree on."""
+    features = [Feature.of_levels("x", levels)]
+    (chunk,) = open_table(path).chunks(features)
+    whole = open_table(path).read(features=features)["x"]
+    assert [None if pd.isna(level) else level for level in whole] == list(chunk.frame["x"])
+    return list(chunk.frame["x"])
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_an_exact_level_wins_over_one_that_differs_by_padding(tmp_path, kind):
+    frame = pd.DataFrame({"n": 1, "x": ["rent", "rent ", " rent", " own", "lease", " ", None]})
+    getattr(frame, f"to_{kind}")(tmp_path / "loans", index=False)
+    found = levels_read(tmp_path / "loans", ["rent", "rent ", " rent", "own", "lease ", " "])
+    assert found == ["rent", "rent ", " rent", "own", "lease ", " ", None]
+
+
+def test_padding_that_fits_two_levels_is_refused(save):
+    feature = Feature.of_levels("x", ["rent", "rent "])
+    (cell,) = levels_read(save(one_column(" rent")), feature.levels)
+    with pytest.raises(FeatureError, match="several levels"):
+        FeatureEncoder(feature).encode(cell)
+
+
+def test_what_pandas_reads_as_missing_is_missing_unless_the_model_knows_it(save):
+    spellings = sorted(STR_NA_VALUES)
+    path = save(one_column(*spellings, "none"))
+    assert pd.read_csv(path, sep=";")["x"].isna().tolist() == [True] * len(spellings) + [False]
+    assert levels_read(path, ["car"]) == [None] * len(spellings) + ["none"]
+    assert levels_read(path, spellings) == [*spellings, "none"]

@@ -1,88 +1,146 @@
-"""Find the delimiter and the header in the first lines of a text file."""
+"""Find the header among the first rows of a text file or a sheet, and learn from the rest."""
 
-import csv
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import loose_name
 
 SAMPLE_LINES = 200
-# Commas come last and lose ties, because they also turn up in numbers and prose.
-_DELIMITERS = "\t;|,"
 _READER = NumberReader(())
 
 
 @dataclass(frozen=True)
 class Layout:
-    delimiter: str
     names: list[str]
+    body: list[list[str]]  # the sample's rows under the header, apart from copies of it
+    wanted: set[str]  # the loose names that the caller expects
+    expected_names: int  # how many of those the header has
     title_lines: int
     header_end: int  # lines up to and including the header
     row_width: int  # more than len(names) when every row ends in a delimiter
-    is_data: bool  # the best candidate for a header is mostly numbers
-    merit: tuple[int, ...]
+    agreeing_rows: int  # how many rows have the commonest width, if that is more than one cell
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.names) > 1 and 2 * self.agreeing_rows >= len(self.body)
+
+    @property
+    def header_is_a_record(self) -> bool:
+        """Whether the best candidate for a header is just like the rows under it."""
+        if self.expected_names > 1:
+            return False
+        alike = unlike = 0
+        for at, name in enumerate(self.names):
+            cells, form = _column(self.body, at), _form(name)
+            if form >= Form.WHOLE or (form == Form.TEXT and name in cells):
+                alike += 1
+            elif cells and loose_name(name) in self.wanted:
+                return False
+            elif form == Form.TEXT and cells:
+                # Among texts that never repeat, such as ids, one more new text shows nothing.
+                unlike += len(set(cells)) < len(cells) or any(map(_is_number, cells[:10]))
+        return alike > unlike
+
+    def could_be_a_value(self, column: int, phrase: str) -> bool:
+        """Whether a phrase that is alone in its row is built like others in its column.
+
+        Under the id "APP 1", "APP 2" is an applicant with nothing on file, and "End of report" is
+        not.
+        """
+        return (column, _shape(phrase)) in self._phrase_shapes
+
+    @cached_property
+    def _phrase_shapes(self) -> set[tuple[int, tuple[str, ...]]]:
+        applicants = [row for row in self.body if sum(map(bool, row)) > 1]
+        return {
+            (column, _shape(cell))
+            for row in applicants or self.body[:1]
+            for column, cell in enumerate(row)
+            if " " in cell
+        }
 
 
-def find_layout(lines: list[str], delimiter: str | None, expected: Sequence[str]) -> Layout | None:
-    """The most convincing way to split the lines, or None if they hold no cell."""
-    if lines and (hint := re.fullmatch(r'"?sep=([^" \n])"?[,;\s]*', lines[0], re.IGNORECASE)):
-        delimiter, lines = delimiter or hint[1], ["", *lines[1:]]
-    wanted = {loose_name(name) for name in expected}
-    layouts = [_split_by(each, lines, wanted) for each in delimiter or _DELIMITERS]
-    return max(filter(None, layouts), key=lambda layout: layout.merit, default=None)
-
-
-def _split_by(delimiter: str, lines: list[str], wanted: set[str]) -> Layout | None:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows: list[list[str]] = []
-    ends: list[int] = []
-    try:
-        for record in reader:
-            if any(cells := [cell.strip() for cell in record]):
-                rows.append(cells)
-                ends.append(reader.line_num)
-    except csv.Error:
-        pass  # A wrong delimiter can make a huge cell. Reading the rows reports a real one.
-    if not rows:
+def find_layout(
+    records: Sequence[Sequence[str]], ends: Sequence[int], expected: Sequence[str]
+) -> Layout | None:
+    """`ends` has the line on which each record ends. None if no record holds a cell."""
+    trimmed = ([cell.lstrip("\ufeff").strip() for cell in record] for record in records)
+    filled = [(row, end) for row, end in zip(trimmed, ends, strict=True) if any(row)]
+    if not filled:
         return None
-    reach = _commonest([_reach(row) for row in rows])
+    rows, wanted = [row for row, _ in filled], set(map(loose_name, expected))
+    table_reach = _commonest([_reach(row) for row in rows])
 
-    def likeness(row: list[str]) -> tuple[int, bool]:
-        matches = len(wanted.intersection(map(loose_name, row)))
-        # One match beside numbers is a cell that happens to spell a column's name.
-        by_chance = matches == 1 and any(map(_is_number, row))
-        spans_table = _reach(row) >= reach and 2 * sum(map(bool, row)) >= reach + (reach == 2)
-        return 0 if by_chance else matches, spans_table
+    def expected_names(row: list[str]) -> int:
+        names = map(loose_name, row if wanted else ())
+        found = {name: at for at, name in enumerate(names) if name in wanted}
+        if len(found) == 1:
+            # A value can spell a column's name, as "bad" does. It has numbers or its like nearby.
+            (at,) = found.values()
+            if any(map(_is_number, row)) or row[at] in _column(_other_than(row, rows), at):
+                return 0
+        return len(found)
 
-    at = max(range(len(rows)), key=lambda index: likeness(rows[index]))
-    header, body = rows[at], rows[at + 1 :]
+    def spans_table(row: list[str]) -> bool:
+        # A title fills one cell. A header fills at least half of them, and both of two.
+        needed = 2 if table_reach == 2 else table_reach / 2
+        return _reach(row) >= table_reach and sum(map(bool, row)) >= needed
+
+    at = max(range(len(rows)), key=lambda n: (expected_names(rows[n]), spans_table(rows[n])))
+    header, body = rows[at], _other_than(rows[at], rows[at + 1 :])
     names = header[: _reach(header)]
     widths = [len(row) for row in body]
     width = _commonest(widths or [len(header)])
-    agreeing = widths.count(width) if width > 1 else 0
-    # An odd row's extra cell may be a stray delimiter that has shifted the cells after it.
+    # Rows may be wider than the header only if nearly all are. In a few rows, the extra cell may
+    # come from a stray delimiter, which has shifted the cells after it.
     uniform = width >= len(names) and widths.count(width) >= 0.9 * len(widths)
-    splits = len(names) > 1 and 2 * agreeing >= len(body)
-    matches = likeness(header)[0]
     return Layout(
-        delimiter,
         names,
+        body,
+        wanted,
+        expected_names(header),
         title_lines=at,
-        header_end=ends[at],
+        header_end=filled[at][1],
         row_width=width if uniform else len(header),
-        is_data=not matches and 2 * sum(map(_is_number, names)) > len(names),
-        merit=(matches, splits, len(names) > 1, -at, agreeing),
+        agreeing_rows=widths.count(width) if width > 1 else 0,
     )
 
 
+def _other_than(header: list[str], rows: list[list[str]]) -> list[list[str]]:
+    names = header[: _reach(header)]
+    return [row for row in rows if row[: len(names)] != names]
+
+
+def _column(rows: list[list[str]], at: int) -> list[str]:
+    """A column's filled cells."""
+    return [row[at] for row in rows if at < len(row) and row[at]]
+
+
+def _form(cell: str) -> Form:
+    return _READER.read_one(cell)[1]
+
+
 def _is_number(cell: str) -> bool:
-    return _READER.read_one(cell)[1] >= Form.WHOLE
+    return _form(cell) >= Form.WHOLE
+
+
+def _shape(phrase: str) -> tuple[str, ...]:
+    """The kinds of word in a phrase. "Jo Lee" and "Mary Ann Lee" have one shape."""
+
+    def kind(word: str) -> str:
+        if any(map(str.isdigit, word)):
+            return "with digits"
+        return "capitals" if word.isupper() else "lower case" if word.islower() else "capitalised"
+
+    return tuple(each for each, _ in groupby(phrase.split(), kind))
 
 
 def _reach(row: list[str]) -> int:
+    """How many cells there are up to the last filled one."""
     return max(at for at, cell in enumerate(row, 1) if cell)
 
 

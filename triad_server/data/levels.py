@@ -28,25 +28,44 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pa.array([text and plain_spelling(text) for text in texts], pa.large_string())
 
 
+class KnownLevels:
+    """A model's levels, found however a file pads them or stores their accents."""
+
+    def __init__(self, levels: Collection[str]) -> None:
+        self._exact = frozenset(levels)
+        self._by_tidy_text: dict[str, list[str]] = {}
+        for level in levels:
+            self._by_tidy_text.setdefault(_tidy(level), []).append(level)
+        self._by_tidy_text.pop("", None)  # An empty cell is missing, even if " " is a level.
+
+    def find(self, text: str) -> str | None:
+        """The level that a cell means. If it could mean several, the encoder will refuse it."""
+        if text in self._exact:
+            return text
+        alike = self._by_tidy_text.get(_tidy(text), [])
+        return alike[0] if len(alike) == 1 else text if alike else None
+
+
 def read_levels(
-    cells: pa.Array, known: Collection[str], reader: NumberReader, mark: str | None
+    cells: pa.Array, known: KnownLevels | None, reader: NumberReader, mark: str | None
 ) -> Texts:
     """Text or None for each cell, with numbers freed of the file's own separators."""
     if not pa.types.is_large_string(cells.type):
         mark = None
 
-    composed = {unicodedata.normalize("NFC", name): name for name in known}
-
     def level(text: str | None) -> str | None:
-        if text is None or text in known:
-            return text
-        if text.lower() in reader.missing:
+        if text is None:
+            return None
+        if known and (found := known.find(text)) is not None:
+            return found
+        text = _tidy(text)
+        # pandas reads "None" as missing, so that is what a model without this level learnt.
+        if text.lower() in reader.missing or (known and text == "None"):
             return None
         if text.strip("+-.,0123456789"):
-            text = unicodedata.normalize("NFC", text)  # An accent can be stored in two ways.
-            return composed.get(text, text)
+            return text
         value, form, _ = reader.read_one(text)
-        if value in reader.missing_values and plain_spelling(text) not in known:
+        if value in reader.missing_values and not (known and known.find(plain_spelling(text))):
             return None
         if mark == "," and form in (Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT):
             return text.replace(".", "").replace(",", ".")
@@ -72,11 +91,17 @@ def plain_spelling(level: str) -> str:
 
 
 def as_category(texts: Texts, respell: bool) -> pd.Categorical:
+    """With `respell`, the spellings of one number become one level."""
     codes, found = pd.factorize(texts)
     spelled = [plain_spelling(text) if respell else text for text in found]
     positions = {level: at for at, level in enumerate(sorted(set(spelled), key=_numbers_first))}
     recoded = np.array([*(positions[level] for level in spelled), -1])[codes]
     return pd.Categorical.from_codes(recoded, pd.Index(list(positions), dtype="str"))
+
+
+def _tidy(text: str) -> str:
+    """Without padding, and with each accent stored in one of Unicode's two ways."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def _numbers_first(level: str) -> tuple[float, str]:

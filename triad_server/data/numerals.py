@@ -14,7 +14,11 @@ from triad_server.model.arrays import Floats, Ints
 from triad_server.model.number_grammar import BOOLEANS, NUMBER_PATTERN, parse_number
 
 # In lower case. A dash is absent because accountants write it for zero.
-MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."})
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."}
+    # The rest of what pandas reads as missing, apart from "None", which can be a level.
+    | {"#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+)
 _WORDS = BOOLEANS | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
@@ -82,6 +86,11 @@ class Numbers:
         return values, problems
 
 
+def with_certain_point(number: str) -> str:
+    """Spell a number so that its point cannot be taken for a mark of thousands."""
+    return number + "0" if re.match(_EITHER, number) else number
+
+
 class NumberReader:
     def __init__(self, extra_missing: Sequence[str]) -> None:
         self.missing = MISSING | {text.strip().lower() for text in extra_missing}
@@ -93,6 +102,7 @@ class NumberReader:
     def read(self, cells: pa.Array) -> Numbers:
         units: dict[str, int] = {}
         if pa.types.is_large_string(cells.type):
+            cells = pc.utf8_trim_whitespace(cells)
             values, forms = self._read_plain(cells)
             plain = np.isfinite(values)
             rest = np.flatnonzero(forms == Form.TEXT)

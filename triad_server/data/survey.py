@@ -51,7 +51,7 @@ def survey(
                 distinct = np.unique(numbers.values[numbers.forms >= Form.WHOLE])
                 seen.some_numbers.update(distinct[: _FEW + 1].tolist())
             if len(seen.some_texts) <= _FEW and counts[Form.TEXT]:
-                texts = pc.unique(cells.filter(numbers.forms == Form.TEXT))
+                texts = pc.unique(pc.utf8_trim_whitespace(cells.filter(numbers.forms == Form.TEXT)))
                 seen.some_texts.update(texts[: _FEW + 1].to_pylist())
     return surveys
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from triad_server.data.delimited import DelimitedFile
-from triad_server.data.levels import as_category, as_text, read_levels
+from triad_server.data.formats import open_source
+from triad_server.data.levels import KnownLevels, as_category, as_text, read_levels
 from triad_server.data.numerals import Form, NumberReader
-from triad_server.data.parquet import ParquetFile
 from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
 from triad_server.data.survey import ColumnSurvey, decimal_mark, survey
 from triad_server.errors import DataError, FeatureError, InputError, TriadError, name_some
@@ -24,12 +24,8 @@ from triad_server.model.schema import Feature
 MAX_COLUMNS = 10_000
 _BATCH_ROWS = 8192
 _DEFAULTS = ReadOptions()
-_OTHER_FORMATS = {
-    (b"PK\3\4", b"\xd0\xcf\x11\xe0"): "an Excel workbook or a zip archive",
-    (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed",
-    (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff"): "a document or an image",
-    (b"ARROW1", b"SQLite format", b"\x80\4", b"\x80\5"): "in another binary format",
-}
+# The categorical columns, each with the model's levels, or None if there is no model yet.
+_Categorical = dict[int, KnownLevels | None]
 
 
 @dataclass(frozen=True)
@@ -44,24 +40,10 @@ class Chunk:
 def open_table(
     path: Path, options: ReadOptions = _DEFAULTS, expected: Sequence[str] = ()
 ) -> "Table":
-    """Open a CSV or Parquet file. `expected` column names help to find the header."""
+    """Open a data file of any supported format. `expected` column names help to find the header."""
     if options.decimal not in (None, ".", ","):
         raise DataError("--decimal takes '.' or ','")
-    try:
-        if path.exists() and not path.is_file():
-            what = "a folder" if path.is_dir() else "a pipe or a device"
-            raise DataError(f"{path} is {what}; name one CSV or Parquet file")
-        with path.open("rb") as file:
-            first_bytes = file.read(16)
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
-    for signatures, what in _OTHER_FORMATS.items():
-        if first_bytes.startswith(signatures):
-            raise DataError(f"{path} is {what}; save the data as CSV or Parquet")
-    # A column may be named PAR1, but in Parquet a control byte comes next.
-    if first_bytes.startswith(b"PAR1") and first_bytes[4:5] not in (b",", b";", b"\t", b"|", b"_"):
-        return Table(path, ParquetFile(path), options)
-    return Table(path, DelimitedFile(path, first_bytes, options, expected), options)
+    return Table(path, open_source(path, options, expected), options)
 
 
 class Table:
@@ -100,7 +82,7 @@ class Table:
         known = _known_levels(typed)
 
         def is_level(column: int, text: str) -> bool:
-            return text in known.get(column, ())
+            return _is_known(known.get(column), text)
 
         surveys = self._survey(list(typed), is_level)
         mark = self._settle(surveys, typed.keys() - known.keys(), is_level)
@@ -117,10 +99,7 @@ class Table:
                     problem = f"{problems[at]} ({self._where(batch.places[at])})"
                     errors[at] = FeatureError(feature.name, problem)
                 columns[feature.name] = pd.Series(values, dtype=values.dtype)
-            ids = {
-                name: [text or None for text in as_text(batch.cells[column]).to_pylist()]
-                for name, column in carried.items()
-            }
+            ids = {name: _ids(batch.cells[column]) for name, column in carried.items()}
             frame = pd.DataFrame(columns, pd.RangeIndex(len(batch.rows)))
             return Chunk(frame, batch.rows, dict(sorted(errors.items())), ids, batch.progress)
 
@@ -142,14 +121,14 @@ class Table:
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
         names = {at: typed[at].name if at in typed else self.columns[at] for at in wanted}
         self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
-        known = _known_levels(typed) | dict.fromkeys(declared, frozenset[str]())
+        known = _known_levels(typed) | dict.fromkeys(declared)
 
         def is_level(column: int, text: str) -> bool:
-            return column in declared or text in known.get(column, ())
+            return column in declared or _is_known(known.get(column), text)
 
         surveys = self._survey(wanted, is_level)
         known |= {
-            at: frozenset()
+            at: None
             for at in wanted
             if at not in typed and at not in known and not surveys[at].is_numeric
         }
@@ -250,7 +229,7 @@ class Table:
         mark = self._decimal or decimal_mark(surveys[at] for at in numeric)
         if mark or not any(seen.forms[Form.POINT :].any() for seen in surveys.values()):
             return mark
-        if self._source.unit == "line":  # Other columns of a text file share its dialect.
+        if self._source.has_one_dialect:
             others = [at for at in range(len(self.columns)) if at not in surveys]
             surveys = surveys | (self._survey(others, is_level) if others else {})
         voters = [seen for at, seen in surveys.items() if at in numeric or seen.is_numeric]
@@ -267,7 +246,7 @@ class Table:
         return None
 
     def _convert(
-        self, batch: Batch, column: int, known: dict[int, frozenset[str]], mark: str | None
+        self, batch: Batch, column: int, known: _Categorical, mark: str | None
     ) -> tuple[NDArray[Any], dict[int, str]]:
         """A column's values and its bad cells. The columns in `known` are categorical."""
         cells, problems = batch.cells[column], dict[int, str]()
@@ -280,5 +259,13 @@ class Table:
         return values, problems
 
 
-def _known_levels(typed: dict[int, Feature]) -> dict[int, frozenset[str]]:
-    return {at: frozenset(map(str.strip, f.levels)) for at, f in typed.items() if f.categorical}
+def _known_levels(typed: dict[int, Feature]) -> _Categorical:
+    return {at: KnownLevels(f.levels) for at, f in typed.items() if f.categorical}
+
+
+def _is_known(levels: KnownLevels | None, text: str) -> bool:
+    return levels is not None and levels.find(text) is not None
+
+
+def _ids(cells: pa.Array) -> list[str | None]:
+    return [(text or "").strip() or None for text in as_text(cells).to_pylist()]

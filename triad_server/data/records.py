@@ -1,0 +1,127 @@
+"""Tell applicants from the other rows of a text file or a sheet: blanks, headers and footers."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from triad_server.data.layout import SAMPLE_LINES, Layout
+from triad_server.data.source import Batch, IsLevel, counted, loose_name
+from triad_server.errors import DataError
+from triad_server.model.arrays import Ints
+
+_TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*(:|\(.*\))?$"
+_PHRASE = r"\pL\S* \S"
+
+
+@dataclass(frozen=True)
+class Records:
+    cells: pa.LargeListArray  # a list of texts for each record; their lengths may differ
+    places: Ints
+    progress: float
+
+
+class RecordFile(ABC):
+    """A source whose rows are whatever someone typed, under a header that had to be found."""
+
+    unit: str
+    favours_point = True
+    has_one_dialect = True
+
+    def __init__(self, path: Path, layout: Layout | None) -> None:
+        if layout is None:
+            raise DataError(
+                f"{path} is empty, or has no header in its first {SAMPLE_LINES} {self.unit}s"
+            )
+        if layout.header_is_a_record:
+            raise DataError(
+                f"{path} has no header: {self.unit} {layout.header_end} holds values, not column "
+                f"names; add a {self.unit} that names every column"
+            )
+        self._path, self._layout = path, layout
+        self.columns = [name or f"Unnamed: {at}" for at, name in enumerate(layout.names)]
+        self.notes: dict[str, str] = {}
+        if titles := layout.title_lines:
+            self.notes["title"] = f"skipped {counted(titles, self.unit)} above the header"
+
+    @abstractmethod
+    def records(self, skip: int, size: int) -> Iterator[Records]:
+        """The records after the first `skip` lines, about `size` at a time."""
+
+    def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]:
+        first_row = 0
+        skipped: Counter[str] = Counter()
+        for records in self.records(self._layout.header_end, size):
+            applicants, faults = self._sift(records, is_level, skipped)
+            cells, starts = records.cells.values, records.cells.offsets.to_numpy()
+            for part in range(0, len(applicants), size):
+                kept = applicants[part : part + size]
+                faulty = np.isin(kept, list(faults))
+                sound_starts = pa.array(starts[kept], mask=faulty)
+                taken = {at: cells.take(pc.add(sound_starts, at)) for at in columns}
+                if faults and 0 in taken:
+                    # No stray delimiter can shift the first cell, and it is often the id.
+                    taken[0] = cells.take(starts[kept])
+                problems = {at: faults[kept[at]] for at in np.flatnonzero(faulty).tolist()}
+                yield Batch(
+                    taken, first_row + kept, records.places[kept], problems, records.progress
+                )
+            first_row += len(records.cells)
+        self.notes |= {what: f"skipped {counted(n, what)}" for what, n in skipped.items() if n}
+
+    def _sift(
+        self, records: Records, is_level: IsLevel, skipped: Counter[str]
+    ) -> tuple[Ints, dict[int, str]]:
+        """The records to keep, and what is wrong with those of them that cannot be scored."""
+        names, width = self._layout.names, self._layout.row_width
+        cells, bounds = records.cells.values, records.cells.offsets.to_numpy()
+        is_blank = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
+        filled = np.flatnonzero(pc.invert(is_blank))
+        # Record r's filled cells are filled[edges[r] : edges[r + 1]].
+        edges = np.searchsorted(filled, bounds)
+        kept = np.flatnonzero(np.diff(edges))
+        skipped["empty row"] += len(records.cells) - len(kept)
+
+        firsts, lasts, starts = filled[edges[kept]], filled[edges[kept + 1] - 1], bounds[kept]
+        widths, reaches = np.diff(bounds)[kept], lasts - starts + 1
+        leads = pc.utf8_trim_whitespace(cells.take(firsts))
+        is_ragged = (widths != width) | (reaches > len(names))
+        is_total = np.asarray(pc.match_substring_regex(leads, _TOTAL))
+        is_remark = (firsts == lasts) & (len(names) > 2)
+        is_remark[is_remark] = pc.match_substring_regex(leads.filter(is_remark), _PHRASE)
+        like_header = np.asarray(pc.is_in(leads, pa.array(names, leads.type)))
+
+        faults, repeats = {}, []
+        for at in np.flatnonzero(is_ragged | is_total | is_remark | like_header):
+            record, column, lead = int(kept[at]), int(firsts[at] - starts[at]), leads[at].as_py()
+            if like_header[at] and self._repeats_header(records, record):
+                repeats.append(at)
+            elif is_ragged[at]:
+                found, due = (
+                    (widths[at], width) if widths[at] != width else (reaches[at], len(names))
+                )
+                faults[record] = (
+                    f"has {counted(found, 'cell')} where {due} are expected; correct the "
+                    f"{self.unit}, or delete it if it is a footer"
+                )
+            elif not is_level(column, lead) and (
+                is_total[at] or (is_remark[at] and not self._layout.could_be_a_value(column, lead))
+            ):
+                faults[record] = "looks like a total or a footer, not an applicant; delete it"
+        skipped[f"repeated header {self.unit}"] += len(repeats)
+        return np.delete(kept, repeats), faults
+
+    def _repeats_header(self, records: Records, record: int) -> bool:
+        header = [loose_name(name) for name in self._layout.names if name]
+        texts = [loose_name(text) for text in records.cells[record].as_py() if text.strip()]
+        if texts != header and sorted(texts) == sorted(header):
+            raise DataError(
+                f"{self._path}, {self.unit} {records.places[record]}, repeats the header in "
+                "another order; give all rows one column order"
+            )
+        return texts == header

@@ -1,0 +1,97 @@
+"""Read the first sheet of an .xlsx workbook as records."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from datetime import datetime, time
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from triad_server.data.content import Content
+from triad_server.data.layout import SAMPLE_LINES, find_layout
+from triad_server.data.numerals import with_certain_point
+from triad_server.data.records import RecordFile, Records
+from triad_server.errors import DataError
+
+MAX_CELLS = 10_000_000
+_ROWS_AT_A_TIME = 1024
+_ROWS = pa.large_list(pa.large_string())
+
+
+class Workbook(RecordFile):
+    """The sheet is held in memory, because parsing it is too slow to repeat."""
+
+    unit = "row"
+
+    def __init__(self, content: Content, expected: Sequence[str]) -> None:
+        self._content, self._path = content, content.path
+        self._rows, sheet_names = self._load()
+        self._width = int(np.diff(self._rows.offsets).max(initial=0))
+        self._require_few_cells(len(self._rows) * self._width)
+        sample = self._padded(0, SAMPLE_LINES).to_pylist()
+        super().__init__(self._path, find_layout(sample, range(1, len(sample) + 1), expected))
+        if len(sheet_names) > 1:
+            self.notes["sheet"] = f"read only the first sheet, '{sheet_names[0]}'"
+
+    def records(self, skip: int, size: int) -> Iterator[Records]:
+        for start in range(skip, len(self._rows), size):
+            cells = self._padded(start, size)
+            places = np.arange(len(cells)) + start + 1
+            yield Records(cells, places, places[-1] / len(self._rows))
+
+    def _padded(self, start: int, count: int) -> pa.LargeListArray:
+        """Rows of one width. A workbook does not store the empty cells at the end of a row."""
+        rows = self._rows[start : start + count].to_pylist()
+        return pa.array([row + [""] * (self._width - len(row)) for row in rows], _ROWS)
+
+    def _load(self) -> tuple[pa.LargeListArray, list[str]]:
+        import openpyxl  # Here, so that reading other files does not wait for the import.
+
+        # openpyxl warns of the styles and extensions that it skips, none of which holds data.
+        with self._content.open() as file, warnings.catch_warnings(action="ignore"):
+            try:
+                with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+                    # Some programs state too small a size, and openpyxl would stop there.
+                    sheets[0].reset_dimensions()
+                    rows = self._as_texts(sheets[0].iter_rows(values_only=True))
+                    parts = iter(lambda: list(islice(rows, _ROWS_AT_A_TIME)), [])
+                    cells = pa.chunked_array((pa.array(part, _ROWS) for part in parts), _ROWS)
+                    return cells.combine_chunks(), [sheet.title for sheet in sheets]
+            except DataError:
+                raise
+            except Exception:  # openpyxl has no error of its own for a damaged file.
+                raise DataError(
+                    f"{self._path} is a damaged Excel workbook; save it again"
+                ) from None
+
+    def _as_texts(self, rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
+        cells = characters = 0
+        for row in rows:
+            texts = list(map(_as_text, row))
+            cells += len(texts) or 1
+            self._require_few_cells(cells)
+            # A workbook stores a text once, however many cells show it.
+            characters += sum(map(len, texts))
+            self._content.require_unpackable(characters)
+            while texts and not texts[-1]:
+                texts.pop()
+            yield texts
+
+    def _require_few_cells(self, cells: int) -> None:
+        if cells > MAX_CELLS:
+            raise DataError(
+                f"{self._path} is over the limit of {MAX_CELLS:,} cells in a sheet; save it as CSV"
+            )
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        return with_certain_point(repr(value).removesuffix(".0"))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return "" if value is None else str(value)
