@@ -33,7 +33,8 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 	}
 	columns, refused := pack(batch.Rows, slices.Sorted(maps.Keys(batch.Rows[0])))
 	if len(refused) > 0 || slices.ContainsFunc(batch.Rows, func(row Features) bool { return len(row) != len(columns) }) {
-		// The rows differ in their names or hold odd values. Only the model's features matter.
+		// Some row has other names than the first, or a value that cannot be sent. That is a fault
+		// only in a feature of the model, so ask which those are and send nothing else.
 		described, err := c.GetModel(ctx, batch.Model, batch.ModelDigest)
 		if err != nil {
 			return nil, err

@@ -41,7 +41,8 @@ func New(address string, options ...Option) (*Client, error) {
 // Close cancels the calls under way and frees the connections. Closing twice is harmless.
 func (c *Client) Close() error { return c.close() }
 
-// Request is one applicant to explain. Only Features is required.
+// Request is one applicant to explain. Only Features is required. With encoding/json it is stored
+// and read back as proto JSON: see [Request.MarshalJSON].
 type Request struct {
 	// ID is echoed, and written to the server's logs: keep personal data out of it.
 	ID string
@@ -51,8 +52,9 @@ type Request struct {
 	// RawScore is the score that the engine acted on. If the server's differs, the call fails
 	// with ErrScoreMismatch. It is a pointer because 0 is a score.
 	RawScore *float64
-	// ModelDigest is that of the engine's scorer. It selects the model's current or previous
-	// version, and the call fails with ErrDigestMismatch if neither has it.
+	// ModelDigest is the model_digest that `triad export` gave with the engine's model. It selects
+	// the server's current or previous version, and the call fails with ErrDigestMismatch if
+	// neither has it.
 	ModelDigest string
 	// MaxReasons is the most reasons to return; 0 means the bundle's default.
 	MaxReasons int32
@@ -95,6 +97,7 @@ func (r Request) message() *triadv1.ExplainRequest {
 	}
 }
 
+// optional leaves a field unset when its text is empty.
 func optional(text string) *string {
 	if text == "" {
 		return nil
@@ -103,5 +106,5 @@ func optional(text string) *string {
 	return &text
 }
 
-// validText exists because a message with invalid UTF-8 cannot be sent, and would end a stream.
+// validText replaces invalid UTF-8. A message that holds any cannot be sent, and would end a stream.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

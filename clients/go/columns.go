@@ -29,13 +29,14 @@ func pack(rows []Features, names []string) (columns []*triadv1.Column, refused m
 	return columns, refused
 }
 
+// rowScalars returns a row's values in the order of names, or the error that Explain would give.
 func rowScalars(row Features, names []string) ([]any, error) {
 	scalars := make([]any, len(names))
 	var omitted, invalid []string
 	for at, name := range names {
 		value, present := row[name]
 		scalars[at] = scalar(value)
-		// In a column of text, infinity would pass for an unseen level.
+		// Infinity is refused here: in a column of text, the server would score it as an unseen level.
 		number, _ := scalars[at].(float64)
 		if !present {
 			omitted = append(omitted, name)
@@ -54,6 +55,7 @@ func rowScalars(row Features, names []string) ([]any, error) {
 	return scalars, nil
 }
 
+// columnOf makes a column of numbers, or of text if any value is text. Booleans become 1 and 0.
 func columnOf(name string, values []any) *triadv1.Column {
 	column := &triadv1.Column{Name: name}
 	asText := slices.ContainsFunc(values, func(value any) bool { _, ok := value.(string); return ok })

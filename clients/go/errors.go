@@ -48,7 +48,7 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("triad: %s: %s", e.Code, e.Message) }
 
-// Is serves errors.Is.
+// Is lets errors.Is match the error by its reason or its code.
 func (e *Error) Is(target error) bool {
 	switch target {
 	case ErrUnavailable:
@@ -61,7 +61,7 @@ func (e *Error) Is(target error) bool {
 	return target == reason(e.Reason)
 }
 
-// GRPCStatus serves status.Code and status.FromError.
+// GRPCStatus lets status.Code and status.FromError read the error.
 func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
 
 func callError(err error) error {
@@ -86,7 +86,7 @@ func applicantError(failure *triadv1.Error) error {
 	return &Error{codes.Code(failure.Code), failure.Reason, failure.Message, failure.Metadata}
 }
 
-// refusal is what the server would say of input that cannot be sent to it.
+// refusal makes the error that the server would give, for input that cannot even be sent to it.
 func refusal(why error, message string, metadata map[string]string) error {
 	return &Error{codes.InvalidArgument, triadv1.ErrorReason(why.(reason)), message, metadata}
 }

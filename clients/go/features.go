@@ -12,7 +12,7 @@ import (
 )
 
 // Features holds an applicant's values by name. Every feature of the model must have an entry,
-// or the call fails with [ErrFeatureOmitted]. Other names are ignored.
+// or the call fails with [ErrFeatureOmitted]. Other names are ignored, whatever they hold.
 //
 // A value is a number, a string, a bool, a pointer to one, or a [driver.Valuer] such as
 // sql.NullFloat64. These mean missing: [Missing], nil, a nil pointer, an sql.Null that is not
@@ -35,9 +35,13 @@ func (missing) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
 // alone knows whether the name is a feature.
 type unusable struct{}
 
+// unusableValue is an empty list, which the server refuses for a feature and otherwise ignores.
+func unusableValue() *structpb.Value { return structpb.NewListValue(&structpb.ListValue{}) }
+
 const (
 	largestExactInteger = 1 << 53
-	mostIndirections    = 8 // A pointer or a Valuer can lead back to itself.
+	// A pointer or a Valuer can lead back to itself, so only this many are followed.
+	mostIndirections = 8
 )
 
 func (f Features) message() *structpb.Struct {
@@ -54,7 +58,7 @@ func (f Features) message() *structpb.Struct {
 		case bool:
 			field = structpb.NewBoolValue(value)
 		default:
-			field = structpb.NewListValue(&structpb.ListValue{})
+			field = unusableValue()
 		}
 		fields[validText(name)] = field
 	}
@@ -83,10 +87,12 @@ func scalar(value any) any {
 	return unusable{}
 }
 
+// plainScalar is [scalar] for a value that is neither a pointer nor a Valuer.
 func plainScalar(value reflect.Value) any {
 	switch {
 	case value.Kind() == reflect.String && utf8.ValidString(value.String()):
 		return value.String()
+	// An enum or a duration: the model may know it by its number or by its name, so do not guess.
 	case reflect.PointerTo(value.Type()).Implements(reflect.TypeFor[fmt.Stringer]()):
 		return unusable{}
 	case value.Kind() == reflect.Bool:

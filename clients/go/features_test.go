@@ -80,10 +80,12 @@ func TestARowThatOmitsAFeatureFailsAlone(t *testing.T) {
 func TestUnsendableExtrasAreIgnored(t *testing.T) {
 	client, features := connect(t, testserver.Shared.Address), withDebt(0.5)
 	features["applied"], features["\xff"] = time.Now(), 1
+	features["address"], features["month"] = map[string]any{"lines": []string{"1 High St"}}, time.May
+	features["callback"], features["limit"], features["raw"] = func() {}, math.Inf(1), json.RawMessage("{}")
 	response, err := client.Explain(context.Background(), triad.Request{ID: "\xff", Model: "loans", Features: features})
-	batch := triad.Batch{Model: "loans", Rows: []triad.Features{features}, IncludeFeatures: true}
+	batch := triad.Batch{Model: "loans", Rows: []triad.Features{features, withDebt(0.5)}, IncludeFeatures: true}
 	results := append(must(client.ExplainBatch(context.Background(), batch)), triad.Result{Response: response, Err: err})
-	checkRows(t, results, "declined", "declined")
+	checkRows(t, results, "declined", "declined", "declined")
 }
 
 func TestBatchShapes(t *testing.T) {

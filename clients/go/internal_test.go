@@ -8,6 +8,8 @@ import (
 func TestPlaintextStaysOnThisMachine(t *testing.T) {
 	for address, local := range map[string]bool{
 		"127.0.0.1:1": true, "[::1]:1": true, "localhost:1": true, "dns:///localhost:1": true, "unix:///a.sock": true,
+		"LocalHost:1": true, "localhost": true, "passthrough:///127.0.0.2:1": true, "unix-abstract:a": true,
+		":1": true, "0.0.0.0:1": true, "[::]:1": true, "passthrough:///sidecar.invalid:1": false,
 		"sidecar.invalid:1": false, "localhost.invalid:1": false, "192.0.2.1:1": false, "": false,
 	} {
 		settings := defaults("127.0.0.1:1")

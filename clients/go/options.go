@@ -9,6 +9,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,8 +100,10 @@ func (s *settings) dial() (target string, options []grpc.DialOption, err error) 
 		grpc.WithTransportCredentials(transport),
 		grpc.WithUnaryInterceptor(s.intercept),
 		grpc.WithDefaultServiceConfig(serviceConfig),
-		grpc.WithDisableServiceConfig(), // The one from DNS, which would replace ours.
-		// Batches outgrow gRPC's 4 MB for a reply, and its 256 KB for a request that it will retry.
+		// Ignore any service config published in DNS, which would replace the one above.
+		grpc.WithDisableServiceConfig(),
+		// By default gRPC refuses a reply over 4 MB, and never retries a request over 256 KB.
+		// A batch can pass both.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32), grpc.MaxRetryRPCBufferSize(math.MaxInt32)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
 		// By default gRPC would take up to two minutes to notice that a sidecar is back.
@@ -108,6 +111,11 @@ func (s *settings) dial() (target string, options []grpc.DialOption, err error) 
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 20 * time.Second,
 		}),
+	}
+	// gRPC's own exception for loopback misses some ways to write it. It cannot be told to proxy
+	// only some replicas, so one local address turns the proxy off for all.
+	if slices.ContainsFunc(s.addresses, isLocal) {
+		options = append(options, grpc.WithNoProxy())
 	}
 	target = s.addresses[0]
 	if len(s.addresses) > 1 {
@@ -122,6 +130,7 @@ func (s *settings) dial() (target string, options []grpc.DialOption, err error) 
 	return target, append(options, s.dialOptions...), nil
 }
 
+// intercept gives each unary call its default deadline, and turns its failure into an [*Error].
 func (s *settings) intercept(ctx context.Context, method string, request, reply any,
 	connection *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	if _, set := ctx.Deadline(); !set {
@@ -168,7 +177,18 @@ func (s *settings) credentials() (credentials.TransportCredentials, error) {
 	return credentials.NewTLS(config), nil
 }
 
+// isLocal judges by the text alone: a name is never looked up, since its address can change.
 func isLocal(address string) bool {
-	host, _, _ := net.SplitHostPort(strings.TrimPrefix(address, "dns:///"))
-	return strings.HasPrefix(address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback()
+	if strings.HasPrefix(address, "unix:") || strings.HasPrefix(address, "unix-abstract:") {
+		return true
+	}
+	address = strings.TrimPrefix(strings.TrimPrefix(address, "dns:///"), "passthrough:///")
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		host = address // It has no port.
+	}
+	// ":50051" and "0.0.0.0:50051", where a server may say that it listens, reach this machine too.
+	ip := net.ParseIP(host)
+	return strings.EqualFold(host, "localhost") || strings.HasPrefix(address, ":") && host == "" ||
+		ip.IsLoopback() || ip.IsUnspecified()
 }

@@ -27,7 +27,7 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 			yield(Result{}, callError(err))
 			return
 		}
-		// The window's last place is the request that waits to enter.
+		// One less than the window, because the sender holds one more request while it waits for room.
 		unanswered := make(chan struct{}, streamWindow-1)
 		go func() {
 			for request := range requests {
@@ -37,7 +37,7 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 					return
 				}
 				if stream.Send(&triadv1.ExplainStreamRequest{Request: request.message()}) != nil {
-					return // Recv reports why.
+					return // The stream has failed, and Recv below returns the cause.
 				}
 			}
 			stream.CloseSend()
