@@ -10,9 +10,12 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
-    <grpc.version>1.85.1</grpc.version>
-    <!-- The runtime that grpc-protobuf brings. Code from an older protoc runs on a newer one. -->
-    <protoc.version>3.25.9</protoc.version>
+    <!-- The oldest supported versions. The client is generated and compiled against them, so that
+         it runs on them and on any later ones. .ci/java tests both. -->
+    <grpc.version>1.63.0</grpc.version>
+    <protobuf.version>3.25.1</protobuf.version>
+    <!-- For the tests alone. -->
+    <jackson2.version>2.15.4</jackson2.version>
   </properties>
 
   <dependencies>
@@ -32,17 +35,44 @@
       <version>${grpc.version}</version>
     </dependency>
     <dependency>
+      <groupId>com.google.protobuf</groupId>
+      <artifactId>protobuf-java</artifactId>
+      <version>${protobuf.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.google.protobuf</groupId>
+      <artifactId>protobuf-java-util</artifactId>
+      <version>${protobuf.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <version>2.10.1</version>
+    </dependency>
+    <dependency>
+      <!-- The generated stubs are marked @Generated, which only the compiler reads. -->
+      <groupId>javax.annotation</groupId>
+      <artifactId>javax.annotation-api</artifactId>
+      <version>1.3.2</version>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
       <version>5.14.5</version>
       <scope>test</scope>
     </dependency>
     <dependency>
-      <!-- gRPC needs it at run time, and the tests compile against it. -->
-      <groupId>com.google.code.gson</groupId>
-      <artifactId>gson</artifactId>
-      <version>2.14.0</version>
-      <scope>runtime</scope>
+      <groupId>tools.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+      <version>3.3.0</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.fasterxml.jackson.core</groupId>
+      <artifactId>jackson-databind</artifactId>
+      <version>${jackson2.version}</version>
+      <scope>test</scope>
     </dependency>
   </dependencies>
 
@@ -64,7 +94,7 @@
           <includes>
             <include>triad/v1/*.proto</include>
           </includes>
-          <protocArtifact>com.google.protobuf:protoc:${protoc.version}:exe:${os.detected.classifier}</protocArtifact>
+          <protocArtifact>com.google.protobuf:protoc:${protobuf.version}:exe:${os.detected.classifier}</protocArtifact>
           <pluginId>grpc-java</pluginId>
           <pluginArtifact>io.grpc:protoc-gen-grpc-java:${grpc.version}:exe:${os.detected.classifier}</pluginArtifact>
         </configuration>

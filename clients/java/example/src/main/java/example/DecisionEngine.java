@@ -14,6 +14,7 @@ import java.nio.file.StandardOpenOption;
 import java.util.List;
 import java.util.Map;
 import triad.client.Applicant;
+import triad.client.Explainer;
 import triad.client.TriadClient;
 import triad.client.TriadException;
 import triad.v1.ExplainRequest;
@@ -35,11 +36,11 @@ public final class DecisionEngine {
   private record Application(
       String id, String model, Map<String, Object> features, Double rawScore, String modelDigest) {}
 
-  private final TriadClient triad;
+  private final Explainer triad;
   private final Path pending;
   private final PrintStream out;
 
-  DecisionEngine(TriadClient triad, Path pending, PrintStream out) throws IOException {
+  DecisionEngine(Explainer triad, Path pending, PrintStream out) throws IOException {
     this.triad = triad;
     this.pending = Files.createDirectories(pending);
     this.out = out;

@@ -1,27 +1,18 @@
 package triad.client;
 
-import io.grpc.Attributes;
+import com.google.common.net.InetAddresses;
 import io.grpc.ChannelCredentials;
-import io.grpc.EquivalentAddressGroup;
 import io.grpc.Grpc;
 import io.grpc.ManagedChannelBuilder;
-import io.grpc.NameResolver;
-import io.grpc.NameResolverProvider;
-import io.grpc.NameResolverRegistry;
-import io.grpc.StatusOr;
 import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
 import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
-import java.net.InetSocketAddress;
+import java.net.InetAddress;
 import java.net.URI;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.regex.Pattern;
 
 /** Where the servers are: one Unix socket, one name for DNS to resolve, or a list of replicas. */
 final class Addresses {
-  private static final Pattern LOOPBACK =
-      Pattern.compile("localhost|127(\\.\\d{1,3}){3}|\\[::1]", Pattern.CASE_INSENSITIVE);
-
   private final Path socket;
   private final List<URI> hosts;
 
@@ -34,27 +25,30 @@ final class Addresses {
     hosts = unix ? List.of() : addresses.stream().map(Addresses::parse).toList();
   }
 
+  boolean isSocket() {
+    return socket != null;
+  }
+
   boolean areLocal() {
-    return hosts.stream().allMatch(host -> LOOPBACK.matcher(host.getHost()).matches());
+    return hosts.stream().allMatch(Addresses::isLocal);
   }
 
   ManagedChannelBuilder<?> channelBuilder(ChannelCredentials credentials) {
-    if (socket != null) {
+    if (isSocket()) {
       String target = "unix://" + socket.toUri().getRawPath();
       var unix = (NettyChannelBuilder) Grpc.newChannelBuilder(target, credentials);
       // Netty would warn at every connection that this TCP option does not apply.
       return unix.withOption(ChannelOption.SO_KEEPALIVE, null).overrideAuthority("localhost");
     }
-    if (hosts.size() == 1) {
-      return Grpc.newChannelBuilder("dns:///" + escaped(hosts.get(0)), credentials);
+    if (hosts.size() > 1) {
+      return Grpc.newChannelBuilder(Replicas.target(hosts), credentials);
     }
-    var registry = new NameResolverRegistry();
-    registry.register(new Replicas());
-    return Grpc.newChannelBuilder("replicas:///triad", credentials, registry);
-  }
-
-  private static String escaped(URI host) {
-    return host.getAuthority().replace("[", "%5B").replace("]", "%5D");
+    // gRPC reads the target as a URI, whose path cannot hold an IPv6 address's brackets.
+    String escaped = hosts.get(0).getAuthority().replace("[", "%5B").replace("]", "%5D");
+    var channel = Grpc.newChannelBuilder("dns:///" + escaped, credentials);
+    // Left alone, gRPC can send even a loopback call to the proxy that the JVM's properties name.
+    // Only its DNS resolver does so: sockets and lists of replicas never use a proxy.
+    return areLocal() ? channel.proxyDetector(address -> null) : channel;
   }
 
   /** The address is a URI, as in the server's log, so a space is written %20. */
@@ -71,61 +65,14 @@ final class Addresses {
     return host;
   }
 
-  /** An unknown host fails to connect, and gRPC then asks for the addresses again. */
-  private static EquivalentAddressGroup replica(URI host) {
-    return new EquivalentAddressGroup(
-        new InetSocketAddress(host.getHost(), host.getPort()),
-        Attributes.newBuilder()
-            .set(EquivalentAddressGroup.ATTR_AUTHORITY_OVERRIDE, host.getAuthority())
-            .build());
-  }
-
-  /** grpc-java has no resolver for a fixed list. */
-  private final class Replicas extends NameResolverProvider {
-    @Override
-    public NameResolver newNameResolver(URI target, NameResolver.Args args) {
-      return new NameResolver() {
-        private Listener2 listener;
-
-        @Override
-        public String getServiceAuthority() {
-          return hosts.get(0).getAuthority();
-        }
-
-        @Override
-        public void start(Listener2 listener) {
-          this.listener = listener;
-          refresh();
-        }
-
-        @Override
-        public void refresh() {
-          args.getOffloadExecutor().execute(this::lookUp);
-        }
-
-        private void lookUp() {
-          var replicas = StatusOr.fromValue(hosts.stream().map(Addresses::replica).toList());
-          listener.onResult(ResolutionResult.newBuilder().setAddressesOrError(replicas).build());
-        }
-
-        @Override
-        public void shutdown() {}
-      };
+  /** Judges by the text alone: a name is never looked up, since its address can change. */
+  private static boolean isLocal(URI address) {
+    String host = address.getHost();
+    if (!InetAddresses.isUriInetAddress(host)) {
+      return host.equalsIgnoreCase("localhost");
     }
-
-    @Override
-    public String getDefaultScheme() {
-      return "replicas";
-    }
-
-    @Override
-    protected boolean isAvailable() {
-      return true;
-    }
-
-    @Override
-    protected int priority() {
-      return 5;
-    }
+    InetAddress number = InetAddresses.forUriString(host);
+    // Dialling 0.0.0.0, where a server may say that it listens, reaches this machine.
+    return number.isLoopbackAddress() || number.isAnyLocalAddress();
   }
 }

@@ -1,9 +1,12 @@
 package triad.client;
 
+import com.google.protobuf.ListValue;
 import com.google.protobuf.NullValue;
 import com.google.protobuf.Struct;
 import com.google.protobuf.Value;
-import io.grpc.Status;
+import java.lang.reflect.InaccessibleObjectException;
+import java.lang.reflect.Method;
+import java.lang.reflect.RecordComponent;
 import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.util.Map;
@@ -11,18 +14,25 @@ import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.OptionalInt;
 import java.util.OptionalLong;
-import triad.v1.ErrorReason;
 import triad.v1.ExplainRequest;
 
 /**
  * One applicant's features. Immutable.
  *
  * <p>Nothing has a default: a missing value is sent as missing, and the server refuses an applicant
- * who lacks one of the model's features.
+ * who lacks one of the model's features. Names that the model does not use are ignored, whatever
+ * they hold.
  */
 public final class Applicant {
-  private static final Value MISSING =
-      Value.newBuilder().setNullValue(NullValue.NULL_VALUE).build();
+  static final Value MISSING = Value.newBuilder().setNullValue(NullValue.NULL_VALUE).build();
+
+  /**
+   * Stands for a date, a nested object and the like. Only the server knows whether the name is a
+   * feature: if so it refuses this empty list, and otherwise it ignores it.
+   */
+  static final Value UNUSABLE =
+      Value.newBuilder().setListValue(ListValue.getDefaultInstance()).build();
+
   private static final double EXACT_INTEGERS = 0x1p53;
 
   final Struct features;
@@ -39,11 +49,46 @@ public final class Applicant {
   /**
    * {@return the applicant with these features}
    *
-   * @param features values by name, as {@link Builder#set} takes them
+   * @param features values, as {@link Builder#set} takes them, by name or by an enum's name
    */
-  public static Applicant of(Map<String, ?> features) {
+  public static Applicant of(Map<?, ?> features) {
     Builder builder = builder();
-    features.forEach(builder::set);
+    features.forEach(
+        (key, value) -> builder.set(key instanceof Enum<?> named ? named.name() : "" + key, value));
+    return builder.build();
+  }
+
+  /**
+   * {@return the applicant with a feature for each field of this object}
+   *
+   * @param fields a record, a JSON object as a Jackson 2 or 3 {@code JsonNode}, or a map
+   * @throws IllegalArgumentException for anything else
+   */
+  public static Applicant of(Object fields) {
+    if (fields instanceof Map<?, ?> map) {
+      return of(map);
+    } else if (fields instanceof Record record) {
+      return ofRecord(record);
+    }
+    Jackson jackson = Jackson.ownerOf(fields);
+    if (jackson == null || !jackson.isObject(fields)) {
+      throw new IllegalArgumentException(
+          "an applicant is a record, a map or a Jackson ObjectNode, not " + fields.getClass());
+    }
+    return of(jackson.fieldsOf(fields));
+  }
+
+  private static Applicant ofRecord(Record record) {
+    Builder builder = builder();
+    for (RecordComponent component : record.getClass().getRecordComponents()) {
+      Method accessor = component.getAccessor();
+      try {
+        accessor.setAccessible(true); // The record's class need not be public.
+        builder.set(component.getName(), accessor.invoke(record));
+      } catch (ReflectiveOperationException | InaccessibleObjectException unreadable) {
+        throw new IllegalArgumentException("cannot call " + accessor, unreadable);
+      }
+    }
     return builder.build();
   }
 
@@ -73,12 +118,12 @@ public final class Applicant {
      * text.
      *
      * @param name the feature's name in the model
-     * @param value a number, text, boolean or enum, any kind of optional holding one, or null
+     * @param value a number, text, boolean or enum, an optional or a Jackson node holding one, or
+     *     null. The server refuses any other value, if the model has a feature of this name.
      * @return this builder
-     * @throws TriadException.InvalidInput for a value of any other type
      */
     public Builder set(String name, Object value) {
-      features.putFields(name, valueOf(name, unwrap(value)));
+      features.putFields(name, valueOf(unwrap(value)));
       return this;
     }
 
@@ -100,7 +145,7 @@ public final class Applicant {
 
   private static Object unwrap(Object value) {
     if (value instanceof Optional<?> optional) {
-      return optional.orElse(null);
+      return unwrap(optional.orElse(null));
     } else if (value instanceof OptionalDouble optional) {
       return optional.isPresent() ? optional.getAsDouble() : null;
     } else if (value instanceof OptionalLong optional) {
@@ -108,10 +153,11 @@ public final class Applicant {
     } else if (value instanceof OptionalInt optional) {
       return optional.isPresent() ? optional.getAsInt() : null;
     }
-    return value;
+    Jackson jackson = Jackson.ownerOf(value);
+    return jackson == null ? value : jackson.scalarOf(value);
   }
 
-  private static Value valueOf(String name, Object value) {
+  private static Value valueOf(Object value) {
     if (value == null) {
       return MISSING;
     } else if (value instanceof Number number) {
@@ -123,11 +169,7 @@ public final class Applicant {
     } else if (value instanceof CharSequence || value instanceof Character) {
       return textOf(value.toString());
     }
-    throw TriadException.of(
-        Status.INVALID_ARGUMENT.withDescription(
-            "feature '" + name + "' must be a number, text or a boolean, not " + value.getClass()),
-        ErrorReason.ERROR_REASON_FEATURE_INVALID,
-        Map.of("feature", name));
+    return UNUSABLE;
   }
 
   private static Value numberOf(Number number) {

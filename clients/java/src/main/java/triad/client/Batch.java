@@ -1,10 +1,8 @@
 package triad.client;
 
 import com.google.protobuf.Value;
-import io.grpc.Status;
 import java.math.BigDecimal;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
@@ -12,31 +10,37 @@ import triad.v1.BatchExplainRequest;
 import triad.v1.BatchExplainResponse;
 import triad.v1.BatchResult;
 import triad.v1.Column;
-import triad.v1.ErrorReason;
 import triad.v1.Explanation;
 
 /** Many applicants' outcomes, in the order in which they were sent. Immutable. */
 public final class Batch {
   private final BatchExplainResponse response;
 
-  Batch(BatchExplainResponse response) {
+  /**
+   * Wraps a reply, such as a stored one or one made for a test.
+   *
+   * @param response the server's reply
+   */
+  public Batch(BatchExplainResponse response) {
     this.response = response;
   }
 
   /**
    * {@return a request with the applicants as columns, on which to set what else is wanted}
    *
-   * @param applicants the rows, all with the same feature names
-   * @throws TriadException.InvalidInput if one lacks a name that another has, which a column could
-   *     only pass off as a missing value
+   * <p>Only the names that every applicant has are sent, because a column cannot tell an omitted
+   * value from a missing one. So if one applicant omits a feature of the model, the server refuses
+   * the whole batch and names that feature.
+   *
+   * @param applicants the rows
    */
   public static BatchExplainRequest.Builder request(List<Applicant> applicants) {
-    Set<String> names = new TreeSet<>();
-    applicants.forEach(applicant -> names.addAll(applicant.features.getFieldsMap().keySet()));
+    var rows = applicants.stream().map(applicant -> applicant.features.getFieldsMap()).toList();
+    Set<String> shared = new TreeSet<>(rows.isEmpty() ? Set.of() : rows.get(0).keySet());
+    rows.forEach(row -> shared.retainAll(row.keySet()));
     var request = BatchExplainRequest.newBuilder();
-    for (String name : names) {
-      var values = applicants.stream().map(row -> row.features.getFieldsMap().get(name)).toList();
-      request.addColumns(columnOf(name, values));
+    for (String name : shared) {
+      request.addColumns(columnOf(name, rows.stream().map(row -> row.get(name)).toList()));
     }
     return request;
   }
@@ -78,14 +82,6 @@ public final class Batch {
   }
 
   private static Column columnOf(String name, List<Value> values) {
-    int omitted = values.indexOf(null);
-    if (omitted >= 0) {
-      throw TriadException.of(
-          Status.INVALID_ARGUMENT.withDescription(
-              "row " + omitted + " omits '" + name + "'; give every row the same features"),
-          ErrorReason.ERROR_REASON_FEATURE_OMITTED,
-          Map.of("feature", name));
-    }
     boolean numeric = values.stream().allMatch(v -> v.hasNumberValue() || v.hasNullValue());
     var column = Column.newBuilder().setName(name);
     for (Value value : values) {
@@ -103,12 +99,13 @@ public final class Batch {
   private static String textOf(Value value) {
     if (value.hasBoolValue()) {
       return value.getBoolValue() ? "True" : "False";
-    } else if (!value.hasNumberValue()) {
+    } else if (value.hasStringValue()) {
       return value.getStringValue();
     }
     double number = value.getNumberValue();
-    if (Double.isInfinite(number)) {
-      // "Infinity" would pass for an unseen level. Blank text fails the row, as infinity does.
+    if (!value.hasNumberValue() || Double.isInfinite(number)) {
+      // Blank text fails the row, unless the row is marked missing. Any other spelling, such as
+      // "Infinity", would be scored as an unseen level.
       return "";
     }
     return number == Math.rint(number)

@@ -40,7 +40,7 @@ public final class ExplainStream implements AutoCloseable {
       new ThreadPoolExecutor(0, 1, 1, TimeUnit.SECONDS, new LinkedBlockingQueue<>());
   private final CompletableFuture<Void> ended = new CompletableFuture<>();
 
-  // The lock guards the call too, which is not thread-safe.
+  // Guards the fields below, and also the gRPC call, which is not thread-safe.
   private final Object lock = new Object();
   private final Queue<CompletableFuture<ExplainStreamResponse>> unanswered = new ArrayDeque<>();
   private Throwable failure;
@@ -155,7 +155,7 @@ public final class ExplainStream implements AutoCloseable {
 
     @Override
     public void onClose(Status status, Metadata trailers) {
-      // After a clean end nothing is unanswered, and so nobody sees this status.
+      // An OK status is a failure for any applicant still unanswered. Normally there is none.
       Status early = Status.UNAVAILABLE.withDescription("the server ended the stream early");
       end((status.isOk() ? early : status).asException(trailers));
     }

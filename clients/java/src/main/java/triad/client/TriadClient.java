@@ -42,7 +42,7 @@ import triad.v1.TriadServiceGrpc;
  * unavailable. A call that fails throws a {@link TriadException}, or completes its future with one.
  * Interrupting the thread, or cancelling the future, cancels the call.
  */
-public final class TriadClient implements AutoCloseable {
+public final class TriadClient implements Explainer, AutoCloseable {
   private final ManagedChannel channel;
   private final Duration deadline;
   private final Duration batchDeadline;
@@ -65,31 +65,7 @@ public final class TriadClient implements AutoCloseable {
     return new TriadClientBuilder(new Addresses(List.of(addresses)));
   }
 
-  /**
-   * {@return the explanation of a score that the caller has acted on}
-   *
-   * @param model the model's name, which may be empty when only one is loaded
-   * @param applicant the features that were scored
-   * @param rawScore the caller's own score, before the model's link
-   * @param modelDigest the {@code model_digest} that was exported with the caller's model
-   * @throws TriadException.Mismatch if the server lacks that model, or finds another score
-   */
-  public ExplainResponse explain(
-      String model, Applicant applicant, double rawScore, String modelDigest) {
-    return explain(
-        applicant
-            .request()
-            .setModel(model)
-            .setExpectedRawScore(rawScore)
-            .setExpectedModelDigest(modelDigest)
-            .build());
-  }
-
-  /**
-   * {@return one applicant's explanation}
-   *
-   * @param request usually from {@link Applicant#request}
-   */
+  @Override
   public ExplainResponse explain(ExplainRequest request) {
     return block(TriadServiceGrpc.getExplainMethod(), request, deadline);
   }
@@ -194,6 +170,7 @@ public final class TriadClient implements AutoCloseable {
       MethodDescriptor<Q, R> method, Q request, Duration limit, Function<R, T> convert) {
     var call = ClientCalls.futureUnaryCall(newCall(method, within(limit)), request);
     var result = new CompletableFuture<T>();
+    // Passes the caller's cancellation on to gRPC. It does nothing to a call that has ended.
     result.whenComplete((reply, failure) -> call.cancel(true));
     call.addListener(
         () -> {
@@ -208,7 +185,7 @@ public final class TriadClient implements AutoCloseable {
   }
 
   private static CallOptions within(Duration limit) {
-    return CallOptions.DEFAULT.withDeadlineAfter(limit);
+    return CallOptions.DEFAULT.withDeadlineAfter(limit.toNanos(), TimeUnit.NANOSECONDS);
   }
 
   private <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {

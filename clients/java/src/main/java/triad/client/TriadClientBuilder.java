@@ -169,8 +169,11 @@ public final class TriadClientBuilder {
             .perRpcBufferLimit(16 << 20)
             .retryBufferSize(64 << 20)
             .maxInboundMessageSize(MAX_REPLY_BYTES)
-            .keepAliveTime(30, TimeUnit.SECONDS)
             .intercept(interceptors);
+    // A Unix socket cannot break unnoticed, and older gRPC logs a warning if it has a keepalive.
+    if (!addresses.isSocket()) {
+      channel.keepAliveTime(30, TimeUnit.SECONDS);
+    }
     if (serverName != null) {
       channel.overrideAuthority(serverName);
     }

@@ -81,7 +81,9 @@ public sealed class TriadException extends RuntimeException {
     }
   }
 
-  /** With the cause, since gRPC describes every failed connection as "io exception". */
+  /**
+   * The message includes the cause, since gRPC describes every failed connection as "io exception".
+   */
   private static String describe(Status status) {
     return Stream.of(status.getCode(), status.getDescription(), status.getCause())
         .filter(Objects::nonNull)
@@ -89,7 +91,15 @@ public sealed class TriadException extends RuntimeException {
         .collect(Collectors.joining(": "));
   }
 
-  static TriadException of(Status status, ErrorReason reason, Map<String, String> metadata) {
+  /**
+   * {@return the exception, of the right subclass, that the client throws for such a failure} A
+   * test can throw it from a fake {@link Explainer}.
+   *
+   * @param status such as {@code Status.UNAVAILABLE}
+   * @param reason the server's reason, or {@code ERROR_REASON_UNSPECIFIED} for an outage
+   * @param metadata that reason's details
+   */
+  public static TriadException of(Status status, ErrorReason reason, Map<String, String> metadata) {
     return switch (status.getCode()) {
       case INVALID_ARGUMENT -> new InvalidInput(status, reason, metadata);
       case FAILED_PRECONDITION -> new Mismatch(status, reason, metadata);
@@ -104,6 +114,7 @@ public sealed class TriadException extends RuntimeException {
   }
 
   static TriadException of(Status status) {
+    // grpc-java reports a write to a connection that has just closed as UNKNOWN.
     if (status.getCode() == Status.Code.UNKNOWN
         && status.getCause() instanceof ClosedChannelException closed) {
       return of(Status.UNAVAILABLE.withDescription(status.getDescription()).withCause(closed));

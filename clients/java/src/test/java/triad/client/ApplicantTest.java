@@ -9,7 +9,6 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.time.DayOfWeek;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.OptionalInt;
@@ -18,7 +17,6 @@ import java.util.Random;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import triad.v1.Column;
-import triad.v1.ErrorReason;
 
 class ApplicantTest {
   private static Applicant holding(Object value) {
@@ -79,17 +77,9 @@ class ApplicantTest {
 
   @Test
   void valuesStayOutOfMessages() {
-    var error = assertThrows(TriadException.InvalidInput.class, () -> holding(List.of("secret")));
-    assertEquals(Map.of("feature", "x"), error.metadata());
+    var error = assertThrows(IllegalArgumentException.class, () -> Applicant.of(List.of("secret")));
     assertEquals(-1, error.getMessage().indexOf("secret"));
     assertEquals("Applicant[x]", holding("secret").toString());
-  }
-
-  @Test
-  void aBatchDoesNotPassOffAnOmissionAsMissing() {
-    var rows = List.of(Applicant.builder().build(), holding(1));
-    var error = assertThrows(TriadException.InvalidInput.class, () -> Batch.request(rows));
-    assertEquals(ErrorReason.ERROR_REASON_FEATURE_OMITTED, error.reason());
   }
 
   @Test

@@ -5,6 +5,8 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static triad.client.Cases.declined;
 import static triad.client.Server.clientOf;
 
+import io.grpc.Grpc;
+import io.grpc.InsecureChannelCredentials;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -102,13 +104,32 @@ class TransportTest {
     }
   }
 
+  @Test
+  void localCallsBypassTheProxy(@TempDir Path folder) throws Exception {
+    String address = Server.shared().address;
+    String byName = address.replace("127.0.0.1", "localhost");
+    try (var socket = new Server("--listen", "unix://" + folder.resolve("triad.sock"));
+        var proxy = new MockProxy()) {
+      Stream.of(address, byName, socket.address).forEach(local -> answers(clientOf(local)));
+      answers(clientOf(address, byName));
+      assertEquals(0, proxy.connections.get());
+
+      // A plain channel does go to the proxy, so the settings were in force.
+      var plain = Grpc.newChannelBuilder(address, InsecureChannelCredentials.create()).build();
+      plain.getState(true);
+      Server.waitUntil(() -> proxy.connections.get() > 0);
+      plain.shutdownNow();
+    }
+  }
+
   /** Building a client opens no connection, and these make no call. */
   @Test
   void plaintextBeyondLoopbackMustBeAskedFor() {
     var builder = TriadClient.builder("127.0.0.1:1", "127.0.0.1.example:1");
     assertThrows(IllegalStateException.class, builder::build);
     builder.allowPlaintext().build().close();
-    TriadClient.builder("[::1]:1").build().close();
+    Stream.of("[::1]:1", "[0:0:0:0:0:0:0:1]:1", "LocalHost:1", "127.0.0.2:1", "0.0.0.0:1")
+        .forEach(local -> TriadClient.builder(local).build().close());
   }
 
   @ParameterizedTest
