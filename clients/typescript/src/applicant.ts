@@ -6,16 +6,20 @@ import type { Column } from "./generated/triad/v1/batch.js";
 /** `null` and NaN mean missing. Nothing else does: `undefined` and blank text are refused. */
 export type FeatureValue = number | bigint | string | boolean | null;
 
-/** Every feature of the model, by name. Other names are ignored. */
-export type Applicant = Readonly<Record<string, FeatureValue>> | ReadonlyMap<string, FeatureValue>;
+/**
+ * An object or a `Map` with a {@link FeatureValue} for every feature of the model. Other names are
+ * ignored whatever they hold, so an engine's own application object will do.
+ */
+export type Applicant = object;
 
 // Stands for a Date, an array and the like. Only the server knows whether the name is a feature,
 // and if so it refuses the value: by name, and for that applicant alone.
-const UNSCORABLE: object = {};
+export const UNSCORABLE: object = [];
 
 type Scalar = Exclude<FeatureValue, bigint> | object;
+type Row = ReadonlyMap<string, Scalar>;
 
-/** Types do not bind JavaScript callers or parsed JSON, so every value is looked at. */
+/** An applicant's values as they are sent. One that is `undefined` is left out. */
 export function scalars(applicant: Applicant): Map<string, Scalar> {
   const entries: Iterable<[string, unknown]> =
     applicant instanceof Map ? applicant : Object.entries(applicant);
@@ -41,11 +45,16 @@ function scalar(value: unknown): Scalar {
   }
 }
 
-export function columns(applicants: readonly Applicant[]): Column[] {
-  const rows = Array.from(applicants, scalars);
-  const names = new Set<string>();
-  for (const row of rows) for (const name of row.keys()) names.add(name);
-  return Array.from(names, (name) => {
+/** The names that every row has, or undefined if some row has a name that another lacks. */
+export function sharedNames(rows: readonly Row[]): string[] | undefined {
+  const names = Array.from(rows[0]?.keys() ?? []);
+  const alike = (row: Row) => row.size === names.length && names.every((name) => row.has(name));
+  return rows.every(alike) ? names : undefined;
+}
+
+/** A column for each name: of numbers, or of text if any of its values is not a number. */
+export function columns(rows: readonly Row[], names: readonly string[]): Column[] {
+  return names.map((name) => {
     const values = rows.map((row, index) => {
       const value = row.get(name);
       if (value === undefined) throw omission(name, index);
@@ -61,7 +70,8 @@ export function columns(applicants: readonly Applicant[]): Column[] {
 function asText(value: Scalar): string {
   if (typeof value === "string") return value;
   const number = typeof value === "object" ? NaN : Number(value);
-  // Blank text is refused unless it is masked, whereas "Infinity" could pass for an unseen level.
+  // Blank text fails the row, unless the row is marked missing. Any other spelling, such as
+  // "Infinity", would be scored as an unseen level.
   if (!Number.isFinite(number)) return "";
   // String() pads a large integer with zeros, which would spell another level.
   return String(Number.isInteger(number) ? BigInt(number) : number);
@@ -70,7 +80,7 @@ function asText(value: Scalar): string {
 /** A column has no way to say that one row omits it, and calling it missing would be a guess. */
 function omission(feature: string, row: number): TriadError {
   return new TriadError(
-    `row ${row} omits '${feature}', which other rows have; send null where it is missing`,
+    `row ${row} omits '${feature}'; send null where it is missing`,
     status.INVALID_ARGUMENT,
     "ERROR_REASON_FEATURE_OMITTED",
     { feature, row: String(row) },

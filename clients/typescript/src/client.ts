@@ -1,5 +1,6 @@
 import { Metadata, type Client, type MethodDefinition } from "@grpc/grpc-js";
 
+import { columns, scalars, sharedNames } from "./applicant.js";
 import { openChannel, type ConnectionOptions } from "./channel.js";
 import { closedError, errorFromStatus, required } from "./errors.js";
 import type { Model, Term } from "./generated/triad/v1/model.js";
@@ -44,6 +45,9 @@ const BATCH_TIMEOUT_MS = 60_000;
 // Node fires a longer timer at once.
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+/** What an engine needs of a client. In its tests, pass it any object with this method. */
+export type Explainer = Pick<TriadClient, "explain">;
+
 /** A connection to TRIAD servers. Make one and share it: calls may overlap freely. */
 export class TriadClient {
   readonly #channel: Client;
@@ -70,8 +74,13 @@ export class TriadClient {
 
   /** Explains many applicants in one call. One with a bad value fails only their own row. */
   async explainBatch(request: BatchRequest, options?: CallOptions): Promise<BatchAnswer> {
-    const message = batchMessage(request);
-    if (!request.applicants.length) {
+    const rows = Array.from(request.applicants, scalars);
+    // When the rows differ in their names, only the model's own features must be in all of them.
+    const names =
+      sharedNames(rows) ??
+      (await this.getModel(request, options)).model.features.map(({ name }) => name);
+    const message = batchMessage(request, columns(rows, names));
+    if (!rows.length) {
       // No applicants make no columns, which the server would take for omitted features.
       const { model } = await this.getModel(request, options);
       return {
@@ -145,6 +154,7 @@ export class TriadClient {
     }));
   }
 
+  /** Refuses a call that cannot start, and otherwise returns its settings. */
   #admit(options: CallOptions, defaultTimeoutMs: number) {
     const { timeoutMs = this.#timeoutMs ?? defaultTimeoutMs, headers = {}, signal } = options;
     if (this.#closing) throw closedError();

@@ -2,7 +2,7 @@ export { status as Status } from "@grpc/grpc-js";
 
 export type { Applicant, FeatureValue } from "./applicant.js";
 export type { TlsOptions } from "./channel.js";
-export { TriadClient, type CallOptions, type ClientOptions } from "./client.js";
+export { TriadClient, type CallOptions, type ClientOptions, type Explainer } from "./client.js";
 export { TriadError } from "./errors.js";
 export type { FeatureColumn } from "./generated/triad/v1/batch.js";
 export { ErrorReason } from "./generated/triad/v1/errors.js";
@@ -30,3 +30,4 @@ export type {
   ModelSelector,
   StreamResult,
 } from "./messages.js";
+export { answerFromJson, answerToJson, requestFromJson, requestToJson } from "./stored.js";

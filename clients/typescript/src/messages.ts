@@ -1,6 +1,6 @@
-import { columns, scalars, type Applicant } from "./applicant.js";
+import { scalars, type Applicant } from "./applicant.js";
 import { errorFromMessage, invalidRequest, required, type TriadError } from "./errors.js";
-import type { FeatureColumn } from "./generated/triad/v1/batch.js";
+import type { Column, FeatureColumn } from "./generated/triad/v1/batch.js";
 import type { Explanation } from "./generated/triad/v1/explanation.js";
 import type { ModelRef } from "./generated/triad/v1/model.js";
 import type * as wire from "./generated/triad/v1/service.js";
@@ -27,7 +27,7 @@ export interface ExplainRequest extends RequestOptions {
   expectedRawScore?: number | undefined;
 }
 
-/** Many applicants to explain, each with the same feature names. */
+/** Many applicants to explain. */
 export interface BatchRequest extends RequestOptions {
   applicants: readonly Applicant[];
   /** The raw score that the engine acted on, for each applicant. */
@@ -70,7 +70,7 @@ function shared({ requestId = "", maxReasons = 0, ...selector }: RequestOptions)
   return { ...selection(selector), requestId, maxReasons };
 }
 
-/** The encoder would write null or "" as 0. The server refuses NaN. */
+/** The encoder would send a score of null or "" as 0. NaN goes instead, which the server refuses. */
 function score(value: unknown): number {
   return typeof value === "number" ? value : NaN;
 }
@@ -85,7 +85,7 @@ export function explainMessage(request: ExplainRequest): wire.ExplainRequest {
   };
 }
 
-export function batchMessage(request: BatchRequest): wire.BatchExplainRequest {
+export function batchMessage(request: BatchRequest, columns: Column[]): wire.BatchExplainRequest {
   const { applicants, expectedRawScores, includeFeatures = false } = request;
   // Given an empty list, the server would check no score.
   if (expectedRawScores !== undefined && expectedRawScores.length !== applicants.length) {
@@ -93,7 +93,7 @@ export function batchMessage(request: BatchRequest): wire.BatchExplainRequest {
   }
   return {
     ...shared(request),
-    columns: columns(applicants),
+    columns,
     expectedRawScores: Array.from(expectedRawScores ?? [], score),
     includeFeatures,
   };

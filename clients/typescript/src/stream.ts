@@ -33,7 +33,8 @@ export class Exchange {
   ) {
     this.#call = call;
     this.#timeoutMs = timeoutMs;
-    // Cancelling emits an error, possibly after the reader has gone. Unheard, it ends the process.
+    // Cancelling emits an error, possibly after the reader has gone. With no listener for it,
+    // Node would end the process.
     call.on("error", () => undefined);
   }
 
@@ -103,7 +104,7 @@ export class Exchange {
     throw this.#stopped.error;
   }
 
-  /** Times only a wait on the server: a quiet source or a slow reader is no fault. */
+  /** Restarts the timeout. It runs only while the reader waits for a reply that the server owes. */
   #watch(): void {
     clearTimeout(this.#timer);
     if (this.#stopped || !this.#reading || !(this.#owed || this.#sentAll)) return;

@@ -5,14 +5,14 @@ import { test, type TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
-import { Status, type Applicant, type ExplainRequest } from "../src/index.js";
+import { Status, type ExplainRequest } from "../src/index.js";
 import { WINDOW } from "../src/stream.js";
 import { check, collect, DECLINED, named, requestOf, thenSilence } from "./cases.js";
 import { connect, PACKAGE, Server, until } from "./server.js";
 
 const shared = Server.start();
 const open = async (t: TestContext) => connect(t, (await shared).address);
-const withDebt = (debt: unknown) => ({ debt, année: 1000, 職業: "café" }) as Applicant;
+const withDebt = (debt: unknown) => ({ debt, année: 1000, 職業: "café" });
 const TIMED_OUT = { name: "TriadError", code: Status.DEADLINE_EXCEEDED, reason: undefined };
 const CLOSED = { name: "TriadError", code: Status.CANCELLED };
 
@@ -46,8 +46,20 @@ test("undefined is an omission, and never missing", async (t) => {
 });
 
 test("a value that is no feature may be anything", async (t) => {
-  const features = Object.assign(withDebt(0.5), { applied: new Date(), ids: [1n] });
-  check(named("declined"), await (await open(t)).explain({ model: "loans", features }));
+  interface Application extends ReturnType<typeof withDebt> {
+    applied?: Date;
+    home?: { lines: bigint[] };
+  }
+  const features: Application = { ...withDebt(0.5), applied: new Date(), home: { lines: [1n] } };
+  const client = await open(t);
+  check(named("declined"), await client.explain({ model: "loans", features }));
+  // In a batch, it may also be in some rows only.
+  const applicants = [features, withDebt(0.5), { ...features, home: undefined }];
+  const { results } = await client.explainBatch({ model: "loans", applicants });
+  assert.deepEqual(
+    results.map(({ explanation }) => explanation?.rawScore),
+    [1.25, 1.25, 1.25],
+  );
 });
 
 test("an expected score that is no number is neither 0 nor skipped", async (t) => {

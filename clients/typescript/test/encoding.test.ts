@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { Metadata } from "@grpc/grpc-js";
 
-import { columns, type Applicant } from "../src/applicant.js";
+import { columns, scalars, type Applicant } from "../src/applicant.js";
 import { errorFromStatus } from "../src/errors.js";
 import { TriadServiceService as service } from "../src/generated/triad/v1/service.js";
 import { Status } from "../src/index.js";
@@ -21,7 +21,7 @@ test("a feature named __proto__ reaches the wire", () => {
   const parsed = JSON.parse('{"__proto__": null}') as Applicant;
   for (const features of [parsed, new Map([["__proto__", null]])]) {
     assert.deepEqual(service.explain.requestSerialize(explainMessage({ features })), expected);
-    assert.deepEqual(columns([features]), [
+    assert.deepEqual(columns([scalars(features)], ["__proto__"]), [
       { name: "__proto__", numbers: [NaN], texts: [], missing: [true] },
     ]);
   }
@@ -29,7 +29,8 @@ test("a feature named __proto__ reaches the wire", () => {
 
 test("a column of text keeps every digit, and has no level called Infinity", () => {
   const values = [2n ** 53n + 1n, 2 ** 60, 0.1 + 0.2, false, -Infinity, NaN];
-  assert.deepEqual(columns(values.map((code) => ({ code }))), [
+  const rows = values.map((code) => scalars({ code }));
+  assert.deepEqual(columns(rows, ["code"]), [
     {
       name: "code",
       numbers: [],

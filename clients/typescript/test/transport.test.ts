@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer, type AddressInfo } from "node:net";
 import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 import { promisify } from "node:util";
@@ -28,6 +30,35 @@ test("a Unix socket", async (t) => {
   const target = `unix://${path("triad.sock")}`;
   await Server.start("--listen", target);
   await answers(t, target);
+});
+
+test("local calls bypass the environment's proxy", async (t) => {
+  const socket = `unix://${path("unproxied.sock")}`;
+  const [{ address }] = await Promise.all([Server.start(), Server.start("--listen", socket)]);
+  let proxied = 0;
+  const proxy = createServer((connection) => {
+    proxied++;
+    connection.destroy();
+  });
+  await once(proxy.listen(0, "127.0.0.1"), "listening");
+  const url = `http://127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+  const environment = process.env;
+  const proxies = { grpc_proxy: url, https_proxy: url, http_proxy: url };
+  process.env = { ...environment, ...proxies, no_proxy: "", no_grpc_proxy: "" };
+  t.after(() => {
+    process.env = environment;
+    proxy.close();
+  });
+
+  const byName = address.replace("127.0.0.1", "localhost");
+  for (const target of [address, byName, `ipv4:${address}`, socket]) await answers(t, target);
+  assert.equal(proxied, 0);
+
+  // A plain channel does go to the proxy, so the variables were in force.
+  const plain = new grpc.Channel(address, grpc.credentials.createInsecure(), {});
+  plain.getConnectivityState(true);
+  await until(() => proxied > 0);
+  plain.close();
 });
 
 test("TLS checks the server's authority and name", async (t) => {
