@@ -25,6 +25,8 @@ METHODS = {"name": [{"service": "triad.v1.TriadService"}], "retryPolicy": RETRY}
 OPTIONS = [
     ("grpc.service_config", json.dumps({"methodConfig": [METHODS]})),
     ("grpc.max_receive_message_length", -1),  # A batch's reply outgrows the default of 4 MB.
+    # Left alone, gRPC sends even a loopback call to the proxy that the environment names.
+    ("grpc.enable_http_proxy", 0),
 ]
 
 

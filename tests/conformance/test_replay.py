@@ -2,6 +2,8 @@
 
 import json
 import queue
+import select
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -167,6 +169,21 @@ def test_the_python_example(server):
     refused = run(APPLICANTS["omitted is not missing"])
     assert refused.returncode == 1
     assert "ERROR_REASON_FEATURE_OMITTED: " in refused.stderr
+
+
+def test_the_python_example_bypasses_the_proxy(server, monkeypatch):
+    command = [sys.executable, ROOT / "clients/python/explain.py", server.address, "loans"]
+    features = json.dumps(APPLICANTS["declined"]["request"]["features"])
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy", "grpc_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for name in ("no_proxy", "no_grpc_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        result = subprocess.run(
+            command, input=features, capture_output=True, text=True, check=False
+        )
+        connections_waiting, _, _ = select.select([proxy], [], [], 0)
+    assert (result.returncode, connections_waiting) == (0, [])
 
 
 def test_overloaded(launch):
