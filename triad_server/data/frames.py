@@ -1,43 +1,70 @@
 """DataFrames and arrays, turned into encoded rows."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from triad_server.data.column_types import with_usual_type, with_usual_types
 from triad_server.errors import DataError, InputError, Reason, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, RowErrors, level_text, stack_columns
 from triad_server.model.schema import Feature, Schema
 
-Data = pd.DataFrame | ArrayLike
+
+@runtime_checkable
+class ArrowFrame(Protocol):
+    """A polars DataFrame, an Arrow table or record batch, or any frame that exports to Arrow."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+@runtime_checkable
+class LazyFrame(Protocol):
+    """A polars LazyFrame."""
+
+    def collect(self) -> ArrowFrame: ...
+
+    def collect_schema(self) -> object: ...
+
+
+Data = pd.DataFrame | ArrowFrame | LazyFrame | ArrayLike
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
 
 def as_frame(data: Data, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """A frame with text column names. An array takes `names`, or LightGBM's default ones."""
+    """A pandas frame with text column names. A plain array takes `names`, or default ones."""
+    return with_usual_types(_with_named_columns(data, names))
+
+
+def _with_named_columns(data: Data, names: Sequence[str] | None) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
-        return data if data.columns.inferred_type == "string" else data.rename(columns=str)
-    array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
-    if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
-        width = "a column per feature" if names is None else f"{len(names)} columns"
-        raise DataError(f"X must be a DataFrame, or a 2-D array with {width}")
-    columns = list(names or (f"Column_{j}" for j in range(array.shape[1])))
-    return pd.DataFrame(array, columns=columns)
+        frame = data
+    elif isinstance(data, ArrowFrame | LazyFrame):
+        frame = _from_arrow(data)
+    else:
+        frame = _from_array(data, names)
+    if frame.columns.inferred_type != "string" or frame.columns.hasnans:
+        frame = frame.set_axis([str(name) for name in frame.columns], axis="columns")
+    return frame
 
 
 def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
+    """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
     names = [encoder.feature.name for encoder in encoders]
-    frame = as_frame(data, names)
+    frame = _with_named_columns(data, names)
     if frame.columns.tolist() != names:
         frame = _columns_named(frame, names)
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiu":
         _refuse_level_codes(frame, encoders)
-    # Numeric columns go as one block: for a lone applicant, pandas' cost per column would dominate.
+    # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
+    # column would take longer than the explanation.
     pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
     plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
     rows, errors = np.zeros(frame.shape), RowErrors()
@@ -46,7 +73,7 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
     else:
         rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
     if others := np.flatnonzero(~plain | np.isinf(rows).any(axis=0)).tolist():
-        columns = (_encode_column(frame[names[at]], encoders[at]) for at in others)
+        columns = (_encode_column(with_usual_type(frame[names[at]]), encoders[at]) for at in others)
         rows[:, others], errors = stack_columns(columns)
     return rows, errors
 
@@ -66,15 +93,16 @@ def plain_rows(data: Data, schema: Schema) -> Floats:
 
 
 def infer_schema(
-    frame: pd.DataFrame, categorical: Collection[str]
+    frame: pd.DataFrame, categorical: Collection[Hashable]
 ) -> tuple[Schema, list[list[Any]]]:
     """A new model's features, and each categorical one's levels as the frame types them."""
-    if unknown := [name for name in categorical if name not in frame.columns]:
+    declared = [str(name) for name in categorical]
+    if unknown := [name for name in declared if name not in frame.columns]:
         raise DataError(f"X has no column for the categorical {name_some(unknown)}")
     features, all_levels = [], []
     for name, column in frame.items():
-        if name in categorical or _holds_levels(column):
-            levels = pd.Categorical(column).categories.tolist()
+        if name in declared or _holds_levels(column):
+            levels = _levels_of(column)
             all_levels.append([v if isinstance(v, str | int | float) else str(v) for v in levels])
             features.append(Feature.of_levels(str(name), list(map(level_text, levels))))
         else:
@@ -87,12 +115,48 @@ def infer_schema(
 def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
     if weights is None:
         return np.ones(n_rows)
-    values = np.asarray(weights, dtype=np.float64)
+    try:
+        values = np.asarray(weights, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise DataError("sample weights must be numbers, and none may be missing") from None
     if values.shape != (n_rows,):
         raise DataError(f"there are {values.size} sample weights for {n_rows} rows")
     if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
         raise DataError("sample weights must be present, finite, not negative and not all zero")
     return values
+
+
+def _from_arrow(data: ArrowFrame | LazyFrame) -> pd.DataFrame:
+    try:
+        table = pa.table(data if isinstance(data, ArrowFrame) else data.collect())
+    except (pa.ArrowException, TypeError):
+        raise DataError(
+            "X must be a frame with named columns, each of a type that Arrow has; convert 128-bit "
+            "integers and the like"
+        ) from None
+    # An unnamed pandas index travels through Arrow as a column.
+    kept = [at for at, name in enumerate(table.column_names) if "__index_level_" not in name]
+    arrays = {at: pd.arrays.ArrowExtensionArray(table.column(at)) for at in kept}
+    return pd.DataFrame(arrays).set_axis([table.field(at).name for at in kept], axis="columns")
+
+
+def _from_array(data: Any, names: Sequence[str] | None) -> pd.DataFrame:
+    if hasattr(type(data), "columns"):  # As an array, it would be matched by position.
+        raise DataError(
+            f"X is a {type(data).__name__} that TRIAD cannot read; convert it to pandas"
+        )
+    width = "a column per feature" if names is None else f"{len(names)} columns"
+    misshapen = DataError(f"X must be a DataFrame, or a 2-D array with {width}")
+    try:
+        array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
+        if array.dtype.names and array.ndim == 1:
+            return pd.DataFrame(array)
+        if array.ndim == 2 and (names is None or array.shape[1] == len(names)):
+            columns = list(names or (f"Column_{j}" for j in range(array.shape[1])))
+            return pd.DataFrame(array, columns=columns)
+    except (TypeError, ValueError):
+        raise misshapen from None
+    raise misshapen
 
 
 def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
@@ -105,6 +169,8 @@ def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
+    if _is_foreign(column):
+        return encoder.encode_repeats([None, object()], np.array(column.notna(), np.intp))
     try:
         which, distinct = pd.factorize(column)
     except TypeError:  # A cell holds a list or the like, and the encoder will name its row.
@@ -115,8 +181,20 @@ def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[F
     return encoder.encode_repeats([None, *values], which + 1)
 
 
+def _is_foreign(column: "pd.Series[Any]") -> bool:
+    """Dates, durations, lists and the like: the other Arrow types have been converted by now."""
+    return column.dtype.kind in "mMc" or isinstance(column.dtype, pd.ArrowDtype)
+
+
+def _levels_of(column: "pd.Series[Any]") -> list[Any]:
+    with suppress(TypeError):  # A cell holds a list or the like.
+        if not _is_foreign(column):
+            return pd.Categorical(column).categories.tolist()
+    raise DataError(f"column '{column.name}' holds values that are neither numbers nor text")
+
+
 def _holds_levels(column: "pd.Series[Any]") -> bool:
-    kind = pd.api.types.infer_dtype(column, skipna=True)
+    kind = str(column.dtype) if _is_foreign(column) else pd.api.types.infer_dtype(column)
     if kind == "categorical" or kind in _NUMERIC_KINDS:
         return kind == "categorical"
     if kind not in ("string", "mixed", "mixed-integer"):

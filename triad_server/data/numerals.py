@@ -134,7 +134,8 @@ class NumberReader:
         """Read all the bare numbers at once. Other cells are marked as text, for `read_one`."""
         null = pa.scalar(None, cells.type)
         cells = dotted = pc.if_else(pc.is_in(cells, self._common_missing), null, cells)
-        if has_commas := b"," in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        characters = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        if has_commas := b"," in characters:
             dotted = pc.replace_substring(cells, ",", ".")
         try:
             dotted[:32].cast(pa.float64())  # A failing cast is slow, so try it on a few first.
@@ -142,11 +143,8 @@ class NumberReader:
         except pa.ArrowInvalid:
             is_number = pc.match_substring_regex(dotted, f"^{NUMBER_PATTERN}$")
             values = np.array(pc.if_else(is_number, dotted, null).cast(pa.float64()))
-        marks = np.asarray(pc.find_substring(dotted, ".").fill_null(-1))
-        forms = np.where(marks < 0, Form.WHOLE, Form.POINT)
-        three = np.flatnonzero((marks > 0) & (np.asarray(pc.binary_length(dotted)) - marks == 4))
-        either = np.asarray(pc.match_substring_regex(dotted.take(three), _EITHER))
-        forms[three[either]] = Form.EITHER_DOT
+        has_marks = has_commas or b"." in characters
+        forms = _point_forms(dotted) if has_marks else np.full(len(cells), Form.WHOLE)
         if has_commas:  # Adding 1 turns POINT into COMMA, and EITHER_DOT into EITHER_COMMA.
             forms += np.asarray(pc.match_substring(cells, ",").fill_null(False))
         forms[~np.isfinite(values)] = Form.TEXT
@@ -183,3 +181,14 @@ class NumberReader:
         if (value := parse_number(bare)) is None:
             return not_a_number
         return _SIGNS[signs] * value, form, match["prefix"] or match["suffix"] or ""
+
+
+def _point_forms(numbers: pa.Array) -> Ints:
+    """WHOLE, POINT or EITHER_DOT for each bare number."""
+    points = np.asarray(pc.find_substring(numbers, ".").fill_null(-1))
+    forms = np.where(points < 0, Form.WHOLE, Form.POINT)
+    decimals = np.asarray(pc.binary_length(numbers)) - points - 1
+    three = np.flatnonzero((points > 0) & (decimals == 3))
+    either = np.asarray(pc.match_substring_regex(numbers.take(three), _EITHER))
+    forms[three[either]] = Form.EITHER_DOT
+    return forms

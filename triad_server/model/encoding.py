@@ -15,6 +15,7 @@ from triad_server.model.schema import UNSEEN_LEVEL, Feature
 RowErrors = dict[int, TriadError]
 
 _WORDS = BOOLEANS | {"nan": math.nan}
+_NUMBER_TYPES = float, numbers.Real, np.bool_, Decimal
 _EXACT_INTEGERS = 2**53
 
 
@@ -62,7 +63,8 @@ class FeatureEncoder:
             return math.nan
         if isinstance(value, str):
             return self._level(value) if self.feature.categorical else self._number(value)
-        if not isinstance(value, float | numbers.Real | np.bool_ | Decimal):
+        # NumPy counts a duration as an integer, in whichever unit it happens to be stored.
+        if not isinstance(value, _NUMBER_TYPES) or isinstance(value, np.timedelta64):
             raise self._error("must be a number, text, a boolean or null")
         try:
             number = self._finite(float(value))
