@@ -16,10 +16,11 @@ from numpy.typing import ArrayLike
 
 from benchmarks.machine import CACHE, Unmeasured, say
 from triad_server import TriadExplainer
-from triad_server.adapters.models import FittedModel
+from triad_server.build.fitted import FittedModel
+from triad_server.build.fitting import Design, Kind, fit_model
+from triad_server.build.targets import labels_for_fit
+from triad_server.frameworks.training import Bagging
 from triad_server.model.arrays import Floats
-from triad_server.training.fit import FitOptions, Kind, fit_model
-from triad_server.training.targets import labels_for_fit
 
 REPLICAS = 8
 MISSING_SHARE = 0.05
@@ -73,10 +74,10 @@ def real(name: str, folder: Path) -> Portfolio:
 
 def fit(kind: Kind, portfolio: Portfolio, n_trees: int | None) -> FittedModel:
     """Without `n_trees`, early stopping chooses, as in `triad fit`."""
-    params = {"num_leaves": LEAVES[kind]} if kind in LEAVES else None
-    options = FitOptions(REPLICAS, params=params, n_rounds=n_trees, progress=False)
+    params = {"num_leaves": LEAVES[kind]} if kind in LEAVES else {}
+    design, bagging = Design(kind, n_rounds=n_trees), Bagging(REPLICAS, 0, params, progress=False)
     labels = labels_for_fit(portfolio.defaulted, len(portfolio.features))
-    return fit_model(kind, portfolio.features, labels, None, options)
+    return fit_model(portfolio.features, labels, None, design, bagging)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,16 +7,12 @@ RUN python -m venv /opt/triad \
     && /opt/triad/bin/pip install --only-binary :all: --no-deps --requirement serve.txt
 COPY pyproject.toml README.md ./
 COPY triad_server triad_server/
-# --no-deps leaves out pandas, InterpretML and Matplotlib, which only modelling needs.
+# --no-deps leaves out pandas, Matplotlib and the model libraries, which only modelling needs.
 RUN /opt/triad/bin/pip wheel --no-deps --wheel-dir dist . \
     && /opt/triad/bin/pip install --no-deps dist/*.whl \
     && /opt/triad/bin/pip uninstall --yes pip setuptools
 
 FROM python:3.11-slim-bookworm
-# LightGBM's library links to OpenMP, which its wheel does not carry.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libgomp1 \
-    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/triad /opt/triad/
 COPY deploy/keep-serving /opt/triad/bin/
 ENV PATH=/opt/triad/bin:/usr/local/bin:/usr/bin:/bin

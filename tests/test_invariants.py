@@ -128,7 +128,7 @@ def test_missing_has_no_information_and_observed_no_missingness(case, applicants
 
 def test_what_training_never_saw_is_all_density(result):
     channels = result.channels.set_index(["row", "feature"])
-    for key, flags in {(0, "late"): [True, False], (10, "job"): [False, True]}.items():
+    for key, flags in {(0, "late"): [True, True], (10, "job"): [False, True]}.items():
         assert channels.loc[key, ["w", "I", "M", "missing", "oov"]].tolist() == [0, 0, 0, *flags]
 
 

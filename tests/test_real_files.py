@@ -38,6 +38,7 @@ def test_every_served_score_is_the_original_librarys(name, data_dir, tmp_path):
     build("fit", data_dir / name, *common, tmp_path / "gam.triad")
     run_triad("export", tmp_path / "gam.triad", "--out", tmp_path)
     gam = lightgbm.Booster(model_file=tmp_path / "model.txt")
+    assert set(X).difference(gam.feature_name()) == {"SEX", "MARRIAGE"}.intersection(X)
     booster = train(X, y, rounds=60, num_leaves=31)
     booster.save_model(tmp_path / "boosted")
     ebm = ExplainableBoostingClassifier(outer_bags=2, max_rounds=60, interactions=4, n_jobs=1)
@@ -52,7 +53,7 @@ def test_every_served_score_is_the_original_librarys(name, data_dir, tmp_path):
             tmp_path / f"{model}.triad",
         )
     expected = {
-        "gam": gam.predict(X, raw_score=True),
+        "gam": gam.predict(X[gam.feature_name()], raw_score=True),
         "boosted": booster.predict(X, raw_score=True),
         "ebm": ebm.decision_function(X),
     }

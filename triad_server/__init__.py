@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from triad_server.api.explainer import TriadExplainer
     from triad_server.api.explanation import TriadExplanation, channel_mass, reconciliation_error
+    from triad_server.api.models import fit_bagged, fit_lgbm_gam
     from triad_server.api.synthetic import make_missingness
     from triad_server.errors import ReconciliationError, TriadError
     from triad_server.method.shrinkage import estimate_tau2
     from triad_server.model.terms import TermData
-    from triad_server.training.bagging import fit_bagged
-    from triad_server.training.fit import fit_lgbm_gam
 
 __all__ = [
     "ReconciliationError",
@@ -38,8 +37,8 @@ _HOMES = {
     "TriadExplanation": "api.explanation",
     "channel_mass": "api.explanation",
     "estimate_tau2": "method.shrinkage",
-    "fit_bagged": "training.bagging",
-    "fit_lgbm_gam": "training.fit",
+    "fit_bagged": "api.models",
+    "fit_lgbm_gam": "api.models",
     "make_missingness": "api.synthetic",
     "reconciliation_error": "api.explanation",
 }

@@ -72,8 +72,8 @@ def interpret(models: list[Path]) -> Engine:
 
 
 def treeshap(models: list[Path]) -> Engine:
+    from triad_server.frameworks.lightgbm.text import read_lightgbm_text
     from triad_server.method.treeshap import TreeShap
-    from triad_server.scoring.lightgbm_text import read_lightgbm_text
 
     kernel = TreeShap([read_lightgbm_text(model.read_text()).forest for model in models])
     kernel.warm_up()

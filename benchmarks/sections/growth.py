@@ -19,7 +19,7 @@ from benchmarks.table import Findings, Row
 from benchmarks.timing import time_each
 from benchmarks.workloads import MODES, Portfolio, Suite, fit, synthetic
 from triad_server import TriadExplainer
-from triad_server.training.fit import Kind
+from triad_server.build.fitting import Kind
 
 Shape = dict[str, int]
 Cost = tuple[float, float]

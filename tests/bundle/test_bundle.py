@@ -16,11 +16,11 @@ from triad_server.bundle.encode import model_digest
 from triad_server.bundle.export import export
 from triad_server.errors import BundleError, InputError
 from triad_server.model.schema import Schema
-from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 
 
 def opened(path):
-    bundle = pb.Bundle.FromString(container.unwrap(path.read_bytes()))
+    bundle = pb.Bundle.FromString(container.unwrap(path.read_bytes())[1])
     return bundle, pb.Content.FromString(bundle.content)
 
 
@@ -81,8 +81,8 @@ def test_every_truncation_and_flipped_bit_is_refused(exact_bundle):
 
 def test_a_newer_format_says_to_upgrade(exact_bundle):
     data = exact_bundle.read_bytes()
-    with pytest.raises(BundleError, match=r"version 2.*upgrade"):
-        bundle_file.from_bytes(data[:8] + struct.pack("<I", 2) + data[12:])
+    with pytest.raises(BundleError, match=r"version 3.*upgrade"):
+        bundle_file.from_bytes(data[:8] + struct.pack("<I", 3) + data[12:])
 
 
 def test_a_small_file_that_inflates_past_the_limit_is_refused(monkeypatch):
@@ -94,7 +94,7 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused(monkeypatch):
 
 def test_the_header_is_as_documented(exact_bundle):
     data = exact_bundle.read_bytes()
-    assert data[:20] == b"TRIAD\r\n\x1a" + struct.pack("<IQ", 1, len(data) - 52)
+    assert data[:20] == b"TRIAD\r\n\x1a" + struct.pack("<IQ", 2, len(data) - 52)
     assert data[20:52] == hashlib.sha256(data[52:]).digest()
     assert pb.Bundle.FromString(zlib.decompress(data[52:])).model_digest
 
@@ -123,7 +123,7 @@ def test_check_rows_catch_a_wrong_encoding_that_the_guard_cannot_see(exact_bundl
     content.features[3].feature.levels.reverse()
     with pytest.raises(BundleError, match="model_digest"):
         bundle_file.from_bytes(sealed(bundle, content))
-    bundle.model_digest = model_digest(replace(model, schema=Schema(tuple(features))))
+    bundle.model_digest = model_digest(replace(model.scorer, schema=Schema(tuple(features))))
     with pytest.raises(BundleError, match=r"differs from that of lightgbm\.Booster\.predict"):
         bundle_file.from_bytes(sealed(bundle, content))
 
@@ -132,7 +132,7 @@ def test_check_rows_hold_the_kernel_to_pred_contrib_for_every_replica(approximat
     bundle, content = opened(approximate_bundle)
     assert not np.isnan(bundle.check_rows.contributions).any()
     bundle.check_rows.contributions[-1] += 1e-8
-    with pytest.raises(BundleError, match="differs from pred_contrib"):
+    with pytest.raises(BundleError, match="TreeSHAP differs from the library's own"):
         bundle_file.from_bytes(sealed(bundle, content))
 
 

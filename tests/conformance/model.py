@@ -36,7 +36,7 @@ def write_bundle(path):
         text.write_text(_booster(size), encoding="utf-8")
     TriadExplainer(
         texts[0],
-        pd.concat([ROWS] * 10, ignore_index=True),  # A cutoff needs 50 approved rows.
+        pd.concat([ROWS] * 20, ignore_index=True),  # A level with under 30 rows is thin.
         replicas=texts[1:],
         adverse="high",
         cutoff=0.0,

@@ -7,7 +7,6 @@ import fcntl
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 from triad_server.cli.main import main
 from triad_server.service.served import ServedModel
@@ -42,7 +41,7 @@ def inject_faults():
         scores = served.model.scorer.raw_scores
         faults = {"unbalanced": lambda rows: scores(rows) + 1, "broken": _crash}
         if name in faults:
-            vars(served.model)["scorer"] = SimpleNamespace(raw_scores=faults[name])
+            vars(served.model.scorer)["raw_scores"] = faults[name]
 
     ServedModel.__init__ = load_and_damage
 

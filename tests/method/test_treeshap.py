@@ -16,12 +16,11 @@ import pytest
 
 import triad_server
 from triad_server.errors import InputError, ModelError
+from triad_server.frameworks.lightgbm.text import read_lightgbm_text
 from triad_server.method.treeshap import TreeShap
 from triad_server.method.treeshap.explainer import MAX_BLOCK_SCRATCH_BYTES
 from triad_server.method.treeshap.kernels import COMPILED, ROW_LANES
-from triad_server.model.forest import ZERO_BAND
-from triad_server.scoring.lightgbm_text import read_lightgbm_text
-from triad_server.scoring.lightgbm_trees import MAX_DEPTH
+from triad_server.model.forest import MAX_DEPTH, ZERO_BAND
 
 N_FEATURES = 8
 CATEGORICAL = [5, 6]
@@ -182,7 +181,7 @@ def exact_shapley_values(forest, row):
     while pending:
         node, path = pending.pop()
         if node >= 0:
-            feature = forest.feature[node]
+            feature = forest.column[node]
             share, follows = path.get(feature, (Fraction(1), 1))
             for child, is_left in (forest.left[node], True), (forest.right[node], False):
                 cover = forest.split_cover[child] if child >= 0 else forest.leaf_cover[~child]
@@ -369,7 +368,7 @@ FRESH_PROCESS = """
 import numpy as np
 from numba.core import event
 from triad_server.method.treeshap import TreeShap
-from triad_server.scoring.lightgbm_text import read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import read_lightgbm_text
 
 kernel = TreeShap([read_lightgbm_text(open("model.txt").read()).forest])
 kernel.warm_up()

@@ -7,7 +7,7 @@ from triad_server.api.explanation import TriadExplanation
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
 from triad_server.monitoring.counts import Counts
-from triad_server.reasons.ranking import Status
+from triad_server.reasons.rules import Status
 
 
 @pytest.mark.parametrize("size", [1, 7, 60])

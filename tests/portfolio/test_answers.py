@@ -57,7 +57,9 @@ def line_of(row, answer):
         "KR": answer.knowledge_ratio,
         "reason_status": pb.ReasonStatus.Name(answer.reason_status)[14:].lower(),
         "baseline": {pb.BASELINE_ALL: "all", pb.BASELINE_CUTOFF: "cutoff"}[answer.baseline],
+        "unseen_missing": answer.unseen_missing,
     }
+    directions = {pb.REASON_DIRECTION_HIGH: "high", pb.REASON_DIRECTION_LOW: "low"}
     subtypes = {pb.REASON_SUBTYPE_MISSING: "missing", pb.REASON_SUBTYPE_DENSITY: "density"}
     for rank, reason in enumerate([*answer.reasons, *[pb.Reason()] * 3][:3], start=1):
         fields = {
@@ -67,6 +69,8 @@ def line_of(row, answer):
             "group": "A" if reason.group == pb.REASON_GROUP_DEROGATORY else "B",
             "subtype": subtypes.get(reason.subtype),
             "features": list(reason.features),
+            "direction": directions.get(reason.direction),
+            "training_rows": reason.training_rows,
         }
         line |= {f"reason_{rank}_{k}": v if reason.code else None for k, v in fields.items()}
     for entry in answer.features:

@@ -14,8 +14,8 @@ import pytest
 from tests.support.processes import run_triad, wait_until
 from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
 from triad_server.engine.prepared import PreparedModel
+from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.catalog import Catalog, FeatureCodes
-from triad_server.scoring.lightgbm_scorer import LightGbmScorer
 
 MESSY = """Book of loans
 id,income,debt ratio,late,job,noise
@@ -50,9 +50,9 @@ def messy(tmp_path):
 @pytest.fixture
 def wrong_score_at_777(monkeypatch):
     """The guard's own scorer disagrees with the channels where the income is 777."""
-    true = LightGbmScorer.raw_scores
+    true = ScoringModel.raw_scores
     monkeypatch.setattr(
-        LightGbmScorer, "raw_scores", lambda self, rows: true(self, rows) + (rows[:, 0] == 777)
+        ScoringModel, "raw_scores", lambda self, rows: true(self, rows) + (rows[:, 0] == 777)
     )
 
 

@@ -1,79 +1,21 @@
 """Each reason rule, named for the wrong letter that it prevents."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.reasons.letters import DENSITY, MISSING, A, Input, letter, rank
 from tests.support.boosters import explainer_of, train
 from triad_server import TriadExplainer
 from triad_server.errors import InputError
-from triad_server.method.channels import Decomposition
-from triad_server.model.membership import Membership
-from triad_server.model.schema import Feature, Schema
-from triad_server.model.states import InputStates
-from triad_server.reasons.baselines import Baseline, rows_near_cutoff
-from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.baselines import rows_near_cutoff
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Ranker, Status
+from triad_server.reasons.rules import Status
 
-A, MISSING, DENSITY = "none", "missing", "density"
-
-
-@dataclass
-class Input:
-    information: float = 0
-    density: float = 0
-    missing: bool = False
-    code: str | None = None
-    missing_code: str | None = None
-    density_code: str | None = None
-    baseline: float = 0
-    where_observed: float = 0
-    cutoff_baseline: float | None = None
-
-
-def rank(inputs, score=0.0, most=0, codes=None, terms=None, **settings):
-    """One applicant's reasons. `terms` maps members to (f, w), in place of a term per input."""
-    names, values = list(inputs), list(inputs.values())
-    entries = {
-        name: FeatureCodes(i.code or name, i.missing_code or i.code or name, i.density_code)
-        for name, i in inputs.items()
-    }
-    used = [c for e in entries.values() for c in (e.code, e.missing_code, e.density_code) if c]
-    catalog = Catalog({code: code for code in codes or used}, entries)
-    channels = np.array([[[i.information, i.density, 0] for i in values]]).transpose(2, 0, 1)
-    missing = np.array([[i.missing for i in values]])
-    f = channels.sum(axis=0)
-    w = np.abs(channels[0]) / np.maximum(np.abs(channels).sum(axis=0), 1e-300)
-    everyone = Baseline(*np.array([(i.baseline, i.where_observed) for i in values]).T)
-    near = np.array([i.cutoff_baseline or 0.0 for i in values])
-    members = [[at] for at in range(len(names))]
-    if terms:
-        members = [list(map(names.index, term)) for term in terms]
-        f, w = np.array([list(terms.values())]).transpose(2, 0, 1)
-        everyone = Baseline(*np.zeros((2, len(terms))))
-    states = InputStates(
-        2 * np.arange(len(names)) + missing, missing, missing & False, w, missing & False
-    )
-    ranker = Ranker(
-        Schema(tuple(map(Feature, names))),
-        Membership(members, len(names)),
-        catalog,
-        ReasonPolicy(**{"adverse": "high"} | settings),
-        {"all": everyone, "cutoff": Baseline(near, near)},
-    )
-    reasons = ranker.rank(Decomposition(channels, w, states, f, w), np.array([score]), most)
-    lines = zip(reasons.code, reasons.gap, reasons.subtype, strict=True)
-    kinds = (A, MISSING, DENSITY)
-    return [(list(catalog.codes)[c], round(g, 9), kinds[s]) for c, g, s in lines], reasons
-
-
-def letter(*arguments, **settings):
-    return rank(*arguments, **settings)[0]
+# The rules under which a bundle of format 1 was saved.
+FORMAT_1 = {"format_1": True, "min_share": 0.02}
 
 
 def test_the_largest_factor_is_not_left_out_because_half_of_it_is_density():
@@ -105,7 +47,8 @@ def test_one_factor_is_not_cited_twice_nor_overstated():
 
 def test_epistemic_residue_does_not_become_a_reason():
     inputs = {"a": Input(2.0), "b": Input(0, 0.08), "c": Input(0.07), "d": Input(0.02)}
-    assert letter(inputs) == [("a", 2.0, A), ("c", 0.07, A)]
+    assert letter(inputs) == [("a", 2.0, A)]
+    assert letter(inputs, **FORMAT_1) == [("a", 2.0, A), ("c", 0.07, A)]
     assert len(letter(inputs, min_share=0, min_insufficient_share=0)) == 4
     assert len(letter(inputs, min_share=0, min_insufficient_share=0, min_gap=0.075)) == 2
 
@@ -198,7 +141,45 @@ def test_a_reason_is_not_invented_for_a_decline_that_has_none():
 
 def test_a_suppressed_reason_does_not_use_up_a_place():
     inputs = {"a": Input(2.0), "b": Input(0, 0.09), "c": Input(0.08), "d": Input(0.07)}
-    assert [code for code, *_ in letter(inputs, most=2)] == ["a", "c"]
+    assert [code for code, *_ in letter(inputs, most=2, **FORMAT_1)] == ["a", "c"]
+
+
+@pytest.mark.parametrize("shares", [{}, {"min_share": 0.02}])
+def test_a_larger_factor_is_not_dropped_for_a_smaller_because_replicas_disagree_on_it(shares):
+    def codes(b):
+        inputs = {"a": Input(2.0), "b": b, "c": Input(0.08)}
+        return [code for code, *_ in letter(inputs, **shares)]
+
+    assert codes(Input(0, 0.09)) == codes(Input(0.09, 0))
+
+
+def test_a_common_bad_value_is_not_called_insufficient_information():
+    assert letter({"a": Input(0.1, 0.9, borne_out=True)}) == [("a", 1.0, A)]
+
+
+def test_a_level_of_five_rows_is_not_called_derogatory_because_replicas_agree():
+    assert letter({"a": Input(0.9, 0.1, thin=True, borne_out=True)}) == [("a", 1.0, DENSITY)]
+
+
+FIVE = {name: Input(gap) for name, gap in zip("abcde", (0.9, 0.8, 0.7, 0.6, 0.5), strict=True)}
+
+
+def test_inquiries_are_not_left_off_a_score_disclosure():
+    lines = letter(FIVE | {"asked": Input(0.4), "again": Input(0.3)}, inquiries=["asked", "again"])
+    assert [code for code, *_ in lines] == ["a", "b", "c", "d", "asked"]
+
+
+def test_inquiries_are_not_cited_twice_nor_when_they_are_trivial():
+    assert [code for code, *_ in letter(FIVE, inquiries=["b"])] == ["a", "b", "c", "d"]
+    assert len(letter(FIVE | {"asked": Input(0.1)}, inquiries=["asked"])) == 4
+
+
+def test_wording_for_the_other_end_is_not_mailed():
+    inputs = {"a": Input(0.5), "b": Input(0.3, worded_for_other_end=True)}
+    for policy in {}, {"cutoff": -1.0, "baseline": "cutoff"}:
+        lines, reasons = rank(inputs, **policy)
+        assert (lines, reasons.status.item()) == ([], Status.NEEDS_REVIEW)
+    assert letter(inputs, most=1) == [("a", 0.5, A)]
 
 
 @pytest.mark.parametrize(
@@ -255,4 +236,49 @@ def test_ranking_agrees_with_the_rules_applied_one_code_at_a_time(values):
             kind = MISSING if leads[code].missing else DENSITY if thin else A
             if not expected or gap >= (0.02 if kind == A else 0.05) * positive:
                 expected.append((code, gap, kind))
-    assert letter({f"f{at}": v for at, v in enumerate(values)}, codes="PQRST") == expected[:4]
+    assert (
+        letter({f"f{at}": v for at, v in enumerate(values)}, codes="PQRST", **FORMAT_1)
+        == expected[:4]
+    )
+
+
+gaps = st.one_of(eighths, st.floats(-1, 1))
+flags = dict.fromkeys(("missing", "thin", "borne_out", "clean"), st.booleans())
+any_input = st.builds(
+    Input,
+    information=gaps,
+    density=gaps,
+    code=st.sampled_from("PQRSTU"),
+    baseline=gaps,
+    where_observed=gaps,
+    cutoff_baseline=gaps,
+    worded_for_other_end=st.sampled_from([False] * 9 + [True]),
+    **flags,
+)
+any_policy = st.fixed_dictionaries(
+    {
+        "adverse": st.sampled_from(["high", "low"]),
+        "score": st.sampled_from([-1.0, 1.0]),
+        "most": st.integers(0, 3),
+        "inquiries": st.sets(st.sampled_from("PQ")),
+        "format_1": st.booleans(),
+        "min_share": st.sampled_from([0, 0.05, 0.3]),
+    },
+    optional={"cutoff": st.just(0.0)},
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(any_input, min_size=3, max_size=12), any_policy, st.booleans(), st.data())
+def test_the_array_version_agrees_with_the_plain_rules_to_the_last_bit(values, policy, near, data):
+    """`rank` compares the two. Here it also meets terms of several features."""
+    inputs = {f"f{at}": value for at, value in enumerate(values)}
+    members = st.lists(st.sampled_from(list(inputs)), min_size=1, max_size=3, unique=True).map(
+        tuple
+    )
+    terms = data.draw(
+        st.none() | st.dictionaries(members, st.tuples(gaps, st.floats(0, 1)), min_size=1)
+    )
+    baseline = "cutoff" if near and "cutoff" in policy else "all"
+    lines = letter(inputs, codes="PQRSTU", terms=terms, baseline=baseline, **policy)
+    assert len(lines) <= (policy["most"] or 4) + bool(policy["inquiries"])

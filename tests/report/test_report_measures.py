@@ -96,10 +96,8 @@ def test_rows_that_fail_the_guard_reach_no_other_figure(measure, exact_bundle, p
     model, X = load(exact_bundle).model, portfolio[0]
 
     def off_where(wrong):
-        scorer = SimpleNamespace(
-            scored_features=model.scorer.scored_features,
-            raw_scores=lambda rows: model.scorer.raw_scores(rows) + 0.5 * wrong(rows),
-        )
+        scorer = replace(model.scorer)
+        vars(scorer)["raw_scores"] = lambda rows: model.scorer.raw_scores(rows) + 0.5 * wrong(rows)
         return replace(model, scorer=scorer)
 
     evidence, findings = measure(off_where(lambda rows: np.isnan(rows[:, 0])), X)
@@ -162,7 +160,13 @@ def test_each_replica_is_measured_against_its_own_baseline(measure):
         lightgbm.train(settings, lightgbm.Dataset(X.iloc[at], y.iloc[at]), 25) for at in picks
     )
     scores = served.predict(X)
-    near = np.argsort(np.where(scores <= 0.8, -scores, np.inf), kind="stable")[:50]
+    # The last whole bands on the approved side. A band takes 25 rows, and any that tie with them.
+    bands = [[]]
+    for score in np.unique(scores[scores <= 0.8]):
+        bands[-1] += np.flatnonzero(scores == score).tolist()
+        if len(bands[-1]) >= 25:
+            bands.append([])
+    near = bands[-2] if len(bands[-2]) >= 50 else bands[-2] + bands[-3]
 
     def first_reasons(booster):
         values = booster.predict(X, pred_contrib=True)[:, :-1]
@@ -230,8 +234,7 @@ def test_fidelity_and_missing_advantage_by_hand(measure, scorecard, adverse):
 
 def test_reasons_that_point_the_wrong_way_fail_the_fidelity_test(measure, exact_bundle, portfolio):
     model = load(exact_bundle).model
-    reversed_ranker = replace(model, policy=replace(model.policy, adverse="low")).ranker
-    vars(model)["ranker"] = reversed_ranker
+    vars(model)["rulebook"] = replace(model, policy=replace(model.policy, adverse="low")).rulebook
     assert "The first reason fails the fidelity test." in measure(model, portfolio[0])[1]
 
 
@@ -247,7 +250,7 @@ def test_an_unused_feature_is_not_called_pure_noise(measure, scorecard, tmp_path
 
 def test_binned_values_are_means_of_lightgbms_own(measure, approximate_bundle, portfolio):
     model, X = load(approximate_bundle).model, portfolio[0]
-    values = lightgbm.Booster(model_str=model.native_model).predict(X, pred_contrib=True)
+    values = lightgbm.Booster(model_str=model.native.content.decode()).predict(X, pred_contrib=True)
     shapes = {shape.feature: shape for shape in measure(model, X)[0].shapes.features}
     income, own = shapes["income"], pd.Series(values[:, 0])
     bins = own.groupby(pd.cut(X["income"], [-np.inf, *income.edges, np.inf]))

@@ -122,7 +122,7 @@ def test_the_previous_model_stays_reachable_even_after_rewording(folder, version
     model = bundle_file.from_bytes(c.data).model
     wording = {code: text + "!" for code, text in model.catalog.codes.items()}
     reworded = replace(model, catalog=replace(model.catalog, codes=wording))
-    folder.put(bundle_file.to_bytes(reworded))
+    folder.put(bundle_file.bundle_of(reworded).data)
     assert folder.registry.find("m", c.digest).model.catalog.codes == wording
     assert folder.registry.find("m", b.digest).ref.model_digest == b.digest
     with pytest.raises(TriadError, match="no loaded version"):

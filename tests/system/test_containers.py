@@ -49,10 +49,10 @@ def explain(sandbox, portfolio):
 
 
 def test_the_image_holds_only_what_serving_needs(sandbox, image):
-    absent = ["pandas", "interpret", "matplotlib", "sklearn", "pyarrow", "pip"]
+    absent = ["pandas", "interpret", "matplotlib", "sklearn", "pyarrow", "lightgbm", "pip"]
     script = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
-    found = Pod(sandbox, image, "sidecar").execute("python", "-c", script, "lightgbm", *absent)
-    assert output(found).split() == ["lightgbm"]
+    found = Pod(sandbox, image, "sidecar").execute("python", "-c", script, "numba", *absent)
+    assert output(found).split() == ["numba"]
     assert not (image.root / "src").exists()
 
 

@@ -76,6 +76,7 @@ def built_by_field(result, with_features):
             reason_status=f"REASON_STATUS_{line['reason_status'].upper()}",
             baseline=f"BASELINE_{line['baseline'].upper()}",
             **{name: line.get(name) for name in ("probability", "points", "declined")},
+            unseen_missing=line["unseen_missing"],
             reasons=[
                 pb.Reason(
                     **{name: reason[name] for name in ("code", "text", "gap", "features")},
@@ -83,6 +84,8 @@ def built_by_field(result, with_features):
                     group="REASON_GROUP_"
                     + {"A": "DEROGATORY", "B": "INSUFFICIENT"}[reason["group"]],
                     subtype=f"REASON_SUBTYPE_{(reason['subtype'] or 'unspecified').upper()}",
+                    direction=f"REASON_DIRECTION_{(reason['direction'] or 'unspecified').upper()}",
+                    training_rows=reason["training_rows"],
                 )
                 for reason in reasons
                 if reason["row"] == row

@@ -1,6 +1,6 @@
-"""The Python API."""
+"""The explainer: a prepared model, for use from Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -10,20 +10,27 @@ from typing import Literal, Self
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from triad_server.adapters.models import FittedModel, read_model, tie_to_data
+from triad_server import notices
 from triad_server.api.explanation import TriadExplanation
+from triad_server.build.fitted import FittedModel, tie_replicas, tie_to_data
+from triad_server.build.preparation import Preparation, prepare
+from triad_server.build.rewording import with_catalog
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import Data, as_frame, encode_all
+from triad_server.engine.cutoff_summary import cutoff_summary
 from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.provenance import Provenance
+from triad_server.engine.score_range import possible_range, training_range
 from triad_server.errors import InputError, ReconciliationError
+from triad_server.frameworks.registry import read_model
 from triad_server.method.attribution import Mode
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.shrinkage import Tau2Method
 from triad_server.model.terms import TermData
-from triad_server.preparation import Preparation, prepare, with_catalog
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.catalog_file import read_catalog
-from triad_server.reasons.policy import Adverse, BaselineName, PointsScale, ReasonPolicy
+from triad_server.reasons.policy import Adverse, BaselineName
+from triad_server.reasons.scales import PolicyChanges
 
 CatalogLike = Catalog | str | PathLike[str]
 
@@ -31,9 +38,66 @@ CatalogLike = Catalog | str | PathLike[str]
 class TriadExplainer:
     """Splits a model's scores into Information, Density and Missingness, and ranks reasons.
 
-    `model` is the result of `fit_lgbm_gam` or `fit_bagged`, an EBM, or a LightGBM model with
-    `replicas`. `X` holds its training rows. `adverse` says which end of the raw score is bad:
-    channels work without it, reasons and `save` do not. docs/python.md lists the other options.
+    It is safe to share between threads, and it pickles as its bundle.
+
+    Parameters
+    ----------
+    model : FittedModel, object or path
+        The result of `fit_lgbm_gam` or `fit_bagged`. A model that brings its own variance, or
+        that comes with `replicas`, may be given as it is.
+    X : DataFrame or 2-D array
+        The model's training rows.
+    adverse : {"high", "low"}, optional
+        The bad end of the raw score. Channels work without it; reasons and `save` do not. A
+        classifier's score rises with `classes_[1]`, which for "Bad" and "Good" is "Good".
+    replicas : list, optional
+        Two or more models of the same kind, trained elsewhere on bootstrap resamples.
+    sample_weight : array-like, optional
+        A weight for each row of `X`. By default, those of the fit.
+    impute : dict, optional
+        By feature, the value that the model was given in place of a missing one. By default, what
+        `fit_bagged` was told.
+    scores : array-like, optional
+        Your own production raw score for each row of `X`. Every one must match the model's.
+    keep : list of str, optional
+        Features that look like identifiers and are none.
+    catalog : path, optional
+        A TOML file of the lender's codes and wording. Without one, the wording is a placeholder.
+    cutoff : float, optional
+        The raw score past which an applicant is declined. A score equal to it is approved.
+    cutoff_probability, cutoff_points : float, optional
+        The same, as a probability of the adverse outcome, or as points.
+    baseline : {"all", "cutoff"}, optional
+        Whom an applicant is compared with: all training rows, or those just approved. By default
+        the latter, if there is a cutoff.
+    points : (float, float, float), optional
+        A points scale: the base score, the odds of good to adverse there, and the points that
+        double those odds.
+    mode : {"exact", "approximate"}, optional
+        By default exact where the model is additive, and otherwise approximate (TreeSHAP).
+    tau2 : {"mom", "mle"}, default "mom"
+        How each term's signal variance is estimated. "mle" is steadier with many levels.
+    decay : float, default 1
+        How fast support fades outside the training range, in exact mode.
+    pair_split : {"half"}
+        The features of a term share its channels equally. The method defines no other way.
+    max_reasons : int, default 4
+        The most reasons for one applicant, apart from one for inquiries.
+    min_gap : float, default 0.01
+        The smallest gap, on the raw score's scale, that makes a reason.
+    min_share : float, default 0.05
+        A reason's smallest share of the applicant's summed positive gaps.
+    min_insufficient_share : float, optional
+        A larger share for a missing value.
+    seed : int, default 0
+        For the rows on which approximate mode estimates tau2, where there are over 20,000.
+
+    Examples
+    --------
+    >>> from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
+    >>> X, y = make_missingness(2000, missing_effect=1.0)
+    >>> explainer = TriadExplainer(fit_lgbm_gam(X, y), X, adverse="high", cutoff_probability=0.4)
+    >>> letters = explainer.explain(X.head(5)).reasons()
     """
 
     def __init__(
@@ -44,79 +108,156 @@ class TriadExplainer:
         adverse: Adverse | None = None,
         replicas: Sequence[object] | None = None,
         sample_weight: ArrayLike | None = None,
+        impute: Mapping[str, object] | None = None,
+        scores: ArrayLike | None = None,
+        keep: Collection[str] = (),
         catalog: CatalogLike | None = None,
         cutoff: float | None = None,
+        cutoff_probability: float | None = None,
+        cutoff_points: float | None = None,
         baseline: BaselineName | None = None,
         points: tuple[float, float, float] | None = None,
         mode: Mode | None = None,
-        tau2: Tau2Method = "mom",
-        decay: float = 1.0,
+        tau2: Tau2Method = Preparation.tau2_method,
+        decay: float = Preparation.decay,
         pair_split: Literal["half"] = "half",
-        max_reasons: int = ReasonPolicy.max_reasons,
-        min_gap: float = ReasonPolicy.min_gap,
-        min_share: float = ReasonPolicy.min_share,
-        min_insufficient_share: float = ReasonPolicy.min_insufficient_share,
-        seed: int = 0,
+        max_reasons: int | None = None,
+        min_gap: float | None = None,
+        min_share: float | None = None,
+        min_insufficient_share: float | None = None,
+        seed: int = Preparation.seed,
     ) -> None:
         if pair_split != "half":
             raise InputError("pair_split must be 'half': a term's features share it equally")
-        policy = None
-        if adverse is not None:
-            policy = ReasonPolicy(
-                adverse=adverse,
-                cutoff=cutoff,
-                baseline=baseline or ("all" if cutoff is None else "cutoff"),
-                max_reasons=max_reasons,
-                min_gap=min_gap,
-                min_share=min_share,
-                min_insufficient_share=min_insufficient_share,
-                points=PointsScale(*points) if points else None,
-            )
-        elif (cutoff, baseline, points) != (None, None, None):
-            raise InputError("a cutoff, a baseline and points need adverse='high' or adverse='low'")
+        policy = PolicyChanges(
+            cutoff, cutoff_probability, cutoff_points, baseline, points,
+            max_reasons, min_gap, min_share, min_insufficient_share,
+        )  # fmt: skip
         wording = None if catalog is None else _catalog(catalog)
-        settings = Preparation(policy, wording, mode, tau2, decay, seed)
-        fitted = model if isinstance(model, FittedModel) else tie_to_data(read_model(model), X)
+        settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed)
+        fitted = (
+            model
+            if isinstance(model, FittedModel)
+            else tie_to_data(read_model(model), X, impute=impute)
+        )
+        if impute is not None and fitted.impute and dict(impute) != fitted.impute:
+            raise InputError("`impute` is not what fit_bagged was given; give it once")
+        fitted = replace(fitted, impute=impute or fitted.impute, keep=[*fitted.keep, *keep])
+        frame = as_frame(X, fitted.schema.names)
         if replicas is not None:
-            fitted = replace(fitted, replica_models=[read_model(replica) for replica in replicas])
-        self._model = prepare(fitted, as_frame(X, fitted.schema.names), sample_weight, settings)
+            sources = tie_replicas(fitted, list(map(read_model, replicas)), frame)
+            fitted = replace(fitted, replica_sources=sources, seed=None)
+        self._model = _telling_of_cutoff(prepare(fitted, frame, sample_weight, settings, scores))
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Open a bundle. It is verified, and its check rows are replayed."""
-        return cls._around(bundle_file.load(Path(path)).model)
+        """Open a bundle. It is verified, and its check rows are replayed.
+
+        Parameters
+        ----------
+        path : str or path
+            A file from `save`, `triad fit` or `triad pack`, of this or any earlier release.
+        """
+        return cls._of_bundle(bundle_file.load(Path(path)))
 
     def save(self, path: str | PathLike[str]) -> None:
-        bundle_file.save(self._model, Path(path))
+        """Write the bundle that `triad serve` loads, whole or not at all.
 
-    def explain(self, X: Data) -> TriadExplanation:
-        """Explain a DataFrame, matched by column name, or an array in the model's feature order."""
+        Parameters
+        ----------
+        path : str or path
+            The file. The server names the model by its stem, and watches folders for `*.triad`.
+        """
+        self._bundle.save(Path(path))
+
+    def explain(self, X: Data, *, cutoff: float | None = None) -> TriadExplanation:
+        """Explain some applicants. It fails at the first row that cannot be scored.
+
+        Parameters
+        ----------
+        X : DataFrame or 2-D array
+            A frame's columns are matched by name, and others are ignored. An array has the model's
+            features in order, and holds levels themselves, not their positions.
+        cutoff : float, optional
+            A raw score that takes the place of the explainer's cutoff, as for one pricing tier.
+
+        Returns
+        -------
+        TriadExplanation
+        """
+        book = None if cutoff is None else self._model.rulebook_at(cutoff)
         explained = self._model.explain(encode_all(X, self._model.encoders))
         if failures := explained.failures():
             raise ReconciliationError(
                 f"the channels and the intercept do not sum to the raw score on {len(failures)} "
                 f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
             )
-        return TriadExplanation(self._model, explained)
+        return TriadExplanation(self._model, explained, book)
 
     def with_catalog(
         self, catalog: CatalogLike, X: Data | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """The same model with other wording. Other special values need the training rows, `X`."""
+        """The same model with other codes or wording, and no refit.
+
+        Parameters
+        ----------
+        catalog : str or path
+            The new catalog's TOML file.
+        X : DataFrame or 2-D array, optional
+            The training rows, needed when the special values change. Any others are refused.
+        sample_weight : array-like, optional
+            Their weights, if they had any.
+        """
         frame = None if X is None else as_frame(X, self.feature_names)
-        return self._around(with_catalog(self._model, _catalog(catalog), frame, sample_weight))
+        return self._of_model(with_catalog(self._model, _catalog(catalog), frame, sample_weight))
+
+    def with_policy(
+        self,
+        *,
+        cutoff: float | None = None,
+        cutoff_probability: float | None = None,
+        cutoff_points: float | None = None,
+        baseline: BaselineName | None = None,
+        points: tuple[float, float, float] | None = None,
+        max_reasons: int | None = None,
+        min_gap: float | None = None,
+        min_share: float | None = None,
+        min_insufficient_share: float | None = None,
+    ) -> Self:
+        """The same model with other settings, with no refit and no data.
+
+        Parameters
+        ----------
+        cutoff, cutoff_probability, cutoff_points, baseline, points : optional
+            As for the class. What is not given stays as it is.
+        max_reasons, min_gap, min_share, min_insufficient_share : optional
+            Likewise.
+        """
+        changes = PolicyChanges(
+            cutoff, cutoff_probability, cutoff_points, baseline, points,
+            max_reasons, min_gap, min_share, min_insufficient_share,
+        )  # fmt: skip
+        return self._of_model(_telling_of_cutoff(self._model.with_policy(changes)))
 
     @property
     def mode(self) -> Mode:
+        """ "exact" when contributions are the model's own terms, "approximate" for TreeSHAP."""
         return self._model.attribution.mode
 
     @property
     def intercept(self) -> float:
+        """The raw score of an average applicant, from which contributions are measured."""
         return self._model.attribution.intercept
 
     @property
     def feature_names(self) -> list[str]:
+        """The features that every applicant must have, in the model's order."""
         return list(self._model.schema.names)
+
+    @property
+    def cutoff(self) -> float | None:
+        """The cutoff as a raw score, on whichever scale it was given."""
+        return self._model.policy.cutoff if self._model.policy else None
 
     @property
     def terms(self) -> list[TermData]:
@@ -133,11 +274,30 @@ class TriadExplainer:
         return pd.DataFrame(table, pd.Index([row.term for row in rows], name="term"))
 
     @property
+    def score_range(self) -> pd.DataFrame:
+        """For a score disclosure: `low` and `high` on each scale, "possible" and in "training".
+
+        No score can pass the possible bounds. A linear model has none.
+        """
+        ranges = {"possible": possible_range(self._model), "training": training_range(self._model)}
+        lines = [(kind, scale, *ends) for kind in ranges for scale, ends in ranges[kind].items()]
+        return pd.DataFrame(lines, columns=["range", "scale", "low", "high"]).set_index(
+            ["range", "scale"]
+        )
+
+    @property
+    def provenance(self) -> Provenance:
+        """The framework, the training rows' count and fingerprint, the seed and the versions."""
+        return self._model.provenance
+
+    @property
     def digest(self) -> str:
+        """A SHA-256 of everything that can change an answer."""
         return self._bundle.digest
 
     @property
     def model_digest(self) -> str:
+        """A SHA-256 of the model and its input encoding. Wording and policy leave it alone."""
         return self._bundle.model_digest
 
     def __repr__(self) -> str:
@@ -145,7 +305,7 @@ class TriadExplainer:
 
     def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
         """It travels as its bundle, so a worker verifies it just as a server would."""
-        return self._from_bytes, (bundle_file.to_bytes(self._model),)
+        return self._from_bytes, (self._bundle.data,)
 
     @cached_property
     def _bundle(self) -> bundle_file.Bundle:
@@ -153,10 +313,16 @@ class TriadExplainer:
 
     @classmethod
     def _from_bytes(cls, data: bytes) -> Self:
-        return cls._around(bundle_file.from_bytes(data).model)
+        return cls._of_bundle(bundle_file.from_bytes(data))
 
     @classmethod
-    def _around(cls, model: PreparedModel) -> Self:
+    def _of_bundle(cls, bundle: bundle_file.Bundle) -> Self:
+        explainer = cls._of_model(bundle.model)
+        explainer._bundle = bundle
+        return explainer
+
+    @classmethod
+    def _of_model(cls, model: PreparedModel) -> Self:
         explainer = cls.__new__(cls)
         explainer._model = model
         return explainer
@@ -164,3 +330,9 @@ class TriadExplainer:
 
 def _catalog(catalog: CatalogLike) -> Catalog:
     return catalog if isinstance(catalog, Catalog) else read_catalog(Path(catalog))
+
+
+def _telling_of_cutoff(model: PreparedModel) -> PreparedModel:
+    if summary := cutoff_summary(model):
+        notices.note(f"the cutoff is {summary}")
+    return model

@@ -13,6 +13,7 @@ from triad_server.engine import fields
 from triad_server.engine.fields import Choice, Field, Kind, Results, Text, TextList
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
+from triad_server.reasons.rules import Rulebook
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,8 +47,10 @@ class TriadExplanation:
     (10, 'exact')
     """
 
-    def __init__(self, model: PreparedModel, explained: Explained) -> None:
-        self._model, self._explained = model, explained
+    def __init__(
+        self, model: PreparedModel, explained: Explained, book: Rulebook | None = None
+    ) -> None:
+        self._model, self._explained, self._book = model, explained, book
         self.intercept = model.attribution.intercept
         self.mode = model.attribution.mode
 
@@ -73,7 +76,7 @@ class TriadExplanation:
             - ``D``: Density, the part that rests on thin training data.
             - ``M``: Missingness, the well-supported part of what a missing value adds.
             - ``w``: the share of the contribution that the training data supports, from 0 to 1.
-            - ``oov``: the value is outside the training range, or a level that training never saw.
+            - ``oov``: the value is outside the training range, or a level or blank new to training.
             - ``missing``: the value is missing, or a special value that means missing.
 
         Examples
@@ -125,8 +128,9 @@ class TriadExplanation:
             - ``baseline``: whom the applicant was compared with: "all" training rows, or those
               just on the approved side of the "cutoff".
             - ``declined``: only if the explainer has a cutoff.
-            - ``probability``: of the adverse outcome; only if the model's score is log-odds.
-            - ``points``: only if the explainer has a points scale.
+            - ``probability``: of the adverse outcome; only if the model gives one.
+            - ``points``: only if the explainer, or the scorecard, has a points scale.
+            - ``unseen_missing``: a feature is missing that never was in training.
 
         Raises
         ------
@@ -160,6 +164,8 @@ class TriadExplanation:
             - ``subtype``: "missing" or "density" in Group B, and None in Group A.
             - ``features``: those under this code that count against the applicant.
             - ``I``, ``D``, ``M``: the channels of those features, summed.
+            - ``direction``: "high" or "low" if the first feature's number is too much so, or None.
+            - ``training_rows``: the training rows that have its level, or a number as extreme.
 
         Raises
         ------
@@ -172,7 +178,7 @@ class TriadExplanation:
         """
         if max_reasons < 0:
             raise InputError("max_reasons cannot be negative")
-        reasons = self._model.reasons(self._explained, max_reasons)
+        reasons = self._model.reasons(self._explained, max_reasons, self._book)
         row = np.repeat(np.arange(len(self)), np.diff(reasons.row_starts))
         rank = np.arange(len(row)) - reasons.row_starts[row] + 1
         columns = _columns(fields.PER_REASON, Results(self._model, self._explained, reasons))
@@ -205,7 +211,7 @@ class TriadExplanation:
         return draw_waterfall(self._model, self._explained, row, max_features)
 
     def _results(self) -> Results:
-        return Results(self._model, self._explained)
+        return Results(self._model, self._explained, book=self._book)
 
 
 def _columns(table: Iterable[Field], results: Results, first: Iterable[str] = ()) -> dict[str, Any]:

@@ -28,6 +28,31 @@ def make_missingness(
     The log-odds of default are -1.5 + 0.8 x0 + 0.9 x1 - 0.6 x2 + 0.4 x3, plus `missing_effect`
     where x0 is masked; x4 is noise. The chance of masking is even (MCAR), or rises with x1 (MAR)
     or with x0 itself (MNAR).
+
+    Parameters
+    ----------
+    n : int, default 10000
+        The number of applicants.
+    mechanism : {"MCAR", "MAR", "MNAR"}, default "MNAR"
+        What the masking of x0 depends on.
+    missing_rate : float, default 0.3
+        The share of applicants whose x0 is masked.
+    missing_effect : float, default 0
+        What being masked adds to the log-odds of default.
+    seed : int, default 0
+        The same seed gives the same portfolio.
+
+    Returns
+    -------
+    X : DataFrame
+    y : Series of 0 and 1
+
+    Examples
+    --------
+    >>> from triad_server import make_missingness
+    >>> X, y = make_missingness(500, missing_effect=1.0)
+    >>> X.shape
+    (500, 5)
     """
     if mechanism not in _DRIVERS or not 0 < missing_rate < 1 or n < 1:
         raise InputError("give n >= 1, a missing_rate between 0 and 1, and MCAR, MAR or MNAR")

@@ -6,11 +6,11 @@ import zlib
 
 from triad_server.errors import BundleError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 512 * 2**20
 
 # The line ends show a file that was copied as text.
-_MAGIC = b"TRIAD\r\n\x1a"
+MAGIC = b"TRIAD\r\n\x1a"
 _HEADER = struct.Struct("<8sIQ32s")
 
 
@@ -18,11 +18,12 @@ def wrap(payload: bytes) -> bytes:
     if len(payload) > MAX_BYTES:
         raise BundleError(f"the bundle would hold {len(payload)} bytes; the limit is {MAX_BYTES}")
     body = zlib.compress(payload)
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
+    return _HEADER.pack(MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
 
 
-def unwrap(data: bytes) -> bytes:
-    if not data or not _MAGIC.startswith(data[: len(_MAGIC)]):
+def unwrap(data: bytes) -> tuple[int, bytes]:
+    """The format version, and the payload."""
+    if not data or not MAGIC.startswith(data[: len(MAGIC)]):
         raise BundleError("not a TRIAD bundle; `triad fit` and `triad pack` make one")
     if len(data) < _HEADER.size:
         raise BundleError("the bundle is truncated")
@@ -44,4 +45,4 @@ def unwrap(data: bytes) -> bytes:
         raise BundleError("the bundle is damaged: it does not decompress") from None
     if not inflater.eof:
         raise BundleError(f"the bundle is damaged, or holds over the limit of {MAX_BYTES} bytes")
-    return payload
+    return version, payload

@@ -1,4 +1,7 @@
-"""The messages of bundle.proto as a prepared model. Nothing in them is taken on trust."""
+"""The messages of bundle format 2 as a prepared model. Nothing in them is taken on trust.
+
+Each function raises ValueError or LookupError where the parts do not fit together.
+"""
 
 import math
 from collections.abc import Iterable
@@ -6,58 +9,91 @@ from typing import cast
 
 import numpy as np
 
-from triad_server.engine.prepared import CheckRows, PreparedModel
+from triad_server.bundle.scoring_models import scoring_model_from
+from triad_server.engine.check_rows import CheckRows
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.provenance import NativeFile
+from triad_server.engine.reference import Reference
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.attribution import Attribution
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.shrinkage import Tau2Method
-from triad_server.model.arrays import Floats
-from triad_server.model.forest import Forest
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.profile import FeatureProfile, Profile, ScoreBands
 from triad_server.model.schema import Feature, Schema
-from triad_server.model.scorer import Scorer
+from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Support
+from triad_server.model.terms import Axis
 from triad_server.reasons.baselines import Baseline
-from triad_server.scoring.ebm_json import read_ebm_json
-from triad_server.scoring.ebm_scorer import EbmScorer
-from triad_server.scoring.lightgbm_scorer import LightGbmScorer
-from triad_server.scoring.lightgbm_text import read_lightgbm_text
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.standing import Direction
 from triad_server.wire import metadata
 from triad_server.wire.applicants import native
-from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
 from triad_server.wire.metadata import floats_from
 
 
-def model_from(bundle: pb.Bundle) -> PreparedModel:
-    """Raises ValueError or LookupError where the parts do not fit together."""
+def content_of(bundle: pb.Bundle) -> pb.Content:
     content = pb.Content.FromString(bundle.content)
-    schema = Schema(tuple(map(_feature, content.features)))
-    scorer, forest = _scorer(content, schema)
+    content.DiscardUnknownFields()
+    if content.ByteSize() != len(bundle.content):
+        raise ValueError("it holds something that this release does not know of; upgrade TRIAD")
+    return content
+
+
+def model_from(bundle: pb.Bundle, content: pb.Content) -> PreparedModel:
+    schema = schema_from(content.features)
+    scorer, catalog = (
+        scoring_model_from(content.model, schema),
+        metadata.catalog_from(content.catalog),
+    )
     attribution: Attribution
     if content.HasField("exact"):
-        attribution, n_terms = _exact(content.exact, schema), len(content.exact.terms)
+        attribution = _exact(content.exact, schema)
     else:
-        attribution, n_terms = _approximate(content.approximate, schema, forest), len(schema)
+        attribution = _approximate(content.approximate, scorer)
+    n_terms = len(attribution.membership.terms)
     tau2 = _finite(content.tau2, n_terms)
     _require((tau2 >= 0).all() and content.tau2_method in ("mom", "mle"), "tau2")
     baselines = {"all": _baseline(content.all_baseline, n_terms)}
     if content.policy.HasField("cutoff"):
         baselines["cutoff"] = _baseline(content.cutoff_baseline, n_terms)
+    # The name becomes a file's, in a folder that the user chose.
+    _require(bundle.native_name.replace(".", "", 1).isalnum() or not bundle.native_name, "export")
     return PreparedModel(
-        schema=schema,
         scorer=scorer,
-        link=metadata.link_from(content.link),
         attribution=attribution,
         tau2=tau2,
         tau2_method=cast(Tau2Method, content.tau2_method),
-        support=list(map(_support, content.support)),
-        catalog=metadata.catalog_from(content.catalog),
+        reference=_reference(content, schema, catalog, n_terms),
+        catalog=catalog,
         policy=metadata.policy_from(content.policy) if content.HasField("policy") else None,
         baselines=baselines,
+        missing_spellings=tuple(content.missing_spellings),
         check_rows=_check_rows(bundle.check_rows, content),
-        native_model=bundle.native_model,
-        notes=dict(bundle.notes),
+        native=NativeFile(bundle.native_name, bundle.native_model) if bundle.native_name else None,
+        provenance=metadata.provenance_from(bundle.provenance),
     )
+
+
+def schema_from(messages: Iterable[shared.EncodedFeature]) -> Schema:
+    def feature_from(message: shared.EncodedFeature) -> Feature:
+        feature = message.feature
+        fill = native(feature.fill)
+        return Feature(
+            name=feature.name,
+            categorical=feature.kind == FEATURE_KIND_CATEGORICAL,
+            levels=tuple(feature.levels),
+            codes=tuple(message.codes),
+            truncates=message.truncates,
+            takes_missing=not feature.refuses_missing,
+            takes_unseen=not feature.refuses_unseen,
+            fill=fill if isinstance(fill, str | float) else None,
+        )
+
+    return Schema(tuple(map(feature_from, messages)))
 
 
 def _require(condition: bool | np.bool_, part: str) -> None:
@@ -71,53 +107,80 @@ def _finite(values: Iterable[float], count: int) -> Floats:
     return numbers
 
 
-def _feature(message: pb.EncodedFeature) -> Feature:
-    feature = message.feature
-    categorical = feature.kind == FEATURE_KIND_CATEGORICAL
-    levels, codes = tuple(feature.levels), tuple(message.codes)
-    return Feature(feature.name, categorical, levels, codes, message.truncates)
+def _counts(values: Iterable[int], count: int) -> Ints:
+    counts = np.array(values, dtype=np.intp)
+    _require(len(counts) == count and ((counts >= 0) & (counts < 2**32)).all(), "list of counts")
+    return counts
 
 
-def _scorer(content: pb.Content, schema: Schema) -> tuple[Scorer, Forest | None]:
-    if content.library == "ebm":
-        ebm = read_ebm_json(content.scoring_model)
-        _require(ebm.schema == schema, "feature list")
-        return EbmScorer(ebm), None
-    _require(content.library == "lightgbm", "library")
-    booster = read_lightgbm_text(content.scoring_model)
-    return LightGbmScorer(booster, schema), booster.forest
-
-
-def _exact(message: pb.Exact, schema: Schema) -> ExactAttribution:
+def _exact(message: shared.Exact, schema: Schema) -> ExactAttribution:
     _require(0 <= message.decay < math.inf, "decay")
     _require(all(entry.term.axes for entry in message.terms), "list of terms")
     terms = [metadata.term_from(e.term, schema, floats_from(e.replica_f)) for e in message.terms]
     return ExactAttribution(schema, message.intercept, terms, message.decay)
 
 
-def _approximate(
-    message: pb.Approximate, schema: Schema, served: Forest | None
-) -> ApproximateAttribution:
-    if served is None:
-        raise ValueError("it has neither terms nor trees")
-    replicas = [read_lightgbm_text(text).forest for text in message.replicas]
-    _require(len(replicas) >= 2 and all(r.n_features == len(schema) for r in replicas), "replicas")
-    scales = _finite(message.replica_scales, len(replicas)).tolist()
-    return ApproximateAttribution(schema, served, replicas, message.replicas, scales)
+def _approximate(message: pb.Approximate, served: ScoringModel) -> ApproximateAttribution:
+    replicas = [scoring_model_from(replica, served.schema) for replica in message.replicas]
+    _require(len(replicas) >= 2, "list of replicas")
+    return ApproximateAttribution(served, replicas, _finite(message.replica_scales, len(replicas)))
 
 
-def _support(message: pb.Support) -> Support:
+def _reference(content: pb.Content, schema: Schema, catalog: Catalog, n_terms: int) -> Reference:
+    support = list(map(_support, content.support))
+    if not content.HasField("profile"):
+        return Reference(support, None, np.zeros((len(schema), len(Direction)), dtype=np.intp))
+    messages = content.profile.features
+    features = [
+        _feature_profile(message, feature, len(catalog.specials_of(feature.name)))
+        for message, feature in zip(messages, schema.features, strict=True)
+    ]
+    citations = np.array([_counts(message.citations, len(Direction)) for message in messages])
+    return Reference(support, Profile(features, _bands(content.profile.bands, n_terms)), citations)
+
+
+def _feature_profile(
+    message: pb.FeatureProfile, feature: Feature, n_specials: int
+) -> FeatureProfile:
+    axis = Axis(feature, floats_from(message.edges))
+    size, errors = axis.size + n_specials, floats_from(message.rest_error)
+    _require(len(errors) == size and (errors >= 0).all(), "profile")
+    return FeatureProfile(
+        axis=axis,
+        rows=_counts(message.rows, size),
+        contribution=_finite(message.contribution, size),
+        rest=_finite(message.rest, size),
+        rest_error=errors,
+        observed_rest=message.observed_rest,
+        rank_cuts=Axis(feature, floats_from(message.rank_cuts)).edges,
+        rank_rows=_counts(message.rank_rows, len(message.rank_cuts) + 1),
+    )
+
+
+def _bands(message: pb.ScoreBands, n_terms: int) -> ScoreBands:
+    count = len(message.rows)
+    rows, weight = _counts(message.rows, count), _finite(message.weight, count)
+    _require(count > 0 and rows.all() and (weight > 0).all(), "list of score bands")
+    by_term = (
+        _finite(table, count * n_terms).reshape(count, n_terms)
+        for table in (message.overall, message.where_observed, message.observed_weight)
+    )
+    ends = _finite(message.lowest, count), _finite(message.highest, count)
+    return ScoreBands(*ends, rows, weight, *by_term)
+
+
+def _support(message: shared.Support) -> Support:
     _require(message.spread > 0 and not np.isnan([message.low, message.high]).any(), "range")
     seen = tuple(message.values_seen)
     clean = message.clean_value if message.HasField("clean_value") else None
     return Support(message.low, message.high, message.spread, message.missing_seen, seen, clean)
 
 
-def _baseline(message: pb.BaselineMeans, n_terms: int) -> Baseline:
+def _baseline(message: shared.BaselineMeans, n_terms: int) -> Baseline:
     return Baseline(_finite(message.overall, n_terms), _finite(message.where_observed, n_terms))
 
 
-def _check_rows(message: pb.CheckRows, content: pb.Content) -> CheckRows:
+def _check_rows(message: shared.CheckRows, content: pb.Content) -> CheckRows:
     values = [list(map(native, row.values)) for row in message.rows]
     _require(len(values) > 0, "list of check rows")
     contributions = None

@@ -1,89 +1,124 @@
-"""A prepared model as the messages of bundle.proto."""
+"""A prepared model as the messages of bundle format 2."""
 
 import hashlib
 import json
 
 from google.protobuf.struct_pb2 import ListValue
 
-from triad_server.engine.prepared import CheckRows, PreparedModel
+from triad_server.bundle.scoring_models import scoring_message
+from triad_server.engine.check_rows import CheckRows
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.reference import Reference
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.exact import ExactAttribution
+from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
-from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 
 
 def bundle_message(model: PreparedModel) -> pb.Bundle:
+    native_name, native_model = model.native or ("", b"")
     return pb.Bundle(
         content=_content(model).SerializeToString(deterministic=True),
-        model_digest=model_digest(model),
+        model_digest=model_digest(model.scorer),
         check_rows=_check_rows(model.check_rows),
-        native_model=model.native_model,
-        notes=model.notes,
+        native_name=native_name,
+        native_model=native_model,
+        provenance=metadata.provenance_message(model.provenance),
     )
 
 
-def model_digest(model: PreparedModel) -> str:
-    """Scorers send this to name their model, so its recipe can never change within a format."""
+def model_digest(model: ScoringModel) -> str:
+    """Scorers send this to name their model, so its recipe can never change."""
     encoding = [
         [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in model.schema.features
     ]
-    parts = [model.scorer.scoring_model, model.link.kind.value, model.link.scale, encoding]
+    parts = [_identity(model), model.link.kind.value, model.link.scale, encoding]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _identity(model: ScoringModel) -> str:
+    if model.identity:
+        return model.identity
+    return hashlib.sha256(scoring_message(model).SerializeToString(deterministic=True)).hexdigest()
 
 
 def _content(model: PreparedModel) -> pb.Content:
     attribution = model.attribution
     return pb.Content(
-        library=model.scorer.library,
-        scoring_model=model.scorer.scoring_model,
-        link=metadata.link_message(model.link),
         features=(
-            pb.EncodedFeature(
+            shared.EncodedFeature(
                 feature=metadata.feature_message(f), codes=f.codes, truncates=f.truncates
             )
             for f in model.schema.features
         ),
+        model=scoring_message(model.scorer, _identity(model.scorer)),
         exact=_exact(attribution) if isinstance(attribution, ExactAttribution) else None,
         approximate=pb.Approximate(
-            replicas=attribution.replica_texts, replica_scales=attribution.replica_scales.tolist()
+            replicas=map(scoring_message, attribution.replicas),
+            replica_scales=attribution.replica_scales.tolist(),
         )
         if isinstance(attribution, ApproximateAttribution)
         else None,
         tau2=model.tau2.tolist(),
         tau2_method=model.tau2_method,
-        support=(pb.Support(**vars(support)) for support in model.support),
+        support=(shared.Support(**vars(support)) for support in model.reference.support),
         catalog=metadata.catalog_message(model.catalog),
         policy=metadata.policy_message(model.policy) if model.policy else None,
         all_baseline=_baseline(model.baselines["all"]),
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
+        profile=_profile(model.reference),
+        missing_spellings=model.missing_spellings,
     )
 
 
-def _exact(attribution: ExactAttribution) -> pb.Exact:
+def _exact(attribution: ExactAttribution) -> shared.Exact:
     terms = (
-        pb.ExactTerm(
+        shared.ExactTerm(
             term=metadata.term_message(term),
             replica_f=None if term.replica_f is None else term.replica_f.ravel().tolist(),
         )
         for term in attribution.terms
     )
-    return pb.Exact(intercept=attribution.intercept, terms=terms, decay=attribution.decay)
+    return shared.Exact(intercept=attribution.intercept, terms=terms, decay=attribution.decay)
 
 
-def _baseline(baseline: Baseline | None) -> pb.BaselineMeans | None:
+def _baseline(baseline: Baseline | None) -> shared.BaselineMeans | None:
     if baseline is None:
         return None
-    return pb.BaselineMeans(
+    return shared.BaselineMeans(
         overall=baseline.overall.tolist(), where_observed=baseline.where_observed.tolist()
     )
 
 
-def _check_rows(check: CheckRows) -> pb.CheckRows:
+def _profile(reference: Reference) -> pb.Profile | None:
+    if (profile := reference.profile) is None:
+        return None
+    features = (
+        pb.FeatureProfile(
+            edges=each.axis.edges.tolist(),
+            rows=each.rows.tolist(),
+            contribution=each.contribution.tolist(),
+            rest=each.rest.tolist(),
+            rest_error=each.rest_error.tolist(),
+            observed_rest=each.observed_rest,
+            rank_cuts=each.rank_cuts.tolist(),
+            rank_rows=each.rank_rows.tolist(),
+            citations=citations.tolist(),
+        )
+        for each, citations in zip(profile.features, reference.citations, strict=True)
+    )
+    bands = {name: values.ravel().tolist() for name, values in vars(profile.bands).items()}
+    return pb.Profile(features=features, bands=pb.ScoreBands(**bands))
+
+
+def _check_rows(check: CheckRows) -> shared.CheckRows:
     rows = [ListValue() for _ in check.values]
     for row, values in zip(rows, check.values, strict=True):
         row.extend(values)
-    return pb.CheckRows(
+    return shared.CheckRows(
         rows=rows,
         raw_scores=check.raw_scores.tolist(),
         scored_by=check.scored_by,

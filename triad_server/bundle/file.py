@@ -7,50 +7,49 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from triad_server.atomic import write_atomically
-from triad_server.bundle import container
-from triad_server.bundle.decode import model_from
+from triad_server.bundle import container, decode, format_1
 from triad_server.bundle.encode import bundle_message, model_digest
-from triad_server.bundle.replay import replay_check_rows
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, TriadError
-from triad_server.wire.generated.bundle.v1 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 
 SUFFIX = ".triad"
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """`data` is the whole file, so a bundle that is saved again keeps its format and its digest."""
+
     model: PreparedModel
     digest: str
     model_digest: str
+    data: bytes
+
+    def save(self, path: Path) -> None:
+        _ = self.model.reason_policy  # A bundle exists to give reasons, so it needs a direction.
+        write_atomically(path, self.data)
 
 
 def bundle_of(model: PreparedModel) -> Bundle:
-    return _with_digests(model, bundle_message(model))
-
-
-def to_bytes(model: PreparedModel) -> bytes:
-    return _wrapped(bundle_message(model))
+    message = bundle_message(model)
+    return _bundle(model, message, container.wrap(message.SerializeToString(deterministic=True)))
 
 
 def from_bytes(data: bytes) -> Bundle:
-    payload = container.unwrap(data)
+    version, payload = container.unwrap(data)
     try:
-        message = pb.Bundle.FromString(payload)
-        model = model_from(message)
-        if model_digest(model) != message.model_digest:
+        if version == 1:
+            message, content = format_1.migrated(payload)
+        else:
+            message = pb.Bundle.FromString(payload)
+            content = decode.content_of(message)
+        model = decode.model_from(message, content)
+        if model_digest(model.scorer) != message.model_digest:
             raise ValueError("its model_digest is not that of its model")
-        replay_check_rows(model)
-    except (TriadError, DecodeError, ValueError, LookupError) as error:
+        model.verify()
+    except (TriadError, DecodeError, ValueError, LookupError, TypeError) as error:
         raise BundleError(f"the bundle fails verification: {error}") from None
-    return _with_digests(model, message)
-
-
-def save(model: PreparedModel, path: Path) -> Bundle:
-    _ = model.reason_policy  # A bundle exists to give reasons, so it must know its direction.
-    message = bundle_message(model)
-    write_atomically(path, _wrapped(message))
-    return _with_digests(model, message)
+    return _bundle(model, message, data)
 
 
 def load(path: Path) -> Bundle:
@@ -68,9 +67,13 @@ def load(path: Path) -> Bundle:
     return bundle
 
 
-def _wrapped(message: pb.Bundle) -> bytes:
-    return container.wrap(message.SerializeToString(deterministic=True))
+def is_bundle(path: Path) -> bool:
+    """By its first bytes, or by a name that says that it should be one."""
+    if path.suffix == SUFFIX or not path.is_file():
+        return path.suffix == SUFFIX
+    with path.open("rb") as file:
+        return file.read(len(container.MAGIC)) == container.MAGIC
 
 
-def _with_digests(model: PreparedModel, message: pb.Bundle) -> Bundle:
-    return Bundle(model, hashlib.sha256(message.content).hexdigest(), message.model_digest)
+def _bundle(model: PreparedModel, message: pb.Bundle, data: bytes) -> Bundle:
+    return Bundle(model, hashlib.sha256(message.content).hexdigest(), message.model_digest, data)

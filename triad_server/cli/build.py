@@ -1,28 +1,30 @@
 """`triad fit` and `triad pack`: the two ways to make a bundle."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from triad_server.cli.console import note, say
-from triad_server.cli.flags import DataPath, Drop, ReadFlags, Weight, require_output
+from triad_server.cli.flags import (
+    BundleOut,
+    DataPath,
+    Drop,
+    Keep,
+    ReadFlags,
+    Weight,
+    require_output,
+)
+from triad_server.cli.saving import build_and_save
+from triad_server.cli.settings import CatalogFile, MethodFlags, PolicyFlags
+from triad_server.errors import InputError
+from triad_server.frameworks.training import Bagging
 
 if TYPE_CHECKING:
-    from triad_server.engine.prepared import PreparedModel
-    from triad_server.preparation import Preparation
-    from triad_server.reasons.policy import Adverse
+    from triad_server.build.preparation import Preparation
 
-BundleOut = Annotated[Path, Option(metavar="BUNDLE", help="The .triad file to write.")]
-
-
-def _reasons(text: str, **more: Any) -> Any:
-    return Option(help=text, rich_help_panel="Reasons", **more)
-
-
-def _method(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Method")
+_SENSES = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
 
 
 @dataclass(frozen=True)
@@ -32,64 +34,21 @@ class DataFlags:
         str, Option(metavar="VALUE", help="The target's bad value; high or low for a regression.")
     ]
     drop: Drop = None
+    keep: Keep = None
     categorical: Annotated[
         list[str] | None, Option(metavar="COL", help="A column of categories. Repeatable.")
     ] = None
     weight: Weight = None
 
 
-@dataclass(frozen=True)
-class BundleFlags:
-    catalog: Annotated[Path | None, _reasons("The lender's codes and wording.", metavar="FILE")] = (
-        None
-    )
-    cutoff: Annotated[
-        float | None, _reasons("The raw score past which you decline.", metavar="SCORE")
-    ] = None
-    baseline: Annotated[
-        Literal["all", "cutoff"] | None, _reasons("Whom to compare with; cutoff, if one is given.")
-    ] = None
-    points: Annotated[
-        tuple[float, float, float] | None,
-        _reasons("Base score, base odds and points to double them.", metavar="SCORE ODDS PDO"),
-    ] = None
-    max_reasons: Annotated[int, _reasons("Reasons per applicant.")] = 4
-    min_gap: Annotated[float, _reasons("The smallest gap that makes a reason.")] = 0.01
-    min_share: Annotated[float, _reasons("Its smallest share of the positive gaps.")] = 0.02
-    min_insufficient_share: Annotated[float, _reasons("The same for Group B.")] = 0.05
-    bags: Annotated[int, _method("Bootstrap replicas.")] = 8
-    seed: Annotated[int, _method("The same data and seed give the same digest.")] = 0
-    tau2: Annotated[Literal["mom", "mle"], _method("How to estimate signal variance.")] = "mom"
-    mode: Annotated[
-        Literal["exact", "approximate"] | None, _method("By default, the model decides.")
-    ] = None
-    decay: Annotated[float, _method("How fast support fades outside the training range.")] = 1.0
-
-    def preparation(self, adverse: "Adverse") -> "Preparation":
-        from triad_server.preparation import Preparation
-        from triad_server.reasons.catalog_file import read_catalog
-        from triad_server.reasons.policy import PointsScale, ReasonPolicy
-
-        policy = ReasonPolicy(
-            adverse,
-            self.cutoff,
-            self.baseline or ("all" if self.cutoff is None else "cutoff"),
-            self.max_reasons,
-            self.min_gap,
-            self.min_share,
-            self.min_insufficient_share,
-            PointsScale(*self.points) if self.points else None,
-        )
-        catalog = read_catalog(self.catalog) if self.catalog else None
-        return Preparation(policy, catalog, self.mode, self.tau2, self.decay, self.seed)
-
-
 def fit(
     data: DataPath,
     columns: DataFlags,
     out: BundleOut,
-    flags: BundleFlags,
+    policy: PolicyFlags,
+    method: MethodFlags,
     reading: ReadFlags,
+    catalog: CatalogFile = None,
     model: Annotated[
         Literal["gam", "ebm", "boosted"],
         Option(help="An additive booster, an EBM with pairs, or an unconstrained booster."),
@@ -104,55 +63,113 @@ def fit(
     ] = False,
 ) -> None:
     """Fit a model to a data file, and write its bundle."""
-    from triad_server.cli.fitting import fit_file
+    from triad_server.build.fitting import Design
+    from triad_server.build.from_files import fit_file
+    from triad_server.build.training_file import Roles
 
     require_output(out, (".triad",), data)
-    prepared = fit_file(
-        data, columns, flags, reading, model, monotone or [], allow_monotone_special
+    design = Design(
+        model,
+        categorical=columns.categorical or (),
+        keep=columns.keep or (),
+        monotone=dict(map(_constraint, monotone or ())),
     )
-    save_and_tell(prepared, out)
-    _tell_of_spellings(reading)
+    roles = Roles(columns.target, columns.adverse, columns.weight, drop=columns.drop or ())
+    bagging, settings = (
+        Bagging(method.bags, method.seed),
+        _settings(catalog, policy, method, reading),
+    )
+    table = reading.open(data, [columns.target])
+    build_and_save(
+        lambda: fit_file(table, roles, design, bagging, settings, allow_monotone_special), out
+    )
 
 
 def pack(
     model: Annotated[
-        Path, Argument(metavar="MODEL", help="LightGBM model text, or an EBM's JSON export.")
+        Path, Argument(metavar="MODEL", help="A model's file, as its library saved it.")
     ],
     data: Annotated[Path, Option(metavar="FILE", help="The rows that it was trained on.")],
     columns: DataFlags,
     out: BundleOut,
-    flags: BundleFlags,
+    policy: PolicyFlags,
+    method: MethodFlags,
     reading: ReadFlags,
+    catalog: CatalogFile = None,
+    impute: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL=VALUE", help="What the model was given for a missing value. Repeatable."
+        ),
+    ] = None,
+    score: Annotated[
+        str | None, Option(metavar="COL", help="Your own raw scores, which every row must match.")
+    ] = None,
+    params: Annotated[
+        Path | None,
+        Option(metavar="FILE.json", help="Training parameters, where the model's file lacks them."),
+    ] = None,
     replica: Annotated[
         list[Path] | None,
         Option(metavar="MODEL", help="A bootstrap replica, in place of refitting. Repeatable."),
     ] = None,
 ) -> None:
     """Write a bundle for a model that you have already. Its score does not change."""
-    from triad_server.cli.packing import pack_file
+    from triad_server.build.from_files import OwnModel, pack_file
+    from triad_server.build.training_file import Roles
 
     require_output(out, (".triad",), data)
-    save_and_tell(pack_file(model, replica or [], data, columns, flags, reading), out)
-    _tell_of_spellings(reading)
+    own = OwnModel(
+        model,
+        replica or (),
+        columns.categorical or (),
+        columns.keep or (),
+        dict(map(_fill, impute or ())),
+    )
+    roles = Roles(columns.target, columns.adverse, columns.weight, score, columns.drop or ())
+    bagging = Bagging(method.bags, method.seed, _parameters(params) if params else {})
+    settings = _settings(catalog, policy, method, reading)
+    table = reading.open(data, [columns.target])
+    build_and_save(lambda: pack_file(own, table, roles, bagging, settings), out)
 
 
-def _tell_of_spellings(reading: ReadFlags) -> None:
-    if reading.missing:
-        note(
-            "--missing says how to read this file, and is not kept in the bundle: pass it to other "
-            "commands too, and have callers send null. To let them send a code such as -999, "
-            "list it in the catalog as a special value instead"
-        )
+def _settings(
+    catalog: Path | None, policy: PolicyFlags, method: MethodFlags, reading: ReadFlags
+) -> "Preparation":
+    """All but the adverse end, which the data decides."""
+    from triad_server.build.preparation import Preparation
+    from triad_server.reasons.catalog_file import read_catalog
+
+    return Preparation(
+        policy=policy.changes(),
+        catalog=read_catalog(catalog) if catalog else None,
+        mode=method.mode,
+        tau2_method=method.tau2,
+        decay=method.decay,
+        seed=method.seed,
+        missing_spellings=tuple(reading.missing or ()),
+    )
 
 
-def save_and_tell(model: "PreparedModel", out: Path) -> None:
-    from triad_server.bundle import file as bundle_file
+def _constraint(text: str) -> tuple[str, int]:
+    name, _, sense = text.rpartition("=")
+    if not name or sense.lower() not in _SENSES:
+        raise InputError(f"--monotone takes COL=up or COL=down, not '{text}'")
+    return name, _SENSES[sense.lower()]
 
-    bundle = bundle_file.save(model, out)
-    if model.catalog.placeholder:
-        note("the reasons have placeholder wording; `triad catalog` starts a file for your own")
-    for name, value in model.notes.items():
-        say(f"{name[0].upper()}{name[1:]}: {value}")
-    say(f"Wrote {out}: {model.attribution.mode} mode, {len(model.schema)} features")
-    say(f"  digest       {bundle.digest}")
-    say(f"  model_digest {bundle.model_digest}")
+
+def _fill(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals and value):
+        raise InputError(f"--impute takes COL=VALUE, not '{text}'")
+    return name, value
+
+
+def _parameters(path: Path) -> dict[str, Any]:
+    try:
+        parameters = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--params {path} is not JSON: {error}") from None
+    if not isinstance(parameters, dict):
+        raise InputError(f"--params {path} must hold one JSON object, of names and values")
+    return parameters

@@ -14,44 +14,54 @@ _LEVELS_SHOWN = 8
 def inspect(bundle: BundlePath) -> None:
     """Verify a bundle, and describe its model, features and shrinkage."""
     from triad_server.bundle import file as bundle_file
+    from triad_server.engine.cutoff_summary import cutoff_summary
+    from triad_server.engine.score_range import possible_range, training_range
     from triad_server.errors import name_some
 
     loaded = bundle_file.load(bundle)
     model, policy, check = loaded.model, loaded.model.reason_policy, loaded.model.check_rows
+    scores = {"possible": possible_range(model), "training": training_range(model)}
     facts = {
         "name": bundle.stem,
         "digest": loaded.digest,
         "model_digest": loaded.model_digest,
-        "library": model.scorer.library,
+        "library": model.provenance.framework,
         "mode": model.attribution.mode,
         "link": f"{model.link.kind}, scale {model.link.scale:g}",
         "intercept": model.attribution.intercept,
         "adverse": f"a {policy.adverse} raw score",
-        "cutoff": "none" if policy.cutoff is None else policy.cutoff,
+        "cutoff": cutoff_summary(model) or "none",
         "baseline": policy.baseline,
         "catalog": f"{len(model.catalog.codes)} codes"
         + ", placeholders" * model.catalog.placeholder,
         "tau2 method": model.tau2_method,
         "check rows": f"{len(check.values)} passed, scored by {check.scored_by}",
-        **dict(sorted(model.notes.items())),
+        **{f"{kind} scores": _ranges(ranges) for kind, ranges in scores.items() if ranges},
+        **model.provenance.facts(),
     }
     for name, value in facts.items():
-        say(f"{name:<14} {value}")
+        say(f"{name:<16} {value}")
     features = (
         (
             feature.name,
             "categorical" if feature.categorical else "numeric",
             name_some(list(feature.levels), _LEVELS_SHOWN) or f"{seen.low:g} to {seen.high:g}",
             "yes" if seen.missing_seen else "no",
+            "" if feature.fill is None else str(feature.fill),
         )
-        for feature, seen in zip(model.schema.features, model.support, strict=True)
+        for feature, seen in zip(model.schema.features, model.reference.support, strict=True)
     )
-    show_table(("feature", "kind", "in training", "ever missing"), features)
+    show_table(("feature", "kind", "in training", "ever missing", "imputed as"), features)
     shrinkage = (
         (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "pure noise")
         for row in model.shrinkage
     )
     show_table(("term", "tau2", "sigma2", "k", ""), shrinkage)
+
+
+def _ranges(by_scale: dict[str, tuple[float, float]]) -> str:
+    lines = (f"{low:.4g} to {high:.4g} as {scale}" for scale, (low, high) in by_scale.items())
+    return "; ".join(lines).replace("raw_score", "a raw score")
 
 
 def export(

@@ -19,6 +19,7 @@ _COMMANDS: list[Callable[..., None]] = [
     build.pack,
     wording.catalog,
     wording.reword,
+    wording.policy,
     portfolio.explain,
     portfolio.waterfall,
     report.report,

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,11 +14,16 @@ from triad_server.errors import InputError
 
 if TYPE_CHECKING:
     from triad_server.data import Table
+    from triad_server.engine.prepared import PreparedModel
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
+BundleOut = Annotated[Path, Option(metavar="BUNDLE", help="The .triad file to write.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
 Weight = Annotated[str | None, Option(metavar="COL", help="The column of sample weights.")]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeatable.")]
+Keep = Annotated[
+    list[str] | None, Option(metavar="COL", help="Use a column that would be left out. Repeatable.")
+]
 
 
 def require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
@@ -62,6 +67,11 @@ class ReadFlags:
     delimiter: Annotated[str | None, _reading("Where the file leaves doubt.", "CHAR")] = None
     decimal: Annotated[str | None, _reading("'.' or ',', where in doubt.", "CHAR")] = None
     missing: Annotated[list[str] | None, _reading("Also means missing. Repeatable.", "TEXT")] = None
+
+    def open_for(self, model: "PreparedModel", path: Path) -> "Table":
+        """With the spellings of missing that the model's own training file had."""
+        missing = [*model.missing_spellings, *(self.missing or ())]
+        return replace(self, missing=missing).open(path, model.schema.names)
 
     def open(self, path: Path, expected: list[str]) -> "Table":
         from triad_server.data import ReadOptions, open_table

@@ -13,7 +13,7 @@ USER_MISTAKE = 2
 
 class _Warnings(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(f"warning: {record.getMessage()}")
+        return printable(f"{getattr(record, 'label', 'warning')}: {record.getMessage()}")
 
 
 def main() -> None:

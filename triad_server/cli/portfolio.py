@@ -42,11 +42,12 @@ def explain(
 
     loaded = bundle_file.load(bundle)
     model, tally = loaded.model, RunSummary(loaded.model.schema)
-    table = reading.open(data, model.schema.names)
+    table = reading.open_for(model, data)
     if id_column is None and (id_column := plain_id_column(table, model)):
         note(f"carrying column '{id_column}' as the id; --id names another")
     # No feature is cited twice, so further columns of reasons would stay empty.
     most = min(max_reasons or model.reason_policy.max_reasons, len(model.schema))
+    n_columns = min(most + bool(model.catalog.inquiries), len(model.schema))
     with progress_bar("Reading", None):
         chunks = score_table(model, table, id_column, most, out.suffix.lower() == ".jsonl")
 
@@ -60,7 +61,7 @@ def explain(
                 advance(scored.progress - done)
                 done = scored.progress
 
-        write_scored(out, loaded, watched(), most, channels)
+        write_scored(out, loaded, watched(), n_columns, channels)
 
     for text in (*table.notes, *tally.notes()):
         note(text)
@@ -92,7 +93,7 @@ def waterfall(
     from triad_server.report.waterfall import draw_waterfall, picture
 
     model, kind = bundle_file.load(bundle).model, out.suffix.lower()[1:]
-    table = reading.open(data, model.schema.names)
+    table = reading.open_for(model, data)
     explained = explain_row(model, table, row)
     with warnings.catch_warnings(record=True) as caught, replacing(out) as scratch:
         figure = draw_waterfall(model, explained, 0, max_features, source_row=row)

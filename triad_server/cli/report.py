@@ -34,7 +34,7 @@ def report(
 
     require_output(out, (".html", ".htm"), bundle, data)
     loaded = bundle_file.load(bundle)
-    table = reading.open(data, loaded.model.schema.names)
+    table = reading.open_for(loaded.model, data)
     with progress_bar("Measuring", 1.0) as advance:
         evidence = gather_evidence(loaded.model, table, cutoff, sample, seed, advance)
         page = render_page(loaded, evidence, bundle.name, data.name)

@@ -1,7 +1,6 @@
 """Data files as people save them, read into typed frames."""
 
-from triad_server.data.screening import screen_columns
 from triad_server.data.source import ReadOptions
 from triad_server.data.table import Chunk, Table, open_table
 
-__all__ = ["Chunk", "ReadOptions", "Table", "open_table", "screen_columns"]
+__all__ = ["Chunk", "ReadOptions", "Table", "open_table"]

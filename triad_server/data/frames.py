@@ -72,7 +72,10 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
         rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
-    if others := np.flatnonzero(~plain | np.isinf(rows).any(axis=0)).tolist():
+    refused = np.asarray(np.isinf(rows).any(axis=0))
+    for at in (at for at, encoder in enumerate(encoders) if not encoder.feature.takes_missing):
+        refused[at] = encoders[at].refuses(rows[:, at]).any()
+    if others := np.flatnonzero(~plain | refused).tolist():
         columns = (_encode_column(with_usual_type(frame[names[at]]), encoders[at]) for at in others)
         rows[:, others], errors = stack_columns(columns)
     return rows, errors
@@ -110,6 +113,16 @@ def infer_schema(
     if not features:
         raise DataError("there is no column to learn from")
     return Schema(tuple(features)), all_levels
+
+
+def typed_levels_in(column: "pd.Series[Any]", feature: Feature) -> list[object]:
+    """Each of a feature's levels as a column types it, or as text if the column lacks it."""
+    typed = pd.factorize(column)[1].tolist()
+    codes, _ = FeatureEncoder(feature).encode_column(typed)
+    by_code = dict(zip(codes.tolist(), typed, strict=True))
+    return [
+        by_code.get(code, level) for code, level in zip(feature.codes, feature.levels, strict=True)
+    ]
 
 
 def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
@@ -208,7 +221,7 @@ def _holds_levels(column: "pd.Series[Any]") -> bool:
 
 
 def _refuse_level_codes(frame: pd.DataFrame, encoders: Sequence[FeatureEncoder]) -> None:
-    """LightGBM takes an array of level positions. Read as values, they would all be unseen."""
+    """Some libraries take an array of level positions. Read as values, they would all be unseen."""
     for feature in (encoder.feature for encoder in encoders if encoder.feature.levels):
         numeric_levels = pd.to_numeric(pd.Series(feature.levels), errors="coerce").notna().any()
         if not numeric_levels and frame[feature.name].notna().any():

@@ -9,8 +9,8 @@ from triad_server.errors import DataError, name_some
 _DEFAULT_NAME = re.compile(r"Column_[0-9]+|feature_[0-9]+")
 
 
-def lightgbm_spelling(name: str) -> str:
-    """LightGBM turns spaces into underscores, and refuses or mangles the rest of these."""
+def with_underscores(name: str) -> str:
+    """Libraries turn a name's spaces into underscores, or make users replace the rest of these."""
     return re.sub(r'[\x00-\x20",:\[\]{}\\]', "_", name)
 
 
@@ -42,8 +42,8 @@ def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
 
 
 def _loosely(name: str) -> str:
-    return lightgbm_spelling(name.strip()).strip("_").casefold()
+    return with_underscores(name.strip()).strip("_").casefold()
 
 
 def _best(feature: str, candidates: list[str]) -> list[str]:
-    return [c for c in candidates if lightgbm_spelling(c) == feature] or candidates
+    return [c for c in candidates if with_underscores(c) == feature] or candidates

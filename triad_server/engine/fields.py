@@ -12,20 +12,28 @@ from typing import Any, Literal
 import numpy as np
 
 from triad_server.engine.prepared import Explained, PreparedModel
-from triad_server.model.arrays import Bools
-from triad_server.reasons.ranking import Reasons, Status, Subtype
+from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Rulebook, Status, Subtype
+from triad_server.reasons.standing import Direction
 
 # Each channel's name in the proto, and its column in frames and files.
 CHANNELS = {"information": "I", "density": "D", "missingness": "M"}
 
 
 class Results:
-    """What fields are read from. Unless `reasons` are given, they are ranked when first read."""
+    """What fields are read from. Unless `reasons` are given, they are ranked when first read.
+
+    That is under `book`, or else under the model's own rules.
+    """
 
     def __init__(
-        self, model: PreparedModel, explained: Explained, reasons: Reasons | None = None
+        self,
+        model: PreparedModel,
+        explained: Explained,
+        reasons: Reasons | None = None,
+        book: Rulebook | None = None,
     ) -> None:
-        self.model, self.explained = model, explained
+        self.model, self.explained, self._book = model, explained, book
         self.n_rows = len(explained.raw_scores)
         self.scales = model.scales(explained.raw_scores)
         if reasons is not None:
@@ -33,7 +41,7 @@ class Results:
 
     @cached_property
     def reasons(self) -> Reasons:
-        return self.model.reasons(self.explained)
+        return self.model.reasons(self.explained, book=self._book)
 
 
 class Choice:
@@ -95,13 +103,15 @@ def _intercepts(results: Results) -> Any:
     return np.array([results.model.attribution.intercept]).repeat(results.n_rows)
 
 
-def _declined(results: Results) -> Bools | None:
-    return None if results.model.reason_policy.cutoff is None else results.reasons.declined
+def _unseen_missing(results: Results) -> Any:
+    states = results.explained.parts.states
+    return np.logical_or.reduce(states.missing & states.oov & results.model.scorer.is_scored, 1)
 
 
 _STATUS = Choice({status: status.name.lower() for status in Status})
 _BASELINE = Choice({False: "all", True: "cutoff"})
 _SUBTYPE = Choice({Subtype.NONE: None, Subtype.MISSING: "missing", Subtype.DENSITY: "density"})
+_DIRECTION = Choice({Direction.NONE: None, Direction.HIGH: "high", Direction.LOW: "low"})
 _GROUP = Choice(
     {Subtype.NONE: "derogatory", Subtype.MISSING: "insufficient", Subtype.DENSITY: "insufficient"},
     labels={"derogatory": "A", "insufficient": "B"},
@@ -114,7 +124,7 @@ PER_APPLICANT = (
     Field("raw_score", "number", lambda r: r.explained.raw_scores, frame="scores"),
     Field("probability", "number", lambda r: r.scales.get("probability")),
     Field("points", "number", lambda r: r.scales.get("points")),
-    Field("declined", "flag", _declined),
+    Field("declined", "flag", lambda r: r.reasons.declined),
     Field("intercept", "number", _intercepts, frame=None),
     Field("totals", "channels", lambda r: r.explained.summary.totals, frame=None),
     Field("epistemic_score", "number", lambda r: r.explained.summary.epistemic, "ES", "scores"),
@@ -130,6 +140,7 @@ PER_APPLICANT = (
     ),
     Field("reason_status", _STATUS, lambda r: r.reasons.status),
     Field("baseline", _BASELINE, lambda r: r.reasons.against_cutoff),
+    Field("unseen_missing", "flag", _unseen_missing),
 )
 
 # The message Reason. An array has an entry per reason, with all rows' reasons laid end to end.
@@ -145,6 +156,8 @@ PER_REASON = (
         lambda r: (r.reasons.feature_starts, r.reasons.features),
     ),
     Field("channels", "channels", lambda r: r.reasons.channels, in_wide=False),
+    Field("direction", _DIRECTION, lambda r: r.reasons.direction),
+    Field("training_rows", "integer", lambda r: r.reasons.training_rows),
 )
 
 # The messages FeatureExplanation and FeatureColumn. An array is row by feature, and holds no text.

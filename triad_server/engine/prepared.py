@@ -1,12 +1,14 @@
 """A prepared model, and the one path from encoded rows to guarded explanations."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from triad_server.engine.check_rows import CheckRows, replay_contributions, replay_scores
+from triad_server.engine.provenance import NativeFile, Provenance
+from triad_server.engine.reference import NO_PROFILE, Reference
 from triad_server.errors import InputError, ReconciliationError
 from triad_server.method import guard
 from triad_server.method.attribution import Attribution
@@ -14,29 +16,20 @@ from triad_server.method.channels import Decomposition, Summary, decompose, summ
 from triad_server.method.shrinkage import Shrinkage, Tau2Method
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import FeatureEncoder, RowErrors
-from triad_server.model.link import Link, LinkKind
+from triad_server.model.link import Link
 from triad_server.model.schema import Schema
-from triad_server.model.scorer import Scorer
-from triad_server.model.states import StateReader, Support
-from triad_server.reasons.baselines import Baseline
+from triad_server.model.scoring_model import ScoringModel
+from triad_server.model.states import StateReader
+from triad_server.reasons.baselines import Baseline, baselines_of
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.ranking import Ranker, Reasons
+from triad_server.reasons.rules import Rulebook
+from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
+from triad_server.reasons.values import FeatureFacts
 
-CODED_MONOTONE_NOTE = "monotone features with special codes"
-
-
-@dataclass(frozen=True, eq=False)
-class CheckRows:
-    """Made-up applicants, as a caller would send them, and what the training library made of them.
-
-    `contributions` is row by model by feature, for the first rows, in approximate mode.
-    """
-
-    values: Sequence[Sequence[Any]]
-    raw_scores: Floats
-    scored_by: str
-    contributions: Floats | None = None
+# A lender has a few pricing tiers. The bound is for a caller that sends ever new cutoffs.
+_MOST_CUTOFFS_KEPT = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,26 +50,36 @@ class Explained:
 
 @dataclass(frozen=True, eq=False)
 class PreparedModel:
-    """Everything that an answer depends on. Without a policy it gives channels but no reasons."""
+    """Everything that an answer depends on. Without a policy it gives channels but no reasons.
 
-    schema: Schema
-    scorer: Scorer
-    link: Link
+    `missing_spellings` are the further spellings of missing with which its data was read.
+    """
+
+    scorer: ScoringModel
     attribution: Attribution
     tau2: Floats
     tau2_method: Tau2Method
-    support: Sequence[Support]
+    reference: Reference
     catalog: Catalog
     policy: ReasonPolicy | None
-    baselines: dict[str, Baseline]
+    baselines: Mapping[str, Baseline]
+    missing_spellings: tuple[str, ...]
     check_rows: CheckRows
-    native_model: str
-    notes: Mapping[str, str] = field(default_factory=dict)
+    native: NativeFile | None
+    provenance: Provenance
 
     def __post_init__(self) -> None:
         self.catalog.check_fits(self.schema, self.scorer.scored_features)
-        if self.policy and self.policy.points and self.link.kind is not LinkKind.LOGIT:
-            raise InputError(f"points need log-odds, and this model's link is {self.link.kind}")
+        if self.policy:
+            require_odds_for_points(self.link, self.policy)
+
+    @property
+    def schema(self) -> Schema:
+        return self.scorer.schema
+
+    @property
+    def link(self) -> Link:
+        return self.scorer.link
 
     @cached_property
     def encoders(self) -> list[FeatureEncoder]:
@@ -84,8 +87,8 @@ class PreparedModel:
 
     @cached_property
     def states(self) -> StateReader:
-        specials = [self.catalog.encoded_specials(encoder) for encoder in self.encoders]
-        return StateReader(self.schema, self.support, specials, self.attribution.decay)
+        runs = [facts.runs for facts in self._facts]
+        return StateReader(runs, self.reference.support, self.attribution.decay)
 
     @property
     def shrinkage(self) -> list[Shrinkage]:
@@ -109,20 +112,70 @@ class PreparedModel:
         reconciled = guard.reconciles(summary, attribution.intercept, raw_scores)
         return Explained(parts, summary, raw_scores, reconciled)
 
-    def reasons(self, explained: Explained, most: Ints | int = 0) -> Reasons:
-        return self.ranker.rank(explained.parts, explained.raw_scores, most)
+    def reasons(
+        self, explained: Explained, most: Ints | int = 0, book: Rulebook | None = None
+    ) -> Reasons:
+        """Under the model's own rulebook, unless another is given."""
+        return self._ranker.rank(explained.parts, explained.raw_scores, book or self.rulebook, most)
 
     @cached_property
-    def ranker(self) -> Ranker:
-        membership = self.attribution.membership
-        return Ranker(self.schema, membership, self.catalog, self.reason_policy, self.baselines)
+    def rulebook(self) -> Rulebook:
+        return Rulebook(
+            self.reason_policy,
+            dict(self.baselines),
+            self.attribution.membership.terms,
+            {self.catalog.positions[code] for code in self.catalog.inquiry_codes},
+            replicas_may_choose=self.reference.profile is None,
+        )
+
+    def rulebook_at(self, cutoff: float | None) -> Rulebook:
+        """The rules under another cutoff, such as that of one pricing tier."""
+        if cutoff is None:
+            return self.rulebook
+        if (book := self._rulebooks.get(cutoff)) is None:
+            policy = self.reason_policy.with_cutoff(cutoff)
+            book = replace(self.rulebook, policy=policy, baselines=self._baselines_under(policy))
+            if len(self._rulebooks) >= _MOST_CUTOFFS_KEPT:
+                self._rulebooks.clear()
+            self._rulebooks[cutoff] = book
+        return book
+
+    def with_policy(self, changes: PolicyChanges) -> "PreparedModel":
+        policy, provenance = changes.applied_to(self.reason_policy, self.link), self.provenance
+        if policy.cutoff != self.reason_policy.cutoff:
+            provenance = replace(provenance, declined_rows=None)
+        baselines = self._baselines_under(policy)
+        return replace(self, policy=policy, baselines=baselines, provenance=provenance)
 
     def scales(self, raw_scores: Floats) -> dict[str, Floats]:
         """The score as the adverse outcome's `probability` and as `points`, where it has them."""
-        if self.policy is None or self.link.kind is not LinkKind.LOGIT:
-            return {}
-        log_odds = self.policy.sign * self.link.scale * raw_scores
-        scales = {"probability": np.exp(-np.logaddexp(0, -log_odds))}
-        if self.policy.points:
-            scales["points"] = self.policy.points.points(log_odds)
-        return scales
+        return scales_of(raw_scores, self.link, self.policy) if self.policy else {}
+
+    def verify(self) -> None:
+        """Replay the check rows through the serving path."""
+        rows = self.check_rows.encoded(self.encoders)
+        explained = self.explain(rows)
+        replay_scores(self.check_rows, explained.raw_scores, self.scorer.rounding)
+        if failures := explained.failures():
+            raise next(iter(failures.values()))
+        replay_contributions(self.check_rows, rows, self.attribution, self.scorer.rounding)
+
+    @cached_property
+    def _facts(self) -> list[FeatureFacts]:
+        return self.reference.facts(self.schema, self.catalog)
+
+    @cached_property
+    def _ranker(self) -> Ranker:
+        values = self.reference.values(self._facts, self.catalog, self.reason_policy.sign)
+        return Ranker(values, self.attribution.membership, self.reference.profile is not None)
+
+    @cached_property
+    def _rulebooks(self) -> dict[float, Rulebook]:
+        return {}
+
+    def _baselines_under(self, policy: ReasonPolicy) -> dict[str, Baseline]:
+        if policy.cutoff == self.reason_policy.cutoff:
+            return dict(self.baselines)
+        if self.reference.profile is None:
+            raise InputError(f"another cutoff needs {NO_PROFILE}")
+        return baselines_of(self.reference.profile.bands, policy)

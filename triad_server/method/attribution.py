@@ -20,10 +20,13 @@ class Attribution(Protocol):
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
         """f and its sampling variance v, as row by term. v is infinite in an empty bin."""
 
+    def served_contributions(self, rows: Floats) -> Floats:
+        """f alone, which costs less, and on which the replicas have no bearing."""
+
     def replica_contributions(self, rows: Floats) -> Floats | None:
         """Each replica's f, as row by replica by term, where the model brought its replicas."""
 
-    def estimate_tau2(self, f: Floats, v: Floats, weights: Floats, method: Tau2Method) -> Floats:
-        """Each term's signal variance, given the contributions on the reference rows."""
+    def estimate_tau2(self, rows: Floats, weights: Floats, method: Tau2Method) -> Floats:
+        """Each term's signal variance, given some training rows to refer to."""
 
     def shrinkage(self, tau2: Floats) -> list[Shrinkage]: ...

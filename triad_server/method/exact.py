@@ -32,10 +32,24 @@ class ExactAttribution:
         self._term_starts = starts_of([term.f.size for term in terms])[:-1]
         self._f = np.concatenate([term.f.ravel() for term in terms])
         self._v = np.concatenate([np.where(term.n > 0, term.v, np.inf).ravel() for term in terms])
+        self._has_lines = any(term.slope is not None for term in terms)
+        if self._has_lines:
+            self._line_features = [features[0] for features in members]
+            self._slope = _end_to_end(terms, [term.slope for term in terms])
+            self._pivot = _end_to_end(terms, [term.pivot for term in terms])
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
         cells = self._cells(rows)
-        return self._f[cells], self._v[cells]
+        f = self._f[cells]
+        if self._has_lines:
+            slope = self._slope[cells]
+            run = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
+            with np.errstate(over="ignore"):  # The guard refuses a score that is not finite.
+                f += slope * run
+        return f, self._v[cells]
+
+    def served_contributions(self, rows: Floats) -> Floats:
+        return self.contributions(rows)[0]
 
     def replica_contributions(self, rows: Floats) -> Floats | None:
         stacks = [term.replica_f for term in self.terms if term.replica_f is not None]
@@ -44,7 +58,7 @@ class ExactAttribution:
         tables = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
         return tables[:, self._cells(rows)].transpose(1, 0, 2)
 
-    def estimate_tau2(self, f: Floats, v: Floats, weights: Floats, method: Tau2Method) -> Floats:
+    def estimate_tau2(self, rows: Floats, weights: Floats, method: Tau2Method) -> Floats:
         return np.array([estimate_tau2(term, method) for term in self.terms])
 
     def shrinkage(self, tau2: Floats) -> list[Shrinkage]:
@@ -57,3 +71,9 @@ class ExactAttribution:
             return slots
         offsets: Ints = (slots - self._grid.starts) * self._strides
         return self.membership.to_terms(np.add, offsets) + self._term_starts
+
+
+def _end_to_end(terms: Sequence[TermData], tables: list[Floats | None]) -> Floats:
+    """A table for each term, as one array. A term that has none gets zeros."""
+    pairs = zip(terms, tables, strict=True)
+    return np.concatenate([np.zeros(term.f.size) if own is None else own for term, own in pairs])

@@ -21,7 +21,10 @@ def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
     return within
 
 
-def agrees(theirs: Floats, ours: Floats, tolerance: float) -> Bools:
-    """Whether a score from elsewhere is, to within `tolerance * (1 + |score|)`, our own."""
-    within: Bools = np.abs(theirs - ours) <= tolerance * (1 + np.abs(ours))
+def agrees(theirs: Floats, ours: Floats, tolerance: float, rounding: float = 0.0) -> Bools:
+    """Whether a score from elsewhere is our own, to within `tolerance * (1 + |score|)`.
+
+    `rounding` is a further allowance, for a library that adds its trees in float32.
+    """
+    within: Bools = np.abs(theirs - ours) <= tolerance * (1 + np.abs(ours)) + rounding
     return within

@@ -20,3 +20,9 @@ def replica_tables(
     mass = np.bincount(cells, weights, size)
     sums = [np.bincount(cells, weights * (f - mean_of(f, weights)), size) for f in contributions]
     return (np.array(sums) / np.where(mass > 0, mass, 1)).reshape(-1, *shape)
+
+
+def variance_over(replicas: Floats, axis: int) -> Floats:
+    """v, in either mode: the sample variance along the axis that runs over the replicas."""
+    v: Floats = replicas.var(axis=axis, ddof=1)
+    return v

@@ -11,6 +11,10 @@ from triad_server.model.terms import TermData
 
 Tau2Method = Literal["mom", "mle"]
 
+DEFAULT_TAU2_METHOD: Tau2Method = "mom"
+# Lambda in exp(-lambda * distance / spread), by which support fades outside the training range.
+DEFAULT_DECAY = 1.0
+
 
 @dataclass(frozen=True)
 class Shrinkage:
@@ -27,8 +31,22 @@ class Shrinkage:
         return self.sigma2 / self.tau2 if self.tau2 else np.inf
 
 
-def estimate_tau2(term: TermData, method: Tau2Method = "mom") -> float:
-    """The variance of a term's signal between bins. Zero marks a pure-noise term."""
+def estimate_tau2(term: TermData, method: Tau2Method = DEFAULT_TAU2_METHOD) -> float:
+    """The variance of a term's signal between bins. Zero marks a pure-noise term.
+
+    Parameters
+    ----------
+    term : TermData
+        One of an explainer's `terms`, or a `TermData(f, v, n)` of your own.
+    method : {"mom", "mle"}, default "mom"
+        The method of moments, or maximum likelihood, which is steadier with many levels.
+
+    Examples
+    --------
+    >>> from triad_server import TermData, estimate_tau2
+    >>> estimate_tau2(TermData(f=[-1, 1], v=[0.25, 0.25], n=[50, 50]))
+    0.75
+    """
     occupied = term.n > 0
     f, v, share = term.f[occupied], term.v[occupied], term.n[occupied] / term.n.sum()
     if method == "mom":

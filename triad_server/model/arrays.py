@@ -1,5 +1,7 @@
 """The array types that pass between the parts. Every real number is a float64."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,3 +15,23 @@ LARGEST_FLOAT = float(np.finfo(np.float64).max)
 def starts_of(counts: Ints | list[int]) -> Ints:
     """Where each of several runs starts when they are laid end to end, then their total length."""
     return np.concatenate(([0], np.cumsum(counts))).astype(np.intp)
+
+
+def largest_within(rising: Callable[[Floats], Floats], limits: Floats) -> Floats:
+    """For each limit, the largest finite x with `rising(x) <= limit`, or else minus infinity.
+
+    Inverting the function by algebra could land one float away, on the wrong side of a threshold.
+    This bisects the floats themselves, whose bits sort as integers do.
+    """
+
+    def as_floats(ranks: NDArray[np.int64]) -> Floats:
+        return np.copysign(np.abs(ranks).view(np.float64), ranks)
+
+    infinity = np.float64(np.inf).view(np.int64)
+    low, high = np.full(len(limits), -infinity), np.full(len(limits), infinity)
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        with np.errstate(all="ignore"):
+            within = rising(as_floats(middle)) <= limits
+        low, high = np.where(within, middle, low), np.where(within, high, middle)
+    return as_floats(low)

@@ -8,7 +8,7 @@ from decimal import Decimal
 import numpy as np
 
 from triad_server.errors import FeatureError, TriadError
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Bools, Floats
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 
@@ -59,6 +59,16 @@ class FeatureEncoder:
             self._codes_by_meaning.setdefault(_meaning(level_text(value)), [float(spare)])
 
     def encode(self, value: object) -> float:
+        encoded = self._encode(value)
+        if math.isnan(encoded) and not self.feature.takes_missing:
+            raise self._error("is missing, and the model has no score for a missing value")
+        if not self.feature.takes_unseen and encoded > self.feature.last_code:
+            raise self._error(
+                "is a level that training never saw, and the model has no score for it"
+            )
+        return encoded
+
+    def _encode(self, value: object) -> float:
         if value is None:
             return math.nan
         if isinstance(value, str):
@@ -95,10 +105,14 @@ class FeatureEncoder:
         return encoded[which], {row: errors[which[row]] for row in bad_rows}
 
     def encode_numbers(self, values: Floats) -> tuple[Floats, RowErrors]:
-        if self.feature.categorical or np.isinf(values).any():
+        if self.feature.categorical or self.refuses(values).any():
             distinct, which = np.unique(values, return_inverse=True)
             return self.encode_repeats(distinct.tolist(), which)
         return values, {}
+
+    def refuses(self, numbers: Floats) -> Bools:
+        """Which of a numeric feature's values `encode` has an error for."""
+        return np.isinf(numbers) if self.feature.takes_missing else ~np.isfinite(numbers)
 
     def _number(self, text: str) -> float:
         number = _number_in(text)

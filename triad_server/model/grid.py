@@ -6,7 +6,7 @@ import numpy as np
 
 from triad_server.model.arrays import Floats, Ints, starts_of
 
-# From here on a call for each column pays, as its search is shorter.
+# With this many rows, a short search for each column beats one long search for them all.
 _MANY_ROWS = 256
 
 

@@ -1,24 +1,89 @@
 """How a raw score becomes a prediction."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import Floats
+
+# A forest or an isotonic calibration can give a probability of 0 or 1, whose odds have no points.
+_LEAST_PROBABILITY = 1e-9
 
 
 class LinkKind(StrEnum):
     UNKNOWN = "unknown"
     IDENTITY = "identity"
     LOGIT = "logit"
+    PROBABILITY = "probability"
     LOG = "log"
     SIGNED_SQRT = "signed_sqrt"
     INVERSE_SOFTPLUS = "inverse_softplus"
 
 
 @dataclass(frozen=True)
-class Link:
-    """The prediction is the inverse link of `scale * raw score`.
+class Calibration:
+    """A rising map to the probability, from the raw score or from the uncalibrated probability.
 
-    The scale carries LightGBM's `sigmoid` setting, and a random forest's division by its trees.
+    With `knots` it interpolates between their `probabilities`, and is flat beyond them. Otherwise
+    the log-odds are `slope * input + offset`.
+    """
+
+    reads_probability: bool
+    slope: float = 1.0
+    offset: float = 0.0
+    knots: tuple[float, ...] = ()
+    probabilities: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        steps = np.concatenate((np.diff(self.knots), np.diff([0, *self.probabilities, 1])))
+        rising = 0 < self.slope < math.inf and (steps >= 0).all()
+        if not (
+            rising and math.isfinite(self.offset) and len(self.knots) == len(self.probabilities)
+        ):
+            raise ModelError("the calibrated probability does not rise with the model's score")
+
+
+@dataclass(frozen=True)
+class Link:
+    """The prediction is the inverse link of `scale * raw score`, then any calibration.
+
+    The scale carries a steeper or flatter sigmoid, or the division of a sum of trees by their
+    number. A scorecard's `own_points` are `own_points[0] + own_points[1] * raw score`.
     """
 
     kind: LinkKind
     scale: float = 1.0
+    calibration: Calibration | None = None
+    own_points: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale < math.inf or not np.isfinite(self.own_points or 0).all():
+            raise ModelError("the model's link has a number out of range")
+
+    @property
+    def gives_probability(self) -> bool:
+        return self.kind in (LinkKind.LOGIT, LinkKind.PROBABILITY) or self.calibration is not None
+
+    def odds(self, raw_scores: Floats, sign: float) -> tuple[Floats, Floats]:
+        """The probability and log-odds of the outcome that rises with `sign * raw score`."""
+        value, is_log_odds = self.scale * raw_scores, self.kind is not LinkKind.PROBABILITY
+        if calibration := self.calibration:
+            if calibration.reads_probability and is_log_odds:
+                value = _logistic(value)
+            if is_log_odds := not calibration.knots:
+                value = calibration.slope * value + calibration.offset
+            else:
+                value = np.interp(value, calibration.knots, calibration.probabilities)
+        if is_log_odds:
+            return _logistic(sign * value), sign * value
+        probability = (value if sign > 0 else 1 - value).clip(0, 1)
+        bounded = probability.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        return probability, np.log(bounded / (1 - bounded))
+
+
+def _logistic(log_odds: Floats) -> Floats:
+    probability: Floats = np.exp(-np.logaddexp(0, -log_odds))
+    return probability

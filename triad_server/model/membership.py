@@ -19,7 +19,7 @@ class Membership:
 
     def __init__(self, terms: Sequence[Sequence[int]], n_features: int) -> None:
         orders = [len(term) for term in terms]
-        self.n_features = n_features
+        self.terms, self.n_features = terms, n_features
         self.one_to_one = [list(term) for term in terms] == [[j] for j in range(n_features)]
         self.feature = np.array([feature for term in terms for feature in term], dtype=np.intp)
         self.term = np.repeat(np.arange(len(terms)), orders)

@@ -8,10 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from triad_server.errors import ModelError, name_some
-from triad_server.model.arrays import Floats
 
 UNSEEN_LEVEL = math.inf
 
@@ -22,8 +19,13 @@ class Feature:
     categorical: bool = False
     levels: tuple[str, ...] = ()
     codes: tuple[int, ...] = ()
-    # The model takes category codes as plain numbers, and LightGBM cuts off their fractions.
+    # The model takes category codes as plain numbers, and cuts off their fractions.
     truncates: bool = False
+    # False where the model's own library fails on a missing value, or on an unseen level.
+    takes_missing: bool = True
+    takes_unseen: bool = True
+    # What the scorer must give the native model in place of a missing value, if anything.
+    fill: float | str | None = None
 
     def __post_init__(self) -> None:
         ascending = list(self.codes) == sorted(set(self.codes))
@@ -59,17 +61,3 @@ class Schema:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
-
-    @cached_property
-    def _has_levels(self) -> bool:
-        return any(feature.categorical for feature in self.features)
-
-    @cached_property
-    def _ceilings(self) -> Floats:
-        return np.array([f.last_code if f.categorical else np.inf for f in self.features], float)
-
-    def for_lightgbm(self, rows: Floats) -> Floats:
-        """LightGBM's own Python package hands it an unseen level as NaN."""
-        if not self._has_levels:
-            return rows
-        return np.where(rows > self._ceilings, np.nan, rows)

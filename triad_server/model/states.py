@@ -1,13 +1,13 @@
 """What each input is, apart from what the model makes of it: observed, missing, special or new."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from triad_server.model.arrays import Bools, Floats, Ints, starts_of
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.grid import Grid, points_of
-from triad_server.model.schema import Feature, Schema
+from triad_server.model.schema import Feature
 
 # A feature's special values, encoded, each with whether it means missing.
 Specials = Mapping[float, bool]
@@ -15,7 +15,10 @@ Specials = Mapping[float, bool]
 
 @dataclass(frozen=True)
 class Support:
-    """What training saw of one feature. Special values count toward neither range nor spread."""
+    """What training saw of one feature. Special values count toward neither range nor spread.
+
+    `clean_value` is a clean record, such as no delinquencies, which is never a reason.
+    """
 
     low: float
     high: float
@@ -38,39 +41,78 @@ class Support:
 
 
 @dataclass(frozen=True, eq=False)
+class Runs:
+    """One feature's values, cut into runs that behave alike. Each array has an entry per run.
+
+    `keys` holds each run's largest value. `special` is the place of a special value among the
+    feature's own, and otherwise -1. `seen` says whether training had anything like it.
+    """
+
+    keys: Floats
+    special: Ints
+    missing: Bools
+    oov: Bools
+    seen: Bools
+
+    @classmethod
+    def of(cls, feature: Feature, support: Support, specials: Specials, cuts: Floats) -> "Runs":
+        """`cuts` are further places at which a run must end."""
+        marks = np.array([support.low, support.high, *feature.codes, *specials], dtype=np.float64)
+        marks = marks[np.isfinite(marks)]
+        below = np.nextafter(marks, -np.inf)
+        keys = np.unique(np.concatenate(([-np.inf, np.inf], marks, below, cuts)))
+        points = points_of(keys)
+        blank = np.isnan(points)
+        special, missing = np.full(len(keys), -1), blank.copy()
+        for place, (value, means_missing) in enumerate(specials.items()):
+            special[points == value], missing[points == value] = place, means_missing
+
+        ordinary = ~blank & (special < 0)
+        seen = np.where(blank, support.missing_seen, np.isin(points, support.values_seen))
+        if feature.categorical:
+            return cls(keys, special, missing, ordinary & ~seen, seen)
+        seen[ordinary] = support.low <= support.high
+        outside = (points < support.low) | (points > support.high)
+        return cls(keys, special, missing, ordinary & outside, seen)
+
+    @property
+    def points(self) -> Floats:
+        """An encoded value in each run. The first is NaN."""
+        return points_of(self.keys)
+
+    @property
+    def ordinary(self) -> Bools:
+        """Neither missing nor special."""
+        ordinary: Bools = ~self.missing & (self.special < 0)
+        return ordinary
+
+    def flagging_unseen_blank(self) -> "Runs":
+        return replace(self, oov=np.append(~self.seen[0], self.oov[1:]))
+
+
+@dataclass(frozen=True, eq=False)
 class InputStates:
     """A row per applicant and a column per feature.
 
-    `state` numbers, end to end over features: observed, missing, then each special value.
-    `trust` multiplies the support weight: 0 for what training never saw, less than 1 under decay.
-    `clean` marks a value that is never a reason.
+    `run` numbers the value's run, with the runs of all features laid end to end. `trust`
+    multiplies the support weight: 0 for what training never saw, and less than 1 under decay.
     """
 
-    state: Ints
+    run: Ints
     missing: Bools
     oov: Bools
     trust: Floats
-    clean: Bools
 
 
 class StateReader:
-    """Cuts each feature's values into runs that behave alike, so that reading is a table lookup."""
-
-    def __init__(
-        self, schema: Schema, support: Sequence[Support], specials: Sequence[Specials], decay: float
-    ) -> None:
-        runs = [_runs(*each) for each in zip(schema.features, support, specials, strict=True)]
-        keys, state, missing, oov, trust = zip(*runs, strict=True)
-        first_states = starts_of([2 + len(values) for values in specials])[:-1]
-        self._grid = Grid(keys)
-        self._state = np.concatenate(
-            [s + first for s, first in zip(state, first_states, strict=True)]
-        )
-        self._missing, self._oov, self._trust = map(np.concatenate, (missing, oov, trust))
+    def __init__(self, runs: Sequence[Runs], support: Sequence[Support], decay: float) -> None:
+        self._grid = Grid([each.keys for each in runs])
+        self._missing = np.concatenate([each.missing for each in runs])
+        self._oov = np.concatenate([each.oov for each in runs])
+        self._trust = np.concatenate([each.seen for each in runs]).astype(np.float64)
         self._low, self._high, self._spread = np.array(
             [(s.low, s.high, s.spread) for s in support]
         ).T
-        self._clean = np.array([each.clean_value for each in support], dtype=np.float64)
         self._decay = decay
 
     def read(self, rows: Floats) -> InputStates:
@@ -82,25 +124,4 @@ class StateReader:
             with np.errstate(over="ignore"):
                 distance = np.maximum(self._low[feature] - values, values - self._high[feature])
                 trust[outside] = np.exp(-self._decay * distance / self._spread[feature])
-        return InputStates(self._state[runs], self._missing[runs], oov, trust, rows == self._clean)
-
-
-def _runs(
-    feature: Feature, support: Support, specials: Specials
-) -> tuple[Floats, Ints, Bools, Bools, Floats]:
-    marks = np.array([support.low, support.high, *feature.codes, *specials], dtype=np.float64)
-    marks = marks[np.isfinite(marks)]
-    keys = np.unique(np.concatenate(([-np.inf, np.inf], marks, np.nextafter(marks, -np.inf))))
-    points = points_of(keys)
-    absent = np.isnan(points)
-    state, missing = absent.astype(np.intp), absent.copy()
-    for number, (value, means_missing) in enumerate(specials.items(), start=2):
-        state[points == value], missing[points == value] = number, means_missing
-
-    seen = np.where(absent, support.missing_seen, np.isin(points, support.values_seen))
-    if feature.categorical:
-        oov = ~seen
-    else:
-        oov = (points < support.low) | (points > support.high)
-        seen[state == 0] = support.low <= support.high
-    return keys, state, missing, oov & (state == 0), seen.astype(np.float64)
+        return InputStates(runs, self._missing[runs], oov, trust)

@@ -37,9 +37,22 @@ class Axis:
 
 
 class TermData:
-    """One term's centred score `f`, sampling variance `v` and training mass `n`, cell by cell.
+    """One additive term, as tensors with a cell for each bin.
 
-    `replica_f` stacks each replica's own version of `f`, where the model brought them.
+    Parameters
+    ----------
+    f : array-like
+        The contribution in each cell, centred on the training rows.
+    v : array-like
+        The sampling variance of `f`.
+    n : array-like
+        The training rows in each cell, or their summed weights.
+    axes : tuple of Axis, optional
+        One for each feature: missing first, then the bins or levels, and unknown last.
+    replica_f : array, optional
+        Each replica's own version of `f`, stacked.
+    slope, pivot : array, optional
+        Only for a linear model's term, where a value x contributes `f + slope * (x - pivot)`.
     """
 
     def __init__(
@@ -49,13 +62,20 @@ class TermData:
         n: ArrayLike,
         axes: tuple[Axis, ...] = (),
         replica_f: Floats | None = None,
+        slope: Floats | None = None,
+        pivot: Floats | None = None,
     ) -> None:
         self.f, self.v, self.n = (np.asarray(tensor, dtype=np.float64) for tensor in (f, v, n))
         self.axes = axes
-        self.replica_f = replica_f
+        self.replica_f, self.slope, self.pivot = replica_f, slope, pivot
         shape = shape_of(axes) or self.f.shape
         if not self.f.shape == self.v.shape == self.n.shape == shape:
             raise ModelError(f"term '{self.name}': f, v and n must have the shape of its axes")
+        line = [each.shape for each in (slope, pivot) if each is not None]
+        if line not in ([], [(self.f.size,)] * 2) or (line and self.f.ndim > 1):
+            raise ModelError(
+                f"term '{self.name}': a line needs one axis, with a slope for each bin"
+            )
         finite = all(np.isfinite(tensor).all() for tensor in (self.f, self.v, self.n))
         if not finite or (self.v < 0).any() or (self.n < 0).any() or not self.n.any():
             raise ModelError(f"term '{self.name}' needs finite f, v >= 0, n >= 0 and some mass")

@@ -5,7 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from triad_server.engine.prepared import Explained
-from triad_server.reasons.ranking import Reasons, Status, Subtype
+from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Status, Subtype
 
 # The upper bound of each bucket of the knowledge ratio's histogram.
 KNOWLEDGE_BUCKETS = np.arange(1, 11) / 10

@@ -6,7 +6,7 @@ from triad_server.data.source import counted
 from triad_server.model.schema import Schema
 from triad_server.monitoring.counts import Counts
 from triad_server.portfolio.scoring import Scored
-from triad_server.reasons.ranking import Status
+from triad_server.reasons.rules import Status
 
 # A few numbers always fall outside the training range, so only a larger share gets a warning.
 # Levels have no such allowance: even one that training never saw may be a misspelling.

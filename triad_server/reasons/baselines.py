@@ -1,4 +1,4 @@
-"""The applicants against whom a reason is measured, and each feature's gap to them."""
+"""The applicants against whom a reason is measured."""
 
 import math
 from dataclasses import dataclass
@@ -7,15 +7,11 @@ import numpy as np
 
 from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.membership import Membership
-from triad_server.model.states import InputStates, Support
+from triad_server.model.profile import ScoreBands
 from triad_server.reasons.policy import ReasonPolicy
 
-# A gap this small is roundoff, such as a value's distance from the mean of its own copies.
-NEGLIGIBLE = 1e-9
 NEAR_CUTOFF_SHARE = 0.05
 NEAR_CUTOFF_ROWS = 50
-CLEAN_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,67 +23,72 @@ class Baseline:
 
     @classmethod
     def of(cls, f: Floats, term_missing: Bools, weights: Floats) -> "Baseline":
-        overall = np.average(f, axis=0, weights=weights)
-        observed = weights[:, None] * ~term_missing
-        mass = observed.sum(axis=0)
-        means = np.divide((f * observed).sum(axis=0), mass, out=overall.copy(), where=mass > 0)
-        return cls(overall, means)
+        return cls._pooled(f, weights, f, weights[:, None] * ~term_missing)
 
-    def where(self, rows: Bools, other: "Baseline") -> "Baseline":
-        """A baseline per row: `other` on the given rows."""
-        return Baseline(
-            np.where(rows[:, None], other.overall, self.overall),
-            np.where(rows[:, None], other.where_observed, self.where_observed),
-        )
+    @classmethod
+    def of_bands(cls, bands: ScoreBands, chosen: Ints | slice) -> "Baseline":
+        means, observed = bands.overall[chosen], bands.where_observed[chosen]
+        return cls._pooled(means, bands.weight[chosen], observed, bands.observed_weight[chosen])
+
+    @classmethod
+    def _pooled(
+        cls, means: Floats, weights: Floats, observed: Floats, observed_weights: Floats
+    ) -> "Baseline":
+        overall, mass = np.average(means, axis=0, weights=weights), observed_weights.sum(axis=0)
+        sums = (observed * observed_weights).sum(axis=0)
+        return cls(overall, np.divide(sums, mass, out=overall.copy(), where=mass > 0))
+
+
+def baselines_of(bands: ScoreBands, policy: ReasonPolicy | None) -> dict[str, Baseline]:
+    baselines = {"all": Baseline.of_bands(bands, slice(None))}
+    if policy and policy.cutoff is not None:
+        baselines["cutoff"] = Baseline.of_bands(bands, bands_near_cutoff(bands, policy))
+    return baselines
+
+
+def bands_near_cutoff(bands: ScoreBands, policy: ReasonPolicy) -> Ints:
+    """The fewest whole bands, just on the approved side, that make a baseline."""
+    declined = policy.declined(bands.lowest), policy.declined(bands.highest)
+    whole = np.flatnonzero(~np.logical_or(*declined))
+    at_most = int(bands.rows[~np.logical_and(*declined)].sum())
+    if at_most < NEAR_CUTOFF_ROWS or not 0 < len(whole) < len(bands.rows):
+        approved = round((1 - declined_share(bands, policy)) * bands.rows.sum())
+        raise _unusable(policy, approved, int(bands.rows.sum()), bands.lowest[0], bands.highest[-1])
+    nearest = whole[::-1] if policy.adverse == "high" else whole
+    enough = bands.rows[nearest].cumsum().searchsorted(_rows_wanted(int(bands.rows.sum())))
+    return nearest[: enough + 1]
+
+
+def declined_share(bands: ScoreBands, policy: ReasonPolicy) -> float:
+    """Of the training rows. In the band that the cutoff divides, they count as evenly spread."""
+    assert policy.cutoff is not None
+    declined = policy.declined(bands.lowest), policy.declined(bands.highest)
+    shares = np.logical_and(*declined).astype(np.float64)
+    for at in np.flatnonzero(np.logical_xor(*declined)):
+        worst = bands.highest[at] if policy.adverse == "high" else bands.lowest[at]
+        shares[at] = abs(worst - policy.cutoff) / (bands.highest[at] - bands.lowest[at])
+    return float(np.average(shares, weights=bands.rows))
 
 
 def rows_near_cutoff(raw_scores: Floats, policy: ReasonPolicy) -> Ints:
-    """The training rows that were only just approved."""
+    """The same choice among single rows, for a file that stands in for the training rows."""
     approved = np.flatnonzero(~policy.declined(raw_scores))
     if not NEAR_CUTOFF_ROWS <= len(approved) < len(raw_scores):
-        raise InputError(
-            f"the cutoff approves {len(approved)} training rows of {len(raw_scores)}; it must "
-            f"approve {NEAR_CUTOFF_ROWS} and decline some. A cutoff is a raw score, not points or "
-            "a probability; these run from "
-            f"{raw_scores.min():.3g} to {raw_scores.max():.3g}, and {policy.adverse} is adverse"
-        )
-    wanted = max(NEAR_CUTOFF_ROWS, math.ceil(NEAR_CUTOFF_SHARE * len(raw_scores)))
-    return approved[np.argsort(-policy.sign * raw_scores[approved], kind="stable")[:wanted]]
+        raise _unusable(policy, len(approved), len(raw_scores), raw_scores.min(), raw_scores.max())
+    nearest = np.argsort(-policy.sign * raw_scores[approved], kind="stable")
+    return approved[nearest[: _rows_wanted(len(raw_scores))]]
 
 
-def clean_value(values: Floats, adverse: Floats, support: Support) -> float | None:
-    """A feature's clean record, such as no delinquencies, given its observed values.
-
-    It is an end of the range that many applicants share, and that helps them on average.
-    Interactions can still give it an adverse TreeSHAP value, which would be no true reason.
-    """
-    for end in (support.low, support.high):
-        at_end = values == end
-        common = at_end.any() and at_end.mean() >= CLEAN_SHARE
-        if common and adverse[at_end].mean() < adverse.mean() - NEGLIGIBLE:
-            return end
-    return None
+def _rows_wanted(n_rows: int) -> int:
+    return max(NEAR_CUTOFF_ROWS, math.ceil(NEAR_CUTOFF_SHARE * n_rows))
 
 
-def gap_shares(missing: Bools, membership: Membership) -> Floats:
-    """A term's gap goes to its missing members, or to all of them when none is missing."""
-    if membership.one_to_one:
-        return membership.equal_share
-    absent = membership.from_features(missing).astype(np.float64)
-    count = membership.from_terms(membership.to_terms(np.add, absent))
-    return np.where(count > 0, absent / np.maximum(count, 1), membership.equal_share)
-
-
-def feature_gaps(
-    f: Floats, states: InputStates, baseline: Baseline, sign: float, membership: Membership
-) -> Floats:
-    """Row by feature; positive is adverse.
-
-    An observed value counts against an applicant only if it is also worse than other observed
-    values. Otherwise, where being missing helps, a clean record would be cited as derogatory.
-    """
-    shares = gap_shares(states.missing, membership)
-    gaps = membership.share_out(sign * (f - baseline.overall), shares)
-    among_observed = membership.share_out(sign * (f - baseline.where_observed), shares)
-    counts = states.missing | (among_observed > NEGLIGIBLE) & ~states.clean
-    return np.where(counts, gaps, np.minimum(gaps, 0))
+def _unusable(
+    policy: ReasonPolicy, approved: int, rows: int, low: float, high: float
+) -> InputError:
+    return InputError(
+        f"the cutoff approves {approved} training rows of {rows}; it must approve "
+        f"{NEAR_CUTOFF_ROWS} or a hundredth of them, whichever is more, and decline some. A cutoff "
+        f"is a raw score, not points or a probability; these run from {low:.3g} to {high:.3g}, and "
+        f"{policy.adverse} is adverse"
+    )

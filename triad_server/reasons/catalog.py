@@ -1,8 +1,9 @@
 """The lender's reason codes and wording, and which of them each input takes."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from triad_server.errors import CatalogError, name_some
 from triad_server.model.encoding import FeatureEncoder
@@ -23,16 +24,31 @@ class FeatureCodes:
     missing_code: str
     density_code: str | None = None
     special: tuple[SpecialValue, ...] = ()
+    high_code: str | None = None
+    low_code: str | None = None
+    # The lender's word that `code` is true of a value that is too high and of one too low.
+    either_way: bool = False
+
+    @property
+    def observed_codes(self) -> list[str]:
+        """The codes that an ordinary value can take."""
+        codes = (self.code, self.high_code, self.low_code, self.density_code)
+        return [code for code in codes if code is not None]
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """`codes` maps a code to its wording, and its order breaks ties."""
+    """`codes` maps a code to its wording, and its order breaks ties.
+
+    `inquiries` lists the codes for the number of credit inquiries.
+    """
 
     codes: Mapping[str, str]
     features: Mapping[str, FeatureCodes]
     special: tuple[SpecialValue, ...] = ()
     placeholder: bool = False
+    either_way: bool = False
+    inquiries: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for code, text in self.codes.items():
@@ -40,9 +56,12 @@ class Catalog:
                 raise CatalogError(f"catalog entry codes.{code}: a code and its wording need text")
         self._check_specials("special", self.special)
         for name, entry in self.features.items():
-            self._check_code(f"features.{name}.code", entry.code)
-            self._check_code(f"features.{name}.missing_code", entry.missing_code)
+            for key in ("code", "missing_code", "high_code", "low_code"):
+                if (code := getattr(entry, key)) is not None:
+                    self._check_code(f"features.{name}.{key}", code)
             self._check_specials(f"features.{name}.special", entry.special)
+        for code in self.inquiries:
+            self._check_code("inquiries", code)
         self._check_density_codes()
 
     @classmethod
@@ -52,13 +71,41 @@ class Catalog:
         features: dict[str, FeatureCodes] = {}
         taken = set(names)
         for name in names:
-            missing_code = f"{name}_MISSING"
-            while missing_code in taken:
-                missing_code += "_"
-            taken.add(missing_code)
+            missing_code = _unused(f"{name}_MISSING", taken)
             codes |= {name: f"Value of {name}", missing_code: f"No value on file for {name}"}
             features[name] = FeatureCodes(name, missing_code)
         return cls(codes, features, placeholder=True)
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {code: at for at, code in enumerate(self.codes)}
+
+    def with_direction_codes(self, names: Iterable[str]) -> "Catalog":
+        """Add placeholder codes for a high and a low value, where these features have neither."""
+        features, taken = dict(self.features), set(self.codes)
+        added: dict[str, dict[str, str]] = {}
+        for name in names:
+            if name in features and not self.minds_direction(name):
+                high, low = _unused(f"{name}_HIGH", taken), _unused(f"{name}_LOW", taken)
+                texts = {high: f"Value of {name} is too high", low: f"Value of {name} is too low"}
+                added.setdefault(features[name].code, {}).update(texts)
+                features[name] = replace(features[name], high_code=high, low_code=low)
+        codes: dict[str, str] = {}
+        for code, text in self.codes.items():
+            codes |= {code: text, **added.get(code, {})}
+        placeholder = self.placeholder or bool(added)
+        return replace(self, codes=codes, features=features, placeholder=placeholder)
+
+    def minds_direction(self, name: str) -> bool:
+        """Whether the lender has said what to write when the feature is too high, or too low."""
+        entry = self.features[name]
+        return bool(self.either_way or entry.either_way or entry.high_code or entry.low_code)
+
+    @property
+    def inquiry_codes(self) -> set[str]:
+        """The listed codes, and those that take their place for a high, low or unusual value."""
+        entries = (entry for entry in self.features.values() if entry.code in self.inquiries)
+        return {*self.inquiries, *(code for entry in entries for code in entry.observed_codes)}
 
     def check_fits(self, schema: Schema, scored: set[int]) -> None:
         if unknown := [name for name in self.features if name not in schema.positions]:
@@ -84,7 +131,11 @@ class Catalog:
 
     def encoded_specials(self, encoder: FeatureEncoder) -> Specials:
         specials = self.specials_of(encoder.feature.name)
-        encoded = {encoder.encode(special.value): special.missing for special in specials}
+        # A special value has its place even where the model cannot score it.
+        lenient = FeatureEncoder(
+            replace(encoder.feature, takes_unseen=True), [s.value for s in specials]
+        )
+        encoded = {lenient.encode(special.value): special.missing for special in specials}
         if len(encoded) < len(specials):
             raise CatalogError(f"two special values of '{encoder.feature.name}' are one level")
         return encoded
@@ -105,8 +156,9 @@ class Catalog:
         entries = self.features.values()
         stands_for = {special.code: special.code for special in self.special}
         for entry in entries:
-            own = (entry.code, entry.missing_code, *(special.code for special in entry.special))
-            stands_for |= {code: code for code in own}
+            own = [entry.code, entry.missing_code, entry.high_code, entry.low_code]
+            own += [special.code for special in entry.special]
+            stands_for |= {code: code for code in own if code}
         for name, entry in self.features.items():
             if entry.density_code is not None:
                 self._check_code(f"features.{name}.density_code", entry.density_code)
@@ -115,3 +167,10 @@ class Catalog:
                         f"catalog entry features.{name}.density_code: '{entry.density_code}' has "
                         "another use too, so one letter could cite it twice"
                     )
+
+
+def _unused(code: str, taken: set[str]) -> str:
+    while code in taken:
+        code += "_"
+    taken.add(code)
+    return code

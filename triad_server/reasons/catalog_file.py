@@ -1,10 +1,11 @@
 """The catalog as a TOML file."""
 
-import json
-import re
+import textwrap
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
+import tomlkit
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from triad_server.errors import CatalogError
@@ -12,12 +13,14 @@ from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 
 MAX_BYTES = 4 * 2**20
 
-_GUIDE = """\
-# A TRIAD reason catalog. The lender supplies and approves every word of it.
-# Several features may share a code. A feature may also have a density_code, for a value in a
-# thinly populated range, and special values of its own.
-"""
-_SPECIAL_EXAMPLE = '# special = [{ value = -9, code = "NO_FILE", missing = true }]'
+_LINE_LENGTH = 98
+_GUIDE = (
+    "A TRIAD reason catalog. The lender supplies and approves every word of it. Several features "
+    "may share a code, and the order of the codes breaks ties. A feature's high_code serves when "
+    "its value is too high, and its low_code when it is too low; code serves when neither can be "
+    "said, so it must be true of any value. A feature may also have a density_code, for an unusual "
+    "value, and special values of its own."
+)
 
 
 class _Entry(BaseModel):
@@ -32,6 +35,9 @@ class _Special(_Entry):
 
 class _Feature(_Entry):
     code: str
+    high_code: str | None = None
+    low_code: str | None = None
+    either_way: bool = False
     missing_code: str
     density_code: str | None = None
     special: list[_Special] = []
@@ -39,6 +45,8 @@ class _Feature(_Entry):
 
 class _File(_Entry):
     placeholder: bool = False
+    either_way: bool = False
+    inquiries: list[str] = []
     special: list[_Special] = []
     codes: dict[str, str]
     features: dict[str, _Feature]
@@ -59,46 +67,68 @@ def read_catalog(path: Path) -> Catalog:
         problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
         raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
     features = {
-        name: FeatureCodes(f.code, f.missing_code, f.density_code, _specials(f.special))
+        name: replace(FeatureCodes(**dict(f)), special=_specials(f.special))
         for name, f in parsed.features.items()
     }
-    return Catalog(parsed.codes, features, _specials(parsed.special), parsed.placeholder)
+    return Catalog(
+        parsed.codes,
+        features,
+        _specials(parsed.special),
+        parsed.placeholder,
+        parsed.either_way,
+        tuple(parsed.inquiries),
+    )
 
 
 def catalog_toml(catalog: Catalog) -> str:
-    lines = [_GUIDE]
-    if catalog.placeholder:
-        lines += ["# Delete this line once the wording is your own.", "placeholder = true", ""]
-    lines += ["# Numbers that stand for something else, in every feature."]
-    lines += [_special_line(catalog.special) if catalog.special else _SPECIAL_EXAMPLE, ""]
-    lines += ["# Their order breaks ties.", "[codes]"]
-    lines += [f"{_key(code)} = {_string(text)}" for code, text in catalog.codes.items()]
-    for name, entry in catalog.features.items():
-        lines += ["", f"[features.{_key(name)}]", f"code = {_string(entry.code)}"]
-        lines += [f"missing_code = {_string(entry.missing_code)}"]
-        if entry.density_code is not None:
-            lines += [f"density_code = {_string(entry.density_code)}"]
-        if entry.special:
-            lines += [_special_line(entry.special)]
-    return "\n".join(lines) + "\n"
+    document = tomlkit.document()
+
+    def remark(text: str) -> None:
+        for line in textwrap.wrap(text, _LINE_LENGTH):
+            document.add(tomlkit.comment(line))
+
+    def setting(key: str, value: object, about: str, example: str = "") -> None:
+        if value or example:
+            document.add(tomlkit.nl())
+            remark(about)
+        if value:
+            document[key] = value
+        elif example:
+            remark(f"{key} = {example}")
+
+    remark(_GUIDE)
+    setting("placeholder", catalog.placeholder, "Delete this line once the wording is your own.")
+    setting("either_way", catalog.either_way, "Every code is true of a high value and a low one.")
+    setting(
+        "special",
+        _inline_tables(catalog.special),
+        "Numbers that stand for something else, in every feature.",
+        '[{ value = -9, code = "NO_FILE", missing = true }]',
+    )
+    setting(
+        "inquiries",
+        list(catalog.inquiries),
+        "Codes for the number of credit inquiries, which is cited even past the limit on reasons.",
+        '["INQUIRIES"]',
+    )
+    document["codes"] = dict(catalog.codes)
+    document["features"] = {name: _entry(entry) for name, entry in catalog.features.items()}
+    return tomlkit.dumps(document)
+
+
+def _entry(entry: FeatureCodes) -> dict[str, object]:
+    values = vars(entry) | {"special": _inline_tables(entry.special)}
+    return {key: values[key] for key in _Feature.model_fields if values[key]}
+
+
+def _inline_tables(specials: tuple[SpecialValue, ...]) -> list[object]:
+    tables = tomlkit.array()
+    for special in specials:
+        table = tomlkit.inline_table()
+        table.update(vars(special))
+        tables.append(table)
+    return tables
 
 
 def _specials(entries: list[_Special]) -> tuple[SpecialValue, ...]:
     return tuple(SpecialValue(entry.value, entry.code, entry.missing) for entry in entries)
-
-
-def _special_line(specials: tuple[SpecialValue, ...]) -> str:
-    tables = (
-        f"{{ value = {s.value!r}, code = {_string(s.code)}, missing = {json.dumps(s.missing)} }}"
-        for s in specials
-    )
-    return f"special = [{', '.join(tables)}]"
-
-
-def _string(text: str) -> str:
-    # A JSON string is a TOML one, except that TOML also wants DEL escaped.
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _key(text: str) -> str:
-    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _string(text)

@@ -1,7 +1,7 @@
 """The lender's settings for declines, reasons and points."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -33,12 +33,14 @@ class PointsScale:
 
 @dataclass(frozen=True)
 class ReasonPolicy:
+    """`min_insufficient_share` is the least share for a missing value, if above `min_share`."""
+
     adverse: Adverse
     cutoff: float | None = None
     baseline: BaselineName = "all"
     max_reasons: int = 4
     min_gap: float = 0.01
-    min_share: float = 0.02
+    min_share: float = 0.05
     min_insufficient_share: float = 0.05
     points: PointsScale | None = None
 
@@ -61,6 +63,11 @@ class ReasonPolicy:
     def sign(self) -> float:
         """Multiplies a raw score so that positive means adverse."""
         return 1.0 if self.adverse == "high" else -1.0
+
+    def with_cutoff(self, cutoff: float) -> "ReasonPolicy":
+        """A first cutoff brings its own baseline. A later one keeps the chosen baseline."""
+        baseline = "cutoff" if self.cutoff is None else self.baseline
+        return replace(self, cutoff=cutoff, baseline=baseline)
 
     def declined(self, raw_scores: Floats) -> Bools:
         """A score equal to the cutoff is approved. Without a cutoff nobody is declined."""

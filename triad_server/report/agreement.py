@@ -99,7 +99,8 @@ def measure_stability(
     for f, baselines in fits:
         # The decision and the support weights stay the served model's: only the gaps move.
         parts = replace(explained.parts, term_contribution=f)
-        reasons = replace(model, baselines=baselines).reasons(replace(explained, parts=parts))
+        book = replace(model.rulebook, baselines=baselines)
+        reasons = model.reasons(replace(explained, parts=parts), book=book)
         agreements.append(agreement(served, reasons))
         same = led & (_code_table(reasons)[:, 0] == first)
         still_leads.append(np.bincount(first[same], minlength=n_codes))
@@ -113,14 +114,14 @@ def measure_overlap(
     """None where the bundle lacks the cutoff baseline, and the sample cannot supply it."""
     baselines = dict(model.baselines)
     if "cutoff" not in baselines:
-        if (peers := baseline_rows(sample, rule, "cutoff")) is None:
+        if (peers := baseline_rows(model, sample, rule, "cutoff")) is None:
             return None
         f, _ = model.attribution.contributions(peers)
         baselines["cutoff"] = _baseline(f, missing_terms(model, peers))
     in_use = model.reason_policy.baseline
     name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
-    other = replace(model, policy=replace(rule.policy, baseline=name), baselines=baselines)
-    lists = {in_use: model.reasons(explained), name: other.reasons(explained)}
+    other = replace(model.rulebook, policy=replace(rule.policy, baseline=name), baselines=baselines)
+    lists = {in_use: model.reasons(explained), name: model.reasons(explained, book=other)}
     n_codes = len(model.catalog.codes)
     citations = {key: np.bincount(each.code, minlength=n_codes) for key, each in lists.items()}
     return Overlap(len(explained.raw_scores), agreement(lists[in_use], lists[name]), citations)
@@ -157,7 +158,7 @@ def _drawn(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _
     f, v = model.attribution.contributions(rows)
     # An empty bin has no estimate, so it varies as much as its term does between bins.
     deviation = np.sqrt(np.where(np.isfinite(v), v, model.tau2))
-    return ((random.normal(f, deviation), model.baselines) for _ in range(DRAWS))
+    return ((random.normal(f, deviation), dict(model.baselines)) for _ in range(DRAWS))
 
 
 def _baseline(f: Floats, missing: Bools) -> Baseline:

@@ -8,7 +8,7 @@ import numpy as np
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Floats
-from triad_server.reasons.baselines import NEAR_CUTOFF_ROWS, rows_near_cutoff
+from triad_server.reasons.baselines import NEAR_CUTOFF_ROWS, bands_near_cutoff, rows_near_cutoff
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
 from triad_server.report.sampling import Sample
 
@@ -49,16 +49,25 @@ def decline_rule(policy: ReasonPolicy, cutoff: float | None, raw_scores: Floats)
     return DeclineRule(replace(policy, cutoff=policy.sign * float(worst_approved)), "assumed")
 
 
-def baseline_rows(sample: Sample, rule: DeclineRule, name: BaselineName) -> Floats | None:
-    """Sampled rows that stand in for a baseline's applicants, whom a bundle does not hold.
-
-    None for the cutoff's baseline if too few of the sample are approved.
-    """
+def baseline_rows(
+    model: PreparedModel, sample: Sample, rule: DeclineRule, name: BaselineName
+) -> Floats | None:
+    """A bundle holds no applicant, so the sample stands in. None where too few are near enough."""
     if name == "all":
         return sample.rows[:BASELINE_ROWS]
-    if np.count_nonzero(~rule.policy.declined(sample.raw_scores)) < NEAR_CUTOFF_ROWS:
+    scores, profile = sample.raw_scores, model.reference.profile
+    try:
+        if profile is None:
+            near = np.sort(rows_near_cutoff(scores, rule.policy))
+        else:
+            bands = bands_near_cutoff(profile.bands, rule.policy)
+            low, high = profile.bands.lowest[bands.min()], profile.bands.highest[bands.max()]
+            near = np.flatnonzero((scores >= low) & (scores <= high))
+            if len(near) < NEAR_CUTOFF_ROWS:
+                near = np.sort(rows_near_cutoff(scores, rule.policy))
+    except InputError:
         return None
-    return sample.rows[np.sort(rows_near_cutoff(sample.raw_scores, rule.policy))[:BASELINE_ROWS]]
+    return sample.rows[near[:BASELINE_ROWS]]
 
 
 def missing_terms(model: PreparedModel, rows: Floats) -> Bools:

@@ -124,7 +124,9 @@ def _probe_declines(
     in_use = model.reason_policy.baseline
     peers: dict[str, Floats] = {}
     for name in {in_use, "cutoff"}.intersection(model.baselines):
-        if (found := baseline_rows(sample, rule, "all" if name == "all" else "cutoff")) is not None:
+        if (
+            found := baseline_rows(model, sample, rule, "all" if name == "all" else "cutoff")
+        ) is not None:
             peers[name] = found
     if in_use not in peers:
         return None, overlap, None

@@ -6,9 +6,9 @@ import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats
-from triad_server.reasons.baselines import NEGLIGIBLE
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.report.sampling import Sample
 from triad_server.report.totals import Totals, rows_and_ranks
 
@@ -120,12 +120,13 @@ def missing_advantages(
         if 0 < (absent := int(totals.counts.missing[at])) < totals.rows:
             observed_mean = totals.sum_where_observed[at] / (totals.rows - absent)
             on_file = policy.sign * float(observed_mean - totals.sum_where_missing[at] / absent)
-        if len(holders := np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]):
+        holders = np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]
+        if len(holders) and model.schema.features[at].takes_missing:
             blanked = sample.rows[holders]
             blanked[:, at] = np.nan
             change = sample.raw_scores[holders] - model.scorer.raw_scores(blanked)
             if_blanked = policy.sign * float(change.mean())
-        name, seen = model.schema.names[at], model.support[at].missing_seen
+        name, seen = model.schema.names[at], model.reference.support[at].missing_seen
         found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

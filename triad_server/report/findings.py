@@ -1,11 +1,10 @@
 """What in the evidence needs a validator's attention, gravest first."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from triad_server.data.source import counted
-from triad_server.engine.prepared import CODED_MONOTONE_NOTE, PreparedModel
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
 from triad_server.report.declines import ASSUMED_SHARE
 from triad_server.report.evidence import Evidence
@@ -73,11 +72,11 @@ def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
             "It was made from column names, and is not fit for a letter.",
             grave=True,
         )
-    if coded := model.notes.get(CODED_MONOTONE_NOTE):
+    if coded := model.provenance.coded_monotone:
         yield Finding(
             "shapes",
             "A monotone constraint orders special codes as if they were amounts.",
-            f"Check {name_some(json.loads(coded))}: the constraint may set the codes' score.",
+            f"Check {name_some(list(coded))}: the constraint may set the codes' score.",
         )
     if noise := evidence.noise_terms:
         yield Finding(

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from triad_server.bundle.file import Bundle
 from triad_server.method import guard
+from triad_server.model.additive import Tables
 from triad_server.model.arrays import Floats, Ints
 from triad_server.report import charts, declines, fidelity, shapes
 from triad_server.report.evidence import Evidence
@@ -38,6 +39,7 @@ def render_page(bundle: Bundle, evidence: Evidence, bundle_name: str, data_name:
         model=model,
         policy=model.reason_policy,
         exact=model.attribution.mode == "exact",
+        has_own_bags=isinstance(model.scorer.predictor, Tables),
         codes=list(model.catalog.codes.items()),
         findings=findings_in(model, evidence),
         cutoff_scales={name: value[0] for name, value in model.scales(cutoff).items()},

@@ -7,7 +7,8 @@ from triad_server.method import guard
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.monitoring.counts import Counts
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Reasons, Subtype
+from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Subtype
 from triad_server.report.sampling import reconciled_only
 
 

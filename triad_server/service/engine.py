@@ -9,6 +9,7 @@ import numpy as np
 
 from triad_server.engine.fields import Results
 from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.reasons.rules import Rulebook
 from triad_server.service.logs import internal_error
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
@@ -38,20 +39,21 @@ def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
 def explain_applicants(
     waiting: Sequence[Applicant], limits: Limits
 ) -> list[pb.ExplainResponse | TriadError]:
-    """Explain together all that are for the same model. Each succeeds or fails alone."""
+    """Explain together all that are for the same model and cutoff. Each succeeds or fails alone."""
     results: dict[int, pb.ExplainResponse | TriadError] = {}
-    groups: defaultdict[ServedModel, dict[int, list[float]]] = defaultdict(dict)
+    groups: defaultdict[tuple[ServedModel, Rulebook], dict[int, list[float]]] = defaultdict(dict)
     for at, applicant in enumerate(waiting):
         try:
             row = _encoded_row(applicant, limits)
+            book = _rulebook(applicant.request, applicant.served)
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups[applicant.served][at] = row
-    for served, rows in groups.items():
+            groups[applicant.served, book][at] = row
+    for (served, book), rows in groups.items():
         requests = [waiting[at].request for at in rows]
         try:
-            outcomes = _explain_together(served, requests, list(rows.values()), limits)
+            outcomes = _explain_together(served, book, requests, list(rows.values()), limits)
         except Exception as error:  # A fault in one model must not fail another's callers.
             outcomes = [internal_error(error)] * len(rows)
         results.update(zip(rows, outcomes, strict=True))
@@ -59,7 +61,11 @@ def explain_applicants(
 
 
 def _explain_together(
-    served: ServedModel, requests: list[pb.ExplainRequest], rows: list[list[float]], limits: Limits
+    served: ServedModel,
+    book: Rulebook,
+    requests: list[pb.ExplainRequest],
+    rows: list[list[float]],
+    limits: Limits,
 ) -> list[pb.ExplainResponse | TriadError]:
     expected = [
         r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
@@ -71,6 +77,7 @@ def _explain_together(
         expected_scores=None if all(map(math.isnan, expected)) else np.array(expected),
         tolerance=limits.score_tolerance,
         most=most[0] if len(most) == 1 else np.array(most),
+        book=book,
         with_features=True,
     )
     return [
@@ -86,7 +93,7 @@ class Batch:
         self, request: pb.BatchExplainRequest, served: ServedModel, limits: Limits
     ) -> None:
         _check_options(request)
-        model = served.model
+        model, self._book = served.model, _rulebook(request, served)
         columns = applicants.columns_in_order(request.columns, model.encoders)
         n_rows = applicants.row_count(columns[0])
         if n_rows > limits.max_batch_rows:
@@ -118,6 +125,7 @@ class Batch:
             expected_scores=self._expected[start:end],
             tolerance=self._limits.score_tolerance,
             most=self._request.max_reasons,
+            book=self._book,
             with_features=False,
         )
         self.failures += answers.failed.values()
@@ -142,6 +150,10 @@ def _check_options(request: pb.ExplainRequest | pb.BatchExplainRequest) -> None:
         )
     if request.max_reasons < 0:
         raise InputError("max_reasons cannot be negative")
+
+
+def _rulebook(request: pb.ExplainRequest | pb.BatchExplainRequest, served: ServedModel) -> Rulebook:
+    return served.model.rulebook_at(request.cutoff if request.HasField("cutoff") else None)
 
 
 def _unusable_score() -> InputError:

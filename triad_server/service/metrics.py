@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
-from triad_server.reasons.ranking import Status, Subtype
+from triad_server.reasons.rules import Status, Subtype
 from triad_server.service.logs import JsonLines
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate

@@ -14,6 +14,7 @@ from triad_server.model.arrays import Floats, Ints
 from triad_server.model.encoding import RowErrors
 from triad_server.monitoring.counts import Counts
 from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Rulebook
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 from triad_server.wire.metadata import MODES
@@ -69,6 +70,7 @@ class ServedModel:
         expected_scores: Floats | None,
         tolerance: float,
         most: Ints | int,
+        book: Rulebook,
         with_features: bool,
     ) -> Answers:
         """Explain encoded rows, check them against the callers' scores, and count them.
@@ -79,10 +81,12 @@ class ServedModel:
         explained = self.model.explain(rows)
         failed = explained.failures() | refused
         if expected_scores is not None:
-            agreed = guard.agrees(expected_scores, explained.raw_scores, tolerance)
+            agreed = guard.agrees(
+                expected_scores, explained.raw_scores, tolerance, self.model.scorer.rounding
+            )
             if differing := (~(agreed | np.isnan(expected_scores))).nonzero()[0].tolist():
                 failed = dict.fromkeys(differing, self._score_mismatch()) | failed
-        reasons = self.model.reasons(explained, most)
+        reasons = self.model.reasons(explained, most, book)
         results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
         for row, error in failed.items():
             results[row] = error

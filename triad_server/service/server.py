@@ -28,7 +28,7 @@ from triad_server.service.telemetry import Telemetry
 from triad_server.service.watcher import Watcher
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# Only LightGBM, NumPy and the TreeSHAP kernel release the GIL, so more threads would just wait.
+# Only NumPy and the TreeSHAP kernel release the GIL, so more threads would just wait.
 _MOST_THREADS = 4
 # How long to wait before exiting, so that the last replies leave the socket.
 _LINGER_SECONDS = 0.25

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.provenance import Holdout, Provenance
+from triad_server.engine.score_range import Ranges, possible_range, training_range
 from triad_server.model.arrays import Floats
-from triad_server.model.link import Link, LinkKind
+from triad_server.model.link import Calibration, Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
@@ -30,7 +32,7 @@ def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
     return pb.Model(
         ref=ref,
         features=map(feature_message, model.schema.features),
-        library=model.scorer.library,
+        library=model.provenance.framework,
         link=link_message(model.link),
         intercept=model.attribution.intercept,
         policy=policy_message(model.reason_policy),
@@ -40,20 +42,70 @@ def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
             for row in model.shrinkage
         ),
         tau2_method=model.tau2_method,
+        possible_scores=_range_message(possible_range(model)),
+        training_scores=_range_message(training_range(model)),
+        provenance=provenance_message(model.provenance),
+    )
+
+
+def _range_message(ranges: Ranges) -> pb.ScoreRange | None:
+    intervals = {scale: pb.Interval(low=low, high=high) for scale, (low, high) in ranges.items()}
+    return pb.ScoreRange(**intervals) if intervals else None
+
+
+def provenance_message(provenance: Provenance) -> pb.Provenance:
+    metric, value = provenance.holdout or ("", 0.0)
+    plain = {name: each for name, each in vars(provenance).items() if name != "holdout"}
+    return pb.Provenance(**plain, holdout_metric=metric, holdout_value=value)
+
+
+def provenance_from(message: pb.Provenance) -> Provenance:
+    holdout = Holdout(message.holdout_metric, message.holdout_value)
+    return Provenance(
+        framework=message.framework,
+        training_rows=message.training_rows,
+        fingerprint=message.fingerprint,
+        weighted=message.weighted,
+        seed=message.seed if message.HasField("seed") else None,
+        versions=dict(message.versions),
+        holdout=holdout if holdout.metric else None,
+        declined_rows=message.declined_rows if message.HasField("declined_rows") else None,
+        monotone=tuple(message.monotone),
+        coded_monotone=tuple(message.coded_monotone),
     )
 
 
 def feature_message(feature: Feature) -> pb.Feature:
     kind = pb.FEATURE_KIND_CATEGORICAL if feature.categorical else pb.FEATURE_KIND_NUMERIC
-    return pb.Feature(name=feature.name, kind=kind, levels=feature.levels)
+    message = pb.Feature(name=feature.name, kind=kind, levels=feature.levels)
+    message.refuses_missing, message.refuses_unseen = (
+        not feature.takes_missing,
+        not feature.takes_unseen,
+    )
+    if isinstance(feature.fill, str):
+        message.fill.string_value = feature.fill
+    elif feature.fill is not None:
+        message.fill.number_value = feature.fill
+    return message
 
 
 def link_message(link: Link) -> pb.Link:
-    return pb.Link(kind=link.kind.value, scale=link.scale)
+    calibration = pb.Calibration(**vars(link.calibration)) if link.calibration else None
+    return pb.Link(
+        kind=link.kind.value, scale=link.scale, calibration=calibration, own_points=link.own_points
+    )
 
 
 def link_from(message: pb.Link) -> Link:
-    return Link(LinkKind(message.kind), message.scale)
+    calibration = own_points = None
+    if message.HasField("calibration"):
+        given = message.calibration
+        curve = tuple(given.knots), tuple(given.probabilities)
+        calibration = Calibration(given.reads_probability, given.slope, given.offset, *curve)
+    if message.own_points:
+        offset, factor = message.own_points
+        own_points = offset, factor
+    return Link(LinkKind(message.kind), message.scale, calibration, own_points)
 
 
 def term_message(term: TermData) -> pb.Term:
@@ -68,7 +120,8 @@ def term_message(term: TermData) -> pb.Term:
         for axis in term.axes
     )
     f, v, n = (tensor.ravel().tolist() for tensor in (term.f, term.v, term.n))
-    return pb.Term(name=term.name, axes=axes, f=f, v=v, n=n)
+    slope, pivot = (None if each is None else each.tolist() for each in (term.slope, term.pivot))
+    return pb.Term(name=term.name, axes=axes, f=f, v=v, n=n, slope=slope, pivot=pivot)
 
 
 def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
@@ -80,7 +133,9 @@ def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
     )
     shape = shape_of(axes)
     f, v, n = (floats_from(tensor).reshape(shape) for tensor in (message.f, message.v, message.n))
-    return TermData(f, v, n, axes, replica_f.reshape(-1, *shape) if len(replica_f) else None)
+    replicas = replica_f.reshape(-1, *shape) if len(replica_f) else None
+    line = (floats_from(message.slope), floats_from(message.pivot)) if message.slope else ()
+    return TermData(f, v, n, axes, replicas, *line)
 
 
 def policy_message(policy: ReasonPolicy) -> pb.ReasonPolicy:
@@ -126,10 +181,15 @@ def catalog_message(catalog: Catalog) -> pb.Catalog:
                 missing_code=entry.missing_code,
                 density_code=entry.density_code or "",
                 special=specials(entry.special),
+                high_code=entry.high_code or "",
+                low_code=entry.low_code or "",
+                either_way=entry.either_way,
             )
             for name, entry in catalog.features.items()
         ),
         special=specials(catalog.special),
+        either_way=catalog.either_way,
+        inquiries=catalog.inquiries,
     )
 
 
@@ -138,8 +198,23 @@ def catalog_from(message: pb.Catalog) -> Catalog:
         return tuple(SpecialValue(s.value, s.code, s.missing) for s in values)
 
     features = {
-        f.feature: FeatureCodes(f.code, f.missing_code, f.density_code or None, specials(f.special))
+        f.feature: FeatureCodes(
+            f.code,
+            f.missing_code,
+            f.density_code or None,
+            specials(f.special),
+            f.high_code or None,
+            f.low_code or None,
+            f.either_way,
+        )
         for f in message.features
     }
     codes = {entry.code: entry.text for entry in message.codes}
-    return Catalog(codes, features, specials(message.special), message.placeholder)
+    return Catalog(
+        codes,
+        features,
+        specials(message.special),
+        message.placeholder,
+        message.either_way,
+        tuple(message.inquiries),
+    )

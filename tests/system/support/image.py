@@ -36,7 +36,7 @@ class Stage:
         for name in ("bin", "sbin", "lib", "lib64"):
             (self.root / name).symlink_to(f"usr/{name}")
         (folder / "local/bin/python").symlink_to("/usr/bin/python3")
-        # The real base lacks it, so the Dockerfile must be seen to install it.
+        # The real base lacks it, so the sidecar must be seen not to need it.
         self._run("dpkg --force-depends --remove libgomp1")
 
     def command(self, arguments, env, *, writable=False, volumes=None):

@@ -1,4 +1,4 @@
-"""Path-dependent TreeSHAP by quadrature, equal to LightGBM's `pred_contrib`.
+"""Path-dependent TreeSHAP by quadrature.
 
 On the path to a leaf, let z_j be the share of the cover that passes feature j's splits, and let
 s_j be 1 if the row passes them all, else 0. With f_j(t) = z_j (1 - t) + s_j t,

@@ -19,10 +19,10 @@ class TreeShap:
     """The SHAP values of several forests over the same features. Threads may share one."""
 
     def __init__(self, forests: Sequence[Forest]) -> None:
-        if len({forest.n_features for forest in forests}) != 1:
+        if len({forest.n_columns for forest in forests}) != 1:
             raise ModelError("TreeSHAP needs one or more models with the same number of features")
         self.expected_values: Floats = np.array([expected_value(forest) for forest in forests])
-        self._n_features = forests[0].n_features
+        self._n_features = forests[0].n_columns
         layout = lay_out(forests)
         self._alone = Kernel(ACROSS_POINTS, layout, self._n_features)
         blocks = Kernel(ACROSS_ROWS, layout, self._n_features)

@@ -81,7 +81,7 @@ def _read_categories(
         members = sets[index]
         for row in range(n_rows):
             value = cells[members["feature"] * row_lanes + row]
-            is_member = 0
+            is_member = members["has_nan"] if value != value else 0
             if -1 < value < members["n_codes"]:
                 code = int(value)
                 is_member = words[members["first_word"] + (code >> 5)] >> (code & 31) & 1

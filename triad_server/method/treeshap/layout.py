@@ -45,7 +45,7 @@ SPLIT = np.dtype(
     ]
 )
 CATEGORY_SET = np.dtype(
-    [(name, np.intp) for name in ("feature", "column", "first_word", "n_codes")]
+    [(name, np.intp) for name in ("feature", "column", "first_word", "n_codes", "has_nan")]
 )
 TREE = np.dtype(
     [
@@ -121,10 +121,11 @@ def _tables(forest: Forest) -> tuple[Records, Records, Records]:
     is_categorical = forest.is_categorical[order]
     categorical = order[is_categorical]
     sets = np.zeros(len(categorical), CATEGORY_SET)
-    sets["feature"] = forest.feature[categorical]
-    sets["column"] = READINGS * forest.n_features + _places_in_runs(trees["n_sets"])
+    sets["feature"] = forest.column[categorical]
+    sets["column"] = READINGS * forest.n_columns + _places_in_runs(trees["n_sets"])
     sets["first_word"] = forest.word_start[categorical]
     sets["n_codes"] = 32 * forest.word_count[categorical]
+    sets["has_nan"] = forest.nan_left[categorical]
     # Such a column holds 0 for a code in the set and 1 for any other.
     splits["column"][is_categorical] = sets["column"]
     splits["threshold"][is_categorical] = 0.5
@@ -148,9 +149,9 @@ def _trace_paths(forest: Forest) -> _Paths:
     # the end of the array, that index finds leaf i's.
     cover = np.concatenate((forest.split_cover, forest.leaf_cover[::-1]))
     branch_share = _share(cover[children], np.repeat(forest.split_cover, 2))
-    own_branch = np.full(len(forest.feature), -1, dtype=np.intp)
+    own_branch = np.full(len(forest.column), -1, dtype=np.intp)
     own_branch[children[children >= 0]] = np.flatnonzero(children >= 0)
-    feature_branch = _nearest_on_same_feature(forest.feature, own_branch)
+    feature_branch = _nearest_on_same_feature(forest.column, own_branch)
 
     feature_share = np.ones(len(own_branch))
     depth, n_distinct = np.zeros_like(own_branch), np.ones_like(own_branch)
@@ -181,9 +182,9 @@ def _nearest_on_same_feature(feature: Ints, own_branch: Ints) -> Ints:
 def _splits(forest: Forest, paths: _Paths, slot: Ints) -> Records:
     splits = np.zeros(len(slot), SPLIT)
     reading = NAN_LEFT * forest.nan_left + ZERO_IS_MISSING * forest.zero_is_missing
-    splits["column"] = reading * forest.n_features + forest.feature
-    splits["feature"] = forest.feature
-    splits["threshold"] = forest.threshold
+    splits["column"] = reading * forest.n_columns + forest.column
+    splits["feature"] = forest.column
+    splits["threshold"] = forest.last_left
     splits["feature_share"] = paths.feature_share
     splits["own_share"] = np.where(paths.own_branch < 0, 1, paths.branch_share[paths.own_branch])
     for name, branch in ("own_branch", paths.own_branch), ("feature_branch", paths.feature_branch):
@@ -201,7 +202,7 @@ def _children(forest: Forest) -> Ints:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    """part / whole, or 0 under a split that no training row reached, where LightGBM gives NaN."""
+    """part / whole, or 0 under a split that no training row reached."""
     share: Floats = np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
     return share
 

@@ -19,6 +19,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ReasonDirection:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReasonDirectionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonDirection.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REASON_DIRECTION_UNSPECIFIED: _ReasonDirection.ValueType  # 0
+    """The value is no number, or moving it one way would help about as much as the other."""
+    REASON_DIRECTION_HIGH: _ReasonDirection.ValueType  # 1
+    """A lower value would score better. Never said of a value in the lowest quarter."""
+    REASON_DIRECTION_LOW: _ReasonDirection.ValueType  # 2
+    """A higher value would score better. Never said of a value in the highest quarter."""
+
+class ReasonDirection(_ReasonDirection, metaclass=_ReasonDirectionEnumTypeWrapper):
+    """Which way a number is unfavourable."""
+
+REASON_DIRECTION_UNSPECIFIED: ReasonDirection.ValueType  # 0
+"""The value is no number, or moving it one way would help about as much as the other."""
+REASON_DIRECTION_HIGH: ReasonDirection.ValueType  # 1
+"""A lower value would score better. Never said of a value in the lowest quarter."""
+REASON_DIRECTION_LOW: ReasonDirection.ValueType  # 2
+"""A higher value would score better. Never said of a value in the highest quarter."""
+Global___ReasonDirection: _TypeAlias = ReasonDirection  # noqa: Y015
+
 class _ReasonGroup:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -54,7 +78,7 @@ class _ReasonSubtypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonS
     REASON_SUBTYPE_MISSING: _ReasonSubtype.ValueType  # 1
     """The value is missing."""
     REASON_SUBTYPE_DENSITY: _ReasonSubtype.ValueType  # 2
-    """The value is present, and more of its contribution is density than information."""
+    """The value is present, and the training data says too little about it."""
 
 class ReasonSubtype(_ReasonSubtype, metaclass=_ReasonSubtypeEnumTypeWrapper):
     """The two kinds of insufficient information."""
@@ -64,7 +88,7 @@ REASON_SUBTYPE_UNSPECIFIED: ReasonSubtype.ValueType  # 0
 REASON_SUBTYPE_MISSING: ReasonSubtype.ValueType  # 1
 """The value is missing."""
 REASON_SUBTYPE_DENSITY: ReasonSubtype.ValueType  # 2
-"""The value is present, and more of its contribution is density than information."""
+"""The value is present, and the training data says too little about it."""
 Global___ReasonSubtype: _TypeAlias = ReasonSubtype  # noqa: Y015
 
 class _ReasonStatus:
@@ -80,7 +104,9 @@ class _ReasonStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonSt
     REASON_STATUS_NO_MATERIAL_FACTOR: _ReasonStatus.ValueType  # 2
     """Nothing counts materially against the applicant, who is not declined by the bundle's cutoff."""
     REASON_STATUS_NEEDS_REVIEW: _ReasonStatus.ValueType  # 3
-    """The applicant is declined, yet no true reason can be given. A person must look at the case."""
+    """No reasons are given, and a person must look at the case. Either the applicant is declined and
+    no true reason exists, or a reason's only wording was approved for the feature's other end.
+    """
 
 class ReasonStatus(_ReasonStatus, metaclass=_ReasonStatusEnumTypeWrapper):
     """Whether reasons were found."""
@@ -92,7 +118,9 @@ REASON_STATUS_FOUND: ReasonStatus.ValueType  # 1
 REASON_STATUS_NO_MATERIAL_FACTOR: ReasonStatus.ValueType  # 2
 """Nothing counts materially against the applicant, who is not declined by the bundle's cutoff."""
 REASON_STATUS_NEEDS_REVIEW: ReasonStatus.ValueType  # 3
-"""The applicant is declined, yet no true reason can be given. A person must look at the case."""
+"""No reasons are given, and a person must look at the case. Either the applicant is declined and
+no true reason exists, or a reason's only wording was approved for the feature's other end.
+"""
 Global___ReasonStatus: _TypeAlias = ReasonStatus  # noqa: Y015
 
 class _Baseline:
@@ -142,6 +170,7 @@ class Explanation(_message.Message):
     PROBABILITY_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     DECLINED_FIELD_NUMBER: _builtins.int
+    UNSEEN_MISSING_FIELD_NUMBER: _builtins.int
     raw_score: _builtins.float
     """The model's own score, before its link. For a binary model these are log-odds."""
     intercept: _builtins.float
@@ -159,9 +188,15 @@ class Explanation(_message.Message):
     probability: _builtins.float
     """The probability of the adverse outcome. Set when the model's link gives one."""
     points: _builtins.float
-    """The score in points, where more is better. Set when the bundle has a points scale."""
+    """The score in points, where more is better. Set when the bundle or the scorecard has a scale."""
     declined: _builtins.bool
-    """Whether raw_score is on the adverse side of the bundle's cutoff. Set when it has one."""
+    """Whether raw_score is on the adverse side of the request's cutoff, or else of the bundle's. Set
+    when there is one.
+    """
+    unseen_missing: _builtins.bool
+    """A feature that the model uses is missing, and was never missing in training. Nothing supports
+    what the model makes of that blank, and it may have helped the applicant. That feature is oov.
+    """
     @_builtins.property
     def totals(self) -> Global___Channels:
         """The channels, summed over features."""
@@ -190,10 +225,11 @@ class Explanation(_message.Message):
         probability: _builtins.float | None = ...,
         points: _builtins.float | None = ...,
         declined: _builtins.bool | None = ...,
+        unseen_missing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "declined", b"declined", "points", b"points", "probability", b"probability", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "baseline", b"baseline", "declined", b"declined", "epistemic_score", b"epistemic_score", "features", b"features", "intercept", b"intercept", "knowledge_ratio", b"knowledge_ratio", "points", b"points", "probability", b"probability", "raw_score", b"raw_score", "reason_status", b"reason_status", "reasons", b"reasons", "signed_epistemic_score", b"signed_epistemic_score", "totals", b"totals"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "baseline", b"baseline", "declined", b"declined", "epistemic_score", b"epistemic_score", "features", b"features", "intercept", b"intercept", "knowledge_ratio", b"knowledge_ratio", "points", b"points", "probability", b"probability", "raw_score", b"raw_score", "reason_status", b"reason_status", "reasons", b"reasons", "signed_epistemic_score", b"signed_epistemic_score", "totals", b"totals", "unseen_missing", b"unseen_missing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__declined: _TypeAlias = _typing.Literal["declined"]  # noqa: Y015
     _WhichOneofArgType__declined: _TypeAlias = _typing.Literal["_declined", b"_declined"]  # noqa: Y015
@@ -258,7 +294,7 @@ class FeatureExplanation(_message.Message):
     missing: _builtins.bool
     """The value was null, NaN, or a special value that the catalog says means missing."""
     oov: _builtins.bool
-    """The value is outside the training range, or is a level that training never saw."""
+    """The value is outside the training range, or is a level or a blank that training never saw."""
     @_builtins.property
     def channels(self) -> Global___Channels:
         """The three parts, which sum to the contribution."""
@@ -293,6 +329,8 @@ class Reason(_message.Message):
     CHANNELS_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
     SUBTYPE_FIELD_NUMBER: _builtins.int
+    DIRECTION_FIELD_NUMBER: _builtins.int
+    TRAINING_ROWS_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """The lender's code, from the catalog."""
     text: _builtins.str
@@ -303,6 +341,13 @@ class Reason(_message.Message):
     """Whether the factor is bad information or too little of it."""
     subtype: Global___ReasonSubtype.ValueType
     """Why the information is insufficient. Unspecified for a derogatory reason."""
+    direction: Global___ReasonDirection.ValueType
+    """Whether the value of the first of the features is too high or too low, where that can be said."""
+    training_rows: _builtins.int
+    """The training rows that share that feature's level, special value or blank, or that have a
+    number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
+    Not set by a bundle of format 1.
+    """
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The features under this code that count against the applicant, largest first."""
@@ -321,11 +366,15 @@ class Reason(_message.Message):
         channels: Global___Channels | None = ...,
         group: Global___ReasonGroup.ValueType = ...,
         subtype: Global___ReasonSubtype.ValueType = ...,
+        direction: Global___ReasonDirection.ValueType = ...,
+        training_rows: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows", "channels", b"channels", "training_rows", b"training_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channels", b"channels", "code", b"code", "features", b"features", "gap", b"gap", "group", b"group", "subtype", b"subtype", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows", "channels", b"channels", "code", b"code", "direction", b"direction", "features", b"features", "gap", b"gap", "group", b"group", "subtype", b"subtype", "text", b"text", "training_rows", b"training_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__training_rows: _TypeAlias = _typing.Literal["training_rows"]  # noqa: Y015
+    _WhichOneofArgType__training_rows: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__training_rows) -> _WhichOneofReturnType__training_rows | None: ...
 
 Global___Reason: _TypeAlias = Reason  # noqa: Y015

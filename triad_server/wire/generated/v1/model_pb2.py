@@ -22,10 +22,11 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from triad_server.wire.generated.v1 import explanation_pb2 as triad_dot_v1_dot_explanation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14triad/v1/model.proto\x12\x08triad.v1\x1a\x1atriad/v1/explanation.proto\"\\\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x1c\n\x04mode\x18\x04 \x01(\x0e\x32\x0e.triad.v1.Mode\"\x98\x02\n\x05Model\x12\x1f\n\x03ref\x18\x01 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12#\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x11.triad.v1.Feature\x12\x0f\n\x07library\x18\x03 \x01(\t\x12\x1c\n\x04link\x18\x04 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x11\n\tintercept\x18\x05 \x01(\x01\x12&\n\x06policy\x18\x06 \x01(\x0b\x32\x16.triad.v1.ReasonPolicy\x12\"\n\x07\x63\x61talog\x18\x07 \x01(\x0b\x32\x11.triad.v1.Catalog\x12&\n\tshrinkage\x18\x08 \x03(\x0b\x32\x13.triad.v1.Shrinkage\x12\x13\n\x0btau2_method\x18\t \x01(\t\"L\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.triad.v1.FeatureKind\x12\x0e\n\x06levels\x18\x03 \x03(\t\"#\n\x04Link\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05scale\x18\x02 \x01(\x01\"\xf8\x01\n\x0cReasonPolicy\x12\"\n\x07\x61\x64verse\x18\x01 \x01(\x0e\x32\x11.triad.v1.Adverse\x12\x13\n\x06\x63utoff\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12$\n\x08\x62\x61seline\x18\x03 \x01(\x0e\x32\x12.triad.v1.Baseline\x12\x13\n\x0bmax_reasons\x18\x04 \x01(\x05\x12\x0f\n\x07min_gap\x18\x05 \x01(\x01\x12\x11\n\tmin_share\x18\x06 \x01(\x01\x12\x1e\n\x16min_insufficient_share\x18\x07 \x01(\x01\x12%\n\x06points\x18\x08 \x01(\x0b\x32\x15.triad.v1.PointsScaleB\t\n\x07_cutoff\"N\n\x0bPointsScale\x12\x12\n\nbase_score\x18\x01 \x01(\x01\x12\x11\n\tbase_odds\x18\x02 \x01(\x01\x12\x18\n\x10points_to_double\x18\x03 \x01(\x01\"\x96\x01\n\x07\x43\x61talog\x12\x13\n\x0bplaceholder\x18\x01 \x01(\x08\x12#\n\x05\x63odes\x18\x02 \x03(\x0b\x32\x14.triad.v1.ReasonCode\x12(\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x16.triad.v1.FeatureCodes\x12\'\n\x07special\x18\x04 \x03(\x0b\x32\x16.triad.v1.SpecialValue\"(\n\nReasonCode\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x82\x01\n\x0c\x46\x65\x61tureCodes\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x14\n\x0cmissing_code\x18\x03 \x01(\t\x12\x14\n\x0c\x64\x65nsity_code\x18\x04 \x01(\t\x12\'\n\x07special\x18\x05 \x03(\x0b\x32\x16.triad.v1.SpecialValue\"<\n\x0cSpecialValue\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07missing\x18\x03 \x01(\x08\"]\n\tShrinkage\x12\x0c\n\x04term\x18\x01 \x01(\t\x12\x0c\n\x04tau2\x18\x02 \x01(\x01\x12\x13\n\x06sigma2\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x01k\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_sigma2B\x04\n\x02_k\"S\n\x04Term\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04\x61xes\x18\x02 \x03(\x0b\x32\x0e.triad.v1.Axis\x12\t\n\x01\x66\x18\x03 \x03(\x01\x12\t\n\x01v\x18\x04 \x03(\x01\x12\t\n\x01n\x18\x05 \x03(\x01\"_\n\x04\x41xis\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x05\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x19\n\x11\x65\x64ge_in_upper_bin\x18\x04 \x01(\x08\x12\x0e\n\x06levels\x18\x05 \x03(\t*B\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_EXACT\x10\x01\x12\x14\n\x10MODE_APPROXIMATE\x10\x02*c\n\x0b\x46\x65\x61tureKind\x12\x1c\n\x18\x46\x45\x41TURE_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14\x46\x45\x41TURE_KIND_NUMERIC\x10\x01\x12\x1c\n\x18\x46\x45\x41TURE_KIND_CATEGORICAL\x10\x02*E\n\x07\x41\x64verse\x12\x17\n\x13\x41\x44VERSE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41\x44VERSE_HIGH\x10\x01\x12\x0f\n\x0b\x41\x44VERSE_LOW\x10\x02\x42\x36\n\x08triad.v1B\nModelProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14triad/v1/model.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1atriad/v1/explanation.proto\"\\\n\x08ModelRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x1c\n\x04mode\x18\x04 \x01(\x0e\x32\x0e.triad.v1.Mode\"\xa0\x03\n\x05Model\x12\x1f\n\x03ref\x18\x01 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12#\n\x08\x66\x65\x61tures\x18\x02 \x03(\x0b\x32\x11.triad.v1.Feature\x12\x0f\n\x07library\x18\x03 \x01(\t\x12\x1c\n\x04link\x18\x04 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x11\n\tintercept\x18\x05 \x01(\x01\x12&\n\x06policy\x18\x06 \x01(\x0b\x32\x16.triad.v1.ReasonPolicy\x12\"\n\x07\x63\x61talog\x18\x07 \x01(\x0b\x32\x11.triad.v1.Catalog\x12&\n\tshrinkage\x18\x08 \x03(\x0b\x32\x13.triad.v1.Shrinkage\x12\x13\n\x0btau2_method\x18\t \x01(\t\x12-\n\x0fpossible_scores\x18\n \x01(\x0b\x32\x14.triad.v1.ScoreRange\x12-\n\x0ftraining_scores\x18\x0b \x01(\x0b\x32\x14.triad.v1.ScoreRange\x12(\n\nprovenance\x18\x0c \x01(\x0b\x32\x14.triad.v1.Provenance\"\x80\x01\n\nScoreRange\x12%\n\traw_score\x18\x01 \x01(\x0b\x32\x12.triad.v1.Interval\x12\'\n\x0bprobability\x18\x02 \x01(\x0b\x32\x12.triad.v1.Interval\x12\"\n\x06points\x18\x03 \x01(\x0b\x32\x12.triad.v1.Interval\"%\n\x08Interval\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\"\xe7\x02\n\nProvenance\x12\x11\n\tframework\x18\x01 \x01(\t\x12\x15\n\rtraining_rows\x18\x02 \x01(\x03\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\x10\n\x08weighted\x18\x04 \x01(\x08\x12\x11\n\x04seed\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x34\n\x08versions\x18\x06 \x03(\x0b\x32\".triad.v1.Provenance.VersionsEntry\x12\x16\n\x0eholdout_metric\x18\x07 \x01(\t\x12\x15\n\rholdout_value\x18\x08 \x01(\x01\x12\x1a\n\rdeclined_rows\x18\t \x01(\x03H\x01\x88\x01\x01\x12\x10\n\x08monotone\x18\n \x03(\t\x12\x16\n\x0e\x63oded_monotone\x18\x0b \x03(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_seedB\x10\n\x0e_declined_rows\"\xa3\x01\n\x07\x46\x65\x61ture\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x04kind\x18\x02 \x01(\x0e\x32\x15.triad.v1.FeatureKind\x12\x0e\n\x06levels\x18\x03 \x03(\t\x12\x17\n\x0frefuses_missing\x18\x04 \x01(\x08\x12\x16\n\x0erefuses_unseen\x18\x05 \x01(\x08\x12$\n\x04\x66ill\x18\x06 \x01(\x0b\x32\x16.google.protobuf.Value\"c\n\x04Link\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05scale\x18\x02 \x01(\x01\x12*\n\x0b\x63\x61libration\x18\x03 \x01(\x0b\x32\x15.triad.v1.Calibration\x12\x12\n\nown_points\x18\x04 \x03(\x01\"m\n\x0b\x43\x61libration\x12\x19\n\x11reads_probability\x18\x01 \x01(\x08\x12\r\n\x05slope\x18\x02 \x01(\x01\x12\x0e\n\x06offset\x18\x03 \x01(\x01\x12\r\n\x05knots\x18\x04 \x03(\x01\x12\x15\n\rprobabilities\x18\x05 \x03(\x01\"\xf8\x01\n\x0cReasonPolicy\x12\"\n\x07\x61\x64verse\x18\x01 \x01(\x0e\x32\x11.triad.v1.Adverse\x12\x13\n\x06\x63utoff\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12$\n\x08\x62\x61seline\x18\x03 \x01(\x0e\x32\x12.triad.v1.Baseline\x12\x13\n\x0bmax_reasons\x18\x04 \x01(\x05\x12\x0f\n\x07min_gap\x18\x05 \x01(\x01\x12\x11\n\tmin_share\x18\x06 \x01(\x01\x12\x1e\n\x16min_insufficient_share\x18\x07 \x01(\x01\x12%\n\x06points\x18\x08 \x01(\x0b\x32\x15.triad.v1.PointsScaleB\t\n\x07_cutoff\"N\n\x0bPointsScale\x12\x12\n\nbase_score\x18\x01 \x01(\x01\x12\x11\n\tbase_odds\x18\x02 \x01(\x01\x12\x18\n\x10points_to_double\x18\x03 \x01(\x01\"\xbd\x01\n\x07\x43\x61talog\x12\x13\n\x0bplaceholder\x18\x01 \x01(\x08\x12#\n\x05\x63odes\x18\x02 \x03(\x0b\x32\x14.triad.v1.ReasonCode\x12(\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x16.triad.v1.FeatureCodes\x12\'\n\x07special\x18\x04 \x03(\x0b\x32\x16.triad.v1.SpecialValue\x12\x12\n\neither_way\x18\x05 \x01(\x08\x12\x11\n\tinquiries\x18\x06 \x03(\t\"(\n\nReasonCode\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xbb\x01\n\x0c\x46\x65\x61tureCodes\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\t\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x14\n\x0cmissing_code\x18\x03 \x01(\t\x12\x14\n\x0c\x64\x65nsity_code\x18\x04 \x01(\t\x12\'\n\x07special\x18\x05 \x03(\x0b\x32\x16.triad.v1.SpecialValue\x12\x11\n\thigh_code\x18\x06 \x01(\t\x12\x10\n\x08low_code\x18\x07 \x01(\t\x12\x12\n\neither_way\x18\x08 \x01(\x08\"<\n\x0cSpecialValue\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0c\n\x04\x63ode\x18\x02 \x01(\t\x12\x0f\n\x07missing\x18\x03 \x01(\x08\"]\n\tShrinkage\x12\x0c\n\x04term\x18\x01 \x01(\t\x12\x0c\n\x04tau2\x18\x02 \x01(\x01\x12\x13\n\x06sigma2\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x01k\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_sigma2B\x04\n\x02_k\"q\n\x04Term\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x04\x61xes\x18\x02 \x03(\x0b\x32\x0e.triad.v1.Axis\x12\t\n\x01\x66\x18\x03 \x03(\x01\x12\t\n\x01v\x18\x04 \x03(\x01\x12\t\n\x01n\x18\x05 \x03(\x01\x12\r\n\x05slope\x18\x06 \x03(\x01\x12\r\n\x05pivot\x18\x07 \x03(\x01\"_\n\x04\x41xis\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x05\x12\r\n\x05\x65\x64ges\x18\x03 \x03(\x01\x12\x19\n\x11\x65\x64ge_in_upper_bin\x18\x04 \x01(\x08\x12\x0e\n\x06levels\x18\x05 \x03(\t*B\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_EXACT\x10\x01\x12\x14\n\x10MODE_APPROXIMATE\x10\x02*c\n\x0b\x46\x65\x61tureKind\x12\x1c\n\x18\x46\x45\x41TURE_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14\x46\x45\x41TURE_KIND_NUMERIC\x10\x01\x12\x1c\n\x18\x46\x45\x41TURE_KIND_CATEGORICAL\x10\x02*E\n\x07\x41\x64verse\x12\x17\n\x13\x41\x44VERSE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x41\x44VERSE_HIGH\x10\x01\x12\x0f\n\x0b\x41\x44VERSE_LOW\x10\x02\x42\x36\n\x08triad.v1B\nModelProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,36 +34,48 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'triad_server.wire.generated
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\010triad.v1B\nModelProtoP\001Z\034triad.example/client/triadv1'
-  _globals['_MODE']._serialized_start=1552
-  _globals['_MODE']._serialized_end=1618
-  _globals['_FEATUREKIND']._serialized_start=1620
-  _globals['_FEATUREKIND']._serialized_end=1719
-  _globals['_ADVERSE']._serialized_start=1721
-  _globals['_ADVERSE']._serialized_end=1790
-  _globals['_MODELREF']._serialized_start=62
-  _globals['_MODELREF']._serialized_end=154
-  _globals['_MODEL']._serialized_start=157
-  _globals['_MODEL']._serialized_end=437
-  _globals['_FEATURE']._serialized_start=439
-  _globals['_FEATURE']._serialized_end=515
-  _globals['_LINK']._serialized_start=517
-  _globals['_LINK']._serialized_end=552
-  _globals['_REASONPOLICY']._serialized_start=555
-  _globals['_REASONPOLICY']._serialized_end=803
-  _globals['_POINTSSCALE']._serialized_start=805
-  _globals['_POINTSSCALE']._serialized_end=883
-  _globals['_CATALOG']._serialized_start=886
-  _globals['_CATALOG']._serialized_end=1036
-  _globals['_REASONCODE']._serialized_start=1038
-  _globals['_REASONCODE']._serialized_end=1078
-  _globals['_FEATURECODES']._serialized_start=1081
-  _globals['_FEATURECODES']._serialized_end=1211
-  _globals['_SPECIALVALUE']._serialized_start=1213
-  _globals['_SPECIALVALUE']._serialized_end=1273
-  _globals['_SHRINKAGE']._serialized_start=1275
-  _globals['_SHRINKAGE']._serialized_end=1368
-  _globals['_TERM']._serialized_start=1370
-  _globals['_TERM']._serialized_end=1453
-  _globals['_AXIS']._serialized_start=1455
-  _globals['_AXIS']._serialized_end=1550
+  _globals['_PROVENANCE_VERSIONSENTRY']._loaded_options = None
+  _globals['_PROVENANCE_VERSIONSENTRY']._serialized_options = b'8\001'
+  _globals['_MODE']._serialized_start=2639
+  _globals['_MODE']._serialized_end=2705
+  _globals['_FEATUREKIND']._serialized_start=2707
+  _globals['_FEATUREKIND']._serialized_end=2806
+  _globals['_ADVERSE']._serialized_start=2808
+  _globals['_ADVERSE']._serialized_end=2877
+  _globals['_MODELREF']._serialized_start=92
+  _globals['_MODELREF']._serialized_end=184
+  _globals['_MODEL']._serialized_start=187
+  _globals['_MODEL']._serialized_end=603
+  _globals['_SCORERANGE']._serialized_start=606
+  _globals['_SCORERANGE']._serialized_end=734
+  _globals['_INTERVAL']._serialized_start=736
+  _globals['_INTERVAL']._serialized_end=773
+  _globals['_PROVENANCE']._serialized_start=776
+  _globals['_PROVENANCE']._serialized_end=1135
+  _globals['_PROVENANCE_VERSIONSENTRY']._serialized_start=1061
+  _globals['_PROVENANCE_VERSIONSENTRY']._serialized_end=1108
+  _globals['_FEATURE']._serialized_start=1138
+  _globals['_FEATURE']._serialized_end=1301
+  _globals['_LINK']._serialized_start=1303
+  _globals['_LINK']._serialized_end=1402
+  _globals['_CALIBRATION']._serialized_start=1404
+  _globals['_CALIBRATION']._serialized_end=1513
+  _globals['_REASONPOLICY']._serialized_start=1516
+  _globals['_REASONPOLICY']._serialized_end=1764
+  _globals['_POINTSSCALE']._serialized_start=1766
+  _globals['_POINTSSCALE']._serialized_end=1844
+  _globals['_CATALOG']._serialized_start=1847
+  _globals['_CATALOG']._serialized_end=2036
+  _globals['_REASONCODE']._serialized_start=2038
+  _globals['_REASONCODE']._serialized_end=2078
+  _globals['_FEATURECODES']._serialized_start=2081
+  _globals['_FEATURECODES']._serialized_end=2268
+  _globals['_SPECIALVALUE']._serialized_start=2270
+  _globals['_SPECIALVALUE']._serialized_end=2330
+  _globals['_SHRINKAGE']._serialized_start=2332
+  _globals['_SHRINKAGE']._serialized_end=2425
+  _globals['_TERM']._serialized_start=2427
+  _globals['_TERM']._serialized_end=2540
+  _globals['_AXIS']._serialized_start=2542
+  _globals['_AXIS']._serialized_end=2637
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from triad_server.wire.generated.v1 import explanation_pb2 as _explanation_pb2
@@ -141,8 +142,11 @@ class Model(_message.Message):
     CATALOG_FIELD_NUMBER: _builtins.int
     SHRINKAGE_FIELD_NUMBER: _builtins.int
     TAU2_METHOD_FIELD_NUMBER: _builtins.int
+    POSSIBLE_SCORES_FIELD_NUMBER: _builtins.int
+    TRAINING_SCORES_FIELD_NUMBER: _builtins.int
+    PROVENANCE_FIELD_NUMBER: _builtins.int
     library: _builtins.str
-    """The library that trained it: "lightgbm" or "ebm"."""
+    """The framework that trained it, such as "lightgbm"."""
     intercept: _builtins.float
     """The score of an average applicant."""
     tau2_method: _builtins.str
@@ -171,6 +175,18 @@ class Model(_message.Message):
     def shrinkage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shrinkage]:
         """How far each term is shrunk. In approximate mode there is a row per feature."""
 
+    @_builtins.property
+    def possible_scores(self) -> Global___ScoreRange:
+        """Bounds that no score can pass, for a score disclosure. Not set for a linear model."""
+
+    @_builtins.property
+    def training_scores(self) -> Global___ScoreRange:
+        """The range of the training rows' scores. Not set for a bundle of format 1."""
+
+    @_builtins.property
+    def provenance(self) -> Global___Provenance:
+        """Where the model came from."""
+
     def __init__(
         self,
         *,
@@ -183,14 +199,174 @@ class Model(_message.Message):
         catalog: Global___Catalog | None = ...,
         shrinkage: _abc.Iterable[Global___Shrinkage] | None = ...,
         tau2_method: _builtins.str = ...,
+        possible_scores: Global___ScoreRange | None = ...,
+        training_scores: Global___ScoreRange | None = ...,
+        provenance: Global___Provenance | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "link", b"link", "policy", b"policy", "ref", b"ref"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "link", b"link", "policy", b"policy", "possible_scores", b"possible_scores", "provenance", b"provenance", "ref", b"ref", "training_scores", b"training_scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "features", b"features", "intercept", b"intercept", "library", b"library", "link", b"link", "policy", b"policy", "ref", b"ref", "shrinkage", b"shrinkage", "tau2_method", b"tau2_method"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "features", b"features", "intercept", b"intercept", "library", b"library", "link", b"link", "policy", b"policy", "possible_scores", b"possible_scores", "provenance", b"provenance", "ref", b"ref", "shrinkage", b"shrinkage", "tau2_method", b"tau2_method", "training_scores", b"training_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class ScoreRange(_message.Message):
+    """A range of scores, on each scale that the model has."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAW_SCORE_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
+    POINTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def raw_score(self) -> Global___Interval:
+        """As raw scores."""
+
+    @_builtins.property
+    def probability(self) -> Global___Interval:
+        """As probabilities of the adverse outcome."""
+
+    @_builtins.property
+    def points(self) -> Global___Interval:
+        """As points."""
+
+    def __init__(
+        self,
+        *,
+        raw_score: Global___Interval | None = ...,
+        probability: Global___Interval | None = ...,
+        points: Global___Interval | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["points", b"points", "probability", b"probability", "raw_score", b"raw_score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["points", b"points", "probability", b"probability", "raw_score", b"raw_score"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreRange: _TypeAlias = ScoreRange  # noqa: Y015
+
+@_typing.final
+class Interval(_message.Message):
+    """The numbers from low to high."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
+    """The smallest."""
+    high: _builtins.float
+    """The largest."""
+    def __init__(
+        self,
+        *,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Interval: _TypeAlias = Interval  # noqa: Y015
+
+@_typing.final
+class Provenance(_message.Message):
+    """Where a model came from. A bundle of format 1 has no fingerprint, seed or versions."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VersionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FRAMEWORK_FIELD_NUMBER: _builtins.int
+    TRAINING_ROWS_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    WEIGHTED_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    HOLDOUT_METRIC_FIELD_NUMBER: _builtins.int
+    HOLDOUT_VALUE_FIELD_NUMBER: _builtins.int
+    DECLINED_ROWS_FIELD_NUMBER: _builtins.int
+    MONOTONE_FIELD_NUMBER: _builtins.int
+    CODED_MONOTONE_FIELD_NUMBER: _builtins.int
+    framework: _builtins.str
+    """As Model.library."""
+    training_rows: _builtins.int
+    """The number of training rows with a weight above zero."""
+    fingerprint: _builtins.str
+    """SHA-256, in hex, of those rows and their weights, in any order."""
+    weighted: _builtins.bool
+    """Whether the rows had weights."""
+    seed: _builtins.int
+    """The seed of the replicas, where TRIAD fitted them."""
+    holdout_metric: _builtins.str
+    """"AUC" or "R2", for a model that TRIAD fitted and measured on rows that it left out."""
+    holdout_value: _builtins.float
+    """That measure."""
+    declined_rows: _builtins.int
+    """The training rows that the cutoff declines. Set when the bundle was built with that cutoff."""
+    @_builtins.property
+    def versions(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By package, the versions that built the bundle."""
+
+    @_builtins.property
+    def monotone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The features under a monotone constraint."""
+
+    @_builtins.property
+    def coded_monotone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of them that seem to have special codes, which the constraint orders as amounts."""
+
+    def __init__(
+        self,
+        *,
+        framework: _builtins.str = ...,
+        training_rows: _builtins.int = ...,
+        fingerprint: _builtins.str = ...,
+        weighted: _builtins.bool = ...,
+        seed: _builtins.int | None = ...,
+        versions: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        holdout_metric: _builtins.str = ...,
+        holdout_value: _builtins.float = ...,
+        declined_rows: _builtins.int | None = ...,
+        monotone: _abc.Iterable[_builtins.str] | None = ...,
+        coded_monotone: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_declined_rows", b"_declined_rows", "_seed", b"_seed", "declined_rows", b"declined_rows", "seed", b"seed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_declined_rows", b"_declined_rows", "_seed", b"_seed", "coded_monotone", b"coded_monotone", "declined_rows", b"declined_rows", "fingerprint", b"fingerprint", "framework", b"framework", "holdout_metric", b"holdout_metric", "holdout_value", b"holdout_value", "monotone", b"monotone", "seed", b"seed", "training_rows", b"training_rows", "versions", b"versions", "weighted", b"weighted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__declined_rows: _TypeAlias = _typing.Literal["declined_rows"]  # noqa: Y015
+    _WhichOneofArgType__declined_rows: _TypeAlias = _typing.Literal["_declined_rows", b"_declined_rows"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__declined_rows) -> _WhichOneofReturnType__declined_rows | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+
+Global___Provenance: _TypeAlias = Provenance  # noqa: Y015
 
 @_typing.final
 class Feature(_message.Message):
@@ -201,13 +377,24 @@ class Feature(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     LEVELS_FIELD_NUMBER: _builtins.int
+    REFUSES_MISSING_FIELD_NUMBER: _builtins.int
+    REFUSES_UNSEEN_FIELD_NUMBER: _builtins.int
+    FILL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name, as the modeller's data spelled it."""
     kind: Global___FeatureKind.ValueType
     """Number or category."""
+    refuses_missing: _builtins.bool
+    """The model has no score for a missing value, so null is an error."""
+    refuses_unseen: _builtins.bool
+    """The model has no score for a level that training never saw, so that is an error."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The levels that a categorical feature is known to have."""
+
+    @_builtins.property
+    def fill(self) -> _struct_pb2.Value:
+        """What the model is given in place of a missing value, if the bundle says so. Still send null."""
 
     def __init__(
         self,
@@ -215,10 +402,13 @@ class Feature(_message.Message):
         name: _builtins.str = ...,
         kind: Global___FeatureKind.ValueType = ...,
         levels: _abc.Iterable[_builtins.str] | None = ...,
+        refuses_missing: _builtins.bool = ...,
+        refuses_unseen: _builtins.bool = ...,
+        fill: _struct_pb2.Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fill", b"fill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "levels", b"levels", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fill", b"fill", "kind", b"kind", "levels", b"levels", "name", b"name", "refuses_missing", b"refuses_missing", "refuses_unseen", b"refuses_unseen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -226,29 +416,83 @@ Global___Feature: _TypeAlias = Feature  # noqa: Y015
 
 @_typing.final
 class Link(_message.Message):
-    """The prediction is the inverse link of scale * raw_score."""
+    """The prediction is the inverse link of scale * raw_score, then any calibration."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     KIND_FIELD_NUMBER: _builtins.int
     SCALE_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    OWN_POINTS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """"identity", "logit", "log", "signed_sqrt", "inverse_softplus" or "unknown"."""
+    """"identity", "logit", "probability", "log", "signed_sqrt", "inverse_softplus" or "unknown"."""
     scale: _builtins.float
-    """Not 1 for a random forest, whose raw score is a sum of trees, or with LightGBM's sigmoid set."""
+    """Not 1 where the raw score is a sum of trees that are averaged, or the sigmoid is rescaled."""
+    @_builtins.property
+    def calibration(self) -> Global___Calibration:
+        """Set for a calibrated classifier."""
+
+    @_builtins.property
+    def own_points(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Empty, or a and b, where a scorecard's own points are a + b * raw_score."""
+
     def __init__(
         self,
         *,
         kind: _builtins.str = ...,
         scale: _builtins.float = ...,
+        calibration: Global___Calibration | None = ...,
+        own_points: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "scale", b"scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "kind", b"kind", "own_points", b"own_points", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Link: _TypeAlias = Link  # noqa: Y015
+
+@_typing.final
+class Calibration(_message.Message):
+    """A rising map to the probability of the outcome that the raw score rises with."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READS_PROBABILITY_FIELD_NUMBER: _builtins.int
+    SLOPE_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    KNOTS_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    reads_probability: _builtins.bool
+    """Its input is the uncalibrated probability, and not scale * raw_score."""
+    slope: _builtins.float
+    """Without knots, the log-odds are slope * input + offset."""
+    offset: _builtins.float
+    """See slope."""
+    @_builtins.property
+    def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Rising inputs. The probability is interpolated between them, and flat beyond them."""
+
+    @_builtins.property
+    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The probability at each knot."""
+
+    def __init__(
+        self,
+        *,
+        reads_probability: _builtins.bool = ...,
+        slope: _builtins.float = ...,
+        offset: _builtins.float = ...,
+        knots: _abc.Iterable[_builtins.float] | None = ...,
+        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["knots", b"knots", "offset", b"offset", "probabilities", b"probabilities", "reads_probability", b"reads_probability", "slope", b"slope"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Calibration: _TypeAlias = Calibration  # noqa: Y015
 
 @_typing.final
 class ReasonPolicy(_message.Message):
@@ -277,7 +521,7 @@ class ReasonPolicy(_message.Message):
     min_share: _builtins.float
     """The smallest share of the summed positive gaps that makes a reason."""
     min_insufficient_share: _builtins.float
-    """The same for a Group B reason."""
+    """The same for a missing value, if larger. In a bundle of format 1, for any Group B reason."""
     @_builtins.property
     def points(self) -> Global___PointsScale:
         """Set when scores are also given in points."""
@@ -344,8 +588,12 @@ class Catalog(_message.Message):
     CODES_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
     SPECIAL_FIELD_NUMBER: _builtins.int
+    EITHER_WAY_FIELD_NUMBER: _builtins.int
+    INQUIRIES_FIELD_NUMBER: _builtins.int
     placeholder: _builtins.bool
     """True when the codes and wording were derived from feature names, and are not fit to mail."""
+    either_way: _builtins.bool
+    """Every feature's code is true of a value that is too high, and of one that is too low."""
     @_builtins.property
     def codes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReasonCode]:
         """Every code. Their order breaks ties."""
@@ -358,6 +606,10 @@ class Catalog(_message.Message):
     def special(self) -> _containers.RepeatedCompositeFieldContainer[Global___SpecialValue]:
         """Special values of every feature, unless its own entry lists the same value."""
 
+    @_builtins.property
+    def inquiries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The codes for the number of credit inquiries. One is cited even past the limit on reasons."""
+
     def __init__(
         self,
         *,
@@ -365,10 +617,12 @@ class Catalog(_message.Message):
         codes: _abc.Iterable[Global___ReasonCode] | None = ...,
         features: _abc.Iterable[Global___FeatureCodes] | None = ...,
         special: _abc.Iterable[Global___SpecialValue] | None = ...,
+        either_way: _builtins.bool = ...,
+        inquiries: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "features", b"features", "placeholder", b"placeholder", "special", b"special"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "either_way", b"either_way", "features", b"features", "inquiries", b"inquiries", "placeholder", b"placeholder", "special", b"special"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -411,14 +665,23 @@ class FeatureCodes(_message.Message):
     MISSING_CODE_FIELD_NUMBER: _builtins.int
     DENSITY_CODE_FIELD_NUMBER: _builtins.int
     SPECIAL_FIELD_NUMBER: _builtins.int
+    HIGH_CODE_FIELD_NUMBER: _builtins.int
+    LOW_CODE_FIELD_NUMBER: _builtins.int
+    EITHER_WAY_FIELD_NUMBER: _builtins.int
     feature: _builtins.str
     """The feature's name."""
     code: _builtins.str
-    """For an observed value."""
+    """For an observed value that has no code of its own below."""
     missing_code: _builtins.str
     """For a missing value."""
     density_code: _builtins.str
-    """For an observed value where the training data is thin. If empty, code serves."""
+    """For an unusual value, which few training rows are as extreme as. May be empty."""
+    high_code: _builtins.str
+    """For a number that is too high. May be empty."""
+    low_code: _builtins.str
+    """For a number that is too low. May be empty."""
+    either_way: _builtins.bool
+    """The lender's word that code is true of both."""
     @_builtins.property
     def special(self) -> _containers.RepeatedCompositeFieldContainer[Global___SpecialValue]:
         """Special values of this feature alone."""
@@ -431,10 +694,13 @@ class FeatureCodes(_message.Message):
         missing_code: _builtins.str = ...,
         density_code: _builtins.str = ...,
         special: _abc.Iterable[Global___SpecialValue] | None = ...,
+        high_code: _builtins.str = ...,
+        low_code: _builtins.str = ...,
+        either_way: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "density_code", b"density_code", "feature", b"feature", "missing_code", b"missing_code", "special", b"special"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "density_code", b"density_code", "either_way", b"either_way", "feature", b"feature", "high_code", b"high_code", "low_code", b"low_code", "missing_code", b"missing_code", "special", b"special"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -524,6 +790,8 @@ class Term(_message.Message):
     F_FIELD_NUMBER: _builtins.int
     V_FIELD_NUMBER: _builtins.int
     N_FIELD_NUMBER: _builtins.int
+    SLOPE_FIELD_NUMBER: _builtins.int
+    PIVOT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The term's features, joined by " & "."""
     @_builtins.property
@@ -542,6 +810,14 @@ class Term(_message.Message):
     def n(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The training rows in each cell, or their summed weights."""
 
+    @_builtins.property
+    def slope(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Empty unless the term is a line. A value x then contributes f + slope * (x - pivot)."""
+
+    @_builtins.property
+    def pivot(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """See slope."""
+
     def __init__(
         self,
         *,
@@ -550,10 +826,12 @@ class Term(_message.Message):
         f: _abc.Iterable[_builtins.float] | None = ...,
         v: _abc.Iterable[_builtins.float] | None = ...,
         n: _abc.Iterable[_builtins.float] | None = ...,
+        slope: _abc.Iterable[_builtins.float] | None = ...,
+        pivot: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["axes", b"axes", "f", b"f", "n", b"n", "name", b"name", "v", b"v"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["axes", b"axes", "f", b"f", "n", b"n", "name", b"name", "pivot", b"pivot", "slope", b"slope", "v", b"v"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -575,7 +853,7 @@ class Axis(_message.Message):
     size: _builtins.int
     """The number of slots, with the missing and the unknown one."""
     edge_in_upper_bin: _builtins.bool
-    """True when a value equal to an edge falls in the upper bin (an EBM), not the lower (LightGBM)."""
+    """True when a value equal to an edge falls in the upper bin, not the lower."""
     @_builtins.property
     def edges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The rising edges between a numeric feature's bins."""

@@ -35,6 +35,7 @@ class ExplainRequest(_message.Message):
     EXPECTED_RAW_SCORE_FIELD_NUMBER: _builtins.int
     EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     MAX_REASONS_FIELD_NUMBER: _builtins.int
+    CUTOFF_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Echoed, and written to logs and traces: keep personal data out of it. At most 256 characters."""
     model: _builtins.str
@@ -46,7 +47,11 @@ class ExplainRequest(_message.Message):
     model, and the call fails if neither has it.
     """
     max_reasons: _builtins.int
-    """The most reasons to return. 0 means the bundle's default."""
+    """The most reasons to return. 0 means the bundle's default. A code for inquiries may follow them."""
+    cutoff: _builtins.float
+    """A raw score that takes the place of the bundle's cutoff, as for one pricing tier. It decides
+    `declined`, and the reasons are measured against applicants just on its approved side.
+    """
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
         """Every feature of the model, by name. Other names are ignored.
@@ -65,15 +70,20 @@ class ExplainRequest(_message.Message):
         expected_raw_score: _builtins.float | None = ...,
         expected_model_digest: _builtins.str | None = ...,
         max_reasons: _builtins.int = ...,
+        cutoff: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
+    _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_raw_score: _TypeAlias = _typing.Literal["expected_raw_score"]  # noqa: Y015
     _WhichOneofArgType__expected_raw_score: _TypeAlias = _typing.Literal["_expected_raw_score", b"_expected_raw_score"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
     @_typing.overload
@@ -188,6 +198,7 @@ class BatchExplainRequest(_message.Message):
     EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     INCLUDE_FEATURES_FIELD_NUMBER: _builtins.int
+    CUTOFF_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """As in ExplainRequest."""
     model: _builtins.str
@@ -198,6 +209,8 @@ class BatchExplainRequest(_message.Message):
     """As in ExplainRequest."""
     include_features: _builtins.bool
     """Also return every feature's channels. That adds 34 bytes a cell to the reply."""
+    cutoff: _builtins.float
+    """As in ExplainRequest."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Column]:
         """A column for every feature of the model, all of one length. Other names are ignored."""
@@ -216,13 +229,19 @@ class BatchExplainRequest(_message.Message):
         expected_model_digest: _builtins.str | None = ...,
         max_reasons: _builtins.int = ...,
         include_features: _builtins.bool = ...,
+        cutoff: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
+    _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
 
 Global___BatchExplainRequest: _TypeAlias = BatchExplainRequest  # noqa: Y015

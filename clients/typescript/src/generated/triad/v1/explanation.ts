@@ -11,6 +11,58 @@ export const protobufPackage = "triad.v1";
 
 export const protobufFileName = "triad/v1/explanation.proto";
 
+/** Which way a number is unfavourable. */
+export const ReasonDirection = {
+  /** REASON_DIRECTION_UNSPECIFIED - The value is no number, or moving it one way would help about as much as the other. */
+  REASON_DIRECTION_UNSPECIFIED: "REASON_DIRECTION_UNSPECIFIED",
+  /** REASON_DIRECTION_HIGH - A lower value would score better. Never said of a value in the lowest quarter. */
+  REASON_DIRECTION_HIGH: "REASON_DIRECTION_HIGH",
+  /** REASON_DIRECTION_LOW - A higher value would score better. Never said of a value in the highest quarter. */
+  REASON_DIRECTION_LOW: "REASON_DIRECTION_LOW",
+  UNRECOGNIZED: "UNRECOGNIZED",
+} as const;
+
+export type ReasonDirection = typeof ReasonDirection[keyof typeof ReasonDirection];
+
+export namespace ReasonDirection {
+  export type REASON_DIRECTION_UNSPECIFIED = typeof ReasonDirection.REASON_DIRECTION_UNSPECIFIED;
+  export type REASON_DIRECTION_HIGH = typeof ReasonDirection.REASON_DIRECTION_HIGH;
+  export type REASON_DIRECTION_LOW = typeof ReasonDirection.REASON_DIRECTION_LOW;
+  export type UNRECOGNIZED = typeof ReasonDirection.UNRECOGNIZED;
+}
+
+export function reasonDirectionFromJSON(object: any): ReasonDirection {
+  switch (object) {
+    case 0:
+    case "REASON_DIRECTION_UNSPECIFIED":
+      return ReasonDirection.REASON_DIRECTION_UNSPECIFIED;
+    case 1:
+    case "REASON_DIRECTION_HIGH":
+      return ReasonDirection.REASON_DIRECTION_HIGH;
+    case 2:
+    case "REASON_DIRECTION_LOW":
+      return ReasonDirection.REASON_DIRECTION_LOW;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return ReasonDirection.UNRECOGNIZED;
+  }
+}
+
+export function reasonDirectionToNumber(object: ReasonDirection): number {
+  switch (object) {
+    case ReasonDirection.REASON_DIRECTION_UNSPECIFIED:
+      return 0;
+    case ReasonDirection.REASON_DIRECTION_HIGH:
+      return 1;
+    case ReasonDirection.REASON_DIRECTION_LOW:
+      return 2;
+    case ReasonDirection.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
 /** The two groups of reason. */
 export const ReasonGroup = {
   /** REASON_GROUP_UNSPECIFIED - Never sent. */
@@ -69,7 +121,7 @@ export const ReasonSubtype = {
   REASON_SUBTYPE_UNSPECIFIED: "REASON_SUBTYPE_UNSPECIFIED",
   /** REASON_SUBTYPE_MISSING - The value is missing. */
   REASON_SUBTYPE_MISSING: "REASON_SUBTYPE_MISSING",
-  /** REASON_SUBTYPE_DENSITY - The value is present, and more of its contribution is density than information. */
+  /** REASON_SUBTYPE_DENSITY - The value is present, and the training data says too little about it. */
   REASON_SUBTYPE_DENSITY: "REASON_SUBTYPE_DENSITY",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
@@ -123,7 +175,10 @@ export const ReasonStatus = {
   REASON_STATUS_FOUND: "REASON_STATUS_FOUND",
   /** REASON_STATUS_NO_MATERIAL_FACTOR - Nothing counts materially against the applicant, who is not declined by the bundle's cutoff. */
   REASON_STATUS_NO_MATERIAL_FACTOR: "REASON_STATUS_NO_MATERIAL_FACTOR",
-  /** REASON_STATUS_NEEDS_REVIEW - The applicant is declined, yet no true reason can be given. A person must look at the case. */
+  /**
+   * REASON_STATUS_NEEDS_REVIEW - No reasons are given, and a person must look at the case. Either the applicant is declined and
+   * no true reason exists, or a reason's only wording was approved for the feature's other end.
+   */
   REASON_STATUS_NEEDS_REVIEW: "REASON_STATUS_NEEDS_REVIEW",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
@@ -260,12 +315,22 @@ export interface Explanation {
   probability?:
     | number
     | undefined;
-  /** The score in points, where more is better. Set when the bundle has a points scale. */
+  /** The score in points, where more is better. Set when the bundle or the scorecard has a scale. */
   points?:
     | number
     | undefined;
-  /** Whether raw_score is on the adverse side of the bundle's cutoff. Set when it has one. */
-  declined?: boolean | undefined;
+  /**
+   * Whether raw_score is on the adverse side of the request's cutoff, or else of the bundle's. Set
+   * when there is one.
+   */
+  declined?:
+    | boolean
+    | undefined;
+  /**
+   * A feature that the model uses is missing, and was never missing in training. Nothing supports
+   * what the model makes of that blank, and it may have helped the applicant. That feature is oov.
+   */
+  unseenMissing: boolean;
 }
 
 /** A contribution to the raw score, in three signed parts on the model's own scale. */
@@ -290,7 +355,7 @@ export interface FeatureExplanation {
   supportWeight: number;
   /** The value was null, NaN, or a special value that the catalog says means missing. */
   missing: boolean;
-  /** The value is outside the training range, or is a level that training never saw. */
+  /** The value is outside the training range, or is a level or a blank that training never saw. */
   oov: boolean;
 }
 
@@ -312,6 +377,14 @@ export interface Reason {
   group: ReasonGroup;
   /** Why the information is insufficient. Unspecified for a derogatory reason. */
   subtype: ReasonSubtype;
+  /** Whether the value of the first of the features is too high or too low, where that can be said. */
+  direction: ReasonDirection;
+  /**
+   * The training rows that share that feature's level, special value or blank, or that have a
+   * number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
+   * Not set by a bundle of format 1.
+   */
+  trainingRows?: number | undefined;
 }
 
 function createBaseExplanation(): Explanation {
@@ -329,6 +402,7 @@ function createBaseExplanation(): Explanation {
     probability: undefined,
     points: undefined,
     declined: undefined,
+    unseenMissing: false,
   };
 }
 
@@ -372,6 +446,9 @@ export const Explanation: MessageFns<Explanation> = {
     }
     if (message.declined !== undefined) {
       writer.uint32(104).bool(message.declined);
+    }
+    if (message.unseenMissing !== false) {
+      writer.uint32(112).bool(message.unseenMissing);
     }
     return writer;
   },
@@ -493,6 +570,14 @@ export const Explanation: MessageFns<Explanation> = {
             message.declined = reader.bool();
             continue;
           }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.unseenMissing = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -544,6 +629,11 @@ export const Explanation: MessageFns<Explanation> = {
       probability: isSet(object.probability) ? globalThis.Number(object.probability) : undefined,
       points: isSet(object.points) ? globalThis.Number(object.points) : undefined,
       declined: isSet(object.declined) ? globalThis.Boolean(object.declined) : undefined,
+      unseenMissing: isSet(object.unseenMissing)
+        ? globalThis.Boolean(object.unseenMissing)
+        : isSet(object.unseen_missing)
+        ? globalThis.Boolean(object.unseen_missing)
+        : false,
     };
   },
 };
@@ -737,6 +827,8 @@ function createBaseReason(): Reason {
     channels: undefined,
     group: ReasonGroup.REASON_GROUP_UNSPECIFIED,
     subtype: ReasonSubtype.REASON_SUBTYPE_UNSPECIFIED,
+    direction: ReasonDirection.REASON_DIRECTION_UNSPECIFIED,
+    trainingRows: undefined,
   };
 }
 
@@ -762,6 +854,12 @@ export const Reason: MessageFns<Reason> = {
     }
     if (message.subtype !== ReasonSubtype.REASON_SUBTYPE_UNSPECIFIED) {
       writer.uint32(56).int32(reasonSubtypeToNumber(message.subtype));
+    }
+    if (message.direction !== ReasonDirection.REASON_DIRECTION_UNSPECIFIED) {
+      writer.uint32(64).int32(reasonDirectionToNumber(message.direction));
+    }
+    if (message.trainingRows !== undefined) {
+      writer.uint32(72).uint32(message.trainingRows);
     }
     return writer;
   },
@@ -835,6 +933,22 @@ export const Reason: MessageFns<Reason> = {
             message.subtype = reasonSubtypeFromJSON(reader.int32());
             continue;
           }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.direction = reasonDirectionFromJSON(reader.int32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.trainingRows = reader.uint32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -856,6 +970,14 @@ export const Reason: MessageFns<Reason> = {
       channels: isSet(object.channels) ? Channels.fromJSON(object.channels) : undefined,
       group: isSet(object.group) ? reasonGroupFromJSON(object.group) : ReasonGroup.REASON_GROUP_UNSPECIFIED,
       subtype: isSet(object.subtype) ? reasonSubtypeFromJSON(object.subtype) : ReasonSubtype.REASON_SUBTYPE_UNSPECIFIED,
+      direction: isSet(object.direction)
+        ? reasonDirectionFromJSON(object.direction)
+        : ReasonDirection.REASON_DIRECTION_UNSPECIFIED,
+      trainingRows: isSet(object.trainingRows)
+        ? globalThis.Number(object.trainingRows)
+        : isSet(object.training_rows)
+        ? globalThis.Number(object.training_rows)
+        : undefined,
     };
   },
 };

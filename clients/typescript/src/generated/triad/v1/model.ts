@@ -6,6 +6,7 @@
 
 /* eslint-disable */
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
+import { Value } from "../../google/protobuf/struct.js";
 import { Baseline, baselineFromJSON, baselineToNumber } from "./explanation.js";
 
 export const protobufPackage = "triad.v1";
@@ -188,7 +189,7 @@ export interface Model {
     | undefined;
   /** The features that every request must send, in the model's order. */
   features: Feature[];
-  /** The library that trained it: "lightgbm" or "ebm". */
+  /** The framework that trained it, such as "lightgbm". */
   library: string;
   /** How a raw score becomes a prediction. */
   link:
@@ -208,6 +209,73 @@ export interface Model {
   shrinkage: Shrinkage[];
   /** How tau2 was estimated: "mom" or "mle". */
   tau2Method: string;
+  /** Bounds that no score can pass, for a score disclosure. Not set for a linear model. */
+  possibleScores:
+    | ScoreRange
+    | undefined;
+  /** The range of the training rows' scores. Not set for a bundle of format 1. */
+  trainingScores:
+    | ScoreRange
+    | undefined;
+  /** Where the model came from. */
+  provenance: Provenance | undefined;
+}
+
+/** A range of scores, on each scale that the model has. */
+export interface ScoreRange {
+  /** As raw scores. */
+  rawScore:
+    | Interval
+    | undefined;
+  /** As probabilities of the adverse outcome. */
+  probability:
+    | Interval
+    | undefined;
+  /** As points. */
+  points: Interval | undefined;
+}
+
+/** The numbers from low to high. */
+export interface Interval {
+  /** The smallest. */
+  low: number;
+  /** The largest. */
+  high: number;
+}
+
+/** Where a model came from. A bundle of format 1 has no fingerprint, seed or versions. */
+export interface Provenance {
+  /** As Model.library. */
+  framework: string;
+  /** The number of training rows with a weight above zero. */
+  trainingRows: number;
+  /** SHA-256, in hex, of those rows and their weights, in any order. */
+  fingerprint: string;
+  /** Whether the rows had weights. */
+  weighted: boolean;
+  /** The seed of the replicas, where TRIAD fitted them. */
+  seed?:
+    | number
+    | undefined;
+  /** By package, the versions that built the bundle. */
+  versions: Map<string, string>;
+  /** "AUC" or "R2", for a model that TRIAD fitted and measured on rows that it left out. */
+  holdoutMetric: string;
+  /** That measure. */
+  holdoutValue: number;
+  /** The training rows that the cutoff declines. Set when the bundle was built with that cutoff. */
+  declinedRows?:
+    | number
+    | undefined;
+  /** The features under a monotone constraint. */
+  monotone: string[];
+  /** Those of them that seem to have special codes, which the constraint orders as amounts. */
+  codedMonotone: string[];
+}
+
+export interface Provenance_VersionsEntry {
+  key: string;
+  value: string;
 }
 
 /** One input of a model. */
@@ -218,14 +286,40 @@ export interface Feature {
   kind: FeatureKind;
   /** The levels that a categorical feature is known to have. */
   levels: string[];
+  /** The model has no score for a missing value, so null is an error. */
+  refusesMissing: boolean;
+  /** The model has no score for a level that training never saw, so that is an error. */
+  refusesUnseen: boolean;
+  /** What the model is given in place of a missing value, if the bundle says so. Still send null. */
+  fill: any | undefined;
 }
 
-/** The prediction is the inverse link of scale * raw_score. */
+/** The prediction is the inverse link of scale * raw_score, then any calibration. */
 export interface Link {
-  /** "identity", "logit", "log", "signed_sqrt", "inverse_softplus" or "unknown". */
+  /** "identity", "logit", "probability", "log", "signed_sqrt", "inverse_softplus" or "unknown". */
   kind: string;
-  /** Not 1 for a random forest, whose raw score is a sum of trees, or with LightGBM's sigmoid set. */
+  /** Not 1 where the raw score is a sum of trees that are averaged, or the sigmoid is rescaled. */
   scale: number;
+  /** Set for a calibrated classifier. */
+  calibration:
+    | Calibration
+    | undefined;
+  /** Empty, or a and b, where a scorecard's own points are a + b * raw_score. */
+  ownPoints: number[];
+}
+
+/** A rising map to the probability of the outcome that the raw score rises with. */
+export interface Calibration {
+  /** Its input is the uncalibrated probability, and not scale * raw_score. */
+  readsProbability: boolean;
+  /** Without knots, the log-odds are slope * input + offset. */
+  slope: number;
+  /** See slope. */
+  offset: number;
+  /** Rising inputs. The probability is interpolated between them, and flat beyond them. */
+  knots: number[];
+  /** The probability at each knot. */
+  probabilities: number[];
 }
 
 /** How reasons are chosen. */
@@ -244,7 +338,7 @@ export interface ReasonPolicy {
   minGap: number;
   /** The smallest share of the summed positive gaps that makes a reason. */
   minShare: number;
-  /** The same for a Group B reason. */
+  /** The same for a missing value, if larger. In a bundle of format 1, for any Group B reason. */
   minInsufficientShare: number;
   /** Set when scores are also given in points. */
   points: PointsScale | undefined;
@@ -270,6 +364,10 @@ export interface Catalog {
   features: FeatureCodes[];
   /** Special values of every feature, unless its own entry lists the same value. */
   special: SpecialValue[];
+  /** Every feature's code is true of a value that is too high, and of one that is too low. */
+  eitherWay: boolean;
+  /** The codes for the number of credit inquiries. One is cited even past the limit on reasons. */
+  inquiries: string[];
 }
 
 /** A code and its wording. */
@@ -284,14 +382,20 @@ export interface ReasonCode {
 export interface FeatureCodes {
   /** The feature's name. */
   feature: string;
-  /** For an observed value. */
+  /** For an observed value that has no code of its own below. */
   code: string;
   /** For a missing value. */
   missingCode: string;
-  /** For an observed value where the training data is thin. If empty, code serves. */
+  /** For an unusual value, which few training rows are as extreme as. May be empty. */
   densityCode: string;
   /** Special values of this feature alone. */
   special: SpecialValue[];
+  /** For a number that is too high. May be empty. */
+  highCode: string;
+  /** For a number that is too low. May be empty. */
+  lowCode: string;
+  /** The lender's word that code is true of both. */
+  eitherWay: boolean;
 }
 
 /** A number that stands for something else, such as -9 for "no credit file". */
@@ -333,6 +437,10 @@ export interface Term {
   v: number[];
   /** The training rows in each cell, or their summed weights. */
   n: number[];
+  /** Empty unless the term is a line. A value x then contributes f + slope * (x - pivot). */
+  slope: number[];
+  /** See slope. */
+  pivot: number[];
 }
 
 /** The slots along one feature: missing first, then the bins or levels, and unknown last. */
@@ -343,7 +451,7 @@ export interface Axis {
   size: number;
   /** The rising edges between a numeric feature's bins. */
   edges: number[];
-  /** True when a value equal to an edge falls in the upper bin (an EBM), not the lower (LightGBM). */
+  /** True when a value equal to an edge falls in the upper bin, not the lower. */
   edgeInUpperBin: boolean;
   /** A categorical feature's levels, one per slot. */
   levels: string[];
@@ -452,6 +560,9 @@ function createBaseModel(): Model {
     catalog: undefined,
     shrinkage: [],
     tau2Method: "",
+    possibleScores: undefined,
+    trainingScores: undefined,
+    provenance: undefined,
   };
 }
 
@@ -483,6 +594,15 @@ export const Model: MessageFns<Model> = {
     }
     if (message.tau2Method !== "") {
       writer.uint32(74).string(message.tau2Method);
+    }
+    if (message.possibleScores !== undefined) {
+      ScoreRange.encode(message.possibleScores, writer.uint32(82).fork()).join();
+    }
+    if (message.trainingScores !== undefined) {
+      ScoreRange.encode(message.trainingScores, writer.uint32(90).fork()).join();
+    }
+    if (message.provenance !== undefined) {
+      Provenance.encode(message.provenance, writer.uint32(98).fork()).join();
     }
     return writer;
   },
@@ -572,6 +692,30 @@ export const Model: MessageFns<Model> = {
             message.tau2Method = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.possibleScores = ScoreRange.decode(reader, reader.uint32());
+            continue;
+          }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.trainingScores = ScoreRange.decode(reader, reader.uint32());
+            continue;
+          }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.provenance = Provenance.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -601,12 +745,455 @@ export const Model: MessageFns<Model> = {
         : isSet(object.tau2_method)
         ? globalThis.String(object.tau2_method)
         : "",
+      possibleScores: isSet(object.possibleScores)
+        ? ScoreRange.fromJSON(object.possibleScores)
+        : isSet(object.possible_scores)
+        ? ScoreRange.fromJSON(object.possible_scores)
+        : undefined,
+      trainingScores: isSet(object.trainingScores)
+        ? ScoreRange.fromJSON(object.trainingScores)
+        : isSet(object.training_scores)
+        ? ScoreRange.fromJSON(object.training_scores)
+        : undefined,
+      provenance: isSet(object.provenance) ? Provenance.fromJSON(object.provenance) : undefined,
+    };
+  },
+};
+
+function createBaseScoreRange(): ScoreRange {
+  return { rawScore: undefined, probability: undefined, points: undefined };
+}
+
+export const ScoreRange: MessageFns<ScoreRange> = {
+  encode(message: ScoreRange, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.rawScore !== undefined) {
+      Interval.encode(message.rawScore, writer.uint32(10).fork()).join();
+    }
+    if (message.probability !== undefined) {
+      Interval.encode(message.probability, writer.uint32(18).fork()).join();
+    }
+    if (message.points !== undefined) {
+      Interval.encode(message.points, writer.uint32(26).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ScoreRange {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseScoreRange();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.rawScore = Interval.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.probability = Interval.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.points = Interval.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): ScoreRange {
+    return {
+      rawScore: isSet(object.rawScore)
+        ? Interval.fromJSON(object.rawScore)
+        : isSet(object.raw_score)
+        ? Interval.fromJSON(object.raw_score)
+        : undefined,
+      probability: isSet(object.probability) ? Interval.fromJSON(object.probability) : undefined,
+      points: isSet(object.points) ? Interval.fromJSON(object.points) : undefined,
+    };
+  },
+};
+
+function createBaseInterval(): Interval {
+  return { low: 0, high: 0 };
+}
+
+export const Interval: MessageFns<Interval> = {
+  encode(message: Interval, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.low !== 0) {
+      writer.uint32(9).double(message.low);
+    }
+    if (message.high !== 0) {
+      writer.uint32(17).double(message.high);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Interval {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseInterval();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.low = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.high = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Interval {
+    return {
+      low: isSet(object.low) ? globalThis.Number(object.low) : 0,
+      high: isSet(object.high) ? globalThis.Number(object.high) : 0,
+    };
+  },
+};
+
+function createBaseProvenance(): Provenance {
+  return {
+    framework: "",
+    trainingRows: 0,
+    fingerprint: "",
+    weighted: false,
+    seed: undefined,
+    versions: new Map(),
+    holdoutMetric: "",
+    holdoutValue: 0,
+    declinedRows: undefined,
+    monotone: [],
+    codedMonotone: [],
+  };
+}
+
+export const Provenance: MessageFns<Provenance> = {
+  encode(message: Provenance, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.framework !== "") {
+      writer.uint32(10).string(message.framework);
+    }
+    if (message.trainingRows !== 0) {
+      writer.uint32(16).int64(message.trainingRows);
+    }
+    if (message.fingerprint !== "") {
+      writer.uint32(26).string(message.fingerprint);
+    }
+    if (message.weighted !== false) {
+      writer.uint32(32).bool(message.weighted);
+    }
+    if (message.seed !== undefined) {
+      writer.uint32(40).int64(message.seed);
+    }
+    message.versions.forEach((value, key) => {
+      Provenance_VersionsEntry.encode({ key: key as any, value }, writer.uint32(50).fork()).join();
+    });
+    if (message.holdoutMetric !== "") {
+      writer.uint32(58).string(message.holdoutMetric);
+    }
+    if (message.holdoutValue !== 0) {
+      writer.uint32(65).double(message.holdoutValue);
+    }
+    if (message.declinedRows !== undefined) {
+      writer.uint32(72).int64(message.declinedRows);
+    }
+    for (const v of message.monotone) {
+      writer.uint32(82).string(v!);
+    }
+    for (const v of message.codedMonotone) {
+      writer.uint32(90).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Provenance {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseProvenance();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.framework = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.trainingRows = longToNumber(reader.int64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.fingerprint = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.weighted = reader.bool();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.seed = longToNumber(reader.int64());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            const entry6 = Provenance_VersionsEntry.decode(reader, reader.uint32());
+            if (entry6.value !== undefined) {
+              message.versions.set(entry6.key, entry6.value);
+            }
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.holdoutMetric = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 65) {
+              break;
+            }
+
+            message.holdoutValue = reader.double();
+            continue;
+          }
+          case 9: {
+            if (tag !== 72) {
+              break;
+            }
+
+            message.declinedRows = longToNumber(reader.int64());
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.monotone.push(reader.string());
+            continue;
+          }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.codedMonotone.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Provenance {
+    return {
+      framework: isSet(object.framework) ? globalThis.String(object.framework) : "",
+      trainingRows: isSet(object.trainingRows)
+        ? globalThis.Number(object.trainingRows)
+        : isSet(object.training_rows)
+        ? globalThis.Number(object.training_rows)
+        : 0,
+      fingerprint: isSet(object.fingerprint) ? globalThis.String(object.fingerprint) : "",
+      weighted: isSet(object.weighted) ? globalThis.Boolean(object.weighted) : false,
+      seed: isSet(object.seed) ? globalThis.Number(object.seed) : undefined,
+      versions: isObject(object.versions)
+        ? (globalThis.Object.entries(object.versions) as [string, any][]).reduce(
+          (acc: Map<string, string>, [key, value]: [string, any]) => {
+            acc.set(key, globalThis.String(value));
+            return acc;
+          },
+          new Map(),
+        )
+        : new Map(),
+      holdoutMetric: isSet(object.holdoutMetric)
+        ? globalThis.String(object.holdoutMetric)
+        : isSet(object.holdout_metric)
+        ? globalThis.String(object.holdout_metric)
+        : "",
+      holdoutValue: isSet(object.holdoutValue)
+        ? globalThis.Number(object.holdoutValue)
+        : isSet(object.holdout_value)
+        ? globalThis.Number(object.holdout_value)
+        : 0,
+      declinedRows: isSet(object.declinedRows)
+        ? globalThis.Number(object.declinedRows)
+        : isSet(object.declined_rows)
+        ? globalThis.Number(object.declined_rows)
+        : undefined,
+      monotone: globalThis.Array.isArray(object?.monotone)
+        ? object.monotone.map((e: any) => globalThis.String(e))
+        : [],
+      codedMonotone: globalThis.Array.isArray(object?.codedMonotone)
+        ? object.codedMonotone.map((e: any) => globalThis.String(e))
+        : globalThis.Array.isArray(object?.coded_monotone)
+        ? object.coded_monotone.map((e: any) => globalThis.String(e))
+        : [],
+    };
+  },
+};
+
+function createBaseProvenance_VersionsEntry(): Provenance_VersionsEntry {
+  return { key: "", value: "" };
+}
+
+export const Provenance_VersionsEntry: MessageFns<Provenance_VersionsEntry> = {
+  encode(message: Provenance_VersionsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Provenance_VersionsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseProvenance_VersionsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Provenance_VersionsEntry {
+    return {
+      key: isSet(object.key) ? globalThis.String(object.key) : "",
+      value: isSet(object.value) ? globalThis.String(object.value) : "",
     };
   },
 };
 
 function createBaseFeature(): Feature {
-  return { name: "", kind: FeatureKind.FEATURE_KIND_UNSPECIFIED, levels: [] };
+  return {
+    name: "",
+    kind: FeatureKind.FEATURE_KIND_UNSPECIFIED,
+    levels: [],
+    refusesMissing: false,
+    refusesUnseen: false,
+    fill: undefined,
+  };
 }
 
 export const Feature: MessageFns<Feature> = {
@@ -619,6 +1206,15 @@ export const Feature: MessageFns<Feature> = {
     }
     for (const v of message.levels) {
       writer.uint32(26).string(v!);
+    }
+    if (message.refusesMissing !== false) {
+      writer.uint32(32).bool(message.refusesMissing);
+    }
+    if (message.refusesUnseen !== false) {
+      writer.uint32(40).bool(message.refusesUnseen);
+    }
+    if (message.fill !== undefined) {
+      Value.encode(Value.wrap(message.fill), writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -660,6 +1256,30 @@ export const Feature: MessageFns<Feature> = {
             message.levels.push(reader.string());
             continue;
           }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.refusesMissing = reader.bool();
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.refusesUnseen = reader.bool();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.fill = Value.unwrap(Value.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -677,12 +1297,23 @@ export const Feature: MessageFns<Feature> = {
       name: isSet(object.name) ? globalThis.String(object.name) : "",
       kind: isSet(object.kind) ? featureKindFromJSON(object.kind) : FeatureKind.FEATURE_KIND_UNSPECIFIED,
       levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+      refusesMissing: isSet(object.refusesMissing)
+        ? globalThis.Boolean(object.refusesMissing)
+        : isSet(object.refuses_missing)
+        ? globalThis.Boolean(object.refuses_missing)
+        : false,
+      refusesUnseen: isSet(object.refusesUnseen)
+        ? globalThis.Boolean(object.refusesUnseen)
+        : isSet(object.refuses_unseen)
+        ? globalThis.Boolean(object.refuses_unseen)
+        : false,
+      fill: isSet(object?.fill) ? object.fill : undefined,
     };
   },
 };
 
 function createBaseLink(): Link {
-  return { kind: "", scale: 0 };
+  return { kind: "", scale: 0, calibration: undefined, ownPoints: [] };
 }
 
 export const Link: MessageFns<Link> = {
@@ -692,6 +1323,16 @@ export const Link: MessageFns<Link> = {
     }
     if (message.scale !== 0) {
       writer.uint32(17).double(message.scale);
+    }
+    if (message.calibration !== undefined) {
+      Calibration.encode(message.calibration, writer.uint32(26).fork()).join();
+    }
+    if (message.ownPoints.length !== 0) {
+      writer.uint32(34).fork();
+      for (const v of message.ownPoints) {
+        writer.double(v);
+      }
+      writer.join();
     }
     return writer;
   },
@@ -725,6 +1366,32 @@ export const Link: MessageFns<Link> = {
             message.scale = reader.double();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.calibration = Calibration.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag === 33) {
+              message.ownPoints.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 34) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.ownPoints.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -741,6 +1408,146 @@ export const Link: MessageFns<Link> = {
     return {
       kind: isSet(object.kind) ? globalThis.String(object.kind) : "",
       scale: isSet(object.scale) ? globalThis.Number(object.scale) : 0,
+      calibration: isSet(object.calibration) ? Calibration.fromJSON(object.calibration) : undefined,
+      ownPoints: globalThis.Array.isArray(object?.ownPoints)
+        ? object.ownPoints.map((e: any) => globalThis.Number(e))
+        : globalThis.Array.isArray(object?.own_points)
+        ? object.own_points.map((e: any) => globalThis.Number(e))
+        : [],
+    };
+  },
+};
+
+function createBaseCalibration(): Calibration {
+  return { readsProbability: false, slope: 0, offset: 0, knots: [], probabilities: [] };
+}
+
+export const Calibration: MessageFns<Calibration> = {
+  encode(message: Calibration, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.readsProbability !== false) {
+      writer.uint32(8).bool(message.readsProbability);
+    }
+    if (message.slope !== 0) {
+      writer.uint32(17).double(message.slope);
+    }
+    if (message.offset !== 0) {
+      writer.uint32(25).double(message.offset);
+    }
+    if (message.knots.length !== 0) {
+      writer.uint32(34).fork();
+      for (const v of message.knots) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    if (message.probabilities.length !== 0) {
+      writer.uint32(42).fork();
+      for (const v of message.probabilities) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Calibration {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCalibration();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.readsProbability = reader.bool();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.slope = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.offset = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag === 33) {
+              message.knots.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 34) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.knots.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 5: {
+            if (tag === 41) {
+              message.probabilities.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 42) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.probabilities.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Calibration {
+    return {
+      readsProbability: isSet(object.readsProbability)
+        ? globalThis.Boolean(object.readsProbability)
+        : isSet(object.reads_probability)
+        ? globalThis.Boolean(object.reads_probability)
+        : false,
+      slope: isSet(object.slope) ? globalThis.Number(object.slope) : 0,
+      offset: isSet(object.offset) ? globalThis.Number(object.offset) : 0,
+      knots: globalThis.Array.isArray(object?.knots) ? object.knots.map((e: any) => globalThis.Number(e)) : [],
+      probabilities: globalThis.Array.isArray(object?.probabilities)
+        ? object.probabilities.map((e: any) => globalThis.Number(e))
+        : [],
     };
   },
 };
@@ -995,7 +1802,7 @@ export const PointsScale: MessageFns<PointsScale> = {
 };
 
 function createBaseCatalog(): Catalog {
-  return { placeholder: false, codes: [], features: [], special: [] };
+  return { placeholder: false, codes: [], features: [], special: [], eitherWay: false, inquiries: [] };
 }
 
 export const Catalog: MessageFns<Catalog> = {
@@ -1011,6 +1818,12 @@ export const Catalog: MessageFns<Catalog> = {
     }
     for (const v of message.special) {
       SpecialValue.encode(v!, writer.uint32(34).fork()).join();
+    }
+    if (message.eitherWay !== false) {
+      writer.uint32(40).bool(message.eitherWay);
+    }
+    for (const v of message.inquiries) {
+      writer.uint32(50).string(v!);
     }
     return writer;
   },
@@ -1060,6 +1873,22 @@ export const Catalog: MessageFns<Catalog> = {
             message.special.push(SpecialValue.decode(reader, reader.uint32()));
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.eitherWay = reader.bool();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.inquiries.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1081,6 +1910,14 @@ export const Catalog: MessageFns<Catalog> = {
         : [],
       special: globalThis.Array.isArray(object?.special)
         ? object.special.map((e: any) => SpecialValue.fromJSON(e))
+        : [],
+      eitherWay: isSet(object.eitherWay)
+        ? globalThis.Boolean(object.eitherWay)
+        : isSet(object.either_way)
+        ? globalThis.Boolean(object.either_way)
+        : false,
+      inquiries: globalThis.Array.isArray(object?.inquiries)
+        ? object.inquiries.map((e: any) => globalThis.String(e))
         : [],
     };
   },
@@ -1151,7 +1988,16 @@ export const ReasonCode: MessageFns<ReasonCode> = {
 };
 
 function createBaseFeatureCodes(): FeatureCodes {
-  return { feature: "", code: "", missingCode: "", densityCode: "", special: [] };
+  return {
+    feature: "",
+    code: "",
+    missingCode: "",
+    densityCode: "",
+    special: [],
+    highCode: "",
+    lowCode: "",
+    eitherWay: false,
+  };
 }
 
 export const FeatureCodes: MessageFns<FeatureCodes> = {
@@ -1170,6 +2016,15 @@ export const FeatureCodes: MessageFns<FeatureCodes> = {
     }
     for (const v of message.special) {
       SpecialValue.encode(v!, writer.uint32(42).fork()).join();
+    }
+    if (message.highCode !== "") {
+      writer.uint32(50).string(message.highCode);
+    }
+    if (message.lowCode !== "") {
+      writer.uint32(58).string(message.lowCode);
+    }
+    if (message.eitherWay !== false) {
+      writer.uint32(64).bool(message.eitherWay);
     }
     return writer;
   },
@@ -1227,6 +2082,30 @@ export const FeatureCodes: MessageFns<FeatureCodes> = {
             message.special.push(SpecialValue.decode(reader, reader.uint32()));
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.highCode = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.lowCode = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.eitherWay = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1256,6 +2135,21 @@ export const FeatureCodes: MessageFns<FeatureCodes> = {
       special: globalThis.Array.isArray(object?.special)
         ? object.special.map((e: any) => SpecialValue.fromJSON(e))
         : [],
+      highCode: isSet(object.highCode)
+        ? globalThis.String(object.highCode)
+        : isSet(object.high_code)
+        ? globalThis.String(object.high_code)
+        : "",
+      lowCode: isSet(object.lowCode)
+        ? globalThis.String(object.lowCode)
+        : isSet(object.low_code)
+        ? globalThis.String(object.low_code)
+        : "",
+      eitherWay: isSet(object.eitherWay)
+        ? globalThis.Boolean(object.eitherWay)
+        : isSet(object.either_way)
+        ? globalThis.Boolean(object.either_way)
+        : false,
     };
   },
 };
@@ -1425,7 +2319,7 @@ export const Shrinkage: MessageFns<Shrinkage> = {
 };
 
 function createBaseTerm(): Term {
-  return { name: "", axes: [], f: [], v: [], n: [] };
+  return { name: "", axes: [], f: [], v: [], n: [], slope: [], pivot: [] };
 }
 
 export const Term: MessageFns<Term> = {
@@ -1453,6 +2347,20 @@ export const Term: MessageFns<Term> = {
     if (message.n.length !== 0) {
       writer.uint32(42).fork();
       for (const v of message.n) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    if (message.slope.length !== 0) {
+      writer.uint32(50).fork();
+      for (const v of message.slope) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    if (message.pivot.length !== 0) {
+      writer.uint32(58).fork();
+      for (const v of message.pivot) {
         writer.double(v);
       }
       writer.join();
@@ -1543,6 +2451,42 @@ export const Term: MessageFns<Term> = {
 
             break;
           }
+          case 6: {
+            if (tag === 49) {
+              message.slope.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 50) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.slope.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 7: {
+            if (tag === 57) {
+              message.pivot.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 58) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.pivot.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1562,6 +2506,8 @@ export const Term: MessageFns<Term> = {
       f: globalThis.Array.isArray(object?.f) ? object.f.map((e: any) => globalThis.Number(e)) : [],
       v: globalThis.Array.isArray(object?.v) ? object.v.map((e: any) => globalThis.Number(e)) : [],
       n: globalThis.Array.isArray(object?.n) ? object.n.map((e: any) => globalThis.Number(e)) : [],
+      slope: globalThis.Array.isArray(object?.slope) ? object.slope.map((e: any) => globalThis.Number(e)) : [],
+      pivot: globalThis.Array.isArray(object?.pivot) ? object.pivot.map((e: any) => globalThis.Number(e)) : [],
     };
   },
 };
@@ -1683,6 +2629,21 @@ export const Axis: MessageFns<Axis> = {
     };
   },
 };
+
+function longToNumber(int64: { toString(): string }): number {
+  const num = globalThis.Number(int64.toString());
+  if (num > globalThis.Number.MAX_SAFE_INTEGER) {
+    throw new globalThis.Error("Value is larger than Number.MAX_SAFE_INTEGER");
+  }
+  if (num < globalThis.Number.MIN_SAFE_INTEGER) {
+    throw new globalThis.Error("Value is smaller than Number.MIN_SAFE_INTEGER");
+  }
+  return num;
+}
+
+function isObject(value: any): boolean {
+  return typeof value === "object" && value !== null;
+}
 
 function isSet(value: any): boolean {
   return value !== null && value !== undefined;

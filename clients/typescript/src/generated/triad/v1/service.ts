@@ -44,8 +44,13 @@ export interface ExplainRequest {
   expectedModelDigest?:
     | string
     | undefined;
-  /** The most reasons to return. 0 means the bundle's default. */
+  /** The most reasons to return. 0 means the bundle's default. A code for inquiries may follow them. */
   maxReasons: number;
+  /**
+   * A raw score that takes the place of the bundle's cutoff, as for one pricing tier. It decides
+   * `declined`, and the reasons are measured against applicants just on its approved side.
+   */
+  cutoff?: number | undefined;
 }
 
 /** One applicant's explanation. */
@@ -96,6 +101,8 @@ export interface BatchExplainRequest {
   maxReasons: number;
   /** Also return every feature's channels. That adds 34 bytes a cell to the reply. */
   includeFeatures: boolean;
+  /** As in ExplainRequest. */
+  cutoff?: number | undefined;
 }
 
 /** Many applicants' explanations. This can outgrow the 4 MB that a gRPC client accepts by default. */
@@ -197,6 +204,7 @@ function createBaseExplainRequest(): ExplainRequest {
     expectedRawScore: undefined,
     expectedModelDigest: undefined,
     maxReasons: 0,
+    cutoff: undefined,
   };
 }
 
@@ -219,6 +227,9 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
     }
     if (message.maxReasons !== 0) {
       writer.uint32(48).int32(message.maxReasons);
+    }
+    if (message.cutoff !== undefined) {
+      writer.uint32(57).double(message.cutoff);
     }
     return writer;
   },
@@ -284,6 +295,14 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
             message.maxReasons = reader.int32();
             continue;
           }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.cutoff = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -320,6 +339,7 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
         : isSet(object.max_reasons)
         ? globalThis.Number(object.max_reasons)
         : 0,
+      cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
     };
   },
 };
@@ -543,6 +563,7 @@ function createBaseBatchExplainRequest(): BatchExplainRequest {
     expectedModelDigest: undefined,
     maxReasons: 0,
     includeFeatures: false,
+    cutoff: undefined,
   };
 }
 
@@ -572,6 +593,9 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
     }
     if (message.includeFeatures !== false) {
       writer.uint32(56).bool(message.includeFeatures);
+    }
+    if (message.cutoff !== undefined) {
+      writer.uint32(65).double(message.cutoff);
     }
     return writer;
   },
@@ -655,6 +679,14 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
             message.includeFeatures = reader.bool();
             continue;
           }
+          case 8: {
+            if (tag !== 65) {
+              break;
+            }
+
+            message.cutoff = reader.double();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -696,6 +728,7 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
         : isSet(object.include_features)
         ? globalThis.Boolean(object.include_features)
         : false,
+      cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
     };
   },
 };

@@ -1,1 +1,0 @@
-"""LightGBM and InterpretML objects, turned into TRIAD's own model types."""

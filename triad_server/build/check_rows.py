@@ -1,0 +1,80 @@
+"""Made-up applicants that sit where a wrong encoding would show. No real record is among them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from triad_server.build.fitted import FittedModel
+from triad_server.build.library_frames import unseen_level
+from triad_server.engine.check_rows import CheckRows
+from triad_server.frameworks.protocol import Source
+from triad_server.method.attribution import Mode
+from triad_server.model.arrays import Floats
+from triad_server.model.forest import ZERO_BAND
+from triad_server.model.schema import Feature
+
+# Fewer in approximate mode, where a row costs a hundred times as much to replay.
+_ROWS = {"exact": 256, "approximate": 96}
+_CONTRIBUTION_ROWS = 32
+# For a feature whose term is a line, and so has no edges.
+_PLAIN_NUMBERS = np.array([-3.0, 0.25, 1.0, 40.0, 5000.0])
+# Libraries that work in float32 refuse a number near the end of its range.
+_LARGEST_EDGE = 1e37
+
+# Values that every set of check rows must hold, and more to draw from.
+_Candidates = tuple[list[object], list[object]]
+
+
+def check_rows_of(fitted: FittedModel, mode: Mode) -> CheckRows:
+    source, features, random = fitted.source, fitted.schema.features, np.random.default_rng(0)
+    columns, n_rows = [], _ROWS[mode]
+    for at, feature in enumerate(features):
+        always, others = (
+            _levels(feature, source.typed_levels(feature))
+            if feature.categorical
+            else _numbers(fitted.scorer.edges(at))
+        )
+        pool = [None] * feature.takes_missing + always
+        pool += [others[place] for place in random.permutation(len(others))[:n_rows]]
+        columns.append([pool[place % len(pool)] for place in random.permutation(n_rows)])
+    frame = pd.DataFrame(
+        {f.name: _as_given(source, f, column) for f, column in zip(features, columns, strict=True)}
+    )
+    contributions = None
+    if mode == "approximate":
+        head, models = frame.head(_CONTRIBUTION_ROWS), (source, *fitted.replica_sources)
+        contributions = np.stack([_contributions(model, head) for model in models], axis=1)
+    values = list(zip(*columns, strict=True))
+    return CheckRows(values, source.library_scores(frame), source.scored_by, contributions)
+
+
+def _numbers(edges: Floats) -> _Candidates:
+    edges = edges[np.abs(edges) < _LARGEST_EDGE]
+    around = np.concatenate((edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)))
+    return [0.0, ZERO_BAND, -ZERO_BAND], np.append(around, _PLAIN_NUMBERS).tolist()
+
+
+def _levels(feature: Feature, levels: Sequence[object]) -> _Candidates:
+    has_unseen = feature.takes_unseen and not any(isinstance(level, bool) for level in levels)
+    values = [*[unseen_level(levels)] * has_unseen, *levels]
+    # The bundle stores numbers as doubles, which cannot tell larger integers apart.
+    exact = [v for v in values if not isinstance(v, int) or abs(v) < 2**53]
+    return exact[:1], exact[1:]
+
+
+def _as_given(source: Source, feature: Feature, column: list[object]) -> "pd.Series[float]":
+    """As the library's model would be given the values: with any fill in place of a blank."""
+    fill: object = feature.fill
+    if isinstance(fill, str):
+        fill = source.typed_levels(feature)[feature.levels.index(fill)]
+    filled = [fill if value is None else value for value in column]
+    return pd.Series(filled, dtype=object if feature.categorical else np.float64)
+
+
+def _contributions(source: Source, frame: pd.DataFrame) -> Floats:
+    schema = source.model.schema
+    values = source.library_contributions(frame[schema.names])
+    if values is None:
+        return np.full(frame.shape, np.nan)
+    return values[:, [schema.positions[name] for name in frame.columns]]

@@ -1,0 +1,80 @@
+"""Signs that data is not what a model was trained on, or that its scores are not the model's."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from triad_server import notices
+from triad_server.errors import DataError
+from triad_server.frameworks.protocol import Source
+from triad_server.method import guard
+from triad_server.model.arrays import Floats
+from triad_server.model.schema import UNSEEN_LEVEL, Schema
+from triad_server.model.scoring_model import ScoringModel
+
+# So few missing values may have fallen outside the part of the file that trained the model.
+_STRAY_MISSING = 0.01
+
+
+def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
+    unseen, missing = (rows == UNSEEN_LEVEL).sum(axis=0), np.isnan(rows).sum(axis=0)
+    for at in np.flatnonzero(2 * unseen > len(rows) - missing).tolist():
+        raise DataError(f"the data does not belong to the model: {_unseen(schema, at, unseen[at])}")
+    never_missing = source.never_saw_missing()
+    for at in sorted(source.model.scored_features):
+        share, feature = missing[at] / len(rows), schema.features[at]
+        surprising = at in never_missing and feature.fill is None and share > _STRAY_MISSING
+        if surprising or share == 1:
+            raise DataError(
+                f"the data does not belong to the model: '{feature.name}' is missing in "
+                f"{share:.0%} of the rows, unlike in training. If imputation filled those in, say "
+                "with what: "
+                f"--impute '{feature.name}=VALUE', or impute={{...}} in Python"
+            )
+
+
+def note_oddities(schema: Schema, rows: Floats) -> None:
+    unseen = (rows == UNSEEN_LEVEL).sum(axis=0)
+    for at, feature in enumerate(schema.features):
+        if unseen[at]:
+            notices.note(_unseen(schema, at, unseen[at]))
+        if feature.fill is not None and not np.isnan(rows[:, at]).any():
+            notices.note(
+                f"'{feature.name}' is imputed, yet never missing in this data. If the data is from "
+                "after imputation, give it from before: only then can a blank be weighed"
+            )
+
+
+def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None:
+    """The one check that sees an offset, encoding or imputation that a model's file lacks."""
+    try:
+        theirs = np.asarray(scores, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise DataError("the scores must be numbers") from None
+    if theirs.shape != (len(rows),) or not np.isfinite(theirs).all():
+        raise DataError(f"the scores must be a finite number for each of the {len(rows)} rows")
+    ours = model.raw_scores(rows)
+
+    def differing(given: Floats, own: Floats) -> Floats:
+        agreed = guard.agrees(given, own, guard.TOLERANCE, model.rounding)
+        return np.extract(~agreed, given - own)
+
+    if not len(gaps := differing(theirs, ours)):
+        return
+    probabilities = [model.link.odds(ours, sign)[0] for sign in (1, -1)]
+    if model.link.gives_probability and any(not len(differing(theirs, p)) for p in probabilities):
+        cause = "they are its probabilities; give raw scores, from before the link"
+    elif len(gaps) == len(rows) and np.ptp(gaps) <= 10 * (guard.TOLERANCE + model.rounding):
+        cause = "all by one constant, so production adds an offset that the model does not hold"
+    elif np.abs(gaps).max() <= 0.005:
+        cause = "all by little; if they were rounded, give them in full"
+    else:
+        cause = "production may add an offset, or encode or impute a value in another way"
+    first = int(np.argmin(guard.agrees(theirs, ours, guard.TOLERANCE, model.rounding)))
+    raise DataError(
+        f"the given scores differ from the model's on {len(gaps):,} of {len(rows):,} rows, "
+        f"first on row {first}: {cause}"
+    )
+
+
+def _unseen(schema: Schema, at: int, count: int) -> str:
+    return f"'{schema.names[at]}' has a level that the model lacks in {count} of the rows"

@@ -1,0 +1,131 @@
+"""A model tied to its training data, with its replicas."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from triad_server.build.data_checks import require_own_data
+from triad_server.build.imputation import Impute, behind_fills, filled_frame
+from triad_server.build.screening import refuse_identifiers
+from triad_server.data.frames import Data, as_frame, plain_rows
+from triad_server.engine.provenance import Holdout
+from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.protocol import Source, Trained
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import recoding
+from triad_server.model.schema import Schema
+from triad_server.model.scoring_model import ScoringModel
+from triad_server.reasons.policy import Adverse
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """A model with its bootstrap replicas, as `fit_lgbm_gam` and `fit_bagged` return it.
+
+    Attributes
+    ----------
+    booster
+        The served model, as its library's own object.
+    replicas : list
+        The replicas, likewise.
+    holdout : (str, float) or None
+        "AUC" or "R2" and its value, for a new model whose number of trees was chosen on a holdout.
+    """
+
+    source: Source
+    replica_sources: Sequence[Source] = ()
+    impute: Impute = field(default_factory=dict)
+    keep: Collection[str] = ()
+    sample_weight: Floats | None = None
+    seed: int | None = None
+    holdout: Holdout | None = None
+    # For a new model: its source with unseen blanks scored as the worst value, by adverse end.
+    source_for: Callable[[Adverse], Source] | None = None
+
+    @property
+    def booster(self) -> Any:
+        return self.source.library_object
+
+    @property
+    def replicas(self) -> list[Any]:
+        return [replica.library_object for replica in self.replica_sources]
+
+    @cached_property
+    def scorer(self) -> ScoringModel:
+        """The served model as callers see it: they send null where the model saw a fill."""
+        return behind_fills(self.source.model, self.impute)
+
+    @property
+    def schema(self) -> Schema:
+        return self.scorer.schema
+
+    @cached_property
+    def replica_scorers(self) -> list[ScoringModel]:
+        """Each over the served model's own features and level codes."""
+        schema, models = self.source.model.schema, [each.model for each in self.replica_sources]
+        aligned = (
+            model
+            if model.schema == schema
+            else model.behind(schema, recoding(schema, model.schema))
+            for model in models
+        )
+        return [behind_fills(model, self.impute) for model in aligned]
+
+    def raw_scores(self, frame: pd.DataFrame) -> Floats:
+        return self.scorer.raw_scores(plain_rows(frame, self.schema))
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.schema)} features, {len(self.replica_sources)} replicas"
+        return f"FittedModel({self.source.framework}, {sizes})"
+
+
+def tie_to_data(
+    model: Trained,
+    data: Data,
+    categorical: Collection[str] | None = None,
+    impute: Mapping[str, object] | None = None,
+    keep: Collection[str] = (),
+) -> FittedModel:
+    """The model under the data's own column names, as yet without replicas."""
+    frame = as_frame(data, model.feature_names)
+    if frame.columns.has_duplicates or frame.empty:
+        raise DataError("the data has no rows, or two columns of one name")
+    if categorical is None:
+        categorical = list(frame.select_dtypes("category").columns)
+    source = model.tie(filled_frame(frame, impute or {}), categorical)
+    return FittedModel(source, impute=dict(impute or {}), keep=keep)
+
+
+def checked_rows(fitted: FittedModel, frame: pd.DataFrame) -> Floats:
+    """The encoded training rows, once it is clear that a bundle may be made of them."""
+    rows = plain_rows(frame, fitted.schema)
+    refuse_identifiers(fitted.schema, rows, fitted.keep)
+    require_own_data(fitted.source, fitted.schema, rows)
+    return rows
+
+
+def tie_replicas(
+    fitted: FittedModel, replicas: Sequence[Trained], frame: pd.DataFrame
+) -> list[Source]:
+    """Replicas that were trained elsewhere. They need only the model's features and its link."""
+    served, frame, sources = fitted.source, filled_frame(frame, fitted.impute), []
+
+    def kinds(model: ScoringModel) -> dict[str, bool]:
+        return {feature.name: feature.categorical for feature in model.schema.features}
+
+    for number, replica in enumerate(replicas, start=1):
+        try:
+            source = replica.tie_as_replica(served, frame)
+            if source.framework != served.framework:
+                raise ModelError("it must come from the same library as the model")
+            if kinds(source.model) != kinds(served.model):
+                raise ModelError("it has other features, or other kinds of them, than the model")
+            if source.model.link.kind != served.model.link.kind:
+                raise ModelError("it has another link than the model")
+        except ModelError as error:
+            raise ModelError(f"cannot use replica {number}: {error}") from None
+        sources.append(source)
+    return sources

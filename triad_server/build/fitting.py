@@ -1,0 +1,97 @@
+"""Fit a new model, whichever framework trains it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from triad_server.build.blanks import worst_values
+from triad_server.build.fitted import FittedModel
+from triad_server.build.screening import usable_features
+from triad_server.build.targets import holdout_of, require_enough
+from triad_server.data.frames import checked_weights, infer_schema, plain_rows
+from triad_server.errors import InputError
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.registry import trainer_of
+from triad_server.frameworks.training import Bagging, FitOptions, Labels, Training
+from triad_server.model.schema import Schema
+from triad_server.reasons.policy import Adverse, ReasonPolicy
+
+Kind = Literal["gam", "ebm", "boosted"]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the user chose for a new model. `monotone` maps a feature to 1 or -1."""
+
+    kind: Kind = "gam"
+    adverse: Adverse = "high"
+    categorical: Collection[str] = ()
+    keep: Collection[str] = ()
+    monotone: Mapping[str, int] = field(default_factory=dict)
+    n_rounds: int | None = None
+
+    @property
+    def declared(self) -> list[str]:
+        """The columns that the user has shown to be features."""
+        return [*self.categorical, *self.monotone, *self.keep]
+
+
+def fit_model(
+    frame: pd.DataFrame,
+    labels: Labels,
+    sample_weight: ArrayLike | None,
+    design: Design,
+    bagging: Bagging,
+) -> FittedModel:
+    require_enough(labels)
+    weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
+    features = usable_features(frame, design.declared, design.keep)
+    left_out = set(frame.columns).difference(features.columns)
+    schema, levels = infer_schema(features, [n for n in design.categorical if n not in left_out])
+    monotone = {name: sense for name, sense in design.monotone.items() if name not in left_out}
+    options = FitOptions(design.kind, _directions(schema, monotone), design.n_rounds)
+    trainer = trainer_of(design.kind)
+    training = Training(plain_rows(features, schema), features.copy, labels, weights, bagging)
+    fit = trainer.fit(schema, levels, training, options)
+
+    rows = plain_rows(features, fit.source.model.schema)
+    worst = {
+        adverse: worst_values(fit.source.model, rows, ReasonPolicy(adverse).sign)
+        for adverse in ("high", "low")
+    }
+    source = fit.source
+
+    @cache
+    def source_for(adverse: Adverse) -> Source:
+        return trainer.with_blanks_as(source, worst[adverse]) if worst[adverse] else source
+
+    holdout = None
+    if fit.holdout_scores is not None:
+        held = ~np.isnan(fit.holdout_scores)
+        held_weights = checked_weights(weights, len(held))[held]
+        holdout = holdout_of(
+            Labels(labels.values[held], labels.binary), fit.holdout_scores[held], held_weights
+        )
+    return FittedModel(
+        source_for(design.adverse),
+        fit.replicas,
+        keep=design.declared,
+        sample_weight=weights,
+        seed=bagging.seed,
+        holdout=holdout,
+        source_for=source_for,
+    )
+
+
+def _directions(schema: Schema, monotone: Mapping[str, int]) -> list[int] | None:
+    for name, sense in monotone.items():
+        if name not in schema.positions or schema.features[schema.positions[name]].categorical:
+            raise InputError(f"a monotone constraint needs a numeric feature, and '{name}' is none")
+        if sense not in (1, -1):
+            raise InputError(f"the monotone constraint on '{name}' must be 1 or -1")
+    return [monotone.get(name, 0) for name in schema.names] if monotone else None

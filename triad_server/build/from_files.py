@@ -1,0 +1,153 @@
+"""`triad fit` and `triad pack`: the build path, fed from a data file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from triad_server import notices
+from triad_server.build.data_checks import require_scores
+from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
+from triad_server.build.fitting import Design, fit_model
+from triad_server.build.monotone import refuse_ordered_specials
+from triad_server.build.preparation import Preparation, prepare
+from triad_server.build.replicas import with_refitted_replicas
+from triad_server.build.screening import usable_features, without_padding
+from triad_server.build.targets import adverse_end
+from triad_server.build.training_file import Roles, split_training_data
+from triad_server.data import Table
+from triad_server.data.frames import infer_schema
+from triad_server.data.names import is_unnamed, match_columns
+from triad_server.engine.prepared import PreparedModel
+from triad_server.errors import name_some
+from triad_server.frameworks.registry import read_model
+from triad_server.frameworks.training import Bagging
+from triad_server.model.encoding import level_text
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.number_grammar import parse_number
+from triad_server.progress import progress_bar
+from triad_server.reasons.catalog import Catalog
+
+
+def fit_file(
+    table: Table,
+    roles: Roles,
+    design: Design,
+    bagging: Bagging,
+    settings: Preparation,
+    allow_monotone_special: bool = False,
+) -> PreparedModel:
+    frame = table.read(categorical=list(design.categorical), drop=roles.drop)
+    data = split_training_data(frame, table, roles)
+    keep = list(map(table.find, design.keep))
+    design = replace(
+        design,
+        adverse=data.adverse,
+        keep=keep,
+        categorical=[name for name in map(table.find, design.categorical) if name in data.features],
+        monotone={table.find(name): sense for name, sense in design.monotone.items()},
+    )
+    features = usable_features(without_padding(data.features), design.declared, keep)
+    features = features.apply(_with_numeric_levels)
+    design = replace(design, categorical=[name for name in design.categorical if name in features])
+    settings = replace(settings, adverse=data.adverse)
+    # These checks come before the fit, so that a slip costs no wait.
+    settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
+    if settings.catalog:
+        catalog = _without_unused(settings.catalog, table, features)
+        catalog.check_fits(infer_schema(features, ())[0], set(range(features.shape[1])))
+        if not allow_monotone_special:
+            refuse_ordered_specials(features, design.monotone, catalog)
+        settings = replace(settings, catalog=catalog)
+    fitted = fit_model(features, data.labels, data.weights, design, bagging)
+    with progress_bar("Preparing the bundle", None):
+        return prepare(fitted, features, None, settings)
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    """A model's file, and what the user says of its columns. A fill is still text."""
+
+    path: Path
+    replicas: Sequence[Path]
+    categorical: Sequence[str]
+    keep: Sequence[str]
+    impute: Mapping[str, str]
+
+
+def pack_file(
+    own: OwnModel, table: Table, roles: Roles, bagging: Bagging, settings: Preparation
+) -> PreparedModel:
+    model, replicas = read_model(own.path), list(map(read_model, own.replicas))
+    set_aside = set(map(table.find, [*roles.columns, *roles.drop]))
+    names = match_columns(model.feature_names, [c for c in table.columns if c not in set_aside])
+    if is_unnamed(model.feature_names):
+        notices.note(
+            f"the model's features have no names, and are taken to be {name_some(names, 100)}"
+        )
+    declared = list(map(table.find, own.categorical))
+    known = [name for name, is_one in zip(names, model.known_categorical, strict=True) if is_one]
+    # Read twice: the data says which levels are whose, and then the levels say how to read it.
+    first_look = table.read(only=names, categorical=[*declared, *known])
+    fills = {table.find(name): text for name, text in own.impute.items()}
+    typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
+    fitted = tie_to_data(
+        model, first_look, declared, typed, [*declared, *map(table.find, own.keep)]
+    )
+    frame = table.read(only=roles.columns, features=fitted.schema.features)
+    data = split_training_data(frame, table, roles)
+
+    rows = checked_rows(fitted, data.features)
+    if data.scores is not None:
+        require_scores(fitted.scorer, rows, data.scores)
+    adverse = adverse_end(
+        fitted.scorer.raw_scores(rows), fitted.scorer.link, data.labels, data.adverse
+    )
+    notices.note(f"on this data, a {adverse} raw score is the adverse one")
+    settings = replace(settings, adverse=adverse)
+    settings.reason_policy(fitted.scorer.link)  # Before the wait for the replicas.
+    if replicas:
+        sources = tie_replicas(fitted, replicas, first_look)
+        fitted = replace(fitted, replica_sources=sources, sample_weight=data.weights)
+    else:
+        labels = data.labels.values
+        fitted = with_refitted_replicas(fitted, data.features, labels, data.weights, bagging)
+    with progress_bar("Preparing the bundle", None):
+        return prepare(fitted, data.features, None, settings)
+
+
+def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> Catalog:
+    """With no model to ask, every numeric column gets both directions."""
+    frame = table.read(drop=drop)
+    for text in table.notes:
+        notices.note(text)
+    kept = list(map(table.find, keep))
+    features = usable_features(without_padding(frame), kept, kept)
+    starter = Catalog.from_names(list(features.columns))
+    return starter.with_direction_codes(features.select_dtypes("number").columns)
+
+
+def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
+    number = parse_number(text.strip())
+    return (
+        number if number is not None and column is not None and column.dtype.kind == "f" else text
+    )
+
+
+def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """The exported model must know the level 2 as a scorer's own pandas reads it: not as "2"."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    levels = column.cat.categories
+    numbers = pd.to_numeric(levels.to_series(), errors="coerce").tolist()
+    alike = list(map(level_text, numbers)) == list(levels)
+    return column.cat.rename_categories(numbers) if alike else column
+
+
+def _without_unused(catalog: Catalog, table: Table, features: pd.DataFrame) -> Catalog:
+    """An entry for a column that was left out is no mistake."""
+    left_out = set(table.columns).difference(features.columns)
+    kept = {name: entry for name, entry in catalog.features.items() if name not in left_out}
+    return replace(catalog, features=kept)

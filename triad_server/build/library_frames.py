@@ -1,0 +1,31 @@
+"""Encoded rows, turned back into values that a model's own library takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from triad_server.frameworks.protocol import Source
+from triad_server.model.arrays import Floats
+
+_UNSEEN_TEXT = "(a level that training never saw)"
+
+
+def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
+    """The form of frame that a Source is promised."""
+    columns = {}
+    for feature, values in zip(source.model.schema.features, rows.T, strict=True):
+        if feature.categorical:
+            levels = source.typed_levels(feature)
+            choices = np.array([*levels, unseen_level(levels), None], dtype=object)
+            place = np.where(np.isnan(values), -1, np.searchsorted(feature.codes, values))
+            columns[feature.name] = pd.Series(choices[place], dtype=object)
+        else:
+            columns[feature.name] = pd.Series(values)
+    return pd.DataFrame(columns)
+
+
+def unseen_level(levels: Sequence[object]) -> object:
+    """A level of the same type that is not among them."""
+    numbers = [v for v in levels if isinstance(v, int | float) and not isinstance(v, bool)]
+    return max(numbers) + 1 if numbers else _UNSEEN_TEXT

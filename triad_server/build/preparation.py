@@ -1,0 +1,196 @@
+"""From a fitted model and its training rows to a prepared model. This happens once, offline."""
+
+import math
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from triad_server import notices
+from triad_server.build.check_rows import check_rows_of
+from triad_server.build.data_checks import note_oddities, require_scores
+from triad_server.build.fitted import FittedModel, checked_rows
+from triad_server.build.imputation import filled_rows
+from triad_server.build.library_frames import library_frame
+from triad_server.build.monotone import coded_features
+from triad_server.build.profile import measure_reference
+from triad_server.build.replicas import require_usable_replicas
+from triad_server.build.screening import warn_of_features
+from triad_server.build.wording import placeholder_catalog, require_true_wording
+from triad_server.data.frames import checked_weights, encode_all, plain_rows
+from triad_server.engine.check_rows import require_agreement
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.provenance import Provenance, fingerprint_of
+from triad_server.errors import DataError, InputError, ModelError, name_some
+from triad_server.method.approximate import ApproximateAttribution
+from triad_server.method.attribution import Attribution, Mode
+from triad_server.method.exact_terms import exact_attribution
+from triad_server.method.shrinkage import DEFAULT_DECAY, DEFAULT_TAU2_METHOD, Tau2Method
+from triad_server.model.arrays import Floats
+from triad_server.model.link import Link
+from triad_server.reasons.baselines import baselines_of
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.policy import Adverse, ReasonPolicy
+from triad_server.reasons.scales import PolicyChanges
+
+# The replicas' TreeSHAP on every row of a large portfolio would take long, and add nothing to tau2.
+REFERENCE_ROWS = 20_000
+_BLOCK_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The user's settings for a bundle. Without `adverse` there are channels, but no reasons."""
+
+    adverse: Adverse | None = None
+    policy: PolicyChanges = field(default_factory=PolicyChanges)
+    catalog: Catalog | None = None
+    mode: Mode | None = None
+    tau2_method: Tau2Method = DEFAULT_TAU2_METHOD
+    decay: float = DEFAULT_DECAY
+    seed: int = 0
+    missing_spellings: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.mode not in (None, "exact", "approximate"):
+            raise InputError("the mode must be 'exact' or 'approximate'")
+        if not 0 <= self.decay < math.inf:
+            raise InputError("the decay must be a finite number, 0 or more")
+
+    def reason_policy(self, link: Link) -> ReasonPolicy | None:
+        if self.adverse is not None:
+            return self.policy.applied_to(ReasonPolicy(self.adverse), link)
+        given = self.policy
+        scales = (given.cutoff, given.cutoff_probability, given.cutoff_points, given.points)
+        if given.baseline or scales.count(None) < len(scales):
+            raise InputError("a cutoff, a baseline and points need adverse='high' or adverse='low'")
+        return None
+
+
+def prepare(
+    fitted: FittedModel,
+    frame: pd.DataFrame,
+    sample_weight: ArrayLike | None,
+    settings: Preparation,
+    scores: ArrayLike | None = None,
+) -> PreparedModel:
+    """`scores` are the user's own raw scores, which every row must match."""
+    fitted = _with_blanks_for(fitted, settings.adverse)
+    scorer, schema, policy = (
+        fitted.scorer,
+        fitted.schema,
+        settings.reason_policy(fitted.scorer.link),
+    )
+    catalog = settings.catalog or Catalog.from_names(schema.names)
+    catalog.check_fits(schema, scorer.scored_features)
+    if scores is not None:
+        require_scores(scorer, plain_rows(frame, schema), scores)
+    frame, weights = weighted(
+        frame, fitted.sample_weight if sample_weight is None else sample_weight
+    )
+    rows = checked_rows(fitted, frame)
+    fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
+    _require_the_librarys_scores(fitted, rows, raw_scores)
+    if settings.catalog:  # A special value that is no level has a code of its own under a catalog.
+        rows = encode_all(frame, catalog.encoders(schema))
+    note_oddities(schema, rows)
+    warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
+
+    attribution = _attribution(fitted, rows, weights, settings)
+    reference = measure_reference(schema, attribution, catalog, policy, rows, weights, raw_scores)
+    assert reference.profile is not None
+    if policy and not settings.catalog:
+        catalog = placeholder_catalog(schema, reference, policy.sign)
+    has_cutoff = policy is not None and policy.cutoff is not None
+    model = PreparedModel(
+        scorer=scorer,
+        attribution=attribution,
+        tau2=_tau2(attribution, rows, weights, settings),
+        tau2_method=settings.tau2_method,
+        reference=reference,
+        catalog=catalog,
+        policy=policy,
+        baselines=baselines_of(reference.profile.bands, policy),
+        missing_spellings=settings.missing_spellings,
+        check_rows=check_rows_of(fitted, attribution.mode),
+        native=fitted.source.native,
+        provenance=Provenance(
+            framework=fitted.source.framework,
+            training_rows=len(rows),
+            fingerprint=fingerprint,
+            weighted=bool((weights != 1).any()),
+            seed=fitted.seed,
+            versions={
+                name: version(name) for name in ("triad-server", "numpy", *fitted.source.packages)
+            },
+            holdout=fitted.holdout,
+            declined_rows=int(policy.declined(raw_scores).sum()) if policy and has_cutoff else None,
+            monotone=tuple(fitted.source.monotone),
+            coded_monotone=coded_features(fitted.source.monotone, schema, rows, catalog),
+        ),
+    )
+    model.verify()
+    if noise := name_some([row.term for row in model.shrinkage if row.tau2 == 0], 30):
+        notices.warn(f"pure-noise terms (tau2 = 0), whose whole contribution goes to D: {noise}")
+    if settings.catalog:
+        require_true_wording(model)
+    return model
+
+
+def weighted(frame: pd.DataFrame, sample_weight: ArrayLike | None) -> tuple[pd.DataFrame, Floats]:
+    """The rows that have any weight, and their weights."""
+    if frame.empty:
+        raise DataError("there are no training rows")
+    weights = checked_weights(sample_weight, len(frame))
+    return (frame, weights) if weights.all() else (frame[weights > 0], weights[weights > 0])
+
+
+def _with_blanks_for(fitted: FittedModel, adverse: Adverse | None) -> FittedModel:
+    """A new model was fitted with one end of its score in mind, and may now be given the other."""
+    if adverse not in ("high", "low") or fitted.source_for is None:
+        return fitted
+    if (source := fitted.source_for(adverse)) is not fitted.source:
+        notices.warn(
+            f"the model was not fitted with adverse='{adverse}', so its `booster` scores a blank "
+            "that training never saw in another way than this explainer does. Give the fit the "
+            "same `adverse`, or take the model from `triad export`"
+        )
+    return replace(fitted, source=source)
+
+
+def _require_the_librarys_scores(fitted: FittedModel, rows: Floats, ours: Floats) -> None:
+    source = fitted.source
+    blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
+    frames = (library_frame(source, filled_rows(block, fitted.schema)) for block in blocks)
+    theirs = np.concatenate([source.library_scores(frame) for frame in frames])
+    require_agreement(theirs, ours, fitted.scorer.rounding, source.scored_by, "training rows")
+
+
+def _attribution(
+    fitted: FittedModel, rows: Floats, weights: Floats, settings: Preparation
+) -> Attribution:
+    scorer, replicas = fitted.scorer, fitted.replica_scorers
+    if fitted.source.why_replicas() is not None:
+        require_usable_replicas(fitted, rows)
+    elif replicas:
+        notices.warn("the replicas are not used: every term has its own standard deviation")
+        replicas = []
+    # Where trees are averaged, the raw score grows with their number.
+    scales = np.array([replica.link.scale / scorer.link.scale for replica in replicas])
+    if scorer.is_additive and settings.mode != "approximate":
+        own = fitted.source.own_statistics()
+        return exact_attribution(scorer, own, replicas, scales, rows, weights, settings.decay)
+    if settings.mode == "exact":
+        raise ModelError("exact mode needs an additive model, and some trees use two features")
+    return ApproximateAttribution(scorer, replicas, scales)
+
+
+def _tau2(attribution: Attribution, rows: Floats, weights: Floats, settings: Preparation) -> Floats:
+    if len(rows) > REFERENCE_ROWS:
+        chosen = np.random.default_rng(settings.seed).choice(
+            len(rows), REFERENCE_ROWS, replace=False
+        )
+        rows, weights = rows[chosen], weights[chosen]
+    return attribution.estimate_tau2(rows, weights, settings.tau2_method)

@@ -1,0 +1,196 @@
+"""Measure the training rows: their ranges, their profile, and what their letters cite."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from triad_server.engine.reference import Reference
+from triad_server.method.attribution import Attribution
+from triad_server.method.channels import Decomposition
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_below
+from triad_server.model.profile import FeatureProfile, Profile, ScoreBands, profile_slots
+from triad_server.model.schema import Feature, Schema
+from triad_server.model.states import Specials, StateReader, Support
+from triad_server.model.terms import Axis
+from triad_server.reasons.baselines import Baseline, baselines_of
+from triad_server.reasons.batch import gap_shares
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.ranking import Ranker
+from triad_server.reasons.rules import NEGLIGIBLE, Rulebook
+from triad_server.reasons.standing import UNUSUAL_ROWS, Direction
+
+_BANDS, _LEAST_BAND_ROWS = 100, 25
+# A mean of fewer scores would come close to being one applicant's.
+_FEWEST_FOR_A_MEAN = 5
+# A feature with no more different values than this has each of them counted exactly.
+_FEW_VALUES = 64
+_CLEAN_SHARE = 0.25
+_BLOCK_ROWS = 8192
+
+
+def measure_reference(
+    schema: Schema,
+    attribution: Attribution,
+    catalog: Catalog,
+    policy: ReasonPolicy | None,
+    rows: Floats,
+    weights: Floats,
+    raw_scores: Floats,
+) -> Reference:
+    """From the served model alone, so that the replicas and their seed can change none of it."""
+    specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
+    missing = np.isnan(rows)
+    for at, own in enumerate(specials):
+        missing[:, at] |= np.isin(rows[:, at], [value for value in own if own[value]])
+    f, membership = attribution.served_contributions(rows), attribution.membership
+    by_feature = membership.share_out(f, gap_shares(missing, membership))
+
+    support, features = [], []
+    for at, feature in enumerate(schema.features):
+        values, own_f = rows[:, at].copy(), by_feature[:, at].copy()
+        seen = Support.of(feature, values, specials[at])
+        if policy and attribution.mode == "approximate":
+            present = ~missing[:, at]
+            seen = replace(
+                seen, clean_value=_clean_value(values[present], policy.sign * own_f[present], seen)
+            )
+        support.append(seen)
+        features.append(
+            _feature_profile(
+                feature, specials[at], values, ~missing[:, at], own_f, raw_scores, weights
+            )
+        )
+    term_missing = membership.over_features(np.logical_or, missing)
+    profile = Profile(features, _score_bands(raw_scores, f, term_missing, weights))
+    reference = Reference(support, profile, np.zeros((len(schema), len(Direction)), dtype=np.intp))
+    if policy is None:
+        return reference
+    book = Rulebook(policy, baselines_of(profile.bands, policy), membership.terms)
+    citations = _citations(reference, schema, attribution, catalog, book, rows, f, raw_scores)
+    return replace(reference, citations=citations)
+
+
+def _clean_value(values: Floats, adverse: Floats, support: Support) -> float | None:
+    """A feature's clean record, such as no delinquencies, given its observed values.
+
+    It is an end of the range that many applicants share, and that helps them on average.
+    Interactions can still give it an adverse TreeSHAP value, which would be no true reason.
+    """
+    for end in (support.low, support.high):
+        at_end = values == end
+        common = at_end.any() and at_end.mean() >= _CLEAN_SHARE
+        if common and adverse[at_end].mean() < adverse.mean() - NEGLIGIBLE:
+            return end
+    return None
+
+
+def _feature_profile(
+    feature: Feature,
+    specials: Specials,
+    values: Floats,
+    observed: Bools,
+    contribution: Floats,
+    raw_scores: Floats,
+    weights: Floats,
+) -> FeatureProfile:
+    is_number = ~np.isnan(values) & ~np.isin(values, list(specials)) & (not feature.categorical)
+    ordered = np.sort(values[is_number])
+    axis = Axis(feature, cuts_at(ordered, SLOT_QUANTILES))
+    slots, size = profile_slots(axis, values, list(specials)), axis.size + len(specials)
+    rows, mass = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
+
+    def means(of: Floats) -> Floats:
+        return np.bincount(slots, weights * of, size) / np.where(mass > 0, mass, 1)
+
+    rest, mean, deviation = raw_scores - contribution, 0.0, 0.0
+    if observed.any():
+        mean = float(np.average(rest[observed], weights=weights[observed]))
+        deviation = float(
+            np.sqrt(np.average((rest[observed] - mean) ** 2, weights=weights[observed]))
+        )
+    # The floor keeps roundoff from bearing a value out, where the rest is the same for everyone.
+    spread = max(deviation, NEGLIGIBLE) * np.sqrt(np.bincount(slots, weights**2, size))
+    rank_cuts = _rank_cuts(ordered)
+    return FeatureProfile(
+        axis=axis,
+        rows=rows,
+        contribution=means(contribution),
+        rest=np.where(rows >= _FEWEST_FOR_A_MEAN, means(rest), mean),
+        rest_error=np.divide(spread, mass, out=np.full(size, np.inf), where=mass > 0),
+        observed_rest=mean,
+        rank_cuts=rank_cuts,
+        rank_rows=np.diff(ordered.searchsorted(rank_cuts, "right"), prepend=0, append=len(ordered)),
+    )
+
+
+def _rank_cuts(ordered: Floats) -> Floats:
+    """Each percentile, and around every value whose exact rank a rule depends on."""
+    if not len(ordered):
+        return np.empty(0)
+    exact = np.unique(ordered)
+    if len(exact) > _FEW_VALUES:
+        quartiles = np.add.outer([len(ordered) // 4, 3 * len(ordered) // 4], [-1, 0, 1]).ravel()
+        tail = min(UNUSUAL_ROWS, len(ordered) // 50 + 1)
+        exact = np.concatenate((ordered[:tail], ordered[-tail:], ordered[quartiles]))
+    percentiles = cuts_at(ordered, np.arange(1, 100) / 100)
+    return np.unique([*percentiles, *cuts_below(ordered, exact), *cuts_above(ordered, exact)])
+
+
+def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Floats) -> ScoreBands:
+    order = np.argsort(raw_scores, kind="stable")
+    scores, size = raw_scores[order], max(_LEAST_BAND_ROWS, len(order) // _BANDS)
+    ends = [0]
+    while ends[-1] < len(scores):
+        end = int(scores.searchsorted(scores[min(ends[-1] + size, len(scores)) - 1], "right"))
+        ends.append(end if len(scores) - end >= _LEAST_BAND_ROWS else len(scores))
+    bands: Sequence[Ints] = np.split(order, ends[1:-1])
+    means = [Baseline.of(f[band], term_missing[band], weights[band]) for band in bands]
+    return ScoreBands(
+        lowest=scores[ends[:-1]],
+        highest=scores[np.array(ends[1:]) - 1],
+        rows=np.diff(ends),
+        weight=np.array([weights[band].sum() for band in bands]),
+        overall=np.array([each.overall for each in means]),
+        where_observed=np.array([each.where_observed for each in means]),
+        observed_weight=np.array(
+            [(weights[b, None] * ~term_missing[b]).sum(axis=0) for b in bands]
+        ),
+    )
+
+
+def _citations(
+    reference: Reference,
+    schema: Schema,
+    attribution: Attribution,
+    catalog: Catalog,
+    book: Rulebook,
+    rows: Floats,
+    f: Floats,
+    raw_scores: Floats,
+) -> Ints:
+    """Each feature gets a code of its own here, so that the counts hold for any later wording."""
+    facts = reference.facts(schema, catalog)
+    values = reference.values(facts, Catalog({}, {}), book.policy.sign)
+    feature_of = np.arange(len(facts)).repeat([len(each.runs.keys) for each in facts])
+    values["code"] = values["density_code"] = feature_of
+    is_number = np.concatenate(
+        [each.runs.ordinary & (not each.feature.categorical) for each in facts]
+    )
+    ranker = Ranker(values, attribution.membership)
+    reader = StateReader([each.runs for each in facts], reference.support, decay=0)
+
+    mailed = np.flatnonzero(book.policy.declined(raw_scores) | (book.policy.cutoff is None))
+    counts = np.zeros_like(reference.citations)
+    for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
+        states = reader.read(rows[block])
+        # Channels and weights only classify a reason, so none are needed to count them.
+        unused = np.zeros((3, *states.run.shape))
+        parts = Decomposition(unused, unused[0], states, f[block], np.ones_like(f[block]))
+        reasons = ranker.rank(parts, raw_scores[block], book)
+        row = np.arange(len(block)).repeat(np.diff(reasons.row_starts))
+        cited = is_number[states.run[row, reasons.code]]
+        np.add.at(counts, (reasons.code[cited], reasons.direction[cited]), 1)
+    return counts

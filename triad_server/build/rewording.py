@@ -1,0 +1,97 @@
+"""A prepared model with another catalog, and no refit."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from triad_server.build.monotone import coded_features
+from triad_server.build.preparation import REFERENCE_ROWS, weighted
+from triad_server.build.profile import measure_reference
+from triad_server.build.wording import require_true_wording
+from triad_server.data.frames import encode_all, plain_rows
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.provenance import fingerprint_of
+from triad_server.errors import CatalogError, DataError
+from triad_server.model.arrays import Floats
+from triad_server.reasons.baselines import Baseline, baselines_of
+from triad_server.reasons.catalog import Catalog
+
+
+def with_catalog(
+    model: PreparedModel,
+    catalog: Catalog,
+    frame: pd.DataFrame | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> PreparedModel:
+    """New special values need the training rows. With them, format 1 gains a profile."""
+
+    def specials(of: Catalog) -> list[list[tuple[float, bool]]]:
+        return [[(s.value, s.missing) for s in of.specials_of(n)] for n in model.schema.names]
+
+    catalog.check_fits(model.schema, model.scorer.scored_features)
+    if frame is not None:
+        reworded = _measured_again(model, catalog, *weighted(frame, sample_weight))
+    elif specials(catalog) == specials(model.catalog):
+        reworded = replace(model, catalog=catalog)
+    else:
+        raise CatalogError(
+            "this catalog has other special values, which change the training ranges and the "
+            "baselines; give the training data too (--data)"
+        )
+    require_true_wording(reworded)
+    return reworded
+
+
+def _measured_again(
+    model: PreparedModel, catalog: Catalog, frame: pd.DataFrame, weights: Floats
+) -> PreparedModel:
+    schema, provenance, policy = model.schema, model.provenance, model.policy
+    fingerprint = fingerprint_of(plain_rows(frame, schema), weights)
+    is_weighted = bool((weights != 1).any())
+    if len(frame) != provenance.training_rows or not (
+        fingerprint == provenance.fingerprint
+        if provenance.fingerprint
+        else _give_the_same_baseline(model, frame, weights)
+    ):
+        lacks_weights = provenance.weighted and not is_weighted
+        raise DataError(
+            f"these {len(frame)} rows are not the model's {provenance.training_rows} training rows"
+            + (", which had weights" if lacks_weights else "")
+            + "; give the same data, and the same --target and --weight (sample_weight in Python)"
+        )
+    rows = encode_all(frame, catalog.encoders(schema))
+    scores = model.scorer.raw_scores(rows)
+    reference = measure_reference(schema, model.attribution, catalog, policy, rows, weights, scores)
+    assert reference.profile is not None
+    reworded = replace(
+        model,
+        catalog=catalog,
+        reference=reference,
+        baselines=baselines_of(reference.profile.bands, policy),
+        provenance=replace(
+            provenance,
+            fingerprint=fingerprint,
+            weighted=is_weighted,
+            coded_monotone=coded_features(provenance.monotone, schema, rows, catalog),
+        ),
+    )
+    reworded.verify()
+    return reworded
+
+
+def _give_the_same_baseline(model: PreparedModel, frame: pd.DataFrame, weights: Floats) -> bool:
+    """Format 1 has no fingerprint, but its means over the training rows serve as one."""
+    rows = encode_all(frame, model.encoders)
+    if model.attribution.mode == "approximate" and len(rows) > REFERENCE_ROWS:
+        # It took them from a sample, whose seed it does not hold. This is the default one.
+        chosen = np.random.default_rng(0).choice(len(rows), REFERENCE_ROWS, replace=False)
+        rows, weights = rows[chosen], weights[chosen]
+    missing = model.attribution.membership.over_features(
+        np.logical_or, model.states.read(rows).missing
+    )
+    found = Baseline.of(model.attribution.served_contributions(rows), missing, weights)
+    stored = model.baselines["all"]
+    means = [found.overall, found.where_observed], [stored.overall, stored.where_observed]
+    return np.allclose(*means, rtol=1e-9, atol=1e-9 * (1 + np.sqrt(model.tau2.max())))

@@ -1,0 +1,167 @@
+"""Labels, and which way a model points with respect to them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from triad_server.data.source import counted
+from triad_server.engine.provenance import Holdout
+from triad_server.errors import DataError, name_some
+from triad_server.frameworks.training import Labels
+from triad_server.model.arrays import Floats
+from triad_server.model.encoding import FeatureEncoder, level_text
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.schema import UNSEEN_LEVEL, Feature
+from triad_server.reasons.policy import Adverse
+
+# A model points one way only if the rank correlation of its scores with the labels is this many
+# standard errors from zero, and this share of what a perfect ranking would have.
+_SIGNIFICANCE = 4.0
+_LEAST_SHARE_OF_PERFECT = 0.1
+
+
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10
+# More than this, and the column is no list of class labels: its values stay out of messages.
+_MOST_LABELS_SHOWN = 5
+# Beside two common values, so few rows are slips and not a class of their own.
+_STRAY_SHARE = 0.02
+
+
+def as_series(y: ArrayLike, n_rows: int) -> "pd.Series[Any]":
+    target = pd.Series(np.asarray(y).ravel()).infer_objects()
+    if len(target) != n_rows:
+        raise DataError(f"y has {len(target)} values for {n_rows} rows")
+    if target.isna().any() or target.isin([np.inf, -np.inf]).any():
+        raise DataError("y has missing or infinite values; leave those rows out")
+    if target.nunique() < 2:
+        raise DataError("y has only one value")
+    return target
+
+
+def labels_for_fit(y: ArrayLike, n_rows: int, positive: object = None) -> Labels:
+    """Labels of 0 and 1 are binary as they stand; other pairs need `positive`."""
+    target = as_series(y, n_rows)
+    classes = set(target.unique().tolist())
+    if positive is not None:
+        if len(classes) != 2 or positive not in classes:
+            raise DataError("`positive` must be one of exactly two values of y")
+        return Labels(np.where(target == positive, 1.0, 0.0), binary=True)
+    if len(classes) == 2 and classes != {0, 1}:
+        raise DataError("y has two labels: say which the score rises with, by positive=...")
+    if target.dtype.kind not in "fiub":
+        raise DataError("y is multiclass; TRIAD explains one score per applicant")
+    return Labels(target.to_numpy(dtype=np.float64), binary=len(classes) == 2)
+
+
+def labels_for_adverse(
+    target: "pd.Series[Any]", adverse: str, where_is: Callable[[int], str]
+) -> tuple[Labels, Adverse]:
+    """A file's labels and their bad end, from its bad value or, for numbers, "high" or "low"."""
+    which, distinct = pd.factorize(target)
+    levels = list(map(level_text, distinct.tolist()))
+    folded, wanted = [level.casefold() for level in levels], adverse.strip().casefold()
+    if len(levels) < 2:
+        raise DataError(f"the target '{target.name}' needs at least two different values")
+    if target.dtype.kind == "f" and wanted in ("high", "low"):
+        labels = Labels(target.to_numpy(dtype=np.float64), binary=set(levels) == {"0", "1"})
+        return labels, "high" if wanted == "high" else "low"
+    commonest = np.argsort(-np.bincount(which), kind="stable")[:2]
+    if 0 < len(strays := np.flatnonzero(~np.isin(which, commonest))) <= _STRAY_SHARE * len(which):
+        usual = " nor ".join(name_some([levels[at]]) for at in commonest)
+        raise DataError(
+            f"the target '{target.name}' is neither {usual} "
+            f"in {counted(len(strays), 'row')}, first at {where_is(target.index[strays[0]])}. "
+            "Correct or remove those rows: TRIAD does not explain multiclass models"
+        )
+    shown = f" ({name_some(sorted(levels))})" if len(levels) <= _MOST_LABELS_SHOWN else ""
+    if len(levels) > 2 or folded[0] == folded[1]:
+        raise DataError(
+            f"the target '{target.name}' has {len(levels)} values{shown}. A classifier needs two "
+            "different ones, as TRIAD does not explain multiclass models; for a regression, give "
+            "a numeric target and --adverse high or low"
+        )
+    bad = FeatureEncoder(Feature.of_levels("--adverse", folded)).encode(wanted)
+    if bad == UNSEEN_LEVEL or np.isnan(bad):
+        raise DataError(f"--adverse must be a value of the target '{target.name}'{shown}")
+    return labels_for_fit(which, len(which), positive=int(bad)), "high"
+
+
+def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICANCE) -> int:
+    """1 if the scores rise with the outcome, -1 if they fall, 0 if the data leaves doubt."""
+    if not (np.ptp(scores) and np.ptp(outcome)):
+        return 0
+    ranks = np.array([pd.Series(values).rank() for values in (scores, outcome)])
+    correlation = float(np.corrcoef(ranks)[0, 1])
+    # With a rare outcome even a perfect ranking has a small correlation.
+    perfect = float(np.corrcoef(np.sort(ranks))[0, 1])
+    needed = max(significance / np.sqrt(len(scores)), _LEAST_SHARE_OF_PERFECT * perfect)
+    return int(np.sign(correlation)) if abs(correlation) >= needed else 0
+
+
+def _unrelated() -> DataError:
+    return DataError(
+        "the model's scores are unrelated to the target, so which way it points is in doubt; "
+        "check that this is the data and the target that it was trained on"
+    )
+
+
+def labels_as_trained(
+    y: ArrayLike, scores: Floats, binary: bool, classes: Sequence[object] | None
+) -> Labels:
+    """The labels that an existing model saw, so that its replicas point the same way."""
+    target = as_series(y, len(scores))
+    distinct = sorted(target.unique().tolist())
+    numeric = target.dtype.kind in "fiub"
+    if len(distinct) == 2 and (binary or not numeric or distinct == [0, 1]):
+        stated = classes[1] if classes and set(classes) == set(distinct) else distinct[1]
+        values = np.where(target == stated, 1.0, 0.0)
+        sense = direction(scores, values)
+        if not sense and distinct != [0, 1] and not (classes and stated in classes):
+            raise _unrelated()
+        _require_related(scores, values)
+        return Labels(1.0 - values if sense < 0 else values, binary=True)
+    if binary or not numeric:
+        raise DataError(f"the model is binary, and the target has {len(distinct)} values")
+    values = target.to_numpy(dtype=np.float64)
+    _require_related(scores, values)
+    if direction(scores, values) < 0:
+        raise _reversed()
+    return Labels(values, binary=False)
+
+
+def _require_related(scores: Floats, labels: Floats) -> None:
+    """Even a weak model leans toward the labels that it saw. Shuffled ones fail this."""
+    if np.ptp(scores) and not direction(scores, labels, significance=2):
+        raise _unrelated()
+
+
+def adverse_end(scores: Floats, link: Link, labels: Labels, bad_label: Adverse) -> Adverse:
+    """The bad end of an existing model's raw score, given the bad end of its labels."""
+    sense = direction(scores, labels.values)
+    if not sense:
+        raise _unrelated()
+    if sense < 0 and not labels.binary and link.kind is not LinkKind.UNKNOWN:
+        raise _reversed()
+    return "high" if (sense > 0) == (bad_label == "high") else "low"
+
+
+def require_enough(labels: Labels) -> None:
+    rarer = min(labels.values.sum(), (1 - labels.values).sum()) if labels.binary else np.inf
+    if len(labels.values) < _FEWEST_ROWS or rarer < _FEWEST_OF_A_CLASS:
+        raise DataError(
+            f"a fit needs at least {_FEWEST_ROWS} rows, and {_FEWEST_OF_A_CLASS} of each outcome"
+        )
+
+
+def holdout_of(labels: Labels, scores: Floats, weights: Floats) -> Holdout:
+    from sklearn.metrics import r2_score, roc_auc_score
+
+    name, metric = ("AUC", roc_auc_score) if labels.binary else ("R2", r2_score)
+    return Holdout(name, float(metric(labels.values, scores, sample_weight=weights)))
+
+
+def _reversed() -> DataError:
+    return DataError("the model's scores fall as the target rises, so it was trained on another")

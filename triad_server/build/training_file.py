@@ -1,0 +1,80 @@
+"""A training file as features, outcomes and weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from triad_server import notices
+from triad_server.build.targets import labels_for_adverse
+from triad_server.data import Table
+from triad_server.data.frames import checked_weights
+from triad_server.data.source import counted
+from triad_server.errors import DataError
+from triad_server.frameworks.training import Labels
+from triad_server.model.arrays import Floats
+from triad_server.reasons.policy import Adverse
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are no features. `adverse` is the target's bad value, or high or low."""
+
+    target: str
+    adverse: str
+    weight: str | None = None
+    score: str | None = None
+    drop: Sequence[str] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.target, self.weight, self.score) if name]
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """`adverse` is the bad end of `labels`. A binary target's bad value is labelled 1."""
+
+    features: pd.DataFrame
+    labels: Labels
+    adverse: Adverse
+    weights: Floats | None
+    scores: Floats | None
+
+
+def split_training_data(frame: pd.DataFrame, table: Table, roles: Roles) -> TrainingData:
+    for text in table.notes:
+        notices.note(text)
+    target, *others = map(table.find, roles.columns)
+    if target not in frame:
+        raise DataError(f"the target '{target}' is also dropped")
+    if target in others:
+        raise DataError(f"'{target}' cannot be both the target and the weight or the score")
+    frame = labelled_rows(frame, target)
+    weights, scores = (
+        read_weights(frame, table, roles.weight),
+        _numbers(frame, table, roles.score, "score"),
+    )
+    labels, adverse = labels_for_adverse(frame[target], roles.adverse, table.where_is)
+    return TrainingData(frame.drop(columns=[target, *others]), labels, adverse, weights, scores)
+
+
+def labelled_rows(frame: pd.DataFrame, target: str) -> pd.DataFrame:
+    if unlabelled := int(frame[target].isna().sum()):
+        notices.note(f"left out {counted(unlabelled, 'row')} whose '{target}' is missing")
+    return frame[frame[target].notna()] if unlabelled else frame
+
+
+def read_weights(frame: pd.DataFrame, table: Table, name: str | None) -> Floats | None:
+    weights = _numbers(frame, table, name, "weight")
+    return None if weights is None else checked_weights(weights, len(frame))
+
+
+def _numbers(frame: pd.DataFrame, table: Table, name: str | None, role: str) -> Floats | None:
+    if name is None:
+        return None
+    column = frame.get(table.find(name))
+    if column is None or column.dtype.kind != "f":
+        raise DataError(f"the {role} column '{name}' must be numeric, and not dropped")
+    return column.to_numpy(dtype=np.float64)

@@ -1,0 +1,70 @@
+"""Whether a catalog's wording can be true of both ends of a feature, and placeholders that are."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.reference import NO_PROFILE, Reference
+from triad_server.errors import CatalogError
+from triad_server.model.schema import Schema
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.standing import Direction
+
+_WAYS = {Direction.HIGH: "as too high", Direction.LOW: "as too low", Direction.NONE: "as neither"}
+
+
+class OneWordingError(CatalogError):
+    """`draft` is the model with placeholders for the codes that are lacking, so no fit is lost."""
+
+    def __init__(self, message: str, draft: PreparedModel) -> None:
+        super().__init__(message)
+        self.draft = draft
+
+
+def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Catalog:
+    """With two more codes for each feature that can be too high and can be too low.
+
+    That depends on the profile alone, so another cutoff does not rename any code.
+    """
+    catalog = Catalog.from_names(schema.names)
+    facts = reference.facts(schema, catalog)
+    values = reference.values(facts, catalog, sign)
+    ways = np.split(values["direction"], np.cumsum([len(each.runs.keys) for each in facts])[:-1])
+    pairs = zip(schema.names, ways, strict=True)
+    return catalog.with_direction_codes(
+        name for name, own in pairs if Direction.HIGH in own and Direction.LOW in own
+    )
+
+
+def starter_catalog(model: PreparedModel) -> Catalog:
+    """A bundle's own catalog, with what it lacks to be accepted from a file."""
+    return model.catalog.with_direction_codes(cited_in_several_ways(model))
+
+
+def cited_in_several_ways(model: PreparedModel) -> list[str]:
+    """The features for which the training rows' letters need more than one wording."""
+    several = np.count_nonzero(model.reference.citations, axis=1) > 1
+    names = (name for name, needs in zip(model.schema.names, several, strict=True) if needs)
+    return [name for name in names if not model.catalog.minds_direction(name)]
+
+
+def require_true_wording(model: PreparedModel) -> None:
+    """TRIAD cannot read English, so the lender must say that one wording is safe for both ends."""
+    entries = model.catalog.features.values()
+    if model.reference.profile is None and any(e.high_code or e.low_code for e in entries):
+        raise CatalogError(f"high_code and low_code need {NO_PROFILE}")
+    if not (names := cited_in_several_ways(model)):
+        return
+
+    def counted(name: str) -> str:
+        counts = model.reference.citations[model.schema.positions[name]]
+        ways = [f"{counts[way]:,} {text}" for way, text in _WAYS.items() if counts[way]]
+        return f"'{name}' ({', '.join(ways)})"
+
+    raise OneWordingError(
+        "the catalog has one wording for features that the training rows' letters cite in more "
+        f"than one way: {'; '.join(map(counted, names))}. Give each a high_code or a low_code, "
+        "and keep its code true of any value; or, if it is so already, set either_way = true",
+        draft=replace(model, catalog=starter_catalog(model)),
+    )

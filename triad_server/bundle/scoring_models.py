@@ -1,0 +1,86 @@
+"""The neutral model as messages of bundle format 2, and back."""
+
+import numpy as np
+
+from triad_server.model.additive import Linear, Table, Tables
+from triad_server.model.columns import Column, Scaling
+from triad_server.model.evaluators import Predictor
+from triad_server.model.forest import Forest
+from triad_server.model.schema import Schema
+from triad_server.model.scoring_model import ScoringModel
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.metadata import floats_from, link_from, link_message
+
+# The type of each of a forest's arrays, which the message has under the same names.
+_FOREST_ARRAYS: dict[str, type[np.generic]] = {
+    **dict.fromkeys(("roots", "column", "word_start", "word_count", "left", "right"), np.intp),
+    **dict.fromkeys(("threshold", "split_cover", "leaf_value", "leaf_cover"), np.float64),
+    **dict.fromkeys(("nan_left", "zero_is_missing", "is_categorical"), np.bool_),
+    "category_words": np.uint32,
+}
+
+
+def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
+    message = pb.ScoringModel(
+        link=link_message(model.link), rounding=model.rounding, identity=identity
+    )
+    for column in model.columns:
+        message.columns.add(
+            feature=column.feature,
+            keys=column.keys.tolist(),
+            constants=column.constants.tolist(),
+            passes=column.passes.tolist(),
+            scalings=np.ravel(column.scalings).tolist(),
+        )
+    match predictor := model.predictor:
+        case Forest(base_score=base, comparison=comparison, precision=precision):
+            arrays = {name: getattr(predictor, name).tolist() for name in _FOREST_ARRAYS}
+            forest = pb.Forest(
+                base_score=base, comparison=comparison, precision=precision, **arrays
+            )
+            message.forest.CopyFrom(forest)
+        case Tables(base_score=base, tables=tables):
+            message.tables.CopyFrom(pb.Tables(base_score=base, tables=map(_table_message, tables)))
+        case Linear(base_score=base, coefficients=coefficients):
+            message.linear.CopyFrom(pb.Linear(base_score=base, coefficients=coefficients.tolist()))
+    return message
+
+
+def scoring_model_from(message: pb.ScoringModel, schema: Schema) -> ScoringModel:
+    columns = tuple(
+        Column(
+            each.feature,
+            floats_from(each.keys),
+            floats_from(each.constants),
+            np.array(each.passes, dtype=np.bool_),
+            tuple(Scaling(*step) for step in floats_from(each.scalings).reshape(-1, 4).tolist()),
+        )
+        for each in message.columns
+    )
+    predictor, link = _predictor_from(message), link_from(message.link)
+    return ScoringModel(schema, columns, predictor, link, message.rounding, message.identity)
+
+
+def _predictor_from(message: pb.ScoringModel) -> Predictor:
+    n_columns = len(message.columns)
+    if message.HasField("tables"):
+        tables = tuple(map(_table_from, message.tables.tables))
+        return Tables(n_columns, message.tables.base_score, tables)
+    if message.HasField("linear"):
+        return Linear(message.linear.base_score, floats_from(message.linear.coefficients))
+    forest = message.forest
+    arrays = {name: np.array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
+    scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
+    return Forest(n_columns, **arrays, **scalars)  # type: ignore[arg-type]
+
+
+def _table_message(table: Table) -> pb.Table:
+    pairs = zip(table.columns, table.cuts, strict=True)
+    axes = (pb.TableAxis(column=column, cuts=cuts.tolist()) for column, cuts in pairs)
+    return pb.Table(axes=axes, scores=table.scores.ravel().tolist())
+
+
+def _table_from(message: pb.Table) -> Table:
+    cuts = tuple(floats_from(axis.cuts) for axis in message.axes)
+    scores = floats_from(message.scores).reshape([len(each) + 2 for each in cuts])
+    return Table(tuple(axis.column for axis in message.axes), cuts, scores)

@@ -1,0 +1,46 @@
+"""Write a bundle, and say what it holds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from triad_server.cli.console import note, say
+from triad_server.errors import CatalogError
+
+if TYPE_CHECKING:
+    from triad_server.engine.prepared import PreparedModel
+
+
+def save_and_tell(model: "PreparedModel", out: Path) -> None:
+    from triad_server.bundle.file import bundle_of
+    from triad_server.engine.cutoff_summary import cutoff_summary
+
+    bundle = bundle_of(model)
+    bundle.save(out)
+    if model.catalog.placeholder:
+        note("the reasons have placeholder wording; `triad catalog` starts a file for your own")
+    for name, value in model.provenance.facts().items():
+        say(f"{name[0].upper()}{name[1:]}: {value}")
+    if summary := cutoff_summary(model):
+        say(f"Cutoff: {summary}")
+    say(f"Wrote {out}: {model.attribution.mode} mode, {len(model.schema)} features")
+    say(f"  digest       {bundle.digest}")
+    say(f"  model_digest {bundle.model_digest}")
+
+
+def build_and_save(build: Callable[[], "PreparedModel"], out: Path) -> None:
+    """A catalog that is refused after the fit leaves a draft, from which `reword` can finish."""
+    from triad_server.build.wording import OneWordingError
+    from triad_server.bundle.file import bundle_of
+
+    try:
+        model = build()
+    except OneWordingError as error:
+        # Its suffix keeps a server that watches the folder from loading it.
+        draft = out.with_name(f"{out.name}.draft")
+        bundle_of(error.draft).save(draft)
+        raise CatalogError(
+            f"{error}. The fit is kept in {draft}: once the catalog is mended, run `triad reword "
+            f"{draft} --catalog FILE --out {out}`"
+        ) from None
+    save_and_tell(model, out)

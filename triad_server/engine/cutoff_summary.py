@@ -1,0 +1,24 @@
+"""A cutoff in words, so that one given on the wrong scale is seen at once."""
+
+import numpy as np
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.reasons.baselines import declined_share
+
+
+def cutoff_summary(model: PreparedModel) -> str | None:
+    """On every scale that the model has, with the share that it declines. None without a cutoff."""
+    if model.policy is None or model.policy.cutoff is None:
+        return None
+    cutoff, provenance, profile = model.policy.cutoff, model.provenance, model.reference.profile
+    forms = {"probability": "a probability of {:.1%}", "points": "{:.1f} points"}
+    scales = [forms[name].format(v[0]) for name, v in model.scales(np.array([cutoff])).items()]
+    text = f"a raw score of {cutoff:.6g}" + (f", which is {' and '.join(scales)}" if scales else "")
+    rows = provenance.training_rows
+    if (declined := provenance.declined_rows) is not None:
+        count = f"{declined:,} of {rows:,}"
+        return f"{text}. It declines {declined / rows:.1%} of the training rows ({count})"
+    if profile is not None:
+        share = declined_share(profile.bands, model.policy)
+        return f"{text}. It declines about {share:.1%} of the {rows:,} training rows"
+    return text

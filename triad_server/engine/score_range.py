@@ -1,0 +1,56 @@
+"""The range of a model's scores, which a score disclosure under the US FCRA must state."""
+
+import numpy as np
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.method.exact import ExactAttribution
+from triad_server.model.arrays import Floats
+from triad_server.model.forest import Forest
+from triad_server.model.terms import TermData
+
+# The lowest and highest value on each scale: "raw_score", and any of "probability" and "points".
+Ranges = dict[str, tuple[float, float]]
+
+
+def possible_range(model: PreparedModel) -> Ranges:
+    """Bounds that no applicant can pass. Empty for a linear model, which has none.
+
+    Each term or tree gives its own extremes, so with interactions no applicant may reach them.
+    """
+    attribution, forest = model.attribution, model.scorer.predictor
+    if isinstance(attribution, ExactAttribution):
+        if any(term.slope is not None for term in attribution.terms):
+            return {}
+        ends = np.sum([_extremes(term) for term in attribution.terms], axis=0)
+        return _on_each_scale(model, ends + attribution.intercept)
+    assert isinstance(forest, Forest)
+    children, trees = np.append(forest.left, forest.right), np.tile(forest.split_tree, 2)
+    tree, value = trees[children < 0], forest.leaf_value[~children[children < 0]]
+    order = np.lexsort((value, tree))
+    _, firsts, counts = np.unique(tree[order], return_index=True, return_counts=True)
+    ends = value[order][[firsts, firsts + counts - 1]].sum(axis=1)
+    return _on_each_scale(model, ends + forest.constant)
+
+
+def training_range(model: PreparedModel) -> Ranges:
+    """That of the training rows. Empty for a bundle without a profile."""
+    if (profile := model.reference.profile) is None:
+        return {}
+    return _on_each_scale(model, np.array([profile.bands.lowest[0], profile.bands.highest[-1]]))
+
+
+def _extremes(term: TermData) -> tuple[float, float]:
+    """Over the slots that a value can reach: no number is unknown."""
+    features = [axis.feature for axis in term.axes]
+    reachable = term.f[
+        tuple(
+            slice(0 if f.takes_missing else 1, None if f.categorical and f.takes_unseen else -1)
+            for f in features
+        )
+    ]
+    return reachable.min(), reachable.max()
+
+
+def _on_each_scale(model: PreparedModel, ends: Floats) -> Ranges:
+    scales = {"raw_score": ends, **model.scales(ends)}
+    return {name: (float(values.min()), float(values.max())) for name, values in scales.items()}

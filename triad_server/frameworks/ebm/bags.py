@@ -1,0 +1,95 @@
+"""InterpretML's own objects: an EBM fitted on bootstrap bags, and its export.
+
+InterpretML's default outer bags share 85% of their rows, and understate variance 1.5 to 7 times.
+"""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.cpu import usable_cores
+from triad_server.errors import ModelError
+from triad_server.frameworks.ebm.export import Export, read_export
+from triad_server.frameworks.training import Training
+from triad_server.model.arrays import Floats
+from triad_server.model.schema import Schema
+from triad_server.progress import progress_bar
+
+LEFT_OUT = -1
+
+
+def export_of(model: Any) -> Export:
+    """A fitted EBM, or the dict that its `to_jsonable` gave."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "JSON formats are in beta")
+        document = model if isinstance(model, dict) else model.to_jsonable(detail="all")
+    return read_export(json.dumps(document, default=_plain))
+
+
+def draws_of(training: Training) -> np.typing.NDArray[np.int8]:
+    """Row by bag: how often the bag drew the row. The rows that it left out stop its boosting."""
+    bags = range(training.bagging.n_bags)
+    counts = [np.bincount(training.resample(bag), minlength=len(training.rows)) for bag in bags]
+    return np.where(counts, counts, LEFT_OUT).astype(np.int8).T
+
+
+def fit_on_bags(
+    parameters: Mapping[str, Any], schema: Schema, training: Training, binary: bool
+) -> Any:
+    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+
+    kind = ExplainableBoostingClassifier if binary else ExplainableBoostingRegressor
+    fixed = {
+        "feature_names": schema.names,
+        "feature_types": ["nominal" if f.categorical else "continuous" for f in schema.features],
+        "outer_bags": training.bagging.n_bags,
+        "random_state": training.bagging.seed,
+        "n_jobs": usable_cores(),
+    }
+    target = training.labels.values.astype(int if binary else float)
+    bar = progress_bar("Fitting the EBM's bags", None, training.bagging.progress)
+    with bar, warnings.catch_warnings():
+        # These are about its dashboard, which TRIAD does not use.
+        warnings.filterwarnings("ignore", "Missing values detected|Interactions with 3 or more")
+        try:
+            ebm = kind(**{**parameters, **training.bagging.params, **fixed})
+            frame = _as_text_and_floats(training.rows, schema)
+            ebm.fit(frame, target, training.weights, draws_of(training))
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"InterpretML cannot fit these bags: {error}") from None
+    return ebm.set_params(n_jobs=1)  # The export must not depend on this machine.
+
+
+def each_bag(ebm: Any) -> list[Export]:
+    """Each outer bag as a model of its own."""
+    export = export_of(ebm)
+
+    def bag(number: int) -> Export:
+        terms = [
+            replace(term, scores=term.bagged_scores[number])
+            for term in export.terms
+            if term.bagged_scores is not None
+        ]
+        return replace(export, terms=terms, intercept=float(ebm.bagged_intercept_[number]))
+
+    return [bag(number) for number in range(ebm.outer_bags)]
+
+
+def _as_text_and_floats(rows: Floats, schema: Schema) -> pd.DataFrame:
+    columns: dict[str, Any] = {}
+    for feature, values in zip(schema.features, rows.T, strict=True):
+        if feature.categorical:
+            codes = np.where(np.isfinite(values), values, -1).astype(int)
+            columns[feature.name] = pd.Categorical.from_codes(codes, pd.Index(feature.levels))
+        else:
+            columns[feature.name] = values
+    return pd.DataFrame(columns)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic | pd.Index) else str(value)

@@ -1,0 +1,96 @@
+"""An EBM tied to its data: scored, and refitted, by InterpretML where that can be done."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.frames import plain_rows
+from triad_server.engine.provenance import NativeFile
+from triad_server.errors import ModelError, name_some
+from triad_server.frameworks.ebm.bags import each_bag, fit_on_bags
+from triad_server.frameworks.ebm.deviations import statistics_of
+from triad_server.frameworks.ebm.export import Export
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.method.exact_terms import OwnStatistics
+from triad_server.model.arrays import Floats
+from triad_server.model.schema import Feature
+
+
+class EbmSource(Source):
+    """`live` is the fitted object, if there is one: an export has no public loader."""
+
+    framework = "ebm"
+
+    def __init__(
+        self, export: Export, live: Any = None, levels: Mapping[str, Sequence[object]] | None = None
+    ) -> None:
+        self.export, self._live, self._levels = export, live, levels or {}
+        self.model = export.scoring_model()
+        self.native = NativeFile("model.json", export.text.encode())
+        self.packages = () if live is None else ("interpret-core",)
+        self.scored_by = "TRIAD's table evaluator" if live is None else "InterpretML's eval_terms"
+        self.binary, self.classes = export.classes is not None, export.classes
+        if (directions := getattr(live, "monotone_constraints", None)) is not None:
+            self.monotone = np.compress(directions, export.schema.names).tolist()
+
+    @property
+    def library_object(self) -> Any:
+        return self._live
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        if (ebm := self._live) is None:
+            return self.model.raw_scores(plain_rows(frame, self.model.schema))
+        # A regressor has no decision_function, and its predict applies the link.
+        terms = ebm.eval_terms(frame.set_axis(ebm.feature_names_in_, axis=1))
+        scores: Floats = terms.sum(axis=1) + ebm.intercept_
+        return scores
+
+    def typed_levels(self, feature: Feature) -> Sequence[object]:
+        return self._levels.get(feature.name, feature.levels)
+
+    def own_statistics(self) -> list[OwnStatistics]:
+        return statistics_of(self.export)
+
+    def never_saw_missing(self) -> set[int]:
+        positions = self.export.schema.positions
+        return {
+            positions[name]
+            for term, own in zip(self.export.terms, self.own_statistics(), strict=True)
+            for axis, name in enumerate(term.features)
+            if not own.mass.take(0, axis).any()
+        }
+
+    def why_replicas(self) -> str | None:
+        if not (lacking := self._terms_without_variance()):
+            return None
+        return (
+            f"the EBM has no usable standard deviation for {name_some(lacking)}, as after "
+            "monotonize(), or with one outer bag or validation_size=0. Give it at least two "
+            "bootstrap replicas: fit_bagged(ebm, X, y), replicas=[...] or --replica"
+            + ("" if self.export.parameters else '. Or try an export with detail="all"')
+        )
+
+    def refit(self, training: Training) -> list[Source]:
+        export, schema = self.export, self.export.schema
+        parameters = export.parameters if self._live is None else self._live.get_params()
+        if not parameters:
+            raise ModelError(
+                f"the EBM has no usable standard deviation for "
+                f"{name_some(self._terms_without_variance())}, and the export lacks the parameters "
+                'to fit bootstrap replicas: export it with detail="all", or pass --replica'
+            )
+        terms = [tuple(schema.positions[name] for name in term.features) for term in export.terms]
+        same_terms = {
+            "interactions": [term for term in terms if len(term) > 1] or 0,
+            "exclude": [(at,) for at in range(len(schema)) if (at,) not in terms] or None,
+            "validation_size": 0.15,  # Unused beside explicit bags, but 0 would mark them as alike.
+        }
+        ebm = fit_on_bags(parameters | same_terms, schema, training, self.binary)
+        return [EbmSource(bag) for bag in each_bag(ebm)]
+
+    def _terms_without_variance(self) -> list[str]:
+        pairs = zip(self.export.terms, self.own_statistics(), strict=True)
+        return [" & ".join(term.features) for term, own in pairs if own.variance is None]

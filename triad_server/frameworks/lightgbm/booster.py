@@ -1,0 +1,88 @@
+"""LightGBM's own objects: a model beside its checked text, and the training of one."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import lightgbm
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_text
+from triad_server.model.arrays import Floats, Ints
+
+_PLAIN_VALUE = re.compile(r"[-+.,\w\[\]]+", re.ASCII)
+# One thread a fit, and fits side by side: the trees then do not depend on the machine's cores.
+_REPRODUCIBLE = {
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "force_row_wise": False,
+    "verbosity": -1,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class LightGbmModel:
+    """Checked model text, with the user's own objects where it came from them."""
+
+    text: LightGbmText
+    live: lightgbm.Booster | None = None
+    wrapper: Any = None
+
+    @classmethod
+    def of(cls, booster: lightgbm.Booster, wrapper: object = None) -> "LightGbmModel":
+        # Like predict, this stops at best_iteration, so the text is trimmed once and for all.
+        return cls(read_lightgbm_text(booster.model_to_string()), booster, wrapper)
+
+    @cached_property
+    def booster(self) -> lightgbm.Booster:
+        """The model in LightGBM's Python package, which sees only text that was checked."""
+        if self.live is not None:
+            return self.live
+        plain = {k: v for k, v in self.text.parameters.items() if _PLAIN_VALUE.fullmatch(v)}
+        lines = "".join(f"[{name}: {value}]\n" for name, value in plain.items())
+        parameters = f"\nparameters:\n{lines}\nend of parameters\n" if plain else ""
+        levels = f"\npandas_categorical:{json.dumps(self.text.pandas_levels)}\n"
+        try:
+            return lightgbm.Booster(model_str=self.text.scoring_text + parameters + levels)
+        except (lightgbm.basic.LightGBMError, ValueError):
+            raise ModelError(
+                "the LightGBM model text is damaged: a parameter is malformed"
+            ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that a fit needs but its rows and rounds. `inputs` holds a level as its code."""
+
+    inputs: Floats
+    labels: Floats
+    weights: Floats | None
+    names: list[str]
+    categorical: list[int]
+    pandas_levels: Sequence[Sequence[Any]]
+    parameters: Mapping[str, Any]
+
+    def dataset(self, rows: Ints, reference: lightgbm.Dataset | None = None) -> lightgbm.Dataset:
+        return lightgbm.Dataset(
+            self.inputs[rows],
+            self.labels[rows],
+            weight=None if self.weights is None else self.weights[rows],
+            reference=reference,
+            feature_name=self.names,
+            categorical_feature=self.categorical,
+        )
+
+    def train(self, data: lightgbm.Dataset, rounds: int, **more: Any) -> lightgbm.Booster:
+        try:
+            booster = lightgbm.train({**self.parameters, **_REPRODUCIBLE}, data, rounds, **more)
+        except lightgbm.basic.LightGBMError as error:
+            raise ModelError(f"LightGBM cannot train on this data: {error}") from None
+        booster.pandas_categorical = list(map(list, self.pandas_levels))
+        return booster
+
+    def model_on(self, rows: Ints, rounds: int) -> LightGbmModel:
+        return LightGbmModel.of(self.train(self.dataset(rows), rounds))

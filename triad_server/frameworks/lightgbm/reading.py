@@ -1,0 +1,68 @@
+"""A user's LightGBM object or text, checked, and ready to be tied to its data."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import lightgbm
+import pandas as pd
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.lightgbm.booster import LightGbmModel
+from triad_server.frameworks.lightgbm.offset import shows_offset
+from triad_server.frameworks.lightgbm.schema import lightgbm_schema
+from triad_server.frameworks.lightgbm.source import LightGbmSource
+from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+from triad_server.frameworks.protocol import Source, Trained
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedBooster(Trained):
+    model: LightGbmModel
+    framework = LightGbmSource.framework
+
+    def __post_init__(self) -> None:
+        if shows_offset(self.model.text):
+            raise ModelError(
+                "the model was trained from an offset (init_score), which LightGBM does not save, "
+                "so its trees alone do not give the score that decides"
+            )
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.model.text.feature_names
+
+    @property
+    def known_categorical(self) -> list[bool]:
+        return self.model.text.split_as_categories
+
+    def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        return LightGbmSource(self.model, lightgbm_schema(self.model.text, frame, categorical))
+
+    def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
+        """It takes the served model's levels, which a resample alone might leave in doubt."""
+        if not isinstance(served, LightGbmSource):
+            return super().tie_as_replica(served, frame)
+        ours, theirs = self.model.text, served.text
+        kinds = zip(
+            ours.split_as_categories, theirs.split_as_categories,
+            ours.feature_infos, theirs.feature_infos, strict=True,
+        )  # fmt: skip
+        if ours.feature_names != theirs.feature_names:
+            raise ModelError("it has other features, or another order of them, than the model")
+        if ours.pandas_levels != theirs.pandas_levels:
+            raise ModelError("it has other category levels than the model")
+        if any(own != other and "none" not in infos for own, other, *infos in kinds):
+            raise ModelError("it has other categorical features than the model")
+        return LightGbmSource(self.model, served.model.schema)
+
+
+def from_text(text: str) -> Trained:
+    return TrainedBooster(LightGbmModel(read_lightgbm_text(text)))
+
+
+def from_object(model: object) -> Trained | None:
+    if isinstance(model, lightgbm.Booster):
+        return TrainedBooster(LightGbmModel.of(model))
+    if isinstance(model, lightgbm.LGBMModel) and model.__sklearn_is_fitted__():
+        return TrainedBooster(LightGbmModel.of(model.booster_, wrapper=model))
+    return None

@@ -1,0 +1,163 @@
+"""A LightGBM model's features under the user's own names, with their levels.
+
+Trees hold positions in `pandas_categorical`. Its lists follow the columns' order but carry no
+names, and an ordered category among them is split like a number. So the data must say which
+column each list belongs to.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.names import is_unnamed, match_columns
+from triad_server.errors import DataError, ModelError, name_some
+from triad_server.frameworks.lightgbm.text import Level, LightGbmText
+from triad_server.model.encoding import FeatureEncoder, level_text
+from triad_server.model.forest import Forest
+from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
+
+# A column can be read as numbers, or as the levels of one list. A reading's misfit is the share of
+# the column's values that training would then never have seen.
+# With a larger misfit than this, the data is not the model's.
+_MOST_MISFIT = 0.5
+# Two ways to assign the lists are ambiguous when their misfits are this close.
+_TOO_CLOSE = 0.005
+
+
+class _Column:
+    """One column of the data, beside what the model's header says of that feature."""
+
+    def __init__(self, name: str, values: "pd.Series[Any]", info: str) -> None:
+        self.name = name
+        counts = values.value_counts(normalize=True)
+        counts = counts[counts > 0]
+        self.values, self.shares = counts.index.tolist(), counts.to_numpy()
+        self.codes = None if info[0] in "[n" else {int(code) for code in info.split(":")} - {-1}
+        try:
+            bounds = info.strip("[]").split(":") if info[0] == "[" else ("-inf", "inf")
+            self.low, self.high = map(float, bounds)
+        except ValueError:
+            raise ModelError("the LightGBM model text is damaged: bad feature_infos") from None
+        self.numbers, errors = FeatureEncoder(Feature(name)).encode_column(self.values)
+        self.is_numbers = not errors
+
+    def misfit_as_numbers(self) -> float:
+        if not self.is_numbers:
+            return np.inf
+        if self.codes is None:
+            return float(self.shares[(self.numbers < self.low) | (self.numbers > self.high)].sum())
+        codes = np.trunc(self.numbers)
+        unlisted = float(self.shares[(codes >= 0) & ~np.isin(codes, list(self.codes))].sum())
+        # LightGBM drops rare codes, so unlisted ones alone prove little. With listed ones absent
+        # too, the numbers are levels whose map is lost.
+        if self.codes <= set(codes.tolist()):
+            return min(unlisted, _MOST_MISFIT)
+        return np.inf if unlisted > 0.05 else unlisted
+
+    def misfit_as_levels(self, levels: list[Level]) -> float:
+        split_as_number = np.isfinite(self.high)
+        highest = self.high if split_as_number else max(self.codes or (0,))
+        if highest >= max(len(levels), 1) or (split_as_number and self.low < 0):
+            return np.inf
+        encoder = FeatureEncoder(_with_levels(self.name, levels))
+        codes, _ = encoder.encode_column(
+            str(v) if isinstance(v, pd.Interval) else v for v in self.values
+        )
+        misfit = float(self.shares[codes == UNSEEN_LEVEL].sum())
+        # Levels 0, 1, 2 fit any count or flag. A column that the model splits as a category wins.
+        counts_up = levels == list(range(len(levels)))
+        return misfit + 2 * _TOO_CLOSE * (counts_up and self.codes is None)
+
+
+def lightgbm_schema(
+    model: LightGbmText, frame: pd.DataFrame, categorical: Collection[str] = ()
+) -> Schema:
+    """`categorical` names the columns that were pandas categories, where the data leaves doubt."""
+    names = match_columns(model.feature_names, list(frame.columns))
+    columns = [
+        _Column(n, frame[n], info) for n, info in zip(names, model.feature_infos, strict=True)
+    ]
+    if is_unnamed(model.feature_names):
+        _refuse_swaps(columns)
+    owners = _owners(columns, model.pandas_levels, categorical)
+    levels_at = dict(zip(owners, model.pandas_levels, strict=True))
+    features = []
+    for at, column in enumerate(columns):
+        levels = levels_at.get(at)
+        misfit = column.misfit_as_numbers() if levels is None else column.misfit_as_levels(levels)
+        if misfit > _MOST_MISFIT:
+            raise _foreign(column)
+        if levels is not None:
+            features.append(_with_levels(column.name, levels))
+        elif column.codes is not None:
+            features.append(_with_codes(column, column.codes | _codes_in_splits(model.forest, at)))
+        else:
+            features.append(Feature(column.name))
+    return Schema(tuple(features))
+
+
+def _with_levels(name: str, levels: list[Level]) -> Feature:
+    return Feature.of_levels(name, list(map(level_text, levels)))
+
+
+def _codes_in_splits(forest: Forest, column: int) -> set[int]:
+    splits = np.flatnonzero((forest.column == column) & forest.is_categorical)
+    return {code for split in splits.tolist() for code in forest.codes_sent_left(split)}
+
+
+def _with_codes(column: _Column, known: set[int]) -> Feature:
+    in_data = np.trunc(column.numbers[np.abs(column.numbers) < 2**31]).astype(np.intp).tolist()
+    codes = tuple(sorted(known.union(in_data)))
+    return Feature(column.name, True, tuple(map(str, codes)), codes, truncates=True)
+
+
+def _foreign(column: _Column) -> DataError:
+    if column.is_numbers:
+        problem = "holds values unlike those that the model was trained on"
+    elif any(value in (np.inf, -np.inf) for value in column.values):
+        return DataError(f"column '{column.name}' holds infinities, which TRIAD does not score")
+    else:
+        problem = "holds text that the model has no levels for, or its file has lost its last line"
+    return DataError(f"the data does not belong to the model: column '{column.name}' {problem}")
+
+
+def _refuse_swaps(columns: list[_Column]) -> None:
+    """Columns that are matched by position may be in another order than in training."""
+    numeric = [c for c in columns if c.is_numbers and len(c.numbers) and np.isfinite(c.high)]
+    tops = {column: column.numbers.max() for column in numeric}
+    for column in (c for c in numeric if tops[c] > c.high):
+        for other in (c for c in numeric if tops[column] == c.high != tops[c]):
+            raise DataError(
+                f"the model's features have no names, so they are matched by position, and "
+                f"'{column.name}' seems to belong where '{other.name}' stands"
+            )
+
+
+def _owners(columns: list[_Column], lists: list[list[Level]], named: Collection[str]) -> list[int]:
+    """The column of each list: the assignment, in their order, with the least summed misfit."""
+    # For each number of lists placed so far, the two best ways to have placed them.
+    ways: list[list[tuple[float, list[int]]]] = [[(0.0, [])], *([] for _ in lists)]
+    for at, column in enumerate(columns):
+        # Naming a column settles a close call. It cannot overrule the data, since users also name
+        # columns that were categorical without being pandas categories.
+        as_numbers = min(column.misfit_as_numbers(), 2.0) + 6 * _TOO_CLOSE * (column.name in named)
+        for placed in range(len(lists), -1, -1):
+            options = [(cost + as_numbers, owners) for cost, owners in ways[placed]]
+            if placed and ways[placed - 1]:
+                as_levels = min(column.misfit_as_levels(lists[placed - 1]), 3.0)
+                options += [(cost + as_levels, [*owners, at]) for cost, owners in ways[placed - 1]]
+            ways[placed] = sorted(options)[:2]
+    if not ways[-1]:
+        raise ModelError("the model has more lists of levels than features")
+    (cost, owners), *others = ways[-1]
+    for other_cost, other in others:
+        if other_cost - cost < _TOO_CLOSE and cost < _MOST_MISFIT:
+            doubtful = [columns[at].name for at in sorted(set(owners) ^ set(other))]
+            raise DataError(
+                f"the model's level map is ambiguous: a list of levels fits {name_some(doubtful)} "
+                f"alike. Name just the columns that were pandas categories in training, "
+                "with --categorical or, in Python, by giving them the category dtype"
+            )
+    return owners

@@ -1,0 +1,114 @@
+"""A LightGBM model tied to its data: scored, and refitted, by LightGBM itself."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import lightgbm
+import numpy as np
+import pandas as pd
+
+from triad_server.engine.provenance import NativeFile
+from triad_server.errors import ModelError
+from triad_server.frameworks.lightgbm.booster import LightGbmModel, Recipe
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.model.arrays import Floats
+from triad_server.model.link import LinkKind
+from triad_server.model.schema import Feature, Schema
+
+# What belongs to the original run (its files, machines, columns and stopping), not to the model.
+_NOT_CARRIED = {
+    "categorical_feature", "data", "device_type", "early_stopping_min_delta",
+    "early_stopping_round", "forcedbins_filename", "forcedsplits_filename", "group_column",
+    "header", "ignore_column", "label_column", "machine_list_filename", "machines", "metric",
+    "num_iterations", "num_machines", "parser_config_file", "tree_learner", "valid",
+    "weight_column",
+}  # fmt: skip
+
+
+class LightGbmSource(Source):
+    framework = "lightgbm"
+    packages = ("lightgbm",)
+    scored_by = "lightgbm.Booster.predict"
+
+    def __init__(self, held: LightGbmModel, schema: Schema) -> None:
+        self._held, self.text = held, held.text
+        self.model = self.text.scoring_model(schema)
+        self.native = NativeFile("model.txt", self.text.text.encode())
+        self.binary = self.text.objective == "binary"
+        self.classes = getattr(held.wrapper, "classes_", np.empty(0)).tolist()
+        directions = self.text.parameters.get("monotone_constraints", "").split(",")
+        self.monotone = [
+            name for name, d in zip(schema.names, directions, strict=False) if d in ("1", "-1")
+        ]
+        # Features that truncate were given to LightGBM as codes, and have no list of levels.
+        listed = [f.name for f in schema.features if f.categorical and not f.truncates]
+        self._pandas_levels = dict(zip(listed, self.text.pandas_levels, strict=True))
+
+    @property
+    def library_object(self) -> lightgbm.Booster:
+        return self._held.booster
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        return self._predict(frame, raw_score=True)
+
+    def library_contributions(self, frame: pd.DataFrame) -> Floats:
+        """NaN where LightGBM's values miss its own score, as they do on very long paths."""
+        values = self._predict(frame, pred_contrib=True)
+        error = np.abs(values.sum(axis=1) - self.library_scores(frame))
+        sound = error <= 1e-11 * (1 + np.abs(values).sum(axis=1))
+        return np.where(sound[:, None], values[:, :-1], np.nan)
+
+    def typed_levels(self, feature: Feature) -> Sequence[object]:
+        return self._pandas_levels.get(feature.name, feature.codes)
+
+    def never_saw_missing(self) -> Collection[int]:
+        if self.text.parameters.get("use_missing") != "1":
+            return ()
+        return self.model.scored_features - self.text.features_with_missing_rule
+
+    def refit(self, training: Training) -> list[Source]:
+        text, schema = self.text, self.model.schema
+        if not text.parameters or text.link.kind is LinkKind.UNKNOWN:
+            raise ModelError(
+                "the model has a custom or ranking objective, or no saved parameters, so TRIAD "
+                "cannot refit it. Train bootstrap replicas yourself, and pass replicas=[...] or "
+                "--replica"
+            )
+        saved: dict[str, Any] = LightGbmModel(text).booster.params
+        recipe = Recipe(
+            inputs=self.model.reader.read(training.rows),
+            labels=training.labels.values,
+            weights=self._with_class_weights(training),
+            names=text.feature_names,
+            categorical=[
+                at
+                for at, feature in enumerate(schema.features)
+                if feature.categorical and not text.feature_infos[at].startswith("[")
+            ],
+            pandas_levels=text.pandas_levels,
+            parameters={name: saved[name] for name in saved if name not in _NOT_CARRIED}
+            | dict(training.bagging.params),
+        )
+        rounds = len(text.forest.roots)
+        return training.fit_each(lambda rows: LightGbmSource(recipe.model_on(rows, rounds), schema))
+
+    def _with_class_weights(self, training: Training) -> Floats | None:
+        wrapper = self._held.wrapper
+        if getattr(wrapper, "class_weight", None) is None:
+            return training.weights
+        from sklearn.utils.class_weight import compute_sample_weight
+
+        labels = wrapper.classes_[training.labels.values.astype(int)]
+        by_class: Floats = compute_sample_weight(wrapper.class_weight, labels)
+        return by_class if training.weights is None else by_class * training.weights
+
+    def _predict(self, frame: pd.DataFrame, **what: Any) -> Floats:
+        # LightGBM matches columns by position, and refuses some of the names that users have.
+        typed = {
+            f"f{at}": pd.Categorical(column)
+            if name in self._pandas_levels
+            else column.astype(float)
+            for at, (name, column) in enumerate(frame.items())
+        }
+        return np.asarray(self.library_object.predict(pd.DataFrame(typed), num_threads=1, **what))

@@ -1,0 +1,180 @@
+"""LightGBM's model text, read and checked before LightGBM sees a byte of it.
+
+Damaged text aborts the process inside LightGBM, past any `except`. So LightGBM is only ever given
+`scoring_text`, which holds nothing but lines that were checked here.
+"""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.lightgbm.trees import Block, damaged, read_forest, scoring_lines
+from triad_server.model.columns import Column
+from triad_server.model.forest import Forest
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.schema import Schema
+from triad_server.model.scoring_model import ScoringModel
+
+Level = str | int | float | bool
+
+_END_OF_TREES = "\nend of trees\n"
+_PARAMETER = re.compile(r"\[([a-z0-9_]+): (.*)\]")
+_FEATURE_INFO = re.compile(r"none|\[[-+.e0-9inf]+:[-+.e0-9inf]+\]|-?[0-9]{1,10}(:-?[0-9]{1,10})*+")
+_LINKS = {
+    "binary": LinkKind.LOGIT,
+    "cross_entropy": LinkKind.LOGIT,
+    "cross_entropy_lambda": LinkKind.INVERSE_SOFTPLUS,
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), LinkKind.LOG),
+    **dict.fromkeys(
+        ("regression", "regression_l1", "huber", "fair", "quantile", "mape"), LinkKind.IDENTITY
+    ),
+    **dict.fromkeys(("custom", "lambdarank", "rank_xendcg"), LinkKind.UNKNOWN),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class LightGbmText:
+    text: str
+    scoring_text: str
+    forest: Forest
+    link: Link
+    objective: str
+    feature_names: list[str]
+    feature_infos: list[str]
+    parameters: dict[str, str]
+    pandas_levels: list[list[Level]]
+    first_tree: Block
+    features_with_missing_rule: set[int]
+
+    @property
+    def split_as_categories(self) -> list[bool]:
+        """The header has [low:high] for a numeric feature, and "none" for an unused one."""
+        return [info[0] not in "[n" for info in self.feature_infos]
+
+    def scoring_model(self, schema: Schema) -> ScoringModel:
+        # LightGBM's Python package hands it an unseen level as NaN.
+        columns = tuple(Column.unseen_as_missing(*each) for each in enumerate(schema.features))
+        return ScoringModel(schema, columns, self.forest, self.link, identity=self.scoring_text)
+
+
+def read_lightgbm_text(text: str) -> LightGbmText:
+    # Names may hold U+00A0 or U+2028, so only LF and the ASCII space ever separate anything.
+    text = "\n".join(line.rstrip(" \r") for line in text.split("\n"))
+    if not text.startswith("tree\n"):
+        raise ModelError("this is not LightGBM model text, whose first line is 'tree'")
+    if "\r" in text or "\0" in text:
+        raise damaged("it holds a stray control character")
+    body, end, trailer = text.partition(_END_OF_TREES)
+    if not end:
+        raise damaged("it stops before 'end of trees'")
+    head, *trees = body.split("\nTree=")
+    header = fields_of(head)
+    if header.get("num_class", "1") != "1" or header.get("num_tree_per_iteration", "1") != "1":
+        raise ModelError("the model is multiclass; TRIAD explains one score per applicant")
+    names, infos = _features(header)
+    blocks = _blocks(trees, header)
+    forest, with_missing_rule = read_forest(blocks, len(names))
+    objective, *options = header.get("objective", "custom").split(" ")
+    return LightGbmText(
+        text=text,
+        scoring_text=_scoring_text(blocks, len(names)),
+        forest=forest,
+        link=_link(objective, options, len(blocks) if "average_output" in header else 1),
+        objective=objective,
+        feature_names=names,
+        feature_infos=infos,
+        parameters=_parameters(trailer),
+        pandas_levels=_pandas_levels(trailer),
+        first_tree=blocks[0],
+        features_with_missing_rule=with_missing_rule,
+    )
+
+
+def fields_of(lines: str) -> Block:
+    pairs = [line.partition("=")[::2] for line in lines.split("\n") if line]
+    fields = dict(pairs)
+    if len(fields) != len(pairs):
+        raise damaged("a line stands twice")
+    return fields
+
+
+def _features(header: Block) -> tuple[list[str], list[str]]:
+    names = header.get("feature_names", "").split(" ")
+    infos = header.get("feature_infos", "").split(" ")
+    if header.get("max_feature_idx") != str(len(names) - 1) or len(infos) != len(names):
+        raise damaged("max_feature_idx, feature_names and feature_infos disagree")
+    if len(set(names)) != len(names) or "" in names:
+        raise damaged("a feature name is empty or stands twice")
+    if not all(_FEATURE_INFO.fullmatch(info) for info in infos):
+        raise damaged("feature_infos is malformed")
+    return names, infos
+
+
+def _blocks(trees: list[str], header: Block) -> list[Block]:
+    if not trees:
+        raise ModelError("the model has no trees")
+    numbers, _, lines = zip(*(tree.partition("\n") for tree in trees), strict=True)
+    stated = len(header["tree_sizes"].split(" ")) if "tree_sizes" in header else len(trees)
+    if stated != len(trees) or numbers != tuple(map(str, range(len(trees)))):
+        raise damaged("a tree is absent or out of order")
+    return [fields_of(block) for block in lines]
+
+
+def _link(objective: str, options: list[str], trees_averaged: int) -> Link:
+    if objective not in _LINKS:
+        raise damaged("its objective is not one that LightGBM has")
+    kind, scale = _LINKS[objective], 1.0
+    for option in options:
+        if option == "sqrt" and kind is LinkKind.IDENTITY:
+            kind = LinkKind.SIGNED_SQRT
+        elif match := re.fullmatch(r"sigmoid:([0-9]+(\.[0-9]+)?(e[+-][0-9]+)?)", option):
+            scale = float(match[1])
+        elif option != "sqrt":
+            raise damaged("its objective has an unknown option")
+    if not 0 < scale < math.inf:
+        raise damaged("its sigmoid is out of range")
+    return Link(kind, scale / trees_averaged)
+
+
+def _parameters(trailer: str) -> dict[str, str]:
+    _, start, rest = trailer.partition("\nparameters:\n")
+    lines, end, _ = rest.partition("\nend of parameters")
+    if start and not end:
+        raise damaged("it stops before 'end of parameters'")
+    matches = [_PARAMETER.fullmatch(line) for line in lines.split("\n") if line]
+    if not all(matches):
+        raise damaged("a parameter line is malformed")
+    return {match[1]: match[2] for match in matches if match}
+
+
+def _pandas_levels(trailer: str) -> list[list[Level]]:
+    _, found, line = trailer.rpartition("\npandas_categorical:")
+    try:
+        lists = (json.loads(line) if found else None) or []
+    except (ValueError, RecursionError):
+        raise damaged("its pandas_categorical line is not JSON") from None
+    if not isinstance(lists, list) or not all(
+        isinstance(levels, list) and all(isinstance(level, Level) for level in levels)
+        for levels in lists
+    ):
+        raise damaged("its pandas_categorical line does not hold lists of levels")
+    return lists
+
+
+def _scoring_text(blocks: list[Block], n_features: int) -> str:
+    lines = [
+        "tree",
+        "version=v4",
+        "num_class=1",
+        "num_tree_per_iteration=1",
+        "label_index=0",
+        f"max_feature_idx={n_features - 1}",
+        "feature_names=" + " ".join(f"f{index}" for index in range(n_features)),
+        "feature_infos=" + " ".join(["none"] * n_features),
+        "",
+    ]
+    for number, block in enumerate(blocks):
+        lines += [f"Tree={number}", *scoring_lines(block), ""]
+    return "\n".join(lines) + _END_OF_TREES

@@ -1,0 +1,84 @@
+"""Fit a new booster, with defaults that need no tuning."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from triad_server.data.names import with_underscores
+from triad_server.frameworks.lightgbm.blanks import routing_blanks_as
+from triad_server.frameworks.lightgbm.booster import LightGbmModel, Recipe
+from triad_server.frameworks.lightgbm.source import LightGbmSource
+from triad_server.frameworks.protocol import Fit, Source
+from triad_server.frameworks.training import FitOptions, Training
+from triad_server.model.arrays import Floats
+from triad_server.model.schema import Schema
+from triad_server.progress import progress_bar
+
+_MOST_ROUNDS = 3000
+_PATIENCE = 100
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "gam": {"learning_rate": 0.1, "num_leaves": 4},
+    "boosted": {"learning_rate": 0.05, "num_leaves": 31, "feature_fraction": 0.8},
+}
+
+
+def fit(
+    schema: Schema, typed_levels: Sequence[Sequence[Any]], training: Training, options: FitOptions
+) -> Fit:
+    parameters = _DEFAULTS[options.kind] | {"seed": training.bagging.seed}
+    parameters["objective"] = "binary" if training.labels.binary else "regression"
+    if options.directions:
+        parameters["monotone_constraints"] = options.directions
+    parameters |= training.bagging.params
+    if options.kind == "gam":
+        parameters["interaction_constraints"] = [[at] for at in range(len(schema))]
+    recipe = Recipe(
+        inputs=training.rows,
+        labels=training.labels.values,
+        weights=training.weights,
+        names=_names_for_lightgbm(schema.names),
+        categorical=[at for at, feature in enumerate(schema.features) if feature.categorical],
+        pandas_levels=typed_levels,
+        parameters=parameters,
+    )
+    rounds, holdout_scores = (
+        _stop_early(recipe, training) if options.n_rounds is None else (options.n_rounds, None)
+    )
+    source, *replicas = training.fit_each(
+        lambda rows: LightGbmSource(recipe.model_on(rows, rounds), schema), all_rows_first=True
+    )
+    return Fit(source, replicas, holdout_scores)
+
+
+def with_blanks_as(source: Source, values: Mapping[int, float]) -> Source:
+    assert isinstance(source, LightGbmSource)
+    booster = lightgbm.Booster(
+        model_str=routing_blanks_as(source.text, source.model.schema, values)
+    )
+    return LightGbmSource(LightGbmModel.of(booster), source.model.schema)
+
+
+def _names_for_lightgbm(names: list[str]) -> list[str]:
+    # LightGBM cuts a name off at 255 bytes when it reads one back.
+    spelled = [with_underscores(name)[:60] or "_" for name in names]
+    if len(set(spelled)) == len(names):
+        return spelled
+    return [f"{name}_{at}" for at, name in enumerate(spelled)]
+
+
+def _stop_early(recipe: Recipe, training: Training) -> tuple[int, Floats]:
+    """The best number of trees on a holdout, and the holdout's scores with that many."""
+    held = training.holdout()
+    data = recipe.dataset(np.flatnonzero(~held))
+    with progress_bar("Choosing the number of trees", None, training.bagging.progress):
+        booster = recipe.train(
+            data,
+            _MOST_ROUNDS,
+            valid_sets=[recipe.dataset(np.flatnonzero(held), reference=data)],
+            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+        )
+    scores = np.full(len(held), np.nan)
+    scores[held] = np.asarray(booster.predict(recipe.inputs[held], num_threads=1))
+    return booster.best_iteration or booster.current_iteration(), scores

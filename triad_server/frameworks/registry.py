@@ -1,0 +1,75 @@
+"""The frameworks by name. None imports its library until one of its models is brought."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import cast
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.protocol import Format1Reader, Framework, ModelFile, Trained, Trainer
+
+# Each is a folder beside this file. The first that recognises a model reads it.
+NAMES = (
+    "lightgbm",
+    "ebm",
+)
+
+MAX_MODEL_BYTES = 256 * 2**20
+
+
+def read_model(model: object) -> Trained:
+    """A fitted object of any framework, or the path of a model's file."""
+    if isinstance(model, Trained):
+        return model
+    if isinstance(model, str | PathLike):
+        return _read_file(Path(model))
+    for framework in _frameworks():
+        if (trained := framework.read_object(model)) is not None:
+            return trained
+    kinds = "; ".join(framework.OBJECTS for framework in _frameworks() if framework.OBJECTS)
+    raise ModelError(f"cannot explain a {type(model).__name__}. TRIAD takes, once fitted: {kinds}")
+
+
+def trainer_of(kind: str) -> Trainer:
+    """What fits a new model of a kind that `triad fit` offers."""
+    (name,) = (name for name in NAMES if kind in _framework(name).FITS)
+    return cast(Trainer, import_module(f"{__package__}.{name}.training"))
+
+
+def format_1_reader(name: str) -> Format1Reader:
+    try:
+        return cast(
+            Format1Reader, import_module(f"{__package__}.{NAMES[NAMES.index(name)]}.format_1")
+        )
+    except (ValueError, ModuleNotFoundError):
+        raise ModelError("its library is not one that the format knows") from None
+
+
+def _framework(name: str) -> Framework:
+    return cast(Framework, import_module(f"{__package__}.{name}"))
+
+
+def _frameworks() -> Iterator[Framework]:
+    return map(_framework, NAMES)
+
+
+def _read_file(path: Path) -> Trained:
+    try:
+        with path.open("rb") as opened:
+            file = ModelFile(path, opened.read(MAX_MODEL_BYTES + 1))
+        if len(file.content) > MAX_MODEL_BYTES:
+            raise ModelError(f"it is over the limit of {MAX_MODEL_BYTES} bytes")
+        for framework in _frameworks():
+            if (trained := framework.read_file(file)) is not None:
+                return trained
+        kinds = "; ".join(framework.FILES for framework in _frameworks() if framework.FILES)
+        problem = (
+            f"it is not a kind of file that TRIAD reads: {kinds}. A pickle is never loaded: load "
+            "it yourself, and pass the object to fit_bagged in Python"
+        )
+    except OSError as error:
+        problem = str(error.strerror)
+    except ModelError as error:
+        problem = str(error)
+    raise ModelError(f"cannot use the model {str(path)[:200]}: {problem}")

@@ -1,0 +1,95 @@
+"""What every framework is given to fit a model or its replicas."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from triad_server.cpu import usable_cores
+from triad_server.errors import InputError
+from triad_server.model.arrays import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+
+MAX_BAGS = 256
+_HOLDOUT_EVERY = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """A binary target is 1 for the outcome that the score rises with, and otherwise 0."""
+
+    values: Floats
+    binary: bool
+
+
+@dataclass(frozen=True)
+class Bagging:
+    """`params` holds training parameters that the user gave, in the library's own words."""
+
+    n_bags: int = 8
+    seed: int = 0
+    params: Mapping[str, Any] = field(default_factory=dict)
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.n_bags <= MAX_BAGS:
+            raise InputError(f"the number of bags must be from 2 to {MAX_BAGS}")
+        if not 0 <= self.seed < 2**31:
+            raise InputError(f"the seed must be from 0 to {2**31 - 1}")
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """For a new model. `directions` has 1, -1 or 0 for each feature, if any is monotone."""
+
+    kind: str
+    directions: Sequence[int] | None = None
+    n_rounds: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The training data as encoded `rows`. `frame()` gives the same as a Source takes it."""
+
+    rows: Floats
+    frame: Callable[[], "pd.DataFrame"]
+    labels: Labels
+    weights: Floats | None
+    bagging: Bagging
+
+    def resample(self, bag: int) -> Ints:
+        """The rows of one seeded bootstrap resample."""
+        random = np.random.default_rng([self.bagging.seed, 1, bag])
+        return np.sort(random.integers(len(self.rows), size=len(self.rows)))
+
+    def holdout(self) -> Bools:
+        """A fifth of the rows, spread evenly over the labels."""
+        shuffled = np.random.default_rng([self.bagging.seed, 0]).permutation(len(self.rows))
+        by_label = shuffled[np.argsort(self.labels.values[shuffled], kind="stable")]
+        held = np.zeros(len(by_label), dtype=np.bool_)
+        held[by_label[_HOLDOUT_EVERY // 2 :: _HOLDOUT_EVERY]] = True
+        return held
+
+    def fit_each(self, fit_one: Callable[[Ints], T], all_rows_first: bool = False) -> list[T]:
+        """Call `fit_one` on each resample, side by side, under a progress bar.
+
+        Each fit should use one thread, so that the result does not depend on the machine's cores.
+        """
+        from triad_server.progress import progress_bar  # The sidecar has no terminal library.
+
+        bags = range(-all_rows_first, self.bagging.n_bags)
+        with progress_bar("Fitting replicas", len(bags), self.bagging.progress) as advance:
+
+            def fit_bag(bag: int) -> T:
+                fitted = fit_one(np.arange(len(self.rows)) if bag < 0 else self.resample(bag))
+                advance(1)
+                return fitted
+
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                return list(pool.map(fit_bag, bags))

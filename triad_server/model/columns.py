@@ -1,0 +1,173 @@
+"""Preprocessing as data: how a feature's value becomes a number that the predictor reads.
+
+Imputers, indicators, encoders, bins and scalers all reduce to one form. A column sorts a value
+into a slot. The slot either gives a constant, or passes the value on to be scaled.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import Bools, Floats, largest_within
+from triad_server.model.encoding import FeatureEncoder
+from triad_server.model.grid import Grid, points_of, slots_of
+from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
+
+
+class Scaling(NamedTuple):
+    """(x + shift) * multiplier / divisor + offset, rounded step by step as a scaler rounds it."""
+
+    shift: float = 0.0
+    multiplier: float = 1.0
+    divisor: float = 1.0
+    offset: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One input of the predictor, made from the feature at position `feature`.
+
+    `keys` holds the largest value of each slot, from minus infinity (the slot of a missing value)
+    to infinity. By default a column is its feature, unchanged.
+    """
+
+    feature: int
+    keys: Floats = field(default_factory=lambda: np.array([-np.inf, np.inf]))
+    constants: Floats = field(default_factory=lambda: np.full(2, np.nan))
+    passes: Bools = field(default_factory=lambda: np.array([False, True]))
+    scalings: tuple[Scaling, ...] = ()
+
+    def __post_init__(self) -> None:
+        keys = self.keys
+        if not (len(keys) == len(self.constants) == len(self.passes) >= 2) or self.passes[0]:
+            raise ModelError("a column's keys and constants do not fit together")
+        if keys[0] != -np.inf or keys[-1] != np.inf or not (keys[1:] > keys[:-1]).all():
+            raise ModelError("a column's keys do not rise")
+        if not all(
+            np.isfinite(s).all() and min(s.multiplier, s.divisor) > 0 for s in self.scalings
+        ):
+            raise ModelError("a column's scaling must be finite, and keep the order of values")
+
+    @classmethod
+    def of_bins(cls, feature: int, tops: ArrayLike, values: ArrayLike, missing: float) -> "Column":
+        """A constant for each bin. `tops` holds the largest value of each bin but the last."""
+        keys = np.concatenate(([-np.inf], tops, [np.inf]))
+        return cls(feature, keys, np.concatenate(([missing], values)), np.zeros(len(keys), bool))
+
+    @classmethod
+    def of_levels(
+        cls, at: int, feature: Feature, values: ArrayLike, missing: float, unseen: float
+    ) -> "Column":
+        """A constant for each of a categorical feature's levels."""
+        return cls.of_bins(at, feature.codes, np.append(values, unseen), missing)
+
+    @classmethod
+    def filling(cls, feature: int, fill: float) -> "Column":
+        return cls(feature, constants=np.array([fill, np.nan]))
+
+    @classmethod
+    def replacing(cls, feature: int, low: float, high: float, constant: float) -> "Column":
+        """Values from `low` to `high`, inclusive, become the constant. The others pass."""
+        keys = np.unique([-np.inf, np.nextafter(low, -np.inf), high, np.inf])
+        replaced = (low <= points_of(keys)) & (keys <= high)
+        return cls(
+            feature, keys, np.where(replaced, constant, np.nan), ~replaced & (keys > -np.inf)
+        )
+
+    @classmethod
+    def unseen_as_missing(cls, at: int, feature: Feature) -> "Column":
+        if not feature.categorical:
+            return cls(at)
+        return cls.replacing(at, feature.last_code + 1, np.inf, np.nan)
+
+    @property
+    def is_unchanged(self) -> bool:
+        return bool(self.passes[1:].all() and np.isnan(self.constants[0]) and not self.scalings)
+
+    @property
+    def slope(self) -> float:
+        """How fast the column rises with its feature, in the slots that pass the value on."""
+        return float(np.prod([each.multiplier / each.divisor for each in self.scalings]))
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for two columns that are made in the same way."""
+        tables = (self.keys, self.constants, self.passes)
+        return self.feature, self.scalings, *(table.tobytes() for table in tables)
+
+    def scaled(self, values: Floats) -> Floats:
+        return _scaled(values, self.scalings)
+
+    def of(self, values: Floats) -> Floats:
+        """The column for some encoded values of its feature."""
+        slots = slots_of(self.keys, values)
+        return np.where(self.passes[slots], self.scaled(values), self.constants[slots])
+
+    def edges(self, thresholds: Floats) -> Floats:
+        """The feature's values just after which this column jumps, or passes a threshold."""
+        crossings = largest_within(self.scaled, thresholds) if self.scalings else thresholds
+        edges = np.append(self.keys, crossings[self.passes[slots_of(self.keys, crossings)]])
+        return np.unique(edges[np.isfinite(edges)])
+
+    def then(self, following: "Column") -> "Column":
+        """One column that does this one's work, and then gives the result to `following`."""
+        keys = np.concatenate(([-np.inf], self.edges(following.keys[1:-1]), [np.inf]))
+        points = points_of(keys)
+        between = self.of(points)
+        passes = self.passes[slots_of(self.keys, points)]
+        passes &= following.passes[slots_of(following.keys, between)]
+        constants = np.where(passes, np.nan, following.of(between))
+        scalings = self.scalings + following.scalings if passes.any() else ()
+        return Column(self.feature, keys, constants, passes, scalings)
+
+
+class ColumnReader:
+    """Makes all the columns of some encoded rows, in a fixed number of NumPy calls."""
+
+    def __init__(self, columns: Sequence[Column], n_features: int) -> None:
+        self._features = np.array([column.feature for column in columns], dtype=np.intp)
+        self.one_per_feature = self._features.tolist() == list(range(n_features))
+        self._changed = np.flatnonzero([not column.is_unchanged for column in columns])
+        if changed := [columns[at] for at in self._changed.tolist()]:
+            self._grid = Grid([column.keys for column in changed])
+            self._constants = np.concatenate([column.constants for column in changed])
+            self._passes = np.concatenate([column.passes for column in changed])
+            steps = max(len(column.scalings) for column in changed)
+            padded = [[*c.scalings, *[Scaling()] * (steps - len(c.scalings))] for c in changed]
+            self._scalings = np.array(padded).reshape(len(changed), steps, 4).transpose(1, 2, 0)
+
+    def read(self, rows: Floats) -> Floats:
+        if self.one_per_feature and not len(self._changed):
+            return rows
+        columns = rows.take(self._features, axis=1)
+        if len(self._changed):
+            values = columns.take(self._changed, axis=1)
+            slots = self._grid.locate(values)
+            columns[:, self._changed] = np.where(
+                self._passes[slots], _scaled(values, self._scalings), self._constants[slots]
+            )
+        return columns
+
+
+def recoding(given: Schema, wanted: Schema) -> list[Column]:
+    """Columns that turn rows of one schema into rows of another, whose levels have other codes."""
+    columns = []
+    for feature in wanted.features:
+        source = given.features[at := given.positions[feature.name]]
+        if (source.levels, source.codes) == (feature.levels, feature.codes):
+            columns.append(Column(at))
+        else:
+            codes, _ = FeatureEncoder(feature).encode_column(source.levels)
+            columns.append(Column.of_levels(at, source, codes, np.nan, UNSEEN_LEVEL))
+    return columns
+
+
+def _scaled(values: Floats, scalings: Sequence[Scaling] | Floats) -> Floats:
+    for shift, multiplier, divisor, offset in scalings:
+        with np.errstate(over="ignore"):
+            values = (values + shift) * multiplier / divisor + offset
+    return values

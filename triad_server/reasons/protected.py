@@ -1,0 +1,25 @@
+"""Names that say what a lender may not decide on, under the US Equal Credit Opportunity Act.
+
+Only the name is read. Age is left alone, because a validated scoring system may use it.
+"""
+
+import re
+
+_WORDS = {
+    "sex": r"sex|gender|(is )?female|(is )?male",
+    "race": r"race|racial",
+    "ethnicity": r"ethnic\w*|hispanic|latino",
+    "religion": r"religio\w+|faith(?! estimate)",
+    "national origin": (
+        r"national ?origin|nationality|(country|place) ?of ?(birth|origin)|birth ?(country|place)"
+        r"|(native|origin) ?country|foreign ?(worker|born)"
+    ),
+    "marital status": r"marital\w*|marri(age|ed)|divorced|widowed|(civil|family|personal) ?status",
+}
+_PATTERNS = {basis: re.compile(rf"\b({words})\b") for basis, words in _WORDS.items()}
+
+
+def prohibited_basis(name: str) -> str | None:
+    """Such as "sex" for CODE_GENDER or applicantSex, and None for Essex or grace_period."""
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    return next((basis for basis, pattern in _PATTERNS.items() if pattern.search(words)), None)

@@ -1,0 +1,186 @@
+"""The rules for one applicant's reasons, in the order in which a reviewer would apply them.
+
+Totals choose and order the reasons; channels only classify them. Ranking I and D + M as rivals
+would drop a principal factor that is split between them, and cite others twice.
+
+`batch` does the same with arrays, for many applicants, and is tested against this file.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from triad_server.reasons.baselines import Baseline
+from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.values import Value
+
+# A gap this small is roundoff, such as a value's distance from the mean of its own copies.
+NEGLIGIBLE = 1e-9
+# Lets a term's weight count even where its contribution is exactly zero.
+LEAST_SIZE = 1e-150
+
+
+class Subtype(IntEnum):
+    """NONE is Group A, derogatory. The others are Group B, insufficient."""
+
+    NONE = 0
+    MISSING = 1
+    DENSITY = 2
+
+
+class Status(IntEnum):
+    FOUND = 1
+    NO_MATERIAL_FACTOR = 2
+    NEEDS_REVIEW = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Rulebook:
+    """The lender's side of the rules. `terms` lists the features of each of the model's terms.
+
+    `replicas_may_choose` holds only for a bundle of format 1. There a density reason needs the
+    higher share too, so the replicas can decide whether it is cited.
+    """
+
+    policy: ReasonPolicy
+    baselines: dict[str, Baseline]
+    terms: Sequence[Sequence[int]]
+    inquiry_codes: Collection[int] = ()
+    replicas_may_choose: bool = False
+
+    def least_share(self, subtype: Subtype) -> float:
+        stricter = subtype is Subtype.MISSING or (subtype and self.replicas_may_choose)
+        return max(self.policy.min_share, self.policy.min_insufficient_share if stricter else 0)
+
+
+class Applicant(NamedTuple):
+    """A value for each feature, and a contribution and a support weight for each term."""
+
+    values: Sequence[Value]
+    contributions: Sequence[float]
+    weights: Sequence[float]
+    declined: bool
+
+
+class Reason(NamedTuple):
+    """`features` are those under the code that count against the applicant, largest first."""
+
+    code: int
+    gap: float
+    subtype: Subtype
+    features: list[int]
+
+
+class Letter(NamedTuple):
+    reasons: list[Reason]
+    status: Status
+    against_cutoff: bool
+
+
+def letter_for(applicant: Applicant, book: Rulebook, limit: int) -> Letter:
+    policy = book.policy
+    baseline = policy.baseline
+    reasons = reasons_against(book.baselines[baseline], applicant, book, limit)
+    if applicant.declined and not reasons and baseline == "all":
+        # They are no worse than average on anything, but are worse than those just approved.
+        baseline = "cutoff"
+        reasons = reasons_against(book.baselines[baseline], applicant, book, limit)
+
+    may_be_mailed = applicant.declined or policy.cutoff is None
+    may_be_false = any(applicant.values[r.features[0]].worded_for_other_end for r in reasons)
+    if (may_be_mailed and may_be_false) or (applicant.declined and not reasons):
+        return Letter([], Status.NEEDS_REVIEW, baseline == "cutoff")
+    status = Status.FOUND if reasons else Status.NO_MATERIAL_FACTOR
+    return Letter(reasons, status, baseline == "cutoff")
+
+
+def reasons_against(
+    baseline: Baseline, applicant: Applicant, book: Rulebook, limit: int
+) -> list[Reason]:
+    gaps = feature_gaps(applicant, baseline, book)
+    adverse_codes = ranked_codes(applicant.values, gaps)
+    total = 0.0
+    for _, gap, _ in adverse_codes:
+        total += gap
+
+    reasons: list[Reason] = []
+    for rank, (code, gap, features) in enumerate(adverse_codes):
+        is_top = rank == 0
+        # The top factor of a decline is a reason however small it is.
+        if gap < book.policy.min_gap and not (is_top and applicant.declined):
+            continue
+        # A score disclosure under the FCRA names inquiries even when they rank past the limit.
+        if len(reasons) > limit or (len(reasons) == limit and code not in book.inquiry_codes):
+            continue
+        subtype = subtype_of(features[0], applicant, book)
+        if is_top or gap >= book.least_share(subtype) * total:
+            value = applicant.values[features[0]]
+            worded = value.density_code if subtype is Subtype.DENSITY else code
+            reasons.append(Reason(worded, gap, subtype, features))
+    return reasons
+
+
+def feature_gaps(applicant: Applicant, baseline: Baseline, book: Rulebook) -> list[float]:
+    """How much worse than the baseline each feature makes the score. Positive is adverse."""
+    values, sign = applicant.values, book.policy.sign
+    gaps, among_observed = [0.0] * len(values), [0.0] * len(values)
+    means = baseline.overall.tolist(), baseline.where_observed.tolist()
+    for term, own, mean, observed_mean in zip(
+        book.terms, applicant.contributions, *means, strict=True
+    ):
+        bearers = term if len(term) == 1 else bearers_of(term, values)
+        for feature in bearers:
+            gaps[feature] += sign * (own - mean) * (1 / len(bearers))
+            among_observed[feature] += sign * (own - observed_mean) * (1 / len(bearers))
+
+    for feature, value in enumerate(values):
+        # An observed value counts against an applicant only if it is worse than other observed
+        # values too. Otherwise, where being missing helps, a clean record would be cited.
+        is_no_worse = value.clean or among_observed[feature] <= NEGLIGIBLE
+        if is_no_worse and not value.missing and gaps[feature] > 0:
+            gaps[feature] = 0.0
+    return gaps
+
+
+def bearers_of(term: Sequence[int], values: Sequence[Value]) -> Sequence[int]:
+    """A term's gap is shared by its missing features, or by all of them when none is missing."""
+    return [feature for feature in term if values[feature].missing] or term
+
+
+def ranked_codes(values: Sequence[Value], gaps: list[float]) -> list[tuple[int, float, list[int]]]:
+    """Each code whose features are adverse on balance: its summed gap, and its adverse features.
+
+    The largest come first. Gaps are compared rounded, so that the catalog's order breaks a tie and
+    roundoff does not.
+    """
+    sums: dict[int, float] = {}
+    adverse: dict[int, list[int]] = {}
+    for feature, (value, gap) in enumerate(zip(values, gaps, strict=True)):
+        sums[value.code] = sums.get(value.code, 0.0) + gap
+        if gap > NEGLIGIBLE:
+            adverse.setdefault(value.code, []).append(feature)
+    ranked = []
+    for code, features in adverse.items():
+        if sums[code] > NEGLIGIBLE:
+            if len(features) > 1:
+                features.sort(key=lambda feature: round(gaps[feature] / -NEGLIGIBLE, 0))
+            ranked.append((code, sums[code], features))
+    return sorted(ranked, key=lambda entry: (round(entry[1] / -NEGLIGIBLE, 0), entry[0]))
+
+
+def subtype_of(feature: int, applicant: Applicant, book: Rulebook) -> Subtype:
+    """The group of a reason, from its largest feature."""
+    value = applicant.values[feature]
+    if value.missing:
+        return Subtype.MISSING
+    if value.thin:
+        return Subtype.DENSITY
+    if value.borne_out:
+        return Subtype.NONE
+    # D less I, in size, over the terms that gave the feature its gap.
+    excess_density = 0.0
+    for term, own, w in zip(book.terms, applicant.contributions, applicant.weights, strict=True):
+        if feature in term and feature in (bearers := bearers_of(term, applicant.values)):
+            excess_density += (abs(own) + LEAST_SIZE) * (1 - 2 * w) * (1 / len(bearers))
+    return Subtype.DENSITY if excess_density > 0 else Subtype.NONE

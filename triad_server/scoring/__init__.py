@@ -1,1 +1,0 @@
-"""The guard's independent scorers, and the readers of the files that they score."""

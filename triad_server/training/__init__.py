@@ -1,1 +1,0 @@
-"""Fitting models and their bootstrap replicas."""
