@@ -30,7 +30,7 @@ soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak
 
 lock: $(VENV)/dev.stamp
-	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) pyproject.toml -c requirements/runtime.in -o requirements/runtime.txt
 	$(LOCK) requirements/serve.in -o requirements/serve.txt
 	$(LOCK) requirements/dev.in -o requirements/dev.txt
 

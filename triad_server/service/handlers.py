@@ -10,7 +10,9 @@ from typing import Any
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue, StringValue
 
 from triad_server.errors import InputError, LimitError, TriadError
@@ -60,19 +62,28 @@ def _parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Messa
         else:
             try:
                 return message_class.FromString(data)
-            except DecodeError as error:
-                refusal = _undecodable(error, method, limits)
+            except DecodeError:
+                refusal = InputError(f"the message is not a valid {method.input_type.full_name}")
+                if one_applicant and _is_too_deep_to_parse(data):
+                    # The parser gave up, so this is the least that the depth can be.
+                    refusal = LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
         return Unreadable(refusal, _request_id(data, wrapped=method.client_streaming))
 
     return parse
 
 
-def _undecodable(error: DecodeError, method: MethodDescriptor, limits: Limits) -> TriadError:
-    if "MaxDepth" in str(error):
-        # The parser stopped at its own limit, so the true depth is unknown. Report the least that
-        # it can be.
-        return LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
-    return InputError(f"the message is not a valid {method.input_type.full_name}")
+def _is_too_deep_to_parse(data: bytes) -> bool:
+    """Only some versions of protobuf say why they gave up, so follow the largest field down."""
+    for _ in range(3 * DEEPEST_NESTING):
+        try:
+            fields = UnknownFieldSet(Empty.FromString(data))
+        except DecodeError:
+            return False
+        if not (
+            data := max((f.data for f in fields if isinstance(f.data, bytes)), key=len, default=b"")
+        ):
+            return False
+    return True
 
 
 def _request_id(data: bytes, wrapped: bool) -> str:

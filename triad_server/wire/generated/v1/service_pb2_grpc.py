@@ -5,7 +5,7 @@ import warnings
 
 from triad_server.wire.generated.v1 import service_pb2 as triad_dot_v1_dot_service__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.81.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
