@@ -107,9 +107,19 @@ def test_a_sheet_has_titles_footers_and_rows_as_excel_numbers_them(save):
     assert "row 7, looks like a total" in str(chunk.errors[2])
     assert table.notes == [
         "skipped 1 row above the header",
-        "read only the first sheet, 'Loans'",
+        "read only the sheet 'Loans'",
         "skipped 1 empty row",
     ]
+
+
+def test_the_first_sheet_with_the_expected_columns_is_read(save):
+    with pd.ExcelWriter(buffer := io.BytesIO()) as book:
+        pd.DataFrame({"About": ["Exported by Risk"]}).to_excel(book, sheet_name="Cover")
+        pd.DataFrame(VALUES).to_excel(book, sheet_name="Q1", index=False)
+        pd.DataFrame(VALUES).head(1).to_excel(book, sheet_name="Q2", index=False)
+    table = open_table(save(buffer.getvalue()), expected=["rate"])
+    assert table.read().to_dict("list") == VALUES
+    assert table.notes == ["read only the sheet 'Q1'"]
 
 
 def test_text_with_decimal_commas_never_multiplies_a_stored_number(save):
@@ -148,6 +158,9 @@ REFUSED = {
     "another archive": tarred(CSV),
     "holds Parquet": gzip.compress(pd.DataFrame(VALUES).to_parquet()),
     "compressed, and damaged": PACKED["gzip"][:-4],
+    "damaged or incomplete Excel workbook or zip": zipped({"é": CSV}).replace(
+        b"\xc3\xa9", b"\xff."
+    ),
     "damaged Excel workbook": zipped({"xl/workbook.xml": b"<"}),
     "damaged or incomplete SAS": SAS[:9000],
     "old .xls format": b"\xd0\xcf\x11\xe0",

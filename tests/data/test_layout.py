@@ -24,7 +24,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " "),
     "aligned": '  loan   rate city\n  1100    8.9 "Zürich"  \n  2500  12.25 Bern\n',
     "commas and spaces": CLEAN.replace(",", ", "),
-    "a delimiter outside ASCII": "sep=¦\n" + CLEAN.replace(",", "¦"),
+    "a delimiter outside ASCII": "sep=¦\n" + CLEAN.replace(",", "\x1f¦"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "sep line": "sep=~\n" + CLEAN.replace(",", "~"),
     "padding": CLEAN.replace(",", "\u00a0 , "),

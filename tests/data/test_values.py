@@ -109,6 +109,13 @@ def test_levels_that_differ_only_in_case_are_pointed_out(save):
     assert table.notes == ["column 'x' has levels that differ only in case; they stay apart"]
 
 
+@pytest.mark.parametrize("slip", ["Own home.", "Own  home", "\uff2fwn home"])
+def test_levels_that_differ_by_another_slip_are_pointed_out(save, slip):
+    table = open_table(save(one_column("Own home", slip)))
+    assert list(table.read()["x"]) == ["Own home", slip]
+    assert "'x' has levels that differ only in spacing, letter width or a final" in table.notes[0]
+
+
 def test_declared_levels_have_one_spelling_and_numeric_order(save):
     path = save(one_column("10", "1", "1.0", "1,0", "2,50", "-2", "3+"))
     column = open_table(path, ReadOptions(decimal=",")).read(categorical=["X"])["x"]

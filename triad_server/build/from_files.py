@@ -90,7 +90,7 @@ def pack_file(
     declared = list(map(table.find, own.categorical))
     known = [name for name, is_one in zip(names, model.known_categorical, strict=True) if is_one]
     # Read twice: the data says which levels are whose, and then the levels say how to read it.
-    first_look = table.read(only=names, categorical=[*declared, *known])
+    first_look = table.read(only=names, categorical=[*declared, *known], for_model=True)
     fills = {table.find(name): text for name, text in own.impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
     fitted = tie_to_data(

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
 BundleOut = Annotated[Path, Option(metavar="BUNDLE", help="The .triad file to write.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A CSV, Parquet, Excel or SAS file.")]
 Weight = Annotated[str | None, Option(metavar="COL", help="The column of sample weights.")]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out. Repeatable.")]
 Keep = Annotated[

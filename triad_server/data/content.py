@@ -87,7 +87,7 @@ class Content:
     def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
-        except (BadZipFile, NotImplementedError):
+        except (BadZipFile, NotImplementedError, UnicodeDecodeError):
             raise DataError(
                 f"{self.path} is a damaged or incomplete Excel workbook or zip archive"
             ) from None

@@ -22,6 +22,8 @@ from triad_server.model.arrays import Ints
 
 MAX_LINE = 1_000_000
 MAX_CELL = 131_072
+# Very wide rows make a shorter sample, so that a file past the limit on columns is refused soon.
+_SAMPLE_CELLS = 200_000
 # A tie goes to the earlier one. Commas and spaces come last, as numbers and prose hold them too.
 _SPACES = [ALIGNED, " "]
 _DELIMITERS = ["\t", ";", "|", ",", *_SPACES]
@@ -137,7 +139,8 @@ def _best_split(
     layouts = {}
     for delimiter in delimiters:
         records, ends = split_records(sample, delimiter)
-        layout = find_layout(records.to_pylist(), ends.tolist(), expected)
+        count = np.searchsorted(records.offsets, _SAMPLE_CELLS)
+        layout = find_layout(records[:count].to_pylist(), ends[:count].tolist(), expected)
         # Any phrase splits at its spaces, so they count only if the rows split alike.
         if layout and (layout.is_table or delimiter not in _SPACES or delimiters == _SPACES):
             layouts[delimiter] = layout

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from triad_server.data.numerals import Form, NumberReader
+from triad_server.data.source import loose_name
 from triad_server.model.arrays import Ints
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 
@@ -97,6 +98,15 @@ def as_category(texts: Texts, respell: bool) -> pd.Categorical:
     positions = {level: at for at, level in enumerate(sorted(set(spelled), key=_numbers_first))}
     recoded = np.array([*(positions[level] for level in spelled), -1])[codes]
     return pd.Categorical.from_codes(recoded, pd.Index(list(positions), dtype="str"))
+
+
+def slight_difference(levels: Collection[str]) -> str | None:
+    """What alone sets two levels apart, if it looks like a slip of typing."""
+    if len({level.casefold() for level in levels}) < len(levels):
+        return "case"
+    if len({loose_name(level).rstrip(".") for level in levels}) < len(levels):
+        return "spacing, letter width or a final period"
+    return None
 
 
 def _tidy(text: str) -> str:

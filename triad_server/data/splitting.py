@@ -50,6 +50,9 @@ def split_records(lines: list[str], delimiter: str) -> tuple[pa.LargeListArray, 
 
 
 def _read_cells(text: str, separator: str, skip_empty: bool) -> pa.Array:
+    # pyarrow needs an ASCII delimiter that the text does not hold. The file's own is gone by now.
+    if not separator.isascii():
+        separator, text = "\x1f", text.replace("\x1f", " ")
     data = text.encode(errors="replace")
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -57,10 +60,7 @@ def _read_cells(text: str, separator: str, skip_empty: bool) -> pa.Array:
             column_names=["cell"], use_threads=False, block_size=min(len(data) + 1, 1 << 30)
         ),
         pyarrow.csv.ParseOptions(
-            # It must be an ASCII character that the text does not hold.
-            delimiter=separator if separator.isascii() else "\x1f",
-            newlines_in_values=True,
-            ignore_empty_lines=skip_empty,
+            delimiter=separator, newlines_in_values=True, ignore_empty_lines=skip_empty
         ),
         pyarrow.csv.ConvertOptions(column_types={"cell": pa.large_string()}, check_utf8=False),
     )

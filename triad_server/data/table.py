@@ -13,7 +13,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from triad_server.data.formats import open_source
-from triad_server.data.levels import KnownLevels, as_category, as_text, read_levels
+from triad_server.data.levels import (
+    KnownLevels,
+    as_category,
+    as_text,
+    read_levels,
+    slight_difference,
+)
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
 from triad_server.data.survey import ColumnSurvey, decimal_mark, survey
@@ -30,10 +36,12 @@ _Categorical = dict[int, KnownLevels | None]
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive rows of a file, with a column for each of a model's features."""
+
     frame: pd.DataFrame
     rows: Ints  # 0 is the first record under the header; skipped rows keep their numbers
     errors: dict[int, TriadError]  # by position in the chunk
-    carried: dict[str, list[str | None]]
+    carried: dict[str, list[str | None]]  # columns such as an id, as text
     progress: float
 
 
@@ -47,6 +55,8 @@ def open_table(
 
 
 class Table:
+    """Each way of reading passes over the file twice: to survey its columns, then to convert."""
+
     def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
         self._path, self._source, self._decimal = path, source, options.decimal
         self._reader = NumberReader(options.missing)
@@ -112,8 +122,13 @@ class Table:
         features: Sequence[Feature] = (),
         only: Sequence[str] | None = None,
         drop: Sequence[str] = (),
+        for_model: bool = False,
     ) -> pd.DataFrame:
-        """The whole file, indexed by source row. `features` need not be repeated in `only`."""
+        """The whole file, indexed by source row. `features` need not be repeated in `only`.
+
+        `for_model` is for a first look at an existing model's columns, before their levels are
+        known. "None" is then missing, so that it does not count as a level that the model lacks.
+        """
         typed = self._match(features)
         declared = set(self._locate(categorical)) - typed.keys()
         self._locate([name for name in drop if not self._candidates(name)])
@@ -121,14 +136,15 @@ class Table:
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
         names = {at: typed[at].name if at in typed else self.columns[at] for at in wanted}
         self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
-        known = _known_levels(typed) | dict.fromkeys(declared)
+        no_levels = KnownLevels(()) if for_model else None
+        known = _known_levels(typed) | dict.fromkeys(declared, no_levels)
 
         def is_level(column: int, text: str) -> bool:
             return column in declared or _is_known(known.get(column), text)
 
         surveys = self._survey(wanted, is_level)
         known |= {
-            at: None
+            at: no_levels
             for at in wanted
             if at not in typed and at not in known and not surveys[at].is_numeric
         }
@@ -159,9 +175,8 @@ class Table:
                     columns[name] = np.full(len(values), np.nan)
             else:
                 columns[name] = as_category(values, at in declared) if at in known else values
-                levels = columns[name].categories if at in known else []
-                if len({level.casefold() for level in levels}) < len(levels):
-                    note = f"column '{name}' has levels that differ only in case; they stay apart"
+                if at in known and (how := slight_difference(columns[name].categories)):
+                    note = f"column '{name}' has levels that differ only in {how}; they stay apart"
                     self._source.notes[note] = note
         return pd.DataFrame(columns, self._places.index, copy=False)
 
@@ -217,7 +232,7 @@ class Table:
     def _settle(
         self, surveys: dict[int, ColumnSurvey], numeric: Collection[int], is_level: IsLevel
     ) -> str | None:
-        """The file's decimal mark, or None if nothing hangs on it. Refuses ambiguous numbers."""
+        """The file's decimal mark, or None if no value depends on it. Refuses ambiguous numbers."""
         for at in sorted(numeric):
             units = surveys[at].units
             if len(units.keys() - {""}) > 1 or units.keys() == {"%", ""}:
@@ -232,6 +247,7 @@ class Table:
         if self._source.has_one_dialect:
             others = [at for at in range(len(self.columns)) if at not in surveys]
             surveys = surveys | (self._survey(others, is_level) if others else {})
+        # Only columns of numbers have a say: a code such as 1.2 in a text column shows nothing.
         voters = [seen for at, seen in surveys.items() if at in numeric or seen.is_numeric]
         if mark := decimal_mark(voters, self._source.favours_point):
             return mark

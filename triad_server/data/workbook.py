@@ -1,10 +1,11 @@
-"""Read the first sheet of an .xlsx workbook as records."""
+"""Read one sheet of an .xlsx workbook as records."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from triad_server.data.records import RecordFile, Records
 from triad_server.errors import DataError
 
 MAX_CELLS = 10_000_000
+MAX_SHEETS = 50
 _ROWS_AT_A_TIME = 1024
 _ROWS = pa.large_list(pa.large_string())
 
@@ -27,13 +29,13 @@ class Workbook(RecordFile):
 
     def __init__(self, content: Content, expected: Sequence[str]) -> None:
         self._content, self._path = content, content.path
-        self._rows, sheet_names = self._load()
+        self._rows, sheet_name = self._load(expected)
         self._width = int(np.diff(self._rows.offsets).max(initial=0))
         self._require_few_cells(len(self._rows) * self._width)
         sample = self._padded(0, SAMPLE_LINES).to_pylist()
         super().__init__(self._path, find_layout(sample, range(1, len(sample) + 1), expected))
-        if len(sheet_names) > 1:
-            self.notes["sheet"] = f"read only the first sheet, '{sheet_names[0]}'"
+        if sheet_name:
+            self.notes["sheet"] = f"read only the sheet '{sheet_name}'"
 
     def records(self, skip: int, size: int) -> Iterator[Records]:
         for start in range(skip, len(self._rows), size):
@@ -46,20 +48,25 @@ class Workbook(RecordFile):
         rows = self._rows[start : start + count].to_pylist()
         return pa.array([row + [""] * (self._width - len(row)) for row in rows], _ROWS)
 
-    def _load(self) -> tuple[pa.LargeListArray, list[str]]:
+    def _load(self, expected: Sequence[str]) -> tuple[pa.LargeListArray, str | None]:
+        """The rows of the sheet that holds the data, and its name if there are others."""
         import openpyxl  # Here, so that reading other files does not wait for the import.
+
+        def merit(sheet: Any) -> int:
+            sample = list(islice(self._rows_of(sheet), SAMPLE_LINES))
+            layout = find_layout(sample, range(len(sample)), expected)
+            return layout.expected_names if layout else -1
 
         # openpyxl warns of the styles and extensions that it skips, none of which holds data.
         with self._content.open() as file, warnings.catch_warnings(action="ignore"):
             try:
                 with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
                     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                    # Some programs state too small a size, and openpyxl would stop there.
-                    sheets[0].reset_dimensions()
-                    rows = self._as_texts(sheets[0].iter_rows(values_only=True))
+                    sheet = max(sheets[:MAX_SHEETS], key=merit)
+                    rows = self._rows_of(sheet)
                     parts = iter(lambda: list(islice(rows, _ROWS_AT_A_TIME)), [])
                     cells = pa.chunked_array((pa.array(part, _ROWS) for part in parts), _ROWS)
-                    return cells.combine_chunks(), [sheet.title for sheet in sheets]
+                    return cells.combine_chunks(), sheet.title if len(sheets) > 1 else None
             except DataError:
                 raise
             except Exception:  # openpyxl has no error of its own for a damaged file.
@@ -67,9 +74,10 @@ class Workbook(RecordFile):
                     f"{self._path} is a damaged Excel workbook; save it again"
                 ) from None
 
-    def _as_texts(self, rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
+    def _rows_of(self, sheet: Any) -> Iterator[list[str]]:
+        sheet.reset_dimensions()  # Some programs state too small a size, where openpyxl would stop.
         cells = characters = 0
-        for row in rows:
+        for row in sheet.iter_rows(values_only=True):
             texts = list(map(_as_text, row))
             cells += len(texts) or 1
             self._require_few_cells(cells)
