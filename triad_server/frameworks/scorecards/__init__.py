@@ -1,0 +1,1 @@
+"""Scorecards: optbinning's, and plain tables of points."""
