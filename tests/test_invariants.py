@@ -1,87 +1,37 @@
 """One battery of invariants, over every kind of model and both modes."""
 
 import pickle
-from dataclasses import dataclass
 
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
 from pandas.testing import assert_frame_equal
 from pytest import approx
 
-from tests.support.boosters import QUIET, assert_scores, contributions_of, explainer_of, train
+from tests.frameworks.cases import X, all_cases
+from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio
-from triad_server import TriadExplainer, channel_mass, reconciliation_error
+from triad_server import TriadExplainer, channel_mass, fit_bagged, reconciliation_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:interpret")
 
-X, BAD = make_portfolio(800)
-COUNTS = BAD * 2 + X["late"]
-EBM = {"outer_bags": 3, "max_rounds": 60, "max_bins": 32, "n_jobs": 1}
-FOREST = {"boosting": "rf", "bagging_fraction": 0.6, "bagging_freq": 1}
-
-BOOSTERS = {
-    "binary": (BAD, {}),
-    "sigmoid": (BAD, {"sigmoid": 0.4}),
-    "cross entropy": (BAD, {"objective": "cross_entropy"}),
-    "regression": (COUNTS * 1e3, {"objective": "regression"}),
-    "reg_sqrt": (COUNTS, {"objective": "regression", "reg_sqrt": True}),
-    "poisson": (COUNTS, {"objective": "poisson"}),
-    "dart": (BAD, {"boosting": "dart", "drop_rate": 0.5}),
-    "goss": (BAD, {"data_sample_strategy": "goss", "learning_rate": 0.3}),
-    "random forest": (BAD, FOREST),
-    "zero as missing": (BAD, {"zero_as_missing": True}),
-    "no missing": (BAD, {"use_missing": False}),
-}
-OTHERS = {
-    "ebm": lambda: ExplainableBoostingClassifier(interactions=0, **EBM),
-    "ebm with pairs": lambda: ExplainableBoostingClassifier(interactions=3, **EBM),
-    "ebm with a triple": lambda: ExplainableBoostingClassifier(interactions=[(0, 2, 3)], **EBM),
-    "ebm poisson": lambda: ExplainableBoostingRegressor(objective="poisson_deviance", **EBM),
-    "wrapper": lambda: lightgbm.LGBMClassifier(n_estimators=10, **QUIET),
-}
+CASES = all_cases()
 
 
-@dataclass
-class Case:
-    explainer: TriadExplainer
-    model: object
-    adverse: str
-
-    def raw_scores(self, frame):
-        if hasattr(self.model, "eval_terms"):
-            return self.model.eval_terms(frame).sum(axis=1) + self.model.intercept_
-        return self.model.predict(frame, raw_score=True)
-
-    @property
-    def has_pairs(self):
-        return any(len(term.axes) > 1 for term in self.explainer.terms)
-
-
-KINDS = [(name, mode) for name in BOOSTERS for mode in ("exact", "approximate")]
-KINDS += [(name, "approximate" if name == "wrapper" else "exact") for name in OTHERS]
-
-
-@pytest.fixture(scope="module", params=KINDS, ids=" ".join)
+@pytest.fixture(scope="module", params=CASES)
 def case(request):
-    name, mode = request.param
-    if name in BOOSTERS:
-        y, parameters = BOOSTERS[name]
-        model = train(X, y, additive=mode == "exact", **parameters)
-    else:
-        y = COUNTS if "poisson" in name else BAD
-        model = OTHERS[name]().fit(X, y)
-    adverse = "low" if name in ("sigmoid", "ebm with pairs") else "high"
-    cutoff = float(np.median(Case(None, model, adverse).raw_scores(X)))
-    explainer = explainer_of(model, X, y, adverse=adverse, cutoff=cutoff)
-    assert explainer.mode == mode
-    return Case(explainer, model, adverse)
+    case = CASES[request.param]()
+    rows = case.inputs(X)
+    cutoff = float(np.median(case.raw_scores(rows)))
+    fitted = fit_bagged(case.model, rows, case.y, n_bags=3, **case.fit_options)
+    case.explainer = TriadExplainer(fitted, rows, adverse=case.adverse, cutoff=cutoff)
+    case.has_pairs = any(len(term.axes) > 1 for term in case.explainer.terms)
+    assert (case.explainer.mode, case.explainer.feature_names) == (case.mode, list(rows))
+    return case
 
 
 @pytest.fixture(scope="module")
-def applicants():
+def newcomers():
     """New applicants, with values of every kind that training never saw."""
     frame = make_portfolio(200, seed=1)[0].astype({"job": object})
     frame.loc[0:9, "late"] = np.nan
@@ -93,27 +43,33 @@ def applicants():
 
 
 @pytest.fixture(scope="module")
+def applicants(case, newcomers):
+    return case.inputs(newcomers)
+
+
+@pytest.fixture(scope="module")
 def result(case, applicants):
     return case.explainer.explain(applicants)
 
 
 def test_channels_sum_to_the_librarys_own_score(case, applicants, result):
-    assert_scores(case.explainer, applicants, case.raw_scores(applicants))
-    assert reconciliation_error(result, case.raw_scores(applicants)) < 1e-9
+    expected, tolerance = case.raw_scores(applicants), max(1e-9, case.tolerance)
+    np.testing.assert_allclose(result.scores["raw_score"], expected, rtol=1e-15, atol=tolerance)
+    # A line's score for an income of a billion is so large that its last bit is over 1e-9.
+    assert reconciliation_error(result, expected) < tolerance + 1e-15 * np.abs(expected).max()
 
 
 def test_each_contribution_is_the_librarys_own(case, applicants, result):
-    if hasattr(case.model, "eval_terms"):
-        expected = np.zeros((len(applicants), X.shape[1]))
-        terms = case.model.eval_terms(applicants) - case.model.eval_terms(X).mean(axis=0)
-        for members, scores in zip(case.model.term_features_, terms.T, strict=True):
-            expected[:, list(members)] += scores[:, None] / len(members)
-    else:
-        expected = case.model.predict(applicants, pred_contrib=True)[:, :-1]
-        if case.explainer.mode == "exact":
-            expected -= case.model.predict(X, pred_contrib=True)[:, :-1].mean(axis=0)
-    scale = max(1, np.abs(expected).max())
-    np.testing.assert_allclose(contributions_of(result), expected, rtol=0, atol=1e-12 * scale)
+    if case.contributions is None:
+        # Without any from the library, a feature that the score ignores must still get nothing.
+        unused = ~case.explainer._model.scorer.is_scored
+        assert not contributions_of(result)[:, unused].any()
+        return
+    expected = case.contributions(applicants)
+    if case.explainer.mode == "exact":
+        expected = expected - case.contributions(case.inputs(X)).mean(axis=0)
+    tolerance = max(1e-12 * max(1, np.abs(expected).max()), case.tolerance)
+    np.testing.assert_allclose(contributions_of(result), expected, rtol=0, atol=tolerance)
 
 
 def test_missing_has_no_information_and_observed_no_missingness(case, applicants, result):
@@ -126,10 +82,16 @@ def test_missing_has_no_information_and_observed_no_missingness(case, applicants
     assert channels["w"].between(0, 1).all()
 
 
-def test_what_training_never_saw_is_all_density(result):
+def test_what_training_never_saw_is_all_density(case, applicants, result):
     channels = result.channels.set_index(["row", "feature"])
-    for key, flags in {(0, "late"): [True, True], (10, "job"): [False, True]}.items():
-        assert channels.loc[key, ["w", "I", "M", "missing", "oov"]].tolist() == [0, 0, 0, *flags]
+    blank = applicants["late"].isna().any()
+    new_level = "job" in applicants and applicants["job"].eq("pilot").any()
+    for key, missing, sent in ((0, "late"), True, blank), ((10, "job"), False, new_level):
+        if sent:
+            flags = channels.loc[key, ["w", "I", "M", "missing", "oov"]].tolist()
+            assert flags == [0, 0, 0, missing, True]
+    is_scored = case.explainer._model.scorer.is_scored[list(applicants).index("late")]
+    assert result.decisions["unseen_missing"][[0, 50]].tolist() == [blank and is_scored, False]
 
 
 def test_only_exact_mode_decays_out_of_range(case, applicants):
@@ -164,15 +126,36 @@ def test_reasons_are_ranked_and_true_to_their_input(result, applicants):
 
 
 def test_probability_is_the_librarys_for_the_adverse_outcome(case, applicants, result):
-    if hasattr(case.model, "predict_proba"):
-        expected = case.model.predict_proba(applicants)[:, 1]
-    elif getattr(case.model, "params", {}).get("objective") in ("binary", "cross_entropy"):
-        expected = case.model.predict(applicants)
-    else:
+    if case.probability is None:
         assert "probability" not in result.decisions
         return
+    expected = case.probability(applicants)
     expected = expected if case.adverse == "high" else 1 - expected
-    assert result.decisions["probability"].to_numpy() == approx(expected, abs=1e-12)
+    tolerance = max(1e-12, case.tolerance)
+    assert result.decisions["probability"].to_numpy() == approx(expected, abs=tolerance)
+
+
+def test_no_value_in_the_lowest_quarter_is_called_high_nor_the_reverse(case, applicants, result):
+    training = case.inputs(X)
+    for reason in result.reasons().dropna(subset="direction").itertuples():
+        value, seen = (
+            applicants[reason.features[0]].iloc[reason.row],
+            training[reason.features[0]].dropna(),
+        )
+        rank = ((seen < value).mean() + (seen <= value).mean()) / 2
+        assert rank > 0.25 if reason.direction == "high" else rank < 0.75
+
+
+def test_every_score_is_in_the_stated_range(case, result):
+    ranges, scores = case.explainer.score_range, result.scores["raw_score"]
+    training = case.raw_scores(case.inputs(X))
+    expected = approx([training.min(), training.max()], abs=max(1e-9, case.tolerance))
+    assert ranges.loc["training", "raw_score"].tolist() == expected
+    if any(term.slope is not None for term in case.explainer.terms):
+        assert "possible" not in ranges.index
+    else:
+        low, high = ranges.loc["possible", "raw_score"]
+        assert scores.between(low - 1e-9, high + 1e-9).all()
 
 
 def test_an_applicant_gets_the_same_answer_alone(case, applicants, result):
@@ -197,13 +180,13 @@ def test_saving_and_pickling_change_nothing(case, applicants, result, tmp_path):
 
 
 def test_no_rows_give_empty_frames(case):
-    result = case.explainer.explain(X.head(0))
+    result = case.explainer.explain(case.inputs(X).head(0))
     assert result.channels.empty and result.scores.empty and result.reasons().empty
 
 
-def test_the_modes_agree_on_a_plain_additive_booster(gam, portfolio, applicants):
+def test_the_modes_agree_on_a_plain_additive_booster(gam, portfolio, newcomers):
     exact, approximate = (
-        TriadExplainer(gam, portfolio[0], mode=mode).explain(applicants)
+        TriadExplainer(gam, portfolio[0], mode=mode).explain(newcomers)
         for mode in ("exact", "approximate")
     )
     assert approximate.mode == "approximate"

@@ -281,9 +281,8 @@ class TriadExplainer:
         """
         ranges = {"possible": possible_range(self._model), "training": training_range(self._model)}
         lines = [(kind, scale, *ends) for kind in ranges for scale, ends in ranges[kind].items()]
-        return pd.DataFrame(lines, columns=["range", "scale", "low", "high"]).set_index(
-            ["range", "scale"]
-        )
+        table = pd.DataFrame(lines, columns=["range", "scale", "low", "high"])
+        return table.set_index(["range", "scale"]).sort_index()
 
     @property
     def provenance(self) -> Provenance:

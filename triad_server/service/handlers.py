@@ -79,9 +79,8 @@ def _is_too_deep_to_parse(data: bytes) -> bool:
             fields = UnknownFieldSet(Empty.FromString(data))
         except DecodeError:
             return False
-        if not (
-            data := max((f.data for f in fields if isinstance(f.data, bytes)), key=len, default=b"")
-        ):
+        inner = (fields[at].data for at in range(len(fields)))
+        if not (data := max((d for d in inner if isinstance(d, bytes)), key=len, default=b"")):
             return False
     return True
 
