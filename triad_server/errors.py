@@ -23,6 +23,7 @@ class Reason(Enum):
     RECONCILIATION_FAILED = auto()
     SHUTTING_DOWN = auto()
     INTERNAL = auto()
+    RECORD_FAILED = auto()
 
 
 class TriadError(Exception):

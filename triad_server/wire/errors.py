@@ -23,6 +23,7 @@ STATUS_CODES = {
     Reason.RECONCILIATION_FAILED: code_pb2.INTERNAL,
     Reason.SHUTTING_DOWN: code_pb2.UNAVAILABLE,
     Reason.INTERNAL: code_pb2.INTERNAL,
+    Reason.RECORD_FAILED: code_pb2.UNAVAILABLE,
 }
 
 

@@ -31,7 +31,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+// Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+// A server that keeps a decision record answers only once the record is on disk.
 // An applicant gets the same answer alone, in a stream and in a batch.
 type TriadServiceClient interface {
 	// Explains one applicant.
@@ -124,7 +125,8 @@ func (c *triadServiceClient) ListTerms(ctx context.Context, in *ListTermsRequest
 // All implementations must embed UnimplementedTriadServiceServer
 // for forward compatibility.
 //
-// Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+// Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+// A server that keeps a decision record answers only once the record is on disk.
 // An applicant gets the same answer alone, in a stream and in a batch.
 type TriadServiceServer interface {
 	// Explains one applicant.

@@ -38,12 +38,13 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     feature, blank text, a list or an object. Metadata: "feature".
     """
     ERROR_REASON_MODEL_REQUIRED: _ErrorReason.ValueType  # 4
-    """INVALID_ARGUMENT. Several models are loaded and the request names none."""
+    """INVALID_ARGUMENT. The request names no model, and several that are loaded fit it."""
     ERROR_REASON_MODEL_NOT_FOUND: _ErrorReason.ValueType  # 5
     """NOT_FOUND. No loaded model has that name."""
     ERROR_REASON_DIGEST_MISMATCH: _ErrorReason.ValueType  # 6
-    """FAILED_PRECONDITION. Neither the current version of the model nor the previous one has the
-    expected_model_digest. Metadata: "model" and "model_digest", the current one.
+    """FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+    Metadata: "model", and its current "digest" and "model_digest". There is none when the request
+    names no model and several are loaded.
     """
     ERROR_REASON_SCORE_MISMATCH: _ErrorReason.ValueType  # 7
     """FAILED_PRECONDITION. The caller's score is not the server's, so the reasons would describe
@@ -63,6 +64,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE. The server is stopping. Send what was not answered to another one."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 12
     """INTERNAL. A fault in the server, which logs where it happened."""
+    ERROR_REASON_RECORD_FAILED: _ErrorReason.ValueType  # 13
+    """UNAVAILABLE. The decision record could not be written, so no answer is given. Try another
+    server, or later.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call, or one applicant in a stream or batch, failed.
@@ -85,12 +90,13 @@ ERROR_REASON_FEATURE_INVALID: ErrorReason.ValueType  # 3
 feature, blank text, a list or an object. Metadata: "feature".
 """
 ERROR_REASON_MODEL_REQUIRED: ErrorReason.ValueType  # 4
-"""INVALID_ARGUMENT. Several models are loaded and the request names none."""
+"""INVALID_ARGUMENT. The request names no model, and several that are loaded fit it."""
 ERROR_REASON_MODEL_NOT_FOUND: ErrorReason.ValueType  # 5
 """NOT_FOUND. No loaded model has that name."""
 ERROR_REASON_DIGEST_MISMATCH: ErrorReason.ValueType  # 6
-"""FAILED_PRECONDITION. Neither the current version of the model nor the previous one has the
-expected_model_digest. Metadata: "model" and "model_digest", the current one.
+"""FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+Metadata: "model", and its current "digest" and "model_digest". There is none when the request
+names no model and several are loaded.
 """
 ERROR_REASON_SCORE_MISMATCH: ErrorReason.ValueType  # 7
 """FAILED_PRECONDITION. The caller's score is not the server's, so the reasons would describe
@@ -110,6 +116,10 @@ ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 11
 """UNAVAILABLE. The server is stopping. Send what was not answered to another one."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 12
 """INTERNAL. A fault in the server, which logs where it happened."""
+ERROR_REASON_RECORD_FAILED: ErrorReason.ValueType  # 13
+"""UNAVAILABLE. The decision record could not be written, so no answer is given. Try another
+server, or later.
+"""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

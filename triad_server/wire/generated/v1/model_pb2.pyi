@@ -103,6 +103,8 @@ class ModelRef(_message.Message):
     DIGEST_FIELD_NUMBER: _builtins.int
     MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
+    PLACEHOLDER_FIELD_NUMBER: _builtins.int
+    TRIAD_VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The stem of the bundle's file name."""
     digest: _builtins.str
@@ -111,6 +113,10 @@ class ModelRef(_message.Message):
     """SHA-256, in hex, of the scoring model and its input encoding. Rewording leaves it alone."""
     mode: Global___Mode.ValueType
     """How contributions are computed."""
+    placeholder: _builtins.bool
+    """True when the codes and wording were derived from feature names, and are not fit to mail."""
+    triad_version: _builtins.str
+    """The version of TRIAD that is serving it, such as "0.1.0"."""
     def __init__(
         self,
         *,
@@ -118,10 +124,12 @@ class ModelRef(_message.Message):
         digest: _builtins.str = ...,
         model_digest: _builtins.str = ...,
         mode: Global___Mode.ValueType = ...,
+        placeholder: _builtins.bool = ...,
+        triad_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "mode", b"mode", "model_digest", b"model_digest", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "mode", b"mode", "model_digest", b"model_digest", "name", b"name", "placeholder", b"placeholder", "triad_version", b"triad_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

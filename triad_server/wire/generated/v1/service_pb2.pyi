@@ -36,21 +36,27 @@ class ExplainRequest(_message.Message):
     EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     CUTOFF_FIELD_NUMBER: _builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Echoed, and written to logs and traces: keep personal data out of it. At most 256 characters."""
     model: _builtins.str
-    """The model's name. Optional when only one is loaded."""
+    """The model's name. Optional when only one is loaded, or when a digest is given."""
     expected_raw_score: _builtins.float
     """The raw score that the caller acted on. The call fails if the server's differs."""
     expected_model_digest: _builtins.str
-    """The model_digest of the caller's scorer. It selects the current or the previous version of the
-    model, and the call fails if neither has it.
+    """The model_digest of the caller's scorer. The call fails if no loaded version has it. It selects
+    the newest such version, except that it never moves to another cutoff while the version with
+    the old one is loaded. To move, send expected_digest or cutoff.
     """
     max_reasons: _builtins.int
     """The most reasons to return. 0 means the bundle's default. A code for inquiries may follow them."""
     cutoff: _builtins.float
     """A raw score that takes the place of the bundle's cutoff, as for one pricing tier. It decides
     `declined`, and the reasons are measured against applicants just on its approved side.
+    """
+    expected_digest: _builtins.str
+    """The digest of one version, which pins its wording and policy as well as its model. The call
+    fails if no loaded version has it.
     """
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
@@ -71,19 +77,24 @@ class ExplainRequest(_message.Message):
         expected_model_digest: _builtins.str | None = ...,
         max_reasons: _builtins.int = ...,
         cutoff: _builtins.float | None = ...,
+        expected_digest: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
+    _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_raw_score: _TypeAlias = _typing.Literal["expected_raw_score"]  # noqa: Y015
     _WhichOneofArgType__expected_raw_score: _TypeAlias = _typing.Literal["_expected_raw_score", b"_expected_raw_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
     @_typing.overload
@@ -199,6 +210,7 @@ class BatchExplainRequest(_message.Message):
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     INCLUDE_FEATURES_FIELD_NUMBER: _builtins.int
     CUTOFF_FIELD_NUMBER: _builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """As in ExplainRequest."""
     model: _builtins.str
@@ -210,6 +222,8 @@ class BatchExplainRequest(_message.Message):
     include_features: _builtins.bool
     """Also return every feature's channels. That adds 34 bytes a cell to the reply."""
     cutoff: _builtins.float
+    """As in ExplainRequest."""
+    expected_digest: _builtins.str
     """As in ExplainRequest."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Column]:
@@ -230,17 +244,22 @@ class BatchExplainRequest(_message.Message):
         max_reasons: _builtins.int = ...,
         include_features: _builtins.bool = ...,
         cutoff: _builtins.float | None = ...,
+        expected_digest: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
+    _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
 
@@ -317,7 +336,7 @@ class ListModelsResponse(_message.Message):
 
     @_builtins.property
     def previous_models(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.ModelRef]:
-        """The version that each replaced, still reachable through expected_model_digest."""
+        """The older versions that a digest still reaches, by name and then newest first."""
 
     def __init__(
         self,
@@ -341,22 +360,31 @@ class GetModelRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """As in ExplainRequest."""
     expected_model_digest: _builtins.str
+    """As in ExplainRequest."""
+    expected_digest: _builtins.str
     """As in ExplainRequest."""
     def __init__(
         self,
         *,
         model: _builtins.str = ...,
         expected_model_digest: _builtins.str | None = ...,
+        expected_digest: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "expected_model_digest", b"expected_model_digest", "model", b"model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "model", b"model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
 
 Global___GetModelRequest: _TypeAlias = GetModelRequest  # noqa: Y015
@@ -457,6 +485,7 @@ class ListTermsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """As in ExplainRequest."""
     page_size: _builtins.int
@@ -465,6 +494,8 @@ class ListTermsRequest(_message.Message):
     """Empty, or the last page's next_page_token. It is refused once the model has changed."""
     expected_model_digest: _builtins.str
     """As in ExplainRequest."""
+    expected_digest: _builtins.str
+    """As in ExplainRequest."""
     def __init__(
         self,
         *,
@@ -472,13 +503,19 @@ class ListTermsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         expected_model_digest: _builtins.str | None = ...,
+        expected_digest: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest", "expected_model_digest", b"expected_model_digest", "model", b"model", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "model", b"model", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
 
 Global___ListTermsRequest: _TypeAlias = ListTermsRequest  # noqa: Y015

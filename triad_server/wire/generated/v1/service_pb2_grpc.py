@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class TriadServiceStub:
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 
@@ -69,7 +70,8 @@ class TriadServiceStub:
 
 
 class TriadServiceServicer:
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 
@@ -158,7 +160,8 @@ def add_TriadServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TriadService:
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 

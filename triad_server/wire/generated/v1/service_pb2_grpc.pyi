@@ -27,7 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TriadServiceStub:
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 
@@ -52,7 +53,8 @@ class TriadServiceStub:
 
 @_typing.type_check_only
 class TriadServiceAsyncStub(TriadServiceStub):
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 
@@ -73,7 +75,8 @@ class TriadServiceAsyncStub(TriadServiceStub):
     """Pages through an exact model's terms. An approximate model has none."""
 
 class TriadServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+    """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+    A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
     """
 

@@ -33,13 +33,14 @@ export const ErrorReason = {
    * feature, blank text, a list or an object. Metadata: "feature".
    */
   ERROR_REASON_FEATURE_INVALID: "ERROR_REASON_FEATURE_INVALID",
-  /** ERROR_REASON_MODEL_REQUIRED - INVALID_ARGUMENT. Several models are loaded and the request names none. */
+  /** ERROR_REASON_MODEL_REQUIRED - INVALID_ARGUMENT. The request names no model, and several that are loaded fit it. */
   ERROR_REASON_MODEL_REQUIRED: "ERROR_REASON_MODEL_REQUIRED",
   /** ERROR_REASON_MODEL_NOT_FOUND - NOT_FOUND. No loaded model has that name. */
   ERROR_REASON_MODEL_NOT_FOUND: "ERROR_REASON_MODEL_NOT_FOUND",
   /**
-   * ERROR_REASON_DIGEST_MISMATCH - FAILED_PRECONDITION. Neither the current version of the model nor the previous one has the
-   * expected_model_digest. Metadata: "model" and "model_digest", the current one.
+   * ERROR_REASON_DIGEST_MISMATCH - FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+   * Metadata: "model", and its current "digest" and "model_digest". There is none when the request
+   * names no model and several are loaded.
    */
   ERROR_REASON_DIGEST_MISMATCH: "ERROR_REASON_DIGEST_MISMATCH",
   /**
@@ -63,6 +64,11 @@ export const ErrorReason = {
   ERROR_REASON_SHUTTING_DOWN: "ERROR_REASON_SHUTTING_DOWN",
   /** ERROR_REASON_INTERNAL - INTERNAL. A fault in the server, which logs where it happened. */
   ERROR_REASON_INTERNAL: "ERROR_REASON_INTERNAL",
+  /**
+   * ERROR_REASON_RECORD_FAILED - UNAVAILABLE. The decision record could not be written, so no answer is given. Try another
+   * server, or later.
+   */
+  ERROR_REASON_RECORD_FAILED: "ERROR_REASON_RECORD_FAILED",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -82,6 +88,7 @@ export namespace ErrorReason {
   export type ERROR_REASON_RECONCILIATION_FAILED = typeof ErrorReason.ERROR_REASON_RECONCILIATION_FAILED;
   export type ERROR_REASON_SHUTTING_DOWN = typeof ErrorReason.ERROR_REASON_SHUTTING_DOWN;
   export type ERROR_REASON_INTERNAL = typeof ErrorReason.ERROR_REASON_INTERNAL;
+  export type ERROR_REASON_RECORD_FAILED = typeof ErrorReason.ERROR_REASON_RECORD_FAILED;
   export type UNRECOGNIZED = typeof ErrorReason.UNRECOGNIZED;
 }
 
@@ -126,6 +133,9 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 12:
     case "ERROR_REASON_INTERNAL":
       return ErrorReason.ERROR_REASON_INTERNAL;
+    case 13:
+    case "ERROR_REASON_RECORD_FAILED":
+      return ErrorReason.ERROR_REASON_RECORD_FAILED;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -161,6 +171,8 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 11;
     case ErrorReason.ERROR_REASON_INTERNAL:
       return 12;
+    case ErrorReason.ERROR_REASON_RECORD_FAILED:
+      return 13;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

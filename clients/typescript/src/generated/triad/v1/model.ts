@@ -179,6 +179,10 @@ export interface ModelRef {
   modelDigest: string;
   /** How contributions are computed. */
   mode: Mode;
+  /** True when the codes and wording were derived from feature names, and are not fit to mail. */
+  placeholder: boolean;
+  /** The version of TRIAD that is serving it, such as "0.1.0". */
+  triadVersion: string;
 }
 
 /** A loaded model. */
@@ -458,7 +462,7 @@ export interface Axis {
 }
 
 function createBaseModelRef(): ModelRef {
-  return { name: "", digest: "", modelDigest: "", mode: Mode.MODE_UNSPECIFIED };
+  return { name: "", digest: "", modelDigest: "", mode: Mode.MODE_UNSPECIFIED, placeholder: false, triadVersion: "" };
 }
 
 export const ModelRef: MessageFns<ModelRef> = {
@@ -474,6 +478,12 @@ export const ModelRef: MessageFns<ModelRef> = {
     }
     if (message.mode !== Mode.MODE_UNSPECIFIED) {
       writer.uint32(32).int32(modeToNumber(message.mode));
+    }
+    if (message.placeholder !== false) {
+      writer.uint32(40).bool(message.placeholder);
+    }
+    if (message.triadVersion !== "") {
+      writer.uint32(50).string(message.triadVersion);
     }
     return writer;
   },
@@ -523,6 +533,22 @@ export const ModelRef: MessageFns<ModelRef> = {
             message.mode = modeFromJSON(reader.int32());
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.placeholder = reader.bool();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.triadVersion = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -545,6 +571,12 @@ export const ModelRef: MessageFns<ModelRef> = {
         ? globalThis.String(object.model_digest)
         : "",
       mode: isSet(object.mode) ? modeFromJSON(object.mode) : Mode.MODE_UNSPECIFIED,
+      placeholder: isSet(object.placeholder) ? globalThis.Boolean(object.placeholder) : false,
+      triadVersion: isSet(object.triadVersion)
+        ? globalThis.String(object.triadVersion)
+        : isSet(object.triad_version)
+        ? globalThis.String(object.triad_version)
+        : "",
     };
   },
 };

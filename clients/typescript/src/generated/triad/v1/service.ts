@@ -21,7 +21,7 @@ export const protobufFileName = "triad/v1/service.proto";
 export interface ExplainRequest {
   /** Echoed, and written to logs and traces: keep personal data out of it. At most 256 characters. */
   requestId: string;
-  /** The model's name. Optional when only one is loaded. */
+  /** The model's name. Optional when only one is loaded, or when a digest is given. */
   model: string;
   /**
    * Every feature of the model, by name. Other names are ignored.
@@ -38,8 +38,9 @@ export interface ExplainRequest {
     | number
     | undefined;
   /**
-   * The model_digest of the caller's scorer. It selects the current or the previous version of the
-   * model, and the call fails if neither has it.
+   * The model_digest of the caller's scorer. The call fails if no loaded version has it. It selects
+   * the newest such version, except that it never moves to another cutoff while the version with
+   * the old one is loaded. To move, send expected_digest or cutoff.
    */
   expectedModelDigest?:
     | string
@@ -50,7 +51,14 @@ export interface ExplainRequest {
    * A raw score that takes the place of the bundle's cutoff, as for one pricing tier. It decides
    * `declined`, and the reasons are measured against applicants just on its approved side.
    */
-  cutoff?: number | undefined;
+  cutoff?:
+    | number
+    | undefined;
+  /**
+   * The digest of one version, which pins its wording and policy as well as its model. The call
+   * fails if no loaded version has it.
+   */
+  expectedDigest?: string | undefined;
 }
 
 /** One applicant's explanation. */
@@ -102,7 +110,11 @@ export interface BatchExplainRequest {
   /** Also return every feature's channels. That adds 34 bytes a cell to the reply. */
   includeFeatures: boolean;
   /** As in ExplainRequest. */
-  cutoff?: number | undefined;
+  cutoff?:
+    | number
+    | undefined;
+  /** As in ExplainRequest. */
+  expectedDigest?: string | undefined;
 }
 
 /** Many applicants' explanations. This can outgrow the 4 MB that a gRPC client accepts by default. */
@@ -127,7 +139,7 @@ export interface ListModelsRequest {
 export interface ListModelsResponse {
   /** The current version of each, by name. */
   models: ModelRef[];
-  /** The version that each replaced, still reachable through expected_model_digest. */
+  /** The older versions that a digest still reaches, by name and then newest first. */
   previousModels: ModelRef[];
 }
 
@@ -136,7 +148,11 @@ export interface GetModelRequest {
   /** As in ExplainRequest. */
   model: string;
   /** As in ExplainRequest. */
-  expectedModelDigest?: string | undefined;
+  expectedModelDigest?:
+    | string
+    | undefined;
+  /** As in ExplainRequest. */
+  expectedDigest?: string | undefined;
 }
 
 /** One model, and the server's limits. */
@@ -183,7 +199,11 @@ export interface ListTermsRequest {
   /** Empty, or the last page's next_page_token. It is refused once the model has changed. */
   pageToken: string;
   /** As in ExplainRequest. */
-  expectedModelDigest?: string | undefined;
+  expectedModelDigest?:
+    | string
+    | undefined;
+  /** As in ExplainRequest. */
+  expectedDigest?: string | undefined;
 }
 
 /** A page of terms. */
@@ -205,6 +225,7 @@ function createBaseExplainRequest(): ExplainRequest {
     expectedModelDigest: undefined,
     maxReasons: 0,
     cutoff: undefined,
+    expectedDigest: undefined,
   };
 }
 
@@ -230,6 +251,9 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
     }
     if (message.cutoff !== undefined) {
       writer.uint32(57).double(message.cutoff);
+    }
+    if (message.expectedDigest !== undefined) {
+      writer.uint32(66).string(message.expectedDigest);
     }
     return writer;
   },
@@ -303,6 +327,14 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
             message.cutoff = reader.double();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.expectedDigest = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -340,6 +372,11 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
         ? globalThis.Number(object.max_reasons)
         : 0,
       cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
+      expectedDigest: isSet(object.expectedDigest)
+        ? globalThis.String(object.expectedDigest)
+        : isSet(object.expected_digest)
+        ? globalThis.String(object.expected_digest)
+        : undefined,
     };
   },
 };
@@ -564,6 +601,7 @@ function createBaseBatchExplainRequest(): BatchExplainRequest {
     maxReasons: 0,
     includeFeatures: false,
     cutoff: undefined,
+    expectedDigest: undefined,
   };
 }
 
@@ -596,6 +634,9 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
     }
     if (message.cutoff !== undefined) {
       writer.uint32(65).double(message.cutoff);
+    }
+    if (message.expectedDigest !== undefined) {
+      writer.uint32(74).string(message.expectedDigest);
     }
     return writer;
   },
@@ -687,6 +728,14 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
             message.cutoff = reader.double();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.expectedDigest = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -729,6 +778,11 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
         ? globalThis.Boolean(object.include_features)
         : false,
       cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
+      expectedDigest: isSet(object.expectedDigest)
+        ? globalThis.String(object.expectedDigest)
+        : isSet(object.expected_digest)
+        ? globalThis.String(object.expected_digest)
+        : undefined,
     };
   },
 };
@@ -935,7 +989,7 @@ export const ListModelsResponse: MessageFns<ListModelsResponse> = {
 };
 
 function createBaseGetModelRequest(): GetModelRequest {
-  return { model: "", expectedModelDigest: undefined };
+  return { model: "", expectedModelDigest: undefined, expectedDigest: undefined };
 }
 
 export const GetModelRequest: MessageFns<GetModelRequest> = {
@@ -945,6 +999,9 @@ export const GetModelRequest: MessageFns<GetModelRequest> = {
     }
     if (message.expectedModelDigest !== undefined) {
       writer.uint32(18).string(message.expectedModelDigest);
+    }
+    if (message.expectedDigest !== undefined) {
+      writer.uint32(26).string(message.expectedDigest);
     }
     return writer;
   },
@@ -978,6 +1035,14 @@ export const GetModelRequest: MessageFns<GetModelRequest> = {
             message.expectedModelDigest = reader.string();
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.expectedDigest = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -997,6 +1062,11 @@ export const GetModelRequest: MessageFns<GetModelRequest> = {
         ? globalThis.String(object.expectedModelDigest)
         : isSet(object.expected_model_digest)
         ? globalThis.String(object.expected_model_digest)
+        : undefined,
+      expectedDigest: isSet(object.expectedDigest)
+        ? globalThis.String(object.expectedDigest)
+        : isSet(object.expected_digest)
+        ? globalThis.String(object.expected_digest)
         : undefined,
     };
   },
@@ -1261,7 +1331,7 @@ export const Limits: MessageFns<Limits> = {
 };
 
 function createBaseListTermsRequest(): ListTermsRequest {
-  return { model: "", pageSize: 0, pageToken: "", expectedModelDigest: undefined };
+  return { model: "", pageSize: 0, pageToken: "", expectedModelDigest: undefined, expectedDigest: undefined };
 }
 
 export const ListTermsRequest: MessageFns<ListTermsRequest> = {
@@ -1277,6 +1347,9 @@ export const ListTermsRequest: MessageFns<ListTermsRequest> = {
     }
     if (message.expectedModelDigest !== undefined) {
       writer.uint32(34).string(message.expectedModelDigest);
+    }
+    if (message.expectedDigest !== undefined) {
+      writer.uint32(42).string(message.expectedDigest);
     }
     return writer;
   },
@@ -1326,6 +1399,14 @@ export const ListTermsRequest: MessageFns<ListTermsRequest> = {
             message.expectedModelDigest = reader.string();
             continue;
           }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.expectedDigest = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1355,6 +1436,11 @@ export const ListTermsRequest: MessageFns<ListTermsRequest> = {
         ? globalThis.String(object.expectedModelDigest)
         : isSet(object.expected_model_digest)
         ? globalThis.String(object.expected_model_digest)
+        : undefined,
+      expectedDigest: isSet(object.expectedDigest)
+        ? globalThis.String(object.expectedDigest)
+        : isSet(object.expected_digest)
+        ? globalThis.String(object.expected_digest)
         : undefined,
     };
   },
@@ -1445,7 +1531,8 @@ export const ListTermsResponse: MessageFns<ListTermsResponse> = {
 };
 
 /**
- * Explains a credit model's scores. No call changes anything, so every call is safe to retry.
+ * Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
+ * A server that keeps a decision record answers only once the record is on disk.
  * An applicant gets the same answer alone, in a stream and in a batch.
  */
 export type TriadServiceService = typeof TriadServiceService;
