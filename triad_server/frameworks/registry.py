@@ -13,6 +13,7 @@ from triad_server.frameworks.protocol import Format1Reader, Framework, ModelFile
 NAMES = (
     "lightgbm",
     "ebm",
+    "scikit_learn",
 )
 
 MAX_MODEL_BYTES = 256 * 2**20

@@ -1,0 +1,105 @@
+"""What all of scikit-learn's estimators share: how they take data, and how they are refitted."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_limits
+
+from triad_server.errors import InputError, ModelError, name_some
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import Column
+from triad_server.model.evaluators import Predictor
+from triad_server.model.link import Link
+from triad_server.model.schema import Feature, Schema
+from triad_server.model.scoring_model import ScoringModel
+
+
+class EstimatorSource(Source):
+    """A subclass reads one family of estimators, whose class names it lists."""
+
+    ESTIMATORS: ClassVar[Collection[str]]
+    framework = "scikit-learn"
+    packages = ("scikit-learn",)
+
+    def __init__(self, estimator: Any, names: Sequence[str]) -> None:
+        self.estimator = estimator
+        self.binary = is_classifier(estimator)
+        self.classes = estimator.classes_.tolist() if self.binary else None
+        self.scored_by = f"scikit-learn's {type(estimator).__name__}"
+        schema = Schema(tuple(self._feature(at, name) for at, name in enumerate(names)))
+        self.model = ScoringModel(schema, self._columns(schema), self._predictor(), self._link())
+
+    @staticmethod
+    def categorical_columns(estimator: Any) -> list[bool]:
+        return [False for _ in range(estimator.n_features_in_)]
+
+    @property
+    def library_object(self) -> Any:
+        return self.estimator
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        return np.ravel(self._raw_scores(self._inputs(frame))).astype(np.float64)
+
+    def refit(self, training: Training) -> list[Source]:
+        template, inputs = self._template(training), self._inputs(training.frame())
+        targets, weights = training.labels.values, training.weights
+        if self.binary:  # The user's own labels, by which `class_weight` knows the classes.
+            targets = self.estimator.classes_[targets.astype(np.intp)]
+
+        def fit_one(rows: Ints) -> Source:
+            if self.binary and len(np.unique(targets[rows])) < 2:
+                raise ModelError("one outcome is so rare that a resample has no row of it")
+            replica = clone(template)
+            if "random_state" in replica.get_params():
+                replica.set_params(random_state=int(np.random.default_rng(rows).integers(2**31)))
+            weighting = {} if weights is None else {"sample_weight": weights[rows]}
+            try:
+                with threadpool_limits(1, "openmp"):  # OpenMP's limit holds for one thread alone.
+                    replica.fit(inputs.take(rows, axis=0), targets[rows], **weighting)
+            except (ValueError, TypeError) as error:
+                raise ModelError(f"scikit-learn cannot fit a replica: {error!s:.200}") from None
+            return type(self)(replica, self.model.schema.names)
+
+        # The user saw these warnings, of convergence and the like, when the model was fitted.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
+            return training.fit_each(fit_one)
+
+    @abstractmethod
+    def _predictor(self) -> Predictor: ...
+
+    @abstractmethod
+    def _link(self) -> Link: ...
+
+    @abstractmethod
+    def _raw_scores(self, inputs: Any) -> Floats: ...
+
+    def _feature(self, at: int, name: str) -> Feature:
+        takes_missing = self.estimator.__sklearn_tags__().input_tags.allow_nan
+        return Feature(name, takes_missing=bool(takes_missing))
+
+    def _columns(self, schema: Schema) -> tuple[Column, ...]:
+        return tuple(map(Column, range(len(schema))))
+
+    def _unfitted(self) -> Any:
+        """A new estimator that would train as this one did."""
+        return clone(self.estimator)
+
+    def _template(self, training: Training) -> Any:
+        template, given = self._unfitted(), training.bagging.params
+        known = template.get_params()
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"{type(template).__name__} has no parameter {name_some(unknown)}")
+        quiet = {"n_jobs": None, "verbose": 0, "warm_start": False, "oob_score": False}
+        return template.set_params(**{name: quiet[name] for name in quiet if name in known} | given)
+
+    def _inputs(self, frame: pd.DataFrame) -> Any:
+        """As the estimator was trained: under its own column names, or as an array."""
+        names = getattr(self.estimator, "feature_names_in_", None)
+        return frame.to_numpy() if names is None else frame.set_axis(names, axis=1)
