@@ -38,6 +38,7 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
             forest = pb.Forest(
                 base_score=base, comparison=comparison, precision=precision, **arrays
             )
+            forest.averaged = predictor.averaged
             message.forest.CopyFrom(forest)
         case Tables(base_score=base, tables=tables):
             message.tables.CopyFrom(pb.Tables(base_score=base, tables=map(_table_message, tables)))
@@ -71,7 +72,7 @@ def _predictor_from(message: pb.ScoringModel) -> Predictor:
     forest = message.forest
     arrays = {name: np.array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
     scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
-    return Forest(n_columns, **arrays, **scalars)  # type: ignore[arg-type]
+    return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
 
 
 def _table_message(table: Table) -> pb.Table:

@@ -25,7 +25,7 @@ def possible_range(model: PreparedModel) -> Ranges:
         return _on_each_scale(model, ends + attribution.intercept)
     assert isinstance(forest, Forest)
     children, trees = np.append(forest.left, forest.right), np.tile(forest.split_tree, 2)
-    tree, value = trees[children < 0], forest.leaf_value[~children[children < 0]]
+    tree, value = trees[children < 0], forest.leaf_score[~children[children < 0]]
     order = np.lexsort((value, tree))
     _, firsts, counts = np.unique(tree[order], return_index=True, return_counts=True)
     ends = value[order][[firsts, firsts + counts - 1]].sum(axis=1)

@@ -75,7 +75,7 @@ def _of_trees(model: ScoringModel, forest: Forest, at: int) -> Shape:
         tested = values[np.searchsorted(own, forest.column[splits]), walking.nonzero()[1]]
         goes_left = forest.goes_left(splits, tested)
         nodes[walking] = np.where(goes_left, forest.left[splits], forest.right[splits])
-    return Shape((axis,), forest.leaf_value[~nodes].sum(axis=0))
+    return Shape((axis,), forest.leaf_score[~nodes].sum(axis=0))
 
 
 def _of_line(model: ScoringModel, linear: Linear, at: int) -> Shape:

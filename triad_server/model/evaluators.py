@@ -111,7 +111,7 @@ class _ForestEvaluator:
             # Tree by tree, as the libraries add them. A plain sum of one row would go pairwise.
             by_row = values.sum(axis=0) if block.shape[1] > 1 else values.cumsum()[-1]
             scores[start : start + size] = by_row
-        return scores
+        return scores / self._forest.divisor
 
     def _leaves_of_one(self, block: Floats) -> Ints:
         goes_left = self._passes(self._readings(block).take(self._reading), self._threshold)

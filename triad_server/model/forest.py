@@ -24,6 +24,9 @@ MAX_DEPTH = 4096
 class Forest:
     """Trees whose raw score is `base_score` plus one leaf value from each.
 
+    If `averaged`, that sum is divided by the number of trees. Dividing last keeps 30 votes in 100
+    at exactly 0.3, and so on the approved side of a cutoff there.
+
     The splits of all trees share one numbering, and so do the leaves. A child or a root is a
     split's number or, when negative, the complement (`~`) of a leaf's. A cover is how much of the
     training data reached a node.
@@ -54,6 +57,7 @@ class Forest:
     base_score: float = 0.0
     comparison: Comparison = "<="
     precision: Precision = "float64"
+    averaged: bool = False
 
     def __post_init__(self) -> None:
         """The compiled kernel checks no index, so a forest that exists must be sound."""
@@ -106,9 +110,19 @@ class Forest:
         return largest_passing(self.threshold, self.comparison, self.precision)
 
     @property
+    def divisor(self) -> int:
+        return len(self.roots) if self.averaged else 1
+
+    @cached_property
+    def leaf_score(self) -> Floats:
+        """What each leaf adds to the raw score."""
+        return self.leaf_value / self.divisor
+
+    @property
     def constant(self) -> float:
         """What every score has from the base score, and from the trees without a split."""
-        return self.base_score + float(self.leaf_value[~self.roots[self.roots < 0]].sum())
+        lone_leaves = self.leaf_value[~self.roots[self.roots < 0]]
+        return (self.base_score + float(lone_leaves.sum())) / self.divisor
 
     def edges(self, column: int) -> Floats:
         """The sorted points past which some numeric split on the column changes its answer."""

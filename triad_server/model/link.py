@@ -11,6 +11,8 @@ from triad_server.model.arrays import Floats
 
 # A forest or an isotonic calibration can give a probability of 0 or 1, whose odds have no points.
 _LEAST_PROBABILITY = 1e-9
+# What temperature scaling adds to a probability before it takes the logarithm.
+_TEMPERATURE_FLOOR = 1e-12
 
 
 class LinkKind(StrEnum):
@@ -28,7 +30,8 @@ class Calibration:
     """A rising map to the probability, from the raw score or from the uncalibrated probability.
 
     With `knots` it interpolates between their `probabilities`, and is flat beyond them. Otherwise
-    the log-odds are `slope * input + offset`.
+    the log-odds are `slope * input + offset`. Unless it `reads_probability`, a raw score that is a
+    probability is first turned into log-odds.
     """
 
     reads_probability: bool
@@ -73,13 +76,17 @@ class Link:
         if calibration := self.calibration:
             if calibration.reads_probability and is_log_odds:
                 value = _logistic(value)
+            elif not (calibration.reads_probability or is_log_odds):
+                value = value.clip(0, 1)
+                value = np.log((value + _TEMPERATURE_FLOOR) / (1 - value + _TEMPERATURE_FLOOR))
             if is_log_odds := not calibration.knots:
                 value = calibration.slope * value + calibration.offset
             else:
                 value = np.interp(value, calibration.knots, calibration.probabilities)
         if is_log_odds:
             return _logistic(sign * value), sign * value
-        probability = (value if sign > 0 else 1 - value).clip(0, 1)
+        # Unrounded, 1 - 0.7 would be just over 0.3, and on the wrong side of a cutoff there.
+        probability = value.clip(0, 1) if sign > 0 else (1 - value.clip(0, 1)).round(15)
         bounded = probability.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         return probability, np.log(bounded / (1 - bounded))
 

@@ -862,7 +862,8 @@ type Calibration struct {
 	sizeCache     protoimpl.SizeCache
 	unknownFields protoimpl.UnknownFields
 
-	// Its input is the uncalibrated probability, and not scale * raw_score.
+	// Its input is the uncalibrated probability, and not scale * raw_score. Where the link's kind is
+	// "probability" and this is false, the input is log((p + 1e-12) / (1 - p + 1e-12)).
 	ReadsProbability bool `protobuf:"varint,1,opt,name=reads_probability,json=readsProbability,proto3" json:"reads_probability,omitempty"`
 	// Without knots, the log-odds are slope * input + offset.
 	Slope float64 `protobuf:"fixed64,2,opt,name=slope,proto3" json:"slope,omitempty"`

@@ -101,7 +101,7 @@ def expected_value(forest: Forest) -> float:
     leaves = ~children[is_leaf]
     root_cover = np.repeat(forest.split_cover[forest.roots[forest.split_tree]], 2)[is_leaf]
     shares = _share(forest.leaf_cover[leaves], root_cover)
-    return forest.constant + float((shares * forest.leaf_value[leaves]).sum())
+    return forest.constant + float((shares * forest.leaf_score[leaves]).sum())
 
 
 def _tables(forest: Forest) -> tuple[Records, Records, Records]:
@@ -192,7 +192,7 @@ def _splits(forest: Forest, paths: _Paths, slot: Ints) -> Records:
     for side, (name, child) in enumerate((("left", forest.left), ("right", forest.right))):
         is_leaf = child < 0
         splits[f"{name}_share"] = paths.branch_share[side::2]
-        splits[f"{name}_value"][is_leaf] = forest.leaf_value[~child[is_leaf]]
+        splits[f"{name}_value"][is_leaf] = forest.leaf_score[~child[is_leaf]]
         splits[f"{name}_slot"] = np.where(is_leaf, LEAF, slot[np.maximum(child, 0)])
     return splits
 

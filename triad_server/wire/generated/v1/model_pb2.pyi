@@ -472,7 +472,9 @@ class Calibration(_message.Message):
     KNOTS_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     reads_probability: _builtins.bool
-    """Its input is the uncalibrated probability, and not scale * raw_score."""
+    """Its input is the uncalibrated probability, and not scale * raw_score. Where the link's kind is
+    "probability" and this is false, the input is log((p + 1e-12) / (1 - p + 1e-12)).
+    """
     slope: _builtins.float
     """Without knots, the log-odds are slope * input + offset."""
     offset: _builtins.float

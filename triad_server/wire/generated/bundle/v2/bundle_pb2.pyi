@@ -297,12 +297,15 @@ class Forest(_message.Message):
     SPLIT_COVER_FIELD_NUMBER: _builtins.int
     LEAF_VALUE_FIELD_NUMBER: _builtins.int
     LEAF_COVER_FIELD_NUMBER: _builtins.int
+    AVERAGED_FIELD_NUMBER: _builtins.int
     base_score: _builtins.float
     """What is added to the leaves."""
     comparison: _builtins.str
     """"<=" or "<": a value goes left when this holds between it and the threshold."""
     precision: _builtins.str
     """"float64" or "float32": what a value is rounded to before that."""
+    averaged: _builtins.bool
+    """Whether the sum of base_score and the leaves is divided by the number of trees."""
     @_builtins.property
     def roots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Each tree's first node."""
@@ -379,10 +382,11 @@ class Forest(_message.Message):
         split_cover: _abc.Iterable[_builtins.float] | None = ...,
         leaf_value: _abc.Iterable[_builtins.float] | None = ...,
         leaf_cover: _abc.Iterable[_builtins.float] | None = ...,
+        averaged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_score", b"base_score", "category_words", b"category_words", "column", b"column", "comparison", b"comparison", "is_categorical", b"is_categorical", "leaf_cover", b"leaf_cover", "leaf_value", b"leaf_value", "left", b"left", "nan_left", b"nan_left", "precision", b"precision", "right", b"right", "roots", b"roots", "split_cover", b"split_cover", "threshold", b"threshold", "word_count", b"word_count", "word_start", b"word_start", "zero_is_missing", b"zero_is_missing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["averaged", b"averaged", "base_score", b"base_score", "category_words", b"category_words", "column", b"column", "comparison", b"comparison", "is_categorical", b"is_categorical", "leaf_cover", b"leaf_cover", "leaf_value", b"leaf_value", "left", b"left", "nan_left", b"nan_left", "precision", b"precision", "right", b"right", "roots", b"roots", "split_cover", b"split_cover", "threshold", b"threshold", "word_count", b"word_count", "word_start", b"word_start", "zero_is_missing", b"zero_is_missing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

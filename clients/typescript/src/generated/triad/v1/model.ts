@@ -314,7 +314,10 @@ export interface Link {
 
 /** A rising map to the probability of the outcome that the raw score rises with. */
 export interface Calibration {
-  /** Its input is the uncalibrated probability, and not scale * raw_score. */
+  /**
+   * Its input is the uncalibrated probability, and not scale * raw_score. Where the link's kind is
+   * "probability" and this is false, the input is log((p + 1e-12) / (1 - p + 1e-12)).
+   */
   readsProbability: boolean;
   /** Without knots, the log-odds are slope * input + offset. */
   slope: number;
