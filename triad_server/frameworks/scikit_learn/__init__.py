@@ -1,8 +1,11 @@
-"""scikit-learn's own estimators. A Pipeline is read by the framework `pipelines`."""
+"""scikit-learn's own estimators and wrappers. A Pipeline is read by the framework `pipelines`."""
 
 from triad_server.frameworks.protocol import ModelFile, Trained
 
-OBJECTS = "scikit-learn's logistic and linear regressions"
+OBJECTS = (
+    "scikit-learn's gradient boosting, forests, trees, and logistic and linear regressions; a "
+    "search, a FrozenEstimator or a CalibratedClassifierCV around any of these models"
+)
 FILES = ""
 FITS = ()
 
@@ -12,8 +15,9 @@ def read_object(model: object) -> Trained | None:
     if type(model).__module__.partition(".")[0] != "sklearn":
         return None
     from triad_server.frameworks.scikit_learn.reading import from_object
+    from triad_server.frameworks.scikit_learn.wrappers import from_wrapper
 
-    return from_object(model)
+    return from_object(model) or from_wrapper(model)
 
 
 def read_file(file: ModelFile) -> Trained | None:

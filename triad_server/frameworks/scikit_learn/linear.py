@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
 
-from triad_server.frameworks.scikit_learn.source import EstimatorSource
+from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
@@ -25,7 +24,7 @@ class LinearSource(EstimatorSource):
 
     def _predictor(self) -> Linear:
         coefficients = self.estimator.coef_
-        if sparse.issparse(coefficients):  # After sparsify().
+        if hasattr(coefficients, "toarray"):  # After sparsify().
             coefficients = coefficients.toarray()
         intercept = float(np.ravel(self.estimator.intercept_)[0])
         return Linear(intercept, np.ravel(coefficients).astype(np.float64))
@@ -35,8 +34,8 @@ class LinearSource(EstimatorSource):
         if self.binary:
             logistic = "Logistic" in name or getattr(self.estimator, "loss", None) == "log_loss"
             return Link(LinkKind.LOGIT if logistic else LinkKind.UNKNOWN)
-        if name in _GENERALISED and type(self.estimator._base_loss.link).__name__ == "LogLink":
-            return Link(LinkKind.LOG)
+        if name in _GENERALISED:
+            return link_of(self.estimator._base_loss)
         return Link(LinkKind.IDENTITY)
 
     def _raw_scores(self, inputs: Any) -> Floats:
@@ -63,7 +62,7 @@ class LinearSource(EstimatorSource):
         if "precompute" in shared:
             shared["precompute"] = False
         for key in ("C", "alpha", "l1_ratio"):
-            chosen = np.ravel(getattr(searched, f"{key}_", None))[0]
+            chosen = np.ravel(getattr(searched, f"{key}_", [None]))[0]
             if chosen is not None:
                 shared[key] = float(chosen)
         return plain.set_params(**shared)

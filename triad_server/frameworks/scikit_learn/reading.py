@@ -6,16 +6,21 @@ from typing import Any
 
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from triad_server.data.names import match_columns
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
+from triad_server.frameworks.scikit_learn.histogram import HistogramSource
 from triad_server.frameworks.scikit_learn.linear import LinearSource
-from triad_server.frameworks.scikit_learn.source import EstimatorSource
+from triad_server.frameworks.scikit_learn.source import EstimatorSource, require_fitted
+from triad_server.frameworks.scikit_learn.trees import BoostingSource, ForestSource
 
-_SOURCES: tuple[type[EstimatorSource], ...] = (LinearSource,)
+_SOURCES: tuple[type[EstimatorSource], ...] = (
+    LinearSource,
+    ForestSource,
+    BoostingSource,
+    HistogramSource,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +46,10 @@ class TrainedEstimator(Trained):
 def from_object(model: Any) -> Trained | None:
     for source_type in _SOURCES:
         if type(model).__name__ in source_type.ESTIMATORS:
-            _require_fitted(model)
+            require_fitted(model)
             _require_one_score(model)
             return TrainedEstimator(model, source_type)
     return None
-
-
-def _require_fitted(model: Any) -> None:
-    try:
-        check_is_fitted(model)
-    except NotFittedError:
-        raise ModelError(f"the {type(model).__name__} is not fitted; call its fit first") from None
 
 
 def _require_one_score(model: Any) -> None:

@@ -1,13 +1,17 @@
 """What all of scikit-learn's estimators share: how they take data, and how they are refitted."""
 
 import warnings
+import zlib
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from triad_server.errors import InputError, ModelError, name_some
@@ -16,9 +20,28 @@ from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.evaluators import Predictor
-from triad_server.model.link import Link
+from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
+
+_LINKS = {
+    "IdentityLink": Link(LinkKind.IDENTITY),
+    "LogLink": Link(LinkKind.LOG),
+    "LogitLink": Link(LinkKind.LOGIT),
+    "HalfLogitLink": Link(LinkKind.LOGIT, 2.0),
+}
+
+
+def require_fitted(model: Any) -> None:
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise ModelError(f"the {type(model).__name__} is not fitted; call its fit first") from None
+
+
+def link_of(loss: Any) -> Link:
+    """That of one of scikit-learn's loss objects."""
+    return _LINKS.get(type(loss.link).__name__, Link(LinkKind.UNKNOWN))
 
 
 class EstimatorSource(Source):
@@ -35,6 +58,11 @@ class EstimatorSource(Source):
         self.scored_by = f"scikit-learn's {type(estimator).__name__}"
         schema = Schema(tuple(self._feature(at, name) for at, name in enumerate(names)))
         self.model = ScoringModel(schema, self._columns(schema), self._predictor(), self._link())
+        directions = getattr(estimator, "monotonic_cst", None)
+        if isinstance(directions, dict):
+            directions = [directions.get(name, 0) for name in estimator.feature_names_in_]
+        if directions is not None:
+            self.monotone = list(compress(names, directions))
 
     @staticmethod
     def categorical_columns(estimator: Any) -> list[bool]:
@@ -57,8 +85,8 @@ class EstimatorSource(Source):
             if self.binary and len(np.unique(targets[rows])) < 2:
                 raise ModelError("one outcome is so rare that a resample has no row of it")
             replica = clone(template)
-            if "random_state" in replica.get_params():
-                replica.set_params(random_state=int(np.random.default_rng(rows).integers(2**31)))
+            if "random_state" in replica.get_params():  # A seed of its own, from its resample.
+                replica.set_params(random_state=zlib.crc32(rows.astype("<i8").tobytes()))
             weighting = {} if weights is None else {"sample_weight": weights[rows]}
             try:
                 with threadpool_limits(1, "openmp"):  # OpenMP's limit holds for one thread alone.
@@ -92,7 +120,7 @@ class EstimatorSource(Source):
         return clone(self.estimator)
 
     def _template(self, training: Training) -> Any:
-        template, given = self._unfitted(), training.bagging.params
+        template, given = self._unfitted(), dict(training.bagging.params)
         known = template.get_params()
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"{type(template).__name__} has no parameter {name_some(unknown)}")

@@ -1,0 +1,103 @@
+"""A CalibratedClassifierCV: its one model's raw score, with the calibrated probability."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.frames import plain_rows
+from triad_server.data.names import is_unnamed, match_columns
+from triad_server.engine.check_rows import TOLERANCE
+from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.protocol import Source, Trained
+from triad_server.model.link import Calibration, Link
+from triad_server.model.scoring_model import ScoringModel
+
+# Around a model that works in float32, scikit-learn calibrates in float32 too.
+_FLOAT32_ERROR = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated(Trained):
+    wrapper: Any
+    inner: Trained
+
+    @property
+    def framework(self) -> str:  # type: ignore[override]
+        return self.inner.framework
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.inner.feature_names
+
+    @property
+    def known_categorical(self) -> list[bool]:
+        return self.inner.known_categorical
+
+    def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        """The inner model's source in all but its link, so its replicas are not calibrated."""
+        source = copy.copy(self.inner.tie(frame, categorical))
+        link = source.model.link
+        if link.calibration or not source.binary:
+            raise ModelError(
+                "a CalibratedClassifierCV must hold a binary classifier that is not yet calibrated"
+            )
+        # Without the library's own text for an identity, the model_digest covers the calibration.
+        link = replace(link, calibration=_calibration_of(self.wrapper, link))
+        source.model = replace(source.model, link=link, identity="")
+        source.packages = tuple(dict.fromkeys([*source.packages, "scikit-learn"]))
+        self._require_its_probabilities(source.model, frame)
+        return source
+
+    def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
+        return self.inner.tie_as_replica(served, frame)
+
+    def _require_its_probabilities(self, model: ScoringModel, frame: pd.DataFrame) -> None:
+        """An isotonic curve can be steep, so the allowance is on the score that it reads."""
+        raw = model.raw_scores(plain_rows(frame, model.schema))
+        try:
+            theirs = self.wrapper.predict_proba(self._inputs(frame))[:, 1]
+        except (ValueError, TypeError, LookupError) as error:  # Its text may quote a value.
+            raise DataError(
+                f"the CalibratedClassifierCV's predict_proba fails on this data, with a "
+                f"{type(error).__name__}; give X as that takes it"
+            ) from None
+        slack = TOLERANCE * (1 + np.abs(raw)) + model.rounding
+        leeway = _FLOAT32_ERROR if model.rounding else TOLERANCE
+        low, high = (model.link.odds(raw + way * slack, 1)[0] for way in (-1, 1))
+        if wrong := np.count_nonzero(~((low - leeway <= theirs) & (theirs <= high + leeway))):
+            raise ModelError(
+                "TRIAD's probability differs from that of the CalibratedClassifierCV on "
+                f"{wrong} of {len(raw)} training rows"
+            )
+
+    def _inputs(self, frame: pd.DataFrame) -> Any:
+        needed = self.feature_names
+        known = getattr(self.wrapper, "feature_names_in_", needed)
+        names = [name for name in known if name in needed or name in frame.columns]
+        inputs = frame[match_columns(names, list(frame.columns))].set_axis(names, axis=1)
+        return inputs.to_numpy() if is_unnamed(names) else inputs
+
+
+def _calibration_of(wrapper: Any, link: Link) -> Calibration:
+    """scikit-learn calibrates decision_function where there is one, and otherwise predict_proba."""
+    (fold,) = wrapper.calibrated_classifiers_
+    (curve,) = fold.calibrators
+    reads_probability = not hasattr(fold.estimator, "decision_function")
+    # decision_function gives the raw score, and a Calibration reads that times the link's scale.
+    scale = 1.0 if reads_probability else link.scale
+    if fold.method == "temperature":
+        # It takes a softmax: of the logarithms of both probabilities, or of minus and plus a score.
+        return Calibration(False, float(curve.beta_) * (1 if reads_probability else 2 / scale))
+    if fold.method == "sigmoid":
+        return Calibration(reads_probability, -float(curve.a_) / scale, -float(curve.b_))
+    if fold.method == "isotonic":
+        knots = tuple(scale * knot for knot in curve.X_thresholds_.tolist())
+        probabilities = tuple(curve.y_thresholds_.clip(0, 1).tolist())
+        return Calibration(reads_probability, knots=knots, probabilities=probabilities)
+    raise ModelError(
+        f"TRIAD knows sigmoid, isotonic and temperature calibration, not {fold.method}"
+    )

@@ -1,0 +1,122 @@
+"""HistGradientBoosting, which encodes its categorical features itself and moves them first."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import Column
+from triad_server.model.encoding import level_text
+from triad_server.model.forest import Forest
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.schema import Feature, Schema
+from triad_server.model.trees import Tree, forest_of
+
+
+class HistogramSource(EstimatorSource):
+    ESTIMATORS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
+
+    @staticmethod
+    def categorical_columns(estimator: Any) -> list[bool]:
+        if estimator.is_categorical_ is None:
+            return EstimatorSource.categorical_columns(estimator)
+        return list(map(bool, estimator.is_categorical_))
+
+    def typed_levels(self, feature: Feature) -> Sequence[object]:
+        levels = self._levels(self.model.schema.positions[feature.name])
+        return [v if isinstance(v, str | int | float) else level_text(v) for v in levels]
+
+    @cached_property
+    def _categories(self) -> dict[int, list[Any]]:
+        """By feature, the encoder's list: the levels, then None and NaN if training had them."""
+        positions = np.flatnonzero(self.categorical_columns(self.estimator)).tolist()
+        if not positions:
+            return {}
+        encoder = self.estimator._preprocessor.named_transformers_["encoder"]
+        return {
+            at: [v.item() if isinstance(v, np.number | np.bool_) else v for v in own]
+            for at, own in zip(positions, encoder.categories_, strict=True)
+        }
+
+    def _levels(self, at: int) -> list[Any]:
+        return [level for level in self._categories[at] if not pd.isna(level)]
+
+    def _blank(self, at: int) -> float | None:
+        """To the encoder only NaN is missing. None is a level, which a null must then stand for."""
+        return None if any(level is None for level in self._categories[at]) else np.nan
+
+    def _feature(self, at: int, name: str) -> Feature:
+        if at not in self._categories:
+            return Feature(name)
+        levels = self._levels(at)
+        if len(self._categories[at]) > len(levels) + 1:
+            raise ModelError(
+                f"the model tells None from NaN in '{name}', and a caller has one way to say "
+                "missing; give the column the category dtype, and train again"
+            )
+        return Feature.of_levels(name, list(map(level_text, levels)))
+
+    def _columns(self, schema: Schema) -> tuple[Column, ...]:
+        columns = []
+        for at in self._categories:
+            feature = schema.features[at]
+            blank = len(feature.codes) if self._blank(at) is None else np.nan
+            columns.append(Column.of_levels(at, feature, feature.codes, blank, unseen=np.nan))
+        return *columns, *(Column(at) for at in range(len(schema)) if at not in self._categories)
+
+    def _predictor(self) -> Forest:
+        model = self.estimator
+        trees = [_tree_of(predictor) for (predictor,) in model._predictors]
+        base_score = float(model._baseline_prediction[0, 0])
+        return forest_of(trees, model.n_features_in_, base_score, "<=", "float64")
+
+    def _link(self) -> Link:
+        return link_of(self.estimator._loss)
+
+    def _raw_scores(self, inputs: Any) -> Floats:
+        if self.binary:
+            return np.asarray(self.estimator.decision_function(inputs))
+        predictions = self.estimator.predict(inputs)
+        return np.asarray(np.log(predictions) if self._link().kind is LinkKind.LOG else predictions)
+
+    def _unfitted(self) -> Any:
+        model = self.estimator
+        return clone(model).set_params(
+            max_iter=model.n_iter_, early_stopping=False, categorical_features=model.is_categorical_
+        )
+
+    def _inputs(self, frame: pd.DataFrame) -> Any:
+        frame = frame.copy()
+        for at in self._categories:
+            feature = self.model.schema.features[at]
+            own = dict(zip(self.typed_levels(feature), self._levels(at), strict=True))
+            own[None] = self._blank(at)
+            values = [own.get(value, value) for value in frame[feature.name]]
+            frame[feature.name] = pd.Series(values, frame.index, dtype=object)
+        return super()._inputs(frame)
+
+
+def _tree_of(predictor: Any) -> Tree:
+    nodes = predictor.nodes
+    is_split = nodes["is_leaf"] == 0
+    words = predictor.raw_left_cat_bitsets.astype("<u4")
+    bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
+    return Tree(
+        left=np.where(is_split, nodes["left"].astype(np.intp), -1),
+        right=nodes["right"],
+        column=nodes["feature_idx"],
+        threshold=nodes["num_threshold"],
+        nan_left=nodes["missing_go_to_left"],
+        value=nodes["value"],
+        cover=nodes["count"],
+        codes_sent_left={
+            node: np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist()
+            for node in np.flatnonzero(is_split & (nodes["is_categorical"] == 1)).tolist()
+        },
+    )

@@ -1,0 +1,83 @@
+"""Single trees, random forests, extra trees and GradientBoosting, which share one kind of tree.
+
+It rounds a value to float32, and compares that with a float64 threshold.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
+from triad_server.model.arrays import Floats
+from triad_server.model.forest import Forest
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.trees import Tree, forest_of
+
+
+class ForestSource(EstimatorSource):
+    """The trees are averaged. A classifier's hold probabilities, so its raw score is one too."""
+
+    ESTIMATORS = tuple(
+        family + task
+        for family in ("RandomForest", "ExtraTrees", "DecisionTree", "ExtraTree")
+        for task in ("Classifier", "Regressor")
+    )
+
+    def _predictor(self) -> Forest:
+        trees = [
+            _tree_of(each) for each in getattr(self.estimator, "estimators_", [self.estimator])
+        ]
+        forest = forest_of(trees, self.estimator.n_features_in_, 0.0, "<=", "float32")
+        return replace(forest, averaged=True)
+
+    def _link(self) -> Link:
+        return Link(LinkKind.PROBABILITY if self.binary else LinkKind.IDENTITY)
+
+    def _raw_scores(self, inputs: Any) -> Floats:
+        if self.binary:
+            return np.asarray(self.estimator.predict_proba(inputs)[:, 1])
+        return np.asarray(self.estimator.predict(inputs))
+
+
+class BoostingSource(EstimatorSource):
+    ESTIMATORS = ("GradientBoostingClassifier", "GradientBoostingRegressor")
+
+    def _predictor(self) -> Forest:
+        model, start = self.estimator, self.estimator.init_
+        constant = type(start) in (DummyClassifier, DummyRegressor)
+        if start != "zero" and (not constant or start.strategy == "stratified"):
+            raise ModelError(
+                f"the {type(model).__name__} starts from the scores of a {type(start).__name__}, "
+                "which its trees do not hold; TRIAD takes one trained with init=None or 'zero'"
+            )
+        base_score = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
+        trees = [_tree_of(each, model.learning_rate) for each in model.estimators_[:, 0]]
+        return forest_of(trees, model.n_features_in_, float(base_score[0, 0]), "<=", "float32")
+
+    def _link(self) -> Link:
+        return link_of(self.estimator._loss)
+
+    def _raw_scores(self, inputs: Any) -> Floats:
+        model = self.estimator
+        return np.asarray((model.decision_function if self.binary else model.predict)(inputs))
+
+    def _unfitted(self) -> Any:
+        rounds = len(self.estimator.estimators_)
+        return clone(self.estimator).set_params(n_estimators=rounds, n_iter_no_change=None)
+
+
+def _tree_of(estimator: Any, learning_rate: float = 1.0) -> Tree:
+    nodes = estimator.tree_
+    return Tree(
+        left=nodes.children_left,
+        right=nodes.children_right,
+        column=nodes.feature,
+        threshold=nodes.threshold,
+        nan_left=nodes.missing_go_to_left,
+        value=learning_rate * nodes.value[:, 0, -1],  # In a classifier, the second class's share.
+        cover=nodes.weighted_n_node_samples,
+    )

@@ -1,0 +1,57 @@
+"""Wrappers around one model of any framework."""
+
+from typing import Any
+
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection._search import BaseSearchCV
+
+from triad_server import notices
+from triad_server.errors import ModelError
+from triad_server.frameworks.protocol import Trained
+from triad_server.frameworks.registry import read_model
+from triad_server.frameworks.scikit_learn.calibration import Calibrated
+from triad_server.frameworks.scikit_learn.source import require_fitted
+
+
+def from_wrapper(model: Any) -> Trained | None:
+    if isinstance(model, FrozenEstimator):
+        return read_model(model.estimator)
+    if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        return _thresholded(model)
+    if isinstance(model, BaseSearchCV):
+        return _best_of(model)
+    if isinstance(model, CalibratedClassifierCV):
+        return _calibrated(model)
+    return None
+
+
+def _thresholded(model: Any) -> Trained:
+    # One that was never fitted itself uses the model that it was given.
+    inner = read_model(getattr(model, "estimator_", model.estimator))
+    notices.note(
+        f"the threshold of the {type(model).__name__} is not taken for a cutoff; if it decides who "
+        "is declined, give it as cutoff_probability"
+    )
+    return inner
+
+
+def _best_of(search: Any) -> Trained:
+    require_fitted(search)
+    if not hasattr(search, "best_estimator_"):
+        raise ModelError(
+            f"the {type(search).__name__} kept no model, as it ran with refit=False; fit one with "
+            "its best_params_, and pass that"
+        )
+    return read_model(search.best_estimator_)
+
+
+def _calibrated(model: Any) -> Trained:
+    require_fitted(model)
+    if len(folds := model.calibrated_classifiers_) > 1:
+        raise ModelError(
+            f"the CalibratedClassifierCV averages the probabilities of {len(folds)} folds, so it "
+            "has no one score to explain; fit it with ensemble=False"
+        )
+    return Calibrated(model, read_model(folds[0].estimator))
