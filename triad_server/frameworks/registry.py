@@ -13,6 +13,7 @@ from triad_server.frameworks.protocol import Format1Reader, Framework, ModelFile
 NAMES = (
     "lightgbm",
     "ebm",
+    "xgboost",
     "scikit_learn",
 )
 

@@ -1,0 +1,196 @@
+"""All that an XGBoost model's JSON or UBJSON says, checked."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.xgboost.fields import (
+    Fields,
+    count,
+    damaged,
+    field,
+    integers,
+    reals,
+    require,
+    texts,
+)
+from triad_server.frameworks.xgboost.levels import SavedLevels, read_levels
+from triad_server.frameworks.xgboost.objectives import starting_score
+from triad_server.frameworks.xgboost.rounding import rounding_bound
+from triad_server.frameworks.xgboost.trees import checked_fields, read_tree, weighted_forest
+from triad_server.frameworks.xgboost.ubjson import parse_ubjson
+from triad_server.model.arrays import Floats
+from triad_server.model.forest import Forest
+from triad_server.model.number_grammar import parse_number
+from triad_server.model.trees import Tree
+
+_MOST_FEATURES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    """`names` and `levels` are empty where the model has none. `weights` are dart's, or ones."""
+
+    forest: Forest
+    trees: list[Tree]
+    weights: Floats
+    trees_per_round: int
+    objective: str
+    objective_settings: dict[str, dict[str, str]]
+    base_score: float
+    base_was_estimated: bool
+    # Each node of the first tree has the value that it would take as a leaf.
+    first_node_values: Floats
+    names: list[str]
+    is_categorical: list[bool]
+    levels: list[SavedLevels]
+    cats: Fields
+    attributes: Fields
+
+    @property
+    def rounds(self) -> int:
+        return len(self.trees) // self.trees_per_round
+
+    @property
+    def best_rounds(self) -> int:
+        """The rounds that the wrappers score with. Early stopping leaves later ones behind."""
+        return min(count(self.attributes, "best_iteration", str(self.rounds)) + 1, self.rounds)
+
+    @property
+    def objective_parameters(self) -> dict[str, str]:
+        return {k: v for group in self.objective_settings.values() for k, v in group.items()}
+
+    @cached_property
+    def rounding(self) -> float:
+        return rounding_bound(self.forest, self.weights, self.forest.base_score != self.base_score)
+
+    def checked_json(self, version: list[int]) -> bytearray:
+        """The model for XGBoost to load, written from checked values alone."""
+        n_trees, n_columns = len(self.trees), self.forest.n_columns
+        model: Fields = {
+            "gbtree_model_param": {
+                "num_trees": str(n_trees),
+                "num_parallel_tree": str(self.trees_per_round),
+            },
+            "tree_info": [0] * n_trees,
+            "trees": [checked_fields(tree, at, n_columns) for at, tree in enumerate(self.trees)],
+        }
+        if self.levels:
+            model["cats"] = {
+                key: integers(self.cats, key).tolist() for key in ("feature_segments", "sorted_idx")
+            } | {"enc": [levels.fields for levels in self.levels]}
+        booster: Fields = {"name": "gbtree", "model": model}
+        if (self.weights != 1).any():
+            booster = {"name": "dart", "gbtree": booster, "weight_drop": self.weights.tolist()}
+        learner = {
+            "attributes": {},
+            "feature_names": [],
+            "feature_types": ["c" if is_one else "float" for is_one in self.is_categorical],
+            "gradient_booster": booster,
+            "learner_model_param": {
+                "base_score": f"{self.base_score:.8E}",
+                "num_class": "0",
+                "num_feature": str(n_columns),
+            },
+            "objective": {"name": self.objective, **self.objective_settings},
+        }
+        return bytearray(json.dumps({"learner": learner, "version": version}).encode())
+
+
+def read_document(content: bytes | str) -> Document:
+    """Bytes are UBJSON, and text is JSON."""
+    try:
+        parsed = json.loads(content) if isinstance(content, str) else parse_ubjson(content)
+    except (ValueError, RecursionError):
+        raise damaged("it is cut short, or is not valid JSON or UBJSON") from None
+    learner = field(parsed, "learner", dict)
+    if "learner_train_param" in learner:
+        raise ModelError("it is XGBoost's save_config(), which has no trees; use save_model()")
+    booster = field(learner, "gradient_booster", dict)
+    settings = field(learner, "learner_model_param", dict)
+    _refuse_other_kinds(booster, settings)
+    n_features = count(settings, "num_feature")
+    if not 0 < n_features <= _MOST_FEATURES:
+        raise ModelError(f"the model must have from 1 to {_MOST_FEATURES:,} features")
+
+    model = field(booster.get("gbtree", booster), "model", dict)
+    sizes, listed = field(model, "gbtree_model_param", dict), field(model, "trees", list)
+    require(all(isinstance(tree, dict) for tree in listed), "a tree is malformed")
+    require(count(sizes, "num_trees") == len(listed), "a tree is absent")
+    trees, weights = list(map(read_tree, listed)), _weights(booster, model, len(listed))
+    per_round = count(sizes, "num_parallel_tree", "1")
+    require(per_round > 0 and len(trees) % per_round == 0, "num_parallel_tree does not fit")
+
+    objective, objective_settings = _objective(field(learner, "objective", dict))
+    base_score = _base_score(settings)
+    forest = weighted_forest(trees, weights, n_features, starting_score(objective, base_score))
+    names, cats = texts(learner, "feature_names"), field(model, "cats", dict, {})
+    require(len(set(names)) == len(names) in (0, n_features), "feature_names does not fit")
+    levels = read_levels(cats, n_features)
+    return Document(
+        forest=forest,
+        trees=trees,
+        weights=weights,
+        trees_per_round=per_round,
+        objective=objective,
+        objective_settings=objective_settings,
+        base_score=base_score,
+        base_was_estimated=settings.get("boost_from_average") == "1",
+        first_node_values=reals(listed[0], "base_weights"),
+        names=names,
+        is_categorical=_categorical(texts(learner, "feature_types"), forest, levels),
+        levels=levels,
+        cats=cats,
+        attributes=field(learner, "attributes", dict, {}),
+    )
+
+
+def _refuse_other_kinds(booster: Fields, settings: Fields) -> None:
+    name = field(booster, "name", str)
+    if name == "gblinear":
+        raise ModelError(
+            "the model is a gblinear booster, and TRIAD reads XGBoost's trees only. For a linear "
+            "model, use scikit-learn's LogisticRegression or Ridge"
+        )
+    require(name in ("gbtree", "dart"), "its kind of booster is unknown")
+    if count(settings, "num_class", "0") > 1 or count(settings, "num_target", "1") > 1:
+        raise ModelError(
+            "the model is multiclass or has several targets, and TRIAD explains one score. Train "
+            "a binary:logistic or a regression model"
+        )
+
+
+def _weights(booster: Fields, model: Fields, n_trees: int) -> Floats:
+    """Newer versions keep dart's weights inside an ordinary booster."""
+    weights = reals(model if "weight_drop" in model else booster, "weight_drop")
+    if not len(weights) and booster["name"] != "dart":
+        return np.ones(n_trees)
+    require(len(weights) == n_trees and np.isfinite(weights).all(), "weight_drop does not fit")
+    return weights
+
+
+def _objective(fields: Fields) -> tuple[str, dict[str, dict[str, str]]]:
+    groups = {key: field(fields, key, dict) for key in fields if key.endswith("_param")}
+    settings = {key: {k: field(group, k, str) for k in group} for key, group in groups.items()}
+    return field(fields, "name", str), settings
+
+
+def _base_score(settings: Fields) -> float:
+    """From version 3.1 it is a list of one number, in a string."""
+    number = parse_number(field(settings, "base_score", str).removeprefix("[").removesuffix("]"))
+    base_score = float(reals({"": [math.nan if number is None else number]}, "")[0])
+    require(math.isfinite(base_score), "base_score is not a number")
+    return base_score
+
+
+def _categorical(types: list[str], forest: Forest, levels: list[SavedLevels]) -> list[bool]:
+    require(len(types) in (0, forest.n_columns), "feature_types does not fit")
+    is_categorical = np.zeros(forest.n_columns, dtype=np.bool_)
+    is_categorical[[at for at, kind in enumerate(types) if kind == "c"]] = True
+    is_categorical[[at for at, saved in enumerate(levels) if saved]] = True
+    is_categorical[forest.column[forest.is_categorical]] = True
+    return list(map(bool, is_categorical))

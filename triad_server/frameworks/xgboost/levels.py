@@ -1,0 +1,76 @@
+"""The levels of categorical features, which XGBoost saves under `cats` from version 3.1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.frameworks.xgboost.fields import Fields, field, integers, require
+
+# XGBoost's numbers for the types of integer levels. It insists on the same type when it predicts.
+_INTEGER_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
+
+
+@dataclass(frozen=True)
+class SavedLevels:
+    """Integers of a `type`, or else the bytes of texts that begin at `offsets`."""
+
+    values: list[int]
+    offsets: list[int]
+    type: int | None
+
+    def __len__(self) -> int:
+        return len(self.offsets[1:] if self.type is None else self.values)
+
+    @property
+    def fields(self) -> Fields:
+        more = {"offsets": self.offsets} if self.type is None else {"type": self.type}
+        return {"values": self.values} | more
+
+    def read(self, in_data: Sequence[Any]) -> "pd.Index[Any] | None":
+        """The levels in the order of their codes, or None if XGBoost garbled them beyond repair.
+
+        XGBoost 3.1 and 3.2 count a text's characters and then cut that many bytes, which spoils
+        all levels from the first accent on. The data's levels stand in if they would spoil alike.
+        """
+        if self.type is not None:
+            return pd.Index(np.array(self.values).astype(_INTEGER_TYPES[self.type]))
+        saved, own = np.array(self.values).astype(np.uint8).tobytes(), list(map(str, in_data))
+        same_lengths = [0, *accumulate(map(len, own))] == self.offsets
+        if same_lengths and "".join(own).encode(errors="replace").startswith(saved):
+            return pd.Index(own)
+        levels = [
+            saved[start:end].decode(errors="replace") for start, end in pairwise(self.offsets)
+        ]
+        return pd.Index(levels) if saved.isascii() or set(own) <= set(levels) else None
+
+
+def read_levels(cats: Fields, n_features: int) -> list[SavedLevels]:
+    """An entry for each feature, or none at all for a model that has no saved levels."""
+    columns = [_read_one(column) for column in field(cats, "enc", list, [])]
+    if not any(columns):
+        return []
+    starts, order = [0, *accumulate(map(len, columns))], integers(cats, "sorted_idx")
+    require(
+        len(columns) == n_features
+        and integers(cats, "feature_segments").tolist() == starts
+        and len(order) == starts[-1]
+        and all(sorted(order[a:b]) == list(range(b - a)) for a, b in pairwise(starts)),
+        "the lists under cats do not fit together",
+    )
+    return columns
+
+
+def _read_one(column: Any) -> SavedLevels:
+    require(isinstance(column, dict), "cats is malformed")
+    values, offsets = integers(column, "values").tolist(), integers(column, "offsets").tolist()
+    if "type" in column:
+        require(field(column, "type", int) in _INTEGER_TYPES, "levels are of an unknown type")
+        return SavedLevels(values, [], column["type"])
+    bounds = offsets or [0]
+    in_range = bounds == sorted(bounds) and (bounds[0], bounds[-1]) == (0, len(values))
+    require(in_range and all(-128 <= byte < 256 for byte in values), "a level is out of range")
+    return SavedLevels(values, offsets, None)

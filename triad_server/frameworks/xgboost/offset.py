@@ -1,0 +1,44 @@
+"""Notice a model trained from a `base_margin`, which XGBoost does not save.
+
+XGBoost sets `base_score` to the labels' weighted mean, with or without a margin. Where that mean is
+this data's, the data and its weights are the training's, and the first tree shows whether every row
+began at `base_score`. Where it is not, weights could explain anything, and nothing is concluded.
+"""
+
+import numpy as np
+
+from triad_server.frameworks.xgboost.document import Document
+from triad_server.model.arrays import Floats
+
+_STANDARD_ERRORS = 6
+
+
+def shows_offset(document: Document, labels: Floats, weights: Floats | None) -> bool:
+    weights = np.ones(len(labels)) if weights is None else weights
+    mean, hessian = document.base_score, _row_hessian(document)
+    same_data = np.isclose(np.average(labels, weights=weights), mean, rtol=1e-6, atol=0)
+    if hessian is None or not same_data or not document.base_was_estimated:
+        return False
+    rows_in_node = document.trees[0].cover / hessian
+    # Rows that began alike have one hessian, so a node has a whole number of them.
+    fractions = np.abs(rows_in_node - rows_in_node.round()) > 0.01 + 1e-5 * rows_in_node
+    if (weights == weights.round()).all() and fractions.any():
+        return True
+    # At the mean the gradients cancel, but for rounding and for the luck of a subsample.
+    gradients, share = weights * (mean - labels), rows_in_node[0] / weights.sum()
+    luck = np.sqrt(max(share * (1 - share), 0) * (gradients @ gradients))
+    rounding = 1e-5 * (np.abs(gradients).sum() + abs(mean) * weights.sum())
+    at_root = np.abs(document.first_node_values[:1]).sum() * document.trees[0].cover[0]
+    return bool(share > 1.001 or at_root > _STANDARD_ERRORS * luck + rounding)
+
+
+def _row_hessian(document: Document) -> float | None:
+    """That of a row of weight 1 at `base_score`, if it does not depend on the row's label."""
+    mean, parameters = document.base_score, document.objective_parameters
+    if parameters.get("scale_pos_weight", "1") != "1":
+        return None
+    if document.objective in ("binary:logistic", "reg:logistic"):
+        return mean * (1 - mean)
+    if document.objective == "count:poisson" and parameters.get("max_delta_step") == "0.699999988":
+        return float(mean * np.exp(0.7))
+    return 1.0 if document.objective == "reg:squarederror" else None

@@ -1,0 +1,149 @@
+"""The parameters with which a model's replicas are trained."""
+
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from triad_server.errors import InputError, ModelError, name_some
+from triad_server.frameworks.training import Bagging
+from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error, load_booster
+
+_OWN_REPLICAS = "train bootstrap replicas yourself, and pass replicas=[...] or --replica"
+# XGBoost takes either name, and its configuration lists both.
+_MAIN_NAMES = {
+    "eta": "learning_rate",
+    "lambda": "reg_lambda",
+    "alpha": "reg_alpha",
+    "gamma": "min_split_loss",
+}
+# What belongs to the original run (its machine, data and stopping), not to the model. A user may
+# well pass these, in a copy of a wrapper's get_params().
+_NOT_CARRIED = {
+    "callbacks", "device", "early_stopping_rounds", "enable_categorical", "eval_metric",
+    "feature_types", "gpu_id", "importance_type", "missing", "n_estimators", "n_jobs", "nthread",
+    "num_boost_round", "predictor", "random_state", "seed", "use_label_encoder",
+    "validate_parameters", "verbosity",
+}  # fmt: skip
+
+
+def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
+    document, given = model.document, bagging.params
+    if document.objective.startswith(("rank:", "survival:")):
+        raise ModelError(f"TRIAD cannot refit a ranking or survival model: {_OWN_REPLICAS}")
+    if _has_own_code(model.wrapper):
+        raise ModelError(
+            "the model has a custom objective or a schedule of learning rates, so TRIAD cannot "
+            f"refit it: {_OWN_REPLICAS}"
+        )
+    _refuse_other_missing(given.get("missing"), model.missing)
+    parameters: dict[str, Any] = {
+        "objective": document.objective,
+        "num_parallel_tree": document.trees_per_round,
+        **document.objective_parameters,
+    }
+    if not document.base_was_estimated:
+        parameters["base_score"] = document.base_score
+    if (document.weights != 1).any():
+        parameters["booster"] = "dart"
+    if _remembers_training(model):
+        parameters |= _carried(_tree_parameters(model.settings))
+    elif not given:
+        raise ModelError(
+            "an XGBoost file holds no training parameters, and nor does a model that was loaded "
+            "from one, so TRIAD cannot refit it. Give them, as a JSON file with --params or as "
+            f'params={{"max_depth": 4, "learning_rate": 0.1, ...}}; or {_OWN_REPLICAS}'
+        )
+    parameters |= _carried(given)
+    if isinstance(directions := parameters.get("monotone_constraints"), list):
+        parameters["monotone_constraints"] = tuple(directions)
+    return parameters | {"seed": bagging.seed, "nthread": 1}
+
+
+def refuse_unknown(parameters: Mapping[str, Any], given: Mapping[str, Any], data: Any) -> None:
+    """XGBoost only warns of a misspelt parameter, and then trains another model than was meant."""
+    with warnings.catch_warnings(record=True) as caught, as_model_error("take these parameters"):
+        warnings.simplefilter("always")
+        with xgboost.config_context(verbosity=1):
+            xgboost.Booster({**parameters, "validate_parameters": True}, [data]).save_config()
+    lists = (re.search(r"Parameters: \{(.*)\} are not used", str(w.message)) for w in caught)
+    unused = {name for found in lists if found for name in re.findall('"(.*?)"', found[1])}
+    if unknown := sorted(unused.intersection(given)):
+        raise InputError(f"XGBoost has no use for the parameters {name_some(unknown)}")
+
+
+def monotone_directions(model: XgboostModel) -> list[int]:
+    text = _tree_parameters(model.settings).get("monotone_constraints", "")
+    return list(map(int, re.findall("-?[0-9]+", text)))
+
+
+def _carried(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        _MAIN_NAMES.get(name, name): value
+        for name, value in parameters.items()
+        if name not in _NOT_CARRIED and value not in (None, "", "()")
+    }
+
+
+def _tree_parameters(settings: Mapping[str, Any]) -> dict[str, str]:
+    booster = settings["gradient_booster"]
+    trees = booster.get("gbtree", booster)
+    method = "updater" if trees.get("specified_updater") else "tree_method"
+    return {
+        "booster": booster["name"],
+        method: trees["gbtree_train_param"][method],
+        **trees.get("tree_train_param", {}),
+        **booster.get("dart_train_param", {}),
+    }
+
+
+def _remembers_training(model: XgboostModel) -> bool:
+    """A loaded booster reports XGBoost's defaults, as does one that was really trained with them.
+
+    Training also leaves a metric behind. So does `eval`, which is why the trees must agree.
+    """
+    if model.file is not None:
+        return False
+    settings = model.settings
+    defaults = json.loads(load_booster(model.document).save_config())["learner"]
+    own, loaded = (_tree_parameters(each) for each in (settings, defaults))
+    if any(own[name] != loaded.get(name, own[name]) for name in own if name != "booster"):
+        return True
+    return bool(settings["metrics"]) and _grown_with_defaults(model)
+
+
+def _grown_with_defaults(model: XgboostModel) -> bool:
+    """With a learning rate of 0.3 and a lambda of 1, two leaves' gradients sum to their split's."""
+    document = model.document
+    tree, as_leaf = document.trees[0], document.first_node_values
+    if len(document.forest.levels) > 6:
+        return False
+    if document.objective in ("reg:absoluteerror", "reg:quantileerror"):
+        return True  # These set their leaves afterwards, from quantiles.
+    splits = np.flatnonzero(
+        (tree.left > 0) & (tree.left[tree.left] < 0) & (tree.left[tree.right] < 0)
+    )
+    gradient = tree.value * (tree.cover + 1) * document.trees_per_round / 0.3
+    left, right = gradient[tree.left[splits]], gradient[tree.right[splits]]
+    error = np.abs(left + right - as_leaf[splits] * (tree.cover[splits] + 1))
+    return bool((error <= 1e-3 * (np.abs(left) + np.abs(right))).all())
+
+
+def _has_own_code(wrapper: Any) -> bool:
+    callbacks = getattr(wrapper, "callbacks", None) or ()
+    return callable(getattr(wrapper, "objective", None)) or any(
+        isinstance(callback, xgboost.callback.LearningRateScheduler) for callback in callbacks
+    )
+
+
+def _refuse_other_missing(given: object, own: float) -> None:
+    if given is not None and given != own and not (isinstance(given, float) and math.isnan(given)):
+        raise InputError(
+            "the parameters are for the replicas, and `missing` would change the model's own "
+            "score. Leave it out, and pass that number with --missing; in Python, pass the wrapper"
+        )

@@ -1,0 +1,107 @@
+"""A user's XGBoost object or file, checked, and ready to be tied to its data."""
+
+import json
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pandas as pd
+import xgboost
+
+from triad_server import notices
+from triad_server.data.names import match_columns
+from triad_server.engine.provenance import NativeFile
+from triad_server.errors import ModelError
+from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed_features
+from triad_server.frameworks.xgboost.booster import XgboostModel, load_booster
+from triad_server.frameworks.xgboost.document import Document, read_document
+from triad_server.frameworks.xgboost.fields import damaged, field
+from triad_server.frameworks.xgboost.schema import inputs_of, refuse_doubtful_codes
+from triad_server.frameworks.xgboost.source import XgboostSource
+
+_UNFITTED = "the XGBoost model is not fitted"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedBooster(Trained):
+    model: XgboostModel
+    framework = XgboostSource.framework
+
+    @property
+    def feature_names(self) -> list[str]:
+        document = self.model.document
+        return document.names or unnamed_features(document.forest.n_columns)
+
+    @property
+    def known_categorical(self) -> list[bool]:
+        document = self.model.document
+        return list(map(bool, document.levels)) or [False] * document.forest.n_columns
+
+    def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        model, names = self.model, match_columns(self.feature_names, list(frame.columns))
+        inputs = inputs_of(model.document, frame[names], categorical, model.missing)
+        if model.file is not None:
+            refuse_doubtful_codes(inputs, model.document)
+        return XgboostSource(model, inputs)
+
+    def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
+        features = served.model.schema.features
+        return self.tie(frame, [f.name for f in features if f.categorical and not f.truncates])
+
+
+def from_object(model: object) -> Trained | None:
+    if isinstance(model, xgboost.XGBModel):
+        if not model.__sklearn_is_fitted__():
+            raise ModelError(_UNFITTED)
+        whole = _copy_of(model.get_booster())
+        # Like the wrapper's predict, this stops at best_iteration.
+        booster = whole.booster[: whole.document.best_rounds]
+        missing = math.nan if model.missing is None else float(model.missing)
+        return TrainedBooster(XgboostModel.of(booster, missing, model))
+    if not isinstance(model, xgboost.Booster):
+        return None
+    held = _copy_of(model)
+    best, rounds = held.document.best_rounds, held.document.rounds
+    if best < rounds:
+        notices.warn(
+            f"early stopping found {best} rounds best, and Booster.predict uses all {rounds}, as "
+            f"this explainer does. If production stops at best_iteration, pass booster[:{best}]"
+        )
+    # A wrapper that loads the exported file must use every round too.
+    held.booster.set_attr(best_iteration=None, best_score=None)
+    return TrainedBooster(held)
+
+
+def from_file(file: ModelFile, is_ubjson: bool) -> Trained:
+    document = read_document(file.content if is_ubjson else file.text)
+    best, rounds = document.best_rounds, document.rounds
+    if best < rounds:
+        raise ModelError(
+            f"it has two scores: after early stopping, XGBoost's wrappers use {best} rounds, and "
+            f"Booster.predict uses all {rounds}. Save the ones that production uses: "
+            f"xgboost.Booster(model_file=PATH)[:{best}].save_model('model.json'), or [:{rounds}]"
+        )
+    native = (
+        NativeFile("model.ubj", file.content)
+        if is_ubjson
+        else NativeFile("model.json", file.text.encode(errors="replace"))
+    )
+    missing = _saved_missing(document)
+    return TrainedBooster(XgboostModel(document, load_booster(document), missing, file=native))
+
+
+def _copy_of(booster: xgboost.Booster) -> XgboostModel:
+    try:
+        copy = booster.copy()
+    except xgboost.core.XGBoostError:
+        raise ModelError(_UNFITTED) from None
+    return XgboostModel.of(copy, math.nan)
+
+
+def _saved_missing(document: Document) -> float:
+    """Before version 2, a wrapper saved its own parameters, and took `missing` back from them."""
+    try:
+        missing = json.loads(field(document.attributes, "scikit_learn", str, "{}")).get("missing")
+        return math.nan if missing is None else float(missing)
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise damaged("its scikit_learn attribute is malformed") from None

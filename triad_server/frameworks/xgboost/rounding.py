@@ -1,0 +1,52 @@
+"""How far XGBoost's float32 raw score can be from the exact sum of its leaves.
+
+Each addition is off by at most half the spacing of float32 at its result. No running sum can leave
+the range between the sums of the trees' lowest and of their highest leaves. Those half spacings,
+added up, are a bound for every input. A statistical bound would be smaller but unsafe: where leaves
+are tiny beside the score, their errors all lean one way.
+"""
+
+import numpy as np
+
+from triad_server.model.arrays import Floats
+from triad_server.model.forest import Forest
+
+_UNIT = 2.0**-24
+
+
+def rounding_bound(forest: Forest, weights: Floats, base_has_link: bool) -> float:
+    """`weights` are dart's, which `forest` has in its leaves already."""
+    lowest, highest = _leaf_ranges(forest)
+    largest, base = np.maximum(-lowest, highest), forest.base_score
+    # The base score goes through a float32 logarithm. Before a logit, 1 / p - 1 loses digits.
+    error = _UNIT * (2 + 2 * abs(base) + np.exp(min(base, 17))) if base_has_link else 0.0
+    if (weights != 1).any():
+        # Dart adds the base score to a leaf, takes it off again, and multiplies by the weight.
+        error += _UNIT * (abs(base) * np.abs(weights) + 3 * largest).sum()
+
+    def adding_to(start: float) -> float:
+        total = error
+        reach = np.maximum(-(start + lowest.cumsum()), start + highest.cumsum())
+        for size, leaf in zip(reach.tolist(), largest.tolist(), strict=True):
+            # Leaving a leaf out altogether is as wrong as an addition can be.
+            total += min(_half_spacing(size + total), leaf)
+        return float(total)
+
+    # Older versions, and a GPU, add the base score last.
+    last = adding_to(0.0)
+    return max(adding_to(base), last + _half_spacing(abs(base) + largest.sum() + last))
+
+
+def _half_spacing(size: float) -> float:
+    return float(np.ldexp(_UNIT, np.frexp(size)[1] - 1)) if size else 0.0
+
+
+def _leaf_ranges(forest: Forest) -> tuple[Floats, Floats]:
+    n_trees = len(forest.roots)
+    nodes = np.concatenate((forest.roots, forest.left, forest.right))
+    trees = np.concatenate((np.arange(n_trees), forest.split_tree, forest.split_tree))[nodes < 0]
+    values = forest.leaf_value[~nodes[nodes < 0]]
+    lowest, highest = np.full(n_trees, np.inf), np.full(n_trees, -np.inf)
+    np.minimum.at(lowest, trees, values)
+    np.maximum.at(highest, trees, values)
+    return lowest, highest

@@ -1,0 +1,115 @@
+"""An XGBoost model's features under the user's own names, with their levels.
+
+Trees hold a level's position among its pandas categories. Before version 3.1 a model does not say
+what those were, so the data must.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.errors import DataError
+from triad_server.frameworks.xgboost.document import Document
+from triad_server.model.encoding import FeatureEncoder, level_text
+from triad_server.model.schema import Feature, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """`categories` has the pandas categories of each feature that XGBoost is not given as codes."""
+
+    schema: Schema
+    categories: dict[str, "pd.Index[Any]"]
+
+
+def inputs_of(
+    document: Document, frame: pd.DataFrame, declared: Collection[str], missing: float
+) -> Inputs:
+    """`frame` has just the model's columns. `declared` names those that were pandas categories."""
+    features, categories = [], {}
+    for at, (label, column) in enumerate(frame.items()):
+        name = str(label)
+        if not document.is_categorical[at]:
+            features.append(_numeric(name, column))
+        elif (levels := _levels(document, at, name, column, name in declared)) is None:
+            features.append(_coded(name, column, _codes_in_splits(document, at), missing))
+        else:
+            # XGBoost raises an error for a level that it never saw. Older versions would give it
+            # another level's code.
+            feature = Feature.of_levels(name, list(map(level_text, levels)))
+            features.append(replace(feature, takes_unseen=False))
+            categories[name] = levels
+    return Inputs(Schema(tuple(features)), categories)
+
+
+def refuse_doubtful_codes(inputs: Inputs, document: Document) -> None:
+    """A data file cannot say whether its 1, 2, 3 were codes, or categories with codes 0, 1, 2."""
+    for feature in inputs.schema.features:
+        counts_up = feature.codes == tuple(range(len(feature.codes)))
+        if feature.truncates and document.names and not counts_up:
+            raise _no_levels(feature.name)
+
+
+def _numeric(name: str, column: "pd.Series[Any]") -> Feature:
+    if column.dtype.kind not in "fiub":
+        _, errors = FeatureEncoder(Feature(name)).encode_column(column.dropna().unique())
+        if errors:
+            raise DataError(
+                f"the data does not belong to the model: column '{name}' holds text, and the "
+                "model reads it as numbers"
+            )
+    return Feature(name)
+
+
+def _levels(
+    document: Document, at: int, name: str, column: "pd.Series[Any]", declared: bool
+) -> "pd.Index[Any] | None":
+    """None for a column of codes."""
+    if document.levels and (saved := document.levels[at]):
+        levels = saved.read(column.astype("category").cat.categories.tolist())
+        if levels is None:
+            raise DataError(
+                f"XGBoost saved the levels of '{name}' garbled, as it does with letters outside "
+                "ASCII, and the data's own levels do not fit them. Pass the column in Python, "
+                "with the same categories in the same order as in training"
+            )
+        return levels
+    if column.dtype.kind in "fiub" and not declared:
+        return None
+    if not declared:
+        raise _no_levels(name)
+    levels = column.astype("category").cat.categories
+    if max(_codes_in_splits(document, at), default=0) >= len(levels):
+        raise DataError(
+            f"the data does not belong to the model: '{name}' has fewer levels than in training, "
+            "and the model does not say which it had"
+        )
+    return levels
+
+
+def _codes_in_splits(document: Document, column: int) -> set[int]:
+    return {
+        code
+        for tree in document.trees
+        for node, codes in tree.codes_sent_left.items()
+        if tree.column[node] == column
+        for code in codes
+    }
+
+
+def _coded(name: str, column: "pd.Series[Any]", known: set[int], missing: float) -> Feature:
+    numbers = np.append(column.dropna().unique().astype(np.float64), missing)
+    codes = tuple(sorted(known.union(map(int, numbers[np.abs(numbers) < 2**31]))))
+    return Feature(name, True, tuple(map(str, codes)), codes, truncates=True)
+
+
+def _no_levels(name: str) -> DataError:
+    return DataError(
+        f"the model knows the levels of '{name}' only by their positions, as XGBoost saved no "
+        "levels before version 3.1. If they were pandas categories in sorted order, and this data "
+        f"has them all, pass --categorical '{name}', and prove it with --score. Otherwise pass the "
+        "Booster in Python, with the column just as it was in training"
+    )

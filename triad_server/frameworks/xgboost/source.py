@@ -1,0 +1,165 @@
+"""An XGBoost model tied to its data: scored, and refitted, by XGBoost itself."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.metadata import packages_distributions
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xgboost
+
+from triad_server.engine.provenance import NativeFile
+from triad_server.errors import ModelError
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error
+from triad_server.frameworks.xgboost.objectives import link_of
+from triad_server.frameworks.xgboost.offset import shows_offset
+from triad_server.frameworks.xgboost.parameters import (
+    monotone_directions,
+    refuse_unknown,
+    replica_parameters,
+)
+from triad_server.frameworks.xgboost.schema import Inputs
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import Column
+from triad_server.model.forest import largest_passing
+from triad_server.model.link import Link
+from triad_server.model.schema import Feature
+from triad_server.model.scoring_model import ScoringModel
+
+
+class XgboostSource(Source):
+    framework = "xgboost"
+    scored_by = "XGBoost's predict"
+
+    def __init__(self, held: XgboostModel, inputs: Inputs) -> None:
+        self._held, self._inputs = held, inputs
+        document, schema = held.document, inputs.schema
+        self.model = ScoringModel(
+            schema,
+            tuple(_column(at, held.missing) for at in range(len(schema))),
+            document.forest,
+            Link(link_of(document.objective)),
+            document.rounding,
+        )
+        is_classifier = isinstance(held.wrapper, xgboost.XGBClassifier)
+        self.binary = is_classifier or document.objective.startswith("binary:")
+        self.classes = [0, 1] if self.binary else None
+        directions = zip(schema.names, monotone_directions(held), strict=False)
+        self.monotone = [name for name, direction in directions if direction]
+
+    @cached_property
+    def packages(self) -> Sequence[str]:  # type: ignore[override]
+        """It is published as both xgboost and xgboost-cpu."""
+        return packages_distributions().get("xgboost", [])
+
+    @cached_property
+    def native(self) -> NativeFile:  # type: ignore[override]
+        held = self._held
+        return held.file or NativeFile("model.json", bytes(held.booster.save_raw("json")))
+
+    @property
+    def library_object(self) -> xgboost.Booster:
+        return self._held.booster
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        if (wrapper := self._held.wrapper) is None:
+            return self._predict(frame, output_margin=True)
+        with as_model_error("score this data"):
+            scores = wrapper.predict(
+                self._typed(frame), output_margin=True, validate_features=False
+            )
+        return np.asarray(scores, dtype=np.float64)
+
+    def library_contributions(self, frame: pd.DataFrame) -> Floats:
+        """NaN where XGBoost's values miss its own score, as they do on long paths."""
+        values = self._predict(frame, pred_contribs=True)
+        error = np.abs(values.sum(axis=1) - self._predict(frame, output_margin=True))
+        return np.where((error <= self.model.rounding)[:, None], values[:, :-1], np.nan)
+
+    def typed_levels(self, feature: Feature) -> Sequence[object]:
+        levels = self._inputs.categories.get(feature.name)
+        if levels is None:
+            return feature.codes
+        return [v if isinstance(v, str | int | float) else str(v) for v in levels.tolist()]
+
+    def why_replicas(self) -> str | None:
+        why = super().why_replicas()
+        return why and f"{why}. For a model from a file, refitting needs params={{...}} or --params"
+
+    def refit(self, training: Training) -> list[Source]:
+        held, document = self._held, self._held.document
+        parameters = replica_parameters(held, training.bagging)
+        labels, weights = training.labels.values, training.weights
+        if "gradient_based" not in parameters.values() and shows_offset(document, labels, weights):
+            raise ModelError(
+                "the model was trained from an offset (base_margin), which XGBoost does not save, "
+                "so its trees alone do not give the score that decides. Train it with the offset "
+                "as a feature"
+            )
+        columns = self.model.reader.read(training.rows)
+
+        def data_of(rows: Ints) -> xgboost.DMatrix:
+            with as_model_error("train on this data"):
+                return xgboost.DMatrix(
+                    columns[rows],
+                    labels[rows],
+                    weight=None if weights is None else weights[rows],
+                    feature_names=document.names or None,
+                    feature_types=self._feature_types,
+                    feature_weights=getattr(held.wrapper, "feature_weights", None),
+                    enable_categorical=True,
+                    nthread=1,
+                )
+
+        def fit_one(rows: Ints) -> Source:
+            with as_model_error("train on this data"):
+                booster = xgboost.train(parameters, data_of(rows), document.rounds)
+            return XgboostSource(XgboostModel.of(booster, held.missing), self._inputs)
+
+        refuse_unknown(parameters, training.bagging.params, data_of(np.arange(1)))
+        return training.fit_each(fit_one)
+
+    @property
+    def _feature_types(self) -> list[str]:
+        return ["c" if is_one else "float" for is_one in self._held.document.is_categorical]
+
+    def _predict(self, frame: pd.DataFrame, **what: Any) -> Floats:
+        with as_model_error("score this data"):
+            data = xgboost.DMatrix(
+                self._typed(frame),
+                missing=self._held.missing,
+                feature_types=self._feature_types,
+                enable_categorical=True,
+                nthread=1,
+            )
+            values = self.library_object.predict(data, validate_features=False, **what)
+        return np.asarray(values, dtype=np.float64)
+
+    def _typed(self, frame: pd.DataFrame) -> pd.DataFrame | Floats:
+        """Levels go in as they are where the model can look them up, and otherwise as codes."""
+        saved, columns = self._held.document.levels, dict[str, Any]()
+        for at, feature in enumerate(self.model.schema.features):
+            column, levels = frame[feature.name], self._inputs.categories.get(feature.name)
+            if levels is None:
+                columns[f"f{at}"] = column.to_numpy(dtype=np.float64)
+                continue
+            codes = pd.Index(self.typed_levels(feature), dtype=object).get_indexer(pd.Index(column))
+            columns[f"f{at}"] = (
+                pd.Categorical.from_codes(codes, levels)
+                if saved and saved[at]
+                else np.where(codes < 0, np.nan, codes)
+            )
+        return pd.DataFrame(columns) if saved else np.column_stack(list(columns.values()))
+
+
+def _column(at: int, missing: float) -> Column:
+    """Every value that rounds to `missing` in float32 is missing, a category's code included."""
+    if not math.isfinite(missing):
+        return Column(at)
+    rounded = np.array([missing], dtype=np.float32).astype(np.float64)
+    below, high = (largest_passing(rounded, sign, "float32")[0] for sign in ("<", "<="))
+    return Column.replacing(at, np.nextafter(below, np.inf), high, np.nan)
