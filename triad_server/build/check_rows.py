@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from triad_server.build.fitted import FittedModel
-from triad_server.build.library_frames import unseen_level
 from triad_server.engine.check_rows import CheckRows
+from triad_server.frameworks.library_frames import unseen_level
 from triad_server.frameworks.protocol import Source
 from triad_server.method.attribution import Mode
 from triad_server.model.arrays import Floats

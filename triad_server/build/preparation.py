@@ -13,7 +13,6 @@ from triad_server.build.check_rows import check_rows_of
 from triad_server.build.data_checks import note_oddities, require_scores
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
-from triad_server.build.library_frames import library_frame
 from triad_server.build.monotone import coded_features
 from triad_server.build.profile import measure_reference
 from triad_server.build.replicas import require_usable_replicas
@@ -24,6 +23,7 @@ from triad_server.engine.check_rows import require_agreement
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance, fingerprint_of
 from triad_server.errors import DataError, InputError, ModelError, name_some
+from triad_server.frameworks.library_frames import library_frame
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.attribution import Attribution, Mode
 from triad_server.method.exact_terms import exact_attribution

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
-from triad_server.build.library_frames import library_frame
 from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.training import Bagging, Training
 from triad_server.model.arrays import Floats
 
