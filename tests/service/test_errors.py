@@ -93,11 +93,15 @@ def test_the_callers_score_and_digest_must_be_ours(server, gam, portfolio):
     allowed = 1e-6 * (1 + abs(score))
     near = request(expected_raw_score=score + 0.9 * allowed, expected_model_digest=ref.model_digest)
     assert server.stub.Explain(near).model == ref
+    assert (
+        server.stub.Explain(request(expected_model_digest=f" {ref.model_digest}\r\n")).model == ref
+    )
     for fields, reason in [
         ({"expected_raw_score": score + 1.1 * allowed}, "SCORE_MISMATCH"),
         ({"expected_raw_score": 0.0}, "SCORE_MISMATCH"),
         ({"expected_model_digest": ref.digest}, "DIGEST_MISMATCH"),
         ({"expected_model_digest": ""}, "DIGEST_MISMATCH"),
+        ({"expected_model_digest": "\n"}, "DIGEST_MISMATCH"),
     ]:
         error, _ = refused(server, request(**fields).SerializeToString())
         assert kind(error) == ("FAILED_PRECONDITION", reason)
@@ -211,6 +215,7 @@ def test_a_bad_row_fails_alone_in_any_slice(server, boosted, portfolio):
         ([{"numbers": [1]}], {}, MALFORMED),
         ([{"numbers": [1, 2], "texts": ["1", "2"]}], {}, MALFORMED),
         ([{"numbers": [1, 2], "missing": [True]}], {}, MALFORMED),
+        ([{"numbers": [1, 2], "unscorable": [True]}], {}, MALFORMED),
         ([{"missing": [True, False]}], {}, MALFORMED),
         ([{"numbers": [1, 2]}], {"expected_raw_scores": [0]}, MALFORMED),
         ([{"numbers": [1, 2]}], {"max_reasons": -1}, MALFORMED),

@@ -5,12 +5,17 @@ import sys
 from itertools import takewhile
 
 import pytest
+from opentelemetry.semconv.attributes import error_attributes, rpc_attributes
+from opentelemetry.trace import StatusCode
 
 from tests.service.harness import APPLICANT, Scrape, http_get, messages, request
 from tests.support.portfolios import columns_of
 from tests.support.processes import wait_until
 from triad_server import TriadExplainer
+from triad_server.errors import ReconciliationError
+from triad_server.service.call import Call
 from triad_server.service.logs import JsonLines
+from triad_server.service.tracing import Tracing
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
 
@@ -109,9 +114,25 @@ def test_a_span_joins_the_callers_trace(server, collector):
     assert {"triad.request_id": "traced", "triad.digest": digest}.items() <= attributes(
         good
     ).items()
-    assert bad.status.code == bad.status.STATUS_CODE_ERROR != good.status.code
+    for span, code in ((good, "OK"), (bad, "NOT_FOUND")):
+        assert {k: v for k, v in attributes(span).items() if not k.startswith("triad.")} == {
+            rpc_attributes.RPC_SYSTEM_NAME: "grpc",
+            rpc_attributes.RPC_METHOD: "triad.v1.TriadService/Explain",
+            rpc_attributes.RPC_STATUS_CODE: code,
+        }
+        assert span.status.code == span.status.STATUS_CODE_UNSET
     assert {line["trace_id"] for line in lines_of(server, "traced")} == {TRACE}
     assert server.stub.Explain(request(), metadata=[("traceparent", "junk")]).explanation.reasons
+
+
+def test_a_fault_of_the_servers_own_marks_its_span(collector):
+    tracing, call = Tracing(collector.url), Call("Explain")
+    span = tracing.start(call, [])
+    call.fail(ReconciliationError("the channels do not sum"))
+    tracing.end(span, call)
+    tracing.close()
+    assert span.status.status_code is StatusCode.ERROR
+    assert span.attributes[error_attributes.ERROR_TYPE] == "INTERNAL"
 
 
 def test_no_value_reaches_a_log_metric_trace_or_error(server, collector):

@@ -33,7 +33,8 @@ class Applicant:
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
     digest = request.expected_model_digest if request.HasField("expected_model_digest") else None
-    return registry.find(request.model, digest)
+    # A digest that was read from a file or a ConfigMap often ends in a newline.
+    return registry.find(request.model, digest and digest.strip())
 
 
 def explain_applicants(

@@ -1,4 +1,7 @@
-"""OpenTelemetry spans that join the caller's trace. Imported only when an endpoint is set."""
+"""OpenTelemetry spans that join the caller's trace. Imported only when an endpoint is set.
+
+They follow the stable semantic conventions for gRPC.
+"""
 
 import os
 
@@ -15,6 +18,10 @@ from triad_server.service.call import Call, Metadata
 _SERVICE = "triad.v1.TriadService"
 # An unreachable collector must not hold up the sidecar's exit.
 _EXPORT_SECONDS = 1
+# By the conventions, any other status is the caller's affair, and no error of a server's span.
+_SERVER_FAULTS = {
+    "UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS",
+}  # fmt: skip
 
 
 class Tracing:
@@ -31,17 +38,17 @@ class Tracing:
 
     def start(self, call: Call, metadata: Metadata) -> Span:
         parent = self._propagator.extract({k: v for k, v in metadata if isinstance(v, str)})
-        attributes = {"rpc.system": "grpc", "rpc.service": _SERVICE, "rpc.method": call.method}
-        span = self._tracer.start_span(
-            f"{_SERVICE}/{call.method}", parent, SpanKind.SERVER, attributes
-        )
+        method = f"{_SERVICE}/{call.method}"
+        attributes = {"rpc.system.name": "grpc", "rpc.method": method}
+        span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)
         call.fields["trace_id"] = format_trace_id(span.get_span_context().trace_id)
         return span
 
     def end(self, span: Span, call: Call) -> None:
         span.set_attributes({f"triad.{k}": v for k, v in call.fields.items() if k != "trace_id"})
-        span.set_attribute("rpc.response.status_code", call.code)
-        if call.code != "OK":
+        span.set_attribute("rpc.status_code", call.code)
+        if call.code in _SERVER_FAULTS:
+            span.set_attribute("error.type", call.code)
             span.set_status(StatusCode.ERROR)
         span.end()
 

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 from google.protobuf.struct_pb2 import Struct, Value
 
-from triad_server.errors import InputError, LimitError, Reason, name_some
+from triad_server.errors import FeatureError, InputError, LimitError, Reason, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, RowErrors, stack_columns
 from triad_server.wire.generated.v1.batch_pb2 import Column
@@ -82,6 +82,14 @@ def rows_from_columns(
 
 
 def _encode_column(column: Column, encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
+    encoded, errors = _encode_values(column, encoder)
+    if any(column.unscorable):
+        error = FeatureError(column.name, "must be a finite number, text, a boolean or null")
+        errors |= dict.fromkeys(np.flatnonzero(list(column.unscorable)).tolist(), error)
+    return encoded, errors
+
+
+def _encode_values(column: Column, encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
     n_rows = row_count(column)
     missing = np.array(column.missing, dtype=np.bool_) if column.missing else np.zeros(n_rows, bool)
     if column.texts:
@@ -101,6 +109,8 @@ def _check_shape(column: Column, n_rows: int) -> None:
         problem = f"has {row_count(column)} rows, and the first feature's has {n_rows}"
     elif len(column.missing) not in (0, n_rows):
         problem = f"has {n_rows} rows, and its missing mask has {len(column.missing)}"
+    elif len(column.unscorable) not in (0, n_rows):
+        problem = f"has {n_rows} rows, and its unscorable mask has {len(column.unscorable)}"
     elif not (column.numbers or column.texts or all(column.missing)):
         problem = "has no values, yet its mask does not mark every row missing"
     else:

@@ -61,18 +61,23 @@ export function columns(rows: readonly Row[], names: readonly string[]): Column[
       return value;
     });
     const missing = values.map((value) => value === null);
+    const unscorable = values.some(isUnscorable) ? values.map(isUnscorable) : [];
+    const column = { name, missing, unscorable, numbers: [], texts: [] };
     return values.some((value) => typeof value === "string" || value === UNSCORABLE)
-      ? { name, missing, numbers: [], texts: values.map(asText) }
-      : { name, missing, numbers: values.map((value) => Number(value ?? NaN)), texts: [] };
+      ? { ...column, texts: values.map(asText) }
+      : { ...column, numbers: values.map((value) => Number(value ?? NaN)) };
   });
+}
+
+/** No text can stand for these: any text, even a blank one, may be one of a model's levels. */
+function isUnscorable(value: unknown): boolean {
+  return value === UNSCORABLE || value === Infinity || value === -Infinity;
 }
 
 function asText(value: Scalar): string {
   if (typeof value === "string") return value;
   const number = typeof value === "object" ? NaN : Number(value);
-  // Blank text fails the row, unless the row is marked missing. Any other spelling, such as
-  // "Infinity", would be scored as an unseen level.
-  if (!Number.isFinite(number)) return "";
+  if (!Number.isFinite(number)) return ""; // One of the column's masks speaks for this row.
   // String() pads a large integer with zeros, which would spell another level.
   return String(Number.isInteger(number) ? BigInt(number) : number);
 }

@@ -22,7 +22,7 @@ test("a feature named __proto__ reaches the wire", () => {
   for (const features of [parsed, new Map([["__proto__", null]])]) {
     assert.deepEqual(service.explain.requestSerialize(explainMessage({ features })), expected);
     assert.deepEqual(columns([scalars(features)], ["__proto__"]), [
-      { name: "__proto__", numbers: [NaN], texts: [], missing: [true] },
+      { name: "__proto__", numbers: [NaN], texts: [], missing: [true], unscorable: [] },
     ]);
   }
 });
@@ -36,8 +36,14 @@ test("a column of text keeps every digit, and has no level called Infinity", () 
       numbers: [],
       texts: ["9007199254740993", "1152921504606846976", "0.30000000000000004", "0", "", ""],
       missing: [false, false, false, false, false, true],
+      unscorable: [false, false, false, false, true, false],
     },
   ]);
+});
+
+test("a list is marked unscorable, and blank text is not, since it may be a level", () => {
+  const rows = [["own"], "", null].map((home) => scalars({ home }));
+  assert.deepEqual(columns(rows, ["home"])[0]?.unscorable, [true, false, false]);
 });
 
 function detail(reason: string, domain: string): Buffer {

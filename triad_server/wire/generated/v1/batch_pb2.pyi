@@ -34,6 +34,7 @@ class Column(_message.Message):
     NUMBERS_FIELD_NUMBER: _builtins.int
     TEXTS_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    UNSCORABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The feature's name."""
     @_builtins.property
@@ -48,6 +49,12 @@ class Column(_message.Message):
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """True where the value is missing, whatever its entry holds. Empty when none is."""
 
+    @_builtins.property
+    def unscorable(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """True where the caller holds a value that this column cannot carry, such as a list, or an
+        infinity among texts. That row fails, whatever else is said of it. Empty when there is none.
+        """
+
     def __init__(
         self,
         *,
@@ -55,10 +62,11 @@ class Column(_message.Message):
         numbers: _abc.Iterable[_builtins.float] | None = ...,
         texts: _abc.Iterable[_builtins.str] | None = ...,
         missing: _abc.Iterable[_builtins.bool] | None = ...,
+        unscorable: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing", b"missing", "name", b"name", "numbers", b"numbers", "texts", b"texts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing", b"missing", "name", b"name", "numbers", b"numbers", "texts", b"texts", "unscorable", b"unscorable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

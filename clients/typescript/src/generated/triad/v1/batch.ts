@@ -28,6 +28,11 @@ export interface Column {
   texts: string[];
   /** True where the value is missing, whatever its entry holds. Empty when none is. */
   missing: boolean[];
+  /**
+   * True where the caller holds a value that this column cannot carry, such as a list, or an
+   * infinity among texts. That row fails, whatever else is said of it. Empty when there is none.
+   */
+  unscorable: boolean[];
 }
 
 /** What became of one row of a batch. */
@@ -59,7 +64,7 @@ export interface FeatureColumn {
 }
 
 function createBaseColumn(): Column {
-  return { name: "", numbers: [], texts: [], missing: [] };
+  return { name: "", numbers: [], texts: [], missing: [], unscorable: [] };
 }
 
 export const Column: MessageFns<Column> = {
@@ -80,6 +85,13 @@ export const Column: MessageFns<Column> = {
     if (message.missing.length !== 0) {
       writer.uint32(34).fork();
       for (const v of message.missing) {
+        writer.bool(v);
+      }
+      writer.join();
+    }
+    if (message.unscorable.length !== 0) {
+      writer.uint32(42).fork();
+      for (const v of message.unscorable) {
         writer.bool(v);
       }
       writer.join();
@@ -152,6 +164,24 @@ export const Column: MessageFns<Column> = {
 
             break;
           }
+          case 5: {
+            if (tag === 40) {
+              message.unscorable.push(reader.bool());
+
+              continue;
+            }
+
+            if (tag === 42) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.unscorable.push(reader.bool());
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -170,6 +200,9 @@ export const Column: MessageFns<Column> = {
       numbers: globalThis.Array.isArray(object?.numbers) ? object.numbers.map((e: any) => globalThis.Number(e)) : [],
       texts: globalThis.Array.isArray(object?.texts) ? object.texts.map((e: any) => globalThis.String(e)) : [],
       missing: globalThis.Array.isArray(object?.missing) ? object.missing.map((e: any) => globalThis.Boolean(e)) : [],
+      unscorable: globalThis.Array.isArray(object?.unscorable)
+        ? object.unscorable.map((e: any) => globalThis.Boolean(e))
+        : [],
     };
   },
 };

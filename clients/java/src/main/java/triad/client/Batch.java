@@ -92,7 +92,17 @@ public final class Batch {
         column.addTexts(textOf(value));
       }
     }
+    if (!numeric && values.stream().anyMatch(Batch::isUnscorable)) {
+      values.forEach(value -> column.addUnscorable(isUnscorable(value)));
+    }
     return column.build();
+  }
+
+  /** No text can stand for these: any text, even a blank one, may be one of a model's levels. */
+  private static boolean isUnscorable(Value value) {
+    return value.hasNumberValue()
+        ? Double.isInfinite(value.getNumberValue())
+        : !(value.hasNullValue() || value.hasBoolValue() || value.hasStringValue());
   }
 
   /** Spells a value as the server does, so that it finds the same level alone and in a batch. */
@@ -104,9 +114,7 @@ public final class Batch {
     }
     double number = value.getNumberValue();
     if (!value.hasNumberValue() || Double.isInfinite(number)) {
-      // Blank text fails the row, unless the row is marked missing. Any other spelling, such as
-      // "Infinity", would be scored as an unseen level.
-      return "";
+      return ""; // One of the column's masks speaks for this row.
     }
     return number == Math.rint(number)
         ? new BigDecimal(number).toPlainString()

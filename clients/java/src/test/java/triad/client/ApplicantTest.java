@@ -90,6 +90,13 @@ class ApplicantTest {
   }
 
   @Test
+  void whatTextCannotCarryIsMarkedAndBlankTextIsNot() {
+    Column column = column("", null, Double.POSITIVE_INFINITY, List.of("own"), 1.0, true);
+    assertEquals(List.of(false, false, true, true, false, false), column.getUnscorableList());
+    assertEquals(List.of(), column("", null, 1.0).getUnscorableList());
+  }
+
+  @Test
   void aMixedColumnKeepsEveryDouble() {
     new Random(0)
         .longs(2000)
