@@ -42,8 +42,10 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
             message.forest.CopyFrom(forest)
         case Tables(base_score=base, tables=tables):
             message.tables.CopyFrom(pb.Tables(base_score=base, tables=map(_table_message, tables)))
-        case Linear(base_score=base, coefficients=coefficients):
-            message.linear.CopyFrom(pb.Linear(base_score=base, coefficients=coefficients.tolist()))
+        case Linear(base_score=base, coefficients=coefficients, decimals=decimals):
+            message.linear.CopyFrom(
+                pb.Linear(base_score=base, coefficients=coefficients.tolist(), decimals=decimals)
+            )
     return message
 
 
@@ -68,7 +70,8 @@ def _predictor_from(message: pb.ScoringModel) -> Predictor:
         tables = tuple(map(_table_from, message.tables.tables))
         return Tables(n_columns, message.tables.base_score, tables)
     if message.HasField("linear"):
-        return Linear(message.linear.base_score, floats_from(message.linear.coefficients))
+        linear = message.linear
+        return Linear(linear.base_score, floats_from(linear.coefficients), linear.decimals)
     forest = message.forest
     arrays = {name: np.array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
     scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}

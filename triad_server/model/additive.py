@@ -7,6 +7,8 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.model.arrays import Floats
 
+MOST_DECIMALS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -54,12 +56,19 @@ class Tables:
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """The raw score is `base_score` plus each column times its coefficient. NaN adds nothing."""
+    """The raw score is `base_score` plus each column times its coefficient. NaN adds nothing.
+
+    Where every term has only a few `decimals`, the sum is rounded to as many. In binary, 10.1 and
+    20.2 points would fall just short of a cutoff of 30.3.
+    """
 
     base_score: float
     coefficients: Floats
+    decimals: int = 0
 
     def __post_init__(self) -> None:
+        if not 0 <= self.decimals <= MOST_DECIMALS:
+            raise ModelError("the model's number of decimals is out of range")
         if not np.isfinite([self.base_score, *self.coefficients]).all():
             raise ModelError("a coefficient of the model is not finite")
 

@@ -34,7 +34,7 @@ def evaluator_of(predictor: Predictor) -> Evaluator:
         with np.errstate(over="ignore", invalid="ignore"):
             terms = np.where(np.isnan(columns), 0, columns) * predictor.coefficients
             total: Floats = terms.cumsum(axis=1)[:, -1] + predictor.base_score
-        return total
+        return total.round(predictor.decimals) if predictor.decimals else total
 
     return weighted_sum
 

@@ -486,8 +486,11 @@ class Linear(_message.Message):
 
     BASE_SCORE_FIELD_NUMBER: _builtins.int
     COEFFICIENTS_FIELD_NUMBER: _builtins.int
+    DECIMALS_FIELD_NUMBER: _builtins.int
     base_score: _builtins.float
     """The intercept."""
+    decimals: _builtins.int
+    """If not 0, the sum is rounded to this many decimals, which is all that its terms have."""
     @_builtins.property
     def coefficients(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each column."""
@@ -497,10 +500,11 @@ class Linear(_message.Message):
         *,
         base_score: _builtins.float = ...,
         coefficients: _abc.Iterable[_builtins.float] | None = ...,
+        decimals: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_score", b"base_score", "coefficients", b"coefficients"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_score", b"base_score", "coefficients", b"coefficients", "decimals", b"decimals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
