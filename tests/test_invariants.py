@@ -13,7 +13,9 @@ from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer, channel_mass, fit_bagged, reconciliation_error
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:interpret")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::UserWarning:interpret", "ignore::DeprecationWarning:optbinning"
+)
 
 CASES = all_cases()
 

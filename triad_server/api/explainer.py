@@ -49,7 +49,8 @@ class TriadExplainer:
         The model's training rows.
     adverse : {"high", "low"}, optional
         The bad end of the raw score. Channels work without it; reasons and `save` do not. A
-        classifier's score rises with `classes_[1]`, which for "Bad" and "Good" is "Good".
+        classifier's score rises with `classes_[1]`, which for "Bad" and "Good" is "Good". A
+        scorecard's raw score is its points, of which few are usually bad: "low".
     replicas : list, optional
         Two or more models of the same kind, trained elsewhere on bootstrap resamples.
     sample_weight : array-like, optional
@@ -84,7 +85,8 @@ class TriadExplainer:
     max_reasons : int, default 4
         The most reasons for one applicant, apart from one for inquiries.
     min_gap : float, default 0.01
-        The smallest gap, on the raw score's scale, that makes a reason.
+        The smallest gap, on the raw score's scale, that makes a reason. For a scorecard the default
+        is 0.01 standard deviations of the training rows' points.
     min_share : float, default 0.05
         A reason's smallest share of the applicant's summed positive gaps.
     min_insufficient_share : float, optional

@@ -78,6 +78,8 @@ def prepare(
 ) -> PreparedModel:
     """`scores` are the user's own raw scores, which every row must match."""
     fitted = _with_blanks_for(fitted, settings.adverse)
+    if settings.adverse and (objection := fitted.source.why_not_adverse(settings.adverse)):
+        raise InputError(objection)
     scorer, schema, policy = (
         fitted.scorer,
         fitted.schema,
@@ -93,6 +95,9 @@ def prepare(
     rows = checked_rows(fitted, frame)
     fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
     _require_the_librarys_scores(fitted, rows, raw_scores)
+    if policy and settings.policy.min_gap is None and scorer.link.own_points == (0, 1):
+        # The default suits log-odds, whose spread over a portfolio is about 1. Points spread wider.
+        policy = replace(policy, min_gap=float(f"{policy.min_gap * raw_scores.std():.2g}"))
     if settings.catalog:  # A special value that is no level has a code of its own under a catalog.
         rows = encode_all(frame, catalog.encoders(schema))
     note_oddities(schema, rows)

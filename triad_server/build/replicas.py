@@ -31,7 +31,8 @@ def with_refitted_replicas(
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
     source, rows = fitted.source, checked_rows(fitted, frame)
     scores = fitted.scorer.raw_scores(rows)
-    labels = labels_as_trained(y, scores, source.binary, source.classes)
+    rising = -scores if source.falls_with_target else scores
+    labels = labels_as_trained(y, rising, source.binary, source.classes)
     if source.why_replicas() is None:
         return replace(fitted, sample_weight=weights)
     seen = filled_rows(rows, fitted.schema)

@@ -60,7 +60,7 @@ class Table:
     def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
         self._path, self._source, self._decimal = path, source, options.decimal
         self._reader = NumberReader(options.missing)
-        self.columns = source.columns
+        self.columns, self.favours_point = source.columns, source.favours_point
         self._places = pd.Series([], dtype=np.intp)  # of the rows that `read` returned
         if len(self.columns) > MAX_COLUMNS:
             raise DataError(

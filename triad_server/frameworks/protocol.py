@@ -20,6 +20,7 @@ from triad_server.model.arrays import Floats
 from triad_server.model.link import Link
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
+from triad_server.reasons.policy import Adverse
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,6 +58,8 @@ class Source(ABC):
     # Whether it is a classifier, and its two labels if it knows them. Scores rise with the second.
     binary: bool
     classes: Sequence[object] | None = None
+    # True where scores fall as the target, or that second label, rises: as most points do.
+    falls_with_target: bool = False
     # The features under a monotone constraint.
     monotone: Sequence[str] = ()
 
@@ -91,6 +94,10 @@ class Source(ABC):
             "a variance needs at least two replicas: refit them with fit_bagged(model, X, y), or "
             "pass them, by replicas=[...] or --replica"
         )
+
+    def why_not_adverse(self, adverse: Adverse) -> str | None:
+        """What to tell a user who named this end of the score, if it is plainly the good one."""
+        return None
 
     def never_saw_missing(self) -> Collection[int]:
         """The features for which the model itself shows that training had no missing value."""

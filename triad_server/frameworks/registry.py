@@ -15,6 +15,7 @@ NAMES = (
     "ebm",
     "xgboost",
     "scikit_learn",
+    "scorecards",  # Last, since it opens any file as a table.
 )
 
 MAX_MODEL_BYTES = 256 * 2**20

@@ -32,7 +32,7 @@ def _number_in(text: str) -> float | None:
     return _WORDS.get(text.lower()) if number is None else number
 
 
-def _meaning(text: str) -> str:
+def meaning_of(text: str) -> str:
     """A key that the spellings of one level share: "1", " 01", "1.0" and "true" have the same."""
     number = _number_in(text)
     # Long digit strings are identifiers, and a float would merge neighbouring ones.
@@ -54,9 +54,9 @@ class FeatureEncoder:
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
-            self._codes_by_meaning.setdefault(_meaning(level), []).append(code)
+            self._codes_by_meaning.setdefault(meaning_of(level), []).append(code)
         for spare, value in enumerate(sorted(special_values), start=feature.last_code + 1):
-            self._codes_by_meaning.setdefault(_meaning(level_text(value)), [float(spare)])
+            self._codes_by_meaning.setdefault(meaning_of(level_text(value)), [float(spare)])
 
     def encode(self, value: object) -> float:
         encoded = self._encode(value)
@@ -128,7 +128,7 @@ class FeatureEncoder:
             return math.nan
         if self.feature.truncates:
             text = str(math.trunc(self._number(text)))
-        matches = self._codes_by_meaning.get(_meaning(text), [])
+        matches = self._codes_by_meaning.get(meaning_of(text), [])
         if len(matches) > 1:
             raise self._error("got a value that could be any of several levels; send it exactly")
         if not matches and not text.strip():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from triad_server.errors import ModelError
@@ -43,7 +44,11 @@ def feature_of(name: str, binning: Any) -> tuple[Feature, list[object]]:
         return Feature(name), []
     found = [level for levels in binning.splits for level in levels] + _special_codes(binning)
     plain = (level.item() if isinstance(level, np.generic) else level for level in found)
-    levels = list(dict.fromkeys(level for level in plain if level is not None and level == level))
+    # A process gives every variable its special codes, so the level "-9" may meet the code -9.
+    spelled: dict[str, Any] = {}
+    for level in dict.fromkeys(level for level in plain if not pd.isna(level)):
+        spelled.setdefault(level_text(level), level)
+    levels = list(spelled.values())
     if not all(isinstance(level, str | int | float) for level in levels):
         raise ModelError(f"feature '{name}' has levels that are neither numbers nor text")
     levels.sort(key=lambda level: (isinstance(level, str), level))

@@ -1,0 +1,235 @@
+"""Plain tables of points. Expected values are worked out by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn.linear_model import LogisticRegression
+
+from tests.support.portfolios import make_portfolio
+from tests.support.processes import run_triad
+from tests.support.scorecards import TABLE, table_points
+from triad_server import TriadExplainer, fit_bagged
+from triad_server.build.fitted import tie_to_data
+from triad_server.errors import DataError, InputError, ModelError
+from triad_server.frameworks.registry import read_model
+
+X, BAD = make_portfolio(800)
+POINTS = (500 + table_points(X).sum(axis=1)).round(1)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "points.csv"
+
+    def save(text, encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def bins_of(saved):
+    """Which of some bins, counted from 1, each value falls in. Bin n is on line n + 1."""
+
+    def numbers(bins, values, seen=None, delimiter=","):
+        table = pd.DataFrame({"feature": "age", "bin": bins, "points": range(1, len(bins) + 1)})
+        model = read_model(saved(table.to_csv(index=False, sep=delimiter)))
+        fitted = tie_to_data(model, pd.DataFrame({"age": seen or values}))
+        return fitted.raw_scores(pd.DataFrame({"age": values})).tolist()
+
+    return numbers
+
+
+@pytest.mark.parametrize(
+    ("bins", "values", "expected"),
+    [
+        (["(-inf, 1.50)", "[1.50, 3.00)", "[3.00, inf)", "Special"], [1.49, 1.5, 3], [1, 2, 3]),
+        (["(-∞, 2]", "(2, +Inf)"], [2, 2.01], [1, 2]),
+        (["≤ -2", "-2 < x < 5", "5 <= age <= 7", ">7"], [-2, 4.9, 5, 7, 8], [1, 2, 3, 3, 4]),
+        (["age < 2", ">= 2 and < 5", "5+"], [1, 2, 5], [1, 2, 3]),
+        (["<$10,000", "[10,000, 1e6)", ">= 1,000,000"], [9999, 1e4, 1e6], [1, 2, 3]),
+        (["< 0", "0", "> 0", "-9, -8", "Missing"], [-1, 0, 1, -8, None], [1, 2, 3, 4, 5]),
+        (["[18, 25]", "[26, 35]", "Other"], [18, 25, 25.5, 35, 99], [1, 1, 3, 2, 3]),
+        (["< 5, Missing", ">= 5; -1"], [None, 0, -1], [1, 1, 2]),
+        (["-9.0%,%missing", "[-inf,26.0)", "[26.0,inf)"], [-9, None, 25, 26], [1, 1, 2, 3]),
+        (["a, b%,%... < 0 DM", "c%,%missing"], ["a, b", "... < 0 DM", "c", None], [1, 1, 2, 2]),
+        (["yes, registered", "no, never"], ["yes, registered", "no", "never"], [1, 2, 2]),
+        (["Master's, car (new, big)", "'a, b'"], ["Master's", "car (new, big)", "a, b"], [1, 1, 2]),
+        (["['a' 'b c']", "[np.str_('d'), np.str_(\"e's\")]"], ["b c", "d", "e's"], [1, 2, 2]),
+        (["['a', 'b']\nCategories (3, str): ['a', 'b', 'c']", "['c']"], ["b", "c"], [1, 2]),
+        (["[ 0. 11.]", "[1, 2]", "[np.int64(3)]"], [11, 1, 2, 3], [1, 2, 2, 3]),
+        (["[ True]", "[False]"], [True, False], [1, 2]),
+        (["<25", "25+"], ["25+", "<25"], [2, 1]),
+        (["NA", "None", "Missing"], ["NA", "None", None], [1, 2, 3]),
+        (["a", "Missing"], ["a", "missing", None], [1, 2, 2]),
+    ],
+)
+def test_bins_as_people_and_libraries_write_them(bins_of, bins, values, expected):
+    assert bins_of(bins, values) == expected
+
+
+def test_decimal_commas_in_bins(bins_of):
+    bins = ["< 1,5", "[1,5; 2,125)", "[2,125; 10.000)", ">= 10.000", "0,5"]
+    assert bins_of(bins, [1.4, 1.5, 2.125, 9999, 1e4, 0.5], delimiter=";") == [1, 2, 3, 3, 4, 5]
+    with pytest.raises(ModelError, match=r"line 2: .* a fraction or thousands"):
+        bins_of(["< 1.500", ">= 1.500"], [1], delimiter=";")
+
+
+@settings(max_examples=25)
+@given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=5, unique=True), st.booleans())
+def test_intervals_agree_with_pandas(bins_of, edges, right):
+    edges = np.unique(np.array(edges) + 0.0)
+    values = [*edges, *np.nextafter(edges, np.inf), *np.nextafter(edges, -np.inf)]
+    intervals = pd.IntervalIndex.from_breaks(
+        [-np.inf, *edges, np.inf], "right" if right else "left"
+    )
+    expected = intervals.get_indexer(values) + 1
+    assert bins_of(list(map(str, intervals)), values) == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("bins", "message"),
+    [
+        (["< 5", "> 5"], "line 2: the bin of 'age' has a gap above"),
+        (["[0, 5)", ">= 5"], "line 2: .* gap below"),
+        (["< 0", "[0, 5)"], "line 3: .* gap above"),
+        (["<= 5", ">= 5"], "line 3: .* overlaps the one on line 2"),
+        (["< 5", ">= 5", "-9", "-9.0"], "line 5: .* overlaps the one on line 4"),
+        (["1, 2", "3, 02"], "line 3: .* overlaps the one on line 2"),
+        (["1", "Missing", "missing"], "line 4: .* overlaps the one on line 3"),
+        (["< 5", "5 or so"], "line 3: .* cannot be read"),
+        (["0-5", "6-9", "Other"], "line 2: .* cannot be read"),
+        (["< 5", "[5.00, 5.00)", ">= 5"], "line 3: .* holds no number"),
+        (["< 35%", ">= 35%"], "line 2: .* percent sign"),
+        (["< 5", ">= 5", "998,999"], "line 4: .* one number or several"),
+        (["[1 2 ... 9]"], "line 2: .* cut short"),
+        (["< 5", ""], "line 3 has no bin"),
+        (["Missing"], "line 2: .* no level and no range"),
+    ],
+)
+def test_a_faulty_bin_is_refused_with_its_line(bins_of, bins, message):
+    with pytest.raises(ModelError, match=message):
+        bins_of(bins, [1.0])
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.text("[]()<>=,;+-. '\"\\015xe%", min_size=1, max_size=9), min_size=1, max_size=3)
+)
+def test_any_text_is_read_or_refused(bins_of, bins):
+    try:
+        assert set(bins_of(bins, [1.0, 5.0])) <= {1, 2, 3}
+    except (ModelError, InputError) as error:
+        assert "line" in str(error) or "'age'" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE.replace(",10.1", ","), "line 4 has no points"),
+        (TABLE.replace(",10.1", ",ten"), "line 4: .* is not a number$"),
+        (TABLE.replace('"[15000, 30000)"', "[15000, 30000)"), "line 4, has 4 cells"),
+        (TABLE + "Intercept,,1\n", "line 22 gives the base points a second time"),
+        (TABLE.replace("self", "indépendant"), r"\(line 16\); save it as CSV UTF-8"),
+        ("feature,bin,points\n" + "a,b,1\n" * 10_001, "limit of 10,000 bins"),
+        ("Variable,Bin,Count,Points\nlate,Special,12,3\nlate,1,5,3\n", "line 2: .* which values"),
+    ],
+    ids=lambda each: each[-20:],
+)
+def test_a_faulty_table_is_refused(saved, text, message):
+    with pytest.raises(ModelError, match=message):
+        tie_to_data(read_model(saved(text, "cp1252")), X)
+
+
+def test_what_has_no_points_is_an_error_and_never_zero(bins_of):
+    with pytest.raises(InputError, match="no score for a missing value"):
+        bins_of(["< 5", ">= 5", "Other"], [None], seen=[1.0])
+    with pytest.raises(InputError, match="never saw"):
+        bins_of(["a", "b", "Missing"], ["c"], seen=["a"])
+
+
+def test_other_is_a_level_where_the_data_has_one_of_that_name(bins_of):
+    assert bins_of(["a", "Other"], ["b", "pilot"], seen=["a", "b"]) == [2, 2]
+    assert bins_of(["a", "Other", "Else"], ["Other", "pilot"], seen=["a", "Other"]) == [2, 3]
+    with pytest.raises(InputError, match="never saw"):
+        bins_of(["a", "Other"], ["pilot"], seen=["a", "Other"])
+
+
+def test_a_misspelt_level_beside_other_gets_a_warning(bins_of, caplog):
+    bins_of(["ofice", "Other"], ["office"])
+    assert "lists 'ofice', which the data lacks" in caplog.text
+
+
+def test_a_spreadsheets_habits_change_nothing(saved, tmp_path):
+    table = pd.read_csv(saved(TABLE), keep_default_na=False)
+    table["feature"] = table["feature"].mask(table["feature"].duplicated(), "")
+    table.columns = ["Characteristic", "Attribute", "Score"]
+    text = table.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
+    table.to_excel(tmp_path / "points.xlsx")
+    for path in saved("Our scorecard;;\r\n" + text + ";;\r\n", "utf-16"), tmp_path / "points.xlsx":
+        assert tie_to_data(read_model(path), X).raw_scores(X).tolist() == POINTS.tolist()
+
+
+def test_a_data_file_is_refused_without_its_cells(saved):
+    for text in ("name,score,age\nJo Secret,1,2\n", "Jo Secret,1\nAl Secret,2\n", '"Secret\n'):
+        with pytest.raises(ModelError, match="not a kind of file that TRIAD reads") as caught:
+            read_model(saved(text))
+        assert "Secret" not in str(caught.value)
+
+
+def test_decimal_points_equal_to_the_cutoff_are_approved(saved):
+    assert 10.1 + 20.2 < 30.3
+    fitted = fit_bagged(saved(TABLE.replace("base points,,500\n", "")), X, BAD, n_bags=2)
+    explainer, points = TriadExplainer(fitted, X, adverse="low"), (POINTS - 500).round(1)
+    for cutoff in np.unique(points[table_points(X)[:, :2].sum(axis=1) == 10.1 + 20.2]):
+        decisions = explainer.with_policy(cutoff_points=cutoff).explain(X).decisions
+        assert decisions["points"].tolist() == points.tolist()
+        assert decisions["declined"].tolist() == (points < cutoff).tolist()
+
+
+def test_replicas_have_a_bins_sampling_error_on_the_tables_scale(saved):
+    rows = pd.DataFrame({"job": np.repeat(["a", "b"], [1500, 500])})
+    bad = np.concatenate([np.arange(1500) < 150, np.arange(500) < 200]).astype(int)
+    fitted = fit_bagged(saved("feature,bin,points\njob,a,50\njob,b,10\n"), rows, bad, n_bags=60)
+    gaps = [-np.diff(each.raw_scores(np.array([[0.0], [1.0]]))) for each in fitted.replica_scorers]
+    # The odds ratio is 6, and Woolf's formula gives the standard error of its logarithm.
+    error = np.sqrt(1 / 150 + 1 / 1350 + 1 / 200 + 1 / 300) * 40 / np.log(6)
+    assert np.mean(gaps) == approx(40, abs=1)
+    assert np.std(gaps) == approx(error, rel=0.25)
+    assert isinstance(fitted.replicas[0], LogisticRegression)
+
+
+def test_a_table_needs_two_outcomes(saved):
+    with pytest.raises(DataError, match="the model is binary"):
+        fit_bagged(saved(TABLE), X, X["debt ratio"])
+
+
+def test_own_scores_show_up_a_rounded_edge(saved):
+    fitted = fit_bagged(saved(TABLE.replace("0.7", "0.71")), X, BAD, n_bags=2)
+    with pytest.raises(DataError, match="the given scores differ"):
+        TriadExplainer(fitted, X, adverse="low", scores=POINTS)
+
+
+def test_pack_takes_a_table(saved, tmp_path):
+    data, bundle = tmp_path / "data.csv", tmp_path / "points.triad"
+    rows = X.assign(job=X["job"].cat.rename_categories({"None": "retired"}))
+    rows.assign(outcome=np.where(BAD, "bad", "good"), own=POINTS).to_csv(data, index=False)
+    options = [
+        "--target",
+        "outcome",
+        "--adverse",
+        "bad",
+        "--score",
+        "own",
+        "--cutoff-points",
+        "490",
+    ]
+    done = run_triad("pack", saved(TABLE), "--data", data, *options, "--out", bundle)
+    assert done.returncode == 0, done.stderr
+    decisions = TriadExplainer.load(bundle).explain(rows).decisions
+    assert decisions["points"].tolist() == POINTS.tolist()
+    assert decisions["declined"].tolist() == (POINTS < 490).tolist()

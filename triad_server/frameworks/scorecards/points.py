@@ -1,0 +1,59 @@
+"""What every scorecard comes to: a sum of points, with one column of them for each feature."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.frames import plain_rows
+from triad_server.errors import ModelError
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.model.additive import MOST_DECIMALS, Linear
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import Column
+from triad_server.model.link import Calibration, Link, LinkKind
+from triad_server.model.schema import Schema
+from triad_server.model.scoring_model import ScoringModel
+
+FRAMEWORK = "scorecards"
+
+
+def points_model(
+    schema: Schema, columns: Sequence[Column], base: float, odds: Calibration | None = None
+) -> ScoringModel:
+    """`odds` turns the points into log-odds. NaN marks a slot that no applicant may reach."""
+    points = np.nan_to_num(np.concatenate([[base], *(column.constants for column in columns)]))
+    printed = (n for n in range(MOST_DECIMALS + 1) if (points.round(n) == points).all())
+    predictor = Linear(base, np.ones(len(columns)), decimals=next(printed, 0))
+    link = Link(LinkKind.IDENTITY, calibration=odds, own_points=(0.0, 1.0))
+    return ScoringModel(schema, tuple(columns), predictor, link)
+
+
+def by_bin(bins: Column, values: Floats) -> Column:
+    """`bins` holds each slot's bin number, or NaN. The result holds that bin's value."""
+    numbers = np.nan_to_num(bins.constants).astype(np.intp)
+    return replace(bins, constants=np.where(np.isnan(bins.constants), np.nan, values[numbers]))
+
+
+class PointsSource(Source):
+    """Points that no library scores: a table's, or those of a scorecard's replica."""
+
+    framework = FRAMEWORK
+    scored_by = "TRIAD's sum of the points"
+    binary = True
+
+    def __init__(self, model: ScoringModel, estimator: Any = None) -> None:
+        self.model, self._estimator = model, estimator
+
+    @property
+    def library_object(self) -> Any:
+        return self._estimator
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        return self.model.raw_scores(plain_rows(frame, self.model.schema))
+
+    def refit(self, training: Training) -> Sequence[Source]:
+        raise ModelError("a replica cannot be refitted")

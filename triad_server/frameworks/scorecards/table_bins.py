@@ -1,0 +1,179 @@
+"""One feature's rows of a points table, as a column that gives each value the number of its row."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from triad_server import notices
+from triad_server.data.levels import KnownLevels
+from triad_server.errors import ModelError, name_some
+from triad_server.frameworks.scorecards.bin_text import (
+    Item,
+    Numbers,
+    Span,
+    Word,
+    is_printed_list,
+    is_range,
+    items_of,
+)
+from triad_server.frameworks.scorecards.table_file import Row
+from triad_server.model.arrays import LARGEST_FLOAT
+from triad_server.model.columns import Column
+from triad_server.model.encoding import level_text, meaning_of
+from triad_server.model.number_grammar import BOOLEANS, parse_number
+from triad_server.model.schema import Feature
+
+_FORMS = "write a bin as [1.5, 3), >= 3, a number, a list of them, Missing or Other"
+
+
+class FeatureBins:
+    """`seen` holds the levels that the data has. A bin that spells one of them is that level."""
+
+    def __init__(self, name: str, rows: Sequence[Row], seen: Collection[str] = ()) -> None:
+        self._name, self._rows, self._seen = name, rows, seen
+        self._known = KnownLevels(seen)
+        among_lists = any(is_printed_list(row.bin) for row in rows)
+        # Each item, with the number of its row.
+        self.items: list[tuple[int, Item]] = []
+        for number, row in enumerate(rows):
+            with self._blaming(number):
+                is_level = self._known.find(row.bin) is not None
+                items = [Item(row.bin)] if is_level else items_of(row.bin, name, among_lists)
+                if not items:
+                    raise ModelError(f"cannot be read: {_FORMS}")
+            self.items += [(number, item) for item in items]
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(is_range(item) and not self._is_seen(item) for _, item in self.items)
+
+    @property
+    def lacks_special_codes(self) -> bool:
+        """optbinning prints a bin named Special, and not the values that belong in it."""
+        return any(self._word(item) is Word.SPECIAL for _, item in self.items)
+
+    def read(self, at: int, numbers: Numbers) -> tuple[Feature, Column]:
+        """The column holds NaN for what the table has no points for, and the feature refuses it."""
+        words: dict[object, int] = {}
+        for number, item in self.items:
+            if word := self._word(item):
+                self._claim(words, word, number)
+        if (special := words.get(Word.SPECIAL)) is not None and self._rows[special].is_used:
+            raise self._error(
+                special, "does not say which values it holds; write them in its place"
+            )
+        missing, other = (words.get(word, math.nan) for word in (Word.MISSING, Word.OTHER))
+        if self.has_ranges:
+            feature, column = Feature(self._name), self._of_numbers(at, numbers, missing, other)
+        else:
+            levels = self._levels(numbers, missing, other)
+            feature = Feature.of_levels(self._name, list(levels))
+            feature = replace(feature, takes_unseen=Word.OTHER in words)
+            column = Column.of_levels(at, feature, list(levels.values()), missing, other)
+        return replace(feature, takes_missing=Word.MISSING in words), column
+
+    def _of_numbers(self, at: int, numbers: Numbers, missing: float, other: float) -> Column:
+        """A single number is a special code, and overrides the range that it lies in."""
+        spans: list[tuple[Span, int]] = []
+        singles: dict[float, int] = {}
+        for number, item in self._values():
+            with self._blaming(number):
+                span = numbers.span(item)
+                single = None if span else numbers.single(item)
+            if span:
+                spans.append((span, number))
+            elif single is None:
+                raise self._error(number, f"cannot be read: {_FORMS}")
+            else:
+                self._claim(singles, single, number)
+        spans.sort(key=lambda each: each[0].low)
+        for (lower, first), (upper, second) in pairwise(spans):
+            if upper.low <= lower.high:
+                raise self._overlap(first, second)
+
+        ends = np.array([(s.low, s.high) for s, _ in spans] + [(each, each) for each in singles])
+        with np.errstate(over="ignore"):
+            tops = np.unique(np.append(np.nextafter(ends[:, 0], -np.inf), ends[:, 1]))
+        tops = tops[np.abs(tops) < LARGEST_FLOAT]
+        probes = np.append(tops, LARGEST_FLOAT)
+        # For each slot, the last range that starts in or before it, or else the first of all.
+        nearest = (ends[: len(spans), 0].searchsorted(probes, "right") - 1).clip(0)
+        bins = []
+        for probe, place in zip(probes.tolist(), nearest.tolist(), strict=True):
+            span, number = spans[place]
+            bins.append(singles.get(probe, number if span.low <= probe <= span.high else other))
+            if math.isnan(bins[-1]):
+                raise self._error(
+                    number,
+                    f"has a gap {'below' if probe < span.low else 'above'} it. Every number needs "
+                    "points: make the bins meet, as < 26 and [26, 36) do, or add the bin Other",
+                )
+        return Column.of_bins(at, tops, bins, missing)
+
+    def _levels(self, numbers: Numbers, missing: float, other: float) -> dict[str, float]:
+        only_numbers = bool(self._seen) and all(map(_is_number, self._seen))
+        levels: dict[str, float] = {}
+        claimed: dict[str, int] = {}
+        for number, item in self._values():
+            level = self._known.find(item.text)
+            if level is None and not item.quoted:
+                with self._blaming(number):
+                    single = None if item.text.lower() in BOOLEANS else numbers.single(item)
+                level = item.text if single is None or item.text.isdigit() else level_text(single)
+                if only_numbers and not _is_number(level):
+                    raise self._error(number, f"cannot be read: {_FORMS}")
+            level = item.text if level is None else level
+            self._claim(claimed, meaning_of(level), number)
+            levels[level] = number
+        if not levels:
+            raise self._error(0, f"leaves the feature with no level and no range: {_FORMS}")
+
+        # The data's own levels in the bin Other are no strangers, and get their own mass.
+        unlisted = sorted(level for level in self._seen if meaning_of(level) not in claimed)
+        absent = claimed.keys() - set(map(meaning_of, self._seen))
+        if unlisted and absent and not math.isnan(other):
+            names = name_some([level for level in levels if meaning_of(level) in absent])
+            notices.warn(
+                f"the table's '{self._name}' lists {names}, which the data lacks, while other "
+                "levels fall in its bin Other; check the spelling"
+            )
+        for level in unlisted:
+            if not math.isnan(row := missing if Item(level).word is Word.MISSING else other):
+                levels[level] = row
+        return levels
+
+    def _values(self) -> list[tuple[int, Item]]:
+        return [(number, item) for number, item in self.items if not self._word(item)]
+
+    def _word(self, item: Item) -> Word | None:
+        """Where the data has a level named Other, that bin is the level, and takes no stranger."""
+        return item.word if item.word is Word.MISSING or not self._is_seen(item) else None
+
+    def _is_seen(self, item: Item) -> bool:
+        return self._known.find(item.text) is not None
+
+    def _claim(self, claimed: dict[Any, int], key: object, number: int) -> None:
+        if claimed.setdefault(key, number) != number:
+            raise self._overlap(claimed[key], number)
+
+    def _overlap(self, first: int, second: int) -> ModelError:
+        return self._error(second, f"overlaps the one on {self._rows[first].where}")
+
+    def _error(self, number: int, problem: str) -> ModelError:
+        return ModelError(f"{self._rows[number].where}: the bin of '{self._name[:80]}' {problem}")
+
+    @contextmanager
+    def _blaming(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except ModelError as error:
+            raise self._error(number, str(error)) from None
+
+
+def _is_number(level: str) -> bool:
+    return parse_number(level) is not None or level.lower() in BOOLEANS

@@ -1,0 +1,138 @@
+"""A points table tied to its data, with replicas that refit each bin's points."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from sklearn.linear_model import LogisticRegression
+
+from triad_server import notices
+from triad_server.data.names import match_columns
+from triad_server.errors import DataError, ModelError, name_some
+from triad_server.frameworks.protocol import Source, Trained
+from triad_server.frameworks.scorecards.bin_text import Numbers
+from triad_server.frameworks.scorecards.points import FRAMEWORK, PointsSource, by_bin, points_model
+from triad_server.frameworks.scorecards.table_bins import FeatureBins
+from triad_server.frameworks.scorecards.table_file import PointsTable
+from triad_server.frameworks.training import Training
+from triad_server.model.arrays import Floats, Ints, starts_of
+from triad_server.model.columns import Column
+from triad_server.model.encoding import level_text
+from triad_server.model.schema import Schema
+
+# The prior variance of a bin's log-odds. It keeps a bin with one outcome finite, and is wide
+# enough that a thin bin still swings from one resample to the next.
+_PRIOR_VARIANCE = 10.0
+
+
+class TrainedTable(Trained):
+    framework = FRAMEWORK
+
+    def __init__(self, table: PointsTable) -> None:
+        self._table = table
+        self._ranged = [FeatureBins(*each).has_ranges for each in table.features.items()]
+
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._table.features)
+
+    @property
+    def known_categorical(self) -> list[bool]:
+        return [not has_ranges for has_ranges in self._ranged]
+
+    def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        table, names = self._table, match_columns(self.feature_names, list(frame.columns))
+        try:
+            each = [
+                FeatureBins(name, rows, _levels_in(frame[name], has_ranges))
+                for name, rows, has_ranges in zip(
+                    names, table.features.values(), self._ranged, strict=True
+                )
+            ]
+            numbers = Numbers(
+                (item for bins in each for _, item in bins.items), table.favours_point
+            )
+            features, columns = zip(
+                *(b.read(at, numbers) for at, b in enumerate(each)), strict=True
+            )
+        except ModelError as error:
+            raise ModelError(f"cannot use the model {table.name[:200]}: {error}") from None
+        points = [np.array([row.points for row in rows]) for rows in table.features.values()]
+        if vague := [n for n, bins in zip(names, each, strict=True) if bins.lacks_special_codes]:
+            _warn_of_optbinnings_omissions(vague, table.base, points)
+        return TableSource(Schema(features), columns, points, table.base or 0.0)
+
+
+class TableSource(PointsSource):
+    """Each of `bins` gives a value its place in that feature's `points`."""
+
+    packages = ("scikit-learn",)
+
+    def __init__(
+        self, schema: Schema, bins: Sequence[Column], points: Sequence[Floats], base: float
+    ) -> None:
+        super().__init__(points_model(schema, list(map(by_bin, bins, points)), base))
+        self._bins, self._starts = bins, starts_of([len(each) for each in points])
+
+    def refit(self, training: Training) -> list[Source]:
+        """A logistic regression with a coefficient for each bin, scaled to the table's points."""
+        if training.bagging.params:
+            raise ModelError("a table of points takes no training parameters")
+        rows, y = training.rows, training.labels.values
+        weights = np.ones(len(y)) if training.weights is None else training.weights
+        weights = weights / weights.mean()
+        places = np.column_stack([bins.of(rows[:, bins.feature]) for bins in self._bins])
+        cells = (places + self._starts[:-1]).astype(np.int32).ravel()
+        row_starts = np.arange(len(rows) + 1, dtype=np.int32) * len(self._bins)
+        one_hot = csr_array(
+            (np.ones(len(cells)), cells, row_starts), (len(rows), int(self._starts[-1]))
+        )
+        scale = _points_per_log_odds(self.model.raw_scores(rows), y, weights)
+
+        def fit_one(chosen: Ints) -> Source:
+            # A resample is a count for each row, which spares a copy of the matrix.
+            fitted = _logistic(one_hot, y, weights * np.bincount(chosen, minlength=len(y)))
+            points = np.split(scale * fitted.coef_[0], self._starts[1:-1])
+            columns = list(map(by_bin, self._bins, points))
+            return PointsSource(points_model(self.model.schema, columns, 0.0), fitted)
+
+        return training.fit_each(fit_one)
+
+
+def _logistic(inputs: Any, y: Floats, weights: Floats) -> Any:
+    estimator = LogisticRegression(C=_PRIOR_VARIANCE, solver="newton-cg", tol=1e-6)
+    return estimator.fit(inputs, y, sample_weight=weights)
+
+
+def _points_per_log_odds(totals: Floats, y: Floats, weights: Floats) -> float:
+    """The table does not state its scale, so it is measured from how the outcomes follow it."""
+    if not np.ptp(totals):
+        raise DataError("the table gives every row of this data the same points")
+    standard = (totals - totals.mean()) / totals.std()
+    return float(totals.std() / abs(_logistic(standard[:, None], y, weights).coef_[0, 0]))
+
+
+def _levels_in(column: "pd.Series[Any]", has_ranges: bool) -> set[str]:
+    if has_ranges and column.dtype.kind in "fiub":
+        return set()
+    try:
+        return set(map(level_text, column.dropna().unique().tolist()))
+    except TypeError:
+        raise DataError(f"column '{column.name}' holds neither numbers nor text") from None
+
+
+def _warn_of_optbinnings_omissions(
+    vague: list[str], base: float | None, points: Sequence[Floats]
+) -> None:
+    notices.warn(
+        f"the bin Special of {name_some(vague)} names no value, and is not used. If the scorecard "
+        "has special codes, write them in its place. --score COL proves the table against your "
+        "own scores, which also shows up rounded edges"
+    )
+    if base is None and not any(each.min() for each in points):
+        notices.warn(
+            "every feature's points start at 0, and there are no base points. If the scorecard is "
+            "intercept_based, add its intercept_ in a row named 'base points'"
+        )
