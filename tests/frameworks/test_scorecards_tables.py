@@ -137,6 +137,7 @@ def test_any_text_is_read_or_refused(bins_of, bins):
         (TABLE.replace("self", "indépendant"), r"\(line 16\); save it as CSV UTF-8"),
         ("feature,bin,points\n" + "a,b,1\n" * 10_001, "limit of 10,000 bins"),
         ("Variable,Bin,Count,Points\nlate,Special,12,3\nlate,1,5,3\n", "line 2: .* which values"),
+        (TABLE + "late,Special,40\nnoise,Special,55\n", "line 23: .* which values"),
     ],
     ids=lambda each: each[-20:],
 )
@@ -162,6 +163,11 @@ def test_other_is_a_level_where_the_data_has_one_of_that_name(bins_of):
 def test_a_misspelt_level_beside_other_gets_a_warning(bins_of, caplog):
     bins_of(["ofice", "Other"], ["office"])
     assert "lists 'ofice', which the data lacks" in caplog.text
+
+
+def test_what_optbinning_leaves_out_of_its_table_gets_a_warning(saved, caplog):
+    tie_to_data(read_model(saved("Variable,Bin,Points\nlate,Special,0\nlate,1,3\n")), X)
+    assert "Special of 'late' names no value" in caplog.text and "intercept_" in caplog.text
 
 
 def test_a_spreadsheets_habits_change_nothing(saved, tmp_path):

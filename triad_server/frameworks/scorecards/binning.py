@@ -107,9 +107,9 @@ def _of_levels(
 
 def _tops(splits: ArrayLike, levels: list[object], binning: Any) -> Floats:
     """A value equal to a split is in the upper bin. A level or special code is a bin by itself."""
-    alone = [v for v in (*levels, *_special_codes(binning)) if isinstance(v, numbers.Real)]
-    starts = np.concatenate((splits, alone), dtype=np.float64)
-    tops = np.concatenate((np.nextafter(starts, -np.inf), alone), dtype=np.float64)
+    alone = [float(v) for v in (*levels, *_special_codes(binning)) if isinstance(v, numbers.Real)]
+    starts = np.append(np.asarray(splits, dtype=np.float64), alone)
+    tops = np.append(np.nextafter(starts, -np.inf), alone)
     return np.unique(tops[np.abs(tops) < LARGEST_FLOAT])
 
 

@@ -53,9 +53,10 @@ class FeatureBins:
         return any(is_range(item) and not self._is_seen(item) for _, item in self.items)
 
     @property
-    def lacks_special_codes(self) -> bool:
+    def special(self) -> Row | None:
         """optbinning prints a bin named Special, and not the values that belong in it."""
-        return any(self._word(item) is Word.SPECIAL for _, item in self.items)
+        numbers = (number for number, item in self.items if self._word(item) is Word.SPECIAL)
+        return next((self._rows[number] for number in numbers), None)
 
     def read(self, at: int, numbers: Numbers) -> tuple[Feature, Column]:
         """The column holds NaN for what the table has no points for, and the feature refuses it."""
@@ -63,10 +64,6 @@ class FeatureBins:
         for number, item in self.items:
             if word := self._word(item):
                 self._claim(words, word, number)
-        if (special := words.get(Word.SPECIAL)) is not None and self._rows[special].is_used:
-            raise self._error(
-                special, "does not say which values it holds; write them in its place"
-            )
         missing, other = (words.get(word, math.nan) for word in (Word.MISSING, Word.OTHER))
         if self.has_ranges:
             feature, column = Feature(self._name), self._of_numbers(at, numbers, missing, other)

@@ -1,6 +1,7 @@
 """A points table tied to its data, with replicas that refit each bin's points."""
 
 from collections.abc import Collection, Sequence
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.scorecards.bin_text import Numbers
 from triad_server.frameworks.scorecards.points import FRAMEWORK, PointsSource, by_bin, points_model
 from triad_server.frameworks.scorecards.table_bins import FeatureBins
-from triad_server.frameworks.scorecards.table_file import PointsTable
+from triad_server.frameworks.scorecards.table_file import PointsTable, Row
 from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.columns import Column
@@ -44,6 +45,7 @@ class TrainedTable(Trained):
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         table, names = self._table, match_columns(self.feature_names, list(frame.columns))
+        points = [np.array([row.points for row in rows]) for rows in table.features.values()]
         try:
             each = [
                 FeatureBins(name, rows, _levels_in(frame[name], has_ranges))
@@ -57,11 +59,10 @@ class TrainedTable(Trained):
             features, columns = zip(
                 *(b.read(at, numbers) for at, b in enumerate(each)), strict=True
             )
+            if specials := {n: b.special for n, b in zip(names, each, strict=True) if b.special}:
+                _check_optbinnings_omissions(specials, table.base, points)
         except ModelError as error:
             raise ModelError(f"cannot use the model {table.name[:200]}: {error}") from None
-        points = [np.array([row.points for row in rows]) for rows in table.features.values()]
-        if vague := [n for n, bins in zip(names, each, strict=True) if bins.lacks_special_codes]:
-            _warn_of_optbinnings_omissions(vague, table.base, points)
         return TableSource(Schema(features), columns, points, table.base or 0.0)
 
 
@@ -123,15 +124,26 @@ def _levels_in(column: "pd.Series[Any]", has_ranges: bool) -> set[str]:
         raise DataError(f"column '{column.name}' holds neither numbers nor text") from None
 
 
-def _warn_of_optbinnings_omissions(
-    vague: list[str], base: float | None, points: Sequence[Floats]
+def _check_optbinnings_omissions(
+    specials: dict[str, Row], base: float | None, points: Sequence[Floats]
 ) -> None:
+    """Its table leaves out the special codes, and the intercept of points that start at 0."""
+    start_at_zero = not any(each.min() for each in points)
+    # Otherwise every feature's empty bin has the same points, give or take their rounding.
+    usual = mode(row.points for row in specials.values())
+    for name, row in specials.items():
+        if row.is_used or (not start_at_zero and abs(row.points - usual) > 1):
+            raise ModelError(
+                f"{row.where}: the bin Special of '{name[:80]}' does not say which values it "
+                "holds. Write each feature's special codes in place of that word, or delete the "
+                "row if it has none"
+            )
     notices.warn(
-        f"the bin Special of {name_some(vague)} names no value, and is not used. If the scorecard "
-        "has special codes, write them in its place. --score COL proves the table against your "
-        "own scores, which also shows up rounded edges"
+        f"the bin Special of {name_some(list(specials))} names no value, and is not used. If the "
+        "scorecard has special codes, write them in its place. --score COL proves the table "
+        "against your own scores, which also shows up rounded edges"
     )
-    if base is None and not any(each.min() for each in points):
+    if base is None and start_at_zero:
         notices.warn(
             "every feature's points start at 0, and there are no base points. If the scorecard is "
             "intercept_based, add its intercept_ in a row named 'base points'"
