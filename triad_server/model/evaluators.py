@@ -142,7 +142,8 @@ class _ForestEvaluator:
     def _readings(self, block: Floats) -> Floats:
         """The columns once for each missing rule. Comparisons send NaN right and -inf left."""
         if self._forest.precision == "float32":
-            block = block.clip(-_LARGEST_FLOAT32, _LARGEST_FLOAT32).astype(np.float32).astype(float)
+            with np.errstate(over="ignore"):  # Too large a value is infinite in the library too.
+                block = block.clip(-_LARGEST_FLOAT32).astype(np.float32).astype(float)
         readings = [block, np.fmax(block, -np.inf)]
         if self._has_zero_rule:
             without_zero = np.where(np.abs(block) <= ZERO_BAND, np.nan, block)

@@ -160,7 +160,9 @@ def largest_passing(thresholds: Floats, comparison: Comparison, precision: Preci
     with np.errstate(over="ignore", invalid="ignore"):
         last = limits.astype(np.float32)
         last = np.where(last > limits, np.nextafter(last, np.float32(-np.inf)), last)
-        halfway = (last.astype(np.float64) + np.nextafter(last, np.float32(np.inf))) / 2
+        above = np.nextafter(last, np.float32(np.inf)).astype(np.float64)
+        # Past the largest float32, values round to infinity as if it stood at 2 ** 128.
+        halfway = (last.astype(np.float64) + np.minimum(above, 2.0**128)) / 2
         # A value halfway between two float32s rounds to the even one, which may be either.
         return np.where(halfway.astype(np.float32) == last, halfway, np.nextafter(halfway, -np.inf))
 
