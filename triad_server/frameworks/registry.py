@@ -12,6 +12,7 @@ from triad_server.frameworks.protocol import Format1Reader, Framework, ModelFile
 # Each is a folder beside this file. The first that recognises a model reads it.
 NAMES = (
     "lightgbm",
+    "catboost",
     "ebm",
     "xgboost",
     "scikit_learn",

@@ -1,0 +1,322 @@
+"""CatBoost's JSON form of a model, checked.
+
+CatBoost trusts every index and length in a file, and a wrong one crashes the process. So it only
+ever loads what `Export.for_catboost` writes from the checked fields.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from triad_server.errors import ModelError, name_some
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_MAX_SYMMETRIC_DEPTH = 16
+# CatBoost stores the distance from a node to its child in 16 bits.
+_MAX_NODES = 2**16
+# The key of a vacant place in a hash table, which the export lists as if it were a level.
+_VACANT = str(2**64 - 1)
+
+Index = Annotated[int, Field(ge=0, lt=2**31)]
+Float32 = Annotated[float, Field(ge=-_LARGEST_FLOAT32, le=_LARGEST_FLOAT32)]
+Weight = Annotated[Float32, Field(ge=0)]
+Hash = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+TableKey = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,19})$")]
+Count = Annotated[float, Field(gt=-(2**31), lt=2**31)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Feature(_Part):
+    """`feature_index` counts the features of one kind, and `flat_feature_index` all of them."""
+
+    feature_index: Index
+    flat_feature_index: Index
+    feature_id: str = ""
+
+
+class NumericFeature(_Feature):
+    borders: list[Float32] | None = None
+    has_nans: bool
+    nan_value_treatment: Literal["AsIs", "AsFalse", "AsTrue"]
+
+
+class CategoricalFeature(_Feature):
+    """`values` holds the hashes of the levels that have a one-hot split."""
+
+    values: Annotated[list[Hash], Field(min_length=1)] | None = None
+
+
+class _Element(_Part):
+    combination_element: Literal["cat_feature_value", "float_feature", "cat_feature_exact_value"]
+    cat_feature_index: Index | None = None
+    float_feature_index: Index | None = None
+
+
+class Statistic(_Part):
+    """A target statistic, which CatBoost calls a CTR. Several can read one table of counts."""
+
+    identifier: str
+    elements: Annotated[list[_Element], Field(min_length=1)]
+    ctr_type: Literal[
+        "Borders", "Buckets", "Counter", "FeatureFreq",
+        "BinarizedTargetMeanValue", "FloatTargetMeanValue",
+    ]  # fmt: skip
+    borders: Annotated[list[Float32], Field(min_length=1)]
+    prior_numerator: Float32
+    prior_denomerator: Float32
+    shift: Float32
+    scale: Float32
+    target_border_idx: Index
+
+    @property
+    def feature_index(self) -> int:
+        return self.elements[0].cat_feature_index or 0
+
+    @property
+    def is_frequency(self) -> bool:
+        return self.ctr_type in ("Counter", "FeatureFreq")
+
+    @property
+    def is_mean(self) -> bool:
+        return self.ctr_type.endswith("MeanValue")
+
+
+class Table(_Part):
+    """`hash_map` is flat: each level's key, and then its counts, in runs of `hash_stride`."""
+
+    hash_map: list[TableKey | Count]
+    hash_stride: Annotated[int, Field(ge=2, le=257)]
+    counter_denominator: Index
+
+    @cached_property
+    def counts(self) -> dict[int, list[float]]:
+        counts: dict[int, list[float]] = {}
+        for start in range(0, len(self.hash_map), self.hash_stride):
+            key, *rest = self.hash_map[start : start + self.hash_stride]
+            numbers = [count for count in rest if not isinstance(count, str)]
+            whole = isinstance(key, str) and len(numbers) == self.hash_stride - 1
+            _require(whole and int(key) < 2**64, "a table of counts is malformed")
+            if key != _VACANT:
+                counts[int(key)] = numbers
+        return counts
+
+
+class _FeaturesInfo(_Part):
+    float_features: list[NumericFeature] = []
+    categorical_features: list[CategoricalFeature] = []
+    ctrs: list[Statistic] = []
+
+
+class _Split(_Part):
+    split_index: Index
+
+
+class SymmetricTree(_Part):
+    """Every node of a depth has the same split. Split i gives bit i of the leaf's number."""
+
+    splits: list[_Split] | None = None
+    leaf_values: list[Float32]
+    leaf_weights: list[Weight]
+
+
+class Leaf(_Part):
+    value: Float32
+    weight: Weight
+
+
+class Branch(_Part):
+    split: _Split
+    left: "Branch | Leaf" = Field(union_mode="left_to_right")
+    right: "Branch | Leaf" = Field(union_mode="left_to_right")
+
+
+class _Outputs(_Part):
+    scale_and_bias: tuple[float, list[float]] = (1.0, [])
+
+
+class Export(_Part):
+    features_info: _FeaturesInfo
+    ctr_data: dict[str, Table] | None = None
+    oblivious_trees: list[SymmetricTree] | None = None
+    trees: list[Branch | Leaf] | None = None
+    scale_and_bias: tuple[Float32, list[Float32]]
+    model_info: dict[str, Any] | None = None
+
+    @cached_property
+    def features(self) -> list[NumericFeature | CategoricalFeature]:
+        info = self.features_info
+        features = info.float_features + info.categorical_features
+        return sorted(features, key=lambda feature: feature.flat_feature_index)
+
+    @property
+    def scale(self) -> float:
+        return self.scale_and_bias[0]
+
+    @property
+    def bias(self) -> float:
+        return sum(self.scale_and_bias[1])
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.oblivious_trees or self.trees or ())
+
+    @property
+    def n_conditions(self) -> int:
+        """A `split_index` counts through all numeric borders, one-hot levels and statistics."""
+        info = self.features_info
+        return (
+            sum(len(feature.borders or ()) for feature in info.float_features)
+            + sum(len(feature.values or ()) for feature in info.categorical_features)
+            + sum(len(statistic.borders) for statistic in info.ctrs)
+        )
+
+    def info(self, *keys: str) -> Any:
+        """An entry of `model_info`, which holds some of its JSON as text. None if it is absent."""
+        entry: Any = self.model_info
+        for key in keys:
+            try:
+                entry = (json.loads(entry) if isinstance(entry, str) else entry)[key]
+            except (LookupError, TypeError, ValueError, RecursionError):
+                return None
+        return entry
+
+    @property
+    def loss(self) -> str:
+        return str(self.info("params", "loss_function", "type"))
+
+    def table_of(self, statistic: Statistic) -> Table:
+        table = (self.ctr_data or {}).get(statistic.identifier)
+        if table is None:
+            raise _damaged("a target statistic has no table of counts")
+        return table
+
+    @property
+    def loads_exactly(self) -> bool:
+        """Loading JSON, CatBoost cuts off the fractions of the sums behind a mean statistic."""
+        tables = map(self.table_of, self.features_info.ctrs)
+        return not any(n % 1 for table in tables for each in table.counts.values() for n in each)
+
+    def for_catboost(self) -> str:
+        content = self.model_dump(exclude_none=True, exclude={"ctr_data"})
+        for statistic in self.features_info.ctrs:
+            table = self.table_of(statistic)
+            element = statistic.elements[0].model_dump(exclude_none=True)
+            name = json.dumps({"identifier": [element], "type": statistic.ctr_type})
+            runs = ([str(key), *map(int, counts)] for key, counts in table.counts.items())
+            flat = [item for run in runs for item in run]
+            sizes = table.model_dump(exclude={"hash_map"})
+            content.setdefault("ctr_data", {})[name] = sizes | {"hash_map": flat}
+        return json.dumps(content, ensure_ascii=False)
+
+
+def read_export(text: str) -> Export:
+    try:
+        export = Export.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] != "json_invalid" and _has_several_outputs(text):
+            raise _several_outputs() from None
+        place = ".".join(map(str, first["loc"][:3]))[:100]
+        raise _damaged(f"{place} is absent or malformed" if place else "it is not JSON") from None
+    if len(export.scale_and_bias[1]) > 1:
+        raise _several_outputs()
+    _check_features(export)
+    for statistic in export.features_info.ctrs:
+        _check_statistic(export, statistic)
+    _check_trees(export)
+    return export
+
+
+def nodes_of(tree: Branch | Leaf) -> Iterator[Branch | Leaf]:
+    """Breadth first, so the children of the k-th branch are nodes 2k + 1 and 2k + 2."""
+    nodes = [tree]
+    for node in nodes:
+        yield node
+        if isinstance(node, Branch):
+            nodes += [node.left, node.right]
+
+
+def _check_features(export: Export) -> None:
+    info = export.features_info
+    in_order = [f.flat_feature_index for f in export.features] == list(range(len(export.features)))
+    for kind in info.float_features, info.categorical_features:
+        in_order &= [feature.feature_index for feature in kind] == list(range(len(kind)))
+        in_order &= all(a.flat_feature_index < b.flat_feature_index for a, b in pairwise(kind))
+    _require(in_order, "a feature is absent or out of order")
+    lists = [f.borders or [] for f in info.float_features] + [s.borders for s in info.ctrs]
+    _require(all(each == sorted(each) for each in lists), "some borders are out of order")
+
+
+def _check_statistic(export: Export, statistic: Statistic) -> None:
+    info, members = export.features_info, list[_Feature]()
+    for element in statistic.elements:
+        numeric = element.combination_element == "float_feature"
+        at = element.float_feature_index if numeric else element.cat_feature_index
+        kind = info.float_features if numeric else info.categorical_features
+        _require(at is not None and at < len(kind), "a target statistic reads no feature")
+        members.append(kind[at or 0])
+    if len(members) > 1:
+        names = dict.fromkeys(f.feature_id or str(f.flat_feature_index) for f in members)
+        raise ModelError(
+            f"the model has target statistics of combinations of features, such as that of "
+            f"{name_some(list(names))}, which cannot be split exactly among those features. "
+            "Train it with max_ctr_complexity=1"
+        )
+    table = export.table_of(statistic)
+    width = table.hash_stride - 1
+    if statistic.is_frequency or statistic.is_mean:
+        fits = width == 1 + statistic.is_mean
+    else:
+        fits = max(1, statistic.target_border_idx) < width
+    of_levels = statistic.elements[0].combination_element == "cat_feature_value"
+    _require(fits and of_levels and bool(table.counts), "a statistic does not fit its table")
+
+
+def _check_trees(export: Export) -> None:
+    _require(bool(export.oblivious_trees) != bool(export.trees), "it has no trees, or two kinds")
+    _require(None in (export.oblivious_trees, export.trees), "it has two kinds of trees")
+    splits = []
+    for tree in export.oblivious_trees or ():
+        depth = len(tree.splits or ())
+        sizes = {len(tree.leaf_values), len(tree.leaf_weights)}
+        _require(depth <= _MAX_SYMMETRIC_DEPTH and sizes == {2**depth}, "a tree lacks some leaves")
+        splits += tree.splits or []
+    for root in export.trees or ():
+        nodes = list(nodes_of(root))
+        _require(len(nodes) < _MAX_NODES, "a tree has too many nodes")
+        splits += [node.split for node in nodes if isinstance(node, Branch)]
+    if not splits:
+        raise ModelError("the model has no splits, so it gives everyone the same score")
+    last = max(split.split_index for split in splits)
+    _require(last < export.n_conditions, "a split_index is out of range")
+
+
+def _has_several_outputs(text: str) -> bool:
+    try:
+        return len(_Outputs.model_validate_json(text).scale_and_bias[1]) > 1
+    except ValidationError:
+        return False
+
+
+def _several_outputs() -> ModelError:
+    return ModelError(
+        "the model is multiclass or has several outputs, and TRIAD explains one score. For two "
+        "classes, train it with loss_function='Logloss'"
+    )
+
+
+def _damaged(detail: str) -> ModelError:
+    return ModelError(f"the CatBoost model is damaged: {detail}")
+
+
+def _require(condition: bool, detail: str) -> None:
+    if not condition:
+        raise _damaged(detail)

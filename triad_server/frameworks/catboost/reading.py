@@ -1,0 +1,71 @@
+"""A user's CatBoost object or file, checked, and ready to be tied to its data."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import catboost
+import pandas as pd
+
+from triad_server.data.names import match_columns
+from triad_server.errors import ModelError
+from triad_server.frameworks.catboost.export import CategoricalFeature, Export, read_export
+from triad_server.frameworks.catboost.files import json_of, json_of_binary, loaded
+from triad_server.frameworks.catboost.levels import levels_in
+from triad_server.frameworks.catboost.offset import shows_offset
+from triad_server.frameworks.catboost.source import CatBoostSource
+from triad_server.frameworks.protocol import Source, Trained, unnamed_features
+from triad_server.model.schema import Feature, Schema
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedCatBoost(Trained):
+    live: catboost.CatBoost
+    export: Export
+    framework = CatBoostSource.framework
+
+    def __post_init__(self) -> None:
+        if shows_offset(self.export):
+            raise ModelError(
+                "the model was trained from an offset (baseline), which CatBoost does not save, "
+                "so its trees alone do not give the score that decides"
+            )
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = [feature.feature_id or str(at) for at, feature in enumerate(self.export.features)]
+        return unnamed_features(len(names)) if names == list(map(str, range(len(names)))) else names
+
+    @property
+    def known_categorical(self) -> list[bool]:
+        return [isinstance(feature, CategoricalFeature) for feature in self.export.features]
+
+    def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        names = match_columns(self.feature_names, list(frame.columns))
+        places = [at for at, is_one in enumerate(self.known_categorical) if is_one]
+        levels = levels_in(self.export, [frame[names[at]] for at in places])
+        features = list(map(Feature, names))
+        for at, keys in zip(places, levels, strict=True):
+            features[at] = replace(Feature.of_levels(names[at], list(keys)), takes_missing=False)
+        return CatBoostSource(self.live, self.export, Schema(tuple(features)), levels)
+
+
+def from_object(model: object) -> Trained | None:
+    if not isinstance(model, catboost.CatBoost):
+        return None
+    if not model.is_fitted():
+        raise ModelError(f"the {type(model).__name__} is not fitted; call its fit() first")
+    return TrainedCatBoost(model, read_export(json_of(model)))
+
+
+def from_json(text: str) -> Trained:
+    export = read_export(text)
+    if not export.loads_exactly:
+        raise ModelError(
+            "its statistics of the target's mean cannot be read safely from a file without loss. "
+            "Load the .cbm file yourself, and pass the object to fit_bagged in Python"
+        )
+    return TrainedCatBoost(loaded(export.for_catboost()), export)
+
+
+def from_binary(content: bytes) -> Trained:
+    return from_json(json_of_binary(content))

@@ -1,0 +1,168 @@
+"""A CatBoost model tied to its data: scored, and refitted, by CatBoost itself."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import catboost
+import numpy as np
+import pandas as pd
+
+from triad_server.engine.provenance import NativeFile
+from triad_server.errors import ModelError
+from triad_server.frameworks.catboost.export import Export, read_export
+from triad_server.frameworks.catboost.files import (
+    ALONE_AND_QUIET,
+    catboost_errors,
+    json_of,
+    loaded,
+    saved,
+)
+from triad_server.frameworks.catboost.levels import Keys
+from triad_server.frameworks.catboost.trees import read_forest
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import Column
+from triad_server.model.forest import Forest
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.schema import Schema
+from triad_server.model.scoring_model import ScoringModel
+
+_LOSSES = {
+    LinkKind.LOGIT: ("Logloss", "CrossEntropy", "Focal"),
+    LinkKind.LOG: ("Poisson", "Tweedie", "LogLinQuantile"),
+    LinkKind.IDENTITY: (
+        "RMSE", "RMSPE", "MAE", "MAPE", "Quantile", "Expectile", "Huber", "Lq", "LogCosh",
+    ),
+}  # fmt: skip
+_LINKS = {loss: kind for kind, losses in _LOSSES.items() for loss in losses}
+
+# What belongs to the original run (its labels, metrics, files and stopping), not to the model.
+# Automatic class weights and posterior sampling are carried as the numbers that they came to.
+_NOT_CARRIED = {
+    "auto_class_weights", "best_model_min_trees", "class_names", "classes_count", "custom_metric",
+    "eval_fraction", "eval_metric", "input_borders", "od_pval", "od_type", "od_wait",
+    "pool_metainfo_options", "posterior_sampling", "target_border", "use_best_model",
+}  # fmt: skip
+# A model can be free of combinations of features by chance, and its replicas must be so too.
+_FOR_EVERY_REPLICA = ALONE_AND_QUIET | {"max_ctr_complexity": 1}
+
+
+class CatBoostSource(Source):
+    framework = "catboost"
+    packages = ("catboost",)
+    scored_by = "catboost.CatBoost.predict"
+
+    def __init__(
+        self, live: catboost.CatBoost, export: Export, schema: Schema, levels: Sequence[Keys]
+    ) -> None:
+        self._live, self._export, self._levels = live, export, levels
+        self.model = ScoringModel(
+            schema,
+            tuple(map(Column, range(len(schema)))),
+            read_forest(export, levels),
+            Link(_LINKS.get(export.loss, LinkKind.UNKNOWN)),
+        )
+        self.binary = export.loss in ("Logloss", "Focal")
+        classes = export.info("class_params", "class_names")
+        if isinstance(classes, list) and [np.isscalar(c) for c in classes] == [True, True]:
+            self.classes = classes
+        self.monotone = [schema.names[at] for at in self._directions()]
+
+    @property
+    def library_object(self) -> catboost.CatBoost:
+        return self._live
+
+    @cached_property
+    def native(self) -> NativeFile:  # type: ignore[override]
+        return NativeFile("model.cbm", saved(self._live, "cbm"))
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        with catboost_errors("score the data"):
+            pool = self._pool(frame)
+            return np.asarray(self._live.predict(pool, "RawFormulaVal", thread_count=1))
+
+    def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
+        """None where ShapValues is absent, or depends on which other rows it is given.
+
+        It refuses a scaled model. And if a leaf that no training row reached has a value, as under
+        a monotone constraint, it adds the given rows to the covers.
+        """
+        export, forest, model = self._export, self.model.predictor, self._live
+        assert isinstance(forest, Forest)
+        if export.scale != 1 or forest.leaf_value[forest.leaf_cover == 0].any():
+            return None
+        if export.trees:
+            # ShapValues is wrong for a node with one leaf and one split below it, unless the model
+            # was loaded from JSON, which gives each leaf a node of its own.
+            if not export.loads_exactly:
+                return None
+            model = loaded(export.model_copy(update={"model_info": {}}).for_catboost())
+        with catboost_errors("compute its ShapValues"):
+            values = model.get_feature_importance(
+                self._pool(frame), type="ShapValues", shap_mode="NoPreCalc", thread_count=1
+            )
+        return np.asarray(values[:, :-1])
+
+    def never_saw_missing(self) -> Collection[int]:
+        features = self._export.features_info.float_features
+        return {feature.flat_feature_index for feature in features if not feature.has_nans}
+
+    def refit(self, training: Training) -> list[Source]:
+        parameters = self._parameters() | dict(training.bagging.params) | _FOR_EVERY_REPLICA
+        frame, labels, weights = training.frame(), training.labels.values, training.weights
+
+        def fit_one(rows: Ints) -> Source:
+            with catboost_errors("fit a replica"):
+                pool = self._pool(
+                    frame.iloc[rows],
+                    label=labels[rows],
+                    weight=None if weights is None else weights[rows],
+                )
+                replica = catboost.CatBoost(parameters).fit(pool)
+            scale, bias = replica.get_scale_and_bias()
+            replica.set_scale_and_bias(scale * abs(self._export.scale), bias)
+            export = read_export(json_of(replica))
+            return CatBoostSource(replica, export, self.model.schema, self._levels)
+
+        return training.fit_each(fit_one)
+
+    def _parameters(self) -> dict[str, Any]:
+        """As CatBoost resolved them: its defaults would change with the number of trees."""
+        export = self._export
+        if self.model.link.kind is LinkKind.UNKNOWN or export.info("params", "task_type") != "CPU":
+            raise ModelError(
+                "the model has a custom, ranking or survival loss, was trained on a GPU, or has no "
+                "saved parameters, so TRIAD cannot refit it. Train bootstrap replicas yourself, "
+                "and pass replicas=[...] or --replica"
+            )
+        with catboost_errors("read the model's parameters"):
+            resolved = self._live.get_all_params()
+        carried = {name: value for name, value in resolved.items() if name not in _NOT_CARRIED}
+        if "monotone_constraints" in carried:
+            carried["monotone_constraints"] = self._directions()
+        if texts := carried.get("per_float_feature_quantization"):
+            # CatBoost writes an option here that it refuses to read.
+            carried["per_float_feature_quantization"] = [re.sub(r"dev_\w+=,", "", t) for t in texts]
+        return carried | {"iterations": export.n_trees}
+
+    def _directions(self) -> dict[int, Any]:
+        """The monotone constraints. Those that are saved count the numeric features alone."""
+        keys = "params", "tree_learner_options", "monotone_constraints"
+        return {
+            feature.flat_feature_index: direction
+            for feature in self._export.features_info.float_features
+            if (direction := self._export.info(*keys, str(feature.feature_index)))
+        }
+
+    def _pool(self, frame: pd.DataFrame, **targets: Floats | None) -> catboost.Pool:
+        categories = self._export.features_info.categorical_features
+        return catboost.Pool(
+            frame,
+            cat_features=[feature.flat_feature_index for feature in categories],
+            feature_names=self._live.feature_names_,
+            thread_count=1,
+            **targets,
+        )

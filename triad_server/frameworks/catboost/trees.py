@@ -1,0 +1,144 @@
+"""A checked export as a Forest, with one column for each feature.
+
+A split on a target statistic or a one-hot level becomes a split on a set of levels. All splits on
+a feature then count as one player in TreeSHAP, as they do in CatBoost's own ShapValues. With a
+column for each statistic the scores would be the same, but the contributions would not.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triad_server.frameworks.catboost.export import (
+    Branch,
+    Export,
+    Leaf,
+    Statistic,
+    SymmetricTree,
+    Table,
+    nodes_of,
+)
+from triad_server.frameworks.catboost.levels import Keys, key_of
+from triad_server.model.arrays import Bools, Floats, Ints, starts_of
+from triad_server.model.forest import Forest
+from triad_server.model.trees import Tree, bitset_of, forest_of
+
+_UNSEEN_KEY = -1
+
+
+class _Condition(NamedTuple):
+    """What a `split_index` stands for. CatBoost goes right where its condition holds."""
+
+    column: int
+    threshold: float = 0.0
+    nan_left: bool = False
+    words: NDArray[np.uint32] = np.empty(0, np.uint32)
+    # A Forest always sends an unseen level right, so where CatBoost does not, the sides swap.
+    swapped: bool = False
+
+
+def read_forest(export: Export, levels: Sequence[Keys]) -> Forest:
+    """`levels` has an entry for each categorical feature, in the order of its codes."""
+    trees = [*map(_symmetric, export.oblivious_trees or ()), *map(_nested, export.trees or ())]
+    # Until the `replace` below, a split's column is the number of its condition.
+    forest = forest_of(trees, export.n_conditions, export.bias, "<=", "float32")
+    columns, thresholds, nan_left, sets, swapped = zip(*_conditions(export, levels), strict=True)
+    at, lengths = forest.column, np.array([len(words) for words in sets])
+    swaps = np.array(swapped)[at]
+    return replace(
+        forest,
+        n_columns=len(export.features),
+        column=np.array(columns)[at],
+        threshold=np.array(thresholds)[at],
+        nan_left=np.array(nan_left)[at],
+        is_categorical=lengths[at] > 0,
+        word_start=starts_of(lengths)[at],
+        word_count=lengths[at],
+        category_words=np.concatenate(sets),
+        left=np.where(swaps, forest.right, forest.left),
+        right=np.where(swaps, forest.left, forest.right),
+        leaf_value=forest.leaf_value * export.scale,
+    )
+
+
+def _conditions(export: Export, levels: Sequence[Keys]) -> Iterator[_Condition]:
+    info = export.features_info
+    for number in info.float_features:
+        nan_left = not (number.has_nans and number.nan_value_treatment == "AsTrue")
+        for border in number.borders or ():
+            yield _Condition(number.flat_feature_index, float(np.float32(border)), nan_left)
+    keys = [[*each.values(), _UNSEEN_KEY] for each in levels]
+    for category, own in zip(info.categorical_features, keys, strict=True):
+        for chosen in map(key_of, category.values or ()):
+            yield _on_levels(category.flat_feature_index, np.array([k == chosen for k in own]))
+    for statistic in info.ctrs:
+        category = info.categorical_features[statistic.feature_index]
+        values = _values(statistic, export.table_of(statistic), keys[category.feature_index])
+        for border in statistic.borders:
+            yield _on_levels(category.flat_feature_index, values > np.float32(border))
+
+
+def _on_levels(column: int, holds: Bools) -> _Condition:
+    """`holds` has an entry for each level, and a last one for an unseen level."""
+    unlike_unseen = np.flatnonzero(holds != holds[-1]).tolist()
+    return _Condition(column, words=bitset_of(unlike_unseen), swapped=not holds[-1])
+
+
+def _values(statistic: Statistic, table: Table, keys: Sequence[int]) -> NDArray[np.float32]:
+    """A statistic for each key, in CatBoost's own float32 arithmetic."""
+    nothing = [0.0] * (table.hash_stride - 1)
+    counts = np.array([table.counts.get(key, nothing) for key in keys])
+    border, whole = statistic.target_border_idx, counts.sum(axis=1)
+    if statistic.is_frequency:
+        part, whole = counts[:, 0], np.full(len(keys), table.counter_denominator)
+    elif statistic.is_mean:
+        part, whole = counts.T
+    elif statistic.ctr_type == "Buckets":
+        part = counts[:, border]
+    else:
+        part = counts[:, border + 1 :].sum(axis=1)
+    single = np.float32
+    with np.errstate(all="ignore"):
+        share = (part.astype(single) + single(statistic.prior_numerator)) / (
+            whole.astype(single) + single(statistic.prior_denomerator)
+        )
+        values: NDArray[np.float32] = (share + single(statistic.shift)) * single(statistic.scale)
+    return values
+
+
+def _symmetric(tree: SymmetricTree) -> Tree:
+    """The last split is the root, as it is in CatBoost's ShapValues."""
+    splits = [split.split_index for split in reversed(tree.splits or ())]
+
+    def sums_below(leaves: Floats) -> Floats:
+        depths = range(len(splits) + 1)
+        return np.concatenate([leaves.reshape(2**depth, -1).sum(axis=1) for depth in depths])
+
+    values = np.array(tree.leaf_values)
+    cover = sums_below(np.array(tree.leaf_weights))
+    condition = np.repeat([*splits, 0], 2 ** np.arange(len(splits) + 1))
+    node = np.arange(len(cover))
+    # Many branches hold no training row and score 0 throughout. One leaf does the same, faster.
+    is_split = (node < len(values) - 1) & (cover + sums_below(np.abs(values)) > 0)
+    return _tree(np.where(is_split, 2 * node + 1, -1), condition, sums_below(values), cover)
+
+
+def _nested(root: Branch | Leaf) -> Tree:
+    nodes = list(nodes_of(root))
+    is_split = np.array([isinstance(node, Branch) for node in nodes])
+    left = np.where(is_split, 2 * np.cumsum(is_split) - 1, -1)
+    condition, (value, cover) = np.zeros_like(left), np.zeros((2, len(nodes)))
+    for at, node in reversed(list(enumerate(nodes))):
+        if isinstance(node, Branch):
+            condition[at], cover[at] = node.split.split_index, cover[left[at]] + cover[left[at] + 1]
+        else:
+            value[at], cover[at] = node.value, node.weight
+    return _tree(left, condition, value, cover)
+
+
+def _tree(left: Ints, condition: Ints, value: Floats, cover: Floats) -> Tree:
+    unset = np.zeros(len(left))
+    return Tree(left, left + 1, condition, unset, unset.astype(np.bool_), value, cover)
