@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from triad_server.errors import ModelError
-from triad_server.model.arrays import Bools, Floats, largest_within
+from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, largest_within
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import Grid, points_of, slots_of
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
@@ -169,5 +169,7 @@ def recoding(given: Schema, wanted: Schema) -> list[Column]:
 def _scaled(values: Floats, scalings: Sequence[Scaling] | Floats) -> Floats:
     for shift, multiplier, divisor, offset in scalings:
         with np.errstate(over="ignore"):
-            values = (values + shift) * multiplier / divisor + offset
+            scaled = (values + shift) * multiplier / divisor + offset
+        # Infinity stands for an unknown value, so a number must not overflow into it.
+        values = np.where(np.isinf(values), values, scaled.clip(-LARGEST_FLOAT, LARGEST_FLOAT))
     return values
