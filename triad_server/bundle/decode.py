@@ -91,6 +91,7 @@ def schema_from(messages: Iterable[shared.EncodedFeature]) -> Schema:
             takes_missing=not feature.refuses_missing,
             takes_unseen=not feature.refuses_unseen,
             fill=fill if isinstance(fill, str | float) else None,
+            missing_marker=message.missing_marker if message.HasField("missing_marker") else None,
         )
 
     return Schema(tuple(map(feature_from, messages)))

@@ -50,7 +50,10 @@ def _content(model: PreparedModel) -> pb.Content:
     return pb.Content(
         features=(
             shared.EncodedFeature(
-                feature=metadata.feature_message(f), codes=f.codes, truncates=f.truncates
+                feature=metadata.feature_message(f),
+                codes=f.codes,
+                truncates=f.truncates,
+                missing_marker=f.missing_marker,
             )
             for f in model.schema.features
         ),

@@ -66,7 +66,7 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
     # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
     # column would take longer than the explanation.
     pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
-    plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
+    plain = np.array([dtype.kind in "fiub" and e.takes_numbers for dtype, e in pairs])
     rows, errors = np.zeros(frame.shape), RowErrors()
     if plain.all():
         rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -50,7 +50,9 @@ class FeatureEncoder:
 
     def __init__(self, feature: Feature, special_values: Iterable[float] = ()) -> None:
         self.feature = feature
-        self.takes_numbers = not feature.categorical
+        # Whether every finite number is encoded as itself.
+        self.takes_numbers = not feature.categorical and feature.missing_marker is None
+        self._marker = None if feature.missing_marker is None else _meaning(feature.missing_marker)
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
@@ -69,7 +71,7 @@ class FeatureEncoder:
         return encoded
 
     def _encode(self, value: object) -> float:
-        if value is None:
+        if value is None or (self._marker is not None and self._is_marker(value)):
             return math.nan
         if isinstance(value, str):
             return self._level(value) if self.feature.categorical else self._number(value)
@@ -105,7 +107,7 @@ class FeatureEncoder:
         return encoded[which], {row: errors[which[row]] for row in bad_rows}
 
     def encode_numbers(self, values: Floats) -> tuple[Floats, RowErrors]:
-        if self.feature.categorical or self.refuses(values).any():
+        if not self.takes_numbers or self.refuses(values).any():
             distinct, which = np.unique(values, return_inverse=True)
             return self.encode_repeats(distinct.tolist(), which)
         return values, {}
@@ -113,6 +115,10 @@ class FeatureEncoder:
     def refuses(self, numbers: Floats) -> Bools:
         """Which of a numeric feature's values `encode` has an error for."""
         return np.isinf(numbers) if self.feature.takes_missing else ~np.isfinite(numbers)
+
+    def _is_marker(self, value: object) -> bool:
+        text = level_text(value)
+        return text not in self._codes and _meaning(text) == self._marker
 
     def _number(self, text: str) -> float:
         number = _number_in(text)

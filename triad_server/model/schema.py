@@ -26,6 +26,8 @@ class Feature:
     takes_unseen: bool = True
     # What the scorer must give the native model in place of a missing value, if anything.
     fill: float | str | None = None
+    # A value, such as "-999", that the model's own imputer takes for missing. It is encoded as NaN.
+    missing_marker: str | None = None
 
     def __post_init__(self) -> None:
         ascending = list(self.codes) == sorted(set(self.codes))

@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctriad/bundle/v1/bundle.proto\x12\x0ftriad.bundle.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/model.proto\"\xd6\x01\n\x06\x42undle\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\t\x12.\n\ncheck_rows\x18\x03 \x01(\x0b\x32\x1a.triad.bundle.v1.CheckRows\x12\x14\n\x0cnative_model\x18\x04 \x01(\t\x12\x31\n\x05notes\x18\x05 \x03(\x0b\x32\".triad.bundle.v1.Bundle.NotesEntry\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf8\x03\n\x07\x43ontent\x12\x0f\n\x07library\x18\x01 \x01(\t\x12\x15\n\rscoring_model\x18\x02 \x01(\t\x12\x1c\n\x04link\x18\x03 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x31\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x1f.triad.bundle.v1.EncodedFeature\x12\'\n\x05\x65xact\x18\x05 \x01(\x0b\x32\x16.triad.bundle.v1.ExactH\x00\x12\x33\n\x0b\x61pproximate\x18\x06 \x01(\x0b\x32\x1c.triad.bundle.v1.ApproximateH\x00\x12\x0c\n\x04tau2\x18\x07 \x03(\x01\x12\x13\n\x0btau2_method\x18\x08 \x01(\t\x12)\n\x07support\x18\t \x03(\x0b\x32\x18.triad.bundle.v1.Support\x12\"\n\x07\x63\x61talog\x18\n \x01(\x0b\x32\x11.triad.v1.Catalog\x12&\n\x06policy\x18\x0b \x01(\x0b\x32\x16.triad.v1.ReasonPolicy\x12\x34\n\x0c\x61ll_baseline\x18\x0c \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12\x37\n\x0f\x63utoff_baseline\x18\r \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeansB\r\n\x0b\x61ttribution\"V\n\x0e\x45ncodedFeature\x12\"\n\x07\x66\x65\x61ture\x18\x01 \x01(\x0b\x32\x11.triad.v1.Feature\x12\r\n\x05\x63odes\x18\x02 \x03(\x03\x12\x11\n\ttruncates\x18\x03 \x01(\x08\"T\n\x05\x45xact\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12)\n\x05terms\x18\x02 \x03(\x0b\x32\x1a.triad.bundle.v1.ExactTerm\x12\r\n\x05\x64\x65\x63\x61y\x18\x03 \x01(\x01\"<\n\tExactTerm\x12\x1c\n\x04term\x18\x01 \x01(\x0b\x32\x0e.triad.v1.Term\x12\x11\n\treplica_f\x18\x02 \x03(\x01\"7\n\x0b\x41pproximate\x12\x10\n\x08replicas\x18\x01 \x03(\t\x12\x16\n\x0ereplica_scales\x18\x02 \x03(\x01\"\x89\x01\n\x07Support\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x0e\n\x06spread\x18\x03 \x01(\x01\x12\x14\n\x0cmissing_seen\x18\x04 \x01(\x08\x12\x13\n\x0bvalues_seen\x18\x05 \x03(\x01\x12\x18\n\x0b\x63lean_value\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_clean_value\"8\n\rBaselineMeans\x12\x0f\n\x07overall\x18\x01 \x03(\x01\x12\x16\n\x0ewhere_observed\x18\x02 \x03(\x01\"s\n\tCheckRows\x12(\n\x04rows\x18\x01 \x03(\x0b\x32\x1a.google.protobuf.ListValue\x12\x12\n\nraw_scores\x18\x02 \x03(\x01\x12\x11\n\tscored_by\x18\x03 \x01(\t\x12\x15\n\rcontributions\x18\x04 \x03(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctriad/bundle/v1/bundle.proto\x12\x0ftriad.bundle.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/model.proto\"\xd6\x01\n\x06\x42undle\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\t\x12.\n\ncheck_rows\x18\x03 \x01(\x0b\x32\x1a.triad.bundle.v1.CheckRows\x12\x14\n\x0cnative_model\x18\x04 \x01(\t\x12\x31\n\x05notes\x18\x05 \x03(\x0b\x32\".triad.bundle.v1.Bundle.NotesEntry\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf8\x03\n\x07\x43ontent\x12\x0f\n\x07library\x18\x01 \x01(\t\x12\x15\n\rscoring_model\x18\x02 \x01(\t\x12\x1c\n\x04link\x18\x03 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x31\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x1f.triad.bundle.v1.EncodedFeature\x12\'\n\x05\x65xact\x18\x05 \x01(\x0b\x32\x16.triad.bundle.v1.ExactH\x00\x12\x33\n\x0b\x61pproximate\x18\x06 \x01(\x0b\x32\x1c.triad.bundle.v1.ApproximateH\x00\x12\x0c\n\x04tau2\x18\x07 \x03(\x01\x12\x13\n\x0btau2_method\x18\x08 \x01(\t\x12)\n\x07support\x18\t \x03(\x0b\x32\x18.triad.bundle.v1.Support\x12\"\n\x07\x63\x61talog\x18\n \x01(\x0b\x32\x11.triad.v1.Catalog\x12&\n\x06policy\x18\x0b \x01(\x0b\x32\x16.triad.v1.ReasonPolicy\x12\x34\n\x0c\x61ll_baseline\x18\x0c \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12\x37\n\x0f\x63utoff_baseline\x18\r \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeansB\r\n\x0b\x61ttribution\"\x86\x01\n\x0e\x45ncodedFeature\x12\"\n\x07\x66\x65\x61ture\x18\x01 \x01(\x0b\x32\x11.triad.v1.Feature\x12\r\n\x05\x63odes\x18\x02 \x03(\x03\x12\x11\n\ttruncates\x18\x03 \x01(\x08\x12\x1b\n\x0emissing_marker\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x11\n\x0f_missing_marker\"T\n\x05\x45xact\x12\x11\n\tintercept\x18\x01 \x01(\x01\x12)\n\x05terms\x18\x02 \x03(\x0b\x32\x1a.triad.bundle.v1.ExactTerm\x12\r\n\x05\x64\x65\x63\x61y\x18\x03 \x01(\x01\"<\n\tExactTerm\x12\x1c\n\x04term\x18\x01 \x01(\x0b\x32\x0e.triad.v1.Term\x12\x11\n\treplica_f\x18\x02 \x03(\x01\"7\n\x0b\x41pproximate\x12\x10\n\x08replicas\x18\x01 \x03(\t\x12\x16\n\x0ereplica_scales\x18\x02 \x03(\x01\"\x89\x01\n\x07Support\x12\x0b\n\x03low\x18\x01 \x01(\x01\x12\x0c\n\x04high\x18\x02 \x01(\x01\x12\x0e\n\x06spread\x18\x03 \x01(\x01\x12\x14\n\x0cmissing_seen\x18\x04 \x01(\x08\x12\x13\n\x0bvalues_seen\x18\x05 \x03(\x01\x12\x18\n\x0b\x63lean_value\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\x0e\n\x0c_clean_value\"8\n\rBaselineMeans\x12\x0f\n\x07overall\x18\x01 \x03(\x01\x12\x16\n\x0ewhere_observed\x18\x02 \x03(\x01\"s\n\tCheckRows\x12(\n\x04rows\x18\x01 \x03(\x0b\x32\x1a.google.protobuf.ListValue\x12\x12\n\nraw_scores\x18\x02 \x03(\x01\x12\x11\n\tscored_by\x18\x03 \x01(\t\x12\x15\n\rcontributions\x18\x04 \x03(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,18 +41,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUNDLE_NOTESENTRY']._serialized_end=316
   _globals['_CONTENT']._serialized_start=319
   _globals['_CONTENT']._serialized_end=823
-  _globals['_ENCODEDFEATURE']._serialized_start=825
-  _globals['_ENCODEDFEATURE']._serialized_end=911
-  _globals['_EXACT']._serialized_start=913
-  _globals['_EXACT']._serialized_end=997
-  _globals['_EXACTTERM']._serialized_start=999
-  _globals['_EXACTTERM']._serialized_end=1059
-  _globals['_APPROXIMATE']._serialized_start=1061
-  _globals['_APPROXIMATE']._serialized_end=1116
-  _globals['_SUPPORT']._serialized_start=1119
-  _globals['_SUPPORT']._serialized_end=1256
-  _globals['_BASELINEMEANS']._serialized_start=1258
-  _globals['_BASELINEMEANS']._serialized_end=1314
-  _globals['_CHECKROWS']._serialized_start=1316
-  _globals['_CHECKROWS']._serialized_end=1431
+  _globals['_ENCODEDFEATURE']._serialized_start=826
+  _globals['_ENCODEDFEATURE']._serialized_end=960
+  _globals['_EXACT']._serialized_start=962
+  _globals['_EXACT']._serialized_end=1046
+  _globals['_EXACTTERM']._serialized_start=1048
+  _globals['_EXACTTERM']._serialized_end=1108
+  _globals['_APPROXIMATE']._serialized_start=1110
+  _globals['_APPROXIMATE']._serialized_end=1165
+  _globals['_SUPPORT']._serialized_start=1168
+  _globals['_SUPPORT']._serialized_end=1305
+  _globals['_BASELINEMEANS']._serialized_start=1307
+  _globals['_BASELINEMEANS']._serialized_end=1363
+  _globals['_CHECKROWS']._serialized_start=1365
+  _globals['_CHECKROWS']._serialized_end=1480
 # @@protoc_insertion_point(module_scope)

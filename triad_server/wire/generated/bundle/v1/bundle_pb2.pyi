@@ -183,8 +183,11 @@ class EncodedFeature(_message.Message):
     FEATURE_FIELD_NUMBER: _builtins.int
     CODES_FIELD_NUMBER: _builtins.int
     TRUNCATES_FIELD_NUMBER: _builtins.int
+    MISSING_MARKER_FIELD_NUMBER: _builtins.int
     truncates: _builtins.bool
     """The model takes codes as plain numbers, and cuts off their fractions."""
+    missing_marker: _builtins.str
+    """A value, such as "-999", that the model's own imputer takes for missing. Format 1 has none."""
     @_builtins.property
     def feature(self) -> _model_pb2.Feature:
         """The name, kind and levels."""
@@ -199,12 +202,15 @@ class EncodedFeature(_message.Message):
         feature: _model_pb2.Feature | None = ...,
         codes: _abc.Iterable[_builtins.int] | None = ...,
         truncates: _builtins.bool = ...,
+        missing_marker: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["feature", b"feature"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker", "feature", b"feature", "missing_marker", b"missing_marker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "feature", b"feature", "truncates", b"truncates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker", "codes", b"codes", "feature", b"feature", "missing_marker", b"missing_marker", "truncates", b"truncates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__missing_marker: _TypeAlias = _typing.Literal["missing_marker"]  # noqa: Y015
+    _WhichOneofArgType__missing_marker: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__missing_marker) -> _WhichOneofReturnType__missing_marker | None: ...
 
 Global___EncodedFeature: _TypeAlias = EncodedFeature  # noqa: Y015
 
