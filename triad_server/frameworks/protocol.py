@@ -62,6 +62,8 @@ class Source(ABC):
     falls_with_target: bool = False
     # The features under a monotone constraint.
     monotone: Sequence[str] = ()
+    # Whether the library takes an entry that a sparse matrix leaves out for missing, and not zero.
+    absent_is_missing = False
 
     @property
     @abstractmethod

@@ -16,6 +16,7 @@ NAMES = (
     "ebm",
     "xgboost",
     "scikit_learn",
+    "pipelines",
     "scorecards",  # Last, since it opens any file as a table.
 )
 

@@ -63,6 +63,11 @@ class Training:
     weights: Floats | None
     bagging: Bagging
 
+    @property
+    def cores(self) -> int:
+        """How many fits may run side by side."""
+        return usable_cores()
+
     def resample(self, bag: int) -> Ints:
         """The rows of one seeded bootstrap resample."""
         random = np.random.default_rng([self.bagging.seed, 1, bag])
@@ -91,5 +96,5 @@ class Training:
                 advance(1)
                 return fitted
 
-            with ThreadPoolExecutor(usable_cores()) as pool:
+            with ThreadPoolExecutor(self.cores) as pool:
                 return list(pool.map(fit_bag, bags))

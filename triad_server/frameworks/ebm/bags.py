@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server.cpu import usable_cores
 from triad_server.errors import ModelError
 from triad_server.frameworks.ebm.export import Export, read_export
 from triad_server.frameworks.training import Training
@@ -49,7 +48,7 @@ def fit_on_bags(
         "feature_types": ["nominal" if f.categorical else "continuous" for f in schema.features],
         "outer_bags": training.bagging.n_bags,
         "random_state": training.bagging.seed,
-        "n_jobs": usable_cores(),
+        "n_jobs": training.cores,
     }
     target = training.labels.values.astype(int if binary else float)
     bar = progress_bar("Fitting the EBM's bags", None, training.bagging.progress)

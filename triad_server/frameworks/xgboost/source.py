@@ -33,6 +33,7 @@ from triad_server.model.scoring_model import ScoringModel
 
 class XgboostSource(Source):
     framework = "xgboost"
+    absent_is_missing = True
     scored_by = "XGBoost's predict"
 
     def __init__(self, held: XgboostModel, inputs: Inputs) -> None:

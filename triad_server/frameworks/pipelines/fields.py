@@ -1,0 +1,55 @@
+"""A pipeline's raw fields as features: which are used, which are categories, and their levels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.pipelines.preprocessing import Field
+from triad_server.frameworks.pipelines.steps import plain_levels
+from triad_server.frameworks.pipelines.tracing import Trace
+from triad_server.model.encoding import FeatureEncoder, level_text
+from triad_server.model.schema import Feature
+
+
+def field_of(name: str, column: "pd.Series[Any]", markers: Sequence[Any]) -> Field:
+    """An imputer's own word for missing is used if it has one, and otherwise the data's."""
+    values, absent = np.asarray(column), column.isna().to_numpy()
+    holds_objects = values.dtype == object
+    # None and pd.NA can stand only among objects.
+    own = [marker for marker in markers if holds_objects or not pd.isna(marker)]
+    blank = [*own, *(values[absent][:1] if holds_objects else ()), np.nan][0]
+    ordinary = [*plain_levels(values[~absent][:1]), None][0]
+    return Field(name, blank, ordinary, holds_objects)
+
+
+def feature_of(
+    name: str, column: "pd.Series[Any]", at: int, trace: Trace
+) -> tuple[Feature, list[object]]:
+    """The feature, and its levels as the pipeline types them."""
+    markers = plain_levels(trace.markers[at])
+    if len(markers) > 1:
+        raise ModelError(f"the pipeline has several values that mean that '{name}' is missing")
+    marker = level_text(markers[0]) if markers else None
+    numeric = Feature(name, missing_marker=marker)
+    if at in trace.levels and at not in trace.measured:
+        levels = plain_levels(trace.levels[at])
+    elif column.dtype.kind in "fiub":
+        return numeric, []
+    else:
+        levels = plain_levels(column.unique())
+        is_numbers = not FeatureEncoder(numeric).encode_column(levels)[1]
+        if is_numbers and not any(isinstance(level, str) for level in trace.levels.get(at, ())):
+            return numeric, []
+        levels = plain_levels([*trace.levels.get(at, ()), *levels])
+    levels = [level for level in levels if level not in markers]
+    if not all(
+        isinstance(v, str | int) or (isinstance(v, float) and math.isfinite(v)) for v in levels
+    ):
+        raise DataError(f"column '{name}' has levels that are neither finite numbers nor text")
+    levels.sort(key=lambda level: (isinstance(level, str), level))
+    texts = tuple(map(level_text, levels))
+    return Feature(name, True, texts, tuple(range(len(texts))), missing_marker=marker), levels

@@ -1,0 +1,115 @@
+"""Ask the fitted steps what they give for each level and bin, for a blank and for a new level."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.frames import plain_rows
+from triad_server.errors import ModelError
+from triad_server.frameworks.library_frames import unseen_level
+from triad_server.frameworks.pipelines.preprocessing import Preprocessing, as_table
+from triad_server.frameworks.protocol import Source
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import Column
+from triad_server.model.grid import slots_of
+from triad_server.model.schema import Feature, Schema
+
+# Values of one field, by its name.
+Question = tuple[str, Sequence[object]]
+
+
+@dataclass(frozen=True, eq=False)
+class Prober:
+    """`names` are the final model's own for the steps' output."""
+
+    preprocessing: Preprocessing
+    final: Source
+    names: Sequence[str]
+
+    def encoded(self, output: object) -> Floats:
+        """The steps' output as rows of the final model."""
+        table = as_table(output, self.names, self.final.absent_is_missing)
+        return plain_rows(table, self.final.model.schema)
+
+    def answers(self, questions: Sequence[Question]) -> list[Floats | None]:
+        """The final model's rows for each question, or None where the pipeline fails on it.
+
+        No column depends on two fields, so one call can ask of them all. Each is asked of once.
+        """
+        if not questions:
+            return []
+        length = max(len(values) for _, values in questions)
+        columns = {
+            name: pd.Series([*values, *[values[-1]] * (length - len(values))], dtype=object)
+            for name, values in questions
+        }
+        try:
+            rows = self.encoded(self.preprocessing.transform(columns))
+        except (ValueError, TypeError, KeyError, ModelError):
+            if len(questions) == 1:
+                return [None]
+            half = len(questions) // 2
+            return self.answers(questions[:half]) + self.answers(questions[half:])
+        return [rows[: len(values)] for _, values in questions]
+
+    def taking_what_it_can(self, schema: Schema, levels: Mapping[str, Sequence[object]]) -> Schema:
+        """The schema, with each blank and each new level refused where the pipeline fails on it."""
+        blanks = self._taken([(name, [None]) for name in schema.names])
+        unseen = self._taken([(name, [unseen_level(each)]) for name, each in levels.items()])
+        features = (
+            replace(f, takes_missing=blanks[f.name], takes_unseen=unseen.get(f.name, True))
+            for f in schema.features
+        )
+        return Schema(tuple(features))
+
+    def columns(
+        self, schema: Schema, levels: Mapping[str, Sequence[object]], shapes: Sequence[Column]
+    ) -> list[Column]:
+        """For each feature of the final model, its shape with the constants filled in."""
+        keys = [[np.array([-np.inf, np.inf])] for _ in schema.features]
+        for shape in shapes:
+            keys[shape.feature].append(shape.keys)
+        joined = [np.unique(np.concatenate(each)) for each in keys]
+        ordinary = {field.name: field.ordinary for field in self.preprocessing.fields}
+        questions = [
+            (f.name, _one_in_each_slot(f, levels.get(f.name, ()), own, ordinary[f.name]))
+            for f, own in zip(schema.features, joined, strict=True)
+        ]
+        answers = self.answers(questions)
+        columns = []
+        for at, shape in enumerate(shapes):
+            feature, rows = schema.features[shape.feature], answers[shape.feature]
+            if rows is None:
+                raise ModelError(
+                    f"the pipeline fails on some values of '{feature.name}', which it takes both "
+                    "as a number and as a category; give its encoder a handle_unknown that does "
+                    "not raise an error"
+                )
+            blank, values = rows[0, at] if feature.takes_missing else np.nan, rows[1:, at]
+            if feature.categorical:
+                columns.append(
+                    Column.of_levels(shape.feature, feature, values[:-1], blank, values[-1])
+                )
+            else:
+                constants = np.append(blank, values)[slots_of(joined[shape.feature], shape.keys)]
+                columns.append(replace(shape, constants=np.where(shape.passes, np.nan, constants)))
+        return columns
+
+    def _taken(self, questions: Sequence[Question]) -> dict[str, bool]:
+        pairs = zip(questions, self.answers(questions), strict=True)
+        return {name: rows is not None for (name, _), rows in pairs}
+
+
+def _one_in_each_slot(
+    feature: Feature, levels: Sequence[object], keys: Floats, ordinary: object
+) -> list[object]:
+    """A blank, and then each level or bin. What the feature refuses gives way to another value."""
+    if feature.categorical:
+        values = [*levels, unseen_level(levels) if feature.takes_unseen else levels[0]]
+    elif len(keys) > 2:
+        values = [*keys[1:-1].tolist(), float(np.nextafter(keys[-2], np.inf))]
+    else:
+        values = [ordinary]
+    return [None if feature.takes_missing else values[0], *values]

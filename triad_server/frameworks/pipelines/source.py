@@ -1,0 +1,145 @@
+"""A pipeline tied to its data: the final model's own source, behind the pipeline's steps."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from threadpoolctl import threadpool_limits
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.library_frames import library_frame
+from triad_server.frameworks.pipelines.preprocessing import transformed
+from triad_server.frameworks.pipelines.probing import Prober
+from triad_server.frameworks.pipelines.refitting import OneResample, unfitted
+from triad_server.frameworks.pipelines.steps import lookup, setting_apart
+from triad_server.frameworks.pipelines.tracing import Trace
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Training
+from triad_server.method.exact_terms import OwnStatistics
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import Column
+from triad_server.model.schema import Feature, Schema
+
+_DISTRIBUTIONS = {"sklearn": "scikit-learn"}
+
+
+def shapes_into(final: Source, names: Sequence[str], trace: Trace) -> list[Column]:
+    """The shape of each of the final model's features. The model is the trace's last step."""
+    shapes, places = [], {name: at for at, name in enumerate(names)}
+    for feature in final.model.schema.features:
+        strand = trace.strands[places[feature.name]]
+        if final.absent_is_missing and sparse.issparse(trace.output):
+            # Stacking sparse columns leaves the zeros out.
+            strand = replace(strand, shape=strand.shape.then(setting_apart(0.0)))
+        if feature.categorical:
+            strand = trace.apply(lookup(0, final.typed_levels(feature)), strand)
+        elif strand.shape.passes.any():
+            trace.measured.add(strand.shape.feature)
+        shapes.append(strand.shape)
+    return shapes
+
+
+class PipelineSource(Source):
+    """It has no native file: the final model's own would not take the raw fields."""
+
+    def __init__(
+        self,
+        pipeline: Any,
+        prober: Prober,
+        trace: Trace,
+        shapes: Sequence[Column],
+        schema: Schema,
+        levels: Mapping[str, Sequence[object]],
+    ) -> None:
+        self._pipeline, self._prober, self._levels = pipeline, prober, levels
+        self._level_makers, self._final = trace.level_makers, (final := prober.final)
+        fields = prober.preprocessing.fields
+        self._owners = [schema.positions[fields[shape.feature].name] for shape in shapes]
+        owned = [replace(s, feature=at) for s, at in zip(shapes, self._owners, strict=True)]
+        self.model = final.model.behind(schema, prober.columns(schema, levels, owned))
+        self.framework = framework_name(final.framework)
+        used = (
+            _DISTRIBUTIONS.get(package, package) for package in ("sklearn", *sorted(trace.packages))
+        )
+        self.packages = tuple(dict.fromkeys((*final.packages, *used)))
+        self.scored_by = f"the pipeline's steps and {final.scored_by}"
+        self.binary, self.classes = final.binary, final.classes
+        constrained = (self._owners[final.model.schema.positions[n]] for n in final.monotone)
+        self.monotone = [schema.names[at] for at in sorted(set(constrained))]
+
+    @property
+    def library_object(self) -> Any:
+        return self._pipeline
+
+    def library_scores(self, frame: pd.DataFrame) -> Floats:
+        return self._final.library_scores(self._transformed(frame))
+
+    def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
+        if (by_column := self._final.library_contributions(self._transformed(frame))) is None:
+            return None
+        summed = np.zeros(frame.shape)
+        np.add.at(summed.T, self._owners, by_column.T)
+        return summed
+
+    def typed_levels(self, feature: Feature) -> Sequence[object]:
+        return self._levels[feature.name]
+
+    def own_statistics(self) -> Sequence[OwnStatistics]:
+        return self._final.own_statistics()
+
+    def why_replicas(self) -> str | None:
+        return self._final.why_replicas()
+
+    def refit(self, training: Training) -> list[Source]:
+        served = self._prober.preprocessing
+        # Both settings are the whole process's, so they are put back here and not by each thread.
+        with served.running(), threadpool_limits(1, "blas"):
+            inputs = served.inputs(training.frame())
+            return training.fit_each(partial(self._replica, training, inputs))
+
+    def _replica(self, training: Training, inputs: Any, drawn: Ints) -> Source:
+        seed = int(np.random.default_rng(drawn).integers(2**31))
+        # An encoder that raises an error on a level that it lacks must keep the served levels.
+        with suppress(ValueError, ModelError):
+            return self._refitted(training, inputs, drawn, seed, steps_too=True)
+        return self._refitted(training, inputs, drawn, seed, steps_too=False)
+
+    def _refitted(
+        self, training: Training, inputs: Any, drawn: Ints, seed: int, steps_too: bool
+    ) -> Source:
+        served, labels = self._prober.preprocessing, training.labels
+        targets = labels.values.astype(np.intp) if labels.binary else labels.values
+        steps = unfitted(served.steps, self._level_makers, seed if steps_too else None)
+        prober = replace(self._prober, preprocessing=replace(served, steps=steps))
+        with served.running():
+            # A target encoder gives its own training rows other values than `transform` would.
+            in_training = steps.fit_transform(inputs.take(drawn, axis=0), targets[drawn])
+            rows = prober.encoded(transformed(steps, inputs))
+            rows[drawn] = prober.encoded(in_training)
+            trace = Trace(steps, inputs[:1])
+        bagging = replace(training.bagging, n_bags=2, seed=seed, progress=False)
+        frame = partial(library_frame, self._final, rows)
+        one = OneResample(rows, frame, labels, training.weights, bagging, drawn)
+        final = self._final.refit(one)[0]
+        return PipelineSource(
+            Pipeline([*steps.steps, (self._pipeline.steps[-1][0], final.library_object)]),
+            replace(prober, final=final),
+            trace,
+            shapes_into(final, prober.names, trace),
+            self.model.schema,
+            self._levels,
+        )
+
+    def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        output = self._prober.preprocessing.transform(frame)
+        return library_frame(self._final, self._prober.encoded(output))
+
+
+def framework_name(of_final_model: str) -> str:
+    return f"{of_final_model} pipeline"

@@ -1,0 +1,248 @@
+"""What each supported step does to its columns, short of the constants that it gives them."""
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.feature_selection import SelectorMixin
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.scorecards import binning
+from triad_server.model.columns import Column, Scaling
+from triad_server.model.forest import largest_passing
+
+# category_encoders' lookups. Those that learn a number for each level come first.
+_LEARNT_LOOKUPS = (
+    "CatBoostEncoder", "CountEncoder", "CountTargetEncoder", "GLMMEncoder", "JamesSteinEncoder",
+    "LeaveOneOutEncoder", "MEstimateEncoder", "QuantileEncoder", "SummaryEncoder", "TargetEncoder",
+    "WOEEncoder",
+)  # fmt: skip
+_FIXED_LOOKUPS = (
+    "BackwardDifferenceEncoder", "BaseNEncoder", "BinaryEncoder", "GrayEncoder", "HelmertEncoder",
+    "OneHotEncoder", "OrdinalEncoder", "PolynomialEncoder", "RankHotEncoder", "SumEncoder",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """What a step does to its input column `source`, which gives one or more output columns.
+
+    `shape` says which numbers pass, how they are scaled, and where a constant gives way to another.
+    A lookup has `levels` besides. `marker` is a value that the step takes for a missing one.
+    """
+
+    source: int
+    shape: Column
+    levels: Sequence[object] | None = None
+    marker: object = np.nan
+
+
+def operations_of(step: Any, given: Any) -> list[Operation]:
+    """One for each output column of a fitted step. `given` is a sample of the step's input."""
+    package, name = kind_of(step)
+    if package == "sklearn" and isinstance(step, SelectorMixin):
+        return [Operation(at, Column(0)) for at in step.get_support(indices=True)]
+    if package == "sklearn" and name in _READERS:
+        return _READERS[name](step, given)
+    if package == "category_encoders" and name in _LEARNT_LOOKUPS + _FIXED_LOOKUPS:
+        return _category_encoder(step, given)
+    if (package, name) == ("optbinning", "BinningProcess"):
+        return _binning_process(step, given)
+    raise ModelError(
+        "it is not an imputer, encoder, scaler, binning or selection that works on one field at a "
+        "time and can be stored as data"
+    )
+
+
+def learns_numbers(step: Any) -> bool:
+    """Whether a step estimates values from the data, and does not just lay out columns."""
+    package, name = kind_of(step)
+    if package == "category_encoders":
+        return name in _LEARNT_LOOKUPS
+    return name.endswith("Scaler") or name in (
+        "SimpleImputer", "KBinsDiscretizer", "TargetEncoder", "BinningProcess",
+    )  # fmt: skip
+
+
+def kind_of(step: object) -> tuple[str, str]:
+    """Its package and class. A user's own subclass may do anything, so it is not its parent."""
+    return type(step).__module__.partition(".")[0], type(step).__name__
+
+
+def lookup(source: int, found: Iterable[object]) -> Operation:
+    """Each level is a slot by itself, in case the field turns out to be a number."""
+    levels = plain_levels(found)
+    alone = np.array([v for v in levels if isinstance(v, numbers.Real)], dtype=np.float64)
+    return Operation(source, _bins(np.append(alone, np.nextafter(alone, -np.inf))), levels)
+
+
+def plain_levels(found: Iterable[Any]) -> list[object]:
+    """Each once, in Python's own types, and without the ways to say missing."""
+    plain = (level.item() if isinstance(level, np.generic) else level for level in found)
+    return list(dict.fromkeys(level for level in plain if not pd.isna(level)))
+
+
+def setting_apart(value: object) -> Column:
+    """Every number passes, but for this one."""
+    if isinstance(value, numbers.Real) and np.isfinite(number := float(value)):
+        return Column.replacing(0, number, number, np.nan)
+    return Column(0)
+
+
+def _bins(tops: ArrayLike) -> Column:
+    tops = np.unique(np.extract(np.isfinite(tops), tops))
+    return Column.of_bins(0, tops, np.full(len(tops) + 1, np.nan), np.nan)
+
+
+def _imputer(step: Any, given: Any) -> list[Operation]:
+    # A column that was all empty in training has no fill, and is dropped.
+    kept = [step.keep_empty_features or fill == fill for fill in step.statistics_]
+    shape, marker = setting_apart(step.missing_values), step.missing_values
+    filled = [Operation(at, shape, marker=marker) for at in np.flatnonzero(kept).tolist()]
+    return filled + (_indicator(step.indicator_, given) if step.add_indicator else [])
+
+
+def _indicator(step: Any, given: Any) -> list[Operation]:
+    shape = lookup(0, [step.missing_values]).shape
+    return [Operation(at, shape, marker=step.missing_values) for at in step.features_.tolist()]
+
+
+def _one_hot(step: Any, given: Any) -> list[Operation]:
+    operations = []
+    grouped = getattr(step, "infrequent_categories_", [None] * len(step.categories_))
+    for at, (levels, rare) in enumerate(zip(step.categories_, grouped, strict=True)):
+        dropped = step.drop_idx_ is not None and step.drop_idx_[at] is not None
+        width = len(levels) - (0 if rare is None else len(rare) - 1) - dropped
+        operations += [lookup(at, levels)] * width
+    return operations
+
+
+def _one_number_a_level(step: Any, given: Any) -> list[Operation]:
+    return [lookup(at, levels) for at, levels in enumerate(step.categories_)]
+
+
+def _discretizer(step: Any, given: Any) -> list[Operation]:
+    operations = []
+    for at, edges in enumerate(step.bin_edges_):
+        tops = largest_passing(
+            edges[1:-1].astype(np.float64),
+            "<",
+            "float32" if step.dtype == np.float32 else "float64",
+        )
+        width = 1 if step.encode == "ordinal" else step.n_bins_[at]
+        operations += [Operation(at, _bins(tops))] * width
+    return operations
+
+
+def _binarizer(step: Any, given: Any) -> list[Operation]:
+    return [Operation(at, _bins([float(step.threshold)])) for at in range(given.shape[1])]
+
+
+def _standard_scaler(step: Any, given: Any) -> list[Operation]:
+    return _dividing(given, step.mean_ if step.with_mean else None, step.scale_)
+
+
+def _robust_scaler(step: Any, given: Any) -> list[Operation]:
+    return _dividing(given, step.center_, step.scale_)
+
+
+def _max_abs_scaler(step: Any, given: Any) -> list[Operation]:
+    limits = (-1.0, 1.0) if getattr(step, "clip", False) else None
+    return _dividing(given, None, step.scale_, limits)
+
+
+def _min_max_scaler(step: Any, given: Any) -> list[Operation]:
+    pairs = zip(step.scale_.tolist(), step.min_.tolist(), strict=True)
+    scalings = [Scaling(multiplier=scale, offset=offset) for scale, offset in pairs]
+    return _scaling(scalings, step.feature_range if step.clip else None)
+
+
+def _dividing(
+    given: Any, centres: Any, scales: Any, limits: tuple[float, float] | None = None
+) -> list[Operation]:
+    centres = np.zeros(given.shape[1]) if centres is None else centres
+    scales = np.ones(given.shape[1]) if scales is None else scales
+    if sparse.issparse(given):  # It is multiplied by the reciprocal, which rounds another way.
+        return _scaling([Scaling(multiplier=each) for each in (1 / scales).tolist()], limits)
+    pairs = zip(centres.tolist(), scales.tolist(), strict=True)
+    return _scaling([Scaling(shift=-centre, divisor=scale) for centre, scale in pairs], limits)
+
+
+def _scaling(scalings: list[Scaling], limits: tuple[float, float] | None) -> list[Operation]:
+    # A column that was all empty in training is scaled by NaN, so it gives NaN for every value.
+    shapes = [Column(0, scalings=(s,)) if np.isfinite(s).all() else _bins([]) for s in scalings]
+    if limits:
+        keys, passes = np.array([-np.inf, *limits, np.inf]), np.array([False, False, True, False])
+        clipping = Column(0, keys, np.full(4, np.nan), passes)
+        shapes = [shape.then(clipping) for shape in shapes]
+    return [Operation(at, shape) for at, shape in enumerate(shapes)]
+
+
+def _function(step: Any, given: Any) -> list[Operation]:
+    if step.func is not None:
+        raise ModelError("it runs a function, which cannot be stored as data")
+    return [Operation(at, Column(0)) for at in range(given.shape[1])]
+
+
+def _category_encoder(step: Any, given: Any) -> list[Operation]:
+    if getattr(step, "composite_cols", None):
+        raise ModelError("its composite_cols join several fields")
+    if callable(step.handle_unknown) or callable(step.handle_missing):
+        raise ModelError("it runs a function on unknown or missing values")
+    inputs, levels = list(step.feature_names_in_), _category_levels(step)
+    made = {name: Operation(at, Column(0)) for at, name in enumerate(inputs)}
+    made |= {name: lookup(inputs.index(name), found) for name, found in levels.items()}
+    if isinstance(mapping := getattr(step, "mapping", None), list):
+        for each in mapping:
+            made |= dict.fromkeys(getattr(each["mapping"], "columns", ()), made[each["col"]])
+    # A SummaryEncoder calls its columns after their field and their quantile.
+    return [
+        made[name] if name in made else made[name.rpartition("_")[0]]
+        for name in step.transform(given, override_return_df=True).columns
+    ]
+
+
+def _category_levels(step: Any) -> dict[object, list[object]]:
+    inner = getattr(step, "encoder_list", [step])[0]
+    mapping = (getattr(inner, "ordinal_encoder", None) or inner).mapping
+    if isinstance(mapping, list):
+        mapping = {each["col"]: pd.Series(each["mapping"]) for each in mapping}
+    levels = {name: list(table.index) for name, table in mapping.items()}
+    for name, groups in getattr(step, "min_group_lumping_", {}).items():
+        made_up = set(groups.values()) - set(groups)
+        levels[name] = [level for level in (*levels[name], *groups) if level not in made_up]
+    return levels
+
+
+def _binning_process(step: Any, given: Any) -> list[Operation]:
+    inputs = list(map(str, getattr(given, "columns", step.variable_names)))
+    operations = []
+    for name, binned in binning.selected_binnings(step).items():
+        feature, levels = binning.feature_of(name, binned)
+        if feature.categorical:
+            operations.append(lookup(inputs.index(name), levels))
+        else:
+            tops = binning.binned_column(binned, 0, feature, levels, {}).keys
+            operations.append(Operation(inputs.index(name), _bins(tops)))
+    return operations
+
+
+_READERS: dict[str, Callable[[Any, Any], list[Operation]]] = {
+    "Binarizer": _binarizer,
+    "FunctionTransformer": _function,
+    "KBinsDiscretizer": _discretizer,
+    "MaxAbsScaler": _max_abs_scaler,
+    "MinMaxScaler": _min_max_scaler,
+    "MissingIndicator": _indicator,
+    "OneHotEncoder": _one_hot,
+    "OrdinalEncoder": _one_number_a_level,
+    "RobustScaler": _robust_scaler,
+    "SimpleImputer": _imputer,
+    "StandardScaler": _standard_scaler,
+    "TargetEncoder": _one_number_a_level,
+}
