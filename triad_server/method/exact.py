@@ -42,10 +42,7 @@ class ExactAttribution:
         cells = self._cells(rows)
         f = self._f[cells]
         if self._has_lines:
-            slope = self._slope[cells]
-            run = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
-            with np.errstate(over="ignore"):  # The guard refuses a score that is not finite.
-                f += slope * run
+            f += self._rise_within(cells, rows)
         return f, self._v[cells]
 
     def served_contributions(self, rows: Floats) -> Floats:
@@ -56,7 +53,11 @@ class ExactAttribution:
         if len(stacks) < len(self.terms) or len({len(stack) for stack in stacks}) > 1:
             return None
         tables = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
-        return tables[:, self._cells(rows)].transpose(1, 0, 2)
+        cells = self._cells(rows)
+        by_replica = tables[:, cells]
+        if self._has_lines:  # A replica's line is kept bin by bin, so it borrows the served slope.
+            by_replica += self._rise_within(cells, rows)
+        return by_replica.transpose(1, 0, 2)
 
     def estimate_tau2(self, rows: Floats, weights: Floats, method: Tau2Method) -> Floats:
         return np.array([estimate_tau2(term, method) for term in self.terms])
@@ -64,6 +65,14 @@ class ExactAttribution:
     def shrinkage(self, tau2: Floats) -> list[Shrinkage]:
         pairs = zip(self.terms, tau2.tolist(), strict=True)
         return [Shrinkage(term.name, signal, sigma2_of(term)) for term, signal in pairs]
+
+    def _rise_within(self, cells: Ints, rows: Floats) -> Floats:
+        """What each line adds between the pivot of its bin and the value."""
+        slope = self._slope[cells]
+        with np.errstate(over="ignore"):  # The guard refuses a score that is not finite.
+            run = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
+            rise: Floats = slope * run
+        return rise
 
     def _cells(self, rows: Floats) -> Ints:
         slots = self._grid.locate(self.membership.from_features(rows))

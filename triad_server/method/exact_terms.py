@@ -11,7 +11,7 @@ from triad_server.method.exact import ExactAttribution
 from triad_server.method.replica_variance import replica_tables, variance_over
 from triad_server.method.shapes import Shape, shapes_of
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.cuts import SLOT_QUANTILES, cuts_at
+from triad_server.model.cuts import line_cuts
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.terms import TermData, cells_of, mean_of
 
@@ -51,7 +51,9 @@ def exact_attribution(
         )
         scores, pivot = shape.scores, None
         if shape.slope is not None:
-            values = np.nan_to_num(rows[:, model.schema.positions[shape.name]])
+            # A bin's pivot is its mean value, so that its score is its mean contribution.
+            values = rows[:, model.schema.positions[shape.name]]
+            values = np.where(shape.slope[cells] == 0, 0, values)
             pivot = np.bincount(cells, weights * values, len(mass)) / np.where(mass > 0, mass, 1)
             scores = scores + shape.slope * pivot
         mean = mean_of(scores, mass)
@@ -84,7 +86,7 @@ def _with_bins(shape: Shape, model: ScoringModel, rows: Floats) -> Shape:
         return shape
     values = rows[:, model.schema.positions[shape.name]]
     sloping = shape.slope[cells_of(shape.axes, model.schema, rows)] != 0
-    return shape.with_edges(cuts_at(np.sort(values[sloping]), SLOT_QUANTILES))
+    return shape.with_edges(line_cuts(np.sort(values[sloping])))
 
 
 def _own_mass(shape: Shape, model: ScoringModel, own: Sequence[OwnStatistics]) -> Floats | None:

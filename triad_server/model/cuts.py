@@ -5,6 +5,7 @@ import numpy as np
 from triad_server.model.arrays import Floats
 
 SLOT_QUANTILES = np.array([0.5, 2, *range(5, 100, 5), 98, 99.5]) / 100
+_FEWEST_IN_A_LINES_BIN = 5
 
 
 def cuts_at(ordered: Floats, shares: Floats) -> Floats:
@@ -18,6 +19,19 @@ def cuts_at(ordered: Floats, shares: Floats) -> Floats:
         ordered[((len(ordered) - 1) * shares).astype(int)], return_counts=True
     )
     return np.union1d(cuts_above(ordered, quantiles), cuts_below(ordered, quantiles[counts > 1]))
+
+
+def line_cuts(ordered: Floats) -> Floats:
+    """Quantile cuts that leave a few rows in every bin.
+
+    On a line, a bin's mean contribution gives away its mean value, which must be no one person's.
+    """
+    cuts, kept, start = cuts_at(ordered, SLOT_QUANTILES), [], 0
+    for cut, end in zip(cuts, ordered.searchsorted(cuts, "right"), strict=True):
+        if min(end - start, len(ordered) - end) >= _FEWEST_IN_A_LINES_BIN:
+            kept.append(cut)
+            start = end
+    return np.array(kept, dtype=np.float64)
 
 
 def cuts_above(ordered: Floats, values: Floats) -> Floats:

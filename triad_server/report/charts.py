@@ -80,7 +80,8 @@ def number(value: float, digits: int = 3) -> str:
 
 def shape_chart(shape: Shape) -> ShapeChart:
     n_named, n_run = len(shape.labels), len(shape.run.n)
-    width = min(_SLOT_WIDTH, (RIGHT - LEFT) / 2 / n_named) if n_run else (RIGHT - LEFT) / n_named
+    room = (RIGHT - LEFT) / max(n_named, 1)
+    width = min(_SLOT_WIDTH, room / 2) if n_run else room
     centres = LEFT + width * (np.arange(n_named) + 0.5)
     borders = np.linspace(LEFT + width * n_named + _GAP, RIGHT, n_run + 1)
     half = min(0.36 * width, 14)
@@ -91,7 +92,10 @@ def shape_chart(shape: Shape) -> ShapeChart:
 
     drawn, empty = np.isfinite(f), n == 0
     reach = np.where(empty, 0, 2 * np.sqrt(v))
-    low, high = (f - reach)[drawn].min(initial=0), (f + reach)[drawn].max(initial=0)
+    levels = np.array([f, f])  # At the start of each bin, and at its end.
+    if shape.ramps is not None:
+        levels[:, n_named:] = shape.ramps
+    low, high = (levels - reach)[:, drawn].min(initial=0), (levels + reach)[:, drawn].max(initial=0)
     margin = 0.05 * (high - low) or 1.0
     domain = low - margin, high + margin
 
@@ -106,12 +110,13 @@ def shape_chart(shape: Shape) -> ShapeChart:
     inset = np.where(ends - starts > 5, 0.5, 0)
     bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
     thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
-    steps = np.array([starts, ends, y(f)])
+    steps = np.array([starts, ends, *y(levels)])
+    band = np.array([starts, ends, *y(levels + reach), *y(levels - reach)])
     edges = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], shape.edges, strict=True)]
     return ShapeChart(
         line=_steps(steps[:, drawn & ~empty]),
         empty=_steps(steps[:, drawn & empty]),
-        band=_boxes(np.array([starts, ends, y(f + reach), y(f - reach)])[:, drawn & ~empty]),
+        band=_bands(band[:, drawn & ~empty]),
         counts=_boxes(bars[:, (n > 0) & ~thin]),
         thin_counts=_boxes(bars[:, (n > 0) & thin]),
         most_rows=most,
@@ -119,7 +124,7 @@ def shape_chart(shape: Shape) -> ShapeChart:
         scores=[Tick(at, _brief(score)) for at, score in zip(y(scores), scores, strict=True)],
         names=[Tick(*each) for each in zip(centres, shape.labels, strict=True)],
         edges=_spaced(edges, _TICK_SPACING),
-        divider=borders[0] - _GAP / 2 if n_run else None,
+        divider=borders[0] - _GAP / 2 if n_run and n_named else None,
     )
 
 
@@ -188,10 +193,24 @@ def _brief(value: float) -> str:
 
 def _steps(steps: Floats) -> str:
     path, reached = [], None
-    for start, end, level in steps.T.round(1).tolist():
-        path.append(f"V{level:g}H{end:g}" if start == reached else f"M{start:g} {level:g}H{end:g}")
+    for start, end, first, last in steps.T.round(1).tolist():
+        path.append(f"V{first:g}" if start == reached else f"M{start:g} {first:g}")
+        path.append(_across(end, first, last))
         reached = end
     return "".join(path)
+
+
+def _bands(bands: Floats) -> str:
+    """Boxes whose top and bottom may slope."""
+    return "".join(
+        f"M{left:g} {top:g}{_across(right, top, end_top)}"
+        f"V{end_bottom:g}{_across(left, end_bottom, bottom)}z"
+        for left, right, top, end_top, bottom, end_bottom in bands.T.round(1).tolist()
+    )
+
+
+def _across(x: float, from_y: float, to_y: float) -> str:
+    return f"H{x:g}" if from_y == to_y else f"L{x:g} {to_y:g}"
 
 
 def _boxes(boxes: Floats) -> str:

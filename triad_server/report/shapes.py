@@ -1,7 +1,7 @@
 """Each term's shape, bin by bin: the model's own tables, or binned TreeSHAP values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,7 +43,8 @@ class Shape:
     """One feature's contribution across its values. `size` is its mean absolute value.
 
     `named` holds the bins that have `labels`: missing, levels and special values. `run` holds the
-    numeric bins, which lie between `edges`.
+    numeric bins, which lie between `edges`. For a line, `ramps` has the contribution at the start
+    of each of those bins, and at its end.
     """
 
     feature: str
@@ -54,6 +55,7 @@ class Shape:
     run: Bins
     edges: Floats
     remarks: list[str]
+    ramps: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,10 +131,34 @@ def _tabled(model: PreparedModel, term: TermData, tau2: float) -> Shape:
     """An exact model's shape, read from its term's table."""
     (axis,) = term.axes
     specials = _specials(model, term.name)
-    slots = slots_of(axis.keys, np.array(list(specials.values())))
+    values = np.array(list(specials.values()))
+    slots = slots_of(axis.keys, values)
     bins = Bins(term.f, term.v, term.n)
-    own = Bins(term.f[slots], term.v[slots], np.where(term.n[slots] > 0, np.nan, 0))
-    return _shape(axis, _size(term), tau2, bins, list(specials), own)
+    own = Bins(_at(term, slots, values), term.v[slots], np.where(term.n[slots] > 0, np.nan, 0))
+    shape = _shape(axis, _size(term), tau2, bins, list(specials), own)
+    return shape if term.slope is None or len(shape.edges) < len(axis.edges) else _line(shape, term)
+
+
+def _at(term: TermData, slots: Ints, values: Floats) -> Floats:
+    """The contribution of each value, in the slot at the same position."""
+    if term.slope is None or term.pivot is None:
+        return term.f[slots]
+    f: Floats = term.f[slots] + term.slope[slots] * (values - term.pivot[slots])
+    return f
+
+
+def _line(shape: Shape, term: TermData) -> Shape:
+    """The two outer bins have no end, and are drawn as far as their mean value."""
+    assert term.slope is not None and term.pivot is not None
+    slots = np.arange(1, len(term.f) - 1)
+    borders = np.concatenate(([term.pivot[1]], shape.edges, [term.pivot[-2]]))
+    for outer, inner in (0, 1), (-1, -2):
+        if not shape.run.n[outer]:  # An empty bin has no mean.
+            borders[outer] = borders[inner]
+    ramps = np.array([_at(term, slots, borders[:-1]), _at(term, slots, borders[1:])])
+    slope = term.slope[term.slope != 0][0]
+    remark = f"A line of slope {slope:.3g}, which looks bent because the bins differ in width."
+    return replace(shape, ramps=ramps, remarks=[*shape.remarks, remark])
 
 
 def _binned(model: PreparedModel, at: int, values: Floats, f: Floats, v: Floats) -> Shape:
@@ -171,10 +197,11 @@ def _shape(
     axis: Axis, size: float, tau2: float, bins: Bins, special_labels: list[str], specials: Bins
 ) -> Shape:
     run, edges, remarks = bins[1:-1], axis.edges, []
-    slots = [0]
+    # The model gives no score to a blank, or an unseen level, that it refuses.
+    slots = [0] * axis.feature.takes_missing
     if axis.feature.categorical:
         commonest = np.argsort(-run.n, kind="stable")[:MOST_LEVELS]
-        slots += [*(np.sort(commonest) + 1).tolist(), axis.size - 1]
+        slots += (np.sort(commonest) + 1).tolist() + [axis.size - 1] * axis.feature.takes_unseen
         if len(run.n) > MOST_LEVELS:
             remarks.append(f"The {MOST_LEVELS} commonest of {len(run.n):,} levels.")
         run = run[:0]
