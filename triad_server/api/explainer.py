@@ -85,8 +85,8 @@ class TriadExplainer:
     max_reasons : int, default 4
         The most reasons for one applicant, apart from one for inquiries.
     min_gap : float, default 0.01
-        The smallest gap, on the raw score's scale, that makes a reason. For a scorecard the default
-        is 0.01 standard deviations of the training rows' points.
+        The smallest gap, on the raw score's scale, that makes a reason. Where that is points or a
+        probability, the default is 0.01 standard deviations of the training rows' scores.
     min_share : float, default 0.05
         A reason's smallest share of the applicant's summed positive gaps.
     min_insufficient_share : float, optional

@@ -95,16 +95,16 @@ def prepare(
     rows = checked_rows(fitted, frame)
     fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
     _require_the_librarys_scores(fitted, rows, raw_scores)
-    if policy and settings.policy.min_gap is None and scorer.link.own_points == (0, 1):
-        # The default suits log-odds, whose spread over a portfolio is about 1. Points spread wider.
-        policy = replace(policy, min_gap=float(f"{policy.min_gap * raw_scores.std():.2g}"))
+    if policy and settings.policy.min_gap is None:
+        min_gap = policy.min_gap * scorer.link.score_unit(raw_scores)
+        policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
     if settings.catalog:  # A special value that is no level has a code of its own under a catalog.
         rows = encode_all(frame, catalog.encoders(schema))
     note_oddities(schema, rows)
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
 
     attribution = _attribution(fitted, rows, weights, settings)
-    reference = measure_reference(schema, attribution, catalog, policy, rows, weights, raw_scores)
+    reference = measure_reference(scorer, attribution, catalog, policy, rows, weights, raw_scores)
     assert reference.profile is not None
     if policy and not settings.catalog:
         catalog = placeholder_catalog(schema, reference, policy.sign)

@@ -8,10 +8,12 @@ import numpy as np
 from triad_server.engine.reference import Reference
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
+from triad_server.model.additive import Linear
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_below
+from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_below, line_cuts
 from triad_server.model.profile import FeatureProfile, Profile, ScoreBands, profile_slots
 from triad_server.model.schema import Feature, Schema
+from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Specials, StateReader, Support
 from triad_server.model.terms import Axis
 from triad_server.reasons.baselines import Baseline, baselines_of
@@ -32,7 +34,7 @@ _BLOCK_ROWS = 8192
 
 
 def measure_reference(
-    schema: Schema,
+    scorer: ScoringModel,
     attribution: Attribution,
     catalog: Catalog,
     policy: ReasonPolicy | None,
@@ -41,6 +43,7 @@ def measure_reference(
     raw_scores: Floats,
 ) -> Reference:
     """From the served model alone, so that the replicas and their seed can change none of it."""
+    schema = scorer.schema
     specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
     missing = np.isnan(rows)
     for at, own in enumerate(specials):
@@ -48,7 +51,7 @@ def measure_reference(
     f, membership = attribution.served_contributions(rows), attribution.membership
     by_feature = membership.share_out(f, gap_shares(missing, membership))
 
-    support, features = [], []
+    support, features, is_linear = [], [], isinstance(scorer.predictor, Linear)
     for at, feature in enumerate(schema.features):
         values, own_f = rows[:, at].copy(), by_feature[:, at].copy()
         seen = Support.of(feature, values, specials[at])
@@ -60,12 +63,24 @@ def measure_reference(
         support.append(seen)
         features.append(
             _feature_profile(
-                feature, specials[at], values, ~missing[:, at], own_f, raw_scores, weights
+                feature,
+                specials[at],
+                values,
+                ~missing[:, at],
+                own_f,
+                raw_scores,
+                weights,
+                is_linear,
             )
         )
     term_missing = membership.over_features(np.logical_or, missing)
     profile = Profile(features, _score_bands(raw_scores, f, term_missing, weights))
-    reference = Reference(support, profile, np.zeros((len(schema), len(Direction)), dtype=np.intp))
+    reference = Reference(
+        support,
+        profile,
+        np.zeros((len(schema), len(Direction)), dtype=np.intp),
+        profile.bands.score_unit(scorer.link),
+    )
     if policy is None:
         return reference
     book = Rulebook(policy, baselines_of(profile.bands, policy), membership.terms)
@@ -95,10 +110,11 @@ def _feature_profile(
     contribution: Floats,
     raw_scores: Floats,
     weights: Floats,
+    is_linear: bool,
 ) -> FeatureProfile:
     is_number = ~np.isnan(values) & ~np.isin(values, list(specials)) & (not feature.categorical)
     ordered = np.sort(values[is_number])
-    axis = Axis(feature, cuts_at(ordered, SLOT_QUANTILES))
+    axis = Axis(feature, line_cuts(ordered) if is_linear else cuts_at(ordered, SLOT_QUANTILES))
     slots, size = profile_slots(axis, values, list(specials)), axis.size + len(specials)
     rows, mass = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
 

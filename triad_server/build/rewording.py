@@ -63,7 +63,9 @@ def _measured_again(
         )
     rows = encode_all(frame, catalog.encoders(schema))
     scores = model.scorer.raw_scores(rows)
-    reference = measure_reference(schema, model.attribution, catalog, policy, rows, weights, scores)
+    reference = measure_reference(
+        model.scorer, model.attribution, catalog, policy, rows, weights, scores
+    )
     assert reference.profile is not None
     reworded = replace(
         model,

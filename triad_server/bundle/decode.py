@@ -67,7 +67,7 @@ def model_from(bundle: pb.Bundle, content: pb.Content) -> PreparedModel:
         attribution=attribution,
         tau2=tau2,
         tau2_method=cast(Tau2Method, content.tau2_method),
-        reference=_reference(content, schema, catalog, n_terms),
+        reference=_reference(content, scorer, catalog, n_terms),
         catalog=catalog,
         policy=metadata.policy_from(content.policy) if content.HasField("policy") else None,
         baselines=baselines,
@@ -127,8 +127,10 @@ def _approximate(message: pb.Approximate, served: ScoringModel) -> ApproximateAt
     return ApproximateAttribution(served, replicas, _finite(message.replica_scales, len(replicas)))
 
 
-def _reference(content: pb.Content, schema: Schema, catalog: Catalog, n_terms: int) -> Reference:
-    support = list(map(_support, content.support))
+def _reference(
+    content: pb.Content, scorer: ScoringModel, catalog: Catalog, n_terms: int
+) -> Reference:
+    schema, support = scorer.schema, list(map(_support, content.support))
     if not content.HasField("profile"):
         return Reference(support, None, np.zeros((len(schema), len(Direction)), dtype=np.intp))
     messages = content.profile.features
@@ -137,7 +139,8 @@ def _reference(content: pb.Content, schema: Schema, catalog: Catalog, n_terms: i
         for message, feature in zip(messages, schema.features, strict=True)
     ]
     citations = np.array([_counts(message.citations, len(Direction)) for message in messages])
-    return Reference(support, Profile(features, _bands(content.profile.bands, n_terms)), citations)
+    profile = Profile(features, _bands(content.profile.bands, n_terms))
+    return Reference(support, profile, citations, profile.bands.score_unit(scorer.link))
 
 
 def _feature_profile(

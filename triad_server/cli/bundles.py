@@ -27,7 +27,8 @@ def inspect(bundle: BundlePath) -> None:
         "model_digest": loaded.model_digest,
         "library": model.provenance.framework,
         "mode": model.attribution.mode,
-        "link": f"{model.link.kind}, scale {model.link.scale:g}",
+        "link": f"{model.link.kind}, scale {model.link.scale:g}"
+        + ", calibrated" * bool(model.link.calibration),
         "intercept": model.attribution.intercept,
         "adverse": f"a {policy.adverse} raw score",
         "cutoff": cutoff_summary(model) or "none",

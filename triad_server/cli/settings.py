@@ -44,7 +44,12 @@ class PolicyFlags:
         int | None, _reasons("Reasons per applicant.", "N", ReasonPolicy.max_reasons)
     ] = None
     min_gap: Annotated[
-        float | None, _reasons("The smallest gap that makes a reason.", "X", ReasonPolicy.min_gap)
+        float | None,
+        _reasons(
+            "The smallest gap that makes a reason.",
+            "X",
+            f"{ReasonPolicy.min_gap} of log-odds, or its like in points or probability",
+        ),
     ] = None
     min_share: Annotated[
         float | None,

@@ -24,11 +24,13 @@ class Reference:
 
     `citations` is feature by Direction: how many of the training rows' letters cite an ordinary
     value of a numeric feature in that way. A bundle of format 1 has no `profile`, and no citations.
+    `score_unit` is that of the model's link.
     """
 
     support: Sequence[Support]
     profile: Profile | None
     citations: Ints
+    score_unit: float = 1.0
 
     def facts(self, schema: Schema, catalog: Catalog) -> list[FeatureFacts]:
         profiles = self.profile.features if self.profile else [None] * len(schema)
@@ -48,4 +50,6 @@ class Reference:
 
     def values(self, facts: Sequence[FeatureFacts], catalog: Catalog, sign: float) -> Values:
         pairs = zip(facts, self.citations, strict=True)
-        return np.concatenate([values_of(each, catalog, sign, cited) for each, cited in pairs])
+        return np.concatenate(
+            [values_of(each, catalog, sign, cited, self.score_unit) for each, cited in pairs]
+        )

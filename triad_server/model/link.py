@@ -70,6 +70,16 @@ class Link:
     def gives_probability(self) -> bool:
         return self.kind in (LinkKind.LOGIT, LinkKind.PROBABILITY) or self.calibration is not None
 
+    def score_unit(self, raw_scores: Floats, weights: Floats | None = None) -> float:
+        """What counts as 1 in a limit that was set in log-odds, whose spread is about 1.
+
+        Points spread wider, and probabilities less, so for them it is the scores' own spread.
+        """
+        if self.kind is not LinkKind.PROBABILITY and self.own_points != (0, 1):
+            return 1.0
+        deviations = raw_scores - np.average(raw_scores, weights=weights)
+        return math.sqrt(np.average(deviations**2, weights=weights)) or 1.0
+
     def odds(self, raw_scores: Floats, sign: float) -> tuple[Floats, Floats]:
         """The probability and log-odds of the outcome that rises with `sign * raw score`."""
         value, is_log_odds = self.scale * raw_scores, self.kind is not LinkKind.PROBABILITY

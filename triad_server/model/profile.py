@@ -7,6 +7,7 @@ import numpy as np
 
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.grid import slots_of
+from triad_server.model.link import Link
 from triad_server.model.terms import Axis
 
 
@@ -50,6 +51,9 @@ class ScoreBands:
     overall: Floats
     where_observed: Floats
     observed_weight: Floats
+
+    def score_unit(self, link: Link) -> float:
+        return link.score_unit((self.lowest + self.highest) / 2, self.weight)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ class Direction(IntEnum):
     LOW = 2
 
 
-def directions_of(profile: FeatureProfile, values: Floats, sign: float) -> Ints:
+def directions_of(profile: FeatureProfile, values: Floats, sign: float, score_unit: float) -> Ints:
     """Whether each ordinary value of a numeric feature is too high, too low, or neither.
 
     A value is too high when the applicant would gain by having a lower one, and hardly by having a
@@ -39,7 +39,7 @@ def directions_of(profile: FeatureProfile, values: Floats, sign: float) -> Ints:
     by_lowering, by_raising = np.tril(gain).sum(axis=1)[own], np.triu(gain).sum(axis=1)[own]
 
     in_lowest_quarter, in_highest_quarter = outer_quarters(profile, values)
-    matters = by_lowering + by_raising >= LEAST_GAIN
+    matters = by_lowering + by_raising >= LEAST_GAIN * score_unit
     too_high = matters & (by_lowering >= DECISIVE_RATIO * by_raising) & ~in_lowest_quarter
     too_low = matters & (by_raising >= DECISIVE_RATIO * by_lowering) & ~in_highest_quarter
     return np.select([too_high, too_low], [Direction.HIGH, Direction.LOW], Direction.NONE)

@@ -52,7 +52,9 @@ class FeatureFacts:
     profile: FeatureProfile | None
 
 
-def values_of(facts: FeatureFacts, catalog: Catalog, sign: float, citations: Ints) -> Values:
+def values_of(
+    facts: FeatureFacts, catalog: Catalog, sign: float, citations: Ints, score_unit: float
+) -> Values:
     """An entry for each of the feature's runs.
 
     `citations` counts the training rows' letters that cite the feature, by Direction.
@@ -61,7 +63,7 @@ def values_of(facts: FeatureFacts, catalog: Catalog, sign: float, citations: Int
     values = np.zeros(len(runs.keys), VALUE)
     values["missing"] = runs.missing
     values["clean"] = runs.points == facts.support.clean_value
-    unusual = _add_standing(values, facts, sign)
+    unusual = _add_standing(values, facts, sign, score_unit)
     # A feature that the model never uses needs no entry: it has no gap to add to any code.
     if (entry := catalog.features.get(name)) is None:
         return values
@@ -102,7 +104,7 @@ def _at_other_end(values: Values, facts: FeatureFacts, citations: Ints) -> Bools
     return at_other_end
 
 
-def _add_standing(values: Values, facts: FeatureFacts, sign: float) -> Bools:
+def _add_standing(values: Values, facts: FeatureFacts, sign: float, score_unit: float) -> Bools:
     """Fill in what the profile knows. Returns which ordinary values may be worded as unusual."""
     runs, profile = facts.runs, facts.profile
     if profile is None:
@@ -114,7 +116,7 @@ def _add_standing(values: Values, facts: FeatureFacts, sign: float) -> Bools:
     rows[is_number] = standing.rows_as_extreme(profile, numbers) * ~runs.oov[is_number]
     values["training_rows"] = rows
     values["direction"][is_number] = (
-        standing.directions_of(profile, numbers, sign) if len(numbers) else 0
+        standing.directions_of(profile, numbers, sign, score_unit) if len(numbers) else 0
     )
     values["borne_out"] = standing.borne_out(profile, slots, sign) & ~runs.oov
     values["thin"] = ~is_number & ~runs.missing & (rows < standing.RARE_ROWS)

@@ -191,8 +191,11 @@ def _draw_frame(
         axes.annotate(
             label, (policy.cutoff, -0.5), (0, lift), textcoords="offset points", ha="center"
         )
-    logit = model.link.kind is LinkKind.LOGIT and model.link.scale == 1
-    label = "raw score (log-odds)" if logit else "raw score"
+    link = model.link
+    unit = {LinkKind.LOGIT: "log-odds", LinkKind.PROBABILITY: "probability"}.get(link.kind)
+    label = "raw score"
+    if unit and link.scale == 1:
+        label += f" ({'uncalibrated ' * bool(link.calibration)}{unit})"
     if policy:
         low, high = ("better", "worse")[:: int(policy.sign)]
         label = f"← {low}          {label}          {high} →"
