@@ -71,8 +71,8 @@ class ExactAttribution:
         slope = self._slope[cells]
         with np.errstate(over="ignore"):  # The guard refuses a score that is not finite.
             run = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
-            rise: Floats = slope * run
-        return rise
+            rise = slope * run
+        return np.where(np.isinf(rise), np.nan, rise)
 
     def _cells(self, rows: Floats) -> Ints:
         slots = self._grid.locate(self.membership.from_features(rows))

@@ -12,9 +12,10 @@ from triad_server.data.frames import plain_rows
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.protocol import Source, Trained
+from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.model.link import Calibration, Link
-from triad_server.model.scoring_model import ScoringModel
 
 # Around a model that works in float32, scikit-learn calibrates in float32 too.
 _FLOAT32_ERROR = 1e-6
@@ -49,24 +50,31 @@ class Calibrated(Trained):
         link = replace(link, calibration=_calibration_of(self.wrapper, link))
         source.model = replace(source.model, link=link, identity="")
         source.packages = tuple(dict.fromkeys([*source.packages, "scikit-learn"]))
-        self._require_its_probabilities(source.model, frame)
+        self._require_its_probabilities(source, frame)
         return source
 
     def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
         return self.inner.tie_as_replica(served, frame)
 
-    def _require_its_probabilities(self, model: ScoringModel, frame: pd.DataFrame) -> None:
-        """An isotonic curve can be steep, so the allowance is on the score that it reads."""
-        raw = model.raw_scores(plain_rows(frame, model.schema))
+    def _require_its_probabilities(self, source: Source, frame: pd.DataFrame) -> None:
+        """An isotonic curve can be steep, so there is an allowance on the score that it reads."""
+        model, rows = source.model, plain_rows(frame, source.model.schema)
+        if isinstance(source, EstimatorSource):
+            inputs = source.inputs_of(library_frame(source, rows))
+        else:
+            inputs = self._inputs_of(frame)
         try:
-            theirs = self.wrapper.predict_proba(self._inputs(frame))[:, 1]
+            theirs = self.wrapper.predict_proba(inputs)[:, 1]
         except (ValueError, TypeError, LookupError) as error:  # Its text may quote a value.
             raise DataError(
-                f"the CalibratedClassifierCV's predict_proba fails on this data, with a "
+                "the CalibratedClassifierCV's predict_proba fails on this data, with a "
                 f"{type(error).__name__}; give X as that takes it"
             ) from None
-        slack = TOLERANCE * (1 + np.abs(raw)) + model.rounding
-        leeway = _FLOAT32_ERROR if model.rounding else TOLERANCE
+        (curve,) = self.wrapper.calibrated_classifiers_[0].calibrators
+        in_float32 = any(getattr(v, "dtype", None) == np.float32 for v in vars(curve).values())
+        leeway = _FLOAT32_ERROR if in_float32 or model.rounding else TOLERANCE
+        raw = model.raw_scores(rows)
+        slack = leeway * (1 + np.abs(raw)) + model.rounding
         low, high = (model.link.odds(raw + way * slack, 1)[0] for way in (-1, 1))
         if wrong := np.count_nonzero(~((low - leeway <= theirs) & (theirs <= high + leeway))):
             raise ModelError(
@@ -74,11 +82,13 @@ class Calibrated(Trained):
                 f"{wrong} of {len(raw)} training rows"
             )
 
-    def _inputs(self, frame: pd.DataFrame) -> Any:
+    def _inputs_of(self, frame: pd.DataFrame) -> Any:
+        """The user's own columns, in float64 as TRIAD scores them."""
         needed = self.feature_names
         known = getattr(self.wrapper, "feature_names_in_", needed)
         names = [name for name in known if name in needed or name in frame.columns]
         inputs = frame[match_columns(names, list(frame.columns))].set_axis(names, axis=1)
+        inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(np.float32), np.float64))
         return inputs.to_numpy() if is_unnamed(names) else inputs
 
 

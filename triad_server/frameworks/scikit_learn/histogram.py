@@ -91,7 +91,7 @@ class HistogramSource(EstimatorSource):
             max_iter=model.n_iter_, early_stopping=False, categorical_features=model.is_categorical_
         )
 
-    def _inputs(self, frame: pd.DataFrame) -> Any:
+    def inputs_of(self, frame: pd.DataFrame) -> Any:
         frame = frame.copy()
         for at in self._categories:
             feature = self.model.schema.features[at]
@@ -99,7 +99,7 @@ class HistogramSource(EstimatorSource):
             own[None] = self._blank(at)
             values = [own.get(value, value) for value in frame[feature.name]]
             frame[feature.name] = pd.Series(values, frame.index, dtype=object)
-        return super()._inputs(frame)
+        return super().inputs_of(frame)
 
 
 def _tree_of(predictor: Any) -> Tree:

@@ -73,10 +73,10 @@ class EstimatorSource(Source):
         return self.estimator
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        return np.ravel(self._raw_scores(self._inputs(frame))).astype(np.float64)
+        return np.ravel(self._raw_scores(self.inputs_of(frame))).astype(np.float64)
 
     def refit(self, training: Training) -> list[Source]:
-        template, inputs = self._template(training), self._inputs(training.frame())
+        template, inputs = self._template(training), self.inputs_of(training.frame())
         targets, weights = training.labels.values, training.weights
         if self.binary:  # The user's own labels, by which `class_weight` knows the classes.
             targets = self.estimator.classes_[targets.astype(np.intp)]
@@ -127,7 +127,7 @@ class EstimatorSource(Source):
         quiet = {"n_jobs": None, "verbose": 0, "warm_start": False, "oob_score": False}
         return template.set_params(**{name: quiet[name] for name in quiet if name in known} | given)
 
-    def _inputs(self, frame: pd.DataFrame) -> Any:
+    def inputs_of(self, frame: pd.DataFrame) -> Any:
         """As the estimator was trained: under its own column names, or as an array."""
         names = getattr(self.estimator, "feature_names_in_", None)
         return frame.to_numpy() if names is None else frame.set_axis(names, axis=1)

@@ -17,6 +17,9 @@ from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.trees import Tree, forest_of
 
+# By default a forest grows with its data. Past this, it and eight replicas would fill a bundle.
+MAX_SPLITS = 1_000_000
+
 
 class ForestSource(EstimatorSource):
     """The trees are averaged. A classifier's hold probabilities, so its raw score is one too."""
@@ -28,9 +31,13 @@ class ForestSource(EstimatorSource):
     )
 
     def _predictor(self) -> Forest:
-        trees = [
-            _tree_of(each) for each in getattr(self.estimator, "estimators_", [self.estimator])
-        ]
+        members = getattr(self.estimator, "estimators_", [self.estimator])
+        if (splits := sum(each.tree_.node_count // 2 for each in members)) > MAX_SPLITS:
+            raise ModelError(
+                f"the {type(self.estimator).__name__} has {splits:,} splits, over the limit of "
+                f"{MAX_SPLITS:,}; train it with a min_samples_leaf or a max_depth"
+            )
+        trees = list(map(_tree_of, members))
         forest = forest_of(trees, self.estimator.n_features_in_, 0.0, "<=", "float32")
         return replace(forest, averaged=True)
 
