@@ -91,7 +91,7 @@ def test_the_report_draws_a_line_and_no_score_for_a_refused_blank(explainer):
 
 def test_the_report_scores_a_special_value_on_the_line():
     catalog = Catalog.from_names(["x"])
-    entry = replace(catalog.features["x"], special=(SpecialValue(9.0, "X", False),))
+    entry = replace(catalog.features["x"], special=(SpecialValue(9.0, "x", False),))
     model = explainer_of(catalog=replace(catalog, features={"x": entry}))._model
     (shape,) = measure_shapes(model, X.to_numpy()).features
     assert (shape.labels, shape.named.f.tolist()) == (["9 (special)"], [approx(16)])

@@ -1,7 +1,6 @@
 """HistGradientBoosting, which encodes its categorical features itself and moves them first."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,14 @@ from triad_server.model.trees import Tree, forest_of
 class HistogramSource(EstimatorSource):
     ESTIMATORS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
+    def __init__(self, estimator: Any, names: Sequence[str], frame: Any = None) -> None:
+        self._categories = _categories_of(estimator, frame)
+        super().__init__(estimator, names)
+
+    @classmethod
+    def tied(cls, estimator: Any, frame: pd.DataFrame) -> EstimatorSource:
+        return cls(estimator, list(frame.columns), frame)
+
     @staticmethod
     def categorical_columns(estimator: Any) -> list[bool]:
         if estimator.is_categorical_ is None:
@@ -31,18 +38,6 @@ class HistogramSource(EstimatorSource):
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         levels = self._levels(self.model.schema.positions[feature.name])
         return [v if isinstance(v, str | int | float) else level_text(v) for v in levels]
-
-    @cached_property
-    def _categories(self) -> dict[int, list[Any]]:
-        """By feature, the encoder's list: the levels, then None and NaN if training had them."""
-        positions = np.flatnonzero(self.categorical_columns(self.estimator)).tolist()
-        if not positions:
-            return {}
-        encoder = self.estimator._preprocessor.named_transformers_["encoder"]
-        return {
-            at: [v.item() if isinstance(v, np.number | np.bool_) else v for v in own]
-            for at, own in zip(positions, encoder.categories_, strict=True)
-        }
 
     def _levels(self, at: int) -> list[Any]:
         return [level for level in self._categories[at] if not pd.isna(level)]
@@ -100,6 +95,22 @@ class HistogramSource(EstimatorSource):
             values = [own.get(value, value) for value in frame[feature.name]]
             frame[feature.name] = pd.Series(values, frame.index, dtype=object)
         return super().inputs_of(frame)
+
+
+def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list[Any]]:
+    """By feature, the encoder's list: the levels, then None and NaN if training had them."""
+    if estimator.is_categorical_ is None:
+        return {}
+    encoder, lists = estimator._preprocessor.named_transformers_["encoder"], {}
+    positions = np.flatnonzero(estimator.is_categorical_).tolist()
+    for at, own in zip(positions, encoder.categories_, strict=True):
+        # Beside a missing value, pandas gave the encoder (1.0, 2.0] for the user's (1, 2].
+        given = () if frame is None else getattr(frame.dtypes.iloc[at], "categories", ())
+        intervals = {level: level for level in given if isinstance(level, pd.Interval)}
+        lists[at] = [
+            v.item() if isinstance(v, np.number | np.bool_) else intervals.get(v, v) for v in own
+        ]
+    return lists
 
 
 def _tree_of(predictor: Any) -> Tree:

@@ -40,7 +40,7 @@ class TrainedEstimator(Trained):
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))
-        return self.source_type(self.estimator, names)
+        return self.source_type.tied(self.estimator, frame[names])
 
 
 def from_object(model: Any) -> Trained | None:

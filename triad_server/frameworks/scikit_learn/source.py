@@ -64,6 +64,11 @@ class EstimatorSource(Source):
         if directions is not None:
             self.monotone = list(compress(names, directions))
 
+    @classmethod
+    def tied(cls, estimator: Any, frame: pd.DataFrame) -> "EstimatorSource":
+        """`frame` has the user's column for each of the estimator's features, in order."""
+        return cls(estimator, list(frame.columns))
+
     @staticmethod
     def categorical_columns(estimator: Any) -> list[bool]:
         return [False for _ in range(estimator.n_features_in_)]
