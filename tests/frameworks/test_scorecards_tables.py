@@ -158,6 +158,8 @@ def test_other_is_a_level_where_the_data_has_one_of_that_name(bins_of):
     assert bins_of(["a", "Other", "Else"], ["Other", "pilot"], seen=["a", "Other"]) == [2, 3]
     with pytest.raises(InputError, match="never saw"):
         bins_of(["a", "Other"], ["pilot"], seen=["a", "Other"])
+    with pytest.raises(InputError, match="never saw"):
+        bins_of(["a%,%Other"], ["pilot"], seen=["a"])
 
 
 def test_a_misspelt_level_beside_other_gets_a_warning(bins_of, caplog):

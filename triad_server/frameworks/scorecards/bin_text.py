@@ -59,7 +59,9 @@ def is_printed_list(text: str) -> bool:
 def items_of(text: str, feature: str, among_lists: bool) -> list[Item]:
     """`among_lists` says that the feature's other bins show "[1, 2]" to be two levels."""
     if _SCORECARDPY_JOINT in text:
-        return [Item(part.strip()) for part in text.split(_SCORECARDPY_JOINT) if part.strip()]
+        # scorecardpy has no bin for other levels, so its "Other" is always a level of that name.
+        items = [Item(part.strip()) for part in text.split(_SCORECARDPY_JOINT) if part.strip()]
+        return [Item(item.text, item.word in (Word.OTHER, Word.SPECIAL)) for item in items]
     if is_printed_list(text) or (among_lists and _PRINTED_LIST.fullmatch(text)):
         inside = _PRINTED_LIST.sub(r"\1", text, count=1)
         parts = [match[1] for match in _PRINTED_ITEM.finditer(inside)]
