@@ -52,7 +52,9 @@ class FeatureEncoder:
         self.feature = feature
         # Whether every finite number is encoded as itself.
         self.takes_numbers = not feature.categorical and feature.missing_marker is None
-        self._marker = None if feature.missing_marker is None else _meaning(feature.missing_marker)
+        self._marker = (
+            None if feature.missing_marker is None else meaning_of(feature.missing_marker)
+        )
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
@@ -118,7 +120,7 @@ class FeatureEncoder:
 
     def _is_marker(self, value: object) -> bool:
         text = level_text(value)
-        return text not in self._codes and _meaning(text) == self._marker
+        return text not in self._codes and meaning_of(text) == self._marker
 
     def _number(self, text: str) -> float:
         number = _number_in(text)
