@@ -26,6 +26,7 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     service.stream,
     service.threads,
     load.go_load,
+    load.record,
     growth.scaling,
 ]
 SECTIONS = {section.__name__: section for section in _IN_ORDER}

@@ -11,14 +11,14 @@ from contextlib import ExitStack
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from types import ModuleType
 from typing import Any
 
 import grpc
 
 from benchmarks.environments import SIDECAR, last_line, python_of
-from benchmarks.machine import ROOT, Unmeasured, memory, say
+from benchmarks.machine import CACHE, ROOT, Unmeasured, memory, say
 from benchmarks.messages import explain_requests
 from benchmarks.timing import Timer, time_each, windows
 from benchmarks.workloads import Suite, Workload
@@ -108,12 +108,16 @@ class Server(ExitStack):
 
 
 class Sidecar(Server):
-    def __init__(self, workload: Workload, threads: int = 1) -> None:
+    def __init__(self, workload: Workload, threads: int = 1, record: bool = False) -> None:
         super().__init__(workload)
-        self._threads = threads
+        self._threads, self._record = threads, record
 
     def command(self) -> Sequence[str | Path]:
         flags = ["--listen", self.address, "--threads", str(self._threads)]
+        if self._record:
+            # Not in the scratch folder, which may be in memory, where an fsync costs nothing.
+            CACHE.mkdir(exist_ok=True)
+            flags += ["--record", self.enter_context(TemporaryDirectory(dir=CACHE))]
         return [python_of(SIDECAR).with_name("triad"), "serve", self._workload.bundle, *flags]
 
     def check(self, replies: Sequence[Any]) -> None:

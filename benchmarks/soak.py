@@ -1,6 +1,7 @@
-"""Soak a real server on loopback, then overload one. Exits 1 if any line of the table fails.
+"""Soak a real server on loopback, overload one, and kill one that keeps a record.
 
-Run it as `python -m benchmarks.soak`, on a machine that is otherwise idle.
+Run it as `python -m benchmarks.soak`, on a machine that is otherwise idle. It exits 1 if any line
+of the table fails.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -17,10 +19,13 @@ import numpy as np
 
 from benchmarks.soak_models import Portfolio
 from benchmarks.soak_overload import FACTOR, Overload
+from benchmarks.soak_record import KILLS, RecordedTraffic
 from benchmarks.soak_server import Sidecar
 from benchmarks.soak_traffic import DEADLINE, Traffic
 
 Line = tuple[str, str, bool]
+
+PHASES = ("traffic", "overload", "record")
 
 _BATCH_ROWS = 16
 _MOST_GROWTH = 1.05
@@ -29,7 +34,7 @@ _REFUSAL_SECONDS = 0.25
 _FLOODED_SECONDS = 4.0
 # The default timeout of a Kubernetes probe.
 _HEALTH_SECONDS = 1.0
-# For all but the calls: building the models, starting the servers, and the overload.
+# For all but the calls: building the models, starting the servers, and the other phases.
 _OTHER_SECONDS = 900
 
 
@@ -100,6 +105,22 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     ]
 
 
+async def record(sidecar: Sidecar, folder: Path) -> list[Line]:
+    traffic = RecordedTraffic(sidecar, folder / "record")
+    await traffic.run(folder / "recorded.triad", [*map(sidecar.portfolio.additive, (200, 250))])
+    unrecorded, (status, totals) = traffic.unrecorded(), await traffic.replay()
+    return [
+        ("killed by SIGKILL", f"{traffic.kills} times", traffic.kills == KILLS),
+        (
+            "full disk",
+            f"{traffic.withheld:,} answers withheld, then {traffic.after_recovery:,} given",
+            traffic.withheld > 0 < traffic.after_recovery,
+        ),
+        ("answers with no record", f"{unrecorded} of {len(traffic.received):,}", not unrecorded),
+        ("replay", totals, status == 0),
+    ]
+
+
 def _overload_lines(name: str, load: Overload, refusals: dict[str, float]) -> list[Line]:
     """`refusals` gives each status that may refuse a call, and the seconds that it may take."""
     times, allowed = load.offered / load.capacity, refusals | {"OK": DEADLINE}
@@ -135,12 +156,16 @@ def _totals(counts: Counter[str]) -> list[Line]:
     ]
 
 
-async def run(folder: Path, calls: int, reloads: int, seconds: float) -> bool:
+async def run(folder: Path, calls: int, reloads: int, seconds: float, only: list[str]) -> bool:
     sidecar = Sidecar(Portfolio(folder), Counter(), folder / "log")
+    phases = {
+        "traffic": partial(soak, sidecar, folder / "model.triad", calls, reloads, seconds),
+        "overload": partial(overload, sidecar, folder / "slow.triad"),
+        "record": partial(record, sidecar, folder),
+    }
     async with asyncio.timeout(seconds + _OTHER_SECONDS):
-        soaked = _show(await soak(sidecar, folder / "model.triad", calls, reloads, seconds))
-        survived = _show(await overload(sidecar, folder / "slow.triad"))
-    return _show(_totals(sidecar.counts)) and soaked and survived
+        passed = [_show(await phases[name]()) for name in only]
+    return _show(_totals(sidecar.counts)) and all(passed)
 
 
 def _show(lines: list[Line]) -> bool:
@@ -154,12 +179,15 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=200_000, help="a stream or batch is one call")
     parser.add_argument("--reloads", type=int, default=100, help="a client is dropped at each")
     parser.add_argument("--seconds", type=float, default=1200, help="stop the calls then, and fail")
+    parser.add_argument("--only", nargs="+", choices=PHASES, default=PHASES, help="these phases")
     options = parser.parse_args()
     if options.reloads < 5 or options.calls < 1 or not options.seconds > 0:
         parser.error("--reloads must be at least 5, and --calls and --seconds positive")
     logging.disable(logging.WARNING)  # Of pure-noise terms, which these models are meant to have.
     with tempfile.TemporaryDirectory() as folder:
-        passed = asyncio.run(run(Path(folder), options.calls, options.reloads, options.seconds))
+        passed = asyncio.run(
+            run(Path(folder), options.calls, options.reloads, options.seconds, options.only)
+        )
     sys.exit(0 if passed else 1)
 
 

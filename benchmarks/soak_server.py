@@ -41,23 +41,36 @@ class Sidecar:
         with self._log.open("wb") as log:
             env = os.environ | {"no_grpc_proxy": "127.0.0.1", "OTEL_BSP_SCHEDULE_DELAY": "500"}
             self._process = await asyncio.create_subprocess_exec(*command, stderr=log, env=env)
+        self.killed = False
         try:
             await self._wait_until_serving()
             async with connect(self.address) as self.channel:
                 self.stub = TriadServiceStub(self.channel)
                 yield
-                await self.scrape()
-            self._process.terminate()
-            self.counts["unclean exits"] += await self._process.wait() != 0
+                if not self.killed:
+                    await self.scrape()
+            if not self.killed:
+                self._process.terminate()
+                self.counts["unclean exits"] += await self._process.wait() != 0
         finally:
             if self._process.returncode is None:
                 self._process.kill()
             await collector.stop(0)
         self._read_log()
 
+    async def kill(self) -> None:
+        await self.scrape()
+        self.killed = True
+        self._process.kill()
+        await self._process.wait()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     @property
     def megabytes(self) -> float:
-        return psutil.Process(self._process.pid).memory_info().rss / 1e6
+        return psutil.Process(self.pid).memory_info().rss / 1e6
 
     async def scrape(self) -> dict[str, float]:
         def get() -> bytes:

@@ -2,26 +2,28 @@
 
 import json
 import statistics
+from functools import cache
 from pathlib import Path
 
 from benchmarks.environments import run
 from benchmarks.machine import ROOT, Unmeasured
 from benchmarks.messages import applicants
+from benchmarks.sections.service import batch_timer
 from benchmarks.servers import Sidecar, shared_sidecar
-from benchmarks.table import Findings, Row
+from benchmarks.table import Findings, Row, Target
+from benchmarks.timing import Timer, interleave
 from benchmarks.workloads import Suite
 
 Report = dict[str, float]
 
 _CALLERS = 16
 _TURNS = 3
+_BATCH_ROWS = 1000
 
 
 def go_load(suite: Suite) -> Findings:
     """Many Go callers against one, and two server threads against one."""
-    program, file = suite.scratch / "load", suite.scratch / "applicants.jsonl"
-    run("go", "build", "-o", program, "./cmd/load", cwd=ROOT / "clients/go")
-    file.write_text("".join(json.dumps(each) + "\n" for each in applicants(suite.portfolio)))
+    program, file = _go_client(suite)
     for name, workload, calls in (
         ("Exact", suite.exact, suite.size(3000)),
         ("Approximate", suite.approximate, suite.size(1000)),
@@ -39,6 +41,36 @@ def go_load(suite: Suite) -> Findings:
             f"{work}, two threads", two_threads[rate], "one thread", many[rate], "rows a second"
         )
     yield "The Go client shares the cores with the server. Each caller waits for its answer."
+
+
+def record(suite: Suite) -> Findings:
+    """The server with --record, against the same without."""
+    program, file = _go_client(suite)
+    without, calls = shared_sidecar(suite, suite.exact, 1), suite.size(3000)
+
+    def callers(sidecar: Sidecar) -> Timer:
+        return lambda _: [1 / _load(program, file, sidecar, _CALLERS, calls)["calls_per_second"]]
+
+    with Sidecar(suite.exact, record=True) as recording:
+        pair, against = (recording, without), "without the record"
+        on, off = interleave(7, *map(callers, pair))
+        work = f"Exact, recorded, Explain from {_CALLERS} Go callers"
+        yield Row(work, on.rate, against, off.rate, "rows a second", Target(0.7, "or more"))
+        on, off = interleave(31, *(batch_timer(each, suite.exact, _BATCH_ROWS) for each in pair))
+        work = f"Exact, recorded, BatchExplain of {_BATCH_ROWS:,} rows"
+        yield Row(work, on.rate, against, off.rate, "rows a second", Target(0.4, "or more"))
+        on, off = interleave(suite.size(20), *(each.timer(50) for each in pair))
+        yield Row("Exact, recorded, a lone Explain, p50", on.p50, against, off.p50, "seconds")
+    yield "The record is on the disk that holds the repository, with an fsync before each answer."
+
+
+@cache
+def _go_client(suite: Suite) -> tuple[Path, Path]:
+    """The load generator, and its file of applicants."""
+    program, file = suite.scratch / "load", suite.scratch / "applicants.jsonl"
+    run("go", "build", "-o", program, "./cmd/load", cwd=ROOT / "clients/go")
+    file.write_text("".join(json.dumps(each) + "\n" for each in applicants(suite.portfolio)))
+    return program, file
 
 
 def _load(program: Path, file: Path, sidecar: Sidecar, callers: int, calls: int) -> Report:

@@ -54,7 +54,7 @@ def unary(suite: Suite) -> Findings:
 def batch(suite: Suite) -> Findings:
     """BatchExplain, against unary calls."""
     sidecar, rows = shared_sidecar(suite, suite.exact, 1), suite.size(4000)
-    batches, calls = interleave(9, _batches(sidecar, suite.exact, rows), sidecar.timer(200))
+    batches, calls = interleave(9, batch_timer(sidecar, suite.exact, rows), sidecar.timer(200))
     work, target = f"Exact, BatchExplain of {rows:,} rows with reasons", Target(20, "or more")
     yield Row(work, batches.rate, "unary calls", calls.rate, "rows a second", target)
     yield _SIDECAR_NOTE
@@ -98,7 +98,9 @@ def threads(suite: Suite) -> Findings:
         ("Approximate", suite.approximate, suite.size(512)),
     ):
         sidecars = (shared_sidecar(suite, workload, count) for count in (2, 1))
-        two, one = interleave(5, *(_batches(each, workload, rows, at_once=2) for each in sidecars))
+        two, one = interleave(
+            5, *(batch_timer(each, workload, rows, at_once=2) for each in sidecars)
+        )
         work = f"{name}, two threads, two batches of {rows:,} at once"
         yield Row(work, two.rate, "one thread", one.rate, "rows a second")
 
@@ -120,7 +122,7 @@ def _starting(kind: Callable[[Workload], Server], workload: Workload) -> Timer:
     return time_turn
 
 
-def _batches(sidecar: Sidecar, workload: Workload, rows: int, at_once: int = 1) -> Timer:
+def batch_timer(sidecar: Sidecar, workload: Workload, rows: int, at_once: int = 1) -> Timer:
     def time_turn(turn: int) -> list[float]:
         call, portfolio = TriadServiceStub(sidecar.channel).BatchExplain, workload.portfolio
         replies: list[pb.BatchExplainResponse] = []

@@ -33,6 +33,15 @@ groups:
         expr: sum by (namespace) (increase(triad_errors_total{reason="INTERNAL"}[10m])) > 0
         labels: {severity: critical}
         annotations: {summary: A fault in the server failed a call.}
+      - alert: TriadRecordFailed
+        expr: sum by (namespace) (increase(triad_errors_total{reason="RECORD_FAILED"}[10m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: The decision record cannot be written. Answers are being withheld.}
+      - alert: TriadRecordDiskLow
+        expr: min by (namespace) (triad_record_disk_free_ratio) < 0.15
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: The decision record's disk is nearly full.}
       - alert: TriadLogLinesDropped
         expr: increase(triad_log_lines_dropped_total[10m]) > 0
         labels: {severity: warning}
@@ -52,7 +61,11 @@ groups:
       - alert: TriadDigestMismatch
         expr: sum by (namespace) (increase(triad_errors_total{reason="DIGEST_MISMATCH"}[10m])) > 0
         labels: {severity: critical}
-        annotations: {summary: The scorer uses a model that the server does not have.}
+        annotations: {summary: A caller pins a version that the server does not have.}
+      - alert: TriadCutoffHeld
+        expr: sum by (namespace, model) (increase(triad_held_calls_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: Callers still get an older version's cutoff.}
       # The gauge stays up until the file is mended. The counter of failures rises only once.
       - alert: TriadReloadFailed
         expr: triad_bundles_rejected > 0

@@ -19,11 +19,15 @@ spec:
           env:
             - {name: TRIAD_LISTEN, value: "127.0.0.1:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+            - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
+            # Below the volume's root, so that the server makes the folder, and makes it private.
+            - {name: TRIAD_RECORD, value: /record/decisions}
           ports:
             - {name: triad-http, containerPort: 9464}
           volumeMounts:
             # The whole folder: a subPath mount never sees an update.
             - {name: triad-bundles, mountPath: /models, readOnly: true}
+            - {name: triad-record, mountPath: /record}
           resources:
             requests: {cpu: 250m, memory: 256Mi}
             limits: {memory: 1Gi}
@@ -39,3 +43,5 @@ spec:
         - name: triad-bundles
           # Optional, or no container of the Pod would start without it.
           configMap: {name: triad-bundles, optional: true}
+        - name: triad-record
+          persistentVolumeClaim: {claimName: triad-record}

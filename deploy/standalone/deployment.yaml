@@ -22,7 +22,9 @@ spec:
       # More than the shutdown's delay and grace together.
       terminationGracePeriodSeconds: 45
       securityContext:
-        fsGroup: 65532  # Lets the server read its key.
+        fsGroup: 65532  # Lets the server read its key, and write to the record's volume.
+        # Otherwise each start would open every file of the record to the group.
+        fsGroupChangePolicy: OnRootMismatch
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -37,6 +39,9 @@ spec:
           env:
             - {name: TRIAD_LISTEN, value: "0.0.0.0:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+            - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
+            # Below the volume's root, so that the server makes the folder, and makes it private.
+            - {name: TRIAD_RECORD, value: /record/decisions}
             - {name: TRIAD_TLS_CERT, value: /tls/tls.crt}
             - {name: TRIAD_TLS_KEY, value: /tls/tls.key}
             - {name: TRIAD_TLS_CLIENT_CA, value: /tls/ca.crt}
@@ -65,6 +70,7 @@ spec:
             # Whole folders: a subPath mount never sees a new bundle or certificate.
             - {name: triad-bundles, mountPath: /models, readOnly: true}
             - {name: triad-tls, mountPath: /tls, readOnly: true}
+            - {name: triad-record, mountPath: /record}
           resources:
             # Single calls keep about one core busy at most, so add replicas, not cores.
             requests: {cpu: "1", memory: 256Mi}
@@ -82,3 +88,5 @@ spec:
           configMap: {name: triad-bundles}
         - name: triad-tls
           secret: {secretName: triad-tls, defaultMode: 288}  # 0440
+        - name: triad-record
+          persistentVolumeClaim: {claimName: triad-record}

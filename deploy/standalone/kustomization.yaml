@@ -1,5 +1,5 @@
 # TRIAD as a service of its own, behind mutual TLS.
-# It needs the ConfigMap `triad-bundles` and the Secret `triad-tls`.
+# It needs the ConfigMap `triad-bundles`, the Secret `triad-tls` and the claim `triad-record`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

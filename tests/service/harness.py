@@ -16,6 +16,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from triad_server.bundle import file as bundle_file
+from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.server import build_server
@@ -95,16 +96,18 @@ class Scrape:
 class InProcess:
     """The real servicer on a real socket, with one worker that a test can keep busy."""
 
-    def __init__(self, bundle, **limits):
+    def __init__(self, bundle, record=None, **limits):
         self.served = ServedModel("exact", bundle_file.load(bundle))
         self.served.is_cheap = False  # So that even a lone call waits for the worker.
-        self.registry, self.metrics = Registry(), CollectorRegistry()
+        self.registry, self.metrics = Registry(max_versions=2), CollectorRegistry()
         self.registry.put(self.served)
         self._settings = Settings((), limits=Limits(**limits))
         self._pool, self._loop = ThreadPoolExecutor(1), asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self.recorder = record and Recorder(record, 2**28, Limits.score_tolerance, self._loop)
+        telemetry = Telemetry(self.metrics)
         self.servicer = TriadServicer(
-            self.registry, self._settings.limits, Telemetry(self.metrics), self._pool, 1
+            self.registry, self._settings.limits, telemetry, self._pool, 1, self.recorder
         )
 
     def __enter__(self):
@@ -123,6 +126,8 @@ class InProcess:
         self.channel.close()
         self.run(self._server.stop(0)).result()
         self._pool.shutdown()
+        if self.recorder:
+            self.recorder.close()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

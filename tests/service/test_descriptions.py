@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 
 from tests.service.harness import failure, kind
@@ -19,6 +21,8 @@ def test_models_are_listed_by_name(server, exact_bundle):
         digest=explainer.digest,
         model_digest=explainer.model_digest,
         mode="MODE_EXACT",
+        placeholder=True,
+        triad_version=version("triad-server"),
     )
     assert not listed.previous_models
 

@@ -105,7 +105,8 @@ def test_the_callers_score_and_digest_must_be_ours(server, gam, portfolio):
     ]:
         error, _ = refused(server, request(**fields).SerializeToString())
         assert kind(error) == ("FAILED_PRECONDITION", reason)
-        assert error.metadata == {"model": "exact", "model_digest": ref.model_digest}
+        digest = {"digest": ref.digest} if reason == "DIGEST_MISMATCH" else {}
+        assert error.metadata == {"model": "exact", "model_digest": ref.model_digest, **digest}
 
 
 @pytest.mark.parametrize(

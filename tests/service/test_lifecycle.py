@@ -182,7 +182,7 @@ def test_every_setting_is_a_flag_and_a_variable(parse):
     texts = {"socket_mode": "600", "log_level": "error", "score_tolerance": "0.5"}
     for name in defaults.keys() - {"bundles"}:
         flag, text = "--" + name.replace("_", "-"), texts.get(name, "7")
-        arguments, text = ([flag], "true") if name == "allow_plaintext" else ([flag, text], text)
+        arguments, text = ([flag], "true") if defaults[name] is False else ([flag, text], text)
         changed = parse("m.triad", *arguments)
         assert [key for key in defaults if changed[key] != defaults[key]] == [name]
         assert parse("m.triad", **{f"TRIAD_{name.upper()}": text}) == changed

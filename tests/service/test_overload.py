@@ -152,13 +152,13 @@ def test_only_a_lone_cheap_call_skips_the_workers(small, batch):
 
 
 def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
-    answer, turns = small.served.answer, []
+    answer, turns = small.served.answers, []
 
-    def counted(rows, **options):
-        turns.append((len(rows), health(small.channel)))
-        return answer(rows, **options)
+    def counted(decisions, **options):
+        turns.append((len(decisions.explained.raw_scores), health(small.channel)))
+        return answer(decisions, **options)
 
-    monkeypatch.setattr(small.served, "answer", counted)
+    monkeypatch.setattr(small.served, "answers", counted)
     small.served.slice_rows = 300
     with small.busy():
         calls = [small.stub.BatchExplain.future(batch) for _ in range(2)]
@@ -172,19 +172,19 @@ def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
 def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
     small, batch, monkeypatch
 ):
-    answer, turns, single = small.served.answer, [], []
+    answer, turns, single = small.served.answers, [], []
 
-    def interrupted(rows, **options):
-        turns.append(len(rows))
+    def interrupted(decisions, **options):
+        turns.append(len(decisions.explained.raw_scores))
         if len(turns) == 1:
             single.append(small.stub.Explain.future(request()))
             wait_until(lambda: small.inside("calls") == 1)
         if len(turns) == 3:
             call.cancel()
             wait_until(lambda: small.inside("batches") == 0)
-        return answer(rows, **options)
+        return answer(decisions, **options)
 
-    monkeypatch.setattr(small.served, "answer", interrupted)
+    monkeypatch.setattr(small.served, "answers", interrupted)
     small.served.slice_rows = 100
     with small.busy():
         call = small.stub.BatchExplain.future(batch)

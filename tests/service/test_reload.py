@@ -38,7 +38,7 @@ def versions(portfolio, tmp_path_factory):
 
 class Folder:
     def __init__(self, path, first, unload_after=0):
-        self.path, self.registry = path, Registry()
+        self.path, self.registry = path, Registry(max_versions=2)
         path.mkdir()
         (path / "m.triad").write_bytes(first.data)
         self.watcher = Watcher([path], self.registry, unload_after)
@@ -115,10 +115,11 @@ def test_a_bad_bundle_is_counted_once_and_the_old_model_serves(folder, versions,
     assert not folder.watcher.rejected
 
 
-def test_the_previous_model_stays_reachable_even_after_rewording(folder, versions):
+def test_a_model_in_use_stays_reachable_even_after_rewording(folder, versions):
     a, b, c = versions
     folder.put(b.data)
     folder.put(c.data)
+    folder.registry.find("m", b.digest)
     model = bundle_file.from_bytes(c.data).model
     wording = {code: text + "!" for code, text in model.catalog.codes.items()}
     reworded = replace(model, catalog=replace(model.catalog, codes=wording))
@@ -191,7 +192,7 @@ def test_config_map_swaps_fail_no_call(tmp_path, versions, portfolio):
     def applicants():
         return itertools.takewhile(lambda _: not done.wait(0.005), itertools.repeat(applicant))
 
-    flags = ["--reload-interval", "0.02", "--http", "127.0.0.1:0"]
+    flags = ["--reload-interval", "0.02", "--http", "127.0.0.1:0", "--max-versions", "2"]
     with Server(tmp_path, *flags) as server, ThreadPoolExecutor(2) as pool:
         streamed = (reply.response for reply in server.stub.ExplainStream(messages(applicants())))
         clients = [

@@ -165,7 +165,7 @@ def test_a_fault_tells_the_log_where_and_nobody_what(service, portfolio, monkeyp
         raise ValueError("income is " + str(31337))
 
     with monkeypatch.context() as patch:
-        patch.setattr(service.served, "answer", fault)
+        patch.setattr(service.served, "answers", fault)
         batch = pb.BatchExplainRequest(columns=columns_of(portfolio[0][:2]))
         errors = [
             service.call("Explain", request()),

@@ -59,6 +59,10 @@ SCENARIOS = {
     "2% slow": (latency(980), "TriadSlow"),
     "0.5% slow": (latency(995), None),
     "one fault": (errors("INTERNAL"), "TriadInternalErrors"),
+    "one unrecorded call": (errors("RECORD_FAILED"), "TriadRecordFailed"),
+    "a filling disk": ({"triad_record_disk_free_ratio": "0.2-0.002x90"}, "TriadRecordDiskLow"),
+    "a half-full disk": ({"triad_record_disk_free_ratio": "0.5x90"}, None),
+    "an old cutoff": ({'triad_held_calls_total{model="m"}': "0x60 1x30"}, "TriadCutoffHeld"),
     "lost logs": ({"triad_log_lines_dropped_total": "0x60 7x30"}, "TriadLogLinesDropped"),
     "one guard failure": (errors("RECONCILIATION_FAILED"), "TriadGuardFailed"),
     "an old guard failure": (errors("RECONCILIATION_FAILED", "0x20 1x70"), None),
@@ -106,9 +110,9 @@ def test_every_alert_has_a_scenario_and_a_line_in_the_runbook():
     assert set(re.findall(r"^\| `(Triad\w+)`", page("runbook.md"), re.MULTILINE)) == ALERTS
 
 
-def test_the_server_exports_every_series_and_label_that_the_rules_read(demo):
+def test_the_server_exports_every_series_and_label_that_the_rules_read(demo, tmp_path):
     folder = demo[0] / "triad-demo"
-    with Server(folder, "--http", "127.0.0.1:0") as server:
+    with Server(folder, "--record", tmp_path, "--http", "127.0.0.1:0") as server:
         server.stub.Explain(ExplainRequest(**json.loads((folder / "request.json").read_text())))
         text = output(run("curl", "--silent", "--noproxy", "*", f"{server.http}/metrics"))
     samples = [each for family in text_string_to_metric_families(text) for each in family.samples]

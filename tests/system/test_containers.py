@@ -1,6 +1,7 @@
 """The Dockerfile's steps, and then each manifest's command on what they built."""
 
 import json
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -11,9 +12,17 @@ from tests.system.support.image import build
 from tests.system.support.manifests import environment, probes
 from tests.system.support.pod import POD_ADDRESS, Pod
 from tests.system.support.sandbox import output
+from triad_server.bundle import file as bundle_file
 
 EXPLAIN, HEALTH = "triad.v1.TriadService/Explain", "grpc.health.v1.Health/Check"
 LOOPBACK, OUTSIDE = "127.0.0.1:50051", f"{POD_ADDRESS}:50051"
+
+
+def approved(path):
+    """The bundle's bytes, with its wording marked as the lender's own."""
+    model = bundle_file.load(path).model
+    catalog = replace(model.catalog, placeholder=False)
+    return bundle_file.bundle_of(replace(model, catalog=catalog)).data
 
 
 @pytest.fixture(scope="module")
@@ -57,19 +66,19 @@ def test_the_image_holds_only_what_serving_needs(sandbox, image):
 
 
 @pytest.mark.parametrize("variant", ["sidecar", "standalone"])
-def test_the_container_has_no_privilege_and_nowhere_to_write(sandbox, image, variant):
+def test_the_container_has_no_privilege_and_only_its_record_to_write(sandbox, image, variant):
     pod = Pod(sandbox, image, variant)
     assert output(pod.execute("sh", "-c", "echo $(id -u):$(id -g)")).strip() == image.user != "0:0"
     assert "CapBnd:\t0000000000000000" in output(pod.execute("cat", "/proc/self/status"))
     mounts = map(str.split, output(pod.execute("cat", "/proc/mounts")).splitlines())
     writable = {path for _, path, _, options, *_ in mounts if not options.startswith("ro")}
-    assert writable == {"/proc", "/dev/null", "/dev/zero", "/dev/urandom"}
+    assert writable == {"/record", "/proc", "/dev/null", "/dev/zero", "/dev/urandom"}
 
 
 @pytest.mark.parametrize("mode", ["exact", "approximate"])
 @pytest.mark.parametrize("variant", ["sidecar", "sidecar+require-reasons", "standalone"])
 def test_each_manifest_serves(request, launch, explain, tls, variant, mode):
-    pod = launch(variant, request.getfixturevalue(f"{mode}_bundle").read_bytes())
+    pod = launch(variant, approved(request.getfixturevalue(f"{mode}_bundle")))
     pod.wait_until_ready()
     for probe in probes(pod.container).values():
         assert pod.get(**probe["httpGet"]) == "ok\n"
@@ -82,6 +91,9 @@ def test_each_manifest_serves(request, launch, explain, tls, variant, mode):
         (reason["features"], reason.get("subtype")) for reason in reasons
     ]
 
+    replayed = output(pod.execute("triad", "replay", environment(pod.container)["TRIAD_RECORD"]))
+    assert reasons[0]["text"] in replayed and "1 found: 1 reproduced" in replayed
+
     metrics = dict(line.rsplit(" ", 1) for line in pod.get("/metrics").splitlines())
     requested = int(pod.container["resources"]["requests"]["memory"].removesuffix("Mi")) * 2**20
     assert float(metrics["process_resident_memory_bytes"]) < requested
@@ -90,14 +102,14 @@ def test_each_manifest_serves(request, launch, explain, tls, variant, mode):
 
 def test_the_sidecar_keeps_grpc_from_the_pods_address(sandbox, launch, exact_bundle):
     """So a gRPC probe, which dials that address, could never pass."""
-    launch("sidecar", exact_bundle.read_bytes()).wait_until_ready()
+    launch("sidecar", approved(exact_bundle)).wait_until_ready()
     assert "refused" in sandbox.run("grpcurl", "-plaintext", OUTSIDE, HEALTH).stderr
 
 
 def test_the_standalone_server_admits_only_its_clients_and_drains(
     sandbox, launch, tls, exact_bundle
 ):
-    pod = launch("standalone", exact_bundle.read_bytes())
+    pod = launch("standalone", approved(exact_bundle))
     pod.wait_until_ready()
     trust, identity = tls
     # A gRPC probe speaks plaintext, and so could never pass.
@@ -123,7 +135,7 @@ def test_the_sidecars_container_outlives_a_bad_start_and_follows_its_config_map(
     )
     pod.wait_until_ready()
 
-    pod.project("triad-bundles", {"loans.triad": exact_bundle.read_bytes()})
+    pod.project("triad-bundles", {"loans.triad": approved(exact_bundle)})
     wait_until(lambda: 'triad_reloads_total{result="loaded"} 1.0' in pod.get("/metrics"))
     assert explain("-plaintext", LOOPBACK)["explanation"]["features"][0]["name"] == "income"
 
@@ -144,3 +156,9 @@ def test_a_bad_bundle_ends_a_container_that_must_give_reasons(launch, variant):
     pod = launch(variant, b"torn")
     assert pod.process.wait(60) == 2
     assert "/models/loans.triad" in pod.log()
+
+
+def test_placeholder_wording_is_not_served(launch, exact_bundle):
+    pod = launch("standalone", exact_bundle.read_bytes())
+    assert pod.process.wait(60) == 2
+    assert "has placeholder wording" in pod.log()

@@ -3,6 +3,7 @@
 import doctest
 import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -39,16 +40,24 @@ def test_every_command_of_the_runbook_prints_what_it_shows(sandbox, demo, certif
     assert len(steps) == page("runbook.md").count("\n$ ") > 0
 
     def shell(command, over=transport):
-        return sandbox.run("bash", "-o", "pipefail", "-c", f"{targets[over]}\n{command}")
+        script = f'triad() {{ {shlex.join(TRIAD)} "$@"; }}\n{targets[over]}\n{command}'
+        return sandbox.run("bash", "-o", "pipefail", "-c", script)
 
-    arguments = ["thin_file.triad", "--http", "127.0.0.1:9464", *LISTENERS[transport]]
-    with Server(*arguments, command=[*sandbox.enter, *TRIAD]):
+    arguments = ["thin_file.triad", "--record", "record", "--http", "127.0.0.1:9464"]
+    with Server(*arguments, *LISTENERS[transport], command=[*sandbox.enter, *TRIAD]):
         for command, shown in steps:
             result = shell(command)
             printed = result.stdout + result.stderr
             flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
             assert doctest.OutputChecker().check_output(shown, printed, flags), (command, printed)
             assert bool(result.returncode) == shown.startswith("ERROR:"), command
+        # A real request carries the score that was acted on, which a what-if must not send.
+        (what_if,) = (command for command, _ in steps if "what-if" in command)
+        path = sandbox.folder / "request.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"expected_raw_score": 3}))
+        output(shell(what_if))
+        metrics = sandbox.get("http://127.0.0.1:9464/metrics")
+        assert 'triad_errors_total{reason="SCORE_MISMATCH"} 0.0' in metrics
         mistake, symptom = MISTAKES[transport]
         assert f"`{symptom}`" in page("runbook.md")
         assert symptom in shell(steps[0][0], over=mistake).stderr

@@ -100,6 +100,17 @@ def test_rules_that_the_api_server_does_not_check(variant):
         assert not any("subPath" in mount for mount in container.get("volumeMounts", []))
     (bundles,) = (volume for volume in spec["volumes"] if volume["name"] == "triad-bundles")
     assert ("persistentVolumeClaim" in bundles) == ("bundle-volume" in variant)
+    triad = containers(spec)["triad"]
+    assert environment(triad)["TRIAD_REQUIRE_APPROVED"] == "true"
+    mounts = {mount["name"]: mount["mountPath"] for mount in triad["volumeMounts"]}
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    assert mounts.keys() == volumes.keys()
+    if "no-record" in variant:
+        assert "triad-record" not in volumes and "TRIAD_RECORD" not in environment(triad)
+    else:
+        claim = yaml.safe_load((REPOSITORY / "deploy/record-claim.yaml").read_text())["metadata"]
+        assert volumes["triad-record"]["persistentVolumeClaim"] == {"claimName": claim["name"]}
+        assert environment(triad)["TRIAD_RECORD"].startswith(mounts["triad-record"] + "/")
 
 
 def test_only_on_request_does_the_sidecar_gate_scoring():
@@ -160,7 +171,8 @@ def test_the_runbooks_kubectl_commands_get_as_far_as_they_can_with_no_node(clust
     shell = [*cluster.env, "POD=incident", "TOOLS=registry.example/tools:1", "bash", "-c"]
     lines = "".join(blocks("runbook.md", "sh")).splitlines()
     commands = {line.split()[1]: line for line in lines if line.startswith("kubectl")}
-    assert commands.keys() == {"logs", "port-forward", "debug"}
+    assert commands.keys() == {"logs", "port-forward", "debug", "exec"}
+    assert "does not have a host" in cluster.sandbox.run(*shell, commands["exec"]).stderr
     output(cluster.sandbox.run(*shell, commands["logs"]))
     assert "pod is not running" in cluster.sandbox.run(*shell, commands["port-forward"]).stderr
     output(cluster.sandbox.run(*shell, commands["debug"].replace(" -it ", " ")))

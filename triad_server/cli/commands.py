@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from triad_server.cli import build, bundles, demo, portfolio, report, serve, wording
+from triad_server.cli import build, bundles, demo, portfolio, replay, report, serve, wording
 from triad_server.cli.console import say
 from triad_server.cli.flags import with_flag_groups
 
@@ -28,8 +28,9 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for command in _COMMANDS:
     app.command()(with_flag_groups(command))
-# Listed for --help. The entry point runs it without loading this module.
+# Listed for --help. The entry point runs these without loading this module.
 app.command("serve", help=serve.SUMMARY)(lambda: serve.serve([]))
+app.command("replay", help=replay.SUMMARY)(lambda: replay.replay([]))
 
 
 def _show_version(asked: bool) -> None:

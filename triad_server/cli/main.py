@@ -27,6 +27,10 @@ def main() -> None:
     try:
         if sys.argv[1:2] == ["serve"]:
             serve(sys.argv[2:])
+        elif sys.argv[1:2] == ["replay"]:
+            from triad_server.cli.replay import replay
+
+            sys.exit(replay(sys.argv[2:]))
         else:
             from triad_server.cli.commands import app
 

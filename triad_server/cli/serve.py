@@ -68,6 +68,10 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "max_in_flight": ("N", _COUNT, "Calls not yet answered."),
     "max_batches": ("N", _COUNT, "Batches not yet answered."),
     "score_tolerance": ("X", _between(float, 0, 1), "Expected scores may be off by X(1+|score|)."),
+    "record": ("FOLDER", Path, "Record every decision here, with the applicant's values."),
+    "record_file_bytes": ("N", _COUNT, "Start a new file of the record at this size."),
+    "require_approved": ("", _SWITCH, "Refuse a bundle whose wording is a placeholder."),
+    "max_versions": ("N", _between(int, 1, 64), "Versions of each model to keep loaded."),
     "threads": ("N", _between(int, 0, 256), "Workers; 0 follows the CPU quota, up to 4."),
     "reload_interval": ("SECONDS", _SECONDS, "Between looks at the bundles; 0 never reloads."),
     "unload_after": ("SECONDS", _SECONDS, "Keep a model this long after its file goes."),
@@ -128,13 +132,13 @@ def _refuse_misspelt_variables() -> None:
                 raise InputError(f"{name} is no setting; did you mean {meant}?")
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see triad serve --help")
+        raise InputError(f"{message}; see {self.prog} --help")
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         "triad serve",
         usage="%(prog)s [options] BUNDLE_OR_FOLDER...",
         description=SUMMARY,

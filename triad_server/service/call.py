@@ -29,11 +29,13 @@ class Call:
         self.arrived, self.started = time.time(), time.perf_counter()
         self.level = logging.INFO
         self.span: Span | None = None
+        self.served: ServedModel | None = None
         self.request_id = request_id[:MAX_REQUEST_ID]
         self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
 
     def uses(self, served: ServedModel) -> ServedModel:
         """Note which model answers this call, and return it."""
+        self.served = served
         self.fields |= {"model": served.ref.name, "digest": served.ref.digest}
         return served
 

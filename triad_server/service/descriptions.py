@@ -19,7 +19,7 @@ def list_models(registry: Registry) -> pb.ListModelsResponse:
     models = [versions for _, versions in sorted(registry.models.items())]
     return pb.ListModelsResponse(
         models=(versions.current.ref for versions in models),
-        previous_models=(versions.previous.ref for versions in models if versions.previous),
+        previous_models=(served.ref for versions in models for served in versions.kept[1:]),
     )
 
 

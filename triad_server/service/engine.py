@@ -4,13 +4,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from triad_server.decisions.deciding import Decisions, decide
+from triad_server.decisions.values import BatchInputs
 from triad_server.engine.fields import Results
 from triad_server.errors import InputError, LimitError, TriadError
 from triad_server.reasons.rules import Rulebook
 from triad_server.service.logs import internal_error
+from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
@@ -20,7 +24,8 @@ from triad_server.wire.metadata import floats_from
 
 MAX_REQUEST_ID = 256
 
-ModelRequest = pb.ExplainRequest | pb.BatchExplainRequest | pb.GetModelRequest | pb.ListTermsRequest
+_Explaining = pb.ExplainRequest | pb.BatchExplainRequest
+ModelRequest = _Explaining | pb.GetModelRequest | pb.ListTermsRequest
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,32 @@ class Applicant:
     served: ServedModel
 
 
+class Answer(NamedTuple):
+    """A response that may be sent once its receipt, if it has one, says that it is recorded."""
+
+    response: pb.ExplainResponse
+    receipt: Receipt | None
+
+
+Outcome = Answer | TriadError
+
+
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
-    digest = request.expected_model_digest if request.HasField("expected_model_digest") else None
     # A digest that was read from a file or a ConfigMap often ends in a newline.
-    return registry.find(request.model, digest and digest.strip())
+    model_digest, digest = request.expected_model_digest.strip(), request.expected_digest.strip()
+    return registry.find(
+        request.model,
+        model_digest if request.HasField("expected_model_digest") else None,
+        digest if request.HasField("expected_digest") else None,
+        isinstance(request, _Explaining) and request.HasField("cutoff"),
+    )
 
 
 def explain_applicants(
-    waiting: Sequence[Applicant], limits: Limits
-) -> list[pb.ExplainResponse | TriadError]:
+    waiting: Sequence[Applicant], limits: Limits, rpc: str, recorder: Recorder | None
+) -> list[Outcome]:
     """Explain together all that are for the same model and cutoff. Each succeeds or fails alone."""
-    results: dict[int, pb.ExplainResponse | TriadError] = {}
+    results: dict[int, Outcome] = {}
     groups: defaultdict[tuple[ServedModel, Rulebook], dict[int, list[float]]] = defaultdict(dict)
     for at, applicant in enumerate(waiting):
         try:
@@ -54,44 +74,53 @@ def explain_applicants(
     for (served, book), rows in groups.items():
         requests = [waiting[at].request for at in rows]
         try:
-            outcomes = _explain_together(served, book, requests, list(rows.values()), limits)
+            decisions = _decide_together(served, book, requests, list(rows.values()), limits)
+            answers = served.answers(decisions, with_features=True)
+            receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
+            outcomes: list[Outcome] = [
+                Answer(_response(request, served, each), receipt)
+                if isinstance(each, bytes)
+                else each
+                for request, each in zip(requests, answers, strict=True)
+            ]
         except Exception as error:  # A fault in one model must not fail another's callers.
             outcomes = [internal_error(error)] * len(rows)
         results.update(zip(rows, outcomes, strict=True))
     return [results[at] for at in range(len(waiting))]
 
 
-def _explain_together(
+def _decide_together(
     served: ServedModel,
     book: Rulebook,
     requests: list[pb.ExplainRequest],
     rows: list[list[float]],
     limits: Limits,
-) -> list[pb.ExplainResponse | TriadError]:
+) -> Decisions:
     expected = [
         r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
     ]
     most = [r.max_reasons or served.model.reason_policy.max_reasons for r in requests]
-    answers = served.answer(
+    return decide(
+        served.model,
+        served.ref,
         np.array(rows),
         refused={},
         expected_scores=None if all(map(math.isnan, expected)) else np.array(expected),
         tolerance=limits.score_tolerance,
         most=most[0] if len(most) == 1 else np.array(most),
         book=book,
-        with_features=True,
     )
-    return [
-        _response(request, served, answer) if isinstance(answer, bytes) else answer
-        for request, answer in zip(requests, answers.results, strict=True)
-    ]
 
 
 class Batch:
     """A BatchExplain call, explained a slice at a time."""
 
     def __init__(
-        self, request: pb.BatchExplainRequest, served: ServedModel, limits: Limits
+        self,
+        request: pb.BatchExplainRequest,
+        served: ServedModel,
+        limits: Limits,
+        recorder: Recorder | None,
     ) -> None:
         _check_options(request)
         model, self._book = served.model, _rulebook(request, served)
@@ -103,6 +132,7 @@ class Batch:
             raise LimitError("max_batch_cells", n_rows * len(columns), limits.max_batch_cells)
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
+        self._recorder, self._inputs = recorder, BatchInputs(columns) if recorder else None
         self._expected = np.full(n_rows, np.nan)
         if scores := request.expected_raw_scores:
             if len(scores) != n_rows:
@@ -117,23 +147,28 @@ class Batch:
             for name in model.schema.names:
                 self.response.features.add(name=name)
 
-    def explain_slice(self, start: int) -> None:
-        end = start + self._served.slice_rows
+    def explain_slice(self, start: int) -> Receipt | None:
+        served, end = self._served, start + self._served.slice_rows
         refused = self._refused.keys() & range(start, end) if self._refused else ()
-        answers = self._served.answer(
+        decisions = decide(
+            served.model,
+            served.ref,
             self._rows[start:end],
             refused={row - start: self._refused[row] for row in refused},
             expected_scores=self._expected[start:end],
             tolerance=self._limits.score_tolerance,
             most=self._request.max_reasons,
             book=self._book,
-            with_features=False,
         )
-        self.failures += answers.failed.values()
-        batches.add_results(self.response, answers.results)
+        self.failures += decisions.failed.values()
+        batches.add_results(self.response, served.answers(decisions, with_features=False))
         if self._request.include_features:
-            results = Results(self._served.model, answers.explained, answers.reasons)
-            batches.add_feature_columns(self.response, results, answers.failed)
+            results = Results(served.model, decisions.explained, decisions.reasons)
+            batches.add_feature_columns(self.response, results, decisions.failed)
+        if not (self._recorder and self._inputs):
+            return None
+        inputs = self._inputs.rows(start, end)
+        return self._recorder.rows(served, self._request, start, inputs, decisions)
 
 
 def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:
@@ -144,7 +179,7 @@ def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:
     return applicants.row_from_struct(request.features, encoders, limits.max_nesting)
 
 
-def _check_options(request: pb.ExplainRequest | pb.BatchExplainRequest) -> None:
+def _check_options(request: _Explaining) -> None:
     if len(request.request_id) > MAX_REQUEST_ID:
         raise InputError(
             f"request_id has {len(request.request_id)} characters; the most is {MAX_REQUEST_ID}"
@@ -153,7 +188,7 @@ def _check_options(request: pb.ExplainRequest | pb.BatchExplainRequest) -> None:
         raise InputError("max_reasons cannot be negative")
 
 
-def _rulebook(request: pb.ExplainRequest | pb.BatchExplainRequest, served: ServedModel) -> Rulebook:
+def _rulebook(request: _Explaining, served: ServedModel) -> Rulebook:
     return served.model.rulebook_at(request.cutoff if request.HasField("cutoff") else None)
 
 

@@ -3,12 +3,16 @@
 Labels come from the loaded models, never from a request, and leave with their model.
 """
 
+import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
+from triad_server.decisions.journal import Journal
 from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.service.logs import JsonLines
@@ -39,6 +43,24 @@ class ServerCollector(Collector):
         )
 
 
+class RecordCollector(Collector):
+    def __init__(self, journal: Journal, folder: Path) -> None:
+        self._journal, self._folder = journal, folder
+
+    def collect(self) -> Iterator[Metric]:
+        lines = CounterMetricFamily("triad_records", "Lines of the record.", labels=["result"])
+        lines.add_metric(["written"], self._journal.written)
+        lines.add_metric(["dropped"], self._journal.dropped)
+        yield lines
+        with suppress(OSError):
+            disk = shutil.disk_usage(self._folder)
+            if disk.total:
+                text = "The share of the record's disk that is free."
+                yield GaugeMetricFamily(
+                    "triad_record_disk_free_ratio", text, disk.free / disk.total
+                )
+
+
 class ModelCollector(Collector):
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -56,17 +78,18 @@ class ModelCollector(Collector):
         reasons = counter("triad_reasons", "Reasons given.", "group", "subtype")
         missing = counter("triad_feature_missing", "Applicants without the value.", "feature")
         oov = counter("triad_feature_oov", "Values that training never saw.", "feature")
+        held = counter("triad_held_calls", "Calls kept from a newer version's cutoff.")
         knowledge = HistogramMetricFamily("triad_knowledge_ratio", "Per applicant.", labels=_MODEL)
         loaded = [
-            (version, served)
+            ("current" if served is versions.current else "previous", served)
             for versions in self._registry.models.values()
-            for version, served in (("current", versions.current), ("previous", versions.previous))
-            if served
+            for served in versions.kept
         ]
         for version, served in loaded:
             model, counts = [served.ref.name, served.ref.digest[:12]], served.counts
             mode = served.model.attribution.mode
             info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)
+            held.add_metric(model, served.held_calls)
             with served.counts_lock:
                 for status in Status:
                     applicants.add_metric([*model, status.name.lower()], counts.statuses[status])
@@ -84,4 +107,4 @@ class ModelCollector(Collector):
                     ("+Inf", at_most[-1]),
                 ]
                 knowledge.add_metric(model, buckets, counts.knowledge_sum)
-        yield from (info, applicants, reasons, missing, oov, knowledge)
+        yield from (info, held, applicants, reasons, missing, oov, knowledge)

@@ -1,52 +1,133 @@
-"""The models being served, by name."""
+"""The models being served, by name, and which version of one a request gets."""
 
+import time
 from dataclasses import dataclass
 
 from triad_server.errors import Reason, TriadError, name_some
 from triad_server.service.served import ServedModel
+from triad_server.service.settings import MAX_VERSIONS
+
+# A version counts as in use for this long after a request selected it by a digest.
+_IN_USE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class Versions:
-    current: ServedModel
-    previous: ServedModel | None = None
+    """One model's versions, newest first.
+
+    `held` gives, by model_digest, the version for a request that is pinned by that alone: the
+    newest one that declines the same applicants as the last one did.
+    """
+
+    kept: tuple[ServedModel, ...]
+    held: dict[str, ServedModel]
+
+    @property
+    def current(self) -> ServedModel:
+        return self.kept[0]
+
+    def select(
+        self, model_digest: str | None, digest: str | None, own_cutoff: bool
+    ) -> ServedModel | None:
+        if digest is not None:
+            served = next((each for each in self.kept if each.ref.digest == digest), None)
+            return served if served and model_digest in (None, served.ref.model_digest) else None
+        if model_digest is None:
+            return self.current
+        if (held := self.held.get(model_digest)) and own_cutoff:
+            return next(each for each in self.kept if _same_scale(each, held))
+        return held
+
+    def is_held_back(self, served: ServedModel) -> bool:
+        """Whether a newer version of the same scoring model is loaded."""
+        model_digest = served.ref.model_digest
+        return served is not next(v for v in self.kept if v.ref.model_digest == model_digest)
 
 
 class Registry:
     """Only the watcher's thread writes. It replaces the whole mapping, so readers need no lock."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_versions: int = MAX_VERSIONS) -> None:
         self.models: dict[str, Versions] = {}
+        self._max_versions = max_versions
 
-    def put(self, served: ServedModel) -> None:
-        previous = None
-        if old := self.models.get(served.ref.name):
-            # A bundle that only rewords the current model leaves the previous version in place, as
-            # some callers may still be scoring with it.
-            reworded = old.current.ref.model_digest == served.ref.model_digest
-            previous = old.previous if reworded else old.current
-        self.models = self.models | {served.ref.name: Versions(served, previous)}
+    def put(self, served: ServedModel) -> list[ServedModel]:
+        """Make this the current version of its model. Returns those evicted to make room."""
+        old = self.models.get(served.ref.name, Versions((), {}))
+        # A version that comes back, as in a rollback, keeps its counts.
+        served = old.select(None, served.ref.digest, False) or served
+        others = [each for each in old.kept if each is not served]
+        # The sort is stable, so among versions that nobody uses the newest stay.
+        evicted = sorted(others, key=_last_use, reverse=True)[self._max_versions - 1 :]
+        kept = (served, *(each for each in others if each not in evicted))
+        held = {each.ref.model_digest: each for each in reversed(kept)}
+        for model_digest, before in old.held.items():
+            if alike := [each for each in kept if _same_declines(each, before)]:
+                held[model_digest] = alike[0]
+        self.models = self.models | {served.ref.name: Versions(kept, held)}
+        return evicted
 
     def remove(self, name: str) -> None:
         self.models = {key: versions for key, versions in self.models.items() if key != name}
 
-    def find(self, name: str, model_digest: str | None) -> ServedModel:
+    def find(
+        self,
+        name: str,
+        model_digest: str | None,
+        digest: str | None = None,
+        own_cutoff: bool = False,
+    ) -> ServedModel:
+        """`own_cutoff` says that the request brings a cutoff, so the bundle's does not matter."""
         models = self.models
-        versions = (
-            next(iter(models.values())) if not name and len(models) == 1 else models.get(name)
-        )
-        if versions is None:
-            loaded = name_some(sorted(models))
-            if name:
-                message = f"no model is named {name_some([name])}; loaded: {loaded}"
-                raise TriadError(message, Reason.MODEL_NOT_FOUND)
-            raise TriadError(f"set `model` to one of {loaded}", Reason.MODEL_REQUIRED)
-        for served in (versions.current, versions.previous):
-            if served and model_digest in (None, served.ref.model_digest):
-                return served
-        ref = versions.current.ref
-        raise versions.current.mismatch(
-            f"no loaded version of '{ref.name}' has the expected_model_digest; "
-            f"the current one has {ref.model_digest}",
-            Reason.DIGEST_MISMATCH,
-        )
+        if name and name not in models:
+            message = f"no model is named {name_some([name])}; loaded: {name_some(sorted(models))}"
+            raise TriadError(message, Reason.MODEL_NOT_FOUND)
+        candidates = [models[name]] if name else list(models.values())
+        if model_digest is None and digest is None:
+            if len(candidates) != 1:
+                raise _model_required(list(models))
+            return candidates[0].current
+        found = [(v, s) for v in candidates if (s := v.select(model_digest, digest, own_cutoff))]
+        if not found:
+            raise _mismatch(candidates, model_digest, digest)
+        versions, served = found[0]
+        if any(other.ref.digest != served.ref.digest for _, other in found[1:]):
+            raise _model_required([other.ref.name for _, other in found])
+        served.pinned_at = time.monotonic()
+        if digest is None and served is not versions.current:
+            served.held_calls += versions.is_held_back(served)
+        return served
+
+
+def _same_scale(one: ServedModel, other: ServedModel) -> bool:
+    adverse = (served.model.reason_policy.adverse for served in (one, other))
+    return one.ref.model_digest == other.ref.model_digest and len(set(adverse)) == 1
+
+
+def _same_declines(one: ServedModel, other: ServedModel) -> bool:
+    cutoffs = (served.model.reason_policy.cutoff for served in (one, other))
+    return _same_scale(one, other) and len(set(cutoffs)) == 1
+
+
+def _last_use(served: ServedModel) -> float:
+    return served.pinned_at if served.pinned_at > time.monotonic() - _IN_USE_SECONDS else -1.0
+
+
+def _model_required(names: list[str]) -> TriadError:
+    return TriadError(f"set `model` to one of {name_some(sorted(names))}", Reason.MODEL_REQUIRED)
+
+
+def _mismatch(searched: list[Versions], model_digest: str | None, digest: str | None) -> TriadError:
+    pins = {"expected_digest": digest, "expected_model_digest": model_digest}
+    wanted = " and ".join(name for name, pin in pins.items() if pin is not None)
+    if len(searched) != 1:
+        return TriadError(f"no loaded model has the {wanted}", Reason.DIGEST_MISMATCH)
+    ref = searched[0].current.ref
+    return TriadError(
+        f"no loaded version of '{ref.name}' has the {wanted}; the current one has the digest "
+        f"{ref.digest} and the model_digest {ref.model_digest}",
+        Reason.DIGEST_MISMATCH,
+        model=ref.name,
+        digest=ref.digest,
+        model_digest=ref.model_digest,
+    )

@@ -7,12 +7,9 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
-from triad_server.errors import LimitError, Reason, TriadError
-from triad_server.service.engine import Applicant
+from triad_server.errors import LimitError, Reason
+from triad_server.service.engine import Applicant, Outcome
 from triad_server.service.logs import internal_error
-from triad_server.wire.generated.v1.service_pb2 import ExplainResponse
-
-Outcome = ExplainResponse | TriadError
 
 
 class Gate:

@@ -19,8 +19,9 @@ from triad_server.cpu import usable_cores
 from triad_server.service import handlers
 from triad_server.service.listeners import Listeners
 from triad_server.service.logs import log, start_logging
-from triad_server.service.metrics import ModelCollector, ServerCollector
+from triad_server.service.metrics import ModelCollector, RecordCollector, ServerCollector
 from triad_server.service.probes import serving_http
+from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.servicer import TriadServicer
 from triad_server.service.settings import Settings
@@ -46,8 +47,14 @@ def serve(settings: Settings) -> NoReturn:
     with ExitStack() as stack:
         logs = stack.enter_context(closing(start_logging(settings.log_level)))
         listeners = Listeners(settings.transport)
-        metrics, ready, registry = CollectorRegistry(), threading.Event(), Registry()
-        tracing = None
+        metrics, ready, loop = CollectorRegistry(), threading.Event(), asyncio.new_event_loop()
+        registry = Registry(settings.max_versions)
+        tracing = recorder = None
+        if settings.record:
+            tolerance = settings.limits.score_tolerance
+            recorder = Recorder(settings.record, settings.record_file_bytes, tolerance, loop)
+            stack.enter_context(closing(recorder))
+            metrics.register(RecordCollector(recorder.journal, settings.record))
         if settings.otlp_endpoint:
             from triad_server.service.tracing import Tracing
 
@@ -55,8 +62,10 @@ def serve(settings: Settings) -> NoReturn:
         threads = settings.threads or min(usable_cores(), _MOST_THREADS)
         pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
         telemetry = Telemetry(metrics, tracing)
-        servicer = TriadServicer(registry, settings.limits, telemetry, pool, threads)
-        watcher = Watcher(settings.bundles, registry, settings.unload_after)
+        servicer = TriadServicer(registry, settings.limits, telemetry, pool, threads, recorder)
+        watcher = Watcher(
+            settings.bundles, registry, settings.unload_after, settings.require_approved
+        )
         ProcessCollector(registry=metrics)
         metrics.register(ModelCollector(registry))
         metrics.register(ServerCollector(watcher, servicer.gates, logs))
@@ -70,7 +79,6 @@ def serve(settings: Settings) -> NoReturn:
         gc.freeze()
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
-        loop = asyncio.new_event_loop()
         _still_open = loop.run_until_complete(_run(settings, servicer, listeners, ready, threads))
         listeners.remove_sockets()
         telemetry.flush()
@@ -95,7 +103,8 @@ async def _run(
     addresses = listeners.open(server)
     await server.start()
     ready.set()
-    log("serving", addresses=addresses, tls=settings.transport.tls, threads=threads)
+    record = settings.record and str(settings.record)
+    log("serving", addresses=addresses, tls=settings.transport.tls, threads=threads, record=record)
 
     await stop.wait()
     ready.clear()

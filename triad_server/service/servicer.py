@@ -1,10 +1,10 @@
-"""TriadService: each handler admits the work, hands it to the engine, and records the outcome."""
+"""TriadService: each handler admits the work, hands it to the engine, and reports the outcome."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 from grpc_status import rpc_status
@@ -12,10 +12,12 @@ from grpc_status import rpc_status
 from triad_server.errors import Reason, TriadError
 from triad_server.service import descriptions, engine
 from triad_server.service.call import Call
+from triad_server.service.engine import Outcome
 from triad_server.service.handlers import Unreadable
 from triad_server.service.logs import internal_error
+from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
-from triad_server.service.scheduling import Gate, Lane, Outcome
+from triad_server.service.scheduling import Gate, Lane
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
 from triad_server.service.telemetry import Telemetry
@@ -32,19 +34,34 @@ T = TypeVar("T")
 STREAM_WINDOW = 64
 
 
+class _Owed(NamedTuple):
+    """A message of a stream that has been read and not yet answered."""
+
+    call: Call
+    request: pb.ExplainRequest | Unreadable
+    outcome: asyncio.Future[Outcome]
+
+
 class TriadServicer:
     def __init__(
-        self, registry: Registry, limits: Limits, telemetry: Telemetry, pool: Executor, threads: int
+        self,
+        registry: Registry,
+        limits: Limits,
+        telemetry: Telemetry,
+        pool: Executor,
+        threads: int,
+        recorder: Recorder | None = None,
     ) -> None:
         self._registry, self._limits, self._telemetry = registry, limits, telemetry
-        self._pool = pool
+        self._pool, self._recorder = pool, recorder
         # Batches hand the pool at most one slice for each thread. So however many batches are
         # waiting, a single call never queues behind their slices.
         self._bulk = asyncio.Semaphore(threads)
-        explain = partial(engine.explain_applicants, limits=limits)
+        explain = partial(engine.explain_applicants, limits=limits, recorder=recorder)
         # Single calls and stream messages have separate lanes, so that busy streams cannot queue
         # ahead of every single call.
-        self._calls, self._messages = Lane(explain, pool, threads), Lane(explain, pool, threads)
+        self._calls = Lane(partial(explain, rpc="Explain"), pool, threads)
+        self._messages = Lane(partial(explain, rpc="ExplainStream"), pool, threads)
         self.gates = {
             "calls": Gate("max_in_flight", limits.max_in_flight),
             "streams": Gate("max_streams", limits.max_streams),
@@ -102,7 +119,7 @@ class TriadServicer:
         handle: Callable[[Request, Call], Awaitable[T]],
         request: Request | Unreadable,
     ) -> T:
-        """Admit an RPC, record it, and turn a failure into the contract's status."""
+        """Admit an RPC, log it, and turn a failure into the contract's status."""
         try:
             self._require_running()
             with self.gates[gate]:
@@ -115,6 +132,8 @@ class TriadServicer:
                 raise asyncio.CancelledError from None
             failure = error if isinstance(error, TriadError) else internal_error(error)
             call.fail(failure)
+            if call.method in ("Explain", "BatchExplain"):
+                self._record_refusal(call.method, call, request, failure)
         finally:
             self._telemetry.end(call)
         return await context.abort_with_status(rpc_status.to_status(status_message(failure)))
@@ -124,18 +143,22 @@ class TriadServicer:
         # Waking a worker costs a good part of what a cheap explanation does. When no other call is
         # under way, explain on the event loop, where it keeps nobody waiting.
         if applicant.served.is_cheap and self._is_idle():
-            (outcome,) = engine.explain_applicants([applicant], self._limits)
+            (outcome,) = engine.explain_applicants(
+                [applicant], self._limits, "Explain", self._recorder
+            )
         else:
             outcome = await self._calls.submit(applicant)
         if isinstance(outcome, TriadError):
             raise outcome
-        return outcome
+        if outcome.receipt:
+            await outcome.receipt.wait()
+        return outcome.response
 
     async def _stream(self, messages: Messages, stream: Call, context: Context) -> None:
         """Read messages in one task, while this one writes their replies in the same order."""
         await context.send_initial_metadata(())
         window = asyncio.Semaphore(STREAM_WINDOW)
-        owed: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
+        owed: asyncio.Queue[_Owed | None] = asyncio.Queue()
 
         async def read() -> None:
             async for message in messages:
@@ -148,7 +171,7 @@ class TriadServicer:
         try:
             self._require_running()
             while entry := await owed.get():
-                await context.write(await self._reply(*entry))
+                await context.write(await self._reply(entry))
                 window.release()
             if reader.cancelled():
                 self._require_running()
@@ -158,12 +181,20 @@ class TriadServicer:
             self._readers.discard(reader)
             while not owed.empty():
                 if entry := owed.get_nowait():
-                    entry[1].cancel()
+                    entry.outcome.cancel()
 
     async def _batch(self, request: pb.BatchExplainRequest, call: Call) -> pb.BatchExplainResponse:
-        batch = await self._work(engine.Batch, request, self._find(request, call), self._limits)
+        served = self._find(request, call)
+        batch = await self._work(engine.Batch, request, served, self._limits, self._recorder)
+        # Each slice is explained while the record of the one before is being written.
+        writing: Receipt | None = None
         for start in batch.slice_starts:
-            await self._work(batch.explain_slice, start)
+            receipt = await self._work(batch.explain_slice, start)
+            if writing:
+                await writing.wait()
+            writing = receipt
+        if writing:
+            await writing.wait()
         self._telemetry.count_rows(call, len(batch.response.results), batch.failures)
         return batch.response
 
@@ -195,9 +226,7 @@ class TriadServicer:
     def _applicant(self, request: pb.ExplainRequest, call: Call) -> engine.Applicant:
         return engine.Applicant(request, self._find(request, call))
 
-    def _accept(
-        self, message: pb.ExplainStreamRequest | Unreadable, stream: Call
-    ) -> tuple[Call, asyncio.Future[Outcome]]:
+    def _accept(self, message: pb.ExplainStreamRequest | Unreadable, stream: Call) -> _Owed:
         """Start work on a stream's message. A refusal becomes its outcome, and is not raised."""
         request = message if isinstance(message, Unreadable) else message.request
         call = Call("ExplainStream.message", request.request_id)
@@ -207,19 +236,32 @@ class TriadServicer:
         except TriadError as error:
             future = asyncio.get_running_loop().create_future()
             future.set_result(error.with_traceback(None))
-        return call, future
+        return _Owed(call, request, future)
 
-    async def _reply(self, call: Call, future: asyncio.Future[Outcome]) -> pb.ExplainStreamResponse:
-        outcome = await future
+    async def _reply(self, owed: _Owed) -> pb.ExplainStreamResponse:
+        call, outcome = owed.call, await owed.outcome
+        if not isinstance(outcome, TriadError) and outcome.receipt:
+            try:
+                await outcome.receipt.wait()
+            except TriadError as error:
+                outcome = error
         if isinstance(outcome, TriadError):
             call.fail(outcome)
+            self._record_refusal("ExplainStream", call, owed.request, outcome)
             reply = pb.ExplainStreamResponse(
                 request_id=call.request_id, error=error_message(outcome)
             )
         else:
-            reply = pb.ExplainStreamResponse(request_id=call.request_id, response=outcome)
+            reply = pb.ExplainStreamResponse(request_id=call.request_id, response=outcome.response)
         self._telemetry.end(call)
         return reply
+
+    def _record_refusal(self, rpc: str, call: Call, request: object, error: TriadError) -> None:
+        if self._recorder:
+            read = (
+                request if isinstance(request, pb.ExplainRequest | pb.BatchExplainRequest) else None
+            )
+            self._recorder.refusal(rpc, call.request_id, read, call.served, error)
 
 
 def _readable(request: T | Unreadable) -> T:

@@ -6,6 +6,7 @@ from pathlib import Path
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 # Protobuf parses messages nested up to 100 deep, and each level of a JSON object takes three.
 DEEPEST_NESTING = 32
+MAX_VERSIONS = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Settings:
     bundles: tuple[Path, ...]
     transport: Transport = field(default_factory=Transport)
     limits: Limits = field(default_factory=Limits)
+    record: Path | None = None
+    record_file_bytes: int = 256 * 2**20
+    require_approved: bool = False
+    max_versions: int = MAX_VERSIONS
     threads: int = 0
     reload_interval: float = 1
     unload_after: float = 60

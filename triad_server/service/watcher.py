@@ -19,11 +19,17 @@ from triad_server.service.served import ServedModel
 
 
 class Watcher:
-    def __init__(self, paths: Sequence[Path], registry: Registry, unload_after: float) -> None:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        registry: Registry,
+        unload_after: float,
+        require_approved: bool = False,
+    ) -> None:
         self._files = [path for path in paths if not path.is_dir()]
         self._folders = [path for path in paths if path.is_dir()]
         self._registry = registry
-        self._unload_after = unload_after
+        self._unload_after, self._require_approved = unload_after, require_approved
         self._sources: dict[str, Path] = {}
         self._stamps: dict[Path, tuple[int, ...]] = {}
         self._absent_since: dict[str, float] = {}
@@ -88,11 +94,15 @@ class Watcher:
         if source != path and source in self._stamps:
             raise BundleError(f"{path} and {source} would both be the model '{name}'")
         bundle = bundle_file.load(path)
+        if self._require_approved and bundle.model.catalog.placeholder:
+            raise BundleError(
+                f"{path} has placeholder wording, which --require-approved refuses; "
+                "give it your approved catalog with triad reword"
+            )
         self._sources[name] = path
         if (old := self._registry.models.get(name)) and old.current.ref.digest == bundle.digest:
             return False
-        served = ServedModel(name, bundle)
-        self._registry.put(served)
+        evicted = self._registry.put(ServedModel(name, bundle))
         mode = bundle.model.attribution.mode
         log(
             "model loaded",
@@ -103,6 +113,12 @@ class Watcher:
         )
         if bundle.model.catalog.placeholder:
             log("the wording is a placeholder, not fit to mail", logging.WARNING, model=name)
+        for served in evicted:
+            log("version evicted", model=name, digest=served.ref.digest)
+        held = self._registry.models[name].held[bundle.model_digest].ref.digest
+        if held != bundle.digest:
+            message = "calls pinned only by expected_model_digest keep the old cutoff"
+            log(message, logging.WARNING, model=name, digest=held)
         return True
 
     def _reload(self, path: Path) -> None:

@@ -39,8 +39,11 @@ class Stage:
         # The real base lacks it, so the sidecar must be seen not to need it.
         self._run("dpkg --force-depends --remove libgomp1")
 
-    def command(self, arguments, env, *, writable=False, volumes=None):
-        """A command line that runs `arguments` as process 1, with this stage as its root."""
+    def command(self, arguments, env, *, writable=False, volumes=None, claims=None):
+        """A command line that runs `arguments` as process 1, with this stage as its root.
+
+        `volumes` are mounted read-only, and `claims` writable.
+        """
         root = self.root
         steps = [["mount", "--bind", root, root]]
         for name in _SYSTEM:
@@ -51,6 +54,8 @@ class Stage:
             steps.append(["mount", "-t", "overlay", "-o", layers, "overlay", root / name])
         for target, source in {"/usr/local": self.folder / "local", **(volumes or {})}.items():
             steps.append(["mount", "--mkdir", "-o", "bind,ro", source, f"{root}{target}"])
+        for target, source in (claims or {}).items():
+            steps.append(["mount", "--mkdir", "--bind", source, f"{root}{target}"])
         steps += [["mount", "--bind", f"/dev/{name}", root / "dev" / name] for name in _DEVICES]
         steps.append(["mount", "-t", "proc", "proc", root / "proc"])
         if not writable:

@@ -13,7 +13,9 @@ VARIANTS = [
     "sidecar",
     "sidecar+require-reasons",
     "sidecar+bundle-volume",
+    "sidecar+no-record",
     "standalone",
+    "standalone+no-record",
     "standalone+bundle-volume",
 ]
 

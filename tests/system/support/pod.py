@@ -19,11 +19,17 @@ class Pod:
         self._spec = pod_template(variant)["spec"]
         self.container = containers(self._spec)["triad"]
         self._group = self._spec.get("securityContext", {}).get("fsGroup")
-        self._mounts = {}
+        self._mounts, self._claims = {}, {}
         for mount in self.container["volumeMounts"]:
-            assert mount.keys() == {"name", "mountPath", "readOnly"} and mount["readOnly"]
-            self._mounts[mount["mountPath"]] = sandbox.folder / mount["name"]
-            self._mounts[mount["mountPath"]].mkdir()
+            assert mount.keys() <= {"name", "mountPath", "readOnly"}
+            (folder := sandbox.folder / mount["name"]).mkdir()
+            if mount.get("readOnly"):
+                self._mounts[mount["mountPath"]] = folder
+            else:
+                self._claims[mount["mountPath"]] = folder
+                # As the kubelet does for an fsGroup. Without one, the storage class must.
+                os.chown(folder, 0, self._group or self.container["securityContext"]["runAsGroup"])
+                folder.chmod(0o2775)
 
     def project(self, name, files):
         """Fill or update a ConfigMap's or Secret's volume, by a swap of its ..data link."""
@@ -72,4 +78,5 @@ class Pod:
         # A change of user forgets that the process should die with its parent.
         drop = ["--no-new-privs", "--bounding-set=-all", "--inh-caps=-all", "--pdeathsig=keep"]
         arguments = ["setpriv", *user, groups, *drop, *command]
-        return self._image.command(arguments, environment(self.container), volumes=self._mounts)
+        mounts = {"volumes": self._mounts, "claims": self._claims}
+        return self._image.command(arguments, environment(self.container), **mounts)

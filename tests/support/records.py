@@ -1,0 +1,40 @@
+"""A decision record, read and forged with the standard library alone, as its page describes it."""
+
+import hashlib
+import json
+
+from triad_server.cli.replay import replay
+
+
+def files_of(folder):
+    return sorted(folder.glob("*.jsonl"))
+
+
+def records_in(folder):
+    """Every line, which must be strict JSON, with a right hash."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    found = []
+    for path in files_of(folder):
+        lines = path.read_bytes().splitlines(keepends=True)
+        assert chained(lines) == lines
+        found += [json.loads(line, parse_constant=refuse) for line in lines]
+    return found
+
+
+def chained(lines):
+    """The lines with their hashes made anew."""
+    previous, made = b"", []
+    for line in lines:
+        entry = line[: line.rindex(b',"hash":')]
+        previous = hashlib.sha256(previous + entry).hexdigest().encode()
+        made.append(entry + b',"hash":"' + previous + b'"}\n')
+    return made
+
+
+def run_replay(capsys, *arguments):
+    """The exit status, and what was printed."""
+    capsys.readouterr()
+    return replay(list(map(str, arguments))), capsys.readouterr().out

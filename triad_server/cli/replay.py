@@ -1,0 +1,141 @@
+"""`triad replay`.
+
+It parses with argparse, like `triad serve`, so that it runs in the server's image too.
+"""
+
+import argparse
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from triad_server.cli.serve import Parser
+from triad_server.errors import InputError
+
+if TYPE_CHECKING:
+    from triad_server.decisions.replay import Replayed
+
+SUMMARY = "Find recorded decisions, show their letters, and check that they come out the same."
+_NOT_REPEATED = ", so there is no decision to make again"
+_DECISIONS = {True: "declined", False: "approved", None: "no cutoff"}
+# Control and format characters, line and paragraph separators, and halves of surrogate pairs.
+_UNSHOWABLE = {"Cc", "Cf", "Zl", "Zp", "Cs"}
+
+
+def replay(arguments: Sequence[str]) -> int:
+    """The exit status: 0 if all are reproduced, or else 1. Finding none is an error."""
+    from triad_server.decisions.reading import Flaw, Search, read
+    from triad_server.decisions.replay import replayed
+
+    given = _parser().parse_args(arguments)
+    search = Search(given.request_id, given.row, given.since, given.until)
+    counts: Counter[str] = Counter()
+    for each in replayed(given.folder, read(given.folder, search)):
+        if isinstance(each, Flaw):
+            counts["flaws"] += not each.harmless
+            _say(f"{'note' if each.harmless else 'DAMAGED'}: {each.place}: {each.problem}")
+            continue
+        verdict = _verdict(each)
+        counts["found"] += 1
+        counts[verdict] += 1
+        if verdict == "DIFFERS" or not given.quiet:
+            _show(each, verdict, given.inputs)
+    if not counts["found"]:
+        raise InputError(f"{given.folder} has no record" + " that matches" * (search != Search()))
+    _say(
+        f"{counts['found']:,} found: {counts['reproduced']:,} reproduced, "
+        f"{counts['DIFFERS']:,} different, {counts['refused']:,} refused. "
+        f"Damaged places in the files: {counts['flaws']:,}."
+    )
+    return 1 if counts["DIFFERS"] or counts["flaws"] else 0
+
+
+def _verdict(replayed: "Replayed") -> str:
+    if replayed.differences or not replayed.record.intact:
+        return "DIFFERS"
+    return "reproduced" if replayed.repeated else "refused"
+
+
+def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
+    from triad_server.decisions.replay import MALFORMED
+
+    record = replayed.record
+    members = record.members
+    row = "" if members["row"] is None else f", row {members['row']}"
+    _say(f"{members['time']}  {members['rpc']}  request {_json(members['request_id'])}{row}")
+    try:
+        facts = list(_facts(members, with_inputs))
+    except MALFORMED:
+        facts = [("answer", "cannot be shown, as the record is malformed")]
+    facts += [("record", record.place + ", whose hash is wrong" * (not record.intact))]
+    facts += [("replay", verdict + _NOT_REPEATED * (verdict == "refused"))]
+    facts += [("", text) for text in replayed.differences]
+    for name, text in facts:
+        _say(f"  {name:<10}{text}")
+    print()
+
+
+def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, str]]:
+    if members["digest"]:
+        yield "model", f"{members['model']}, served by TRIAD {members['triad_version']}"
+        yield "digest", members["digest"]
+    if with_inputs:
+        yield "inputs", _json(members["inputs"])
+        yield "options", _json({name: v for name, v in members["options"].items() if v is not None})
+    if error := members["error"]:
+        yield "error", f"{error['reason']}: {error['message']}"
+        return
+    answer, cutoff = members["answer"], members["options"]["cutoff"]
+    decision = (
+        f"{_DECISIONS[answer.get('declined')]}, with a raw score of {answer['raw_score']:.6g}"
+    )
+    yield "decision", decision + ("" if cutoff is None else f"; the request's cutoff was {cutoff}")
+    for rank, reason in enumerate(answer["reasons"], start=1):
+        yield f"reason {rank}", f"{reason['code']}: {reason['text']}"
+    if not answer["reasons"]:
+        yield "reasons", f"none ({answer['reason_status']})"
+    if members["placeholder"]:
+        yield "wording", "a placeholder, not fit to mail"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _say(line: str) -> None:
+    """Print one line. No text in a record can start another, or steer the terminal."""
+    if not line.isprintable():
+        line = "".join(
+            ascii(c)[1:-1] if unicodedata.category(c) in _UNSHOWABLE else c for c in line
+        )
+    print(line)
+
+
+def _time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("write 2026-03-01, or 2026-03-01T14:30+01:00") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        "triad replay",
+        description=SUMMARY,
+        epilog="Exits 0 when all are reproduced, 1 when any differs or a file is damaged, and 2 "
+        "when none is found. A time is in UTC unless it gives an offset.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="What the server's --record named.")
+    add("--request-id", metavar="ID", help="Only the records of this request.")
+    add("--row", type=int, metavar="N", help="Only this row of a batch, counting from 0.")
+    add("--since", type=_time, metavar="TIME", help="Only from this time on.")
+    add("--until", type=_time, metavar="TIME", help="Only before this time.")
+    add("--inputs", action="store_true", help="Show the applicant's values and the options too.")
+    add("--quiet", action="store_true", help="Show only what differs, and the totals.")
+    return parser

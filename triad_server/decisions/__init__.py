@@ -1,0 +1,1 @@
+"""Deciding on applicants, the record of those decisions, and its replay."""

@@ -1,0 +1,209 @@
+"""Decides on recorded applicants again, with the kept bundles, and compares the outcomes."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from triad_server.bundle import file as bundle_file
+from triad_server.decisions.answers import AnswerPrinter
+from triad_server.decisions.deciding import decide
+from triad_server.decisions.folder import bundle_path
+from triad_server.decisions.reading import Flaw, Record
+from triad_server.decisions.values import struct_of_inputs
+from triad_server.engine.prepared import PreparedModel
+from triad_server.errors import BundleError, Reason, TriadError
+from triad_server.wire.applicants import row_from_struct
+from triad_server.wire.errors import reason_name
+from triad_server.wire.generated.v1.model_pb2 import ModelRef
+
+_RECORDS_AT_ONCE = 128
+_BUNDLES_KEPT = 8
+# Another processor, or another size of batch, may round a sum differently.
+_TOLERANCE = 1e-9
+# A record nests no deeper than its inputs and an empty list or object.
+_NESTING = 2
+# The errors that follow from the inputs and the bundle alone.
+_REPEATABLE = {
+    reason_name(reason)
+    for reason in (
+        Reason.FEATURE_OMITTED,
+        Reason.FEATURE_INVALID,
+        Reason.SCORE_MISMATCH,
+        Reason.RECONCILIATION_FAILED,
+    )
+}
+# These are compared even where a record lacks them.
+_ESSENTIALS = dict.fromkeys(("raw_score", "declined", "reasons"))
+# What an altered record can raise, where a member is not of its documented type.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+
+
+@dataclass
+class Replayed:
+    """`repeated` is false for a call that was refused before its applicant was looked at."""
+
+    record: Record
+    repeated: bool = True
+    differences: list[str] = field(default_factory=list)
+
+
+class _Kept(NamedTuple):
+    model: PreparedModel
+    ref: ModelRef
+    printer: AnswerPrinter
+
+
+class _Question(NamedTuple):
+    replayed: Replayed
+    row: list[float]
+    expected_score: float
+    most: int
+
+
+def replayed(folder: Path, found: Iterable[Record | Flaw]) -> Iterator[Replayed | Flaw]:
+    """Each record with its differences, in the same order. Flaws pass through."""
+    replayer, rest = _Replayer(folder), iter(found)
+    while chunk := list(islice(rest, _RECORDS_AT_ONCE)):
+        results = [Replayed(each) if isinstance(each, Record) else each for each in chunk]
+        replayer.compare([each for each in results if isinstance(each, Replayed)])
+        yield from results
+
+
+class _Replayer:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._kept = lru_cache(_BUNDLES_KEPT)(self._load)
+
+    def compare(self, chunk: list[Replayed]) -> None:
+        """Fill in the differences. Records of one bundle and options are decided together."""
+        groups: defaultdict[tuple[str, float | None, float], list[_Question]] = defaultdict(list)
+        for each in chunk:
+            members = each.record.members
+            try:
+                if question := self._question(each):
+                    cutoff, tolerance = (
+                        members["options"][n] for n in ("cutoff", "score_tolerance")
+                    )
+                    cutoff = None if cutoff is None else float(cutoff)
+                    groups[members["digest"], cutoff, float(tolerance)].append(question)
+            except TriadError as error:
+                each.differences.append(str(error))
+            except MALFORMED:
+                each.differences.append("the record is malformed")
+        for key, questions in groups.items():
+            try:
+                self._decide(questions, *key)
+            except TriadError as error:
+                for question in questions:
+                    question.replayed.differences.append(str(error))
+
+    def _question(self, replayed: Replayed) -> _Question | None:
+        """None if the record is settled without a decision."""
+        members = replayed.record.members
+        error, options = members["error"], members["options"]
+        if error and (members["inputs"] is None or error["reason"] not in _REPEATABLE):
+            replayed.repeated = False
+            return None
+        if not (error or isinstance(members["answer"], dict)):
+            raise TypeError("neither an answer nor an error")
+        kept = self._require(members["digest"])
+        then = {name: members[name] for name in ("model_digest", "placeholder")}
+        replayed.differences += _differences(then, {name: getattr(kept.ref, name) for name in then})
+        try:
+            features = struct_of_inputs(members["inputs"])
+            row = row_from_struct(features, kept.model.encoders, _NESTING)
+        except TriadError as refusal:
+            replayed.differences += _compared(members, refusal)
+            return None
+        expected = options["expected_raw_score"]
+        most = int(options["max_reasons"]) or kept.model.reason_policy.max_reasons
+        if not 0 < most < 2**31:
+            raise ValueError(most)
+        return _Question(replayed, row, math.nan if expected is None else float(expected), most)
+
+    def _decide(
+        self, questions: list[_Question], digest: str, cutoff: float | None, tolerance: float
+    ) -> None:
+        kept = self._require(digest)
+        records, rows, expected, most = zip(*questions, strict=True)
+        decisions = decide(
+            kept.model,
+            kept.ref,
+            np.array(rows),
+            refused={},
+            expected_scores=np.array(expected),
+            tolerance=tolerance,
+            most=np.array(most),
+            book=kept.model.rulebook_at(cutoff),
+        )
+        answers, features = kept.printer.print(decisions, with_features=True)
+        for at, each in enumerate(records):
+            now = decisions.failed.get(at) or (answers[at], features[at])
+            each.differences += _compared(each.record.members, now)
+
+    def _require(self, digest: str) -> _Kept:
+        if isinstance(kept := self._kept(digest), str):
+            raise BundleError(kept)
+        return kept
+
+    def _load(self, digest: str) -> _Kept | str:
+        """The bundle, or what is wrong with it, which is worth remembering too."""
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            return "the record's digest is malformed"
+        try:
+            bundle = bundle_file.load(path := bundle_path(self._folder, digest))
+        except BundleError as error:
+            return str(error)
+        if bundle.digest != digest:
+            return f"{path} is not the bundle that answered: its digest is {bundle.digest}"
+        model = bundle.model
+        ref = ModelRef(model_digest=bundle.model_digest, placeholder=model.catalog.placeholder)
+        return _Kept(model, ref, AnswerPrinter(model))
+
+
+def _compared(members: dict[str, Any], now: TriadError | tuple[bytes, bytes]) -> list[str]:
+    """`now` is an error, or the printed answer and features. An error's wording may change."""
+    outcome_then = members["error"]["reason"] if members["error"] else "an answer"
+    outcome_now = reason_name(now.reason) if isinstance(now, TriadError) else "an answer"
+    if outcome_then != outcome_now:
+        return [f"the outcome was {outcome_then}, and is now {outcome_now}"]
+    if isinstance(now, TriadError):
+        return []
+    found = list(_differences(_ESSENTIALS | members["answer"], orjson.loads(now[0]), "answer"))
+    if members["features"] is not None:
+        found += _differences(members["features"], orjson.loads(now[1]), "features")
+    return found
+
+
+def _differences(then: Any, now: Any, where: str = "") -> Iterator[str]:
+    """Members that only `now` has do not count, as a later TRIAD may add fields."""
+    if then == now:
+        return
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name, value in then.items():
+            yield from _differences(value, now.get(name), f"{where}.{name}".lstrip("."))
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for at, pair in enumerate(zip(then, now, strict=True)):
+            yield from _differences(*pair, f"{where}[{at}]")
+    elif not (isinstance(then, float) and isinstance(now, float) and _are_close(then, now)):
+        yield f"{where} was {_shown(then)}, and is now {_shown(now)}"
+
+
+def _are_close(then: float, now: float) -> bool:
+    return math.isclose(then, now, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+
+
+def _shown(value: Any) -> str:
+    """As JSON. A list of reasons is shown by their codes."""
+    if isinstance(value, list):
+        value = [each.get("code", each) if isinstance(each, dict) else each for each in value]
+    return orjson.dumps(value).decode()

@@ -1,0 +1,112 @@
+"""Applicants' values as the record holds them, and back.
+
+JSON has no NaN or infinity, so they are spelled as text, as in proto JSON. A text that was really
+sent with one of those spellings is wrapped, as {"text": "NaN"}. A list or an object is never a
+valid value and may hold anything, so it is recorded empty.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+from google.protobuf.struct_pb2 import Struct, Value
+from numpy.typing import NDArray
+
+from triad_server.wire.applicants import native, row_count
+from triad_server.wire.generated.v1.batch_pb2 import Column
+from triad_server.wire.metadata import floats_from
+
+_NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+def spelled(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, str) and value in _NON_FINITE:
+        return {"text": value}
+    return value
+
+
+def unspelled(value: Any) -> Any:
+    if isinstance(value, str):
+        return _NON_FINITE.get(value, value)
+    return value.get("text", value) if isinstance(value, dict) else value
+
+
+def inputs_of_struct(features: Struct, names: Iterable[str]) -> bytes:
+    """A JSON object of the named features that were sent."""
+    fields, inputs = features.fields, {}
+    for name in names:
+        if (value := fields.get(name)) is not None:
+            # number_value is 0 for every other kind of value, so this picks out ordinary numbers.
+            number = value.number_value
+            inputs[name] = number if number and math.isfinite(number) else _unusual(value)
+    return orjson.dumps(inputs)
+
+
+def struct_of_inputs(inputs: Mapping[str, Any]) -> Struct:
+    features = Struct()
+    features.update({name: unspelled(value) for name, value in inputs.items()})
+    return features
+
+
+class BatchInputs:
+    """A batch's columns, of one length, from which a slice of rows at a time is printed."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._template = object_template({column.name: b"%b" for column in columns})
+        self._columns = list(map(_ColumnCells, columns))
+
+    def rows(self, start: int, end: int) -> list[bytes]:
+        """A JSON object for each row."""
+        cells = (column.between(start, end) for column in self._columns)
+        return list(map(self._template.__mod__, zip(*cells, strict=True)))
+
+
+def object_template(members: Mapping[str, bytes]) -> bytes:
+    """A JSON object for the % operator to fill. Each member is itself a template."""
+    keys = (orjson.dumps(name).replace(b"%", b"%%") for name in members)
+    return b"{%b}" % b",".join(map(b":".join, zip(keys, members.values(), strict=True)))
+
+
+def printed(values: NDArray[Any]) -> list[bytes]:
+    """Numbers or booleans, each as the shortest text that reads back the same."""
+    return _joined(values).split(b",") if len(values) else []
+
+
+def _joined(values: NDArray[Any]) -> bytes:
+    return orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+
+
+def _unusual(value: Value) -> object:
+    if isinstance(scalar := native(value), str | float | bool | None):
+        return spelled(scalar)
+    return [] if value.HasField("list_value") else {}
+
+
+class _ColumnCells:
+    def __init__(self, column: Column) -> None:
+        self._texts = column.texts
+        self._numbers = (
+            floats_from(column.numbers) if column.numbers else np.zeros(row_count(column))
+        )
+        # A later mask overrides an earlier one.
+        masks = (b"null", column.missing), (b"{}", column.unscorable)
+        self._masks = [(text, np.array(mask, dtype=np.bool_)) for text, mask in masks if mask]
+
+    def between(self, start: int, end: int) -> list[bytes]:
+        if texts := self._texts[start:end]:
+            distinct = {text: orjson.dumps(spelled(text)) for text in set(texts)}
+            cells = [distinct[text] for text in texts]
+        else:
+            numbers = self._numbers[start:end]
+            # orjson prints null for every number that is not finite.
+            cells = _joined(numbers).replace(b"null", b'"NaN"').split(b",")
+            for at in np.isinf(numbers).nonzero()[0].tolist():
+                cells[at] = orjson.dumps(spelled(float(numbers[at])))
+        for text, mask in self._masks:
+            for at in mask[start:end].nonzero()[0].tolist():
+                cells[at] = text
+        return cells

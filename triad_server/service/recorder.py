@@ -1,0 +1,137 @@
+"""The one place where decisions are recorded. An answer waits for its record; an error does not."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from triad_server.decisions import entries
+from triad_server.decisions.deciding import Decisions
+from triad_server.decisions.entries import NULL, Request
+from triad_server.decisions.folder import RecordFolder
+from triad_server.decisions.journal import Journal
+from triad_server.decisions.values import inputs_of_struct
+from triad_server.errors import Reason, TriadError
+from triad_server.service.logs import log
+from triad_server.service.served import TRIAD_VERSION, ServedModel
+from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.generated.v1.model_pb2 import ModelRef
+
+# These say nothing of an applicant, and come in floods, when the server has nothing to spare.
+_UNRECORDED = (Reason.OVERLOADED, Reason.SHUTTING_DOWN, Reason.RECORD_FAILED)
+_NO_MODEL = ModelRef(triad_version=TRIAD_VERSION)
+
+
+class Receipt:
+    """Says when some answers' records are on disk. Several calls may wait on one."""
+
+    def __init__(self) -> None:
+        self._settled, self._on_disk = asyncio.Event(), False
+
+    def settle(self, on_disk: bool) -> None:
+        self._on_disk = on_disk
+        self._settled.set()
+
+    async def wait(self) -> None:
+        await self._settled.wait()
+        if not self._on_disk:
+            raise TriadError(
+                "the decision could not be recorded, so it is withheld; the server's log says why",
+                Reason.RECORD_FAILED,
+            )
+
+
+class Recorder:
+    """Any thread may call it. Receipts are settled on `loop`."""
+
+    def __init__(
+        self, folder: Path, file_bytes: int, tolerance: float, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._tolerance, self._loop = tolerance, loop
+        self._problem: str | None = None
+        self.journal = Journal(RecordFolder(folder, file_bytes), self._report)
+
+    def close(self) -> None:
+        self.journal.close()
+
+    def applicants(
+        self,
+        rpc: str,
+        served: ServedModel,
+        requests: Sequence[pb.ExplainRequest],
+        decisions: Decisions,
+    ) -> Receipt | None:
+        """Record those that were answered. The others come to `refusal`, as their calls fail."""
+        names = served.model.schema.names
+        written = entries.answered(
+            [entries.heading(rpc, r.request_id, served.ref, r, self._tolerance) for r in requests],
+            [entries.expected_score(request) for request in requests],
+            [NULL] * len(requests),
+            [inputs_of_struct(request.features, names) for request in requests],
+            *served.printer.print(decisions, with_features=True),
+        )
+        answered = [entry for row, entry in enumerate(written) if row not in decisions.failed]
+        return self._awaited(answered, served) if answered else None
+
+    def rows(
+        self,
+        served: ServedModel,
+        request: pb.BatchExplainRequest,
+        first_row: int,
+        inputs: list[bytes],
+        decisions: Decisions,
+    ) -> Receipt | None:
+        """Record a slice of a batch, with the rows that failed."""
+        count, rpc = len(inputs), "BatchExplain"
+        start = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
+        scores = request.expected_raw_scores[first_row : first_row + count]
+        expected = entries.expected_scores(scores) or [NULL] * count
+        numbers = [b"%d" % row for row in range(first_row, first_row + count)]
+        answers = served.printer.print(decisions, request.include_features)
+        written = entries.answered([start] * count, expected, numbers, inputs, *answers)
+        for at, error in decisions.failed.items():
+            written[at] = entries.failed(start, expected[at], numbers[at], inputs[at], error)
+        if len(decisions.failed) < count:
+            return self._awaited(written, served)
+        self.journal.add(written, served.bundle)
+        return None
+
+    def refusal(
+        self,
+        rpc: str,
+        request_id: str,
+        request: Request | None,
+        served: ServedModel | None,
+        error: TriadError,
+    ) -> None:
+        """Record a call, or a stream's message, that failed."""
+        if error.reason in _UNRECORDED:
+            return
+        # Without a model, nothing says which of the fields are features.
+        inputs, ref = NULL, served.ref if served else _NO_MODEL
+        if served and isinstance(request, pb.ExplainRequest):
+            inputs = inputs_of_struct(request.features, served.model.schema.names)
+        start = entries.heading(rpc, request_id, ref, request, self._tolerance)
+        entry = entries.failed(start, entries.expected_score(request), NULL, inputs, error)
+        self.journal.add([entry], served.bundle if served else None)
+
+    def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:
+        receipt = Receipt()
+        self.journal.add(
+            written,
+            served.bundle,
+            lambda on_disk: self._loop.call_soon_threadsafe(receipt.settle, on_disk),
+        )
+        return receipt
+
+    def _report(self, error: Exception | None) -> None:
+        """Log when writing starts to fail, and when it works again."""
+        problem = None
+        if error:
+            known = isinstance(error, OSError | TriadError)
+            problem = getattr(error, "strerror", str(error)) if known else type(error).__name__
+        if problem and problem != self._problem:
+            log("cannot write the record", logging.ERROR, error=problem)
+        elif self._problem and not problem:
+            log("writing the record again", logging.WARNING)
+        self._problem = problem
