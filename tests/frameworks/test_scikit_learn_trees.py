@@ -230,6 +230,25 @@ def test_replicas_are_seeded_even_if_the_model_was_not():
     assert_array_equal(first.predict_proba(NUMBERS), second.predict_proba(NUMBERS))
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        en.RandomForestClassifier(monotonic_cst=[0, 1, 1, 0], **SMALL),
+        en.RandomForestRegressor(1, criterion="absolute_error", max_depth=2),
+        tree.ExtraTreeClassifier(splitter="best", max_depth=2),
+    ],
+)
+def test_a_forest_takes_a_blank_just_where_the_library_does(model):
+    fitted = fit_bagged(model.fit(COMPLETE, BAD), COMPLETE, BAD, n_bags=2)
+    try:
+        expected = library_score(model, NUMBERS)
+    except ValueError:
+        with pytest.raises(InputError, match="'income'"):
+            fitted.raw_scores(NUMBERS)
+    else:
+        assert_allclose(fitted.raw_scores(NUMBERS), expected, atol=1e-12)
+
+
 def test_gradient_boosting_refuses_a_blank_as_the_library_does():
     explainer = explainer_of(en.GradientBoostingClassifier(**SMALL).fit(COMPLETE, BAD), COMPLETE)
     with pytest.raises(InputError, match="'income'"):

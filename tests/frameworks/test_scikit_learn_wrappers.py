@@ -15,8 +15,11 @@ from sklearn.ensemble import (
 )
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from tests.frameworks.cases import BAD, X
@@ -114,6 +117,15 @@ def test_a_calibrated_model_takes_replicas_that_are_not():
     model = calibrated(ms.GridSearchCV(LogisticRegression(), GRID, cv=2))
     explained = TriadExplainer(model, ROWS, replicas=replicas, adverse="low").explain(ROWS)
     assert_allclose(explained.decisions["probability"], model.predict_proba(ROWS)[:, 0])
+
+
+def test_wrappers_go_around_a_pipeline_and_inside_one():
+    rows, steps = X.drop(columns="job"), (SimpleImputer(), StandardScaler())
+    around = calibrated(make_pipeline(*steps, LogisticRegression()), rows=rows)
+    inside = make_pipeline(*steps, CalibratedClassifierCV(LinearSVC(), cv=2, ensemble=False))
+    for model in around, inside.fit(rows, BAD):
+        explained = TriadExplainer(bagged(model, rows), rows, adverse="high").explain(rows)
+        assert_allclose(explained.decisions["probability"], model.predict_proba(rows)[:, 1])
 
 
 def test_a_probability_that_triad_cannot_reproduce_is_refused():

@@ -114,8 +114,7 @@ class EstimatorSource(Source):
     def _raw_scores(self, inputs: Any) -> Floats: ...
 
     def _feature(self, at: int, name: str) -> Feature:
-        takes_missing = self.estimator.__sklearn_tags__().input_tags.allow_nan
-        return Feature(name, takes_missing=bool(takes_missing))
+        return Feature(name, takes_missing=False)
 
     def _columns(self, schema: Schema) -> tuple[Column, ...]:
         return tuple(map(Column, range(len(schema))))

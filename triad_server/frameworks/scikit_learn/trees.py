@@ -15,6 +15,7 @@ from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
+from triad_server.model.schema import Feature
 from triad_server.model.trees import Tree, forest_of
 
 # By default a forest grows with its data. Past this, it and eight replicas would fill a bundle.
@@ -30,8 +31,17 @@ class ForestSource(EstimatorSource):
         for task in ("Classifier", "Regressor")
     )
 
+    @property
+    def _members(self) -> list[Any]:
+        return list(getattr(self.estimator, "estimators_", [self.estimator]))
+
+    def _feature(self, at: int, name: str) -> Feature:
+        # That depends on the release, and on the criterion, the splitter and any constraints.
+        takes_missing = self._members[0]._support_missing_values(np.zeros((1, 1)))
+        return Feature(name, takes_missing=bool(takes_missing))
+
     def _predictor(self) -> Forest:
-        members = getattr(self.estimator, "estimators_", [self.estimator])
+        members = self._members
         if (splits := sum(each.tree_.node_count // 2 for each in members)) > MAX_SPLITS:
             raise ModelError(
                 f"the {type(self.estimator).__name__} has {splits:,} splits, over the limit of "
