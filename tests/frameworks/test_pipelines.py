@@ -11,7 +11,9 @@ import pytest
 import sklearn
 import xgboost
 from interpret.glassbox import ExplainableBoostingClassifier
+from optbinning import BinningProcess
 from pytest import approx
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
@@ -19,8 +21,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler, TargetEncoder
 
 from tests.frameworks.cases.pipelines import NUMBERS, imputed_and_one_hot
 from tests.support.boosters import QUIET
@@ -140,8 +142,24 @@ def test_replicas_are_seeded_and_survive_without_a_rare_level(encoder):
     assert first.terms[1].v[1:-1].all() and (first.terms[1].v == second.terms[1].v).all()
 
 
-def test_replicas_learn_their_own_target_statistics():
-    pipeline = logistic((TargetEncoder(), ["job"]), ("passthrough", ["late"]))
+@pytest.mark.parametrize(
+    ("step", "columns"),
+    [
+        (TargetEncoder(), ["job"]),
+        (category_encoders.WOEEncoder(), ["job"]),
+        (
+            BinningProcess(
+                NUMBERS,
+                max_n_prebins=4,
+                selection_criteria={"iv": {"strategy": "highest", "top": 2}},
+            ),
+            NUMBERS,
+        ),
+    ],
+    ids=["target", "woe", "bins"],
+)
+def test_replicas_learn_their_own_encodings(step, columns):
+    pipeline = logistic((step, columns))
     models = pipeline, *fit_bagged(pipeline, X, BAD, n_bags=2).replicas
     assert len({model[0].transform(X)[0, 0] for model in models}) == 3
 
@@ -201,6 +219,45 @@ def test_a_pipeline_fitted_on_an_array_takes_one():
     )
     scores = explainer_of(pipeline, array).explain(array).scores["raw_score"].to_numpy()
     assert scores == approx(pipeline.decision_function(array))
+
+
+def test_a_column_that_was_always_empty_may_keep_its_indicator():
+    frame = X.assign(empty=np.nan)
+    pipeline = logistic((SimpleImputer(add_indicator=True), ["income", "empty"]), frame=frame)
+    applicants = frame.head(2).assign(empty=[np.nan, 1.0])
+    scores = explainer_of(pipeline, frame).explain(applicants).scores["raw_score"].to_numpy()
+    assert scores == approx(pipeline.decision_function(applicants))
+
+
+def test_replicas_may_be_the_users_own_pipelines():
+    model = lightgbm.LGBMClassifier(n_estimators=3, **QUIET)
+    pipeline = make_pipeline(imputed_and_one_hot(), model).fit(X, BAD)
+    rows = X["job"] != "None", X["noise"] < 1
+    replicas = [clone(pipeline).fit(X[kept], BAD[kept]) for kept in rows]
+    scores = TriadExplainer(pipeline, X, replicas=replicas).explain(X).scores["raw_score"]
+    assert scores.to_numpy() == approx(pipeline.predict(X, raw_score=True))
+
+
+def test_a_scaler_that_rounds_float32_across_thresholds_is_refused():
+    frame = X[NUMBERS].astype(np.float32)
+    pipeline = make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=20, n_jobs=1))
+    with pytest.raises(ModelError, match="round the float32 columns 'income'"):
+        fit_bagged(pipeline.fit(frame, BAD), frame, BAD)
+
+
+def test_a_sparse_matrix_that_reaches_xgboost_unseen_is_refused():
+    inner = make_pipeline(MaxAbsScaler(), xgboost.XGBClassifier(n_estimators=5, n_jobs=1))
+    pipeline = make_pipeline(imputed_and_one_hot(sparse_threshold=1), searched(inner))
+    with pytest.raises(ModelError, match="scores a sparse matrix otherwise"):
+        fit_bagged(pipeline.fit(X, BAD), X, BAD)
+
+
+def test_a_subclass_of_pipeline_is_refused():
+    class Resampling(Pipeline):
+        pass
+
+    with pytest.raises(ModelError, match="cannot explain a Resampling"):
+        fit_bagged(Resampling(logistic(("passthrough", ["late"])).steps), X, BAD)
 
 
 def test_two_blanks_that_score_apart_are_refused():

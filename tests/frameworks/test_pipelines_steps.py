@@ -1,5 +1,6 @@
 """Each kind of step, read into a model that scores as the real pipeline does."""
 
+import catboost
 import category_encoders
 import lightgbm
 import numpy as np
@@ -31,6 +32,7 @@ X = X.assign(
     job=X["job"].astype(object),
     term=np.array([12, 36, 60])[np.arange(400) % 3],
     owner=X["noise"] > 0,
+    grade=np.array([7, 8, 8, 9])[np.arange(400) % 4],
     empty=np.nan,
     coded=X["income"].fillna(-999),
     asked=X["job"].astype(object).fillna("?"),
@@ -70,6 +72,10 @@ LINEAR_STEPS = {
     ),
     "all empty": on(["empty", "income"], SimpleImputer(), pre.MinMaxScaler(clip=True)),
     "marker": on(["coded"], SimpleImputer(missing_values=-999, add_indicator=True)),
+    "marker after the levels": on(
+        ["grade"], SimpleImputer(missing_values=9, strategy="most_frequent"), one_hot()
+    ),
+    "empty levels": on(["empty", "job"], pre.OneHotEncoder()),
     "text marker": on(
         ["asked"], SimpleImputer(missing_values="?", strategy="most_frequent"), one_hot()
     ),
@@ -152,7 +158,7 @@ def newcomers(fitted):
     for at, feature in enumerate(fitted.schema.features):
         name, known = feature.name, X[feature.name].dropna()
         if feature.categorical:
-            new = {"O": ["pilot"], "b": []}.get(known.dtype.kind, [7])
+            new = {"O": ["pilot"], "b": []}.get(known.dtype.kind, [77])
             values = [*known.unique().tolist(), *new * feature.takes_unseen]
         else:
             edges = fitted.scorer.edges(at)
@@ -205,6 +211,35 @@ def test_a_level_that_the_given_rows_lack_keeps_its_score():
     pipeline = make_pipeline(on(["job"], one_hot()), LogisticRegression()).fit(X, BAD)
     fitted = tie_to_data(read_model(pipeline), X[X["job"] != "self"])
     assert fitted.raw_scores(X) == pytest.approx(pipeline.decision_function(X), abs=1e-12)
+
+
+@pytest.mark.parametrize("columns", [["late"], ["late", "late"]])
+def test_codes_that_the_model_takes_as_categories_lose_their_fractions(columns):
+    steps = ColumnTransformer([(str(n), "passthrough", [name]) for n, name in enumerate(columns)])
+    model = clone(TREES).set_params(min_data_per_group=5, cat_smooth=1)
+    pipeline = Pipeline([("prepare", steps), ("model", model)])
+    pipeline.fit(X, BAD, model__categorical_feature=[0])
+    frame = X.head(8).assign(late=[-1, -0.5, 0.5, 1, 1.5, 2.5, 99, np.nan])
+    expected = pipeline.predict(frame, raw_score=True)
+    assert tie_to_data(read_model(pipeline), X).raw_scores(frame) == pytest.approx(expected)
+
+
+def test_text_may_be_imputed_and_go_on_to_a_model_that_takes_it():
+    model = catboost.CatBoostClassifier(
+        4, depth=2, cat_features=[0], verbose=0, thread_count=1, allow_writing_files=False
+    )
+    pipeline = make_pipeline(on(["job"], SimpleImputer(strategy="constant")), model).fit(X, BAD)
+    fitted = fit_bagged(pipeline, X, BAD, n_bags=2)
+    frame = newcomers(fitted)
+    scores = TriadExplainer(fitted, X).explain(frame).scores["raw_score"].to_numpy()
+    assert scores == pytest.approx(pipeline.predict(frame, prediction_type="RawFormulaVal"))
+
+
+def test_a_one_hot_group_grows_no_faster_than_its_levels():
+    frame = X.assign(job=[f"trade {n % 40}" for n in range(len(X))])
+    pipeline = make_pipeline(on(["job"], one_hot()), LogisticRegression()).fit(frame, BAD)
+    columns = tie_to_data(read_model(pipeline), frame).scorer.columns
+    assert max(len(column.keys) for column in columns) == 4
 
 
 class OwnScaler(pre.StandardScaler):

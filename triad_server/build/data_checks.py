@@ -23,7 +23,7 @@ def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
     for at in sorted(source.model.scored_features):
         share, feature = missing[at] / len(rows), schema.features[at]
         surprising = at in never_missing and feature.fill is None and share > _STRAY_MISSING
-        if surprising or share == 1:
+        if surprising or (share == 1 and at not in source.may_be_empty()):
             raise DataError(
                 f"the data does not belong to the model: '{feature.name}' is missing in "
                 f"{share:.0%} of the rows, unlike in training. If imputation filled those in, say "

@@ -105,6 +105,10 @@ class Source(ABC):
         """The features for which the model itself shows that training had no missing value."""
         return ()
 
+    def may_be_empty(self) -> Collection[int]:
+        """The features that the model scores even if training had no value of them at all."""
+        return ()
+
 
 class Trained(ABC):
     """A model as its library saved it, which may not know its columns' names or levels."""

@@ -51,5 +51,5 @@ def feature_of(
     ):
         raise DataError(f"column '{name}' has levels that are neither finite numbers nor text")
     levels.sort(key=lambda level: (isinstance(level, str), level))
-    texts = tuple(map(level_text, levels))
-    return Feature(name, True, texts, tuple(range(len(texts))), missing_marker=marker), levels
+    texts, codes = tuple(map(level_text, levels)), tuple(range(len(levels)))
+    return Feature(name, True, texts, codes, at in trace.truncated, missing_marker=marker), levels

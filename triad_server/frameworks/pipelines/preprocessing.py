@@ -15,6 +15,9 @@ from sklearn.pipeline import Pipeline
 
 from triad_server.data.frames import as_frame
 
+# What the libraries' steps raise on values that they cannot take. TRIAD's own are ValueErrors.
+STEP_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
+
 
 @dataclass(frozen=True, eq=False)
 class Field:

@@ -9,7 +9,13 @@ import pandas as pd
 from triad_server.data.frames import plain_rows
 from triad_server.errors import ModelError
 from triad_server.frameworks.library_frames import unseen_level
-from triad_server.frameworks.pipelines.preprocessing import Preprocessing, as_table
+from triad_server.frameworks.pipelines.preprocessing import (
+    STEP_ERRORS,
+    Field,
+    Preprocessing,
+    as_table,
+)
+from triad_server.frameworks.pipelines.steps import plain_levels
 from triad_server.frameworks.protocol import Source
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
@@ -47,7 +53,7 @@ class Prober:
         }
         try:
             rows = self.encoded(self.preprocessing.transform(columns))
-        except (ValueError, TypeError, KeyError, ModelError):
+        except STEP_ERRORS:
             if len(questions) == 1:
                 return [None]
             half = len(questions) // 2
@@ -57,7 +63,7 @@ class Prober:
     def taking_what_it_can(self, schema: Schema, levels: Mapping[str, Sequence[object]]) -> Schema:
         """The schema, with each blank and each new level refused where the pipeline fails on it."""
         blanks = self._taken([(name, [None]) for name in schema.names])
-        unseen = self._taken([(name, [unseen_level(each)]) for name, each in levels.items()])
+        unseen = self._taken([(name, [self._unseen(name, each)]) for name, each in levels.items()])
         features = (
             replace(f, takes_missing=blanks[f.name], takes_unseen=unseen.get(f.name, True))
             for f in schema.features
@@ -72,9 +78,8 @@ class Prober:
         for shape in shapes:
             keys[shape.feature].append(shape.keys)
         joined = [np.unique(np.concatenate(each)) for each in keys]
-        ordinary = {field.name: field.ordinary for field in self.preprocessing.fields}
         questions = [
-            (f.name, _one_in_each_slot(f, levels.get(f.name, ()), own, ordinary[f.name]))
+            (f.name, self._one_in_each_slot(f, levels.get(f.name, ()), own))
             for f, own in zip(schema.features, joined, strict=True)
         ]
         answers = self.answers(questions)
@@ -89,9 +94,7 @@ class Prober:
                 )
             blank, values = rows[0, at] if feature.takes_missing else np.nan, rows[1:, at]
             if feature.categorical:
-                columns.append(
-                    Column.of_levels(shape.feature, feature, values[:-1], blank, values[-1])
-                )
+                columns.append(_of_levels(shape.feature, values, blank))
             else:
                 constants = np.append(blank, values)[slots_of(joined[shape.feature], shape.keys)]
                 columns.append(replace(shape, constants=np.where(shape.passes, np.nan, constants)))
@@ -101,15 +104,32 @@ class Prober:
         pairs = zip(questions, self.answers(questions), strict=True)
         return {name: rows is not None for (name, _), rows in pairs}
 
+    def _one_in_each_slot(
+        self, feature: Feature, levels: Sequence[object], keys: Floats
+    ) -> list[object]:
+        """A blank, then each level or bin. What the feature refuses gives way to another value."""
+        ordinary = self._field(feature.name).ordinary
+        if feature.categorical:
+            values = [
+                *levels,
+                self._unseen(feature.name, levels) if feature.takes_unseen else ordinary,
+            ]
+        elif len(keys) > 2:
+            values = [*keys[1:-1].tolist(), float(np.nextafter(keys[-2], np.inf))]
+        else:
+            values = [0.0]
+        return [None if feature.takes_missing else ordinary, *values]
 
-def _one_in_each_slot(
-    feature: Feature, levels: Sequence[object], keys: Floats, ordinary: object
-) -> list[object]:
-    """A blank, and then each level or bin. What the feature refuses gives way to another value."""
-    if feature.categorical:
-        values = [*levels, unseen_level(levels) if feature.takes_unseen else levels[0]]
-    elif len(keys) > 2:
-        values = [*keys[1:-1].tolist(), float(np.nextafter(keys[-2], np.inf))]
-    else:
-        values = [ordinary]
-    return [None if feature.takes_missing else values[0], *values]
+    def _unseen(self, name: str, levels: Sequence[object]) -> object:
+        """It must not be the imputer's marker, as 9 may be after the levels 1 to 8."""
+        return unseen_level(plain_levels([*levels, self._field(name).blank]))
+
+    def _field(self, name: str) -> Field:
+        return next(field for field in self.preprocessing.fields if field.name == name)
+
+
+def _of_levels(feature: int, values: Floats, blank: float) -> Column:
+    """Neighbours with one value share a slot, or a one-hot group would grow with its square."""
+    same = (values[:-1] == values[1:]) | (np.isnan(values[:-1]) & np.isnan(values[1:]))
+    tops = np.flatnonzero(~same)
+    return Column.of_bins(feature, tops, np.append(values[tops], values[-1]), blank)

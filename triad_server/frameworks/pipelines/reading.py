@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sklearn
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 
@@ -16,6 +17,7 @@ from triad_server.data.names import match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.pipelines.fields import feature_of, field_of
 from triad_server.frameworks.pipelines.preprocessing import (
+    STEP_ERRORS,
     Preprocessing,
     as_table,
     labelled,
@@ -30,6 +32,8 @@ from triad_server.frameworks.registry import read_model
 from triad_server.method import guard
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema
+
+_DENSE_ROWS = 2000
 
 
 @dataclass(eq=False)
@@ -61,6 +65,8 @@ class TrainedPipeline(Trained):
             raise ModelError("the pipeline's model takes other columns than its steps give")
         table = as_table(output, outputs)
         final = self.final.tie(table, list(table.select_dtypes("category").columns))
+        if sparse.issparse(output):
+            _require_same_when_dense(self.estimator, output, final.absent_is_missing)
         shapes = shapes_into(final, outputs, trace)
 
         fields = [field_of(name, data[name], trace.markers[at]) for at, name in enumerate(names)]
@@ -82,7 +88,7 @@ class TrainedPipeline(Trained):
             raise
         except NotFittedError:
             raise _unfitted() from None
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except STEP_ERRORS as error:
             # The library's own message may quote applicants' values.
             raise DataError(
                 f"the pipeline's own steps fail on this data, with a {type(error).__name__}; give "
@@ -125,6 +131,20 @@ def _inputs_of(step: Any) -> tuple[list[str] | None, int]:
 
 def _unfitted() -> ModelError:
     return ModelError("the pipeline is not fitted; call its fit first")
+
+
+def _require_same_when_dense(estimator: Any, output: Any, absent_is_missing: bool) -> None:
+    """Every other check gives the model a dense table, so none would see this go wrong."""
+    sample = output.tocsr()[:_DENSE_ROWS]
+    dense = as_table(sample, unnamed_features(sample.shape[1]), absent_is_missing).to_numpy()
+    predict = getattr(estimator, "predict_proba", estimator.predict)
+    with warnings.catch_warnings(action="ignore"):
+        same = np.allclose(predict(sample), predict(dense), rtol=1e-5, atol=guard.TOLERANCE)
+    if not same:
+        raise ModelError(
+            "the pipeline's model scores a sparse matrix otherwise than the same table in full; "
+            "pass one flat Pipeline, with the model itself as its last step"
+        )
 
 
 def _require_same_scores(source: Source, data: pd.DataFrame, theirs: Floats) -> None:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from sklearn.base import BaseEstimator, clone
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import FeatureUnion, Pipeline
 
-from triad_server.errors import ModelError
+from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS
 from triad_server.frameworks.pipelines.steps import kind_of, learns_numbers, operations_of
 from triad_server.frameworks.pipelines.tracing import branches_of, is_passthrough
 from triad_server.frameworks.training import Training
@@ -54,9 +54,7 @@ class ReplicaStep(BaseEstimator):  # type: ignore[misc]
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         if self.seed is not None:
-            with suppress(
-                ValueError, ModelError
-            ):  # As for a column that the resample leaves empty.
+            with suppress(*STEP_ERRORS):  # As for a column that the resample leaves empty.
                 step = _seeded(self.served, self.seed)
                 output = step.fit_transform(copy.deepcopy(X), y)
                 if _layout(step, X) == _layout(self.served, X):
@@ -113,13 +111,21 @@ def unfitted(step: Any, kept: Collection[int], seed: int | None) -> Any:
 def _seeded(served: Any, seed: int) -> Any:
     step = clone(served)
     own = step.get_params(deep=False)
-    if isinstance(own.get("cv"), int) and own.get("shuffle") is not False:
-        step.set_params(cv=KFold(own["cv"], shuffle=True, random_state=seed))
-    elif "cv" in own and hasattr(own["cv"], "random_state") and own["cv"].random_state is None:
-        own["cv"].random_state = seed
-    if not isinstance(own.get("random_state", ""), str):
-        step.set_params(random_state=seed)
-    return step.set_params(**{"n_jobs": None} if "n_jobs" in own else {})
+    if not isinstance(own.get("random_state", "absent or deprecated"), str):
+        step.random_state = seed
+    elif isinstance(own.get("cv"), int):  # From scikit-learn 1.9, only the folds take a seed.
+        folds = StratifiedKFold if served.target_type_ == "binary" else KFold
+        if own.get("shuffle") is not False:
+            step.cv = folds(step.cv, shuffle=True, random_state=seed)
+    if getattr(own.get("cv"), "shuffle", False):
+        step.cv.random_state = seed
+    if own.get("selection_criteria"):
+        # A BinningProcess keeps the served variables, by a criterion that no other one meets.
+        step.fixed_variables = served.get_support(names=True).tolist()
+        step.selection_criteria = {"quality_score": {"min": 1.0}}
+    if "n_jobs" in own:
+        step.n_jobs = None
+    return step
 
 
 def _layout(step: Any, given: Any) -> list[int]:

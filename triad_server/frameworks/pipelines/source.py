@@ -12,9 +12,9 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
-from triad_server.errors import ModelError
+from triad_server import notices
 from triad_server.frameworks.library_frames import library_frame
-from triad_server.frameworks.pipelines.preprocessing import transformed
+from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, transformed
 from triad_server.frameworks.pipelines.probing import Prober
 from triad_server.frameworks.pipelines.refitting import OneResample, unfitted
 from triad_server.frameworks.pipelines.steps import lookup, setting_apart
@@ -37,10 +37,15 @@ def shapes_into(final: Source, names: Sequence[str], trace: Trace) -> list[Colum
         if final.absent_is_missing and sparse.issparse(trace.output):
             # Stacking sparse columns leaves the zeros out.
             strand = replace(strand, shape=strand.shape.then(setting_apart(0.0)))
+        field, passes = strand.shape.feature, strand.shape.passes.any()
+        if passes and feature.truncates:
+            # Another column may tell 2.5 from 2, and then the field has to stay a number.
+            alone = sum(other.shape.feature == field for other in trace.strands) == 1
+            (trace.truncated if alone else trace.measured).add(field)
         if feature.categorical:
-            strand = trace.apply(lookup(0, final.typed_levels(feature)), strand)
-        elif strand.shape.passes.any():
-            trace.measured.add(strand.shape.feature)
+            strand = trace.apply(lookup(0, final.typed_levels(feature), feature.truncates), strand)
+        elif passes:
+            trace.measured.add(field)
         shapes.append(strand.shape)
     return shapes
 
@@ -63,6 +68,7 @@ class PipelineSource(Source):
         self._owners = [schema.positions[fields[shape.feature].name] for shape in shapes]
         owned = [replace(s, feature=at) for s, at in zip(shapes, self._owners, strict=True)]
         self.model = final.model.behind(schema, prober.columns(schema, levels, owned))
+        self._empty = {fields[at].name for at in trace.may_be_empty}
         self.framework = framework_name(final.framework)
         used = (
             _DISTRIBUTIONS.get(package, package) for package in ("sklearn", *sorted(trace.packages))
@@ -96,25 +102,33 @@ class PipelineSource(Source):
     def why_replicas(self) -> str | None:
         return self._final.why_replicas()
 
+    def may_be_empty(self) -> list[int]:
+        return [at for at, name in enumerate(self.model.schema.names) if name in self._empty]
+
     def refit(self, training: Training) -> list[Source]:
         served = self._prober.preprocessing
         # Both settings are the whole process's, so they are put back here and not by each thread.
         with served.running(), threadpool_limits(1, "blas"):
             inputs = served.inputs(training.frame())
-            return training.fit_each(partial(self._replica, training, inputs))
+            replicas = training.fit_each(partial(self._replica, training, inputs))
+        if unrefitted := sum(not steps_too for _, steps_too in replicas):
+            notices.warn(
+                f"{unrefitted} of {len(replicas)} replicas refit the model alone, as the "
+                "pipeline's steps fail once refitted on a resample, often on a rare level that it "
+                "lacks. The variance of those steps is then understated"
+            )
+        return [replica for replica, _ in replicas]
 
-    def _replica(self, training: Training, inputs: Any, drawn: Ints) -> Source:
-        seed = int(np.random.default_rng(drawn).integers(2**31))
-        # An encoder that raises an error on a level that it lacks must keep the served levels.
-        with suppress(ValueError, ModelError):
-            return self._refitted(training, inputs, drawn, seed, steps_too=True)
-        return self._refitted(training, inputs, drawn, seed, steps_too=False)
+    def _replica(self, training: Training, inputs: Any, drawn: Ints) -> tuple[Source, bool]:
+        """A replica, and whether its steps were refitted too."""
+        with suppress(*STEP_ERRORS):
+            return self._refitted(training, inputs, drawn, steps_too=True), True
+        return self._refitted(training, inputs, drawn, steps_too=False), False
 
-    def _refitted(
-        self, training: Training, inputs: Any, drawn: Ints, seed: int, steps_too: bool
-    ) -> Source:
+    def _refitted(self, training: Training, inputs: Any, drawn: Ints, steps_too: bool) -> Source:
         served, labels = self._prober.preprocessing, training.labels
         targets = labels.values.astype(np.intp) if labels.binary else labels.values
+        seed = int(np.random.default_rng(drawn).integers(2**31))
         steps = unfitted(served.steps, self._level_makers, seed if steps_too else None)
         prober = replace(self._prober, preprocessing=replace(served, steps=steps))
         with served.running():

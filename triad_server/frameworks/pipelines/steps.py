@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,14 @@ class Operation:
 
     `shape` says which numbers pass, how they are scaled, and where a constant gives way to another.
     A lookup has `levels` besides. `marker` is a value that the step takes for a missing one.
+    `may_be_empty` says that the step may have seen no value in the column.
     """
 
     source: int
     shape: Column
     levels: Sequence[object] | None = None
     marker: object = np.nan
+    may_be_empty: bool = False
 
 
 def operations_of(step: Any, given: Any) -> list[Operation]:
@@ -74,10 +76,12 @@ def kind_of(step: object) -> tuple[str, str]:
     return type(step).__module__.partition(".")[0], type(step).__name__
 
 
-def lookup(source: int, found: Iterable[object]) -> Operation:
+def lookup(source: int, found: Iterable[object], truncates: bool = False) -> Operation:
     """Each level is a slot by itself, in case the field turns out to be a number."""
     levels = plain_levels(found)
     alone = np.array([v for v in levels if isinstance(v, numbers.Real)], dtype=np.float64)
+    if truncates:  # Toward zero, so that the level 0 reaches down to just above -1.
+        alone = np.concatenate((alone, alone + 1, alone - 1))
     return Operation(source, _bins(np.append(alone, np.nextafter(alone, -np.inf))), levels)
 
 
@@ -104,7 +108,11 @@ def _imputer(step: Any, given: Any) -> list[Operation]:
     kept = [step.keep_empty_features or fill == fill for fill in step.statistics_]
     shape, marker = setting_apart(step.missing_values), step.missing_values
     filled = [Operation(at, shape, marker=marker) for at in np.flatnonzero(kept).tolist()]
-    return filled + (_indicator(step.indicator_, given) if step.add_indicator else [])
+    indicators = _indicator(step.indicator_, given) if step.add_indicator else []
+    return filled + [
+        replace(each, may_be_empty=step.keep_empty_features or not kept[each.source])
+        for each in indicators
+    ]
 
 
 def _indicator(step: Any, given: Any) -> list[Operation]:

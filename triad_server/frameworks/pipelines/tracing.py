@@ -37,6 +37,9 @@ class Trace:
         self.markers = defaultdict[int, list[object]](list)
         # The fields that something cuts, scales or weighs as a number.
         self.measured = set[int]()
+        # The fields that the model takes as codes, whose fractions it cuts off.
+        self.truncated = set[int]()
+        self.may_be_empty = set[int]()
         # The steps, by `id`, whose values a later lookup takes as its levels.
         self.level_makers = set[int]()
         self.packages = set[str]()
@@ -47,6 +50,8 @@ class Trace:
     def apply(self, operation: Operation, strand: Strand, step: Any = None) -> Strand:
         """The strand after one more operation."""
         shape, field = strand.shape, strand.shape.feature
+        if operation.may_be_empty:
+            self.may_be_empty.add(field)
         if operation.levels is not None:
             # The most frequent value is a level in any resample, unlike a mean or a bin's label.
             makers = (s for s in strand.steps if getattr(s, "strategy", "") != "most_frequent")
