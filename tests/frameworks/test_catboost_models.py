@@ -17,6 +17,7 @@ from triad_server.errors import DataError, InputError, ModelError
 from triad_server.frameworks.registry import read_model
 from triad_server.frameworks.training import Training
 from triad_server.method.approximate import FeatureShap
+from triad_server.report.shapes import measure_shapes
 
 RAW, BAD = make_portfolio(600)
 X = filled(RAW)
@@ -279,3 +280,14 @@ def test_other_models_are_refused_by_name():
 def test_data_with_blanks_that_training_never_had_is_refused():
     with pytest.raises(DataError, match="--impute 'income=VALUE'"):
         fit_bagged(train(X.fillna({"income": 0}), BAD), X, BAD)
+
+
+@pytest.mark.parametrize("nan_mode", ["Min", "Max"])
+def test_the_report_draws_no_bin_for_the_border_that_sets_blanks_apart(nan_mode):
+    y = X["income"].isna() | (X["income"] < 15_000 if nan_mode == "Max" else X["income"] > 30_000)
+    model = train(X, y, depth=1, nan_mode=nan_mode)
+    real = [border for border in model.get_borders()[0] if abs(border) < 1e38]
+    assert len(real) == len(model.get_borders()[0]) - 1
+    income = measure_shapes(explainer_of(model, y=y)._model, np.empty((0, 5))).features[0]
+    assert_allclose(income.edges, real, rtol=1e-6)
+    assert (len(income.run.n), income.run.n.sum()) == (len(real) + 1, X["income"].count())

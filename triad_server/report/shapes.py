@@ -20,6 +20,8 @@ MOST_BINS = 256
 MOST_LEVELS = 16
 MOST_INTERACTIONS = 60
 MOST_SLICES = 3
+# A library can set blanks apart by a split at the largest float32. The bin past it is not drawn.
+_FARTHEST_EDGE = 1e38
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +198,10 @@ def _round_edges(values: Floats) -> Floats:
 def _shape(
     axis: Axis, size: float, tau2: float, bins: Bins, special_labels: list[str], specials: Bins
 ) -> Shape:
-    run, edges, remarks = bins[1:-1], axis.edges, []
+    start, stop = axis.edges.searchsorted([-_FARTHEST_EDGE, _FARTHEST_EDGE])
+    run, edges, remarks = bins[1:-1], axis.edges[start:stop], []
+    if not axis.feature.categorical:
+        run = run[start : stop + 1]
     # The model gives no score to a blank, or an unseen level, that it refuses.
     slots = [0] * axis.feature.takes_missing
     if axis.feature.categorical:
