@@ -16,6 +16,7 @@ from benchmarks.workloads import Size, Suite
 
 _IN_ORDER: list[Callable[[Suite], Findings]] = [
     library.approximate,
+    library.xgboost,
     kernel.treeshap,
     library.exact,
     service.unary,

@@ -11,8 +11,9 @@ from benchmarks.machine import CACHE, ROOT, Unmeasured, say
 SIDECAR = "sidecar"
 
 _UV = (sys.executable, "-m", "uv", "--quiet", "--no-python-downloads")
-# shapiq needs 3.12 or later, and MLServer 3.12 or earlier.
-_PYTHON_OF = {"shapiq": "3.12"} | ({"mlserver": "3.12"} if sys.version_info >= (3, 13) else {})
+# shapiq and XGBoost need 3.12 or later, and MLServer 3.12 or earlier.
+_PYTHON_OF = {"shapiq": "3.12", "xgboost": "3.12"}
+_PYTHON_OF |= {"mlserver": "3.12"} if sys.version_info >= (3, 13) else {}
 
 
 def run(*command: str | Path, cwd: Path = ROOT) -> str:

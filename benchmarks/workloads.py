@@ -123,34 +123,36 @@ class Workload:
 
     def check(self, source: str, values: ArrayLike) -> float:
         """How far the first rows' values are from pred_contrib's, or an EBM's eval_terms'."""
-        found, served = np.asarray(values), self.model_files[0]
-        rows = self.portfolio.matrix[: len(found)]
-        if self.kind == "ebm":
-            expected = pickle.loads(served.read_bytes()).eval_terms(rows)
-        else:
-            expected = np.asarray(Booster(model_file=served).predict(rows, pred_contrib=True))
-            expected = expected[:, :-1]
-        difference = float(np.abs(found - expected).max())
+        found = np.asarray(values)
+        difference = float(np.abs(found - self._expected(len(found))).max())
         if not difference <= _TOLERANCE:
             raise Unmeasured(f"{source} gave other values, by {difference:.1e}")
         return difference
+
+    def _expected(self, n_rows: int) -> Floats:
+        served, rows = self.model_files[0], self.portfolio.matrix[:n_rows]
+        if self.kind == "ebm":
+            return np.asarray(pickle.loads(served.read_bytes()).eval_terms(rows))
+        return np.asarray(Booster(model_file=served).predict(rows, pred_contrib=True))[:, :-1]
 
     @property
     def _name(self) -> str:
         return f"{self.portfolio.name}-{self.kind}"
 
     def _fit_into(self, folder: Path) -> None:
-        fitted = fit(self.kind, self.portfolio, self.n_trees)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent) as temporary:
-            draft = Path(temporary)
-            if self.kind == "ebm":
-                # explain_local needs the fitted object, and InterpretML cannot load its own JSON.
-                (draft / "0.pickle").write_bytes(pickle.dumps(fitted.booster))
-            else:
-                for number, booster in enumerate([fitted.booster, *fitted.replicas]):
-                    booster.save_model(draft / f"{number}.txt")
-            draft.rename(folder)
+            self._save_models(Path(temporary))
+            Path(temporary).rename(folder)
+
+    def _save_models(self, folder: Path) -> None:
+        fitted = fit(self.kind, self.portfolio, self.n_trees)
+        if self.kind == "ebm":
+            # explain_local needs the fitted object, and InterpretML cannot load its own JSON.
+            (folder / "0.pickle").write_bytes(pickle.dumps(fitted.booster))
+        else:
+            for number, booster in enumerate([fitted.booster, *fitted.replicas]):
+                booster.save_model(folder / f"{number}.txt")
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,17 @@ def lightgbm(models: list[Path]) -> Engine:
     )
 
 
+def xgboost(models: list[Path]) -> Engine:
+    from xgboost import Booster, DMatrix
+
+    booster = Booster({"nthread": 1}, model_file=models[0])
+    return Engine(
+        lambda rows: booster.predict(rows, pred_contribs=True, validate_features=False),
+        lambda values: values[:, :-1],
+        lambda rows: DMatrix(rows, nthread=1),
+    )
+
+
 def shapiq(models: list[Path]) -> Engine:
     from lightgbm import Booster
     from shapiq.tree import QuadratureTreeSHAP  # type: ignore[import-not-found]
@@ -80,7 +91,9 @@ def treeshap(models: list[Path]) -> Engine:
     return Engine(kernel.contributions, lambda values: values[:, 0])
 
 
-ENGINES = {engine.__name__: engine for engine in (lightgbm, shapiq, woodelf, interpret, treeshap)}
+ENGINES = {
+    engine.__name__: engine for engine in (lightgbm, xgboost, shapiq, woodelf, interpret, treeshap)
+}
 
 
 def main(name: str, matrix_file: str, *models: str) -> None:

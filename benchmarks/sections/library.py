@@ -8,6 +8,7 @@ from benchmarks.table import Findings, Row, Target
 from benchmarks.timing import Timer, interleave, time_each, windows
 from benchmarks.workers import Worker
 from benchmarks.workloads import MODES, REAL_FILES, Suite, Workload, real
+from benchmarks.xgboost_workload import DEPTH, XgboostWorkload
 from triad_server import TriadExplanation
 
 _NOTE = (
@@ -21,6 +22,25 @@ def approximate(suite: Suite) -> Findings:
     name = "Approximate, nine models"
     yield from _compare(name, suite.approximate, suite.size(2048), 3, Target(0.4), built=True)
     yield from _compare(name, suite.approximate, 1, suite.size(30), Target(1.0), built=True)
+
+
+def xgboost(suite: Suite) -> Findings:
+    """An XGBoost model and its replicas, against the newest XGBoost's pred_contribs for one."""
+    workload = XgboostWorkload("boosted", suite.portfolio, suite.size(300), suite.scratch)
+    rows = suite.size(2048)
+    with Worker("xgboost", workload) as peer:
+        ours = _explaining(workload, rows, 1, lambda _: None)
+        built = _explaining(workload, rows, 1, _frames_and_reasons)
+        theirs, *timings = interleave(5, peer.timer(rows), ours, built)
+    work = f"XGBoost, nine models, `explain` on {rows:,} rows"
+    reference = f"one `pred_contribs`, {peer.name}", theirs.p50
+    yield Row(work, timings[0].p50, *reference, "seconds a row", Target(0.7))
+    yield Row(f"{work}, with frames and reasons", timings[1].p50, *reference, "seconds a row")
+    yield _NOTE
+    yield (
+        f"XGBoost: {workload.n_trees} trees of depth {DEPTH}. Its DMatrix is made before the clock "
+        f"starts. Largest difference from TRIAD's contributions: {peer.agreement}."
+    )
 
 
 def exact(suite: Suite) -> Findings:
@@ -58,7 +78,7 @@ def _compare(
     calls = 20 if rows == 1 else 1
     uses: dict[str, Callable[[TriadExplanation], object]] = {"": lambda _: None}
     if built:
-        uses[", with frames and reasons"] = lambda r: (r.channels, r.scores, r.reasons())
+        uses[", with frames and reasons"] = _frames_and_reasons
     is_ebm = workload.kind == "ebm"
     with Worker("interpret" if is_ebm else "lightgbm", workload) as peer:
         timers = [_explaining(workload, rows, calls, use) for use in uses.values()]
@@ -69,6 +89,10 @@ def _compare(
         work, goal = f"{name}, `explain` on {amount}{extra}", None if extra else target
         yield Row(work, timing.p50, against, reference.p50, "seconds a row", goal)
     yield _NOTE
+
+
+def _frames_and_reasons(result: TriadExplanation) -> object:
+    return result.channels, result.scores, result.reasons()
 
 
 def _explaining(
