@@ -45,6 +45,9 @@ def filled_frame(frame: pd.DataFrame, impute: Impute) -> pd.DataFrame:
         column = frame[name]
         if column.dtype.kind in "fiub" and not isinstance(fill, str):
             columns[name] = column.astype(np.float64).fillna(fill)  # type: ignore[arg-type]
+        elif isinstance(column.dtype, pd.CategoricalDtype) and fill in column.cat.categories:
+            # The order of the categories may be all that tells a model's codes.
+            columns[name] = column.where(column.notna(), fill)  # type: ignore[call-overload]
         else:
             columns[name] = column.astype(object).where(column.notna(), fill).infer_objects()
     return frame.assign(**columns) if columns else frame

@@ -18,6 +18,8 @@ from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, stack_columns
 
 TOLERANCE = 1e-9
+# How far TreeSHAP that is worked in float32 may be off, as a share of the largest row's values.
+_FLOAT32_TREESHAP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +63,12 @@ def replay_contributions(
     if not isinstance(attribution, ApproximateAttribution) or check.contributions is None:
         return
     roundings = np.array([rounding, *(replica.rounding for replica in attribution.replicas)])
+    sizes = np.abs(np.nan_to_num(check.contributions)).sum(axis=2, keepdims=True)
+    roundings += np.where(roundings > 0, _FLOAT32_TREESHAP * sizes.max(axis=(0, 2)), 0)
     # A lone row and a batch take different paths through the kernel.
     for count in (1, len(check.contributions)):
         theirs = check.contributions[:count]
         error = np.abs(attribution.shap.of(rows[:count]) - theirs)
-        size = np.abs(np.nan_to_num(theirs)).sum(axis=2, keepdims=True)
-        allowed = TOLERANCE + guard.ROUNDOFF * size + roundings[:, None]
+        allowed = TOLERANCE + guard.ROUNDOFF * sizes[:count] + roundings[:, None]
         if not ((error <= allowed) | np.isnan(theirs)).all():
             raise ModelError("TRIAD's TreeSHAP differs from the library's own on the check rows")
