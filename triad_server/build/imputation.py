@@ -47,7 +47,7 @@ def filled_frame(frame: pd.DataFrame, impute: Impute) -> pd.DataFrame:
             columns[name] = column.astype(np.float64).fillna(fill)  # type: ignore[arg-type]
         elif isinstance(column.dtype, pd.CategoricalDtype) and fill in column.cat.categories:
             # The order of the categories may be all that tells a model's codes.
-            columns[name] = column.where(column.notna(), fill)  # type: ignore[call-overload]
+            columns[name] = column.where(column.notna(), fill)
         else:
             columns[name] = column.astype(object).where(column.notna(), fill).infer_objects()
     return frame.assign(**columns) if columns else frame

@@ -122,10 +122,17 @@ def read_document(content: bytes | str) -> Document:
     require(all(isinstance(tree, dict) for tree in listed), "a tree is malformed")
     require(count(sizes, "num_trees") == len(listed), "a tree is absent")
     trees, weights = list(map(read_tree, listed)), _weights(booster, model, len(listed))
-    per_round = count(sizes, "num_parallel_tree", "1")
+    attributes = field(learner, "attributes", dict, {})
+    per_round = _trees_per_round(sizes, attributes)
     require(per_round > 0 and len(trees) % per_round == 0, "num_parallel_tree does not fit")
 
     objective, objective_settings = _objective(field(learner, "objective", dict))
+    if objective == "binary:logitraw" and integers(parsed, "version").tolist() < [1, 3, 1]:
+        raise ModelError(
+            "it is a binary:logitraw model from before XGBoost 1.3.1, and later versions add "
+            "another base score to it. Load and save it with the version that production uses; if "
+            "that is an old one, change the file's objective to binary:logistic, which scores alike"
+        )
     base_score = _base_score(settings)
     forest = weighted_forest(trees, weights, n_features, starting_score(objective, base_score))
     names, cats = texts(learner, "feature_names"), field(model, "cats", dict, {})
@@ -145,7 +152,7 @@ def read_document(content: bytes | str) -> Document:
         is_categorical=_categorical(texts(learner, "feature_types"), forest, levels),
         levels=levels,
         cats=cats,
-        attributes=field(learner, "attributes", dict, {}),
+        attributes=attributes,
     )
 
 
@@ -162,6 +169,15 @@ def _refuse_other_kinds(booster: Fields, settings: Fields) -> None:
             "the model is multiclass or has several targets, and TRIAD explains one score. Train "
             "a binary:logistic or a regression model"
         )
+
+
+def _trees_per_round(sizes: Fields, attributes: Fields) -> int:
+    """Before version 1.6, a forest shows only in counting its best round in trees as well."""
+    if "num_parallel_tree" in sizes or not {"best_iteration", "best_ntree_limit"} <= set(
+        attributes
+    ):
+        return count(sizes, "num_parallel_tree", "1")
+    return count(attributes, "best_ntree_limit") // (count(attributes, "best_iteration") + 1)
 
 
 def _weights(booster: Fields, model: Fields, n_trees: int) -> Floats:

@@ -37,7 +37,10 @@ class SavedLevels:
         all levels from the first accent on. The data's levels stand in if they would spoil alike.
         """
         if self.type is not None:
-            return pd.Index(np.array(self.values).astype(_INTEGER_TYPES[self.type]))
+            numbers: pd.Index[Any] = pd.Index(
+                np.array(self.values).astype(_INTEGER_TYPES[self.type])
+            )
+            return numbers
         saved, own = np.array(self.values).astype(np.uint8).tobytes(), list(map(str, in_data))
         same_lengths = [0, *accumulate(map(len, own))] == self.offsets
         if same_lengths and "".join(own).encode(errors="replace").startswith(saved):

@@ -19,17 +19,26 @@ def shows_offset(document: Document, labels: Floats, weights: Floats | None) -> 
     same_data = np.isclose(np.average(labels, weights=weights), mean, rtol=1e-6, atol=0)
     if hessian is None or not same_data or not document.base_was_estimated:
         return False
-    rows_in_node = document.trees[0].cover / hessian
-    # Rows that began alike have one hessian, so a node has a whole number of them.
-    fractions = np.abs(rows_in_node - rows_in_node.round()) > 0.01 + 1e-5 * rows_in_node
-    if (weights == weights.round()).all() and fractions.any():
+    covers = document.trees[0].cover
+    # The first tree saw a share of the rows, or all of them with their weights in another unit.
+    units = [hessian] * bool(covers[0] <= 1.001 * hessian * weights.sum())
+    units.append(covers[0] / weights.sum())
+    if (weights == weights.round()).all():
+        # Rows that began alike have one hessian, so a node has a whole number of them.
+        units = [unit for unit in units if unit and _are_whole(covers / unit)]
+    if not units or not units[0]:
         return True
     # At the mean the gradients cancel, but for rounding and for the luck of a subsample.
-    gradients, share = weights * (mean - labels), rows_in_node[0] / weights.sum()
+    gradients = weights * (mean - labels) * units[0] / hessian
+    share = covers[0] / units[0] / weights.sum()
     luck = np.sqrt(max(share * (1 - share), 0) * (gradients @ gradients))
-    rounding = 1e-5 * (np.abs(gradients).sum() + abs(mean) * weights.sum())
-    at_root = np.abs(document.first_node_values[:1]).sum() * document.trees[0].cover[0]
-    return bool(share > 1.001 or at_root > _STANDARD_ERRORS * luck + rounding)
+    rounding = 1e-5 * (np.abs(gradients).sum() + abs(mean) * covers[0] / hessian)
+    at_root = np.abs(document.first_node_values[:1]).sum() * covers[0]
+    return bool(at_root > _STANDARD_ERRORS * luck + rounding)
+
+
+def _are_whole(numbers: Floats) -> bool:
+    return bool(np.allclose(numbers, numbers.round(), rtol=1e-5, atol=0.01))
 
 
 def _row_hessian(document: Document) -> float | None:

@@ -42,6 +42,8 @@ def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
             f"refit it: {_OWN_REPLICAS}"
         )
     _refuse_other_missing(given.get("missing"), model.missing)
+    if given.get("objective") not in (None, document.objective):
+        raise InputError(f"replicas must keep the model's own objective, {document.objective}")
     parameters: dict[str, Any] = {
         "objective": document.objective,
         "num_parallel_tree": document.trees_per_round,
@@ -145,5 +147,6 @@ def _refuse_other_missing(given: object, own: float) -> None:
     if given is not None and given != own and not (isinstance(given, float) and math.isnan(given)):
         raise InputError(
             "the parameters are for the replicas, and `missing` would change the model's own "
-            "score. Leave it out, and pass that number with --missing; in Python, pass the wrapper"
+            "score. In Python, pass the wrapper, which knows it. Otherwise leave it out, read the "
+            "data with --missing NUMBER, and have callers send null in its place"
         )

@@ -3,8 +3,9 @@
 import json
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import xgboost
 
@@ -40,13 +41,23 @@ class TrainedBooster(Trained):
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         model, names = self.model, match_columns(self.feature_names, list(frame.columns))
         inputs = inputs_of(model.document, frame[names], categorical, model.missing)
-        if model.file is not None:
-            refuse_doubtful_codes(inputs, model.document)
+        # A model without names was trained on an array, which can hold only codes.
+        if model.file is not None and model.document.names:
+            refuse_doubtful_codes(inputs, frame)
         return XgboostSource(model, inputs)
 
     def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
-        features = served.model.schema.features
-        return self.tie(frame, [f.name for f in features if f.categorical and not f.truncates])
+        """What the replica does not say, its levels and `missing`, is as in the served model."""
+        if not isinstance(served, XgboostSource):
+            return super().tie_as_replica(served, frame)
+        model, names = self.model, match_columns(self.feature_names, list(frame.columns))
+        if model.wrapper is None:
+            model = replace(model, missing=served.held.missing)
+        known = served.inputs.categories
+        blank = np.full(len(frame), -1)
+        as_served = {name: pd.Categorical.from_codes(blank, known[name]) for name in known}
+        typed = frame.assign(**as_served)[names]
+        return XgboostSource(model, inputs_of(model.document, typed, known, model.missing))
 
 
 def from_object(model: object) -> Trained | None:

@@ -33,27 +33,25 @@ def inputs_of(
     for at, (label, column) in enumerate(frame.items()):
         name = str(label)
         if not document.is_categorical[at]:
-            features.append(_numeric(name, column))
+            features.append(_numeric(name, column, missing))
         elif (levels := _levels(document, at, name, column, name in declared)) is None:
             features.append(_coded(name, column, _codes_in_splits(document, at), missing))
         else:
-            # XGBoost raises an error for a level that it never saw. Older versions would give it
-            # another level's code.
+            # For a level that it never saw, XGBoost raises an error or scores another level.
             feature = Feature.of_levels(name, list(map(level_text, levels)))
             features.append(replace(feature, takes_unseen=False))
             categories[name] = levels
     return Inputs(Schema(tuple(features)), categories)
 
 
-def refuse_doubtful_codes(inputs: Inputs, document: Document) -> None:
+def refuse_doubtful_codes(inputs: Inputs, frame: pd.DataFrame) -> None:
     """A data file cannot say whether its 1, 2, 3 were codes, or categories with codes 0, 1, 2."""
-    for feature in inputs.schema.features:
-        counts_up = feature.codes == tuple(range(len(feature.codes)))
-        if feature.truncates and document.names and not counts_up:
+    for feature in (each for each in inputs.schema.features if each.truncates):
+        if set(frame[feature.name].dropna()) != set(range(len(feature.codes))):
             raise _no_levels(feature.name)
 
 
-def _numeric(name: str, column: "pd.Series[Any]") -> Feature:
+def _numeric(name: str, column: "pd.Series[Any]", missing: float) -> Feature:
     if column.dtype.kind not in "fiub":
         _, errors = FeatureEncoder(Feature(name)).encode_column(column.dropna().unique())
         if errors:
@@ -61,7 +59,9 @@ def _numeric(name: str, column: "pd.Series[Any]") -> Feature:
                 f"the data does not belong to the model: column '{name}' holds text, and the "
                 "model reads it as numbers"
             )
-    return Feature(name)
+    # A zero is scored as missing where the model says so, but no letter may call it missing.
+    is_marker = np.isfinite(missing) and missing != 0
+    return Feature(name, missing_marker=level_text(missing) if is_marker else None)
 
 
 def _levels(

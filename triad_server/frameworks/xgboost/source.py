@@ -25,10 +25,14 @@ from triad_server.frameworks.xgboost.parameters import (
 from triad_server.frameworks.xgboost.schema import Inputs
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
+from triad_server.model.encoding import level_text
 from triad_server.model.forest import largest_passing
 from triad_server.model.link import Link
 from triad_server.model.schema import Feature
 from triad_server.model.scoring_model import ScoringModel
+
+# Beyond this, XGBoost's float32 TreeSHAP loses too many digits to check ours against.
+_MOST_FEATURES_ON_A_PATH = 12
 
 
 class XgboostSource(Source):
@@ -37,7 +41,7 @@ class XgboostSource(Source):
     scored_by = "XGBoost's predict"
 
     def __init__(self, held: XgboostModel, inputs: Inputs) -> None:
-        self._held, self._inputs = held, inputs
+        self.held, self.inputs = held, inputs
         document, schema = held.document, inputs.schema
         self.model = ScoringModel(
             schema,
@@ -59,15 +63,15 @@ class XgboostSource(Source):
 
     @cached_property
     def native(self) -> NativeFile:  # type: ignore[override]
-        held = self._held
+        held = self.held
         return held.file or NativeFile("model.json", bytes(held.booster.save_raw("json")))
 
     @property
     def library_object(self) -> xgboost.Booster:
-        return self._held.booster
+        return self.held.booster
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        if (wrapper := self._held.wrapper) is None:
+        if (wrapper := self.held.wrapper) is None:
             return self._predict(frame, output_margin=True)
         with as_model_error("score this data"):
             scores = wrapper.predict(
@@ -75,14 +79,18 @@ class XgboostSource(Source):
             )
         return np.asarray(scores, dtype=np.float64)
 
-    def library_contributions(self, frame: pd.DataFrame) -> Floats:
-        """NaN where XGBoost's values miss its own score, as they do on long paths."""
-        values = self._predict(frame, pred_contribs=True)
-        error = np.abs(values.sum(axis=1) - self._predict(frame, output_margin=True))
-        return np.where((error <= self.model.rounding)[:, None], values[:, :-1], np.nan)
+    def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
+        """NaN for a level that a replica never saw, since XGBoost has no values for one."""
+        forest = self.held.document.forest
+        if min(len(forest.levels), forest.n_columns) > _MOST_FEATURES_ON_A_PATH:
+            return None
+        values = self._predict(frame, pred_contribs=True)[:, :-1]
+        for name, codes in self._codes(frame).items():
+            values[(codes < 0) & frame[name].notna()] = np.nan
+        return values
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
-        levels = self._inputs.categories.get(feature.name)
+        levels = self.inputs.categories.get(feature.name)
         if levels is None:
             return feature.codes
         return [v if isinstance(v, str | int | float) else str(v) for v in levels.tolist()]
@@ -92,14 +100,14 @@ class XgboostSource(Source):
         return why and f"{why}. For a model from a file, refitting needs params={{...}} or --params"
 
     def refit(self, training: Training) -> list[Source]:
-        held, document = self._held, self._held.document
+        held, document = self.held, self.held.document
         parameters = replica_parameters(held, training.bagging)
         labels, weights = training.labels.values, training.weights
         if "gradient_based" not in parameters.values() and shows_offset(document, labels, weights):
             raise ModelError(
                 "the model was trained from an offset (base_margin), which XGBoost does not save, "
                 "so its trees alone do not give the score that decides. Train it with the offset "
-                "as a feature"
+                "as a feature. If it had sample weights and no offset, pass those"
             )
         columns = self.model.reader.read(training.rows)
 
@@ -118,21 +126,22 @@ class XgboostSource(Source):
 
         def fit_one(rows: Ints) -> Source:
             with as_model_error("train on this data"):
-                booster = xgboost.train(parameters, data_of(rows), document.rounds)
-            return XgboostSource(XgboostModel.of(booster, held.missing), self._inputs)
+                booster = xgboost.train(parameters, data_of(rows), rounds)
+            return XgboostSource(XgboostModel.of(booster, held.missing), self.inputs)
 
         refuse_unknown(parameters, training.bagging.params, data_of(np.arange(1)))
+        rounds = max(1, len(document.trees) // int(parameters["num_parallel_tree"]))
         return training.fit_each(fit_one)
 
     @property
     def _feature_types(self) -> list[str]:
-        return ["c" if is_one else "float" for is_one in self._held.document.is_categorical]
+        return ["c" if is_one else "float" for is_one in self.held.document.is_categorical]
 
     def _predict(self, frame: pd.DataFrame, **what: Any) -> Floats:
         with as_model_error("score this data"):
             data = xgboost.DMatrix(
                 self._typed(frame),
-                missing=self._held.missing,
+                missing=self.held.missing,
                 feature_types=self._feature_types,
                 enable_categorical=True,
                 nthread=1,
@@ -142,19 +151,26 @@ class XgboostSource(Source):
 
     def _typed(self, frame: pd.DataFrame) -> pd.DataFrame | Floats:
         """Levels go in as they are where the model can look them up, and otherwise as codes."""
-        saved, columns = self._held.document.levels, dict[str, Any]()
-        for at, feature in enumerate(self.model.schema.features):
-            column, levels = frame[feature.name], self._inputs.categories.get(feature.name)
-            if levels is None:
-                columns[f"f{at}"] = column.to_numpy(dtype=np.float64)
-                continue
-            codes = pd.Index(self.typed_levels(feature), dtype=object).get_indexer(pd.Index(column))
-            columns[f"f{at}"] = (
-                pd.Categorical.from_codes(codes, levels)
-                if saved and saved[at]
-                else np.where(codes < 0, np.nan, codes)
-            )
+        saved, codes, columns = self.held.document.levels, self._codes(frame), dict[str, Any]()
+        for at, name in enumerate(self.model.schema.names):
+            if name not in codes:
+                column: Any = frame[name].to_numpy(dtype=np.float64)
+            elif saved and saved[at]:
+                column = pd.Categorical.from_codes(codes[name], self.inputs.categories[name])
+            else:
+                column = np.where(codes[name] < 0, np.nan, codes[name])
+            columns[f"f{at}"] = column
         return pd.DataFrame(columns) if saved else np.column_stack(list(columns.values()))
+
+    def _codes(self, frame: pd.DataFrame) -> dict[str, Ints]:
+        """For each pandas category, as pandas has them: -1 for a missing value or unseen level."""
+        return {
+            feature.name: pd.Index(feature.levels).get_indexer(
+                pd.Index(frame[feature.name].map(level_text, na_action="ignore"), dtype=object)
+            )
+            for feature in self.model.schema.features
+            if feature.name in self.inputs.categories
+        }
 
 
 def _column(at: int, missing: float) -> Column:
