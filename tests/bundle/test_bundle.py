@@ -173,4 +173,4 @@ def test_the_export_lets_a_scorer_match_the_sidecar(exact_bundle, portfolio, tmp
     booster = lightgbm.Booster(model_file=tmp_path / "out" / "model.txt")
     scores = booster.predict(np.array(columns, dtype=float).T, raw_score=True)
     assert (scores == explainer.explain(X).scores["raw_score"]).all()
-    assert (tmp_path / "out" / "model_digest").read_text() == explainer.model_digest + "\n"
+    assert (tmp_path / "out" / "model_digest").read_text() == explainer.model_digest

@@ -144,6 +144,7 @@ def test_inspect_and_export(triad, exact_bundle):
     assert {p.name for p in Path("scorer").iterdir()} == {
         "model.txt",
         "encoding.json",
+        "test_vectors.json",
         "model_digest",
     }
     triad("inspect data.csv").refused("not a TRIAD bundle")

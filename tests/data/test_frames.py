@@ -11,8 +11,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from interpret.glassbox import ExplainableBoostingClassifier
 
-from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
+from tests.support.boosters import train
+from triad_server import TriadError, TriadExplainer, fit_bagged, fit_lgbm_gam
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -202,29 +204,29 @@ def test_columns_are_matched_by_name(reference, convert):
         explainer.explain(convert(frame.rename(columns={"x": "z"})))
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        pd.RangeIndex(2),
-        [1, 0],
-        [0.5, 1.5],
-        [True, False],
-        ["a", 1],
-        ["a", None],
-        ["debt: ratio", "été"],
-        pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")]),
-        pd.to_datetime(["2024-01-01", "2024-02-01"]),
-        pd.CategoricalIndex(["a", "b"]),
-    ],
-    ids=lambda names: str(list(names)),
-)
+NAMES = [
+    pd.RangeIndex(2),
+    [1, 0],
+    [0.5, 1.5],
+    [True, False],
+    ["a", 1],
+    ["a", None],
+    ["debt: ratio", "été"],
+    pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")]),
+    pd.to_datetime(["2024-01-01", "2024-02-01"]),
+    pd.CategoricalIndex(["a", "b"]),
+]
+ARRAY_TYPES = [*INTEGERS, "f2", "f4", "f8", "g", ">f8", ">i2", object]
+
+
+@pytest.mark.parametrize("names", NAMES, ids=lambda names: str(list(names)))
 def test_any_kind_of_column_name(reference, names):
     frame = plain(WORDS).set_axis(names, axis="columns")
     explainer = TriadExplainer(fit(frame, categorical=[frame.columns[0]]), frame, adverse="high")
     assert_scores(explainer, frame.iloc[:, ::-1], reference(WORDS)[1])
 
 
-@pytest.mark.parametrize("dtype", [*INTEGERS, "f2", "f4", "f8", "g", ">f8", ">i2", object])
+@pytest.mark.parametrize("dtype", ARRAY_TYPES)
 def test_an_array_of_any_numeric_type(reference, dtype):
     (explainer, scores), frame = reference(WHOLE), plain(WHOLE)
     array = frame.to_numpy().astype(dtype)
@@ -274,3 +276,71 @@ def test_what_is_no_frame_of_values_is_refused(reference, X):
     for call in fit, reference(WHOLE)[0].explain:
         with pytest.raises(TriadError):
             call(X)
+
+
+def own_booster(X):
+    booster = train(X, Y, rounds=3)
+    return booster, booster.predict(X, raw_score=True)
+
+
+def own_ebm(X):
+    quick = {"outer_bags": 2, "max_rounds": 2, "smoothing_rounds": 0, "learning_rate": 0.3}
+    ebm = ExplainableBoostingClassifier(interactions=0, n_jobs=1, **quick).fit(X, Y)
+    return ebm, ebm.decision_function(X)
+
+
+def lightgbm_survives(X):
+    """It aborts the process on any other Arrow type."""
+    kinds = pa.table(X).schema.types if isinstance(X, pa.Table | pl.DataFrame) else []
+    return all(
+        pa.types.is_integer(k) or k in (pa.float32(), pa.float64(), pa.bool_()) for k in kinds
+    )
+
+
+ODD_LEVELS = [GAPS, HALVES, FLAG_GAPS, ("1", "2", "1.0"), (1, "a", 2.5), ("", "a", " "), DECIMALS]
+OWN_DATA = {
+    **{
+        f"{build.__name__} {dtype} {values}": build(values, dtype)
+        for build, values, dtype in READABLE
+    },
+    **{f"category {values}": in_pandas(values, "category") for values in ODD_LEVELS},
+    **{f"array {kind}": plain(WHOLE).to_numpy().astype(kind) for kind in ARRAY_TYPES},
+    **{f"names {list(names)}": plain(WORDS).set_axis(names, axis="columns") for names in NAMES},
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("own_model", "least"), [(own_booster, 75), (own_ebm, 100)])
+def test_the_users_own_model_scores_as_in_its_library_or_is_refused(own_model, least):
+    agreed, refused = [], []
+    for name, X in OWN_DATA.items():
+        if own_model is own_booster and not lightgbm_survives(X):
+            continue
+        try:
+            model, scores = own_model(X)
+        except Exception:  # The library itself does not take this type.
+            continue
+        try:
+            explainer = TriadExplainer(fit_bagged(model, X, Y, n_bags=2), X)
+        except TriadError as refusal:
+            assert "read some input differently" in str(refusal), name
+            refused.append(name)
+        else:
+            assert_scores(explainer, X, scores)
+            agreed.append(name)
+    assert len(agreed) >= least
+    # InterpretML reads a null in an Arrow dictionary as one of its levels.
+    assert all(own_model is own_ebm and name.startswith("in_arrow dictionary") for name in refused)
+
+
+def test_a_type_that_would_abort_lightgbm_is_kept_from_it():
+    booster, scores = own_booster(plain(HALVES))
+    X = in_arrow(HALVES, pa.float16())
+    assert_scores(TriadExplainer(fit_bagged(booster, X, Y, n_bags=2), X), X, scores)
+
+
+def test_whole_numbers_that_lightgbm_rounds_to_float32_are_refused():
+    array = in_pandas((2**24, 2**24 + 1, 2**24 + 2), int).to_numpy(int)
+    booster, _ = own_booster(array.astype(float))
+    with pytest.raises(TriadError, match=r"read some input differently.*float64"):
+        fit_bagged(booster, array, Y, n_bags=2)

@@ -256,10 +256,12 @@ def test_combinations_are_refused_and_the_advice_avoids_them():
 def test_a_baseline_is_refused_and_its_lookalikes_are_not(loss, y):
     slow = {"loss_function": loss, "learning_rate": 0.03}
     with pytest.raises(ModelError, match="baseline"):
-        read_model(train(X, y, {"baseline": np.full(len(X), -1.0)}, **slow))
+        shifted = train(X, y, {"baseline": np.full(len(X), -1.0)}, **slow)
+        TriadExplainer(fit_bagged(shifted, X, y, n_bags=2), X)
     first = train(X, y, loss_function=loss, boost_from_average=False)
     started = train(X, y, **slow)
     for model in first, train(X, y, {"init_model": started}, **slow | {"learning_rate": 0.3}):
+        assert not fit_bagged(model, X, y, n_bags=2).seems_offset
         assert_allclose(ours(model, X)[0], raw(model, X), atol=1e-12)
 
 

@@ -4,7 +4,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
+from interpret.glassbox import (
+    ExplainableBoostingClassifier,
+    ExplainableBoostingRegressor,
+    merge_ebms,
+)
+from interpret.privacy import DPExplainableBoostingClassifier
 from pytest import approx
 
 from tests.support.boosters import assert_scores
@@ -197,3 +202,61 @@ def test_a_damaged_export_is_an_error_whichever_part_is_hit(flagged):
                 refused += 1
         node[key] = original
     assert refused > 150
+
+
+UNUSUAL = {
+    "excluded category": lambda: fit(exclude=["job"]),
+    "excluded category, one bag": lambda: fit(exclude=["job"], outer_bags=1),
+    "swept": lambda: fit().remove_terms(["job"]).sweep(),
+    "merged": lambda: merge_ebms([fit(random_state=seed) for seed in (0, 1)]),
+    "merged, monotonized": lambda: merge_ebms([fit(), fit(X[:500], Y[:500])]).monotonize("late"),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_unusual_ebms_and_their_exports(name):
+    model, quick = UNUSUAL[name](), {"max_rounds": 10}
+    for given in (model, model.to_jsonable()):
+        explainer = TriadExplainer(fit_bagged(given, X, Y, 2, params=quick), X, adverse="high")
+        assert_scores(explainer, X, model.decision_function(X))
+
+
+def test_a_private_ebm_gets_private_replicas_and_a_warning(caplog):
+    frame, kinds = (
+        X.fillna({"income": 0, "job": "None"}),
+        ["continuous"] * 3 + ["nominal", "continuous"],
+    )
+    model = DPExplainableBoostingClassifier(
+        feature_types=kinds, epsilon=8, max_rounds=40, random_state=0
+    )
+    for given in (model.fit(frame, Y), model.to_jsonable()):
+        fitted = fit_bagged(given, frame, Y, 2)
+        assert_scores(TriadExplainer(fitted, frame), frame, model.decision_function(frame))
+        assert [each.export.parameters["epsilon"] for each in fitted.replica_sources] == [8, 8]
+    assert "privacy guarantee does not cover" in caplog.text
+
+
+def test_parameters_that_interpretml_has_dropped_are_left_out(caplog):
+    export = fit(outer_bags=1).to_jsonable()
+    export["ebm"]["implementation_params"]["greediness"] = 0.5
+    assert len(fit_bagged(export, X, Y, 2).replicas) == 2
+    assert "without 'greediness'" in caplog.text
+    with pytest.raises(InputError, match="no parameter 'greediness'"):
+        fit_bagged(export, X, Y, 2, params={"greediness": 0.5})
+
+
+@pytest.mark.parametrize("directions", [[0, 0, 0, 0, 1], {"noise": 1}], ids=str)
+def test_an_exports_monotone_constraints_come_from_params(directions, caplog):
+    export = fit(outer_bags=1, monotone_constraints=[0, 0, 0, 0, 1]).to_jsonable()
+
+    def replicas_rise(fitted):
+        tables = (replica.export.terms[4].scores[1:-1] for replica in fitted.replica_sources)
+        return all(np.diff(table).min() >= -1e-12 for table in tables)
+
+    told = fit_bagged(export, X, Y, 2, params={"monotone_constraints": directions})
+    assert replicas_rise(told) and "no monotone constraint" not in caplog.text
+    assert TriadExplainer(told, X).provenance.monotone == ("noise",)
+    assert not replicas_rise(fit_bagged(export, X, Y, 2))
+    assert "no monotone constraint" in caplog.text
+    with pytest.raises(InputError, match="each of the 5 features"):
+        fit_bagged(export, X, Y, 2, params={"monotone_constraints": [1]})

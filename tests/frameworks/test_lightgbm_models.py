@@ -1,6 +1,7 @@
 """Existing LightGBM models: what survives, and what is refused by name."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import lightgbm
@@ -241,3 +242,28 @@ def test_replicas_with_interactions_serve_an_additive_model():
 def test_replicas_that_would_give_a_false_variance_are_refused(replicas, message):
     with pytest.raises(ModelError, match=message):
         TriadExplainer(train(X, Y), X, replicas=replicas())
+
+
+def test_text_from_before_it_had_an_ending_or_parameters(tmp_path):
+    frame = X.drop(columns="job")
+    booster = train(frame, Y)
+    text = booster.model_to_string()
+    old = text[: text.index("\nparameters:")].replace("end of trees\n", "")
+    old = re.sub(r"(?m)^(tree_sizes|leaf_weight|internal_weight|is_linear)=.*\n", "", old)
+    (path := tmp_path / "old.txt").write_text(
+        old.replace("feature_importances", "feature importances")
+    )
+    with pytest.raises(ModelError, match=r"no saved parameters.*params="):
+        fit_bagged(path, frame, Y)
+    fitted = fit_bagged(path, frame, Y, 2, params={"num_leaves": 6})
+    assert_scores(TriadExplainer(fitted, frame), frame, booster.predict(frame, raw_score=True))
+    path.write_text(text[: text.index("Tree=9")])
+    with pytest.raises(ModelError, match="cut short"):
+        fit_bagged(path, frame, Y)
+
+
+def test_a_cvbooster_is_told_which_model_to_bring():
+    data = lightgbm.Dataset(X, Y)
+    folds = lightgbm.cv({"objective": "binary"} | QUIET, data, 2, nfold=2, return_cvbooster=True)
+    with pytest.raises(ModelError, match="a model for each fold"):
+        fit_bagged(folds["cvbooster"], X, Y)

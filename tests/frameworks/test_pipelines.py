@@ -109,7 +109,7 @@ def test_a_dropped_column_is_no_feature_and_the_export_has_no_model(tmp_path):
     bundle = bundle_file.load(tmp_path / "model.triad")
     assert "email" not in repr(bundle.model) and "example.com" not in repr(bundle.model)
     files = export(bundle, tmp_path)
-    assert [path.name for path in files] == ["encoding.json", "model_digest"]
+    assert [path.name for path in files] == ["encoding.json", "test_vectors.json", "model_digest"]
     assert json.loads(files[0].read_text())["library"] == "lightgbm pipeline"
 
 

@@ -90,3 +90,17 @@ def test_the_grid_counts_the_edges_below_a_value(columns, value):
         for n_rows in (1, 300):
             slots = grid.locate(np.full((n_rows, len(columns)), x)) - grid.starts
             assert slots.tolist() == [expected] * n_rows
+
+
+def test_a_known_level_beats_a_spelling_of_missing():
+    spellings = ["-999", "Unknown", "-1"]
+    encoder = FeatureEncoder(Feature.of_levels("kind", ["-999", "Unknown"]), [-1], spellings)
+    assert list(map(encoder.encode, (-999, "-999.0", "Unknown", " Unknown "))) == [0, 0, 1, 1]
+    assert all(math.isnan(encoder.encode(value)) for value in ("unknown", -1, "-1.0"))
+    codes = FeatureEncoder(Feature("code", True, ("-1", "2"), (-1, 2), True), (), spellings)
+    assert [codes.encode(-1), codes.encode(2.5)] == [-1, 2] and math.isnan(codes.encode("unknown"))
+
+
+def test_a_spelling_of_missing_is_refused_where_missing_is():
+    encoder = FeatureEncoder(Feature("amount", takes_missing=False), (), ["-999"])
+    assert list(encoder.encode_numbers(np.array([1.0, -999.0]))[1]) == [1]

@@ -11,8 +11,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.api.arguments import checked
 from triad_server.api.explanation import TriadExplanation
 from triad_server.build.fitted import FittedModel, tie_replicas, tie_to_data
+from triad_server.build.own_types import require_reading_alike
 from triad_server.build.preparation import Preparation, prepare
 from triad_server.build.rewording import with_catalog
 from triad_server.bundle import file as bundle_file
@@ -21,7 +23,7 @@ from triad_server.engine.cutoff_summary import cutoff_summary
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance
 from triad_server.engine.score_range import possible_range, training_range
-from triad_server.errors import InputError, ReconciliationError
+from triad_server.errors import CatalogError, InputError, ReconciliationError
 from triad_server.frameworks.registry import read_model
 from triad_server.method.attribution import Mode
 from triad_server.method.exact import ExactAttribution
@@ -102,6 +104,7 @@ class TriadExplainer:
     >>> letters = explainer.explain(X.head(5)).reasons()
     """
 
+    @checked
     def __init__(
         self,
         model: object,
@@ -129,29 +132,29 @@ class TriadExplainer:
         min_insufficient_share: float | None = None,
         seed: int = Preparation.seed,
     ) -> None:
-        if pair_split != "half":
-            raise InputError("pair_split must be 'half': a term's features share it equally")
         policy = PolicyChanges(
             cutoff, cutoff_probability, cutoff_points, baseline, points,
             max_reasons, min_gap, min_share, min_insufficient_share,
         )  # fmt: skip
         wording = None if catalog is None else _catalog(catalog)
         settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed)
-        fitted = (
-            model
-            if isinstance(model, FittedModel)
-            else tie_to_data(read_model(model), X, impute=impute)
-        )
+        if isinstance(model, FittedModel):
+            fitted, frame = model, as_frame(X, model.schema.names)
+        else:
+            trained = read_model(model)
+            frame = as_frame(X, trained.feature_names)
+            fitted = tie_to_data(trained, frame, impute=impute)
+            require_reading_alike(fitted, X, frame)
         if impute is not None and fitted.impute and dict(impute) != fitted.impute:
             raise InputError("`impute` is not what fit_bagged was given; give it once")
         fitted = replace(fitted, impute=impute or fitted.impute, keep=[*fitted.keep, *keep])
-        frame = as_frame(X, fitted.schema.names)
         if replicas is not None:
             sources = tie_replicas(fitted, list(map(read_model, replicas)), frame)
             fitted = replace(fitted, replica_sources=sources, seed=None)
         self._model = _telling_of_cutoff(prepare(fitted, frame, sample_weight, settings, scores))
 
     @classmethod
+    @checked
     def load(cls, path: str | PathLike[str]) -> Self:
         """Open a bundle. It is verified, and its check rows are replayed.
 
@@ -162,6 +165,7 @@ class TriadExplainer:
         """
         return cls._of_bundle(bundle_file.load(Path(path)))
 
+    @checked
     def save(self, path: str | PathLike[str]) -> None:
         """Write the bundle that `triad serve` loads, whole or not at all.
 
@@ -172,6 +176,7 @@ class TriadExplainer:
         """
         self._bundle.save(Path(path))
 
+    @checked
     def explain(self, X: Data, *, cutoff: float | None = None) -> TriadExplanation:
         """Explain some applicants. It fails at the first row that cannot be scored.
 
@@ -196,6 +201,7 @@ class TriadExplainer:
             )
         return TriadExplanation(self._model, explained, book)
 
+    @checked
     def with_catalog(
         self, catalog: CatalogLike, X: Data | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -213,6 +219,7 @@ class TriadExplainer:
         frame = None if X is None else as_frame(X, self.feature_names)
         return self._of_model(with_catalog(self._model, _catalog(catalog), frame, sample_weight))
 
+    @checked
     def with_policy(
         self,
         *,
@@ -330,7 +337,10 @@ class TriadExplainer:
 
 
 def _catalog(catalog: CatalogLike) -> Catalog:
-    return catalog if isinstance(catalog, Catalog) else read_catalog(Path(catalog))
+    try:
+        return catalog if isinstance(catalog, Catalog) else read_catalog(Path(catalog))
+    except OSError as error:
+        raise CatalogError(f"cannot read the catalog {catalog}: {error.strerror}") from None
 
 
 def _telling_of_cutoff(model: PreparedModel) -> PreparedModel:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from triad_server.api.arguments import checked
 from triad_server.engine import fields
 from triad_server.engine.fields import Choice, Field, Kind, Results, Text, TextList
 from triad_server.engine.prepared import Explained, PreparedModel
@@ -144,6 +145,7 @@ class TriadExplanation:
         table = (field for field in fields.PER_APPLICANT if field.frame == "decisions")
         return pd.DataFrame(_columns(table, self._results(), _DECISIONS_ORDER))
 
+    @checked
     def reasons(self, max_reasons: int = 0) -> pd.DataFrame:
         """Each row's principal adverse reasons, largest first.
 
@@ -176,14 +178,13 @@ class TriadExplanation:
         --------
         >>> letters = result.reasons(max_reasons=2).groupby("row")["text"].agg(list)
         """
-        if max_reasons < 0:
-            raise InputError("max_reasons cannot be negative")
         reasons = self._model.reasons(self._explained, max_reasons, self._book)
         row = np.repeat(np.arange(len(self)), np.diff(reasons.row_starts))
         rank = np.arange(len(row)) - reasons.row_starts[row] + 1
         columns = _columns(fields.PER_REASON, Results(self._model, self._explained, reasons))
         return pd.DataFrame({"row": row, "rank": rank, **columns})
 
+    @checked
     def waterfall(self, row: int = 0, max_features: int = 20) -> "Figure":
         """Draw one applicant's channels, from the intercept to the raw score.
 
@@ -237,6 +238,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
     return values.ravel()
 
 
+@checked
 def reconciliation_error(result: TriadExplanation, raw_scores: ArrayLike | None = None) -> float:
     """The largest distance between a row's channels plus the intercept, and its raw score.
 
@@ -259,6 +261,7 @@ def reconciliation_error(result: TriadExplanation, raw_scores: ArrayLike | None 
     >>> reconciliation_error(result) < 1e-9
     True
     """
+    _require_explanation(result)
     scores = np.asarray(result.scores["raw_score"] if raw_scores is None else raw_scores)
     if scores.shape != (len(result),):
         raise InputError(f"there are {scores.size} raw scores for {len(result)} rows")
@@ -284,5 +287,11 @@ def channel_mass(result: TriadExplanation) -> "pd.Series[float]":
     >>> channel_mass(result).idxmax()
     'I'
     """
+    _require_explanation(result)
     sizes = result.channels[list(CHANNELS)].abs().sum()
     return sizes / (sizes.sum() or 1.0)
+
+
+def _require_explanation(result: object) -> None:
+    if not isinstance(result, TriadExplanation):
+        raise InputError("`result` must be what TriadExplainer.explain returned")

@@ -5,8 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from triad_server.api.arguments import checked
 from triad_server.build.fitted import FittedModel, tie_to_data
 from triad_server.build.fitting import Design, fit_model
+from triad_server.build.own_types import require_reading_alike
 from triad_server.build.replicas import with_refitted_replicas
 from triad_server.build.targets import labels_for_fit
 from triad_server.data.frames import Data, as_frame
@@ -15,6 +17,7 @@ from triad_server.frameworks.training import Bagging
 from triad_server.reasons.policy import Adverse
 
 
+@checked
 def fit_lgbm_gam(
     X: Data,
     y: ArrayLike,
@@ -82,15 +85,12 @@ def fit_lgbm_gam(
     'AUC'
     """
     frame = as_frame(X)
-    # Columns are known by the text of their names, which in a frame may be numbers.
-    directions = {str(name): sense for name, sense in (monotone or {}).items()}
-    design = Design(
-        "gam", adverse, [*map(str, categorical)], [*map(str, keep)], directions, n_rounds
-    )
+    design = Design("gam", adverse, categorical, keep, monotone or {}, n_rounds)
     bagging = Bagging(n_bags, seed, params or {}, progress)
     return fit_model(frame, labels_for_fit(y, len(frame), positive), sample_weight, design, bagging)
 
 
+@checked
 def fit_bagged(
     model: object,
     X: Data,
@@ -151,4 +151,5 @@ def fit_bagged(
     bagging, trained = Bagging(n_bags, seed, params or {}, progress), read_model(model)
     frame = as_frame(X, trained.feature_names)
     fitted = tie_to_data(trained, frame, impute=impute, keep=keep)
+    require_reading_alike(fitted, X, frame)
     return with_refitted_replicas(fitted, frame, y, sample_weight, bagging)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from triad_server.api.arguments import checked
 from triad_server.errors import InputError
 
 _BASE_LOG_ODDS = -1.5
@@ -16,6 +17,7 @@ _MASKING_SLOPE = 0.5
 _DRIVERS = {"MCAR": None, "MAR": 1, "MNAR": 0}
 
 
+@checked
 def make_missingness(
     n: int = 10_000,
     mechanism: Literal["MCAR", "MAR", "MNAR"] = "MNAR",

@@ -7,7 +7,7 @@ from triad_server import notices
 from triad_server.errors import DataError
 from triad_server.frameworks.protocol import Source
 from triad_server.method import guard
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.model.scoring_model import ScoringModel
 
@@ -16,7 +16,7 @@ _STRAY_MISSING = 0.01
 
 
 def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
-    unseen, missing = (rows == UNSEEN_LEVEL).sum(axis=0), np.isnan(rows).sum(axis=0)
+    unseen, missing = _unseen_counts(schema, rows), np.isnan(rows).sum(axis=0)
     for at in np.flatnonzero(2 * unseen > len(rows) - missing).tolist():
         raise DataError(f"the data does not belong to the model: {_unseen(schema, at, unseen[at])}")
     never_missing = source.never_saw_missing()
@@ -33,7 +33,7 @@ def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
 
 
 def note_oddities(schema: Schema, rows: Floats) -> None:
-    unseen = (rows == UNSEEN_LEVEL).sum(axis=0)
+    unseen = _unseen_counts(schema, rows)
     for at, feature in enumerate(schema.features):
         if unseen[at]:
             notices.note(_unseen(schema, at, unseen[at]))
@@ -48,7 +48,7 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
     """The one check that sees an offset, encoding or imputation that a model's file lacks."""
     try:
         theirs = np.asarray(scores, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise DataError("the scores must be numbers") from None
     if theirs.shape != (len(rows),) or not np.isfinite(theirs).all():
         raise DataError(f"the scores must be a finite number for each of the {len(rows)} rows")
@@ -74,6 +74,12 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
         f"the given scores differ from the model's on {len(gaps):,} of {len(rows):,} rows, "
         f"first on row {first}: {cause}"
     )
+
+
+def _unseen_counts(schema: Schema, rows: Floats) -> Ints:
+    """A model may keep no levels at all for a feature that it leaves out."""
+    has_levels = [bool(feature.levels) for feature in schema.features]
+    return np.where(has_levels, (rows == UNSEEN_LEVEL).sum(axis=0), 0)
 
 
 def _unseen(schema: Schema, at: int, count: int) -> str:

@@ -42,6 +42,8 @@ class FittedModel:
     sample_weight: Floats | None = None
     seed: int | None = None
     holdout: Holdout | None = None
+    # Whether it seems trained from an offset. None until its labels have been seen.
+    seems_offset: bool | None = None
     # For a new model: its source with unseen blanks scored as the worst value, by adverse end.
     source_for: Callable[[Adverse], Source] | None = None
 

@@ -84,6 +84,7 @@ def fit_model(
         sample_weight=weights,
         seed=bagging.seed,
         holdout=holdout,
+        seems_offset=False,
         source_for=source_for,
     )
 

@@ -110,12 +110,13 @@ def pack_file(
     settings.reason_policy(fitted.scorer.link)  # Before the wait for the replicas.
     if replicas:
         sources = tie_replicas(fitted, replicas, first_look)
-        fitted = replace(fitted, replica_sources=sources, sample_weight=data.weights)
+        source = fitted.source.with_parameters(bagging.params)
+        fitted = replace(fitted, source=source, replica_sources=sources, sample_weight=data.weights)
     else:
         labels = data.labels.values
         fitted = with_refitted_replicas(fitted, data.features, labels, data.weights, bagging)
     with progress_bar("Preparing the bundle", None):
-        return prepare(fitted, data.features, None, settings)
+        return prepare(fitted, data.features, None, settings, data.scores)
 
 
 def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> Catalog:

@@ -15,7 +15,7 @@ from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
 from triad_server.build.monotone import coded_features
 from triad_server.build.profile import measure_reference
-from triad_server.build.replicas import require_usable_replicas
+from triad_server.build.replicas import require_no_offset, require_usable_replicas
 from triad_server.build.screening import warn_of_features
 from triad_server.build.wording import placeholder_catalog, require_true_wording
 from triad_server.data.frames import checked_weights, encode_all, plain_rows
@@ -87,7 +87,9 @@ def prepare(
     )
     catalog = settings.catalog or Catalog.from_names(schema.names)
     catalog.check_fits(schema, scorer.scored_features)
-    if scores is not None:
+    if scores is None:
+        require_no_offset(fitted)
+    else:
         require_scores(scorer, plain_rows(frame, schema), scores)
     frame, weights = weighted(
         frame, fitted.sample_weight if sample_weight is None else sample_weight

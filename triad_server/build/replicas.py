@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from triad_server import notices
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
+from triad_server.build.offsets import Levels, balanced, is_like_its_replicas, offset_refusal
 from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
@@ -18,6 +20,7 @@ from triad_server.model.arrays import Floats
 
 _MOST_SCALE_RATIO = 3
 _COMPARED_ROWS = 2000
+_HOW_TO_CHECK = "rule that out with --score, or scores= in TriadExplainer"
 
 
 def with_refitted_replicas(
@@ -29,26 +32,60 @@ def with_refitted_replicas(
 ) -> FittedModel:
     """A model that brings its own variance gets none."""
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
-    source, rows = fitted.source, checked_rows(fitted, frame)
+    source, rows = fitted.source.with_parameters(bagging.params), checked_rows(fitted, frame)
     scores = fitted.scorer.raw_scores(rows)
     rising = -scores if source.falls_with_target else scores
     labels = labels_as_trained(y, rising, source.binary, source.classes)
+    offset = source.started_from_offset(labels, weights)
+    fitted = replace(fitted, source=source, sample_weight=weights, seems_offset=bool(offset))
+    levels = Levels(rows, labels, weights)
+    in_doubt = offset is None and not levels.fits_labels(fitted.scorer)
+    may_be_balanced = (
+        in_doubt
+        and labels.binary
+        and Levels(rows, labels, balanced(labels, weights)).fits_labels(fitted.scorer)
+    )
     if source.why_replicas() is None:
-        return replace(fitted, sample_weight=weights)
+        if in_doubt and not may_be_balanced:
+            notices.warn(
+                "the model's mean prediction is far from the target's mean. If it was trained from "
+                f"an offset, it alone does not give the score that decides: {_HOW_TO_CHECK}"
+            )
+        return fitted
     seen = filled_rows(rows, fitted.schema)
-    training = Training(seen, partial(library_frame, source, seen), labels, weights, bagging)
-    replicas = source.refit(training)
-    fitted = replace(fitted, replica_sources=replicas, sample_weight=weights, seed=bagging.seed)
-    if not labels.binary:
-        _require_same_scale(scores, fitted.replica_scorers[0].raw_scores(rows))
-    return fitted
+
+    def refitted(row_weights: Floats | None) -> FittedModel:
+        data = Training(seen, partial(library_frame, source, seen), labels, row_weights, bagging)
+        return replace(fitted, replica_sources=source.refit(data), seed=bagging.seed)
+
+    plain = refitted(weights)
+    if not (labels.binary or offset):
+        _require_same_scale(scores, plain.replica_scorers[0].raw_scores(rows))
+    if not in_doubt or levels.fits_replicas(fitted.scorer, plain.replica_scorers):
+        return plain
+    if may_be_balanced:
+        reweighted = refitted(balanced(labels, weights))
+        if is_like_its_replicas(fitted.scorer, reweighted.replica_scorers, _sample_of(rows)):
+            notices.warn(
+                "the model seems trained with balanced class weights, and so are its replicas. An "
+                f"offset can look the same: {_HOW_TO_CHECK}"
+            )
+            return reweighted
+    return replace(plain, seems_offset=True)
+
+
+def require_no_offset(fitted: FittedModel) -> None:
+    """Where the model never met its labels here, only what it shows by itself counts."""
+    seems_offset = fitted.seems_offset
+    if fitted.source.started_from_offset(None, None) if seems_offset is None else seems_offset:
+        raise offset_refusal()
 
 
 def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     """Copies would turn every weight into 1, and a reversed replica every weight into 0."""
     if len(fitted.replica_sources) < 2:
         raise ModelError(str(fitted.source.why_replicas()))
-    sample = rows[:: max(1, len(rows) // _COMPARED_ROWS)]
+    sample = _sample_of(rows)
     served = fitted.scorer.raw_scores(sample)
     if not np.ptp(served):
         return
@@ -59,6 +96,10 @@ def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     for number, scores in enumerate(replicas, start=1):
         if np.ptp(scores) and np.corrcoef(served, scores)[0, 1] < -0.5:
             raise ModelError(f"replica {number} points the other way: its labels are reversed")
+
+
+def _sample_of(rows: Floats) -> Floats:
+    return rows[:: max(1, len(rows) // _COMPARED_ROWS)]
 
 
 def _require_same_scale(served: Floats, replica: Floats) -> None:

@@ -31,7 +31,11 @@ _STRAY_SHARE = 0.02
 
 
 def as_series(y: ArrayLike, n_rows: int) -> "pd.Series[Any]":
-    target = pd.Series(np.asarray(y).ravel()).infer_objects()
+    try:
+        target = pd.Series(np.asarray(y).ravel()).infer_objects()
+        sorted(target.dropna().unique().tolist())
+    except (TypeError, ValueError, OverflowError):
+        raise DataError("y must hold one label for each row: all numbers, or all text") from None
     if len(target) != n_rows:
         raise DataError(f"y has {len(target)} values for {n_rows} rows")
     if target.isna().any() or target.isin([np.inf, -np.inf]).any():
@@ -104,7 +108,7 @@ def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICAN
 def _unrelated() -> DataError:
     return DataError(
         "the model's scores are unrelated to the target, so which way it points is in doubt; "
-        "check that this is the data and the target that it was trained on"
+        "check that this is the data and the target that it was trained on, with no offset"
     )
 
 
@@ -164,4 +168,7 @@ def holdout_of(labels: Labels, scores: Floats, weights: Floats) -> Holdout:
 
 
 def _reversed() -> DataError:
-    return DataError("the model's scores fall as the target rises, so it was trained on another")
+    return DataError(
+        "the model's scores fall as the target rises, so it was trained on another, or from an "
+        "offset (init_score) that it does not hold"
+    )

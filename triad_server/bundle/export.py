@@ -1,4 +1,4 @@
-"""What the scoring pod needs to compute the same score as the sidecar."""
+"""What the scoring pod needs to compute the same score as the sidecar, and to prove it."""
 
 import json
 from dataclasses import asdict
@@ -6,24 +6,33 @@ from pathlib import Path
 
 from triad_server.atomic import write_atomically
 from triad_server.bundle.file import Bundle
+from triad_server.engine.check_rows import TOLERANCE
+from triad_server.engine.prepared import PreparedModel
+from triad_server.model.encoding import stack_columns
 from triad_server.model.schema import Feature
+
+# FeatureEncoder, in words, for whoever writes a scorer in another language.
+LEVEL_RULE = (
+    "Null and NaN are missing. Write any other value as text: a whole number without a fraction, "
+    "and a boolean as True or False.",
+    "Text that is exactly a key of `codes` has that code.",
+    "Otherwise trim white space, from the text and from the keys. Text that is a decimal number "
+    "under 2^53 in size stands for its value, and true and false, in any case, for 1 and 0.",
+    "The text nan, in any case, is missing. So is one of `missing_spellings`, in any case or as an "
+    "equal number, unless it equals a key.",
+    "Where the feature `truncates`, the value must be a number: cut off its fraction.",
+    "A value that now equals one key has its code. One that equals several, or that is blank and "
+    "equals none, is an error. Any other is an unseen level.",
+)
 
 
 def export(bundle: Bundle, folder: Path) -> list[Path]:
-    model = bundle.model
-    encoding = {
-        "model_digest": bundle.model_digest,
-        "library": model.provenance.framework,
-        "link": {name: value for name, value in asdict(model.link).items() if value is not None},
-        "adverse": model.reason_policy.adverse,
-        "cutoff": model.reason_policy.cutoff,
-        "features": list(map(_describe, model.schema.features)),
-    }
     # The digest goes last: a scorer that sees a new one finds the files that it names.
     contents = {
-        **dict([model.native] if model.native else []),
-        "encoding.json": (json.dumps(encoding, indent=2, ensure_ascii=False) + "\n").encode(),
-        "model_digest": f"{bundle.model_digest}\n".encode(),
+        **dict([bundle.model.native] if bundle.model.native else []),
+        "encoding.json": _json(_encoding(bundle)),
+        "test_vectors.json": _json(_test_vectors(bundle)),
+        "model_digest": bundle.model_digest.encode(),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
@@ -31,9 +40,60 @@ def export(bundle: Bundle, folder: Path) -> list[Path]:
     return [folder / name for name in contents]
 
 
+def _encoding(bundle: Bundle) -> dict[str, object]:
+    model, policy = bundle.model, bundle.model.reason_policy
+    return {
+        "model_digest": bundle.model_digest,
+        "library": model.provenance.framework,
+        "model_file": model.native.name if model.native else None,
+        "link": {name: value for name, value in asdict(model.link).items() if value is not None},
+        "adverse": policy.adverse,
+        "cutoff": policy.cutoff,
+        "points": asdict(policy.points) if policy.points else None,
+        "missing_spellings": model.missing_spellings,
+        "level_rule": LEVEL_RULE,
+        "features": list(map(_describe, model.schema.features)),
+    }
+
+
 def _describe(feature: Feature) -> dict[str, object]:
-    imputed = {} if feature.fill is None else {"impute": feature.fill}
-    if not feature.categorical:
-        return {"name": feature.name, "kind": "numeric", **imputed}
-    codes = dict(zip(feature.levels, feature.codes, strict=True))
-    return {"name": feature.name, "kind": "categorical", "codes": codes, **imputed}
+    described: dict[str, object] = {"name": feature.name, "kind": "numeric"}
+    if feature.categorical:
+        described |= {
+            "kind": "categorical",
+            "codes": dict(zip(feature.levels, feature.codes, strict=True)),
+            "truncates": feature.truncates,
+            "takes_unseen": feature.takes_unseen,
+        }
+    described["takes_missing"] = feature.takes_missing
+    optional = {"impute": feature.fill, "missing_marker": feature.missing_marker}
+    return described | {name: value for name, value in optional.items() if value is not None}
+
+
+def _test_vectors(bundle: Bundle) -> dict[str, object]:
+    return {
+        "model_digest": bundle.model_digest,
+        "relative_tolerance": TOLERANCE,
+        "rounding": bundle.model.scorer.rounding,
+        "applicants": _scored_check_rows(bundle.model),
+    }
+
+
+def _scored_check_rows(model: PreparedModel) -> list[dict[str, object]]:
+    """Scored as a caller's values are, so that a spelling of missing counts as missing."""
+    values, policy = model.check_rows.values, model.reason_policy
+    columns = zip(model.encoders, zip(*values, strict=True), strict=True)
+    rows, refused = stack_columns(encoder.encode_column(column) for encoder, column in columns)
+    raw_scores = model.scorer.raw_scores(rows)
+    answers = {"raw_score": raw_scores, **model.scales(raw_scores)}
+    declined = {} if policy.cutoff is None else {"declined": policy.declined(raw_scores)}
+    return [
+        {"features": dict(zip(model.schema.names, row, strict=True))}
+        | {name: column[at].item() for name, column in (answers | declined).items()}
+        for at, row in enumerate(values)
+        if at not in refused
+    ]
+
+
+def _json(document: object) -> bytes:
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()

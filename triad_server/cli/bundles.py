@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from triad_server.cli.console import say, show_table
+from triad_server.cli.console import note, say, show_table
 from triad_server.cli.flags import BundlePath
 
 _LEVELS_SHOWN = 8
@@ -69,9 +69,12 @@ def export(
     bundle: BundlePath,
     out: Annotated[Path, Option(metavar="FOLDER", help="Made if need be.")],
 ) -> None:
-    """Write what the scoring pod needs: the native model, its encoding and its model_digest."""
+    """Write what the scoring pod needs: the model, its encoding, test vectors and model_digest."""
     from triad_server.bundle import file as bundle_file
     from triad_server.bundle.export import export as export_bundle
 
-    for path in export_bundle(bundle_file.load(bundle), out):
+    loaded = bundle_file.load(bundle)
+    for path in export_bundle(loaded, out):
         say(f"Wrote {path}")
+    if loaded.model.native is None:
+        note("this library has no model file but a pickle: score with your own, or by the sidecar")

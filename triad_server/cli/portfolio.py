@@ -4,20 +4,26 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from triad_server.atomic import replacing
 from triad_server.cli.console import note, printable, say
 from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_output
+from triad_server.errors import InputError
+
+if TYPE_CHECKING:
+    from triad_server.engine.prepared import PreparedModel
 
 SOME_ROWS_FAILED = 1
 
 
 def explain(
     bundle: BundlePath,
-    data: DataPath,
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A data file, or stored requests in .json or .jsonl.")
+    ],
     out: Annotated[Path, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file.")],
     reading: ReadFlags,
     id_column: Annotated[
@@ -32,9 +38,13 @@ def explain(
     ] = False,
 ) -> None:
     """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
+    if data.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        if id_column or reading != ReadFlags():
+            raise InputError("--id and the flags for reading data do not apply to stored requests")
+        _explain_requests(bundle, data, out, max_reasons)
+        return
     require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
-    from triad_server.data.source import counted
     from triad_server.portfolio.output import write_scored
     from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
     from triad_server.portfolio.summary import RunSummary
@@ -65,13 +75,31 @@ def explain(
 
     for text in (*table.notes, *tally.notes()):
         note(text)
+    _conclude(model, out, "row", tally.counts.rows, tally.counts.failed, tally.first_failure)
+
+
+def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int) -> None:
+    require_output(out, (".jsonl", ".json"), bundle, requests)
+    from triad_server.bundle import file as bundle_file
+    from triad_server.portfolio.stored_requests import answer_requests
+    from triad_server.service.served import ServedModel
+
+    served = ServedModel(bundle.stem, bundle_file.load(bundle))
+    tally = answer_requests(served, requests, out, max_reasons)
+    _conclude(served.model, out, "request", tally.explained, tally.failed, tally.first_failure)
+
+
+def _conclude(
+    model: "PreparedModel", out: Path, unit: str, explained: int, failed: int, first: str | None
+) -> None:
+    from triad_server.data.source import counted
+
     if model.catalog.placeholder:
         note("the wording is a placeholder, unfit for a letter; see triad catalog and triad reword")
-    explained, failed = tally.counts.rows, tally.counts.failed
-    say(f"Wrote {out}: {counted(explained, 'row')} explained, {model.attribution.mode} mode")
+    say(f"Wrote {out}: {counted(explained, unit)} explained, {model.attribution.mode} mode")
     if failed:
-        count = f"{failed:,} of {counted(failed + explained, 'row')}"
-        message = f"{count} could not be explained, and {out} says why; first {tally.first_failure}"
+        count = f"{failed:,} of {counted(failed + explained, unit)}"
+        message = f"{count} could not be explained, and {out} says why; first {first}"
         print(printable(f"error: {message}"), file=sys.stderr)
         raise Exit(SOME_ROWS_FAILED)
 

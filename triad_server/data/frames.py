@@ -66,12 +66,15 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
     # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
     # column would take longer than the explanation.
     pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
-    plain = np.array([dtype.kind in "fiub" and e.takes_numbers for dtype, e in pairs])
+    plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
     rows, errors = np.zeros(frame.shape), RowErrors()
     if plain.all():
         rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
         rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
+    for at in (at for at, encoder in enumerate(encoders) if not encoder.takes_numbers):
+        if plain[at]:
+            rows[:, at] = encoders[at].with_blanks(rows[:, at])
     refused = np.asarray(np.isinf(rows).any(axis=0))
     for at in (at for at, encoder in enumerate(encoders) if not encoder.feature.takes_missing):
         refused[at] = encoders[at].refuses(rows[:, at]).any()
@@ -130,7 +133,7 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
         return np.ones(n_rows)
     try:
         values = np.asarray(weights, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise DataError("sample weights must be numbers, and none may be missing") from None
     if values.shape != (n_rows,):
         raise DataError(f"there are {values.size} sample weights for {n_rows} rows")
@@ -142,7 +145,7 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
 def _from_arrow(data: ArrowFrame | LazyFrame) -> pd.DataFrame:
     try:
         table = pa.table(data if isinstance(data, ArrowFrame) else data.collect())
-    except (pa.ArrowException, TypeError):
+    except (pa.ArrowException, TypeError, ValueError):
         raise DataError(
             "X must be a frame with named columns, each of a type that Arrow has; convert 128-bit "
             "integers and the like"

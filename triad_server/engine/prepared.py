@@ -52,7 +52,8 @@ class Explained:
 class PreparedModel:
     """Everything that an answer depends on. Without a policy it gives channels but no reasons.
 
-    `missing_spellings` are the further spellings of missing with which its data was read.
+    `missing_spellings` are the further spellings of missing with which its data was read. They
+    hold for every caller too.
     """
 
     scorer: ScoringModel
@@ -83,7 +84,7 @@ class PreparedModel:
 
     @cached_property
     def encoders(self) -> list[FeatureEncoder]:
-        return self.catalog.encoders(self.schema)
+        return self.catalog.encoders(self.schema, self.missing_spellings)
 
     @cached_property
     def states(self) -> StateReader:
@@ -153,7 +154,8 @@ class PreparedModel:
 
     def verify(self) -> None:
         """Replay the check rows through the serving path."""
-        rows = self.check_rows.encoded(self.encoders)
+        # The library scored each value as it stands, even one that a caller would mean as missing.
+        rows = self.check_rows.encoded(self.catalog.encoders(self.schema))
         explained = self.explain(rows)
         replay_scores(self.check_rows, explained.raw_scores, self.scorer.rounding)
         if failures := explained.failures():

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from triad_server.engine.provenance import NativeFile
-from triad_server.frameworks.training import FitOptions, Training
+from triad_server.frameworks.training import FitOptions, Labels, Training
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link
@@ -108,6 +108,24 @@ class Source(ABC):
     def may_be_empty(self) -> Collection[int]:
         """The features that the model scores even if training had no value of them at all."""
         return ()
+
+    def scores_as_typed(self, data: Any) -> Floats | None:
+        """The library's raw scores for the user's own frame or array, in the user's own types.
+
+        It has exactly the model's features, in order. None if the library does not take it.
+        """
+        return None
+
+    def with_parameters(self, params: Mapping[str, Any]) -> "Source":
+        """The same model, told of training parameters that its file lacks."""
+        return self
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        """Whether training began from scores that the model does not hold, if the model shows it.
+
+        None leaves it to be judged from the replicas. A library without offsets may say False.
+        """
+        return None
 
 
 class Trained(ABC):

@@ -75,6 +75,6 @@ def _read_file(path: Path) -> Trained:
         )
     except OSError as error:
         problem = str(error.strerror)
-    except ModelError as error:
+    except ValueError as error:  # A ModelError, or a path that no file can have.
         problem = str(error)
     raise ModelError(f"cannot use the model {str(path)[:200]}: {problem}")

@@ -46,15 +46,25 @@ class FeatureEncoder:
 
     A special value that is not among a categorical feature's levels gets a number past the last
     code. The model sees an unseen level, and the catalog can still tell which value it was.
+
+    `missing_spellings` mean missing too, in any case and however a number is typed, unless the
+    feature has such a level. `takes_numbers` says that every finite number encodes as itself.
     """
 
-    def __init__(self, feature: Feature, special_values: Iterable[float] = ()) -> None:
+    def __init__(
+        self,
+        feature: Feature,
+        special_values: Iterable[float] = (),
+        missing_spellings: Iterable[str] = (),
+    ) -> None:
         self.feature = feature
-        # Whether every finite number is encoded as itself.
-        self.takes_numbers = not feature.categorical and feature.missing_marker is None
-        self._marker = (
-            None if feature.missing_marker is None else meaning_of(feature.missing_marker)
-        )
+        marker = feature.missing_marker
+        self._marker = None if marker is None else meaning_of(marker)
+        self._missing_texts = {text.strip().lower() for text in missing_spellings}
+        self._missing_numbers = [n for n in map(parse_number, self._missing_texts) if n is not None]
+        if marker and not feature.categorical and (number := _number_in(marker)) is not None:
+            self._missing_numbers.append(number)
+        self.takes_numbers = not (feature.categorical or self._missing_numbers)
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
@@ -86,7 +96,7 @@ class FeatureEncoder:
             raise self._error("is too large for a double") from None
         if self.feature.categorical and not math.isnan(number):
             return self._level(level_text(value))
-        return number
+        return math.nan if number in self._missing_numbers else number
 
     def encode_column(self, values: Iterable[object]) -> tuple[Floats, RowErrors]:
         """A value that cannot be scored becomes NaN, and an error under its row."""
@@ -109,10 +119,16 @@ class FeatureEncoder:
         return encoded[which], {row: errors[which[row]] for row in bad_rows}
 
     def encode_numbers(self, values: Floats) -> tuple[Floats, RowErrors]:
-        if not self.takes_numbers or self.refuses(values).any():
+        if self._missing_numbers and not self.feature.categorical:
+            values = self.with_blanks(values)
+        if self.feature.categorical or self.refuses(values).any():
             distinct, which = np.unique(values, return_inverse=True)
             return self.encode_repeats(distinct.tolist(), which)
         return values, {}
+
+    def with_blanks(self, numbers: Floats) -> Floats:
+        """A numeric feature's values, with NaN for those that mean missing."""
+        return np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
 
     def refuses(self, numbers: Floats) -> Bools:
         """Which of a numeric feature's values `encode` has an error for."""
@@ -122,7 +138,17 @@ class FeatureEncoder:
         text = level_text(value)
         return text not in self._codes and meaning_of(text) == self._marker
 
+    def _spells_missing(self, text: str) -> bool:
+        text = text.strip().lower()
+        return text in self._missing_texts or parse_number(text) in self._missing_numbers
+
+    def _is_level(self, text: str) -> bool:
+        codes = self._codes_by_meaning.get(meaning_of(text), ())
+        return any(code <= self.feature.last_code for code in codes)
+
     def _number(self, text: str) -> float:
+        if self._missing_texts and self._spells_missing(text):
+            return math.nan
         number = _number_in(text)
         if number is None:
             raise self._error("is numeric, but got text that is not a number")
@@ -134,7 +160,10 @@ class FeatureEncoder:
         number = _number_in(text)
         if number is not None and math.isnan(number):
             return math.nan
-        if self.feature.truncates:
+        if self._missing_texts and self._spells_missing(text):
+            if not self._is_level(text):
+                return math.nan
+        elif self.feature.truncates:
             text = str(math.trunc(self._number(text)))
         matches = self._codes_by_meaning.get(meaning_of(text), [])
         if len(matches) > 1:

@@ -123,9 +123,9 @@ class Catalog:
         by_value = {special.value: special for special in (*self.special, *own)}
         return [by_value[value] for value in sorted(by_value)]
 
-    def encoders(self, schema: Schema) -> list[FeatureEncoder]:
+    def encoders(self, schema: Schema, missing: tuple[str, ...] = ()) -> list[FeatureEncoder]:
         return [
-            FeatureEncoder(feature, [special.value for special in self.specials_of(feature.name)])
+            FeatureEncoder(feature, [s.value for s in self.specials_of(feature.name)], missing)
             for feature in schema.features
         ]
 

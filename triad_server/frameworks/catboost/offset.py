@@ -10,8 +10,6 @@ _SLACK = 1.01
 
 
 def shows_offset(export: Export) -> bool:
-    if export.bias or export.scale != 1:
-        return False
     if export.loss in _START_FROM_AVERAGE:
         chosen = export.info("params", "flat_params", "boost_from_average")
         used = export.info("params", "boosting_options", "boost_from_average")

@@ -11,7 +11,6 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.catboost.export import CategoricalFeature, Export, read_export
 from triad_server.frameworks.catboost.files import json_of, json_of_binary, loaded
 from triad_server.frameworks.catboost.levels import levels_in
-from triad_server.frameworks.catboost.offset import shows_offset
 from triad_server.frameworks.catboost.source import CatBoostSource
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.model.schema import Feature, Schema
@@ -22,13 +21,6 @@ class TrainedCatBoost(Trained):
     live: catboost.CatBoost
     export: Export
     framework = CatBoostSource.framework
-
-    def __post_init__(self) -> None:
-        if shows_offset(self.export):
-            raise ModelError(
-                "the model was trained from an offset (baseline), which CatBoost does not save, "
-                "so its trees alone do not give the score that decides"
-            )
 
     @property
     def feature_names(self) -> list[str]:

@@ -20,9 +20,10 @@ from triad_server.frameworks.catboost.files import (
     saved,
 )
 from triad_server.frameworks.catboost.levels import Keys
+from triad_server.frameworks.catboost.offset import shows_offset
 from triad_server.frameworks.catboost.trees import read_forest
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.forest import Forest
@@ -78,6 +79,11 @@ class CatBoostSource(Source):
     @cached_property
     def native(self) -> NativeFile:  # type: ignore[override]
         return NativeFile("model.cbm", saved(self._live, "cbm"))
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        if self._export.bias or self._export.scale != 1:
+            return False  # It holds its start: CatBoost's own, or one that the user has set.
+        return shows_offset(self._export) or None
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         with catboost_errors("score the data"):

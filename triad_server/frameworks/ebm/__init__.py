@@ -1,6 +1,6 @@
 """InterpretML's Explainable Boosting Machines, and their JSON exports."""
 
-from triad_server.frameworks.protocol import ModelFile, Trained
+from triad_server.frameworks.protocol import ModelFile, Trained, is_from
 
 OBJECTS = "an InterpretML EBM"
 FILES = "an EBM's export, from to_json()"
@@ -9,7 +9,7 @@ FITS = ("ebm",)
 
 def read_object(model: object) -> Trained | None:
     is_export = isinstance(model, dict) and "ebm" in model
-    if not (is_export or (hasattr(model, "term_scores_") and hasattr(model, "to_jsonable"))):
+    if not (is_export or (is_from(model, "interpret") and hasattr(model, "term_scores_"))):
         return None
     from triad_server.frameworks.ebm.reading import from_object
 

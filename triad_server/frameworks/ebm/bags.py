@@ -14,6 +14,7 @@ import pandas as pd
 
 from triad_server.errors import ModelError
 from triad_server.frameworks.ebm.export import Export, read_export
+from triad_server.frameworks.ebm.parameters import estimator_for
 from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema
@@ -40,12 +41,7 @@ def draws_of(training: Training) -> np.typing.NDArray[np.int8]:
 def fit_on_bags(
     parameters: Mapping[str, Any], schema: Schema, training: Training, binary: bool
 ) -> Any:
-    from interpret.glassbox import ExplainableBoostingClassifier, ExplainableBoostingRegressor
-
-    kind = ExplainableBoostingClassifier if binary else ExplainableBoostingRegressor
-    fixed = {
-        "feature_names": schema.names,
-        "feature_types": ["nominal" if f.categorical else "continuous" for f in schema.features],
+    fixed = _features(schema) | {
         "outer_bags": training.bagging.n_bags,
         "random_state": training.bagging.seed,
         "n_jobs": training.cores,
@@ -56,12 +52,34 @@ def fit_on_bags(
         # These are about its dashboard, which TRIAD does not use.
         warnings.filterwarnings("ignore", "Missing values detected|Interactions with 3 or more")
         try:
-            ebm = kind(**{**parameters, **training.bagging.params, **fixed})
+            ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
             frame = _as_text_and_floats(training.rows, schema)
             ebm.fit(frame, target, training.weights, draws_of(training))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, AttributeError) as error:
             raise ModelError(f"InterpretML cannot fit these bags: {error}") from None
     return ebm.set_params(n_jobs=1)  # The export must not depend on this machine.
+
+
+def fit_privately(
+    parameters: Mapping[str, Any], schema: Schema, training: Training, binary: bool
+) -> list[Export]:
+    """A fit for each resample. As outer bags they would share one budget, and be noisier."""
+    frame, weights = _as_text_and_floats(training.rows, schema), training.weights
+    target = training.labels.values.astype(int if binary else float)
+
+    def fit_bag(bag: int) -> Export:
+        rows, seed = training.resample(bag), (training.bagging.seed + bag) % 2**31
+        fixed = _features(schema) | {"random_state": seed, "n_jobs": 1}
+        ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
+        ebm.fit(frame.iloc[rows], target[rows], None if weights is None else weights[rows])
+        return export_of(ebm)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?i).*privacy")  # The caller says it once, and plainly.
+        try:
+            return list(map(fit_bag, range(training.bagging.n_bags)))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ModelError(f"InterpretML cannot fit these replicas: {error}") from None
 
 
 def each_bag(ebm: Any) -> list[Export]:
@@ -77,6 +95,11 @@ def each_bag(ebm: Any) -> list[Export]:
         return replace(export, terms=terms, intercept=float(ebm.bagged_intercept_[number]))
 
     return [bag(number) for number in range(ebm.outer_bags)]
+
+
+def _features(schema: Schema) -> dict[str, Any]:
+    kinds = ["nominal" if feature.categorical else "continuous" for feature in schema.features]
+    return {"feature_names": schema.names, "feature_types": kinds}
 
 
 def _as_text_and_floats(rows: Floats, schema: Schema) -> pd.DataFrame:

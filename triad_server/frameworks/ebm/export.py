@@ -123,7 +123,7 @@ def _feature(entry: dict[str, Any]) -> Feature:
         raise TypeError("a feature's name is not text")
     if entry["type"] == "continuous":
         return Feature(name)
-    levels, *coarser = entry["categories"]
+    levels, *coarser = entry["categories"] or [[]]  # An excluded feature has no bins.
     if not all(isinstance(level, str) for level in levels) or any(c != levels for c in coarser):
         raise ModelError(f"feature '{name}' has several levels in one bin, which TRIAD cannot read")
     return Feature.of_levels(name, levels)

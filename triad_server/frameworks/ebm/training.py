@@ -23,6 +23,7 @@ def fit(
     parameters = {
         "interactions": _PAIRS * (len(schema) > 1),
         "monotone_constraints": options.directions,
+        **training.bagging.params,
     }
     ebm = fit_on_bags(parameters, schema, training, training.labels.binary)
     source = EbmSource(export_of(ebm), ebm)

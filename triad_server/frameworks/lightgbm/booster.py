@@ -79,8 +79,8 @@ class Recipe:
     def train(self, data: lightgbm.Dataset, rounds: int, **more: Any) -> lightgbm.Booster:
         try:
             booster = lightgbm.train({**self.parameters, **_REPRODUCIBLE}, data, rounds, **more)
-        except lightgbm.basic.LightGBMError as error:
-            raise ModelError(f"LightGBM cannot train on this data: {error}") from None
+        except (lightgbm.basic.LightGBMError, TypeError, ValueError) as error:
+            raise ModelError(f"LightGBM cannot train with these settings: {error}") from None
         booster.pandas_categorical = list(map(list, self.pandas_levels))
         return booster
 

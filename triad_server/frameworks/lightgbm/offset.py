@@ -1,38 +1,107 @@
-"""Notice a booster trained from an `init_score`, which its file does not hold."""
+"""What a booster's first tree says of an `init_score`, which its file does not hold."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from triad_server.frameworks.lightgbm.text import LightGbmText
 from triad_server.frameworks.lightgbm.trees import read_reals
+from triad_server.frameworks.training import Labels
 from triad_server.model.arrays import Floats
+from triad_server.model.number_grammar import parse_number
 
-# These start from the labels' mean. A median can be 0 by itself, so says nothing.
-_MEAN_OBJECTIVES = {"binary", "cross_entropy", "regression", "poisson", "gamma", "tweedie"}
+# For each objective that starts from the labels' mean, the mean at which that start is 0.
+_NEUTRAL_MEANS = {
+    "binary": 0.5, "cross_entropy": 0.5, "regression": 0, "poisson": 1, "gamma": 1, "tweedie": 1,
+}  # fmt: skip
+# Unless these are as by default, a leaf's gradient cannot be worked out from its value.
+_PLAIN_LEAVES = {
+    "bagging_freq": "0", "lambda_l1": "0", "max_delta_step": "0", "path_smooth": "0",
+    "monotone_constraints": "", "use_quantized_grad": "0", "num_cat": "0",
+}  # fmt: skip
+_CLOSE = 1e-3
 
 
-def shows_offset(model: LightGbmText) -> bool:
-    """LightGBM folds its own starting score into the first tree, and marks that with a shrinkage
-    of 1. Without the mark it started from an offset, or from labels whose mean is exactly neutral.
+def started_from_offset(
+    model: LightGbmText, labels: Labels | None, weights: Floats | None
+) -> bool | None:
+    """None where the tree leaves it open.
+
+    LightGBM folds its own starting score into the first tree, and marks that with a shrinkage of 1.
+    Without the mark it started from an offset or from 0: by choice, or because the labels balance.
     """
-    parameters, tree = model.parameters, model.first_tree
-    should_have_mark = (
-        model.objective in _MEAN_OBJECTIVES
-        and parameters.get("boost_from_average") == "1"
-        and parameters.get("boosting") in ("gbdt", "goss")
-    )
-    n_leaves = int(tree["num_leaves"])
-    if not should_have_mark or tree.get("shrinkage", "1") == "1" or n_leaves == 1:
+    parameters, block = model.parameters, model.first_tree
+    if parameters.get("boosting") == "rf":  # LightGBM refuses an offset for a forest.
         return False
+    if block.get("shrinkage") == "1":
+        return None if parameters.get("learning_rate", "1") == "1" else False
+    if model.objective not in _NEUTRAL_MEANS or not block.get("leaf_weight") or not parameters:
+        return None
+    tree = _FirstTree.of(model)
+    if parameters.get("boost_from_average") == "0":
+        return (labels is not None and _too_light_for_even_odds(tree, labels, weights)) or None
+    if parameters.get("boosting") not in ("gbdt", "goss") or len(tree.values) == 1:
+        return None
+    if labels is not None:
+        mean = np.average(labels.values, weights=weights)
+        if abs(mean - _NEUTRAL_MEANS[model.objective]) <= 1e-6 * labels.values.std():
+            return None
+    return None if _may_have_balanced(tree, labels is not None) else True
 
-    def per_leaf(key: str) -> Floats:
-        return read_reals([tree], key, np.array([n_leaves]))
 
-    value, hessian = per_leaf("leaf_value"), per_leaf("leaf_weight")
-    began_at_the_mean = abs(value @ hessian) <= 1e-6 * np.abs(value) @ hessian
-    # At a score of 0, each row of a logistic model has a hessian of a quarter.
-    quarter = 0.25 * model.link.scale**2 * per_leaf("leaf_count").sum()
-    began_at_even_odds = (
-        model.objective == "binary" and abs(hessian.sum() - quarter) < 1e-3 * quarter
-    )
-    reweighted = parameters.get("scale_pos_weight", "1") != "1"
-    return not (began_at_the_mean or began_at_even_odds or reweighted)
+@dataclass(frozen=True, eq=False)
+class _FirstTree:
+    """`loads` is each leaf's summed hessian, in units of one row's at even odds."""
+
+    model: LightGbmText
+    values: Floats
+    hessians: Floats
+    counts: Floats
+
+    @classmethod
+    def of(cls, model: LightGbmText) -> "_FirstTree":
+        block, keys = model.first_tree, ("leaf_value", "leaf_weight", "leaf_count")
+        n_leaves = np.array([int(block["num_leaves"])])
+        return cls(model, *(read_reals([block], key, n_leaves) for key in keys))
+
+    @property
+    def loads(self) -> Floats:
+        return self.hessians / (0.25 * self.model.link.scale**2)
+
+    def number(self, parameter: str, default: float) -> float:
+        return parse_number(self.model.parameters.get(parameter, "")) or default
+
+    def gradients_cancel(self) -> bool | None:
+        """As they do from the labels' own mean. None if the leaves do not give their gradients."""
+        settings = self.model.parameters | self.model.first_tree
+        if any(settings.get(name, usual) != usual for name, usual in _PLAIN_LEAVES.items()):
+            return None
+        gradients = self.values * (self.hessians + self.number("lambda_l2", 0))
+        return bool(abs(gradients.sum()) <= 1e-5 * np.abs(gradients).sum())
+
+
+def _too_light_for_even_odds(tree: _FirstTree, labels: Labels, weights: Floats | None) -> bool:
+    """A logistic row's hessian is largest at a score of 0, so any offset lowers their sum."""
+    parameters = tree.model.parameters
+    all_rows = tree.counts.sum() == len(labels.values)
+    if tree.model.objective != "binary" or parameters.get("use_quantized_grad") == "1":
+        return False
+    by_class = np.where(labels.values, tree.number("scale_pos_weight", 1), 1)
+    expected = (by_class if weights is None else by_class * weights).sum()
+    return bool(all_rows and tree.loads.sum() < (1 - _CLOSE) * expected)
+
+
+def _may_have_balanced(tree: _FirstTree, labels_do_not: bool) -> bool:
+    """Whether labels or weights that are not at hand, such as class weights, made the start 0."""
+    if tree.model.objective not in ("binary", "cross_entropy"):
+        cancel = tree.gradients_cancel()
+        return bool(cancel) or (cancel is None and not labels_do_not)
+    per_row = tree.loads / np.maximum(tree.counts, 1)
+    if np.ptp(per_row) <= _CLOSE * per_row.max():  # Every row had one weight and one start.
+        return bool(per_row.max() >= 1 - _CLOSE)
+    if tree.number("scale_pos_weight", 1) != 1:
+        return not labels_do_not
+    if (cancel := tree.gradients_cancel()) is not None:
+        return cancel
+    # Class weights average 1 or more, give or take a subsample, and an offset only lightens a row.
+    return bool(tree.loads.sum() >= 0.9 * tree.counts.sum())

@@ -8,7 +8,6 @@ import pandas as pd
 
 from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.booster import LightGbmModel
-from triad_server.frameworks.lightgbm.offset import shows_offset
 from triad_server.frameworks.lightgbm.schema import lightgbm_schema
 from triad_server.frameworks.lightgbm.source import LightGbmSource
 from triad_server.frameworks.lightgbm.text import read_lightgbm_text
@@ -19,13 +18,6 @@ from triad_server.frameworks.protocol import Source, Trained
 class TrainedBooster(Trained):
     model: LightGbmModel
     framework = LightGbmSource.framework
-
-    def __post_init__(self) -> None:
-        if shows_offset(self.model.text):
-            raise ModelError(
-                "the model was trained from an offset (init_score), which LightGBM does not save, "
-                "so its trees alone do not give the score that decides"
-            )
 
     @property
     def feature_names(self) -> list[str]:
@@ -63,6 +55,11 @@ def from_text(text: str) -> Trained:
 def from_object(model: object) -> Trained | None:
     if isinstance(model, lightgbm.Booster):
         return TrainedBooster(LightGbmModel.of(model))
+    if isinstance(model, lightgbm.CVBooster):
+        raise ModelError(
+            "a CVBooster holds a model for each fold, and no one score. Pass the booster that "
+            "decides: one trained on all the rows, or one of its `boosters` with that fold's rows"
+        )
     if isinstance(model, lightgbm.LGBMModel) and model.__sklearn_is_fitted__():
         return TrainedBooster(LightGbmModel.of(model.booster_, wrapper=model))
     return None

@@ -24,6 +24,8 @@ from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
 _MOST_MISFIT = 0.5
 # Two ways to assign the lists are ambiguous when their misfits are this close.
 _TOO_CLOSE = 0.005
+# A float32 that was written as text reads back as a double this near to the one that training saw.
+_FLOAT32_ROUNDING = 2.0**-23
 
 
 class _Column:
@@ -47,7 +49,9 @@ class _Column:
         if not self.is_numbers:
             return np.inf
         if self.codes is None:
-            return float(self.shares[(self.numbers < self.low) | (self.numbers > self.high)].sum())
+            slack = _FLOAT32_ROUNDING * np.abs(self.numbers)
+            outside = (self.numbers + slack < self.low) | (self.numbers - slack > self.high)
+            return float(self.shares[outside].sum())
         codes = np.trunc(self.numbers)
         unlisted = float(self.shares[(codes >= 0) & ~np.isin(codes, list(self.codes))].sum())
         # LightGBM drops rare codes, so unlisted ones alone prove little. With listed ones absent

@@ -6,12 +6,15 @@ from typing import Any
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.booster import LightGbmModel, Recipe
+from triad_server.frameworks.lightgbm.offset import started_from_offset
+from triad_server.frameworks.lightgbm.parameters import read_parameters
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
 from triad_server.model.schema import Feature, Schema
@@ -59,6 +62,23 @@ class LightGbmSource(Source):
         sound = error <= 1e-11 * (1 + np.abs(values).sum(axis=1))
         return np.where(sound[:, None], values[:, :-1], np.nan)
 
+    def scores_as_typed(self, data: Any) -> Floats | None:
+        dtypes = data.dtypes if isinstance(data, pd.DataFrame) else ()
+        names = zip(self.model.schema.names, dtypes, strict=False)
+        if [name for name, dtype in names if dtype == "category"] != list(self._pandas_levels):
+            return None  # LightGBM finds a level's code only in a pandas category.
+        is_arrow = not isinstance(data, pd.DataFrame | np.ndarray)
+        if is_arrow and not all(map(_is_safe_in_arrow, pa.table(data).schema.types)):
+            return None
+        try:
+            return np.asarray(self.library_object.predict(data, raw_score=True, num_threads=1))
+        except (lightgbm.basic.LightGBMError, TypeError, ValueError):
+            return None
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        weights = None if labels is None else self._with_class_weights(labels, weights)
+        return started_from_offset(self.text, labels, weights)
+
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         return self._pandas_levels.get(feature.name, feature.codes)
 
@@ -69,17 +89,23 @@ class LightGbmSource(Source):
 
     def refit(self, training: Training) -> list[Source]:
         text, schema = self.text, self.model.schema
-        if not text.parameters or text.link.kind is LinkKind.UNKNOWN:
+        given = read_parameters(training.bagging.params)
+        own_replicas = "bootstrap replicas yourself, and pass replicas=[...] or --replica"
+        if text.link.kind is LinkKind.UNKNOWN:
             raise ModelError(
-                "the model has a custom or ranking objective, or no saved parameters, so TRIAD "
-                "cannot refit it. Train bootstrap replicas yourself, and pass replicas=[...] or "
-                "--replica"
+                "the model has a custom or ranking objective, so TRIAD cannot refit it. "
+                f"Train {own_replicas}"
             )
-        saved: dict[str, Any] = LightGbmModel(text).booster.params
+        if not (text.parameters or training.bagging.params):
+            raise ModelError(
+                "the model has no saved parameters, so TRIAD cannot refit it. Give them, by "
+                f"params= or --params, or train {own_replicas}"
+            )
+        saved: dict[str, Any] = {"objective": text.objective} | LightGbmModel(text).booster.params
         recipe = Recipe(
             inputs=self.model.reader.read(training.rows),
             labels=training.labels.values,
-            weights=self._with_class_weights(training),
+            weights=self._with_class_weights(training.labels, training.weights),
             names=text.feature_names,
             categorical=[
                 at
@@ -88,20 +114,20 @@ class LightGbmSource(Source):
             ],
             pandas_levels=text.pandas_levels,
             parameters={name: saved[name] for name in saved if name not in _NOT_CARRIED}
-            | dict(training.bagging.params),
+            | given.for_training,
         )
-        rounds = len(text.forest.roots)
+        rounds = given.rounds or len(text.forest.roots)
         return training.fit_each(lambda rows: LightGbmSource(recipe.model_on(rows, rounds), schema))
 
-    def _with_class_weights(self, training: Training) -> Floats | None:
+    def _with_class_weights(self, labels: Labels, weights: Floats | None) -> Floats | None:
         wrapper = self._held.wrapper
-        if getattr(wrapper, "class_weight", None) is None:
-            return training.weights
+        if getattr(wrapper, "class_weight", None) is None or not self.classes:
+            return weights
         from sklearn.utils.class_weight import compute_sample_weight
 
-        labels = wrapper.classes_[training.labels.values.astype(int)]
-        by_class: Floats = compute_sample_weight(wrapper.class_weight, labels)
-        return by_class if training.weights is None else by_class * training.weights
+        classes = wrapper.classes_[labels.values.astype(int)]
+        by_class: Floats = compute_sample_weight(wrapper.class_weight, classes)
+        return by_class if weights is None else by_class * weights
 
     def _predict(self, frame: pd.DataFrame, **what: Any) -> Floats:
         # LightGBM matches columns by position, and refuses some of the names that users have.
@@ -112,3 +138,8 @@ class LightGbmSource(Source):
             for at, (name, column) in enumerate(frame.items())
         }
         return np.asarray(self.library_object.predict(pd.DataFrame(typed), num_threads=1, **what))
+
+
+def _is_safe_in_arrow(kind: pa.DataType) -> bool:
+    """LightGBM's own check lets float16 through, and then aborts the process."""
+    return bool(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()))

@@ -20,6 +20,7 @@ from triad_server.model.scoring_model import ScoringModel
 Level = str | int | float | bool
 
 _END_OF_TREES = "\nend of trees\n"
+_IMPORTANCES = "\nfeature importances:\n"
 _PARAMETER = re.compile(r"\[([a-z0-9_]+): (.*)\]")
 _FEATURE_INFO = re.compile(r"none|\[[-+.e0-9inf]+:[-+.e0-9inf]+\]|-?[0-9]{1,10}(:-?[0-9]{1,10})*+")
 _LINKS = {
@@ -66,9 +67,11 @@ def read_lightgbm_text(text: str) -> LightGbmText:
         raise ModelError("this is not LightGBM model text, whose first line is 'tree'")
     if "\r" in text or "\0" in text:
         raise damaged("it holds a stray control character")
+    if _END_OF_TREES not in text:  # Until 2018, the importances followed the last tree directly.
+        text = text.replace(_IMPORTANCES, _END_OF_TREES + _IMPORTANCES, 1)
     body, end, trailer = text.partition(_END_OF_TREES)
     if not end:
-        raise damaged("it stops before 'end of trees'")
+        raise damaged("it stops before 'end of trees', so it was cut short. Copy or save it again")
     head, *trees = body.split("\nTree=")
     header = fields_of(head)
     if header.get("num_class", "1") != "1" or header.get("num_tree_per_iteration", "1") != "1":

@@ -7,8 +7,10 @@ import lightgbm
 import numpy as np
 
 from triad_server.data.names import with_underscores
+from triad_server.errors import InputError
 from triad_server.frameworks.lightgbm.blanks import routing_blanks_as
 from triad_server.frameworks.lightgbm.booster import LightGbmModel, Recipe
+from triad_server.frameworks.lightgbm.parameters import read_parameters
 from triad_server.frameworks.lightgbm.source import LightGbmSource
 from triad_server.frameworks.protocol import Fit, Source
 from triad_server.frameworks.training import FitOptions, Training
@@ -31,7 +33,10 @@ def fit(
     parameters["objective"] = "binary" if training.labels.binary else "regression"
     if options.directions:
         parameters["monotone_constraints"] = options.directions
-    parameters |= training.bagging.params
+    given = read_parameters(training.bagging.params)
+    if len({options.n_rounds, given.rounds} - {None}) > 1:
+        raise InputError("n_rounds and the parameters give different numbers of rounds")
+    parameters |= given.for_training
     if options.kind == "gam":
         parameters["interaction_constraints"] = [[at] for at in range(len(schema))]
     recipe = Recipe(
@@ -43,9 +48,9 @@ def fit(
         pandas_levels=typed_levels,
         parameters=parameters,
     )
-    rounds, holdout_scores = (
-        _stop_early(recipe, training) if options.n_rounds is None else (options.n_rounds, None)
-    )
+    rounds, holdout_scores = options.n_rounds or given.rounds or 0, None
+    if not rounds:
+        rounds, holdout_scores = _stop_early(recipe, training, given.patience or _PATIENCE)
     source, *replicas = training.fit_each(
         lambda rows: LightGbmSource(recipe.model_on(rows, rounds), schema), all_rows_first=True
     )
@@ -68,7 +73,7 @@ def _names_for_lightgbm(names: list[str]) -> list[str]:
     return [f"{name}_{at}" for at, name in enumerate(spelled)]
 
 
-def _stop_early(recipe: Recipe, training: Training) -> tuple[int, Floats]:
+def _stop_early(recipe: Recipe, training: Training, patience: int) -> tuple[int, Floats]:
     """The best number of trees on a holdout, and the holdout's scores with that many."""
     held = training.holdout()
     data = recipe.dataset(np.flatnonzero(~held))
@@ -77,7 +82,7 @@ def _stop_early(recipe: Recipe, training: Training) -> tuple[int, Floats]:
             data,
             _MOST_ROUNDS,
             valid_sets=[recipe.dataset(np.flatnonzero(held), reference=data)],
-            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)],
+            callbacks=[lightgbm.early_stopping(patience, verbose=False)],
         )
     scores = np.full(len(held), np.nan)
     scores[held] = np.asarray(booster.predict(recipe.inputs[held], num_threads=1))

@@ -20,7 +20,7 @@ from triad_server.frameworks.pipelines.refitting import OneResample, unfitted
 from triad_server.frameworks.pipelines.steps import lookup, setting_apart
 from triad_server.frameworks.pipelines.tracing import Trace
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
@@ -82,6 +82,9 @@ class PipelineSource(Source):
     @property
     def library_object(self) -> Any:
         return self._pipeline
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        return self._final.started_from_offset(labels, weights)
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self._final.library_scores(self._transformed(frame))

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from triad_server.errors import InputError, ModelError, name_some
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.evaluators import Predictor
@@ -76,6 +76,9 @@ class EstimatorSource(Source):
     @property
     def library_object(self) -> Any:
         return self.estimator
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        return False  # No estimator here takes one.
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return np.ravel(self._raw_scores(self.inputs_of(frame))).astype(np.float64)

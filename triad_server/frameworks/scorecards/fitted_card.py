@@ -25,7 +25,7 @@ from triad_server.frameworks.scorecards.binning import (
 )
 from triad_server.frameworks.scorecards.card_replicas import Evidence, refit_card
 from triad_server.frameworks.scorecards.points import FRAMEWORK, by_bin, points_model
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
 from triad_server.model.link import Calibration
@@ -135,6 +135,9 @@ class ScorecardSource(Source):
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         return self._variables[self.model.schema.positions[feature.name]].levels
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        return False
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         """Where a probability is reported, this proves it too, on the same rows."""

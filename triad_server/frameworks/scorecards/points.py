@@ -10,7 +10,7 @@ import pandas as pd
 from triad_server.data.frames import plain_rows
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.model.additive import MOST_DECIMALS, Linear
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
@@ -51,6 +51,9 @@ class PointsSource(Source):
     @property
     def library_object(self) -> Any:
         return self._estimator
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        return False
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self.model.raw_scores(plain_rows(frame, self.model.schema))

@@ -1,0 +1,146 @@
+"""The kinds of value that the public API's arguments take. A name means the same in every call.
+
+Whether a value of the right kind makes sense is for the code that uses it to say.
+"""
+
+import inspect
+from collections.abc import Callable, Collection
+from decimal import Decimal
+from functools import wraps
+from numbers import Integral, Real
+from os import fspath
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from triad_server.errors import InputError
+from triad_server.reasons.catalog import Catalog
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Refuse an argument of the wrong kind by name, and pass NumPy's scalars on as Python's."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if name in _KINDS and value is not signature.parameters[name].default:
+                bound.arguments[name] = _of_its_kind(name, value)
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def _of_its_kind(name: str, value: Any) -> Any:
+    wanted, convert = _KINDS[name]
+    try:
+        return convert(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"`{name}` must be {wanted}") from None
+
+
+def _only(value: Any, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError
+    return value
+
+
+def _whole(value: Any, least: int = 0) -> int:
+    if not least <= _only(value, Integral) < 2**31:
+        raise ValueError
+    return int(value)
+
+
+def _number(value: Any) -> float:
+    return float(_only(value, Real, Decimal))
+
+
+def _sense(value: Any) -> int:
+    return (1, -1)[(1, -1).index(_only(value, Real))]
+
+
+def _label(value: Any) -> Any:
+    """One value, which can be compared: not a list, and not pandas' NA."""
+    hash(value)
+    bool(value == value)
+    return value
+
+
+def _listed(value: Any) -> list[Any]:
+    """Text would be taken apart into its letters."""
+    if isinstance(value, str | bytes):
+        raise TypeError
+    return list(value)
+
+
+def _names(value: Collection[object] | None) -> list[str]:
+    """Columns are known by the text of their names, which in a frame may be numbers or tuples."""
+    return [] if value is None else list(map(str, _listed(value)))
+
+
+def _by_name(value: Any) -> dict[str, Any]:
+    """A pandas Series, such as `X.median()`, will do."""
+    if not hasattr(value, "keys"):
+        raise TypeError
+    pairs = dict(value).items()
+    return {str(name): v.item() if isinstance(v, np.generic) else v for name, v in pairs}
+
+
+def _each(convert: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
+    return lambda value: {name: convert(each) for name, each in _by_name(value).items()}
+
+
+def _three_numbers(value: Any) -> tuple[float, ...]:
+    base_score, base_odds, points_to_double = map(_number, _listed(value))
+    return base_score, base_odds, points_to_double
+
+
+def _path(value: Any) -> Any:
+    if "\0" in _only(fspath(value), str):
+        raise ValueError
+    return value
+
+
+def _one_of(*choices: str) -> tuple[str, Callable[[Any], str]]:
+    return " or ".join(map(repr, choices)), lambda value: choices[choices.index(_only(value, str))]
+
+
+_KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    **dict.fromkeys(
+        ("n_bags", "seed", "max_reasons", "row"), (f"a whole number from 0 to {2**31 - 1}", _whole)
+    ),
+    **dict.fromkeys(
+        ("n", "n_rounds", "max_features"), ("a whole number, at least 1", lambda v: _whole(v, 1))
+    ),
+    **dict.fromkeys(
+        (
+            *("cutoff", "cutoff_probability", "cutoff_points", "decay"),
+            *("min_gap", "min_share", "min_insufficient_share", "missing_rate", "missing_effect"),
+        ),
+        ("a number", _number),
+    ),
+    **dict.fromkeys(("categorical", "keep"), ("a list of column names", _names)),
+    "adverse": _one_of("high", "low"),
+    "baseline": _one_of("all", "cutoff"),
+    "mode": _one_of("exact", "approximate"),
+    "tau2": _one_of("mom", "mle"),
+    "pair_split": _one_of("half"),
+    "mechanism": _one_of("MCAR", "MAR", "MNAR"),
+    "raw_scores": ("numbers", lambda value: np.asarray(value, dtype=np.float64)),
+    "progress": ("True or False", bool),
+    "positive": ("one of the labels", _label),
+    "points": ("three numbers: base score, base odds and points to double", _three_numbers),
+    "monotone": ("a dict of 1 or -1 by column", _each(_sense)),
+    "impute": (
+        "a dict of numbers or levels by column",
+        _each(lambda v: _only(v, str, Real, Decimal)),
+    ),
+    "params": ("a dict of the library's parameters", _by_name),
+    "replicas": ("a list of models", _listed),
+    "path": ("a path", _path),
+    "catalog": ("the path of a catalog", lambda v: v if isinstance(v, Catalog) else _path(v)),
+}

@@ -1,0 +1,87 @@
+"""Notice a model that was trained from an offset, such as LightGBM's `init_score`.
+
+No library saves the offset, so the model alone does not give the score that decides. Replicas are
+refitted without one, and then predict at another level than the model does.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.training import Labels
+from triad_server.model.arrays import Floats
+from triad_server.model.link import LinkKind
+from triad_server.model.scoring_model import ScoringModel
+
+# Two levels differ if they are this many standard errors apart, and also this far: in log-odds, in
+# logs, or in standard deviations of the target.
+_STANDARD_ERRORS, _LEAST_GAP = 5, 0.25
+# A model is about as far from its replicas' mean as each of them is. This many times is too far.
+_MOST_DISTANCE_RATIO = 2
+
+
+class Levels:
+    """Compares models by their mean prediction, which hardly depends on how long they trained."""
+
+    def __init__(self, rows: Floats, labels: Labels, weights: Floats | None) -> None:
+        self._rows, self._labels = rows, labels.values
+        self._weights = np.ones(len(rows)) if weights is None else weights
+
+    def fits_labels(self, model: ScoringModel) -> bool:
+        return not self._differs(model, self._labels)
+
+    def fits_replicas(self, model: ScoringModel, replicas: Sequence[ScoringModel]) -> bool:
+        return not all(self._differs(model, self._predictions(each)) for each in replicas)
+
+    def _differs(self, model: ScoringModel, others: Floats) -> bool:
+        link, weights = model.link, self._weights
+        ours, theirs, label = (
+            np.average(values, weights=weights)
+            for values in (self._predictions(model), others, self._labels)
+        )
+        spread = np.sqrt(np.average((self._labels - label) ** 2, weights=weights))
+        # How far the mean prediction moves for one unit of the gap.
+        if link.gives_probability:
+            unit = min(ours * (1 - ours), theirs * (1 - theirs))
+        elif link.kind is LinkKind.LOG:
+            unit = min(ours, theirs)
+        elif link.kind is LinkKind.IDENTITY:
+            unit = spread
+        else:
+            return False
+        error = spread * np.linalg.norm(weights) / weights.sum()
+        return bool(abs(ours - theirs) > max(_STANDARD_ERRORS * error, _LEAST_GAP * unit))
+
+    def _predictions(self, model: ScoringModel) -> Floats:
+        scores, link = model.raw_scores(self._rows), model.link
+        if link.gives_probability:
+            return link.odds(scores, 1)[0]
+        return np.exp(link.scale * scores) if link.kind is LinkKind.LOG else link.scale * scores
+
+
+def is_like_its_replicas(
+    model: ScoringModel, replicas: Sequence[ScoringModel], rows: Floats
+) -> bool:
+    """Row by row, and not only on average."""
+    scores = np.array([each.link.scale * each.raw_scores(rows) for each in (model, *replicas)])
+    own, others = scores[0], scores[1:]
+    expected = others.var(axis=0, ddof=1).mean() * (1 + 1 / len(others))
+    return bool(np.mean((own - others.mean(axis=0)) ** 2) <= _MOST_DISTANCE_RATIO**2 * expected)
+
+
+def balanced(labels: Labels, weights: Floats | None) -> Floats:
+    """The weights times scikit-learn's class_weight="balanced", which a model's file forgets."""
+    share = labels.values.mean()
+    by_class: Floats = np.where(labels.values, 0.5 / share, 0.5 / (1 - share))
+    return by_class if weights is None else by_class * weights
+
+
+def offset_refusal() -> ModelError:
+    return ModelError(
+        "the model seems trained from an offset (init_score, base_margin or baseline), which it "
+        "does not hold, so it alone does not give the score that decides. If it had weights or "
+        "other parameters instead, give those: --weight and --params, or sample_weight= and "
+        "params=. If its own score does decide, show that with --score, or scores= in "
+        "TriadExplainer"
+    )

@@ -1,0 +1,106 @@
+"""Stored ExplainRequests in proto JSON, answered by the server's own engine."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from google.protobuf.json_format import MessageToDict, Parse, ParseError
+
+from triad_server.atomic import replacing
+from triad_server.errors import DataError, InputError, LimitError, TriadError
+from triad_server.service.engine import Applicant, explain_applicants, find_model
+from triad_server.service.registry import Registry
+from triad_server.service.served import ServedModel
+from triad_server.service.settings import Limits
+from triad_server.wire.errors import error_message
+from triad_server.wire.generated.v1.service_pb2 import ExplainRequest, ExplainResponse
+
+MAX_BYTES = 256 * 2**20
+_NOT_SPACE = re.compile(r"\S")
+
+
+@dataclass
+class Tally:
+    explained: int = 0
+    failed: int = 0
+    first_failure: str = ""
+
+
+def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int) -> Tally:
+    """Write a line for each request: its ExplainResponse, or its `requestId` and `error`.
+
+    `max_reasons` is for the requests that have none of their own.
+    """
+    registry, tally, texts = Registry(), Tally(), _json_values(path)
+    registry.put(served)
+    with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        while some := list(islice(texts, served.slice_rows)):
+            for request_id, answer in _answers(registry, some, max_reasons):
+                if isinstance(answer, TriadError):
+                    tally.failed += 1
+                    number = tally.explained + tally.failed
+                    tally.first_failure = tally.first_failure or f"request {number}: {answer}"
+                    line = {"requestId": request_id, "error": MessageToDict(error_message(answer))}
+                else:
+                    tally.explained += 1
+                    line = MessageToDict(answer)
+                print(json.dumps(line, ensure_ascii=False, separators=(",", ":")), file=file)
+    return tally
+
+
+def _answers(
+    registry: Registry, texts: list[str], max_reasons: int
+) -> list[tuple[str, ExplainResponse | TriadError]]:
+    requests = [ExplainRequest() for _ in texts]
+    accepted: dict[int, Applicant] = {}
+    answers: dict[int, ExplainResponse | TriadError] = {}
+    for at, (text, request) in enumerate(zip(texts, requests, strict=True)):
+        try:
+            _parse(text, request)
+            request.max_reasons = request.max_reasons or max_reasons
+            accepted[at] = Applicant(request, find_model(registry, request))
+        except TriadError as error:
+            answers[at] = error
+    outcomes = explain_applicants(list(accepted.values()), Limits(), "Explain", recorder=None)
+    for at, outcome in zip(accepted, outcomes, strict=True):
+        answers[at] = outcome if isinstance(outcome, TriadError) else outcome.response
+    return [(request.request_id, answers[at]) for at, request in enumerate(requests)]
+
+
+def _parse(text: str, request: ExplainRequest) -> None:
+    # An unknown field is refused: ignoring a misspelt expectedRawScore would skip its check.
+    try:
+        if text.startswith("{"):
+            Parse(text, request)
+            return
+    except ParseError:
+        pass  # Its message can quote an applicant's value.
+    fields = ", ".join(field.json_name for field in ExplainRequest.DESCRIPTOR.fields)
+    raise InputError(
+        f"it is not an ExplainRequest: one JSON object, with no fields but {fields}, each given "
+        "once and of its proper type"
+    )
+
+
+def _json_values(path: Path) -> Iterator[str]:
+    """The text of each, however they are laid out in lines, as grpcurl takes them."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise LimitError("a file of stored requests", path.stat().st_size, MAX_BYTES)
+        text, end, decoder = content.decode(json.detect_encoding(content)), 0, json.JSONDecoder()
+        while start := _NOT_SPACE.search(text, end):
+            _, end = decoder.raw_decode(text, start.start())
+            yield text[start.start() : end]
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path} is not JSON at line {error.lineno}: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise DataError(f"{path} is not Unicode text, or its JSON is too deep or long") from None
+    if not end:
+        raise DataError(f"{path} holds no request")
