@@ -135,11 +135,13 @@ def test_replicas_refit_the_steps_and_weigh_the_model_alone():
     [OneHotEncoder(), TargetEncoder(), category_encoders.WOEEncoder(handle_unknown="error")],
     ids=lambda step: type(step).__name__,
 )
-def test_replicas_are_seeded_and_survive_without_a_rare_level(encoder):
+def test_replicas_are_seeded_and_survive_without_a_rare_level(encoder, caplog):
     frame = X.assign(job=["astronaut", "baker", "cook", *X["job"].astype(object)[3:]])
     pipeline = logistic((encoder, ["job"]), ("passthrough", ["late"]), frame=frame)
     first, second = (explainer_of(pipeline, frame) for _ in range(2))
     assert first.terms[1].v[1:-1].all() and (first.terms[1].v == second.terms[1].v).all()
+    strict = isinstance(encoder, category_encoders.WOEEncoder)
+    assert ("replicas refit the model alone" in caplog.text) == strict
 
 
 @pytest.mark.parametrize(
@@ -258,6 +260,12 @@ def test_a_subclass_of_pipeline_is_refused():
 
     with pytest.raises(ModelError, match="cannot explain a Resampling"):
         fit_bagged(Resampling(logistic(("passthrough", ["late"])).steps), X, BAD)
+
+
+def test_two_markers_for_one_field_are_refused():
+    imputers = make_pipeline(SimpleImputer(missing_values=1), SimpleImputer(missing_values=2))
+    with pytest.raises(ModelError, match="several values that mean that 'late' is missing"):
+        fit_bagged(logistic((imputers, ["late"])), X, BAD)
 
 
 def test_two_blanks_that_score_apart_are_refused():
