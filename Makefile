@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test install lint generate lock bench soak
+.PHONY: demo test install lint generate lock bench letters soak
 
 demo: $(VENV)/runtime.stamp
 	$(BIN)/triad demo
@@ -25,6 +25,9 @@ generate: $(VENV)/dev.stamp
 
 bench: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks
+
+letters: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.letters
 
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from tests.support.portfolios import rows_of_last_bands
 from triad_server import TriadExplainer, channel_mass
 from triad_server.bundle.file import load
 from triad_server.data import open_table
@@ -160,13 +161,7 @@ def test_each_replica_is_measured_against_its_own_baseline(measure):
         lightgbm.train(settings, lightgbm.Dataset(X.iloc[at], y.iloc[at]), 25) for at in picks
     )
     scores = served.predict(X)
-    # The last whole bands on the approved side. A band takes 25 rows, and any that tie with them.
-    bands = [[]]
-    for score in np.unique(scores[scores <= 0.8]):
-        bands[-1] += np.flatnonzero(scores == score).tolist()
-        if len(bands[-1]) >= 25:
-            bands.append([])
-    near = bands[-2] if len(bands[-2]) >= 50 else bands[-2] + bands[-3]
+    near = rows_of_last_bands(scores, 0.8, band_rows=25, wanted=50)
 
     def first_reasons(booster):
         values = booster.predict(X, pred_contrib=True)[:, :-1]

@@ -43,3 +43,16 @@ def columns_of(frame):
         else Column(name=name, texts=list(map(str, column)), missing=column.isna().tolist())
         for name, column in frame.items()
     ]
+
+
+def rows_of_last_bands(scores, cutoff, band_rows, wanted):
+    """The cutoff baseline's rows. A band takes `band_rows`, and any that tie with them."""
+    bands = [[]]
+    for score in np.unique(scores[scores <= cutoff]):
+        bands[-1] += np.flatnonzero(scores == score).tolist()
+        if len(bands[-1]) >= band_rows:
+            bands.append([])
+    rows = []
+    for band in reversed(bands[:-1]):
+        rows += band * (len(rows) < wanted)
+    return rows
