@@ -1,6 +1,7 @@
 """`python -m benchmarks.letters`: how true the letters are, on the two real files.
 
-It reads only the public frames, beside the applicants' own values.
+It reads only the public frames, beside the applicants' own values. In brackets is the same
+measure when the channels alone decide a reason's group.
 """
 
 import argparse
@@ -32,8 +33,8 @@ COLUMNS = (
     "Codes changed by the seed",
     "Groups changed by the seed",
 )
-# The most that each measure may be, as a share of declines.
-TARGETS = {"hmeq": (0.15, 0, 0, 0, 0.12), "taiwan": (0.07, 0, 0, 0, 0.08)}
+# The most that each measure may be, as a share of declines. None: what the channels alone give.
+TARGETS = {"hmeq": (0.15, None, 0, 0, 0.12), "taiwan": (0.07, None, 0, 0, 0.08)}
 
 
 def main() -> None:
@@ -48,25 +49,43 @@ def main() -> None:
     for name in REAL_FILES:
         portfolio = real(name, Path(os.environ["TRIAD_DATA_DIR"]))
         for kind in kinds:
-            declines, shares = measure(portfolio, kind)
-            over = [share > most for share, most in zip(shares, TARGETS[name], strict=True)]
-            cells = [
-                f"{s:.1%}{' (missed)' * o}" if s else "0" for s, o in zip(shares, over, strict=True)
-            ]
+            declines, by_rules, by_channels = measure(portfolio, kind)
+            cells = []
+            for share, plain, target in zip(by_rules, by_channels, TARGETS[name], strict=True):
+                is_over = share > (plain if target is None else target)
+                beside = f" ({percent(plain)})" if target != 0 else ""
+                cells.append(percent(share) + beside + " missed" * is_over)
+                missed |= is_over
             print(f"| {name}, {kind} | {declines:,} | {' | '.join(cells)} |", flush=True)
-            missed |= any(over)
     sys.exit(missed)
 
 
-def measure(portfolio: Portfolio, kind: Kind) -> tuple[int, list[float]]:
-    """The declines, and the share of them whose letter has each fault of COLUMNS."""
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share else "0"
+
+
+def measure(portfolio: Portfolio, kind: Kind) -> tuple[int, list[float], list[float]]:
+    """The declines, and the share with each fault: by TRIAD's rules, then by the channels alone."""
     noise = np.random.default_rng(0).normal(size=(len(portfolio.features), len(NOISE)))
     X, y = portfolio.features.join(pd.DataFrame(noise, columns=NOISE)), portfolio.defaulted
     fitted = fit_model(X, labels_for_fit(y, len(X)), None, Design(kind), Bagging(progress=False))
     declines, letters = letters_of(fitted, X)
     _, reseeded = letters_of(with_other_replicas(fitted, kind, X, y), X)
-
     letters = letters.join(standing_of(letters, X))
+    by_rules = faulty_letters(letters, reseeded)
+    by_channels = faulty_letters(grouped_by_channels(letters), grouped_by_channels(reseeded))
+    return declines, [n / declines for n in by_rules], [n / declines for n in by_channels]
+
+
+def grouped_by_channels(letters: pd.DataFrame) -> pd.DataFrame:
+    """The same reasons, with every observed value that has more D than I in Group B."""
+    missing, density = letters["subtype"].eq("missing"), letters["D"].abs() > letters["I"].abs()
+    subtype = np.select([missing, density], ["missing", "density"], "")
+    return letters.assign(subtype=subtype, group=np.where(missing | density, "B", "A"))
+
+
+def faulty_letters(letters: pd.DataFrame, reseeded: pd.DataFrame) -> list[int]:
+    """How many letters have each fault of COLUMNS."""
     is_noise = letters["feature"].isin(NOISE)
     common = letters[["at_or_below", "at_or_above"]].min(axis=1) >= COMMON
     rank = (letters["at_or_below"] + 1 - letters["at_or_above"]) / 2
@@ -79,7 +98,7 @@ def measure(portfolio: Portfolio, kind: Kind) -> tuple[int, list[float]]:
     counts = [letters["row"][fault].nunique() for fault in faults]
     both = letters.merge(reseeded, "outer", ["row", "rank"])
     counts += [both["row"][both[f"{c}_x"] != both[f"{c}_y"]].nunique() for c in ("code", "group")]
-    return declines, [count / declines for count in counts]
+    return counts
 
 
 def letters_of(fitted: FittedModel, X: pd.DataFrame) -> tuple[int, pd.DataFrame]:

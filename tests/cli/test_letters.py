@@ -100,7 +100,7 @@ def test_rewording_on_other_rows_or_without_the_weights_is_refused(triad):
 
 
 def test_the_command_and_python_build_the_same_bundle(triad):
-    frame = X.assign(sex=Y, id=range(800))
+    frame = X.assign(sex=[0, 1] * 400, id=range(800))
     frame.assign(bad=Y).to_csv("data.csv", index=False)
     told = triad(f"{FIT} --cutoff 0").err
     assert "left out column 'sex': its name says sex" in told

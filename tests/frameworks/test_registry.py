@@ -48,7 +48,7 @@ except ValueError:
 
 
 def test_explaining_calls_no_library_so_it_cannot_race_the_users_own(exact_bundle):
-    """A batch predict on one thread, beside the user's own on more, overruns a buffer in LightGBM."""
+    """A predict on one thread, beside the user's own on more, overruns a buffer in LightGBM."""
     script = f"""
 from triad_server import TriadExplainer
 TriadExplainer.load({str(exact_bundle)!r}).explain([[None, 0.5, 1, "office", 0]] * 9).reasons()

@@ -12,7 +12,10 @@ def cutoff_summary(model: PreparedModel) -> str | None:
         return None
     cutoff, provenance, profile = model.policy.cutoff, model.provenance, model.reference.profile
     forms = {"probability": "a probability of {:.1%}", "points": "{:.1f} points"}
-    scales = [forms[name].format(v[0]) for name, v in model.scales(np.array([cutoff])).items()]
+    on_scales = {name: v[0] for name, v in model.scales(np.array([cutoff])).items()}
+    if on_scales.get("points") == cutoff:
+        del on_scales["points"]  # A scorecard's raw score is its points.
+    scales = [forms[name].format(value) for name, value in on_scales.items()]
     text = f"a raw score of {cutoff:.6g}" + (f", which is {' and '.join(scales)}" if scales else "")
     rows = provenance.training_rows
     if (declined := provenance.declined_rows) is not None:

@@ -88,7 +88,7 @@ def _unusable(
 ) -> InputError:
     return InputError(
         f"the cutoff approves {approved} training rows of {rows}; it must approve "
-        f"{NEAR_CUTOFF_ROWS} or a hundredth of them, whichever is more, and decline some. A cutoff "
-        f"is a raw score, not points or a probability; these run from {low:.3g} to {high:.3g}, and "
-        f"{policy.adverse} is adverse"
+        f"at least {NEAR_CUTOFF_ROWS}, and a whole hundredth of them, and decline some. A cutoff "
+        f"is a raw score, not points or a probability, which have options of their own. Raw scores "
+        f"run from {low:.3g} to {high:.3g}, and {policy.adverse} is adverse"
     )

@@ -59,6 +59,23 @@ def borne_out(profile: FeatureProfile, slots: Ints, sign: float) -> Bools:
     return is_worse
 
 
+def borne_out_with_worse_values(profile: FeatureProfile, slots: Ints, sign: float) -> Bools:
+    """The same test, on each ordinary slot together with those that count against one more.
+
+    One bin often has too few rows to show a real difference, which would leave the group of a
+    common value to the replicas' seed.
+    """
+    ordinary = slice(1, profile.axis.size - 1)
+    benefit = -sign * profile.contribution[ordinary]
+    worst_first = benefit.argsort()
+    precision = profile.rest_error[ordinary][worst_first] ** -2.0
+    excess = sign * (profile.rest[ordinary][worst_first] - profile.observed_rest)
+    is_worse = (excess * precision).cumsum() > BORNE_OUT_ERRORS * np.sqrt(precision.cumsum())
+    of_slot = np.zeros(len(profile.rows), dtype=np.bool_)
+    of_slot[ordinary] = is_worse[benefit[worst_first].searchsorted(benefit, "right") - 1]
+    return of_slot[slots]
+
+
 def rows_as_extreme(profile: FeatureProfile, values: Floats) -> Ints:
     """The training rows with each number or one further out, on its nearer side of the range."""
     below, tied, above = _ranks(profile, values)

@@ -118,8 +118,10 @@ def _add_standing(values: Values, facts: FeatureFacts, sign: float, score_unit: 
     values["direction"][is_number] = (
         standing.directions_of(profile, numbers, sign, score_unit) if len(numbers) else 0
     )
-    values["borne_out"] = standing.borne_out(profile, slots, sign) & ~runs.oov
     values["thin"] = ~is_number & ~runs.missing & (rows < standing.RARE_ROWS)
     unusual = runs.ordinary & standing.are_unusual(rows, int(profile.rows.sum()))
+    # An unusual value borrows no support from others: the model may only be guessing there.
+    pooled = standing.borne_out_with_worse_values(profile, slots, sign) & ~unusual
+    values["borne_out"] = (standing.borne_out(profile, slots, sign) | pooled) & ~runs.oov
     unusual &= values["thin"] | ~values["borne_out"]
     return unusual
