@@ -29,6 +29,8 @@ X = pd.DataFrame(
         ),
     }
 )
+# Dealt out in order of the other risks, so that they bear out no number of accounts by chance.
+X["accounts"] = (X["debt"] - 0.1 * X["tenure"]).rank() % 21
 # Too few accounts are as bad as too many.
 Y = ((X["accounts"] - 10) / 6) ** 2 + X["debt"] - 0.1 * X["tenure"] + 3 * (X["trade"] == "diver")
 Y += 0.5 * (X["trade"] == "field") + 0.3 * RANDOM.normal(size=N)
@@ -108,12 +110,12 @@ def test_directions_follow_the_gains_worked_out_by_hand(harms, expected):
     profile = FeatureProfile(
         Axis(Feature("x"), cuts), np.pad(rows, 1), slots, slots, slots, 0, cuts, rows
     )
-    found = directions_of(profile, np.arange(5.0), sign=1)
+    found = directions_of(profile, np.arange(5.0), sign=1, score_unit=1)
     assert [(None, "high", "low")[way] for way in found] == expected
 
 
 def test_a_common_value_is_not_called_insufficient_because_its_bin_is_narrow():
-    """Each adverse bin is two errors worse: three of them together are 6 / sqrt(3), or 3.46."""
+    """Each adverse bin is two errors worse: two together are 2.83, and three are 3.46."""
     harm, rest = np.array([0, 3, 2, 1, -6, 0.0]), np.array([0, 2, 2, 2, -6, 0.0])
     rows, cuts, errors = np.full(6, 200), np.arange(3) + 0.5, np.ones(6)
     profile = FeatureProfile(Axis(Feature("x"), cuts), rows, harm, rest, errors, 0, cuts, rows[:4])
