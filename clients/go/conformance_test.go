@@ -86,6 +86,7 @@ var sentinels = map[string]error{
 	"ERROR_REASON_RECONCILIATION_FAILED": triad.ErrReconciliationFailed,
 	"ERROR_REASON_SHUTTING_DOWN":         triad.ErrShuttingDown,
 	"ERROR_REASON_INTERNAL":              triad.ErrInternal,
+	"ERROR_REASON_RECORD_FAILED":         triad.ErrRecordFailed,
 }
 
 func TestMain(m *testing.M) { testserver.Main(m) }

@@ -25,6 +25,7 @@ var (
 	ErrReconciliationFailed error = reason(triadv1.ErrorReason_ERROR_REASON_RECONCILIATION_FAILED)
 	ErrShuttingDown         error = reason(triadv1.ErrorReason_ERROR_REASON_SHUTTING_DOWN)
 	ErrInternal             error = reason(triadv1.ErrorReason_ERROR_REASON_INTERNAL)
+	ErrRecordFailed         error = reason(triadv1.ErrorReason_ERROR_REASON_RECORD_FAILED)
 
 	// ErrUnavailable matches a server that cannot be reached, and one that is shutting down.
 	ErrUnavailable = status.Error(codes.Unavailable, "the server is unavailable")

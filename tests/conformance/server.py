@@ -1,4 +1,4 @@
-"""`triad serve` with the conformance models, two of which are given a fault.
+"""`triad serve` with the conformance models, three of which are given a fault.
 
 Usage: python -m tests.conformance.server FOLDER [FLAGS OF triad serve]
 """
@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 from triad_server.cli.main import main
+from triad_server.service import engine
+from triad_server.service.recorder import Receipt
 from triad_server.service.served import ServedModel
 
-MODELS = ("loans", "unbalanced", "broken")
+MODELS = ("loans", "unbalanced", "broken", "unrecorded")
 
 
 def prepare(folder):
@@ -34,7 +36,7 @@ def prepare(folder):
 
 def inject_faults():
     """The faults come after the checks at load, so the server's own handling has to meet them."""
-    load = ServedModel.__init__
+    load, explain = ServedModel.__init__, engine.explain_applicants
 
     def load_and_damage(served, name, bundle):
         load(served, name, bundle)
@@ -43,7 +45,15 @@ def inject_faults():
         if name in faults:
             vars(served.model.scorer)["raw_scores"] = faults[name]
 
-    ServedModel.__init__ = load_and_damage
+    def explain_and_lose_records(waiting, *arguments, **options):
+        (lost := Receipt()).settle(on_disk=False)
+        outcomes = zip(waiting, explain(waiting, *arguments, **options), strict=True)
+        return [
+            outcome._replace(receipt=lost) if applicant.served.ref.name == "unrecorded" else outcome
+            for applicant, outcome in outcomes
+        ]
+
+    ServedModel.__init__, engine.explain_applicants = load_and_damage, explain_and_lose_records
 
 
 def _crash(_rows):

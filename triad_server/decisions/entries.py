@@ -74,7 +74,8 @@ def expected_scores(scores: Sequence[float]) -> list[bytes]:
 
 def answered(*columns: Sequence[bytes]) -> list[bytes]:
     """From each row's heading, expected score, row number, inputs, answer and features."""
-    return [_ENTRY % (*row, NULL) for row in zip(*columns, strict=True)]
+    errors = [NULL] * len(columns[0])
+    return list(map(_ENTRY.__mod__, zip(*columns, errors, strict=True)))
 
 
 def failed(start: bytes, expected: bytes, row: bytes, inputs: bytes, error: TriadError) -> bytes:

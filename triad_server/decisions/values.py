@@ -7,6 +7,7 @@ valid value and may hold anything, so it is recorded empty.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from numpy.typing import NDArray
 
 from triad_server.wire.applicants import native, row_count
 from triad_server.wire.generated.v1.batch_pb2 import Column
-from triad_server.wire.metadata import floats_from
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
@@ -72,12 +72,9 @@ def object_template(members: Mapping[str, bytes]) -> bytes:
 
 
 def printed(values: NDArray[Any]) -> list[bytes]:
-    """Numbers or booleans, each as the shortest text that reads back the same."""
-    return _joined(values).split(b",") if len(values) else []
-
-
-def _joined(values: NDArray[Any]) -> bytes:
-    return orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    """Each number or boolean as the shortest text that reads back the same; null if not finite."""
+    listed = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
+    return listed[1:-1].split(b",") if len(values) else []
 
 
 def _unusual(value: Value) -> object:
@@ -89,9 +86,8 @@ def _unusual(value: Value) -> object:
 class _ColumnCells:
     def __init__(self, column: Column) -> None:
         self._texts = column.texts
-        self._numbers = (
-            floats_from(column.numbers) if column.numbers else np.zeros(row_count(column))
-        )
+        numbers = column.numbers or repeat(0.0)
+        self._numbers = np.fromiter(numbers, np.float64, row_count(column))
         # A later mask overrides an earlier one.
         masks = (b"null", column.missing), (b"{}", column.unscorable)
         self._masks = [(text, np.array(mask, dtype=np.bool_)) for text, mask in masks if mask]
@@ -102,8 +98,9 @@ class _ColumnCells:
             cells = [distinct[text] for text in texts]
         else:
             numbers = self._numbers[start:end]
-            # orjson prints null for every number that is not finite.
-            cells = _joined(numbers).replace(b"null", b'"NaN"').split(b",")
+            cells = printed(numbers)
+            for at in np.isnan(numbers).nonzero()[0].tolist():
+                cells[at] = b'"NaN"'
             for at in np.isinf(numbers).nonzero()[0].tolist():
                 cells[at] = orjson.dumps(spelled(float(numbers[at])))
         for text, mask in self._masks:

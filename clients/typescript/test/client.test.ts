@@ -85,7 +85,8 @@ test("no applicants get no results", async (t) => {
 test("model metadata", async (t) => {
   const client = await open(t);
   const { models } = await client.listModels();
-  assert.deepEqual(models.map(({ name }) => name).sort(), ["broken", "loans", "unbalanced"]);
+  const names = models.map(({ name }) => name).sort();
+  assert.deepEqual(names, ["broken", "loans", "unbalanced", "unrecorded"]);
   const { model, limits } = await client.getModel({ model: "loans" });
   const terms = await collect(client.listTerms({ model: "loans", pageSize: 2 }));
   for (const parts of [model.features, terms]) {

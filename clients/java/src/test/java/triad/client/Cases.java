@@ -84,7 +84,7 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       Class<?> kind =
           switch (reason.replace("ERROR_REASON_", "")) {
             case "DIGEST_MISMATCH", "SCORE_MISMATCH" -> TriadException.Mismatch.class;
-            case "OVERLOADED", "SHUTTING_DOWN" -> TriadException.Unavailable.class;
+            case "OVERLOADED", "SHUTTING_DOWN", "RECORD_FAILED" -> TriadException.Unavailable.class;
             case "MODEL_NOT_FOUND", "RECONCILIATION_FAILED", "INTERNAL" -> TriadException.class;
             default -> TriadException.InvalidInput.class;
           };
