@@ -38,6 +38,15 @@ def test_pack_takes_a_file_with_its_parameters(model, tmp_path):
     np.testing.assert_allclose(probability, model.predict_proba(X)[:, 1], atol=1e-6)
 
 
+def test_pack_refuses_an_offset_even_when_it_is_given_replicas(tmp_path):
+    path, data = tmp_path / "m.json", tmp_path / "d.csv"
+    classifier().fit(X, 1 - BAD, base_margin=X["debt ratio"]).save_model(path)
+    X.assign(good=1 - BAD).to_csv(data, index=False)
+    roles = "--target", "good", "--adverse", "0", "--replica", path, "--replica", path
+    packed = run_triad("pack", path, "--data", data, *roles, "--out", tmp_path / "m.triad")
+    assert packed.returncode and "base_margin" in packed.stderr
+
+
 def test_a_file_needs_parameters_or_replicas(model, tmp_path):
     paths = [tmp_path / f"{number}.json" for number in range(3)]
     for path, each in zip(paths, [model, *bagged(model).replicas], strict=True):

@@ -109,6 +109,7 @@ def pack_file(
     settings = replace(settings, adverse=adverse)
     settings.reason_policy(fitted.scorer.link)  # Before the wait for the replicas.
     if replicas:
+        fitted.source.refuse_offset(data.labels, data.weights)
         sources = tie_replicas(fitted, replicas, first_look)
         source = fitted.source.with_parameters(bagging.params)
         fitted = replace(fitted, source=source, replica_sources=sources, sample_weight=data.weights)

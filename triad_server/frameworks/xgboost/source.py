@@ -13,7 +13,7 @@ import xgboost
 from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.training import Labels, Training
 from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error
 from triad_server.frameworks.xgboost.objectives import link_of
 from triad_server.frameworks.xgboost.offset import shows_offset
@@ -99,16 +99,21 @@ class XgboostSource(Source):
         why = super().why_replicas()
         return why and f"{why}. For a model from a file, refitting needs params={{...}} or --params"
 
-    def refit(self, training: Training) -> list[Source]:
-        held, document = self.held, self.held.document
-        parameters = replica_parameters(held, training.bagging)
-        labels, weights = training.labels.values, training.weights
-        if "gradient_based" not in parameters.values() and shows_offset(document, labels, weights):
+    def refuse_offset(self, labels: Labels, weights: Floats | None) -> None:
+        readings = [labels.values, 1 - labels.values] if labels.binary else [labels.values]
+        if any(shows_offset(self.held.document, each, weights) for each in readings):
             raise ModelError(
                 "the model was trained from an offset (base_margin), which XGBoost does not save, "
                 "so its trees alone do not give the score that decides. Train it with the offset "
                 "as a feature. If it had sample weights and no offset, pass those"
             )
+
+    def refit(self, training: Training) -> list[Source]:
+        held, document = self.held, self.held.document
+        parameters = replica_parameters(held, training.bagging)
+        labels, weights = training.labels.values, training.weights
+        if "gradient_based" not in parameters.values():  # That sampling reweights the rows.
+            self.refuse_offset(training.labels, weights)
         columns = self.model.reader.read(training.rows)
 
         def data_of(rows: Ints) -> xgboost.DMatrix:
