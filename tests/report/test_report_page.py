@@ -25,8 +25,9 @@ from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.report import charts
 from triad_server.report.evidence import gather_evidence
-from triad_server.report.page import percent, render_page
+from triad_server.report.page import render_page
 from triad_server.report.shapes import Bins, Shape, Surface
+from triad_server.report.templating import percent
 
 
 def text_of(page):

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from triad_server.data.source import counted
+from triad_server.data.targets import adverse_level, require_two_values
 from triad_server.engine.provenance import Holdout
-from triad_server.errors import DataError, name_some
+from triad_server.errors import DataError
 from triad_server.frameworks.training import Labels
 from triad_server.model.arrays import Floats
-from triad_server.model.encoding import FeatureEncoder, level_text
+from triad_server.model.encoding import level_text
 from triad_server.model.link import Link, LinkKind
-from triad_server.model.schema import UNSEEN_LEVEL, Feature
 from triad_server.reasons.policy import Adverse
 
 # A model points one way only if the rank correlation of its scores with the labels is this many
@@ -24,10 +23,6 @@ _LEAST_SHARE_OF_PERFECT = 0.1
 
 
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10
-# More than this, and the column is no list of class labels: its values stay out of messages.
-_MOST_LABELS_SHOWN = 5
-# Beside two common values, so few rows are slips and not a class of their own.
-_STRAY_SHARE = 0.02
 
 
 def as_series(y: ArrayLike, n_rows: int) -> "pd.Series[Any]":
@@ -66,31 +61,20 @@ def labels_for_adverse(
     """A file's labels and their bad end, from its bad value or, for numbers, "high" or "low"."""
     which, distinct = pd.factorize(target)
     levels = list(map(level_text, distinct.tolist()))
-    folded, wanted = [level.casefold() for level in levels], adverse.strip().casefold()
-    if len(levels) < 2:
-        raise DataError(f"the target '{target.name}' needs at least two different values")
+    name, wanted = str(target.name), adverse.strip().casefold()
+    require_two_values(name, levels)
     if target.dtype.kind == "f" and wanted in ("high", "low"):
         labels = Labels(target.to_numpy(dtype=np.float64), binary=set(levels) == {"0", "1"})
         return labels, "high" if wanted == "high" else "low"
-    commonest = np.argsort(-np.bincount(which), kind="stable")[:2]
-    if 0 < len(strays := np.flatnonzero(~np.isin(which, commonest))) <= _STRAY_SHARE * len(which):
-        usual = " nor ".join(name_some([levels[at]]) for at in commonest)
-        raise DataError(
-            f"the target '{target.name}' is neither {usual} "
-            f"in {counted(len(strays), 'row')}, first at {where_is(target.index[strays[0]])}. "
-            "Correct or remove those rows: TRIAD does not explain multiclass models"
-        )
-    shown = f" ({name_some(sorted(levels))})" if len(levels) <= _MOST_LABELS_SHOWN else ""
-    if len(levels) > 2 or folded[0] == folded[1]:
-        raise DataError(
-            f"the target '{target.name}' has {len(levels)} values{shown}. A classifier needs two "
-            "different ones, as TRIAD does not explain multiclass models; for a regression, give "
-            "a numeric target and --adverse high or low"
-        )
-    bad = FeatureEncoder(Feature.of_levels("--adverse", folded)).encode(wanted)
-    if bad == UNSEEN_LEVEL or np.isnan(bad):
-        raise DataError(f"--adverse must be a value of the target '{target.name}'{shown}")
-    return labels_for_fit(which, len(which), positive=int(bad)), "high"
+    bad = adverse_level(
+        name,
+        levels,
+        np.bincount(which),
+        adverse,
+        lambda level: where_is(target.index[np.argmax(which == level)]),
+        "; for a regression, give a numeric target and --adverse high or low",
+    )
+    return labels_for_fit(which, len(which), positive=bad), "high"
 
 
 def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICANCE) -> int:
