@@ -88,7 +88,7 @@ class PreparedModel:
 
     @cached_property
     def states(self) -> StateReader:
-        runs = [facts.runs for facts in self._facts]
+        runs = [facts.runs for facts in self.facts]
         return StateReader(runs, self.reference.support, self.attribution.decay)
 
     @property
@@ -163,12 +163,12 @@ class PreparedModel:
         replay_contributions(self.check_rows, rows, self.attribution, self.scorer.rounding)
 
     @cached_property
-    def _facts(self) -> list[FeatureFacts]:
+    def facts(self) -> list[FeatureFacts]:
         return self.reference.facts(self.schema, self.catalog)
 
     @cached_property
     def _ranker(self) -> Ranker:
-        values = self.reference.values(self._facts, self.catalog, self.reason_policy.sign)
+        values = self.reference.values(self.facts, self.catalog, self.reason_policy.sign)
         return Ranker(values, self.attribution.membership, self.reference.profile is not None)
 
     @cached_property

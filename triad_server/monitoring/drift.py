@@ -1,0 +1,257 @@
+"""How far applicants have moved from the training rows, for a file or for a server's latest.
+
+The measure is the population stability index (PSI): over slots, the sum of
+(share now - share in training) * ln(share now / share in training).
+
+Chance alone gives a PSI of about (slots - 1) * (1 / applicants + 1 / training rows). So the
+profile's slots are pooled into few, and nothing is measured on few applicants.
+"""
+
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.model.arrays import Bools, Floats, Ints, starts_of
+from triad_server.model.profile import FeatureProfile, Profile
+from triad_server.reasons.baselines import declined_share
+from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.values import FeatureFacts
+
+# The usual mark of a major shift. deploy/prometheus/alerts.yaml has the same number.
+PSI_THRESHOLD = 0.25
+FEWEST_APPLICANTS = 500
+WINDOW = 1000
+
+_NUMBER_SLOTS, _LEVEL_SLOTS = 10, 20
+# A small training set gets fewer slots, so that its own sampling error stays small too.
+_TRAINING_ROWS_A_SLOT = 50
+# A rarer level counts with the unseen ones: where there are many such, new ones are normal.
+_RARE_LEVEL_ROWS = 30
+# An empty slot has no logarithm, so every slot is taken to hold at least this share.
+_LEAST_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Shift:
+    """PSI and the decline rate, over the same applicants.
+
+    `feature_psi` is by name, in the model's order. `decline_rate` is at the bundle's own cutoff,
+    and None without one.
+    """
+
+    feature_psi: dict[str, float]
+    score_psi: float
+    decline_rate: float | None
+
+    @property
+    def drifted_features(self) -> list[str]:
+        """Those over the threshold, worst first."""
+        over = [name for name, psi in self.feature_psi.items() if psi > PSI_THRESHOLD]
+        return sorted(over, key=lambda name: -self.feature_psi[name])
+
+
+class Outcomes:
+    """Counts of declines, and of the reasons given under each code. It takes no lock."""
+
+    def __init__(self, model: PreparedModel) -> None:
+        self.declines = 0
+        self._codes = list(model.catalog.codes)
+        self._given = [0] * len(self._codes)
+
+    def add(self, reasons: Reasons, failed: Collection[int] = ()) -> None:
+        """`failed` holds the positions of the rows that got an error."""
+        codes, declined = reasons.code, reasons.declined
+        if failed:
+            good = _without(failed, len(reasons.status))
+            codes = codes[good.repeat(np.diff(reasons.row_starts))]
+            declined = None if declined is None else declined[good]
+        if declined is not None:
+            self.declines += declined.tolist().count(True)
+        # For a lone applicant's few reasons, a loop is quicker than any call to NumPy.
+        for code in codes.tolist():
+            self._given[code] += 1
+
+    @property
+    def codes(self) -> dict[str, int]:
+        """Every code of the catalog, in its order."""
+        return dict(zip(self._codes, self._given, strict=True))
+
+
+class FileDrift:
+    """All the measures for a file: `add` each chunk, then read. Memory does not grow with it.
+
+    `rows` counts the rows that got an answer. `training_decline_rate` is None without a cutoff,
+    or where the bundle does not know it.
+    """
+
+    def __init__(self, model: PreparedModel) -> None:
+        self.rows = 0
+        self.outcomes = Outcomes(model)
+        self.training_decline_rate = training_decline_rate(model)
+        self._has_cutoff = model.reason_policy.cutoff is not None
+        profile = model.reference.profile
+        self._slots = _Slots(model, profile) if profile else None
+        self._counts = np.zeros(len(self._slots.training) if self._slots else 0, dtype=np.intp)
+
+    def add(self, explained: Explained, reasons: Reasons, failed: Collection[int] = ()) -> None:
+        """`failed` holds the positions of the rows that got an error, which count nowhere."""
+        good = _without(failed, len(explained.raw_scores))
+        self.rows += int(good.sum())
+        self.outcomes.add(reasons, failed)
+        if slots := self._slots:
+            self._counts += slots.count(
+                explained.parts.states.run[good], explained.raw_scores[good]
+            )
+
+    @property
+    def decline_rate(self) -> float | None:
+        return self.outcomes.declines / self.rows if self._has_cutoff and self.rows else None
+
+    def shift(self) -> Shift | None:
+        """None for too few rows, and for a bundle without a profile."""
+        if self._slots is None or self.rows < FEWEST_APPLICANTS:
+            return None
+        return self._slots.shift(self._counts / self.rows, self.decline_rate)
+
+
+class Window:
+    """A server's latest applicants, in a ring. Threads may share it.
+
+    Adding only copies what the engine has already looked up. The sums wait for a scrape.
+    """
+
+    def __init__(self, model: PreparedModel, profile: Profile) -> None:
+        self._slots = slots = _Slots(model, profile)
+        run_type = np.min_scalar_type(len(slots.of_run))
+        self._runs: Ints = np.zeros((WINDOW, len(model.schema)), dtype=run_type)
+        self._scores = np.zeros(WINDOW)
+        self._added = 0
+        self._lock = threading.Lock()
+
+    def add(self, explained: Explained, left_out: Collection[int] = ()) -> None:
+        runs, scores = explained.parts.states.run, explained.raw_scores
+        if left_out:
+            kept = _without(left_out, len(scores))
+            runs, scores = runs[kept], scores[kept]
+        with self._lock:
+            if len(scores) == 1:
+                at = self._added % WINDOW
+                self._runs[at], self._scores[at] = runs[0], scores[0]
+            else:
+                places = np.arange(self._added, self._added + len(scores))[-WINDOW:] % WINDOW
+                self._runs[places], self._scores[places] = runs[-WINDOW:], scores[-WINDOW:]
+            self._added += len(scores)
+
+    def shift(self, model: PreparedModel) -> Shift | None:
+        """None for too few applicants. Versions can share a window, so `model` gives the cutoff."""
+        with self._lock:
+            if self._added < FEWEST_APPLICANTS:
+                return None
+            runs, scores = self._runs[: self._added].copy(), self._scores[: self._added].copy()
+        policy = model.reason_policy
+        decline_rate = None if policy.cutoff is None else float(policy.declined(scores).mean())
+        return self._slots.shift(self._slots.count(runs, scores) / len(scores), decline_rate)
+
+    def measures_like(self, other: "Window") -> bool:
+        """Whether the two would put any applicant in the same slots, against the same shares."""
+        return self._slots.equals(other._slots)
+
+
+def rows_to_skip(n_rows: int) -> Bools:
+    """Those that a window leaves out of a batch too large for it. The rest are evenly spread.
+
+    Its last rows alone would not do: a file is often sorted.
+    """
+    skip = np.ones(n_rows, dtype=np.bool_)
+    skip[np.arange(WINDOW if n_rows else 0) * n_rows // WINDOW] = False
+    return skip
+
+
+def training_decline_rate(model: PreparedModel) -> float | None:
+    policy, provenance, profile = model.reason_policy, model.provenance, model.reference.profile
+    if policy.cutoff is None:
+        return None
+    if provenance.declined_rows is not None:
+        return provenance.declined_rows / provenance.training_rows
+    return declined_share(profile.bands, policy) if profile else None
+
+
+class _Slots:
+    """The pooled slots of each feature and then of the score, numbered end to end.
+
+    `of_run` gives the slot of each run of InputStates, and `training` each slot's share.
+    """
+
+    def __init__(self, model: PreparedModel, profile: Profile) -> None:
+        of_run, rows = zip(*map(_feature_slots, model.facts, profile.features), strict=True)
+        bands = profile.bands
+        of_band = _pooled(bands.rows, _NUMBER_SLOTS)
+        firsts = np.flatnonzero(np.diff(of_band)) + 1
+        # Halfway between two bands, so that roundoff moves no score that many applicants share.
+        self._score_cuts = bands.highest[firsts - 1] / 2 + bands.lowest[firsts] / 2
+        rows = (*rows, np.bincount(of_band, bands.rows))
+
+        self._names = model.schema.names
+        self._starts = starts_of([len(each) for each in rows])[:-1]
+        self._run_keys = np.concatenate([facts.runs.keys for facts in model.facts])
+        self.of_run: Ints = np.concatenate(list(map(np.add, of_run, self._starts)))
+        self.training: Floats = np.concatenate(rows) / profile.n_rows
+        # Few training rows cannot show that a share is as small as the usual least.
+        self._least_share = max(_LEAST_SHARE, 1 / profile.n_rows)
+
+    def count(self, runs: Ints, scores: Floats) -> Ints:
+        of_scores = self._starts[-1] + self._score_cuts.searchsorted(scores)
+        size = len(self.training)
+        of_features = np.bincount(self.of_run.take(runs).ravel(), minlength=size)
+        return of_features + np.bincount(of_scores, minlength=size)
+
+    def shift(self, shares: Floats, decline_rate: float | None) -> Shift:
+        now, then = np.maximum([shares, self.training], self._least_share)
+        *features, score = np.add.reduceat((now - then) * np.log(now / then), self._starts).tolist()
+        return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate)
+
+    def equals(self, other: "_Slots") -> bool:
+        theirs = vars(other)
+        return all(np.array_equal(own, theirs[name]) for name, own in vars(self).items())
+
+
+def _feature_slots(facts: FeatureFacts, profile: FeatureProfile) -> tuple[Ints, Floats]:
+    """The pooled slot of each of a feature's runs, and the training rows in each pooled slot.
+
+    The slots are missing, unseen, each special value, and then the pooled bins or levels. A number
+    outside the training range counts as unseen.
+    """
+    missing, unseen, unknown = 0, 1, profile.axis.size - 1
+    ordinary = np.arange(1, unknown)
+    if facts.feature.categorical:
+        ordinary = ordinary[profile.rows[ordinary] >= _RARE_LEVEL_ROWS]
+        fit = len(ordinary) <= _LEVEL_SLOTS
+        pools = np.arange(len(ordinary)) if fit else _pooled(profile.rows[ordinary], _LEVEL_SLOTS)
+    else:
+        pools = _pooled(profile.rows[ordinary], _NUMBER_SLOTS)
+    of_slot = np.full(len(profile.rows), unseen)
+    of_slot[0] = missing
+    of_slot[unknown + 1 :] = 2 + np.arange(len(facts.specials))
+    of_slot[ordinary] = 2 + len(facts.specials) + pools
+
+    runs = facts.runs
+    of_run = of_slot[profile.slots_of(runs.points, facts.specials)]
+    of_run[runs.oov & runs.ordinary] = unseen
+    return of_run, np.bincount(of_slot, profile.rows).astype(np.float64)
+
+
+def _pooled(rows: Ints, most: int) -> Ints:
+    """Join neighbouring slots into equal shares of the rows. Each goes where its middle row is."""
+    total = max(int(rows.sum()), 1)
+    shares = min(most, max(2, total // _TRAINING_ROWS_A_SLOT))
+    share = np.minimum((2 * rows.cumsum() - rows) * shares // (2 * total), shares - 1)
+    return np.unique(share, return_inverse=True)[1]
+
+
+def _without(positions: Collection[int], n_rows: int) -> Bools:
+    kept = np.ones(n_rows, dtype=np.bool_)
+    kept[list(positions)] = False
+    return kept
