@@ -98,7 +98,9 @@ def test_a_choice_refuses_numbers_that_would_index_from_the_end():
 
 def test_channels_and_scores_rank_nothing(results, monkeypatch):
     monkeypatch.delattr(PreparedModel, "reasons")
-    result = frames.TriadExplanation(replace(results.model, policy=None), results.explained)
+    result = frames.TriadExplanation(
+        replace(results.model, policy=None), results.explained, None, None
+    )
     assert list(result.scores)[:4] == ["raw_score", "ES", "ES_signed", "KR"]
     assert list(result.channels)[:8] == ["row", "feature", "I", "D", "M", "w", "oov", "missing"]
 
@@ -185,6 +187,7 @@ def test_new_fields_reach_every_output_and_may_come_and_go(results, extended):
     model, explained, reasons = results.model, results.explained, results.reasons
     writer = explanations.ExplanationWriter(model)
     scored = Scored(np.arange(30), [None] * 30, explained, reasons, {}, 1.0)
+    digests, named = fields.Digests("a", "b"), {"digest": "a", "modelDigest": "b"}
     for expected in COUNTS, [None], COUNTS:
         counts[:] = [count for count in expected if count is not None]
         answers = list(map(explanation.FromString, writer.write(explained, reasons, True)))
@@ -195,12 +198,12 @@ def test_new_fields_reach_every_output_and_may_come_and_go(results, extended):
             sent = [entry.new_count if entry.HasField("new_count") else None for entry in entries]
             assert repeats(sent, expected)
 
-        lines = map(json.loads, json_lines.json_lines(model, scored).splitlines())
+        lines = map(json.loads, json_lines.json_lines(model, digests, scored).splitlines())
         for row, (line, answer) in enumerate(zip(lines, answers, strict=True)):
-            assert line == {"row": row, "id": None, **json_format.MessageToDict(answer)}
+            assert line == {"row": row, "id": None, **json_format.MessageToDict(answer), **named}
 
-        result = frames.TriadExplanation(model, explained)
-        wide = wide_table(model, scored, len(model.schema), True).to_pylist()
+        result = frames.TriadExplanation(model, explained, None, None)
+        wide = wide_table(model, digests, scored, len(model.schema), True).to_pylist()
         assert repeats(result.decisions["new_flag"].tolist(), [False, True])
         assert repeats([line["new_flag"] for line in wide], [False, True])
         for frame, prefix in (

@@ -21,7 +21,7 @@ def test_counts_leave_out_failed_rows_however_the_rows_are_split(exact_bundle, p
         positions = np.flatnonzero(failed[start : start + size]).tolist()
         counts.add(explained, model.reasons(explained), positions)
 
-    good = TriadExplanation(model, model.explain(rows[~failed]))
+    good = TriadExplanation(model, model.explain(rows[~failed]), None, None)
     statuses, subtypes = list(good.decisions["reason_status"]), list(good.reasons()["subtype"])
     ratios = good.scores["KR"]
     assert (counts.rows, counts.failed, counts.oov[0]) == (45, 15, 2)

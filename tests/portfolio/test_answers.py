@@ -35,7 +35,7 @@ def server(bundles):
 @pytest.fixture(params=["exact", "approximate", "grouped"])
 def case(request, bundles, server, applicants):
     requests = requests_of(applicants, model=request.param, max_reasons=3)
-    return bundles[request.param], [server.stub.Explain(each).explanation for each in requests]
+    return bundles[request.param], [server.stub.Explain(each) for each in requests]
 
 
 def channels_of(channels, prefix=""):
@@ -43,7 +43,8 @@ def channels_of(channels, prefix=""):
     return {prefix + name: value for name, value in zip("IDM", values, strict=True)}
 
 
-def line_of(row, answer):
+def line_of(row, response):
+    answer, model = response.explanation, response.model
     optional = [name for name in ("probability", "points", "declined") if answer.HasField(name)]
     line = {
         "row": row,
@@ -78,15 +79,16 @@ def line_of(row, answer):
         line |= channels_of(entry.channels, prefix)
         line |= {prefix + "w": entry.support_weight}
         line |= {prefix + "missing": entry.missing, prefix + "oov": entry.oov}
-    return line | {"error": None}
+    return line | {"error": None, "digest": model.digest, "model_digest": model.model_digest}
 
 
 def test_json_lines_are_what_protobuf_prints_of_the_servers_answers(triad, case, data):
     bundle, answers = case
     out = data.with_name("out.jsonl")
     assert triad("explain", bundle, data, "--out", out, "--max-reasons", 3).exit_code == 0
+    digests = {"digest": answers[0].model.digest, "modelDigest": answers[0].model.model_digest}
     assert list(map(json.loads, out.read_bytes().splitlines())) == [
-        {"row": row, "id": f"{row:03}", **MessageToDict(answer)}
+        {"row": row, "id": f"{row:03}", **MessageToDict(answer.explanation), **digests}
         for row, answer in enumerate(answers)
     ]
 

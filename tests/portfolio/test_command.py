@@ -29,6 +29,10 @@ e,,0.9,2,self,0.1
 FORMATS = ["csv", "parquet", "jsonl"]
 
 
+def failed_line(kind):
+    return {"row", "id", "error", "digest", "modelDigest" if kind == "jsonl" else "model_digest"}
+
+
 def lines_of(path):
     """Each line without its empty cells."""
     if path.suffix == ".csv":
@@ -63,7 +67,7 @@ def test_bad_rows_stay_in_place_without_numbers(triad, exact_bundle, messy, kind
     lines = lines_of(out)
     assert [int(line["row"]) for line in lines] == [0, 2, 3, 4, 5]
     assert [line["id"] for line in lines] == list("abcde")
-    assert [set(line) for line in lines[1:4]] == [{"row", "id", "error"}] * 3
+    assert [set(line) for line in lines[1:4]] == [failed_line(kind)] * 3
     assert "error" not in lines[0] | lines[4]
     assert "'income'" in str(lines[1]["error"])
     assert result.exit_code == 1
@@ -80,7 +84,7 @@ def test_a_row_that_fails_the_guard_gives_no_numbers(triad, exact_bundle, applic
     out = data.with_name(f"out.{kind}")
     assert triad("explain", exact_bundle, data, "--out", out, "--channels").exit_code == 1
     (failed,) = [line for line in lines_of(out) if "error" in line]
-    assert set(failed) == {"row", "id", "error"}
+    assert set(failed) == failed_line(kind)
     assert failed["id"] == "009"
     assert "TRIAD reconciliation failed" in str(failed["error"])
     with pytest.raises(TriadError, match="reconciliation failed"):
@@ -226,3 +230,21 @@ def test_a_waterfall_counts_rows_as_explain_does(triad, exact_bundle, messy):
             triad("waterfall", exact_bundle, messy, "--row", row, "--out", svg)
     triad("waterfall", exact_bundle, messy, "--row", 0, "--out", messy.with_name("w.PNG"))
     assert messy.with_name("w.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_waterfall_shows_cells_as_written_and_every_output_names_its_bundle(
+    triad, exact_bundle, data
+):
+    data.write_text('income;debt ratio;late;job;noise\nN/A;0,50;2;"$x$ pilot";1e-3\n')
+    svg, png, out = (data.with_name(name) for name in ("w.svg", "w.png", "out.csv"))
+    for picture in svg, png:
+        triad("waterfall", exact_bundle, data, "--row", 0, "--out", picture)
+    for text in "N/A", "0,50", "$x$ pilot", "1e-3", "reason 1":
+        assert f">{text}</text>" in svg.read_text()
+    printed = triad("explain", exact_bundle, data, "--out", out).stdout
+    explainer = TriadExplainer.load(exact_bundle)
+    for name in "digest", "model_digest":
+        digest = getattr(explainer, name)
+        assert pd.read_csv(out)[name].tolist() == [digest]
+        for content in printed.encode(), svg.read_bytes(), png.read_bytes():
+            assert f"{name} {digest}".encode() in content

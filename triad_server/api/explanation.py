@@ -1,6 +1,6 @@
 """The result of `TriadExplainer.explain`, as frames that are built on first use."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
 from triad_server.engine import fields
-from triad_server.engine.fields import Choice, Field, Kind, Results, Text, TextList
+from triad_server.engine.fields import Choice, Digests, Field, Kind, Results, Text, TextList
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
+from triad_server.model.encoding import level_text
 from triad_server.reasons.rules import Rulebook
 
 if TYPE_CHECKING:
@@ -49,9 +50,16 @@ class TriadExplanation:
     """
 
     def __init__(
-        self, model: PreparedModel, explained: Explained, book: Rulebook | None = None
+        self,
+        model: PreparedModel,
+        explained: Explained,
+        given: pd.DataFrame,
+        digests: Callable[[], Digests],
+        book: Rulebook | None = None,
     ) -> None:
         self._model, self._explained, self._book = model, explained, book
+        # Digests take a pass over the whole model, so they are worked out only for a waterfall.
+        self._given, self._digests = given, digests
         self.intercept = model.attribution.intercept
         self.mode = model.attribution.mode
 
@@ -185,17 +193,21 @@ class TriadExplanation:
         return pd.DataFrame({"row": row, "rank": rank, **columns})
 
     @checked
-    def waterfall(self, row: int = 0, max_features: int = 20) -> "Figure":
-        """Draw one applicant's channels, from the intercept to the raw score.
+    def waterfall(self, row: int = 0, max_features: int = 20, max_reasons: int = 0) -> "Figure":
+        """Draw one applicant's values and channels, from the intercept to the raw score.
 
-        Information is solid, Density hatched and Missingness gray.
+        Information is solid, Density hatched and Missingness gray. Each feature that a reason
+        cites is marked with that reason's rank. The reasons and the digests stand below.
 
         Parameters
         ----------
         row : int, default 0
             The applicant's position in the data that was explained.
         max_features : int, default 20
-            The most bars. If the model has more features, the last bar holds the smallest.
+            The most bars. If the model has more features, the last bar holds the smallest. A cited
+            feature always has a bar of its own, even if that makes more.
+        max_reasons : int, default 0
+            As for `reasons`.
 
         Returns
         -------
@@ -205,11 +217,14 @@ class TriadExplanation:
         --------
         >>> result.waterfall(row=3).savefig("waterfall.png")
         """
-        from triad_server.report.waterfall import draw_waterfall
+        from triad_server.report.waterfall import Case, draw_waterfall
 
         if not 0 <= row < len(self):
             raise InputError(f"there is no row {row}: the rows run from 0 to {len(self) - 1}")
-        return draw_waterfall(self._model, self._explained, row, max_features)
+        cells = [column.iloc[row] for _, column in self._given.items()]
+        values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
+        case = Case(self._model, self._digests(), self._explained, values, row, row, self._book)
+        return draw_waterfall(case, max_features, max_reasons)
 
     def _results(self) -> Results:
         return Results(self._model, self._explained, book=self._book)

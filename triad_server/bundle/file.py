@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from triad_server.atomic import write_atomically
 from triad_server.bundle import container, decode, format_1
 from triad_server.bundle.encode import bundle_message, model_digest
+from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, TriadError
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
@@ -24,6 +25,10 @@ class Bundle:
     digest: str
     model_digest: str
     data: bytes
+
+    @property
+    def digests(self) -> Digests:
+        return Digests(self.digest, self.model_digest)
 
     def save(self, path: Path) -> None:
         _ = self.model.reason_policy  # A bundle exists to give reasons, so it needs a direction.

@@ -14,9 +14,12 @@ from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_outp
 from triad_server.errors import InputError
 
 if TYPE_CHECKING:
-    from triad_server.engine.prepared import PreparedModel
+    from triad_server.bundle.file import Bundle
 
 SOME_ROWS_FAILED = 1
+MaxReasons = Annotated[
+    int, Option(min=0, metavar="N", help="For each row; 0 means the bundle's number.")
+]
 
 
 def explain(
@@ -30,9 +33,7 @@ def explain(
         str | None,
         Option("--id", metavar="COL", help="Carried through.", show_default="a column named id"),
     ] = None,
-    max_reasons: Annotated[
-        int, Option(min=0, metavar="N", help="For each row; 0 means the bundle's number.")
-    ] = 0,
+    max_reasons: MaxReasons = 0,
     channels: Annotated[
         bool, Option("--channels", help="Add each feature's channels to CSV and Parquet.")
     ] = False,
@@ -75,7 +76,7 @@ def explain(
 
     for text in (*table.notes, *tally.notes()):
         note(text)
-    _conclude(model, out, "row", tally.counts.rows, tally.counts.failed, tally.first_failure)
+    _conclude(loaded, out, "row", tally.counts.rows, tally.counts.failed, tally.first_failure)
 
 
 def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int) -> None:
@@ -84,19 +85,22 @@ def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int)
     from triad_server.portfolio.stored_requests import answer_requests
     from triad_server.service.served import ServedModel
 
-    served = ServedModel(bundle.stem, bundle_file.load(bundle))
-    tally = answer_requests(served, requests, out, max_reasons)
-    _conclude(served.model, out, "request", tally.explained, tally.failed, tally.first_failure)
+    loaded = bundle_file.load(bundle)
+    tally = answer_requests(ServedModel(bundle.stem, loaded), requests, out, max_reasons)
+    _conclude(loaded, out, "request", tally.explained, tally.failed, tally.first_failure)
 
 
 def _conclude(
-    model: "PreparedModel", out: Path, unit: str, explained: int, failed: int, first: str | None
+    bundle: "Bundle", out: Path, unit: str, explained: int, failed: int, first: str | None
 ) -> None:
     from triad_server.data.source import counted
 
+    model = bundle.model
     if model.catalog.placeholder:
         note("the wording is a placeholder, unfit for a letter; see triad catalog and triad reword")
     say(f"Wrote {out}: {counted(explained, unit)} explained, {model.attribution.mode} mode")
+    for name, text in bundle.digests._asdict().items():
+        say(f"  {name} {text}")
     if failed:
         count = f"{failed:,} of {counted(failed + explained, unit)}"
         message = f"{count} could not be explained, and {out} says why; first {first}"
@@ -111,23 +115,26 @@ def waterfall(
     out: Annotated[Path, Option(metavar="FILE", help="A .png or .svg file.")],
     reading: ReadFlags,
     max_features: Annotated[
-        int, Option(min=1, metavar="N", help="The most bars; the last holds the smaller features.")
+        int,
+        Option(min=1, metavar="N", help="The most bars, unless the reasons cite more features."),
     ] = 20,
+    max_reasons: MaxReasons = 0,
 ) -> None:
-    """Draw one row's channels, from the intercept to the raw score."""
+    """Draw one row's values, channels and reasons, from the intercept to the raw score."""
     require_output(out, (".png", ".svg"), bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.scoring import explain_row
-    from triad_server.report.waterfall import draw_waterfall, picture
+    from triad_server.report.waterfall import Case, draw_waterfall, picture
 
-    model, kind = bundle_file.load(bundle).model, out.suffix.lower()[1:]
-    table = reading.open_for(model, data)
-    explained = explain_row(model, table, row)
+    loaded, kind = bundle_file.load(bundle), out.suffix.lower()[1:]
+    table = reading.open_for(loaded.model, data)
+    explained, cells = explain_row(loaded.model, table, row)
+    case = Case(loaded.model, loaded.digests, explained, cells, row)
     with warnings.catch_warnings(record=True) as caught, replacing(out) as scratch:
-        figure = draw_waterfall(model, explained, 0, max_features, source_row=row)
+        figure = draw_waterfall(case, max_features, max_reasons)
         scratch.write_bytes(picture(figure, kind))
     for text in table.notes:
         note(text)
     if kind == "png" and any("missing from font" in str(each.message) for each in caught):
-        note("no installed font has every character of the names; an .svg keeps them as text")
+        note("no installed font has every character in the picture; an .svg keeps them as text")
     say(f"Wrote {out}")

@@ -55,14 +55,20 @@ def _with_named_columns(data: Data, names: Sequence[str] | None) -> pd.DataFrame
     return frame
 
 
-def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
-    """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
+def feature_columns(data: Data, encoders: Sequence[FeatureEncoder]) -> pd.DataFrame:
+    """A column for each feature, in order, with its values as they were given."""
     names = [encoder.feature.name for encoder in encoders]
     frame = _with_named_columns(data, names)
     if frame.columns.tolist() != names:
         frame = _columns_named(frame, names)
     if isinstance(data, np.ndarray) and data.dtype.kind in "fiu":
         _refuse_level_codes(frame, encoders)
+    return frame
+
+
+def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
+    """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
+    frame = feature_columns(data, encoders)
     # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
     # column would take longer than the explanation.
     pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
@@ -79,7 +85,8 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
     for at in (at for at, encoder in enumerate(encoders) if not encoder.feature.takes_missing):
         refused[at] = encoders[at].refuses(rows[:, at]).any()
     if others := np.flatnonzero(~plain | refused).tolist():
-        columns = (_encode_column(with_usual_type(frame[names[at]]), encoders[at]) for at in others)
+        chosen = (encoders[at] for at in others)
+        columns = (_encode_column(with_usual_type(frame[e.feature.name]), e) for e in chosen)
         rows[:, others], errors = stack_columns(columns)
     return rows, errors
 

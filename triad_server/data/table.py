@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class Chunk:
     errors: dict[int, TriadError]  # by position in the chunk
     carried: dict[str, list[str | None]]  # columns such as an id, as text
     progress: float
+    as_written: Callable[[int], list[str | None]]  # by position: the text of each feature's cell
 
 
 def open_table(
@@ -111,7 +112,12 @@ class Table:
                 columns[feature.name] = pd.Series(values, dtype=values.dtype)
             ids = {name: _ids(batch.cells[column]) for name, column in carried.items()}
             frame = pd.DataFrame(columns, pd.RangeIndex(len(batch.rows)))
-            return Chunk(frame, batch.rows, dict(sorted(errors.items())), ids, batch.progress)
+
+            def as_written(at: int) -> list[str | None]:
+                return [_ids(batch.cells[column][at : at + 1])[0] for column in typed]
+
+            in_order = dict(sorted(errors.items()))
+            return Chunk(frame, batch.rows, in_order, ids, batch.progress, as_written)
 
         return map(chunk, self._batches([*typed, *carried.values()], is_level, size))
 

@@ -7,7 +7,7 @@ explanation.proto. A field per feature also needs one in FeatureColumn, in batch
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from triad_server.reasons.standing import Direction
 
 # Each channel's name in the proto, and its column in frames and files.
 CHANNELS = {"information": "I", "density": "D", "missingness": "M"}
+
+
+class Digests(NamedTuple):
+    """The fields of ModelRef that say which bundle answered. Every line of a file ends in them."""
+
+    digest: str
+    model_digest: str
 
 
 class Results:

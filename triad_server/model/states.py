@@ -108,6 +108,8 @@ class StateReader:
     def __init__(self, runs: Sequence[Runs], support: Sequence[Support], decay: float) -> None:
         self._grid = Grid([each.keys for each in runs])
         self._missing = np.concatenate([each.missing for each in runs])
+        # By run, as `InputStates.run` numbers them.
+        self.special = np.concatenate([each.special >= 0 for each in runs])
         self._oov = np.concatenate([each.oov for each in runs])
         self._trust = np.concatenate([each.seen for each in runs]).astype(np.float64)
         self._low, self._high, self._spread = np.array(

@@ -17,7 +17,16 @@ from google.protobuf.json_format import MessageToDict
 from numpy.typing import NDArray
 
 from triad_server.engine import fields
-from triad_server.engine.fields import CHANNELS, Choice, Field, Kind, Results, Text, TextList
+from triad_server.engine.fields import (
+    CHANNELS,
+    Choice,
+    Digests,
+    Field,
+    Kind,
+    Results,
+    Text,
+    TextList,
+)
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import TriadError
 from triad_server.model.arrays import Ints
@@ -25,19 +34,24 @@ from triad_server.portfolio.scoring import Scored
 from triad_server.wire.errors import error_message
 from triad_server.wire.explanations import enum_values
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation
+from triad_server.wire.generated.v1.model_pb2 import ModelRef
 
 # Proto JSON puts these in quotes, as JavaScript's numbers cannot hold them all.
 _QUOTED_TYPES = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-def json_lines(model: PreparedModel, scored: Scored) -> bytes:
-    """A line for each row: its `row` and `id`, then its Explanation's members or its `error`."""
+def json_lines(model: PreparedModel, digests: Digests, scored: Scored) -> bytes:
+    """A line for each row: `row` and `id`, its Explanation's members or `error`, the digests."""
     source = {"row": _printed(scored.rows), "id": pa.array(map(_dumps, scored.ids), pa.string())}
-    lines = _objects(source | _explanation(Results(model, scored.explained, scored.reasons)))
+    named = MessageToDict(ModelRef(**digests._asdict()))
+    origin = {name: pa.repeat(_dumps(text), len(scored.rows)) for name, text in named.items()}
+    answers = _explanation(Results(model, scored.explained, scored.reasons))
+    lines = _objects(source | answers | origin)
     if scored.errors:
         errors = [_error(scored.errors.get(at)) for at in range(len(lines))]
-        lines = pc.if_else(scored.failed, _objects(source | {"error": pa.array(errors)}), lines)
+        failures = _objects(source | {"error": pa.array(errors)} | origin)
+        lines = pc.if_else(scored.failed, failures, lines)
     return b"\n".join([*lines.cast(pa.binary()).to_pylist(), b""])
 
 

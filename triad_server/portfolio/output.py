@@ -29,11 +29,12 @@ def write_scored(
     path: Path, bundle: Bundle, chunks: Iterable[Scored], max_reasons: int, with_features: bool
 ) -> None:
     """The suffix of `path` chooses the format. There is at least one chunk."""
-    tables = (wide_table(bundle.model, scored, max_reasons, with_features) for scored in chunks)
+    model, digests = bundle.model, bundle.digests
+    tables = (wide_table(model, digests, scored, max_reasons, with_features) for scored in chunks)
     with replacing(path) as scratch, scratch.open("wb") as file:
         match path.suffix.lower():
             case ".jsonl":
-                file.writelines(json_lines(bundle.model, scored) for scored in chunks)
+                file.writelines(json_lines(model, digests, scored) for scored in chunks)
             case ".parquet":
                 _write_parquet(file, tables, bundle)
             case _:
@@ -43,7 +44,7 @@ def write_scored(
 def _write_parquet(file: BinaryIO, tables: Iterator[pa.Table], bundle: Bundle) -> None:
     groups = _row_groups(tables)
     first = next(groups)
-    digests = {"triad.digest": bundle.digest, "triad.model_digest": bundle.model_digest}
+    digests = {f"triad.{name}": text for name, text in bundle.digests._asdict().items()}
     schema = first.schema.with_metadata(digests)
     with pyarrow.parquet.ParquetWriter(file, schema, write_page_checksum=True) as writer:
         for group in chain([first], groups):

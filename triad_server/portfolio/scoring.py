@@ -70,8 +70,8 @@ def score_table(
     return map(score, _chunks(model, table, carry, _JSON_CHUNK_CELLS if for_json else _CHUNK_CELLS))
 
 
-def explain_row(model: PreparedModel, table: Table, row: int) -> Explained:
-    """One record alone, by the number that `score_table` gives it."""
+def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Explained, list[str | None]]:
+    """One record alone, by the number that `score_table` gives it, and its cells as written."""
     last = -1
     for chunk in _chunks(model, table, [], _CHUNK_CELLS):
         if (last := int(chunk.rows[-1])) < row:
@@ -82,7 +82,7 @@ def explain_row(model: PreparedModel, table: Table, row: int) -> Explained:
         rows, refused = encode_frame(chunk.frame.iloc[[at]], model.encoders)
         if error := chunk.errors.get(at) or refused.get(0):
             raise InputError(f"row {row} cannot be explained: {error}")
-        return model.explain(rows)
+        return model.explain(rows), chunk.as_written(at)
     raise InputError(f"there is no row {row}: the rows run from 0 to {last}")
 
 

@@ -30,12 +30,13 @@ class Tally:
 
 
 def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int) -> Tally:
-    """Write a line for each request: its ExplainResponse, or its `requestId` and `error`.
+    """Write a line for each request: its ExplainResponse, or its `requestId`, `model` and `error`.
 
     `max_reasons` is for the requests that have none of their own.
     """
     registry, tally, texts = Registry(), Tally(), _json_values(path)
     registry.put(served)
+    model = MessageToDict(served.ref)
     with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         while some := list(islice(texts, served.slice_rows)):
             for request_id, answer in _answers(registry, some, max_reasons):
@@ -43,7 +44,8 @@ def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int
                     tally.failed += 1
                     number = tally.explained + tally.failed
                     tally.first_failure = tally.first_failure or f"request {number}: {answer}"
-                    line = {"requestId": request_id, "error": MessageToDict(error_message(answer))}
+                    error = MessageToDict(error_message(answer))
+                    line = {"requestId": request_id, "model": model, "error": error}
                 else:
                     tally.explained += 1
                     line = MessageToDict(answer)

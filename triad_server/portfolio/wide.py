@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from triad_server.engine import fields
-from triad_server.engine.fields import Choice, Field, Kind, Results, Text, TextList
+from triad_server.engine.fields import Choice, Digests, Field, Kind, Results, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools
 from triad_server.portfolio.scoring import Scored
@@ -20,9 +20,9 @@ _TYPES = {"number": pa.float64(), "integer": pa.int64(), "flag": pa.bool_()}
 
 
 def wide_table(
-    model: PreparedModel, scored: Scored, max_reasons: int, with_features: bool
+    model: PreparedModel, digests: Digests, scored: Scored, max_reasons: int, with_features: bool
 ) -> pa.Table:
-    """A failed row has its row, id and error, and nothing else."""
+    """A failed row has its row, id, error and digests, and nothing else."""
     results, failed = Results(model, scored.explained, scored.reasons), scored.failed
     errors = (scored.errors.get(at) for at in range(len(failed)))
     return pa.table(
@@ -33,6 +33,7 @@ def wide_table(
             **dict(_reason_columns(results, max_reasons, failed)),
             **dict(_feature_columns(results, failed) if with_features else ()),
             "error": pa.array([error and str(error) for error in errors], pa.string()),
+            **{name: pa.repeat(text, len(failed)) for name, text in digests._asdict().items()},
         }
     )
 

@@ -1,9 +1,9 @@
-"""One applicant's channels, from the intercept to the raw score: I solid, D hatched, M gray."""
+"""One applicant's values, channels and reasons, from the intercept to the raw score."""
 
 import io
 import math
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,22 +16,29 @@ from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.transforms import ScaledTranslation
 
+from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
+from triad_server.model.encoding import level_text
 from triad_server.model.link import LinkKind
+from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.rules import Rulebook, Status, Subtype
 
 MAX_BARS = 300
 # Okabe and Ito's vermilion and blue, which every common colour blindness tells apart.
 _WORSE, _BETTER, _GRAY, _INK, _FAINT = "#D55E00", "#0072B2", "#999999", "#222222", "#666666"
+_CITED = "#A8261D"
 _DPI = 120
+# Where the columns' headings stand, in bars from the intercept's.
+_HEADING = -0.85
 _THICKNESS = 0.64
-_NAME_CHARACTERS = 42
+_NAME_CHARACTERS, _VALUE_CHARACTERS, _REASON_CHARACTERS = 42, 24, 110
 # In inches.
-_ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.36, 5.6, 1.1, 0.9, 0.16
+_ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.36, 5.6, 1.1, 0.95, 0.16
 # DejaVu Sans comes with Matplotlib, and lacks Chinese, Japanese and Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
-# Names are never TeX or mathtext, whatever they hold and whatever the user's own style says.
+# Users' text is never TeX or mathtext, whatever it holds and whatever their own style says.
 _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": False,
@@ -43,7 +50,37 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "triad",
 }
 
+_GROUPS = {
+    Subtype.NONE: "Group A",
+    Subtype.MISSING: "Group B, missing",
+    Subtype.DENSITY: "Group B, density",
+}
+_WITHOUT_REASONS = {
+    Status.NO_MATERIAL_FACTOR: "None: nothing counts materially against this applicant.",
+    Status.NEEDS_REVIEW: "None can be given: a person must review this case.",
+}
+
 Number = Callable[[float, str], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The applicant at position `at` of `explained`, who is number `row` in the user's data.
+
+    `values` has each feature's value as it was given, or None. `book` replaces the model's rules.
+    """
+
+    model: PreparedModel
+    digests: Digests
+    explained: Explained
+    values: Sequence[str | None]
+    row: int
+    at: int = 0
+    book: Rulebook | None = None
+
+    @property
+    def policy(self) -> ReasonPolicy | None:
+        return self.book.policy if self.book else self.model.policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +88,8 @@ class _Bar:
     name: str
     channels: Floats
     marks: str
+    value: str = ""
+    rank: int | None = None
 
 
 class _Waterfall(Figure):
@@ -59,80 +98,119 @@ class _Waterfall(Figure):
         return picture(self, "png")
 
 
-def draw_waterfall(
-    model: PreparedModel,
-    explained: Explained,
-    row: int,
-    max_features: int,
-    source_row: int | None = None,
-) -> Figure:
-    """At most `max_features` bars. The title names `source_row`, if it differs from `row`."""
-    if error := explained.failures().get(row):
+def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figure:
+    """At most `max_features` bars, unless the reasons cite more features than that leaves."""
+    model, policy = case.model, case.policy
+    if error := case.explained.failures().get(case.at):
         raise error
-    bars = _bars(model, explained, row, max_features)
-    score = float(explained.raw_scores[row])
+    number = _number_format(np.abs(case.explained.parts.channels[:, case.at]).max())
+    ranks, letter = _letter(case, max_reasons, number)
+    bars = _bars(case, ranks, max_features)
+    score = float(case.explained.raw_scores[case.at])
     ends = np.cumsum([model.attribution.intercept, *(bar.channels.sum() for bar in bars)])
-    number = _number_format(max(np.abs(bar.channels).max() for bar in bars))
-    sign = model.policy.sign if model.policy else 1.0
+    origin = "\n".join(f"{name} {text}" for name, text in case.digests._asdict().items())
     installed = fontManager.get_font_names()
     fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed), "sans-serif"]
     with rc_context(_STYLE | {"font.family": fonts}):
         figure = _Waterfall(dpi=_DPI, facecolor="white")
+        figure.set_label(origin)
         figure.set_layout_engine("none")
         axes = figure.add_axes((0, 0, 1, 1), facecolor="white")
         for y, bar in enumerate(bars, start=1):
-            _draw_bar(axes, y, ends[y - 1], bar.channels, sign)
-        _draw_frame(axes, model, ends, score, number)
+            _draw_bar(axes, y, ends[y - 1], bar.channels, policy.sign if policy else 1.0)
+        _draw_frame(axes, case, ends, score, number)
         left = _draw_names(axes, bars)
         right = _draw_numbers(axes, bars, ends[0], score, number)
-        width, plot_height = left + _PLOT + right, (len(bars) + 2) * _ROW
-        height = _ABOVE + plot_height + _BELOW
+        foot_width, foot = _draw_foot(figure, letter, origin)
+        width, plot_height = max(left + _PLOT + right, foot_width), (len(bars) + 2) * _ROW
+        below = foot + _BELOW
+        height = _ABOVE + plot_height + below
         figure.set_size_inches(width, height)
-        axes.set_position((left / width, _BELOW / height, _PLOT / width, plot_height / height))
-        title = f"Row {row if source_row is None else source_row}: raw score {number(score, '')}"
-        _draw_captions(figure, model, title, _facts(model, explained, row))
+        plot_width = width - left - right
+        axes.set_position((left / width, below / height, plot_width / width, plot_height / height))
+        _draw_captions(figure, case, f"Row {case.row}: raw score {number(score, '')}", foot)
     return figure
 
 
 def picture(figure: Figure, kind: str) -> bytes:
     """PNG, or SVG whose text stays text. The same figure gives the same bytes."""
     content = io.BytesIO()
+    metadata = {"Date": None, "Creator": None, "Description": figure.get_label()}
     with rc_context(_STYLE):
-        figure.savefig(content, format=kind, metadata={"Date": None, "Creator": None})
+        figure.savefig(content, format=kind, metadata=metadata)
     return content.getvalue()
 
 
-def _bars(model: PreparedModel, explained: Explained, row: int, most: int) -> list[_Bar]:
-    names, states = model.schema.names, explained.parts.states
+def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int], list[str]]:
+    """For each cited feature, the rank of its reason; and the reasons in words, under a heading."""
+    if case.policy is None:
+        return {}, []
+    reasons = case.model.reasons(case.explained, max_reasons, case.book)
+    codes, starts = list(case.model.catalog.codes.items()), reasons.feature_starts
+    peers = "those just approved" if reasons.against_cutoff[case.at] else "all applicants"
+    unfit = "; the wording is a placeholder" * case.model.catalog.placeholder
+    ranks: dict[int, int] = {}
+    lines = []
+    for rank, at in enumerate(range(*reasons.row_starts[case.at : case.at + 2]), start=1):
+        ranks |= dict.fromkeys(reasons.features[starts[at] : starts[at + 1]].tolist(), rank)
+        code, text = codes[reasons.code[at]]
+        facts = f"{_GROUPS[Subtype(reasons.subtype[at])]}; gap {number(reasons.gap[at], '')}"
+        line = _printable(f"{rank}. {text}  ({code}; {facts})")
+        lines += textwrap.wrap(line, _REASON_CHARACTERS, subsequent_indent="    ", max_lines=8)
+    if not lines:
+        return {}, ["Reasons", _WITHOUT_REASONS[Status(reasons.status[case.at])]]
+    return ranks, [f"Reasons, by their gap to {peers}{unfit}", *lines]
+
+
+def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
+    names, parts = case.model.schema.names, case.explained.parts
     if not 1 <= min(most, len(names)) <= MAX_BARS:
         raise InputError(f"a waterfall has from 1 to {MAX_BARS} bars, and {most} were asked for")
-    channels = explained.parts.channels[:, row]
-    flags = {"missing": states.missing[row], "oov": states.oov[row]}
+    if len(ranks) >= MAX_BARS:
+        raise InputError(
+            f"a waterfall has at most {MAX_BARS} bars, and the reasons cite {len(ranks)} features"
+        )
+    channels = parts.channels[:, case.at]
+    flags = {
+        "special": case.model.states.special[parts.states.run[case.at]],
+        "missing": parts.states.missing[case.at],
+        "oov": parts.states.oov[case.at],
+    }
     # Order by the channels' absolute sizes. By their net sum, a feature whose channels cancel would
     # be folded into the last bar.
-    order = np.argsort(-np.abs(channels).sum(axis=0), kind="stable")
-    shown, rest = np.split(order, [len(names) if len(names) <= most else most - 1])
-    bars = [
-        _Bar(_label(names[at]), channels[:, at], ", ".join(k for k in flags if flags[k][at]))
-        for at in shown
-    ]
-    if len(rest):
-        counts = {mark: flagged[rest].sum() for mark, flagged in flags.items()}
+    order = np.argsort(-np.abs(channels).sum(axis=0), kind="stable").tolist()
+    rest = [at for at in order if at not in ranks][max(0, most - 1 - len(ranks)) :]
+    folded = set(rest if len(rest) > 1 else ())
+    bars = []
+    for at in (at for at in order if at not in folded):
+        marks = ", ".join(mark for mark, flagged in flags.items() if flagged[at])
+        fill = case.model.schema.features[at].fill
+        if fill is not None and flags["missing"][at] and not flags["special"][at]:
+            marks += f"\nimputed as {_shortened(level_text(fill), _VALUE_CHARACTERS, 1)}"
+        name = _shortened(names[at], _NAME_CHARACTERS)
+        value = _shortened(case.values[at] or "", _VALUE_CHARACTERS)
+        bars.append(_Bar(name, channels[:, at], marks, value, ranks.get(at)))
+    if folded:
+        counts = {mark: flags[mark][rest].sum() for mark in ("missing", "oov")}
         marks = "\n".join(f"{count} {mark}" for mark, count in counts.items() if count)
         name = f"{len(rest)} {'other ' if bars else ''}features"
         bars.append(_Bar(name, channels[:, rest].sum(axis=1), marks))
     return bars
 
 
-def _label(name: str) -> str:
-    """A name in at most two lines. A longer one loses its middle, as names differ at their ends."""
-    name = "".join(character if character.isprintable() else " " for character in name)
-    lines = textwrap.wrap(name, _NAME_CHARACTERS)
-    if len(lines) > 2:
-        lines = [name[:_NAME_CHARACTERS], name[_NAME_CHARACTERS:]]
-        if len(lines[1]) > _NAME_CHARACTERS:
-            lines[1] = "…" + name[1 - _NAME_CHARACTERS :]
-    return "\n".join(lines)
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _shortened(text: str, width: int, most_lines: int = 2) -> str:
+    """Text in one line or two. A longer one loses its middle, as names differ at their ends."""
+    text = _printable(text)
+    lines = textwrap.wrap(text, width)
+    if len(lines) <= most_lines:
+        return "\n".join(lines)
+    half = width * most_lines // 2
+    end = text[half:] if len(text) <= 2 * half else "…" + text[1 - half :]
+    return text[:half] + "\n" * (most_lines - 1) + end
 
 
 def _number_format(largest: float) -> Number:
@@ -175,10 +253,8 @@ def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -
         axes.plot(x, middle, marker=marker, markersize=4, color=_INK, markeredgewidth=0, zorder=5)
 
 
-def _draw_frame(
-    axes: Axes, model: PreparedModel, ends: Floats, score: float, number: Number
-) -> None:
-    last, policy = len(ends), model.policy
+def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Number) -> None:
+    last, policy = len(ends), case.policy
     steps, tall = np.arange(last), last > 25
     axes.vlines(ends, steps, steps + 1, color=_INK, linewidth=0.7, zorder=4)
     axes.plot([ends[0], score], [0, last], "o", color=_INK, markersize=6, zorder=5)
@@ -191,7 +267,7 @@ def _draw_frame(
         axes.annotate(
             label, (policy.cutoff, -0.5), (0, lift), textcoords="offset points", ha="center"
         )
-    link = model.link
+    link = case.model.link
     unit = {LinkKind.LOGIT: "log-odds", LinkKind.PROBABILITY: "probability"}.get(link.kind)
     label = "raw score"
     if unit and link.scale == 1:
@@ -225,8 +301,7 @@ def _draw_column(
             ha="right",
             va="center",
             linespacing=1.2,
-            weight="normal" if 0 < y < last else "bold",
-            **look,
+            **{"weight": "normal" if 0 < y < last else "bold"} | look,
         )
         for y, cell in cells.items()
         if cell
@@ -241,11 +316,15 @@ def _draw_column(
 
 
 def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
-    """Draw the features' names and marks left of the plot, and return their width in inches."""
+    """Draw ranks, names, values and marks left of the plot, and return their width in inches."""
     marks: dict[float, str] = {y: bar.marks for y, bar in enumerate(bars, start=1)}
     offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=_FAINT, size=8)
+    values = {y: bar.value for y, bar in enumerate(bars, start=1)}
+    offset = _draw_column(axes, {_HEADING: "value", **values}, 0, offset)
     names = ["intercept", *(bar.name for bar in bars), "raw score"]
-    return _draw_column(axes, dict(enumerate(names)), 0, offset)
+    offset = _draw_column(axes, dict(enumerate(names)), 0, offset)
+    ranks: dict[float, str] = {y: f"reason {b.rank}" for y, b in enumerate(bars, start=1) if b.rank}
+    return _draw_column(axes, ranks, 0, offset, weight="bold", color=_CITED)
 
 
 def _draw_numbers(
@@ -263,12 +342,28 @@ def _draw_numbers(
         else:
             cells = {y: cell for y, cell in cells.items() if y == last or cell != number(0, "+")}
         colour = _INK if name == "total" else _FAINT
-        offset = _draw_column(axes, {-0.85: name, **cells}, 1, offset, color=colour)
+        offset = _draw_column(axes, {_HEADING: name, **cells}, 1, offset, color=colour)
     return offset
 
 
-def _facts(model: PreparedModel, explained: Explained, row: int) -> str:
-    score, policy, facts = explained.raw_scores[[row]], model.policy, []
+def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, float]:
+    """Draw the digests, and the letter above them. Returns their width and height in inches."""
+    blocks: list[tuple[str, dict[str, Any]]] = [(origin, {"size": 7, "color": _FAINT})]
+    if letter:
+        blocks += [("\n".join(letter[1:]), {}), (letter[0], {"weight": "bold"})]
+    width, height = 0.0, _GAP
+    for block, look in blocks:
+        inches = figure.dpi_scale_trans
+        text = figure.text(_GAP, height, block, va="bottom", transform=inches, **look)
+        text.set_linespacing(1.5)
+        box = text.get_window_extent()
+        width, height = max(width, box.width / _DPI), height + box.height / _DPI + _GAP / 2
+    return width + 2 * _GAP, height
+
+
+def _facts(case: Case) -> str:
+    model, explained, row = case.model, case.explained, case.at
+    score, policy, facts = explained.raw_scores[[row]], case.policy, []
     if policy and policy.cutoff is not None:
         facts.append("declined" if policy.declined(score)[0] else "approved")
     forms = {"probability": "adverse probability {:.1%}", "points": "{:.0f} points"}
@@ -277,11 +372,11 @@ def _facts(model: PreparedModel, explained: Explained, row: int) -> str:
     return "  ·  ".join([*facts, f"{model.attribution.mode} mode"])
 
 
-def _draw_captions(figure: Figure, model: PreparedModel, title: str, facts: str) -> None:
+def _draw_captions(figure: Figure, case: Case, title: str, foot: float) -> None:
     width, height = figure.get_size_inches()
     figure.text(_GAP / width, 1 - 0.32 / height, title, size=13, weight="bold")
-    figure.text(_GAP / width, 1 - 0.56 / height, facts, color=_FAINT)
-    ways = ("worse", "better") if model.policy else ("up", "down")
+    figure.text(_GAP / width, 1 - 0.56 / height, _facts(case), color=_FAINT)
+    ways = ("worse", "better") if case.policy else ("up", "down")
     keys = [
         Patch(label=f"{channel}: {meaning}, {way}", **_look(channel, way == ways[0]))
         for channel, meaning in (("I", "information"), ("D", "density"))
@@ -291,6 +386,7 @@ def _draw_captions(figure: Figure, model: PreparedModel, title: str, facts: str)
     figure.legend(
         handles=keys,
         loc="lower center",
+        bbox_to_anchor=(0.5, foot / height),
         ncols=5,
         frameon=False,
         columnspacing=1.2,
