@@ -27,7 +27,7 @@ def draw(model, explained, most):
 
 def line_of(figure, name):
     """The texts left of the plot on a feature's line, from right to left, without its name."""
-    cells = [t for t in figure.axes[0].texts if t.get_position()[0] == 0 and t.get_ha() == "right"]
+    cells = [t for t in figure.axes[0].texts if t.get_position()[0] == 0 and t.get_va() == "center"]
     (y,) = [text.get_position()[1] for text in cells if text.get_text() == name]
     return [t.get_text() for t in cells if t.get_position()[1] == y and t.get_text() != name]
 

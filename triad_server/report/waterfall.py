@@ -264,9 +264,9 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
         axes.axvline(policy.cutoff, color=_INK, linestyle=(0, (4, 3)), linewidth=1, zorder=4)
         lift = 17 if tall else 4
         label = f"cutoff {number(policy.cutoff, '')}"
-        axes.annotate(
-            label, (policy.cutoff, -0.5), (0, lift), textcoords="offset points", ha="center"
-        )
+        # The label runs toward the plot's middle, and so clears the columns' headings.
+        side = "left" if policy.cutoff < axes.dataLim.intervalx.mean() else "right"
+        axes.annotate(label, (policy.cutoff, -0.5), (0, lift), textcoords="offset points", ha=side)
     link = case.model.link
     unit = {LinkKind.LOGIT: "log-odds", LinkKind.PROBABILITY: "probability"}.get(link.kind)
     label = "raw score"
@@ -286,7 +286,7 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
 
 
 def _draw_column(
-    axes: Axes, cells: dict[float, str], edge: int, offset: float, **look: Any
+    axes: Axes, cells: dict[float, str], edge: int, offset: float, bold: bool = False, **look: Any
 ) -> float:
     """Right-aligned text by height, `offset` inches out from the plot's left (0) or right (1) edge.
 
@@ -301,7 +301,8 @@ def _draw_column(
             ha="right",
             va="center",
             linespacing=1.2,
-            **{"weight": "normal" if 0 < y < last else "bold"} | look,
+            weight="normal" if 0 < y < last and not bold else "bold",
+            **look,
         )
         for y, cell in cells.items()
         if cell
@@ -319,12 +320,12 @@ def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
     """Draw ranks, names, values and marks left of the plot, and return their width in inches."""
     marks: dict[float, str] = {y: bar.marks for y, bar in enumerate(bars, start=1)}
     offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=_FAINT, size=8)
-    values = {y: bar.value for y, bar in enumerate(bars, start=1)}
+    values: dict[float, str] = {y: bar.value for y, bar in enumerate(bars, start=1)}
     offset = _draw_column(axes, {_HEADING: "value", **values}, 0, offset)
     names = ["intercept", *(bar.name for bar in bars), "raw score"]
     offset = _draw_column(axes, dict(enumerate(names)), 0, offset)
     ranks: dict[float, str] = {y: f"reason {b.rank}" for y, b in enumerate(bars, start=1) if b.rank}
-    return _draw_column(axes, ranks, 0, offset, weight="bold", color=_CITED)
+    return _draw_column(axes, ranks, 0, offset, bold=True, color=_CITED)
 
 
 def _draw_numbers(
