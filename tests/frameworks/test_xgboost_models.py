@@ -298,7 +298,7 @@ OFFSET_KINDS = [
 def test_a_model_that_was_trained_from_an_offset_is_refused(kind, y, parameters, subsample):
     model = kind(subsample=subsample, **parameters).fit(X, y, base_margin=X["debt ratio"] - 1)
     with pytest.raises(ModelError, match="base_margin"):
-        bagged(model, y=y)
+        TriadExplainer(bagged(model, y=y), X)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -308,7 +308,8 @@ def test_weights_and_subsamples_are_not_taken_for_an_offset(kind, y, parameters,
     model = kind(subsample=1 - seed % 3 / 4, reg_alpha=seed, random_state=seed, **parameters)
     model.set_params(n_estimators=2).fit(X, y, sample_weight=weights)
     for given in (weights, None):
-        assert len(bagged(model, y=y, sample_weight=given).replicas) == 2
+        fitted = bagged(model, y=y, sample_weight=given)
+        assert len(fitted.replicas) == 2 and not fitted.seems_offset
 
 
 @pytest.mark.parametrize(

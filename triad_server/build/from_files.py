@@ -13,7 +13,7 @@ from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
 from triad_server.build.fitting import Design, fit_model
 from triad_server.build.monotone import refuse_ordered_specials
 from triad_server.build.preparation import Preparation, prepare
-from triad_server.build.replicas import with_refitted_replicas
+from triad_server.build.replicas import with_given_replicas, with_refitted_replicas
 from triad_server.build.screening import usable_features, without_padding
 from triad_server.build.targets import adverse_end
 from triad_server.build.training_file import Roles, split_training_data
@@ -109,10 +109,10 @@ def pack_file(
     settings = replace(settings, adverse=adverse)
     settings.reason_policy(fitted.scorer.link)  # Before the wait for the replicas.
     if replicas:
-        fitted.source.refuse_offset(data.labels, data.weights)
         sources = tie_replicas(fitted, replicas, first_look)
-        source = fitted.source.with_parameters(bagging.params)
-        fitted = replace(fitted, source=source, replica_sources=sources, sample_weight=data.weights)
+        fitted = with_given_replicas(
+            fitted, sources, rows, data.labels.values, data.weights, bagging
+        )
     else:
         labels = data.labels.values
         fitted = with_refitted_replicas(fitted, data.features, labels, data.weights, bagging)

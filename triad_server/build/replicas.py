@@ -1,5 +1,6 @@
 """Bootstrap replicas for a model that exists already, and whose score may not change."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,7 +16,8 @@ from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.library_frames import library_frame
-from triad_server.frameworks.training import Bagging, Training
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Bagging, Labels, Training
 from triad_server.model.arrays import Floats
 
 _MOST_SCALE_RATIO = 3
@@ -34,8 +36,7 @@ def with_refitted_replicas(
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
     source, rows = fitted.source.with_parameters(bagging.params), checked_rows(fitted, frame)
     scores = fitted.scorer.raw_scores(rows)
-    rising = -scores if source.falls_with_target else scores
-    labels = labels_as_trained(y, rising, source.binary, source.classes)
+    labels = _labels_of(source, scores, y)
     offset = source.started_from_offset(labels, weights)
     fitted = replace(fitted, source=source, sample_weight=weights, seems_offset=bool(offset))
     levels = Levels(rows, labels, weights)
@@ -74,6 +75,26 @@ def with_refitted_replicas(
     return replace(plain, seems_offset=True)
 
 
+def with_given_replicas(
+    fitted: FittedModel,
+    replicas: Sequence[Source],
+    rows: Floats,
+    y: ArrayLike,
+    weights: Floats | None,
+    bagging: Bagging,
+) -> FittedModel:
+    """Replicas from elsewhere would share the model's offset, so only the model can show one."""
+    source = fitted.source.with_parameters(bagging.params)
+    labels = _labels_of(source, fitted.scorer.raw_scores(rows), y)
+    return replace(
+        fitted,
+        source=source,
+        replica_sources=replicas,
+        sample_weight=weights,
+        seems_offset=bool(source.started_from_offset(labels, weights)),
+    )
+
+
 def require_no_offset(fitted: FittedModel) -> None:
     """Where the model never met its labels here, only what it shows by itself counts."""
     seems_offset = fitted.seems_offset
@@ -96,6 +117,11 @@ def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     for number, scores in enumerate(replicas, start=1):
         if np.ptp(scores) and np.corrcoef(served, scores)[0, 1] < -0.5:
             raise ModelError(f"replica {number} points the other way: its labels are reversed")
+
+
+def _labels_of(source: Source, scores: Floats, y: ArrayLike) -> Labels:
+    rising = -scores if source.falls_with_target else scores
+    return labels_as_trained(y, rising, source.binary, source.classes)
 
 
 def _sample_of(rows: Floats) -> Floats:

@@ -101,10 +101,6 @@ class Source(ABC):
         """What to tell a user who named this end of the score, if it is plainly the good one."""
         return None
 
-    def refuse_offset(self, labels: Labels, weights: Floats | None) -> None:
-        """Raise if the labels show an offset that the model lacks. Binary ones may be reversed."""
-        return
-
     def never_saw_missing(self) -> Collection[int]:
         """The features for which the model itself shows that training had no missing value."""
         return ()

@@ -10,7 +10,7 @@ import numpy as np
 from triad_server.frameworks.xgboost.document import Document
 from triad_server.model.arrays import Floats
 
-_STANDARD_ERRORS = 6
+_STANDARD_ERRORS, _SPLIT_ERRORS = 6, 4
 
 
 def shows_offset(document: Document, labels: Floats, weights: Floats | None) -> bool:
@@ -35,6 +35,14 @@ def shows_offset(document: Document, labels: Floats, weights: Floats | None) -> 
     rounding = 1e-5 * (np.abs(gradients).sum() + abs(mean) * covers[0] / hessian)
     at_root = np.abs(document.first_node_values[:1]).sum() * covers[0]
     return bool(at_root > _STANDARD_ERRORS * luck + rounding)
+
+
+def had_other_weights(document: Document, labels: Floats, weights: Floats | None) -> bool:
+    """Whether `base_score` is too far from this data's mean for a mere split to explain it."""
+    gap = abs(np.average(labels, weights=weights) - document.base_score)
+    error = labels.std() / np.sqrt(len(labels))
+    is_a_mean = document.base_was_estimated and _row_hessian(document) is not None
+    return bool(is_a_mean and gap > _SPLIT_ERRORS * error)
 
 
 def _are_whole(numbers: Floats) -> bool:

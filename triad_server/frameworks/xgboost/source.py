@@ -1,7 +1,8 @@
 """An XGBoost model tied to its data: scored, and refitted, by XGBoost itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from importlib.metadata import packages_distributions
 from typing import Any
@@ -11,12 +12,11 @@ import pandas as pd
 import xgboost
 
 from triad_server.engine.provenance import NativeFile
-from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
 from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error
 from triad_server.frameworks.xgboost.objectives import link_of
-from triad_server.frameworks.xgboost.offset import shows_offset
+from triad_server.frameworks.xgboost.offset import had_other_weights, shows_offset
 from triad_server.frameworks.xgboost.parameters import (
     monotone_directions,
     refuse_unknown,
@@ -42,6 +42,7 @@ class XgboostSource(Source):
 
     def __init__(self, held: XgboostModel, inputs: Inputs) -> None:
         self.held, self.inputs = held, inputs
+        self._given: Mapping[str, Any] = {}
         document, schema = held.document, inputs.schema
         self.model = ScoringModel(
             schema,
@@ -99,21 +100,23 @@ class XgboostSource(Source):
         why = super().why_replicas()
         return why and f"{why}. For a model from a file, refitting needs params={{...}} or --params"
 
-    def refuse_offset(self, labels: Labels, weights: Floats | None) -> None:
-        readings = [labels.values, 1 - labels.values] if labels.binary else [labels.values]
-        if any(shows_offset(self.held.document, each, weights) for each in readings):
-            raise ModelError(
-                "the model was trained from an offset (base_margin), which XGBoost does not save, "
-                "so its trees alone do not give the score that decides. Train it with the offset "
-                "as a feature. If it had sample weights and no offset, pass those"
-            )
+    def with_parameters(self, params: Mapping[str, Any]) -> Source:
+        told = copy(self)
+        told._given = params
+        return told
+
+    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
+        # Sampling by gradient reweights the rows, so the first tree then shows nothing.
+        if labels is None or "gradient_based" in f"{self.held.settings} {self._given}":
+            return None
+        if had_other_weights(self.held.document, labels.values, weights):
+            return False  # They would set the model apart from its replicas as an offset does.
+        return shows_offset(self.held.document, labels.values, weights) or None
 
     def refit(self, training: Training) -> list[Source]:
         held, document = self.held, self.held.document
         parameters = replica_parameters(held, training.bagging)
         labels, weights = training.labels.values, training.weights
-        if "gradient_based" not in parameters.values():  # That sampling reweights the rows.
-            self.refuse_offset(training.labels, weights)
         columns = self.model.reader.read(training.rows)
 
         def data_of(rows: Ints) -> xgboost.DMatrix:
