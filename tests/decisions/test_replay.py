@@ -114,6 +114,12 @@ def test_damage_is_shown_where_it_is(folder, lines, places, capsys):
     assert (status, re.findall(r"DAMAGED: \S+jsonl(:\d+)?: ", printed)) == (1, places)
 
 
+def test_a_search_that_finds_nothing_says_if_the_files_are_damaged(folder, capsys):
+    rewrite(folder, LINES[1:])
+    with pytest.raises(InputError, match="unless it is in a damaged place"):
+        run_replay(capsys, folder, "--request-id", "single")
+
+
 def test_a_removed_file_is_missed_by_its_seal(folder, capsys):
     shutil.copy(files_of(folder)[0].with_suffix(".seal"), folder / "earlier.seal")
     status, printed = run_replay(capsys, folder)

@@ -181,6 +181,16 @@ def test_errors_are_recorded_without_an_fsync_or_other_fields(
     assert status == 0 and "16 found: 7 reproduced, 0 different, 9 refused" in printed
 
 
+def test_a_long_text_is_recorded_only_if_it_was_answered(recording, folder):
+    text = "x" * 100_000
+    assert (
+        kind(failure(recording.stub.Explain.future(request({"late": text}))))[1]
+        == "FEATURE_INVALID"
+    )
+    recording.stub.Explain(request({"job": text}))
+    assert [record["inputs"] for record in records_in(folder)] == [None, APPLICANT | {"job": text}]
+
+
 def test_a_call_that_is_shed_leaves_no_line(exact_bundle, folder):
     with InProcess(exact_bundle, folder, max_in_flight=1) as server:
         with server.busy():

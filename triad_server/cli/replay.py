@@ -44,7 +44,9 @@ def replay(arguments: Sequence[str]) -> int:
         if verdict == "DIFFERS" or not given.quiet:
             _show(each, verdict, given.inputs)
     if not counts["found"]:
-        raise InputError(f"{given.folder} has no record" + " that matches" * (search != Search()))
+        matching = " that matches" if search != Search() else ""
+        unless = ", unless it is in a damaged place" if counts["flaws"] else ""
+        raise InputError(f"{given.folder} has no record{matching}{unless}")
     _say(
         f"{counts['found']:,} found: {counts['reproduced']:,} reproduced, "
         f"{counts['DIFFERS']:,} different, {counts['refused']:,} refused. "

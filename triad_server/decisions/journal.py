@@ -46,8 +46,10 @@ class Journal:
         Without it they neither wake the writer nor cause an fsync.
         """
         size = sum(map(len, entries))
+        # What nobody waits for gets half the room, so that it cannot crowd out an answer.
+        room = _MOST_WAITING_BYTES if when_done else _MOST_WAITING_BYTES // 2
         with self._lock:
-            if accepted := self._waiting_bytes < _MOST_WAITING_BYTES and not self._closing:
+            if accepted := self._waiting_bytes < room and not self._closing:
                 self._jobs.append(_Job(entries, bundle, when_done))
                 self._waiting_bytes += size
             else:

@@ -35,14 +35,18 @@ def unspelled(value: Any) -> Any:
     return value.get("text", value) if isinstance(value, dict) else value
 
 
-def inputs_of_struct(features: Struct, names: Iterable[str]) -> bytes:
-    """A JSON object of the named features that were sent."""
+def inputs_of_struct(features: Struct, names: Iterable[str], longest: float = math.inf) -> bytes:
+    """A JSON object of the named features that were sent, or null if a text is past `longest`."""
     fields, inputs = features.fields, {}
     for name in names:
         if (value := fields.get(name)) is not None:
             # number_value is 0 for every other kind of value, so this picks out ordinary numbers.
-            number = value.number_value
-            inputs[name] = number if number and math.isfinite(number) else _unusual(value)
+            if (number := value.number_value) and math.isfinite(number):
+                inputs[name] = number
+            elif len(value.string_value) > longest:
+                return b"null"
+            else:
+                inputs[name] = _unusual(value)
     return orjson.dumps(inputs)
 
 

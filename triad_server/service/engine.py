@@ -47,6 +47,8 @@ Outcome = Answer | TriadError
 
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
+    if not (request.HasField("expected_model_digest") or request.HasField("expected_digest")):
+        return registry.find(request.model, None)
     # A digest that was read from a file or a ConfigMap often ends in a newline.
     model_digest, digest = request.expected_model_digest.strip(), request.expected_digest.strip()
     return registry.find(

@@ -19,6 +19,8 @@ from triad_server.wire.generated.v1.model_pb2 import ModelRef
 
 # These say nothing of an applicant, and come in floods, when the server has nothing to spare.
 _UNRECORDED = (Reason.OVERLOADED, Reason.SHUTTING_DOWN, Reason.RECORD_FAILED)
+# A refused call's inputs are left out if a text is longer, so that a flood cannot fill the disk.
+_LONGEST_REFUSED = 1024
 _NO_MODEL = ModelRef(triad_version=TRIAD_VERSION)
 
 
@@ -110,7 +112,7 @@ class Recorder:
         # Without a model, nothing says which of the fields are features.
         inputs, ref = NULL, served.ref if served else _NO_MODEL
         if served and isinstance(request, pb.ExplainRequest):
-            inputs = inputs_of_struct(request.features, served.model.schema.names)
+            inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
         start = entries.heading(rpc, request_id, ref, request, self._tolerance)
         entry = entries.failed(start, entries.expected_score(request), NULL, inputs, error)
         self.journal.add([entry], served.bundle if served else None)
