@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
 import os
 import re
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import triad_server
 from tests.support.processes import run_triad
 
 ROOT = Path(__file__).parents[1]
@@ -50,3 +52,16 @@ def test_links(page):
         if not path.exists() or (anchor and anchor not in anchors):
             broken.append(f"{target}#{anchor}")
     assert broken == []
+
+
+def test_the_examples_in_help(tmp_path, monkeypatch, portfolio, exact_bundle):
+    monkeypatch.chdir(tmp_path)
+    public = {name: getattr(triad_server, name) for name in triad_server.__all__}
+    explainer = triad_server.TriadExplainer.load(exact_bundle)
+    given = public | {"explainer": explainer, "result": explainer.explain(portfolio[0])}
+    runner = doctest.DocTestRunner()
+    for name, member in public.items():
+        assert member.__doc__, name
+        for example in doctest.DocTestFinder().find(member, name, module=False, globs=given):
+            runner.run(example)
+    assert runner.tries > 20 and runner.failures == 0
