@@ -5,7 +5,7 @@ import warnings
 
 from triad_server.wire.generated.v1 import service_pb2 as triad_dot_v1_dot_service__pb2
 
-GRPC_GENERATED_VERSION = '1.81.2'
+GRPC_GENERATED_VERSION = '1.72.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in triad/v1/service_pb2_grpc.py depends on'
+        + f' but the generated code in triad/v1/service_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class TriadServiceStub:
+class TriadServiceStub(object):
     """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
     A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
@@ -69,7 +69,7 @@ class TriadServiceStub:
                 _registered_method=True)
 
 
-class TriadServiceServicer:
+class TriadServiceServicer(object):
     """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
     A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
@@ -159,7 +159,7 @@ def add_TriadServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class TriadService:
+class TriadService(object):
     """Explains a credit model's scores. No call changes a later answer, so every call is safe to retry.
     A server that keeps a decision record answers only once the record is on disk.
     An applicant gets the same answer alone, in a stream and in a batch.
