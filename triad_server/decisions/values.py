@@ -37,7 +37,8 @@ def unspelled(value: Any) -> Any:
 
 def inputs_of_struct(features: Struct, names: Iterable[str], longest: float = math.inf) -> bytes:
     """A JSON object of the named features that were sent, or null if a text is past `longest`."""
-    fields, inputs = features.fields, {}
+    fields = features.fields
+    inputs: dict[str, object] = {}
     for name in names:
         if (value := fields.get(name)) is not None:
             # number_value is 0 for every other kind of value, so this picks out ordinary numbers.
