@@ -71,7 +71,7 @@ def labels_for_adverse(
         levels,
         np.bincount(which),
         adverse,
-        lambda level: where_is(target.index[np.argmax(which == level)]),
+        lambda level: where_is(target.index[int(np.argmax(which == level))]),
         "; for a regression, give a numeric target and --adverse high or low",
     )
     return labels_for_fit(which, len(which), positive=bad), "high"
