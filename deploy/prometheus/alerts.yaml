@@ -112,6 +112,28 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A feature often has values that training never saw.}
+      # The next four read each server's latest 1,000 applicants, so they need no `for`.
+      - alert: TriadFeatureDrift
+        expr: max by (namespace, model, feature) (triad_feature_psi) > 0.25
+        labels: {severity: warning}
+        annotations: {summary: A feature's values are unlike those in training. Check its feed.}
+      - alert: TriadScoreDrift
+        expr: max by (namespace, model) (triad_score_psi) > 0.25
+        labels: {severity: warning}
+        annotations: {summary: The scores are unlike those in training.}
+      # The margin is over six standard errors of 1,000 applicants: 0.09 where training had 0.2.
+      - alert: TriadDeclineRateMoved
+        expr: |
+          max by (namespace, model) (
+            abs(triad_decline_ratio - triad_training_decline_ratio)
+            > 0.01 + 0.2 * sqrt(triad_training_decline_ratio * (1 - triad_training_decline_ratio))
+          )
+        labels: {severity: warning}
+        annotations: {summary: Far more or fewer applicants are declined than in training.}
+      - alert: TriadUnseenMissing
+        expr: max by (namespace, model, feature) (triad_unseen_missing_ratio) > 0.02
+        labels: {severity: critical}
+        annotations: {summary: A feature that training always had is missing. The model is guessing.}
       - alert: TriadApplicantsRefused
         expr: |
           sum by (namespace) (rate(triad_errors_total{reason=~"FEATURE_OMITTED|FEATURE_INVALID"}[5m]))

@@ -18,8 +18,8 @@ from triad_server.monitoring.drift import (
     PSI_THRESHOLD,
     FileDrift,
     Window,
-    rows_to_skip,
     training_decline_rate,
+    window_sample,
 )
 from triad_server.reasons.scales import PolicyChanges
 
@@ -91,12 +91,14 @@ def test_psi_is_the_sum_over_values_missing_special_and_unseen(small):
     }
     assert shift.score_psi == psi((0.5, 0.7), (0.5, 0.3))
     assert shift.drifted_features == ["home", "amount"]
+    assert shift.unseen_missing == {}  # The model makes no use of `home`.
     assert (drift.outcomes.declines, shift.decline_rate) == (250, 0.5)
 
 
 def test_a_continuous_feature_is_measured_in_tenths(tmp_path):
     X = pd.DataFrame({"x": np.arange(2000) / 7})
     model = prepared(fit_lgbm_gam(X, X["x"], n_bags=2, n_rounds=5), X, tmp_path)
+    assert measured(model, X.mask(X < 50 / 7)).shift().unseen_missing == {"x": 0.025}
     drift = measured(model, X[:1000])
     assert drift.shift().feature_psi["x"] == psi(*[(0.2, 0.1), (0.001, 0.1)] * 5)
     assert drift.shift().decline_rate is drift.decline_rate is drift.training_decline_rate is None
@@ -151,10 +153,10 @@ def test_a_window_waits_for_enough_applicants_and_takes_the_cutoff_that_it_is_gi
     assert window.shift(lenient).decline_rate == 0
 
 
-@pytest.mark.parametrize("n_rows", [0, 1, 999, 1000, 1001, 5960])
-def test_a_batch_gives_a_window_all_that_fit_and_evenly(n_rows):
-    kept = np.flatnonzero(~rows_to_skip(n_rows))
-    assert len(kept) == min(n_rows, 1000)
+@pytest.mark.parametrize("n_rows", [1001, 1999, 5960])
+def test_a_large_batch_is_sampled_evenly(n_rows):
+    kept = np.flatnonzero(window_sample(n_rows))
+    assert len(kept) == 1000
     assert set(np.diff(kept, append=n_rows)) <= {n_rows // 1000, n_rows // 1000 + 1}
 
 

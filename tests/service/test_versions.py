@@ -28,7 +28,7 @@ def stand_in(scorer, cutoff=0, wording=0, name="m"):
     served = ServedModel.__new__(ServedModel)
     served.ref = ModelRef(name=name, model_digest=scorer, digest=f"{scorer}/{cutoff}/{wording}")
     served.model = SimpleNamespace(reason_policy=SimpleNamespace(adverse="high", cutoff=cutoff))
-    served.pinned_at, served.held_calls = float("-inf"), 0
+    served.pinned_at, served.held_calls, served.window = float("-inf"), 0, None
     return served
 
 

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import Server
 from tests.system.support.pages import page
 from tests.system.support.sandbox import REPOSITORY, output, run
+from triad_server.monitoring.drift import FEWEST_APPLICANTS, PSI_THRESHOLD
 from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
 
 RULES_FILE = REPOSITORY / "deploy/prometheus/alerts.yaml"
@@ -40,6 +41,16 @@ def version(digest, role="current", values="1x90"):
     return {f'triad_model_info{{model="m",digest="{digest}",version="{role}"}}': values}
 
 
+def declining(now, training):
+    return {
+        'triad_decline_ratio{model="m"}': f"{now}x90",
+        'triad_training_decline_ratio{model="m"}': f"{training}x90",
+    }
+
+
+PSI, BLANK = (
+    f'triad_{name}{{model="m",feature="f"}}' for name in ("feature_psi", "unseen_missing_ratio")
+)
 MISSING, OOV = (
     f'triad_feature_{kind}_total{{model="m",feature="f"}}' for kind in ("missing", "oov")
 )
@@ -78,6 +89,15 @@ SCENARIOS = {
     "too few to tell": (applicants(2) | rising(MISSING, 0, 2), None),
     "a new level": (rising(OOV, 1, 30), "TriadOovRateJumped"),
     "always some oov": (rising(OOV, 30, 30), None),
+    "another unit": ({PSI: "0.02x67 0.26x20"}, "TriadFeatureDrift"),
+    "a mended feed": ({PSI: "6x60 0.24x30"}, None),
+    "other scores": ({'triad_score_psi{model="m"}': "0.26x90"}, "TriadScoreDrift"),
+    "more declines": (declining(0.3, 0.2), "TriadDeclineRateMoved"),
+    "fewer declines": (declining(0.1, 0.2), "TriadDeclineRateMoved"),
+    "a few more declines": (declining(0.28, 0.2), None),
+    "rare declines trebled": (declining(0.09, 0.03), "TriadDeclineRateMoved"),
+    "new blanks": ({BLANK: "0x60 0.03x30"}, "TriadUnseenMissing"),
+    "a stray blank": ({BLANK: "0.002x90"}, None),
     "a renamed feature": (errors("FEATURE_OMITTED", "0+2x90"), "TriadApplicantsRefused"),
     "a rare bad value": (errors("FEATURE_INVALID", "0+0.5x90"), None),
     "no true reason": ({REVIEW: "0x60 1x30"}, "TriadNeedsReview"),
@@ -110,10 +130,17 @@ def test_every_alert_has_a_scenario_and_a_line_in_the_runbook():
     assert set(re.findall(r"^\| `(Triad\w+)`", page("runbook.md"), re.MULTILINE)) == ALERTS
 
 
+def test_the_rules_and_the_command_share_one_threshold():
+    thresholds = re.findall(r"_psi\) > (\S+)", RULES_FILE.read_text())
+    assert thresholds == [str(PSI_THRESHOLD)] * 2
+
+
 def test_the_server_exports_every_series_and_label_that_the_rules_read(demo, tmp_path):
     folder = demo[0] / "triad-demo"
     with Server(folder, "--record", tmp_path, "--http", "127.0.0.1:0") as server:
-        server.stub.Explain(ExplainRequest(**json.loads((folder / "request.json").read_text())))
+        request = ExplainRequest(**json.loads((folder / "request.json").read_text()))
+        for _ in range(FEWEST_APPLICANTS):
+            server.stub.Explain(request)
         text = output(run("curl", "--silent", "--noproxy", "*", f"{server.http}/metrics"))
     samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
     from_prometheus = {"job": "triad", "namespace": "n", "instance": "i"}

@@ -52,7 +52,7 @@ def explain(
     from triad_server.progress import progress_bar
 
     loaded = bundle_file.load(bundle)
-    model, tally = loaded.model, RunSummary(loaded.model.schema)
+    model, tally = loaded.model, RunSummary(loaded.model)
     table = reading.open_for(model, data)
     if id_column is None and (id_column := plain_id_column(table, model)):
         note(f"carrying column '{id_column}' as the id; --id names another")

@@ -39,12 +39,14 @@ class Shift:
     """PSI and the decline rate, over the same applicants.
 
     `feature_psi` is by name, in the model's order. `decline_rate` is at the bundle's own cutoff,
-    and None without one.
+    and None without one. `unseen_missing` is the share that lacks a feature, for each that the
+    model scores and that no training row lacked.
     """
 
     feature_psi: dict[str, float]
     score_psi: float
     decline_rate: float | None
+    unseen_missing: dict[str, float]
 
     @property
     def drifted_features(self) -> list[str]:
@@ -131,10 +133,13 @@ class Window:
         self._added = 0
         self._lock = threading.Lock()
 
-    def add(self, explained: Explained, left_out: Collection[int] = ()) -> None:
+    def add(
+        self, explained: Explained, failed: Collection[int] = (), sampled: Bools | None = None
+    ) -> None:
+        """`failed` holds the positions of the rows that got an error. `sampled` selects rows."""
         runs, scores = explained.parts.states.run, explained.raw_scores
-        if left_out:
-            kept = _without(left_out, len(scores))
+        if failed or sampled is not None:
+            kept = _without(failed, len(scores)) & (True if sampled is None else sampled)
             runs, scores = runs[kept], scores[kept]
         with self._lock:
             if len(scores) == 1:
@@ -160,14 +165,16 @@ class Window:
         return self._slots.equals(other._slots)
 
 
-def rows_to_skip(n_rows: int) -> Bools:
-    """Those that a window leaves out of a batch too large for it. The rest are evenly spread.
+def window_sample(n_rows: int) -> Bools | None:
+    """The rows that stand for a batch too large for a window. None for one that fits.
 
-    Its last rows alone would not do: a file is often sorted.
+    They are evenly spread. The last rows alone would not do, as a batch is often sorted.
     """
-    skip = np.ones(n_rows, dtype=np.bool_)
-    skip[np.arange(WINDOW if n_rows else 0) * n_rows // WINDOW] = False
-    return skip
+    if n_rows <= WINDOW:
+        return None
+    sampled = np.zeros(n_rows, dtype=np.bool_)
+    sampled[np.arange(WINDOW) * n_rows // WINDOW] = True
+    return sampled
 
 
 def training_decline_rate(model: PreparedModel) -> float | None:
@@ -199,6 +206,10 @@ class _Slots:
         self._run_keys = np.concatenate([facts.runs.keys for facts in model.facts])
         self.of_run: Ints = np.concatenate(list(map(np.add, of_run, self._starts)))
         self.training: Floats = np.concatenate(rows) / profile.n_rows
+        # A feature's first slot is missing.
+        self._never_missing = np.flatnonzero(
+            (self.training[self._starts[:-1]] == 0) & model.scorer.is_scored
+        )
         # Few training rows cannot show that a share is as small as the usual least.
         self._least_share = max(_LEAST_SHARE, 1 / profile.n_rows)
 
@@ -211,7 +222,8 @@ class _Slots:
     def shift(self, shares: Floats, decline_rate: float | None) -> Shift:
         now, then = np.maximum([shares, self.training], self._least_share)
         *features, score = np.add.reduceat((now - then) * np.log(now / then), self._starts).tolist()
-        return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate)
+        blank = {self._names[at]: float(shares[self._starts[at]]) for at in self._never_missing}
+        return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate, blank)
 
     def equals(self, other: "_Slots") -> bool:
         theirs = vars(other)

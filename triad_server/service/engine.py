@@ -12,6 +12,7 @@ from triad_server.decisions.deciding import Decisions, decide
 from triad_server.decisions.values import BatchInputs
 from triad_server.engine.fields import Results
 from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.monitoring.drift import window_sample
 from triad_server.reasons.rules import Rulebook
 from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
@@ -142,6 +143,7 @@ class Batch:
             self._expected = floats_from(scores)
             unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
             self._refused |= dict.fromkeys(unusable, _unusable_score())
+        self._sampled = window_sample(n_rows)
         self.slice_starts = range(0, n_rows, served.slice_rows)
         self.failures: list[TriadError] = []
         self.response = pb.BatchExplainResponse(request_id=request.request_id, model=served.ref)
@@ -163,7 +165,9 @@ class Batch:
             book=self._book,
         )
         self.failures += decisions.failed.values()
-        batches.add_results(self.response, served.answers(decisions, with_features=False))
+        sampled = None if self._sampled is None else self._sampled[start:end]
+        answers = served.answers(decisions, with_features=False, sampled=sampled)
+        batches.add_results(self.response, answers)
         if self._request.include_features:
             results = Results(served.model, decisions.explained, decisions.reasons)
             batches.add_feature_columns(self.response, results, decisions.failed)

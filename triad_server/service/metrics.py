@@ -14,10 +14,12 @@ from prometheus_client.registry import Collector
 
 from triad_server.decisions.journal import Journal
 from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
+from triad_server.monitoring.drift import training_decline_rate
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.service.logs import JsonLines
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate
+from triad_server.service.served import ServedModel
 from triad_server.service.watcher import Watcher
 
 _MODEL = ["model", "digest"]
@@ -76,6 +78,8 @@ class ModelCollector(Collector):
         )
         applicants = counter("triad_applicants", "Applicants explained.", "status")
         reasons = counter("triad_reasons", "Reasons given.", "group", "subtype")
+        declines = counter("triad_declines", "Applicants declined.")
+        codes = counter("triad_reason_codes", "Reasons given.", "code")
         missing = counter("triad_feature_missing", "Applicants without the value.", "feature")
         oov = counter("triad_feature_oov", "Values that training never saw.", "feature")
         held = counter("triad_held_calls", "Calls kept from a newer version's cutoff.")
@@ -86,7 +90,7 @@ class ModelCollector(Collector):
             for served in versions.kept
         ]
         for version, served in loaded:
-            model, counts = [served.ref.name, served.ref.digest[:12]], served.counts
+            model, counts = _model_labels(served), served.counts
             mode = served.model.attribution.mode
             info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)
             held.add_metric(model, served.held_calls)
@@ -98,6 +102,8 @@ class ModelCollector(Collector):
                     reasons.add_metric(
                         [*model, group, subtype.name.lower()], counts.subtypes[subtype]
                     )
+                declines.add_metric(model, served.outcomes.declines)
+                given = served.outcomes.codes
                 for at, name in enumerate(served.model.schema.names):
                     missing.add_metric([*model, name], counts.missing[at])
                     oov.add_metric([*model, name], counts.oov[at])
@@ -107,4 +113,35 @@ class ModelCollector(Collector):
                     ("+Inf", at_most[-1]),
                 ]
                 knowledge.add_metric(model, buckets, counts.knowledge_sum)
-        yield from (info, held, applicants, reasons, missing, oov, knowledge)
+            for code, count in given.items():
+                codes.add_metric([*model, code], count)
+        yield from (info, held, applicants, reasons, declines, codes, missing, oov, knowledge)
+        yield from self._drift()
+
+    def _drift(self) -> Iterator[Metric]:
+        def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(name, text, labels=[*_MODEL, *labels])
+
+        features = gauge("triad_feature_psi", "Latest applicants against training.", "feature")
+        score = gauge("triad_score_psi", "Latest raw scores against training.")
+        blank = gauge("triad_unseen_missing_ratio", "Missing, as never in training.", "feature")
+        declined = gauge("triad_decline_ratio", "Latest applicants past the bundle's cutoff.")
+        training = gauge("triad_training_decline_ratio", "Training rows past the bundle's cutoff.")
+        for served in (v for versions in self._registry.models.values() for v in versions.watched):
+            model = _model_labels(served)
+            if (rate := training_decline_rate(served.model)) is not None:
+                training.add_metric(model, rate)
+            if not (served.window and (shift := served.window.shift(served.model))):
+                continue
+            for name, psi in shift.feature_psi.items():
+                features.add_metric([*model, name], psi)
+            for name, share in shift.unseen_missing.items():
+                blank.add_metric([*model, name], share)
+            score.add_metric(model, shift.score_psi)
+            if shift.decline_rate is not None:
+                declined.add_metric(model, shift.decline_rate)
+        yield from (features, score, blank, declined, training)
+
+
+def _model_labels(served: ServedModel) -> list[str]:
+    return [served.ref.name, served.ref.digest[:12]]

@@ -9,6 +9,8 @@ from triad_server.service.settings import MAX_VERSIONS
 
 # A version counts as in use for this long after a request selected it by a digest.
 _IN_USE_SECONDS = 3600
+# An older version's drift is reported for this long after that, so its alerts end with its traffic.
+_WATCHED_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,13 @@ class Versions:
     @property
     def current(self) -> ServedModel:
         return self.kept[0]
+
+    @property
+    def watched(self) -> list[ServedModel]:
+        """The versions whose drift is reported. Of those that share a window, only the newest."""
+        since = time.monotonic() - _WATCHED_SECONDS
+        serving = [each for each in self.kept if each is self.current or each.pinned_at > since]
+        return list({each.window: each for each in reversed(serving)}.values())
 
     def select(
         self, model_digest: str | None, digest: str | None, own_cutoff: bool
@@ -54,8 +63,11 @@ class Registry:
     def put(self, served: ServedModel) -> list[ServedModel]:
         """Make this the current version of its model. Returns those evicted to make room."""
         old = self.models.get(served.ref.name, Versions((), {}))
+        # New wording or a new cutoff goes on with the same latest applicants.
+        window = next((v for v in old.watched if _same_drift(v, served)), served).window
         # A version that comes back, as in a rollback, keeps its counts.
         served = old.select(None, served.ref.digest, False) or served
+        served.window = window
         others = [each for each in old.kept if each is not served]
         # The sort is stable, so among versions that nobody uses the newest stay.
         evicted = sorted(others, key=_last_use, reverse=True)[self._max_versions - 1 :]
@@ -107,6 +119,12 @@ def _same_scale(one: ServedModel, other: ServedModel) -> bool:
 def _same_declines(one: ServedModel, other: ServedModel) -> bool:
     cutoffs = (served.model.reason_policy.cutoff for served in (one, other))
     return _same_scale(one, other) and len(set(cutoffs)) == 1
+
+
+def _same_drift(one: ServedModel, other: ServedModel) -> bool:
+    if not (one.window and other.window):
+        return False
+    return one.ref.model_digest == other.ref.model_digest and one.window.measures_like(other.window)
 
 
 def _last_use(served: ServedModel) -> float:

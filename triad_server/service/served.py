@@ -12,7 +12,9 @@ from triad_server.decisions.answers import AnswerPrinter
 from triad_server.decisions.deciding import Decisions
 from triad_server.errors import TriadError
 from triad_server.method.approximate import ApproximateAttribution
+from triad_server.model.arrays import Bools
 from triad_server.monitoring.counts import Counts
+from triad_server.monitoring.drift import Outcomes, Window
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 from triad_server.wire.metadata import MODES
@@ -31,7 +33,8 @@ class ServedModel:
     `slice_rows` is the most rows that a worker explains in one go. `is_cheap` says that one
     applicant takes so little time that an idle event loop may explain it without a worker.
     `pinned_at` is when a request last selected it by a digest. `held_calls` counts the requests
-    that it kept from a newer version with another cutoff.
+    that it kept from a newer version with another cutoff. `window` holds its latest applicants, and
+    is None for a bundle without a profile.
     """
 
     def __init__(self, name: str, bundle: Bundle) -> None:
@@ -47,6 +50,9 @@ class ServedModel:
         )
         self.pinned_at, self.held_calls = -math.inf, 0
         self.counts, self.counts_lock = Counts(len(model.schema)), threading.Lock()
+        self.outcomes = Outcomes(model)
+        profile = model.reference.profile
+        self.window = Window(model, profile) if profile else None
         self._writer = ExplanationWriter(model)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
         self.is_cheap = True
@@ -62,12 +68,20 @@ class ServedModel:
     def printer(self) -> AnswerPrinter:
         return AnswerPrinter(self.model)
 
-    def answers(self, decisions: Decisions, with_features: bool) -> list[bytes | TriadError]:
-        """Count the decisions, and give each row's serialized Explanation, or why it has none."""
+    def answers(
+        self, decisions: Decisions, with_features: bool, sampled: Bools | None = None
+    ) -> list[bytes | TriadError]:
+        """Count the decisions, and give each row's serialized Explanation, or why it has none.
+
+        If `sampled` is given, only those rows enter the window.
+        """
         explained, reasons = decisions.explained, decisions.reasons
         results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
         for row, error in decisions.failed.items():
             results[row] = error
         with self.counts_lock:
             self.counts.add(explained, reasons, decisions.failed)
+            self.outcomes.add(reasons, decisions.failed)
+        if self.window:
+            self.window.add(explained, decisions.failed, sampled)
         return results
