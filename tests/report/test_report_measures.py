@@ -15,6 +15,7 @@ from triad_server.bundle.file import load
 from triad_server.data import open_table
 from triad_server.errors import DataError, InputError, ReconciliationError
 from triad_server.report.agreement import agreement
+from triad_server.report.applicants import ApplicantReader, Roles
 from triad_server.report.evidence import gather_evidence
 from triad_server.report.findings import findings_in
 from triad_server.report.sampling import draw_sample
@@ -26,8 +27,8 @@ def measure(tmp_path):
         if isinstance(source, TriadExplainer):
             source.save(tmp_path / "model.triad")
             source = load(tmp_path / "model.triad").model
-        frame.to_parquet(tmp_path / "rows.parquet")
-        evidence = gather_evidence(source, open_table(tmp_path / "rows.parquet"), cutoff, sample, 0)
+        reader = ApplicantReader(source, frame, Roles())
+        evidence = gather_evidence(source, reader, cutoff, sample, 0)
         return evidence, {finding.headline for finding in findings_in(source, evidence)}
 
     return run
@@ -39,7 +40,8 @@ def lists_of(explainer, frame, rows):
 
 def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, portfolio):
     X, explainer = portfolio[0], TriadExplainer.load(exact_bundle)
-    totals = measure(explainer, X, sample=200)[0].totals
+    evidence = measure(explainer, X, sample=200)[0]
+    totals = evidence.totals
     result = explainer.explain(X)
     reasons = result.reasons()
     reasons = reasons[result.decisions["declined"].to_numpy()[reasons["row"]]]
@@ -53,18 +55,21 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     assert totals.missing_any == on_missing.any().sum() > 0
     assert totals.missing_first == on_missing.first().sum()
     assert totals.missing_only == on_missing.all().sum()
-    for at, code in enumerate(load(exact_bundle).model.catalog.codes):
-        own = reasons[reasons["code"] == code]
-        kinds = [own["group"] == "A", own["subtype"] == "missing", own["subtype"] == "density"]
-        assert totals.citations[at].tolist() == [kind.sum() for kind in kinds]
-        assert totals.first_citations[at] == (own["rank"] == 1).sum()
+    kinds = [reasons["group"] == "A", *(reasons["subtype"] == s for s in ("missing", "density"))]
+    assert totals.subtypes.tolist() == [kind.sum() for kind in kinds]
+    assert {cited.code for cited in evidence.letters} == set(reasons["code"])
+    for cited in evidence.letters:
+        own = reasons[reasons["code"] == cited.code]
+        counts = len(own), (own["rank"] == 1).sum()
+        assert [cited.letters, cited.first] == [None if 0 < n < 10 else n for n in counts]
 
 
 def test_the_sample_is_drawn_from_the_whole_file(exact_bundle, portfolio, tmp_path):
     frame = portfolio[0].sample(20_000, replace=True, random_state=0).assign(noise=range(20_000))
     frame.to_parquet(tmp_path / "long.parquet")
     table, random = open_table(tmp_path / "long.parquet"), np.random.default_rng(0)
-    places = draw_sample(load(exact_bundle).model, table, 2000, random, id).rows[:, -1]
+    reader = ApplicantReader(load(exact_bundle).model, table, Roles())
+    places = draw_sample(reader, 2000, random, id).rows[:, -1]
     assert len(set(places)) == 2000
     assert np.bincount((places // 5000).astype(int)) == approx([500] * 4, abs=70)
     assert places[:400].mean() == approx(10_000, abs=1000)
@@ -148,7 +153,9 @@ def test_overlap_is_that_of_two_explainers(measure, gam, portfolio, stored):
     assert overlap.agreement.same_first == approx(np.mean([a[0] == b[0] for a, b in pairs]))
     assert overlap.agreement.same_set == approx(np.mean([set(a) == set(b) for a, b in pairs]))
     assert overlap.agreement.same_set < 1
-    assert overlap.citations["all"].sum() == sum(len(b) for _, b in pairs)
+    served, other = zip(*(pair if stored else pair[::-1] for pair in pairs), strict=True)
+    kept = [np.isin(ours, theirs).mean() for ours, theirs in zip(served, other, strict=True)]
+    assert overlap.agreement.kept == approx(np.mean(kept))
 
 
 def test_each_replica_is_measured_against_its_own_baseline(measure):

@@ -24,7 +24,9 @@ from triad_server.model.schema import Feature
 from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.report import charts
+from triad_server.report.applicants import ApplicantReader, Roles
 from triad_server.report.evidence import gather_evidence
+from triad_server.report.findings import findings_in
 from triad_server.report.page import render_page
 from triad_server.report.shapes import Bins, Shape, Surface
 from triad_server.report.templating import percent
@@ -43,8 +45,10 @@ def report_on(bundle, frame, folder, cutoff=None, sample=20_000):
         bundle = folder / "model.triad"
     frame.to_parquet(folder / "rows.parquet")
     loaded = load(bundle)
-    evidence = gather_evidence(loaded.model, open_table(folder / "rows.parquet"), cutoff, sample, 0)
-    page = render_page(loaded, evidence, "model.triad", "rows.parquet")
+    reader = ApplicantReader(loaded.model, open_table(folder / "rows.parquet"), Roles())
+    evidence = gather_evidence(loaded.model, reader, cutoff, sample, 0)
+    findings = findings_in(loaded.model, evidence)
+    page = render_page(loaded, evidence, findings, "model.triad", "rows.parquet")
     assert not re.search(r"\b(nan|inf)\b|[MHV ]-?nan", re.sub(r'"data:[^"]*"', "", page))
     return evidence, text_of(page)
 

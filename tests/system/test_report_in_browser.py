@@ -9,6 +9,7 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from interpret.glassbox import ExplainableBoostingClassifier
 
@@ -24,10 +25,8 @@ NAMES = [
     "</style><link rel=stylesheet href=/css>",
 ]
 LEVEL, CODE, WORDING = "<u>level", "<u>code", "<img src=/wording> costs $5 or $6"
-SECTIONS = (
-    "findings identity reconciliation channels reasons missing review missing-helps stability "
-    "baselines fidelity noise shrinkage shapes"
-)
+OUTCOME, GROUPS = "<u>default", ["<script>hit()</script>", "<img src=/group>"]
+SECTIONS = "findings letters fair-lending outcomes data stability features shapes identity"
 # The report has no scripts, so a page around it does the looking.
 INSPECTOR = """<!doctype html><link rel=icon href=data:,><pre id=seen></pre>
 <iframe src=/report width=1000 onload="
@@ -59,8 +58,10 @@ def report(portfolio, tmp_path_factory):
     catalog = Catalog({CODE: WORDING}, dict.fromkeys(NAMES, FeatureCodes(CODE, CODE)))
     bundle, data, out = folder / "<u>model.triad", folder / "<u>rows.csv", folder / "report.html"
     TriadExplainer(ebm, X, adverse="high", cutoff=0.0, catalog=catalog).save(bundle)
-    X.to_csv(data, index=False)
-    done = run_triad("report", bundle, data, "--out", out)
+    others = {"<u>bad": y.map({0: "good", 1: OUTCOME}), "<u>sex": np.resize(GROUPS, len(y))}
+    X.assign(**others, **{"<u>age": np.resize([30, 40, 70], len(y))}).to_csv(data, index=False)
+    roles = "--target", "<u>bad", "--adverse", OUTCOME, "--group", "<u>sex", "--age", "<u>age"
+    done = run_triad("report", bundle, data, "--out", out, *roles)
     assert done.returncode == 0, done.stderr
     return out.read_text(encoding="utf-8")
 
@@ -106,7 +107,7 @@ def test_hostile_names_stay_text_and_nothing_is_fetched(report, tmp_path, policy
     assert not {"script", "img", "iframe", "u"}.intersection(seen["tags"])
     assert not [name for name in seen["attributes"] if name.startswith("on")]
     assert seen["title"] == "Validation report: <u>model.triad"
-    for text in (*NAMES, CODE, WORDING, "<u>rows.csv"):
+    for text in (*NAMES, *GROUPS, CODE, WORDING, OUTCOME, "<u>rows.csv", "<u>sex", "<u>age"):
         assert text in seen["text"]
     assert LEVEL in seen["chartText"]
 

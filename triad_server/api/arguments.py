@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from triad_server.errors import InputError
+from triad_server.model.encoding import level_text
 from triad_server.reasons.catalog import Catalog
 
 P = ParamSpec("P")
@@ -77,6 +78,10 @@ def _listed(value: Any) -> list[Any]:
     return list(value)
 
 
+def _name(value: Any) -> str:
+    return str(_only(value, str, Integral, tuple))
+
+
 def _names(value: Collection[object] | None) -> list[str]:
     """Columns are known by the text of their names, which in a frame may be numbers or tuples."""
     return [] if value is None else list(map(str, _listed(value)))
@@ -124,6 +129,12 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         ("a number", _number),
     ),
     **dict.fromkeys(("categorical", "keep"), ("a list of column names", _names)),
+    **dict.fromkeys(("target", "group", "age"), ("a column's name", _name)),
+    "adverse_value": (
+        "the target's bad value",
+        lambda v: level_text(_only(v, str, Real, np.bool_)),
+    ),
+    "sample": ("a whole number, at least 100", lambda v: _whole(v, 100)),
     "adverse": _one_of("high", "low"),
     "baseline": _one_of("all", "cutoff"),
     "mode": _one_of("exact", "approximate"),

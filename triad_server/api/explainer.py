@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -33,6 +33,9 @@ from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.catalog_file import read_catalog
 from triad_server.reasons.policy import Adverse, BaselineName
 from triad_server.reasons.scales import PolicyChanges
+
+if TYPE_CHECKING:
+    from triad_server.report.validation import Report
 
 CatalogLike = Catalog | str | PathLike[str]
 
@@ -202,6 +205,61 @@ class TriadExplainer:
                 f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
             )
         return TriadExplanation(self._model, explained, given, lambda: self._bundle.digests, book)
+
+    def report(
+        self,
+        data: Data | str | PathLike[str],
+        *,
+        target: str | None = None,
+        adverse: Any = None,
+        group: str | None = None,
+        age: str | None = None,
+        cutoff: float | None = None,
+        sample: int = 10_000,
+        seed: int = 0,
+    ) -> "Report":
+        """The validation report of `triad report`: letters, fair lending, outcomes and drift.
+
+        Parameters
+        ----------
+        data : DataFrame or path
+            Applicants, best held out of the fit. Rows that cannot be scored are counted and left
+            out. A file is read in chunks.
+        target : str, optional
+            The column of outcomes, which has two values. Rows without one are still explained.
+        adverse : optional
+            The target's bad value, such as 1 or "Charged Off".
+        group : str, optional
+            A column of groups to compare, such as sex or race. It need not be a feature.
+        age : str, optional
+            A column of ages in years, for Regulation B's rule on applicants of 62 and over.
+        cutoff : float, optional
+            The raw score past which you decline, if the explainer has none.
+        sample : int, default 10,000
+            The most rows to hold for the costly measurements.
+        seed : int, default 0
+            The same seed gives the same report.
+
+        Returns
+        -------
+        Report
+            It has `html`, `findings` and `figures`, and `save` writes the page or the JSON.
+
+        Examples
+        --------
+        >>> from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
+        >>> X, y = make_missingness(2000, missing_effect=1.0)
+        >>> explainer = TriadExplainer(fit_lgbm_gam(X[:1000], y[:1000]), X[:1000], adverse="high")
+        >>> report = explainer.report(X.assign(bad=y)[1000:], target="bad", adverse=1)
+        >>> report.figures["outcomes"]["auc"]["low"] > 0.5
+        True
+        """
+        # The page's libraries are slow to load, and most programs never need them.
+        from triad_server.api.reports import report_on
+
+        return report_on(
+            self._bundle, data, target, adverse, group, age, cutoff, sample=sample, seed=seed
+        )
 
     @checked
     def with_catalog(

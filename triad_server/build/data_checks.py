@@ -4,15 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.data.imputed import has_blanks_that_were_filled, how_to_declare
 from triad_server.errors import DataError
 from triad_server.frameworks.protocol import Source
 from triad_server.method import guard
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.model.scoring_model import ScoringModel
-
-# So few missing values may have fallen outside the part of the file that trained the model.
-_STRAY_MISSING = 0.01
 
 
 def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
@@ -22,13 +20,12 @@ def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
     never_missing = source.never_saw_missing()
     for at in sorted(source.model.scored_features):
         share, feature = missing[at] / len(rows), schema.features[at]
-        surprising = at in never_missing and feature.fill is None and share > _STRAY_MISSING
+        surprising = at in never_missing and has_blanks_that_were_filled(feature, share)
         if surprising or (share == 1 and at not in source.may_be_empty()):
             raise DataError(
                 f"the data does not belong to the model: '{feature.name}' is missing in "
                 f"{share:.0%} of the rows, unlike in training. If imputation filled those in, say "
-                "with what: "
-                f"--impute '{feature.name}=VALUE', or impute={{...}} in Python"
+                f"with what: {how_to_declare(feature.name)}"
             )
 
 

@@ -26,13 +26,15 @@ Keep = Annotated[
 ]
 
 
-def require_output(out: Path, suffixes: tuple[str, ...], *inputs: Path) -> None:
+def require_output(
+    out: Path, suffixes: tuple[str, ...], *inputs: Path, flag: str = "--out"
+) -> None:
     """Refuse a bad --out now, sooner than after a long job."""
     require_writable(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} is one of the inputs; name another file")
+        raise InputError(f"{flag} {out} is one of the inputs; name another file")
     if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, and {out} does not")
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, and {out} does not")
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,6 +15,19 @@ def report(
     data: DataPath,
     out: Annotated[Path, Option(metavar="FILE.html", help="The report to write.")],
     reading: ReadFlags,
+    target: Annotated[
+        str | None, Option(metavar="COL", help="The column of outcomes, to measure the model by.")
+    ] = None,
+    adverse: Annotated[str | None, Option(metavar="VALUE", help="The target's bad value.")] = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Groups to compare, such as sex or race.")
+    ] = None,
+    age: Annotated[
+        str | None, Option(metavar="COL", help="Age in years, for the rule on 62 and over.")
+    ] = None,
+    json: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Also write the findings and the figures.")
+    ] = None,
     cutoff: Annotated[
         float | None,
         Option(metavar="SCORE", help="The raw score past which you decline, if BUNDLE has none."),
@@ -25,25 +38,26 @@ def report(
     seed: Annotated[int, Option(min=0, help="The same seed gives the same report.")] = 0,
 ) -> None:
     """Write a validation report on a bundle and a portfolio, as one HTML file."""
-    from triad_server.atomic import write_atomically
     from triad_server.bundle import file as bundle_file
     from triad_server.progress import progress_bar
-    from triad_server.report.evidence import gather_evidence
-    from triad_server.report.findings import findings_in
-    from triad_server.report.page import render_page
+    from triad_server.report.applicants import Roles
+    from triad_server.report.validation import make_report
 
     require_output(out, (".html", ".htm"), bundle, data)
+    if json:
+        require_output(json, (".json",), bundle, data, flag="--json")
+    roles = Roles(target, adverse, group, age)
     loaded = bundle_file.load(bundle)
     table = reading.open_for(loaded.model, data)
     with progress_bar("Measuring", 1.0) as advance:
-        evidence = gather_evidence(loaded.model, table, cutoff, sample, seed, advance)
-        page = render_page(loaded, evidence, bundle.name, data.name)
-    # A file's name need not be Unicode.
-    write_atomically(out, page.encode(errors="replace"))
+        names = bundle.name, data.name
+        made = make_report(loaded, table, roles, names, cutoff, sample, seed, advance)
     for text in table.notes:
         note(text)
-    say(f"Wrote {out}")
-    for finding in findings_in(loaded.model, evidence):
-        say(f"  {finding.headline}")
-    if failed := evidence.totals.failed_guard:
+    for path in filter(None, (out, json)):
+        made.save(path)
+        say(f"Wrote {path}")
+    for finding in made.findings:
+        say(f"  {finding.level}: {finding.headline}")
+    if failed := made.figures["data"]["failed_guard"]:
         raise ReconciliationError(f"the report leaves out {failed:,} of the rows")

@@ -111,8 +111,7 @@ def _intercepts(results: Results) -> Any:
 
 
 def _unseen_missing(results: Results) -> Any:
-    states = results.explained.parts.states
-    return np.logical_or.reduce(states.missing & states.oov & results.model.scorer.is_scored, 1)
+    return np.logical_or.reduce(results.model.unseen_missing(results.explained), 1)
 
 
 _STATUS = Choice({status: status.name.lower() for status in Status})

@@ -119,6 +119,11 @@ class PreparedModel:
         """Under the model's own rulebook, unless another is given."""
         return self._ranker.rank(explained.parts, explained.raw_scores, book or self.rulebook, most)
 
+    def unseen_missing(self, explained: Explained) -> Bools:
+        """Row by feature: a scored feature is missing, as it never was in training."""
+        states = explained.parts.states
+        return states.missing & states.oov & self.scorer.is_scored
+
     @cached_property
     def rulebook(self) -> Rulebook:
         return Rulebook(

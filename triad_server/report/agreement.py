@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.method.channels import decompose
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import BaselineName
 from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Subtype
 from triad_server.report.declines import DeclineRule, baseline_rows, missing_terms
 from triad_server.report.sampling import Sample, in_blocks
-from triad_server.report.totals import rows_and_ranks
+from triad_server.report.totals import largest_features, rows_and_ranks
 
 DRAWS = 8
 _BLOCK_ROWS = 256
@@ -40,7 +42,8 @@ class Stability:
 
     `drawn` says that the model has no replicas, so draws from N(f, v) stood in for them. For each
     code, `leads` counts the declines whose first reason it is, and `still_leads` how many of those
-    keep it first, averaged over replicas.
+    keep it first, averaged over replicas. `same_groups` is the share of declines whose reasons
+    would all keep their group under another set of replicas.
     """
 
     declines: int
@@ -48,6 +51,7 @@ class Stability:
     replicas: list[Agreement]
     leads: Ints
     still_leads: Floats
+    same_groups: float
 
     @property
     def mean(self) -> Agreement:
@@ -57,14 +61,10 @@ class Stability:
 
 @dataclass(frozen=True, eq=False)
 class Overlap:
-    """How far the reasons under the baseline in use agree with those under the other one.
-
-    For each baseline, `citations` counts the declines that cite each code.
-    """
+    """How far the reasons under the baseline in use agree with those under the other one."""
 
     declines: int
     agreement: Agreement
-    citations: dict[BaselineName, Ints]
 
 
 def agreement(ours: Reasons, theirs: Reasons) -> Agreement:
@@ -105,7 +105,10 @@ def measure_stability(
         same = led & (_code_table(reasons)[:, 0] == first)
         still_leads.append(np.bincount(first[same], minlength=n_codes))
     leads = np.bincount(first[led], minlength=n_codes)
-    return Stability(int(led.sum()), replicas is None, agreements, leads, np.mean(still_leads, 0))
+    same_groups = _same_groups(model, declines, explained, len(agreements), random)
+    return Stability(
+        int(led.sum()), replicas is None, agreements, leads, np.mean(still_leads, 0), same_groups
+    )
 
 
 def measure_overlap(
@@ -121,10 +124,8 @@ def measure_overlap(
     in_use = model.reason_policy.baseline
     name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
     other = replace(model.rulebook, policy=replace(rule.policy, baseline=name), baselines=baselines)
-    lists = {in_use: model.reasons(explained), name: model.reasons(explained, book=other)}
-    n_codes = len(model.catalog.codes)
-    citations = {key: np.bincount(each.code, minlength=n_codes) for key, each in lists.items()}
-    return Overlap(len(explained.raw_scores), agreement(lists[in_use], lists[name]), citations)
+    ours, theirs = model.reasons(explained), model.reasons(explained, book=other)
+    return Overlap(len(explained.raw_scores), agreement(ours, theirs))
 
 
 _Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
@@ -159,6 +160,39 @@ def _drawn(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _
     # An empty bin has no estimate, so it varies as much as its term does between bins.
     deviation = np.sqrt(np.where(np.isfinite(v), v, model.tau2))
     return ((random.normal(f, deviation), dict(model.baselines)) for _ in range(DRAWS))
+
+
+def _same_groups(
+    model: PreparedModel,
+    declines: Floats,
+    explained: Explained,
+    n_replicas: int,
+    random: np.random.Generator,
+) -> float:
+    """A group rests on v, the replicas' variance, which other replicas would put elsewhere.
+
+    The ratio of two independent estimates of one variance has an F distribution, so each v is
+    multiplied by a draw from that, and the reasons are classed again.
+    """
+    f, v = model.attribution.contributions(declines)
+    served, freedom = model.reasons(explained), max(n_replicas - 1, 1)
+    has_reason = np.diff(served.row_starts) > 0
+    shares = []
+    for _ in range(DRAWS):
+        other_v = v * random.f(freedom, freedom, v.shape)
+        states, membership = explained.parts.states, model.attribution.membership
+        parts = decompose(f, other_v, model.tau2, states, membership)
+        other = model.reasons(replace(explained, parts=parts))
+        ours, theirs = (_in_group_b(each, len(model.schema)) for each in (served, other))
+        shares.append((ours == theirs).all(axis=1)[has_reason].mean())
+    return float(np.mean(shares))
+
+
+def _in_group_b(reasons: Reasons, n_features: int) -> Bools:
+    """Row by feature: whether it is the largest feature of a reason in Group B."""
+    table = np.zeros((len(reasons.status), n_features), dtype=np.bool_)
+    table[rows_and_ranks(reasons)[0], largest_features(reasons)] = reasons.subtype != Subtype.NONE
+    return table
 
 
 def _baseline(f: Floats, missing: Bools) -> Baseline:

@@ -1,123 +1,398 @@
-"""What in the evidence needs a validator's attention, gravest first."""
+"""What in the evidence needs attention, and what to do about it. The most harmful comes first."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
+from triad_server.data.imputed import how_to_declare
 from triad_server.data.source import counted
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
+from triad_server.monitoring.drift import PSI_THRESHOLD
+from triad_server.reasons.protected import names_age, prohibited_basis
+from triad_server.report.age import ELDERLY
 from triad_server.report.declines import ASSUMED_SHARE
 from triad_server.report.evidence import Evidence
+from triad_server.report.groups import Comparison, Group
+from triad_server.report.letters import Use
 
 LEAST_AGREEMENT = 0.8
 NOTABLE_MISSING_SHARE = 0.25
 NOTABLE_OUT_OF_RANGE_SHARE = 0.05
+NOTABLE_AUC_FALL = 0.05
+FOUR_FIFTHS, NOTABLE_RATIO = 0.8, 0.9
+
+# Each finding's id, which programs rely on, and its section. They are in order of harm: unlawful
+# decisions, false or absent letters, wrong decisions, and then doubts about the evidence itself.
+_SECTIONS = {
+    "prohibited_basis": "fair-lending",
+    "elderly_scored_worse": "fair-lending",
+    "wording_at_both_ends": "letters",
+    "placeholder_wording": "letters",
+    "wording_for_other_end": "letters",
+    "no_reason": "letters",
+    "looks_imputed": "data",
+    "fails_fidelity": "stability",
+    "failed_guard": "data",
+    "approval_disparity": "fair-lending",
+    "held_back_by_missing_data": "fair-lending",
+    "age_untested": "fair-lending",
+    "age_cited": "letters",
+    "score_does_not_rank": "outcomes",
+    "reason_not_borne_out": "outcomes",
+    "unseen_missing": "data",
+    "miscalibrated": "outcomes",
+    "auc_fell": "outcomes",
+    "drift": "data",
+    "out_of_range": "data",
+    "missing_cited": "letters",
+    "missing_helps": "features",
+    "unstable_groups": "stability",
+    "unstable_reasons": "stability",
+    "monotone_special_codes": "shapes",
+    "one_sided_cutoff": "identity",
+    "assumed_cutoff": "identity",
+    "training_data": "data",
+    "unreadable_rows": "data",
+    "noise_terms": "features",
+    "baseline_matters": "stability",
+}
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`section` is an anchor in the page. A `grave` finding must be settled before letters go."""
+    """Something that needs attention.
 
-    section: str
+    Attributes
+    ----------
+    id : str
+        The kind of finding, by a name that does not change between releases.
+    headline, action : str
+        What was found, and what to do about it.
+    level : {"resolve", "review"}
+        One to resolve must be settled before letters are mailed.
+    """
+
+    id: str
     headline: str
-    detail: str
-    grave: bool = False
+    action: str
+    level: Literal["resolve", "review"] = "review"
+
+    @property
+    def section(self) -> str:
+        """The anchor of its evidence in the page."""
+        return _SECTIONS[self.id]
 
 
 def findings_in(model: PreparedModel, evidence: Evidence) -> list[Finding]:
-    found = [*_of_rows(evidence), *_of_model(model, evidence), *_of_reasons(evidence)]
-    return sorted(found, key=lambda finding: not finding.grave)
+    found = [
+        *_of_letters(model, evidence),
+        *_of_bases(model, evidence),
+        *(each for groups in (evidence.groups, evidence.ages) for each in _of_groups(groups)),
+        *_of_outcomes(model, evidence),
+        *_of_inputs(evidence),
+        *_of_rows(evidence),
+        *_of_model(model, evidence),
+        *_of_stability(evidence),
+    ]
+    harm = list(_SECTIONS)
+    return sorted(found, key=lambda finding: (finding.level != "resolve", harm.index(finding.id)))
+
+
+def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+    totals = evidence.totals
+    if model.catalog.placeholder:
+        yield Finding(
+            "placeholder_wording",
+            "The reasons have placeholder wording.",
+            "It was made from column names. Write a catalog, and apply it with triad reword.",
+            "resolve",
+        )
+    else:
+        yield from _of_both_ends(model, evidence)
+    if withheld := evidence.withheld_letters:
+        yield Finding(
+            "wording_for_other_end",
+            f"{counted(withheld, 'decline')} would need review: the wording may be the opposite "
+            "of the truth.",
+            f"Give {name_some([name for name, _ in evidence.withheld.most_common()])} a high_code "
+            "and a low_code. The one wording was approved for the other end of the range.",
+            "resolve",
+        )
+    if unexplained := totals.without_reason - withheld:
+        yield Finding(
+            "no_reason",
+            f"{counted(unexplained, 'decline')} would need review.",
+            f"That is out of {totals.declines:,} measured. The bundle has no reason to give, so "
+            "have a person write each letter, or give the bundle your cutoff.",
+            "resolve",
+        )
+    if totals.declines and (share := totals.missing_any / totals.declines) >= NOTABLE_MISSING_SHARE:
+        yield Finding(
+            "missing_cited",
+            f"{share:.0%} of declines cite a missing value.",
+            "Have the wording for missing values reviewed, and ask whether the data can be had.",
+        )
+
+
+def _of_both_ends(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+    """One wording that is sent for high values and for low ones. TRIAD cannot read it."""
+    catalog, vouched, unvouched = model.catalog, [], []
+    for cited in evidence.letters:
+        for name in dict.fromkeys(use.feature for use in cited.uses):
+            entry, uses = catalog.features[name], [u for u in cited.uses if u.feature == name]
+            if cited.code != entry.code or not (_reach(uses, "high") and _reach(uses, "low")):
+                continue
+            if not catalog.minds_direction(name):
+                unvouched.append(name)
+            elif not (entry.high_code or entry.low_code):
+                vouched.append(name)
+    if unvouched:
+        yield Finding(
+            "wording_at_both_ends",
+            f"One wording is sent for both high and low values of {name_some(unvouched)}.",
+            "Give each a high_code and a low_code, or either_way if its wording is true of both.",
+            "resolve",
+        )
+    if vouched:
+        yield Finding(
+            "wording_at_both_ends",
+            f"Wording marked either_way is sent for both high and low values of "
+            f"{counted(len(vouched), 'feature')}.",
+            f"Read that it is true of both, for {name_some(vouched)}.",
+        )
+
+
+def _reach(uses: list[Use], end: str) -> bool:
+    return any(use.direction == end or f"{end}est_quarter" in use.places for use in uses)
+
+
+def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+    scored = [model.schema.names[at] for at in sorted(model.scorer.scored_features)]
+    for name in scored:
+        if basis := prohibited_basis(name):
+            yield Finding(
+                "prohibited_basis",
+                f"The model scores {name_some([name])}, whose name says {basis}.",
+                "Credit may not be decided on that. Train the model without it.",
+                "resolve",
+            )
+    rule, tested = evidence.age_rule, evidence.ages.column if evidence.ages else None
+    if rule and (rule.shortfall or rule.scored_worse):
+        yield Finding(
+            "elderly_scored_worse",
+            f"The model scores an applicant of {rule.worst_age} worse than one of "
+            f"{rule.favoured_age}, for age alone."
+            if rule.shortfall
+            else f"The model scores some applicants of {ELDERLY} and over worse than it would at "
+            f"{rule.favoured_age}.",
+            f"Regulation B allows no negative factor for an age of {ELDERLY} or over. Train the "
+            "model without age, or so that those ages score at least as well as any other.",
+            "resolve",
+        )
+    ages = [name for name in scored if names_age(name) or name == tested]
+    if untested := [name for name in ages if name != tested]:
+        yield Finding(
+            "age_untested",
+            f"The model scores {name_some(untested)}, and the rule on age was not tested.",
+            f"Name it with --age. Regulation B protects applicants of {ELDERLY} and over.",
+        )
+    uses = [use for cited in evidence.letters for use in cited.uses if use.feature in ages]
+    if uses:
+        share = sum(use.letters or 0 for use in uses) / evidence.totals.declines
+        yield Finding(
+            "age_cited",
+            f"Age is a reason on {f'{share:.0%} of the' if share >= 0.01 else 'a few'} letters.",
+            "Confirm that the model is validated as Regulation B requires of one that uses age, "
+            "and have that wording reviewed.",
+        )
+
+
+def _of_groups(comparison: Comparison | None) -> Iterator[Finding]:
+    if not comparison or not comparison.groups:
+        return
+    reference, *others = comparison.groups
+    for group in others:
+        if group.name is None or not group.ratio or group.ratio.high >= 1:
+            continue
+        who = f"The group {name_some([group.name])} of {name_some([comparison.column])}"
+        if group.ratio.value < NOTABLE_RATIO:
+            yield Finding(
+                "approval_disparity",
+                f"{who} is approved at {group.ratio.value:.2f} times the rate of "
+                f"{name_some([str(reference.name)])}.",
+                f"{_largest_cause(group)}Record the business need, and look for a model with less "
+                "disparity.",
+                "resolve" if group.ratio.value < FOUR_FIFTHS else "review",
+            )
+        gap, parts = group.gap, group.gap_by_feature
+        if gap and parts and gap.missingness >= NOTABLE_MISSING_SHARE * gap.total > 0:
+            lacking = max(parts, key=lambda name: parts[name].missingness)
+            yield Finding(
+                "held_back_by_missing_data",
+                f"{who} is held back by missing data: "
+                f"{min(gap.missingness / gap.total, 1):.0%} of its gap in score.",
+                f"Blanks in {name_some([lacking])} count most. Find out why they fall unevenly, "
+                "and whether that data can be had in another way.",
+            )
+
+
+def _largest_cause(group: Group) -> str:
+    if not (parts := group.gap_by_feature):
+        return ""
+    return f"{name_some([max(parts, key=lambda name: parts[name].total)])} counts most against it. "
+
+
+def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+    if (outcomes := evidence.outcomes) is None:
+        return
+    auc, holdout, overall = outcomes.auc, model.provenance.holdout, outcomes.overall
+    if auc.low <= 0.5:
+        backwards = auc.high < 0.5
+        yield Finding(
+            "score_does_not_rank",
+            f"The score ranks outcomes {'backwards' if backwards else 'no better than chance'}: "
+            f"its AUC is {auc.value:.2f}.",
+            "Check --target and --adverse, and which end of the score the bundle calls adverse.",
+            "resolve" if backwards else "review",
+        )
+        return  # Everything else about outcomes would only repeat this.
+    if holdout and holdout.metric == "AUC" and auc.high < holdout.value - NOTABLE_AUC_FALL:
+        yield Finding(
+            "auc_fell",
+            f"The AUC is {auc.value:.2f}, down from {holdout.value:.2f} when the model was fitted.",
+            "Find out what has changed, and consider a refit.",
+        )
+    off = [band for band in (overall, *outcomes.bands) if band.miscalibrated]
+    if off:
+        worst = max(off, key=lambda band: abs((band.predicted or 0) - band.bad_rate.value))
+        band = overall if overall.miscalibrated else worst
+        yield Finding(
+            "miscalibrated",
+            f"{'The' if band is overall else 'In one band of the score, the'} model predicts "
+            f"{band.predicted:.1%} bad where {band.bad_rate.value:.1%} went bad.",
+            "Calibrate it before its probabilities or points set a cutoff or a price. Class "
+            "weights and resampling cause this, as does overfitting.",
+        )
+    if codes := [each.code for each in outcomes.codes if each.verdict == "no worse"]:
+        yield Finding(
+            "reason_not_borne_out",
+            f"Applicants cited for {counted(len(codes), 'reason')} did no worse than like "
+            "applicants.",
+            f"Check whether the model should use what is behind {name_some(codes)}.",
+        )
+
+
+def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
+    totals = evidence.totals
+    if imputed := evidence.look_imputed:
+        yield Finding(
+            "looks_imputed",
+            f"{name_some(imputed)} {'looks' if len(imputed) == 1 else 'look'} imputed.",
+            "If so, applicants are told that a value which they never gave is bad. Build the "
+            f"bundle on the data from before imputation, with {how_to_declare(imputed[0])}.",
+        )
+    if rows := totals.rows_unseen_missing:
+        yield Finding(
+            "unseen_missing",
+            f"A value that training always had is missing for {counted(rows, 'applicant')}.",
+            "No data supports the model's score for that. Mend the feed, or send answers flagged "
+            "unseen_missing to a person.",
+        )
+    if shift := evidence.drift.shift():
+        moved = ["the score"] * (shift.score_psi > PSI_THRESHOLD)
+        moved += [name_some(shift.drifted_features)] * bool(shift.drifted_features)
+        if moved:
+            yield Finding(
+                "drift",
+                f"These applicants differ from the training rows in {', and in '.join(moved)}.",
+                f"The PSI is over {PSI_THRESHOLD}. Check the feed and its units; if the change is "
+                "real, validate the model again.",
+            )
+    if (share := totals.rows_out_of_range / totals.rows) >= NOTABLE_OUT_OF_RANGE_SHARE:
+        yield Finding(
+            "out_of_range",
+            f"{share:.0%} of rows have a value that lies outside the training data.",
+            "Check for a column in other units, or with new levels.",
+        )
 
 
 def _of_rows(evidence: Evidence) -> Iterator[Finding]:
-    totals = evidence.totals
-    if totals.failed_guard:
+    if failed := evidence.totals.failed_guard:
         yield Finding(
-            "reconciliation",
-            f"{counted(totals.failed_guard, 'row')} failed the guard.",
-            "Their channels do not sum to the model's score, and the server would refuse them.",
-            grave=True,
+            "failed_guard",
+            f"{counted(failed, 'row')} failed the guard.",
+            "Their channels do not sum to the model's score, so the server would refuse them. "
+            "Look for extreme values.",
+            "resolve",
         )
     if unreadable := evidence.unreadable.total():
         yield Finding(
-            "reconciliation",
+            "unreadable_rows",
             f"{counted(unreadable, 'row')} could not be read.",
-            "They are left out of every figure.",
+            "They are left out of every figure. triad explain gives each one's error.",
         )
     if evidence.rule.source == "assumed":
         yield Finding(
-            "identity",
+            "assumed_cutoff",
             f"There is no cutoff, so the worst-scoring {ASSUMED_SHARE:.0%} count as declined.",
             "That is this report's assumption, not the lender's policy. Give yours with --cutoff.",
         )
-    if not totals.declines or totals.declines == totals.rows:
+    if evidence.declined in (0, evidence.readable):
         yield Finding(
-            "identity",
-            f"The cutoff declines {'every' if totals.declines else 'no'} row.",
-            "A cutoff is a raw score, not a probability or points.",
+            "one_sided_cutoff",
+            f"The cutoff declines {'every' if evidence.declined else 'no'} row.",
+            "Check that it is a raw score, and not a probability or points.",
         )
-    if (share := totals.rows_out_of_range / totals.rows) >= NOTABLE_OUT_OF_RANGE_SHARE:
+    if evidence.outcomes and evidence.training_rows != "no sign":
         yield Finding(
-            "reconciliation",
-            f"{share:.0%} of rows have a value that lies outside the training data.",
-            "The portfolio may have drifted, or a column may be in other units.",
+            "training_data",
+            f"This file {'is' if evidence.training_rows == 'same' else 'seems to include'} the "
+            "training data, so the outcomes flatter the model.",
+            "Measure them on rows that the fit never saw.",
         )
 
 
 def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
-    if model.catalog.placeholder:
-        yield Finding(
-            "reasons",
-            "The reasons have placeholder wording.",
-            "It was made from column names, and is not fit for a letter.",
-            grave=True,
-        )
     if coded := model.provenance.coded_monotone:
         yield Finding(
-            "shapes",
+            "monotone_special_codes",
             "A monotone constraint orders special codes as if they were amounts.",
             f"Check {name_some(list(coded))}: the constraint may set the codes' score.",
         )
     if noise := evidence.noise_terms:
         yield Finding(
-            "noise",
+            "noise_terms",
             f"The model has {counted(len(noise), 'pure-noise term')}.",
-            f"{name_some(noise)}: no signal beyond sampling noise, yet part of the score.",
+            f"Consider a model without {name_some(noise)}.",
         )
     if helped := [advantage.feature for advantage in evidence.missing_advantages]:
         yield Finding(
-            "missing-helps",
+            "missing_helps",
             f"Being missing helps the applicant on {counted(len(helped), 'feature')}.",
-            f"{name_some(helped)}: a blank scores better than the average value.",
+            f"Check that nobody can choose to leave out {name_some(helped)}.",
         )
 
 
-def _of_reasons(evidence: Evidence) -> Iterator[Finding]:
-    totals, stability, fidelity = evidence.totals, evidence.stability, evidence.fidelity
-    if totals.without_reason:
+def _of_stability(evidence: Evidence) -> Iterator[Finding]:
+    stability, fidelity = evidence.stability, evidence.fidelity
+    if stability and stability.same_groups < LEAST_AGREEMENT:
         yield Finding(
-            "review",
-            f"{counted(totals.without_reason, 'decline')} would need review.",
-            f"That is out of {totals.declines:,} measured. The bundle has no reason to give for "
-            "them, so a person must.",
-            grave=True,
-        )
-    if totals.declines and (share := totals.missing_any / totals.declines) >= NOTABLE_MISSING_SHARE:
-        yield Finding(
-            "missing",
-            f"{share:.0%} of declines cite a missing value.",
-            f"It is the first reason for {totals.missing_first / totals.declines:.0%}. "
-            "Have the wording for missing values reviewed.",
+            "unstable_groups",
+            f"Other replicas would change a reason's group on {1 - stability.same_groups:.0%} of "
+            "letters.",
+            "Build the bundle with more replicas (--bags).",
         )
     if stability and stability.mean.same_first < LEAST_AGREEMENT:
         yield Finding(
-            "stability",
+            "unstable_reasons",
             f"The first reason changes in {1 - stability.mean.same_first:.0%} of refits.",
-            f"It stays on the list in {stability.mean.first_still_cited:.0%}.",
+            f"It stays on the list in {stability.mean.first_still_cited:.0%}. Give closely related "
+            "features one code.",
         )
     if evidence.overlap and (same := evidence.overlap.agreement.same_first) < LEAST_AGREEMENT:
         yield Finding(
-            "baselines",
+            "baseline_matters",
             f"The other baseline changes the first reason for {1 - same:.0%} of declines.",
             "Record why this baseline was chosen.",
         )
@@ -125,8 +400,9 @@ def _of_reasons(evidence: Evidence) -> Iterator[Finding]:
     # the random features are the same, and comparing them says nothing.
     if fidelity and (first := fidelity.resets[0]).cited.gain < max(first.random.gain, 0):
         yield Finding(
-            "fidelity",
+            "fails_fidelity",
             "The first reason fails the fidelity test.",
-            "Resetting it helps applicants less than resetting random features, or harms them.",
-            grave=True,
+            "Resetting it helps applicants less than resetting random features, or harms them. "
+            "Check which end of the score the bundle calls adverse.",
+            "resolve",
         )

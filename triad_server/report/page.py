@@ -5,27 +5,34 @@ import numpy as np
 from triad_server.bundle.file import Bundle
 from triad_server.method import guard
 from triad_server.model.additive import Tables
-from triad_server.report import declines, fidelity, shapes
+from triad_server.monitoring import drift
+from triad_server.report import age, declines, fidelity, groups, letters, rates, shapes
 from triad_server.report.evidence import Evidence
-from triad_server.report.findings import findings_in
+from triad_server.report.findings import Finding
 from triad_server.report.templating import render
 
+# The page quotes these modules' limits, so that its text cannot fall out of step with them.
+_QUOTED = age, declines, drift, fidelity, groups, guard, letters, rates, shapes
 
-def render_page(bundle: Bundle, evidence: Evidence, bundle_name: str, data_name: str) -> str:
+
+def render_page(
+    bundle: Bundle, evidence: Evidence, findings: list[Finding], bundle_name: str, data_name: str
+) -> str:
     model = bundle.model
     cutoff = np.array([evidence.rule.policy.cutoff])
-    context = dict(
-        vars(evidence),
-        bundle=bundle,
-        model=model,
-        policy=model.reason_policy,
-        exact=model.attribution.mode == "exact",
-        has_own_bags=isinstance(model.scorer.predictor, Tables),
-        codes=list(model.catalog.codes.items()),
-        findings=findings_in(model, evidence),
-        cutoff_scales={name: value[0] for name, value in model.scales(cutoff).items()},
-        bundle_name=bundle_name,
-        data_name=data_name,
-        stated=vars(declines) | vars(fidelity) | vars(shapes) | vars(guard),
-    )
-    return render("report.html", context)
+    context = {
+        "bundle": bundle,
+        "model": model,
+        "policy": model.reason_policy,
+        "exact": model.attribution.mode == "exact",
+        "has_own_bags": isinstance(model.scorer.predictor, Tables),
+        "codes": list(model.catalog.codes.items()),
+        "findings": findings,
+        "shift": evidence.drift.shift(),
+        "cutoff_scales": {name: value[0] for name, value in model.scales(cutoff).items()},
+        "bundle_name": bundle_name,
+        "data_name": data_name,
+        "stated": {name: value for module in _QUOTED for name, value in vars(module).items()},
+    }
+    # A file's name need not be Unicode.
+    return render("report.html", vars(evidence) | context).encode(errors="replace").decode()

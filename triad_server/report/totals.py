@@ -6,10 +6,8 @@ from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.method import guard
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.monitoring.counts import Counts
-from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.rules import Subtype
-from triad_server.report.sampling import reconciled_only
 
 
 def rows_and_ranks(reasons: Reasons) -> tuple[Ints, Ints]:
@@ -19,19 +17,25 @@ def rows_and_ranks(reasons: Reasons) -> tuple[Ints, Ints]:
     return row, np.arange(len(row)) - reasons.row_starts[row]
 
 
+def largest_features(reasons: Reasons) -> Ints:
+    """The feature that gives each reason its direction and its group."""
+    return reasons.features[reasons.feature_starts[:-1]]
+
+
 class Totals:
     """The `counts` that the server keeps too, and the sums that only a report needs.
 
-    `deciding` says who is declined. A row that fails the guard counts toward `failed_guard` and
-    `largest_error` alone.
+    Every row goes to `add_guard`, and only those that pass the guard go on to `add`.
     """
 
-    def __init__(self, model: PreparedModel, deciding: ReasonPolicy) -> None:
-        self._model, self._deciding = model, deciding
-        n_features, n_codes = len(model.schema), len(model.catalog.codes)
+    def __init__(self, model: PreparedModel) -> None:
+        self._model, n_features = model, len(model.schema)
         self.counts = Counts(n_features)
         self.failed_guard = self.rows_out_of_range = 0
         self.largest_error = 0.0
+        # Rows that lack a value which training always had: all of them, and by feature.
+        self.rows_unseen_missing = 0
+        self.unseen_missing = np.zeros(n_features, dtype=np.intp)
         # Channel by feature: the sums of |I|, |D| and |M|.
         self.channel_sizes = np.zeros((3, n_features))
         # By feature: its contributions, summed over the rows that lack it and those that have it.
@@ -41,9 +45,8 @@ class Totals:
         self.declines = self.without_reason = self.fell_back = 0
         # Declines that cite a missing value: first, anywhere, and with no other kind of reason.
         self.missing_first = self.missing_any = self.missing_only = 0
-        # Declines that cite each code: by subtype, and in first place.
-        self.citations = np.zeros((n_codes, len(Subtype)), dtype=np.intp)
-        self.first_citations = np.zeros(n_codes, dtype=np.intp)
+        # The declines' reasons, by Subtype.
+        self.subtypes = np.zeros(len(Subtype), dtype=np.intp)
 
     @property
     def rows(self) -> int:
@@ -54,24 +57,23 @@ class Totals:
         sizes: Floats = self.channel_sizes.sum(axis=1)
         return sizes / (sizes.sum() or 1.0)
 
-    def add(self, rows: Floats) -> None:
-        model = self._model
-        explained = model.explain(rows)
-        gaps = guard.discrepancy(
-            explained.summary, model.attribution.intercept, explained.raw_scores
-        )
+    def add_guard(self, explained: Explained) -> None:
+        intercept = self._model.attribution.intercept
+        gaps = guard.discrepancy(explained.summary, intercept, explained.raw_scores)
         self.largest_error = float(gaps.max(initial=self.largest_error))
         self.failed_guard += int(np.count_nonzero(~explained.reconciled))
-        if explained.reconciled.any():
-            _, explained = reconciled_only(model, rows, explained)
-            reasons = model.reasons(explained)
-            self.counts.add(explained, reasons)
-            self._add_channels(explained)
-            self._add_reasons(reasons, self._deciding.declined(explained.raw_scores))
+
+    def add(self, explained: Explained, reasons: Reasons, declined: Bools) -> None:
+        self.counts.add(explained, reasons)
+        self._add_channels(explained)
+        self._add_reasons(reasons, declined)
 
     def _add_channels(self, explained: Explained) -> None:
         channels, states = explained.parts.channels, explained.parts.states
-        self.rows_out_of_range += int(states.oov.any(axis=1).sum())
+        self.rows_out_of_range += int((states.oov & ~states.missing).any(axis=1).sum())
+        unseen_missing = self._model.unseen_missing(explained)
+        self.rows_unseen_missing += int(unseen_missing.any(axis=1).sum())
+        self.unseen_missing += unseen_missing.sum(axis=0)
         self.channel_sizes += np.abs(channels).sum(axis=1)
         contributions = channels.sum(axis=0)
         self.sum_where_missing += contributions.sum(axis=0, where=states.missing)
@@ -80,8 +82,7 @@ class Totals:
     def _add_reasons(self, reasons: Reasons, declined: Bools) -> None:
         row, rank = rows_and_ranks(reasons)
         cited, on_missing = declined[row], reasons.subtype == Subtype.MISSING
-        np.add.at(self.citations, (reasons.code[cited], reasons.subtype[cited]), 1)
-        np.add.at(self.first_citations, reasons.code[cited & (rank == 0)], 1)
+        self.subtypes += np.bincount(reasons.subtype[cited], minlength=len(Subtype))
         given = np.diff(reasons.row_starts)[declined]
         missing = np.bincount(row[on_missing], minlength=len(declined))[declined]
         self.declines += len(given)

@@ -1,0 +1,133 @@
+"""Regulation B's rule on age, 12 CFR 1002.6(b)(2)(ii), put to the model itself.
+
+A scoring system may use age, provided that the age of an elderly applicant, one of 62 or over, "is
+not assigned a negative factor or value". So no such age may score worse than the best younger one.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.errors import DataError
+from triad_server.method import guard
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.number_grammar import parse_number
+from triad_server.reasons.policy import ReasonPolicy
+from triad_server.report.applicants import NOT_GIVEN, OLDEST, ApplicantReader, Applicants
+from triad_server.report.groups import FEWEST_IN_GROUP
+
+ELDERLY = 62
+AGE_GROUPS = f"under {ELDERLY}", f"{ELDERLY} and over"
+PROBED_ROWS = 200
+_BAND_STARTS = 18, 25, 35, 45, 55, ELDERLY, 70, 101
+
+
+@dataclass(frozen=True)
+class AgeBand:
+    """The least and the most by which these ages score worse than the most favoured one."""
+
+    youngest: int
+    oldest: int
+    least: float
+    most: float
+
+
+@dataclass(frozen=True)
+class AgeRule:
+    """The mean raw score of the same applicants at each age. Positive is adverse.
+
+    `favoured_age` scores best under 62. `worst_age` scores worst from 62 on, and by `shortfall`
+    worse than that, which is 0 if it does not. Of this file's elderly applicants, `scored_worse`
+    would score better at the favoured age, and `would_be_approved` are declined only at their own.
+    Those two are None where there are too few elderly applicants to show.
+    """
+
+    favoured_age: int
+    worst_age: int
+    shortfall: float
+    bands: list[AgeBand]
+    scored_worse: int | None
+    would_be_approved: int | None
+
+
+def require_years(reader: ApplicantReader) -> None:
+    if reader.ages <= reader.other_ages:
+        raise DataError(
+            f"--age takes a column of ages in years, up to {OLDEST}, and '{reader.age}' is not "
+            "one; for bands of age, use --group"
+        )
+
+
+def age_groups(ages: Floats) -> Ints:
+    """Positions in AGE_GROUPS."""
+    return np.where(np.isnan(ages), NOT_GIVEN, ages >= ELDERLY)
+
+
+class AgeProbe:
+    """Scores applicants again at other ages. `at` is the position of the age feature."""
+
+    def __init__(self, model: PreparedModel, at: int, rows: Floats, deciding: ReasonPolicy) -> None:
+        self._model, self._at, self._deciding = model, at, deciding
+        self._ages, self._encoded = _scorable_ages(model, at)
+        self._is_elderly = self._ages >= ELDERLY
+        if self._is_elderly.all() or not self._is_elderly.any():
+            raise DataError(
+                f"the model's '{model.schema.names[at]}' lacks ages on one side of {ELDERLY}, so "
+                "the rule cannot be tested; if it holds bands of age, use --group"
+            )
+        rows = rows[:PROBED_ROWS]
+        self._harm = np.array([self._scores_at(rows, age).mean() for age in self._encoded])
+        self._harm *= deciding.sign
+        self._favoured = int(np.argmin(np.where(self._is_elderly, np.inf, self._harm)))
+        self._harm -= self._harm[self._favoured]
+        self._elderly = self._scored_worse = self._would_be_approved = 0
+
+    def add(self, applicants: Applicants, declined: Bools) -> None:
+        if not (is_elderly := applicants.age >= ELDERLY).any():
+            return
+        elderly = applicants[is_elderly]
+        younger = self._scores_at(elderly.rows, self._encoded[self._favoured])
+        harm = self._deciding.sign * (elderly.raw_scores - younger)
+        self._elderly += len(elderly)
+        self._scored_worse += int((harm > guard.TOLERANCE).sum())
+        rescued = declined[is_elderly] & ~self._deciding.declined(younger)
+        self._would_be_approved += int(rescued.sum())
+
+    def measure(self) -> AgeRule:
+        ages, harm = self._ages, self._harm
+        worst = int(np.argmax(np.where(self._is_elderly, harm, -np.inf)))
+        bands = [
+            AgeBand(start, end - 1, float(own.min()), float(own.max()))
+            for start, end in pairwise(_BAND_STARTS)
+            if len(own := harm[(ages >= start) & (ages < end)])
+        ]
+        enough = self._elderly >= FEWEST_IN_GROUP
+        return AgeRule(
+            favoured_age=int(ages[self._favoured]),
+            worst_age=int(ages[worst]),
+            shortfall=float(harm[worst]) if harm[worst] > guard.TOLERANCE else 0.0,
+            bands=bands,
+            scored_worse=self._scored_worse if enough else None,
+            would_be_approved=self._would_be_approved if enough else None,
+        )
+
+    def _scores_at(self, rows: Floats, encoded_age: float) -> Floats:
+        aged = rows.copy()
+        aged[:, self._at] = encoded_age
+        return self._model.scorer.raw_scores(aged)
+
+
+def _scorable_ages(model: PreparedModel, at: int) -> tuple[Floats, Floats]:
+    """Adult ages in years, and each as the model encodes it. A special value is no age."""
+    feature, first, end = model.schema.features[at], _BAND_STARTS[0], _BAND_STARTS[-1]
+    if feature.categorical:
+        ages = np.array(list(map(parse_number, feature.levels)), dtype=np.float64)
+        encoded = np.array(feature.codes, dtype=np.float64)
+    else:
+        ages = np.arange(first, end, dtype=np.float64)
+        encoded = model.encoders[at].with_blanks(ages)
+    real = (ages >= first) & (ages < end) & np.isfinite(encoded)
+    real &= ~np.isin(encoded, model.facts[at].specials)
+    return ages[real], encoded[real]

@@ -1,0 +1,71 @@
+"""A report's figures for a program. docs/report.md lists the names, which must not change."""
+
+from importlib.metadata import version
+from typing import Any
+
+import orjson
+
+from triad_server.bundle.file import Bundle
+from triad_server.engine.prepared import PreparedModel
+from triad_server.report.evidence import Evidence
+from triad_server.report.findings import Finding
+
+
+def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> dict[str, Any]:
+    """Only what strict JSON can hold: a number that is not finite becomes None."""
+    model, totals, stability = bundle.model, evidence.totals, evidence.stability
+    shift, overlap = evidence.drift.shift(), evidence.overlap
+    figures = {
+        "digest": bundle.digest,
+        "model_digest": bundle.model_digest,
+        "triad_version": version("triad-server"),
+        "findings": findings,
+        "data": {
+            "rows": evidence.readable,
+            "declined": evidence.declined,
+            "cutoff": evidence.rule.policy.cutoff,
+            "cutoff_source": evidence.rule.source,
+            "unreadable": evidence.unreadable.total(),
+            "explained": totals.rows,
+            "failed_guard": totals.failed_guard,
+            "out_of_range": totals.rows_out_of_range,
+            "unseen_missing": totals.rows_unseen_missing,
+            "training_rows": evidence.training_rows,
+        },
+        "letters": {
+            "declines": totals.declines,
+            "need_review": totals.without_reason,
+            "cite_missing": totals.missing_any,
+            "codes": evidence.letters,
+        },
+        "groups": evidence.groups,
+        "ages": evidence.ages,
+        "age_rule": evidence.age_rule,
+        "outcomes": evidence.outcomes,
+        "drift": shift
+        and {
+            "score_psi": shift.score_psi,
+            "feature_psi": shift.feature_psi,
+            "decline_rate": shift.decline_rate,
+            "training_decline_rate": evidence.drift.training_decline_rate,
+        },
+        "features": _features(model, evidence),
+        "stability": stability and vars(stability.mean) | {"same_groups": stability.same_groups},
+        "other_baseline": overlap and overlap.agreement,
+        "fidelity": evidence.fidelity,
+    }
+    plain: dict[str, Any] = orjson.loads(orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY))
+    return plain
+
+
+def _features(model: PreparedModel, evidence: Evidence) -> dict[str, dict[str, object]]:
+    totals = evidence.totals
+    sizes = (totals.channel_sizes / totals.rows).T.tolist()
+    return {
+        name: {
+            **dict(zip(("information", "density", "missingness"), sizes[at], strict=True)),
+            "missing": totals.counts.missing[at] / totals.rows,
+            "looks_imputed": name in evidence.look_imputed,
+        }
+        for at, name in enumerate(model.schema.names)
+    }

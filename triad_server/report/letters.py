@@ -1,0 +1,211 @@
+"""Each code's wording beside the values that it was cited for, with no applicant's own value."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.encoding import level_text
+from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rules import Subtype
+from triad_server.reasons.standing import Direction, outer_quarters
+from triad_server.reasons.values import FeatureFacts
+from triad_server.report.rates import FEWEST_SHOWN
+from triad_server.report.totals import largest_features, rows_and_ranks
+
+# A range leaves out this many of the most extreme values at each end, and is rounded.
+TRIMMED = 4
+_DIGITS = 2
+_MOST_NAMED = 6
+# NaN equals nothing, so it cannot be a key.
+_BLANK = -np.inf
+
+
+class Place(IntEnum):
+    """Where a number stands among the training rows. A blank, level or special value has none."""
+
+    NONE = 0
+    LOWEST_QUARTER = 1
+    MIDDLE_HALF = 2
+    HIGHEST_QUARTER = 3
+
+
+@dataclass(frozen=True)
+class Use:
+    """The letters that cite a code for one feature, in one direction and one group.
+
+    Numbers run from `low` to `high`, beside the `median` of all applicants, and `places` says where
+    any of them stands. `named` lists the other values: missing, levels and special values.
+    `letters` is None where there are too few to show, and so is any value that too few share.
+    """
+
+    feature: str
+    direction: str | None
+    group: str
+    subtype: str | None
+    letters: int | None
+    low: float | None
+    high: float | None
+    median: float | None
+    places: list[str]
+    named: list[str]
+
+
+@dataclass(frozen=True)
+class CitedCode:
+    """`letters` cite the code, and `first` of them lead with it. None is too few to show."""
+
+    code: str
+    wording: str
+    letters: int | None
+    first: int | None
+    uses: list[Use]
+
+
+class Letters:
+    """Counts of the declines' reasons, by rounded value. A reason counts for its largest feature.
+
+    `withheld` counts, by feature, the declines that got no letter because that feature's one
+    wording was approved for its other end. `withheld_letters` counts each such decline once.
+    """
+
+    def __init__(self, model: PreparedModel, sample: Floats) -> None:
+        self._model = model
+        self._scales = [_Scale(*each) for each in zip(model.facts, sample.T, strict=True)]
+        # By code, feature, Direction and Subtype: the letters with each Place and value.
+        self._cited = defaultdict[tuple[int, ...], Counter[tuple[Place, float]]](Counter)
+        self._first = np.zeros(len(model.catalog.codes), dtype=np.intp)
+        self.withheld, self.withheld_letters = Counter[str](), 0
+        self._unguarded = replace(model, catalog=replace(model.catalog, either_way=True))
+        values = model.reference.values(model.facts, model.catalog, model.reason_policy.sign)
+        self._at_other_end: Bools = values["worded_for_other_end"]
+
+    def add(self, rows: Floats, explained: Explained, reasons: Reasons, declined: Bools) -> None:
+        row, rank = rows_and_ranks(reasons)
+        lead = largest_features(reasons)
+        np.add.at(self._first, reasons.code[declined[row] & (rank == 0)], 1)
+        kinds = np.column_stack((reasons.code, lead, reasons.direction, reasons.subtype))
+        for feature in np.unique(lead[declined[row]]).tolist():
+            own = declined[row] & (lead == feature)
+            places, values = self._scales[feature].read(rows[row[own], feature])
+            cells = zip(kinds[own].tolist(), places.tolist(), values.tolist(), strict=True)
+            for kind, place, value in cells:
+                self._cited[tuple(kind)][place, value] += 1
+        unexplained = declined & (np.diff(reasons.row_starts) == 0)
+        if unexplained.any() and self._at_other_end.any():
+            self._add_withheld(explained, unexplained)
+
+    def codes(self) -> list[CitedCode]:
+        """The most cited first."""
+        uses, letters = defaultdict[int, list[Use]](list), Counter[int]()
+        for kind, counts in sorted(self._cited.items(), key=lambda x: (-x[1].total(), x[0])):
+            uses[kind[0]].append(self._use(*kind[1:], counts=counts))
+            letters[kind[0]] += counts.total()
+        wording = list(self._model.catalog.codes.items())
+        return [
+            CitedCode(*wording[code], _shown(count), _shown(int(self._first[code])), uses[code])
+            for code, count in letters.most_common()
+        ]
+
+    def _add_withheld(self, explained: Explained, unexplained: Bools) -> None:
+        reasons = self._unguarded.reasons(explained)
+        row, lead = rows_and_ranks(reasons)[0], largest_features(reasons)
+        at_fault = unexplained[row] & self._at_other_end[explained.parts.states.run[row, lead]]
+        self.withheld.update(self._model.schema.names[at] for at in lead[at_fault])
+        self.withheld_letters += len(np.unique(row[at_fault]))
+
+    def _use(self, *kind: int, counts: Counter[tuple[Place, float]]) -> Use:
+        scale, direction, subtype = self._scales[kind[0]], Direction(kind[1]), Subtype(kind[2])
+        numbers, named = Counter[float](), Counter[str]()
+        for (place, value), count in counts.items():
+            if place:
+                numbers[value] += count
+            else:
+                named[scale.name_of(value)] += count
+        low = high = None
+        if numbers.total() >= FEWEST_SHOWN:
+            values, letters = zip(*sorted(numbers.items()), strict=True)
+            ends = np.cumsum(letters).searchsorted([TRIMMED + 1, numbers.total() - TRIMMED])
+            low, high = (_tidy(values[at]) for at in ends)
+        common = sorted(named, key=lambda name: (-named[name], name))[:_MOST_NAMED]
+        names = [name for name in common if named[name] >= FEWEST_SHOWN or name == "(missing)"]
+        return Use(
+            feature=scale.facts.feature.name,
+            direction=direction.name.lower() if direction else None,
+            group="B" if subtype else "A",
+            subtype=subtype.name.lower() if subtype else None,
+            letters=_shown(counts.total()),
+            low=low,
+            high=high,
+            median=scale.median if numbers else None,
+            places=[Place(at).name.lower() for at in sorted({key[0] for key in counts}) if at],
+            named=names + ["(others)"] * (0 < len(names) < len(named)),
+        )
+
+
+class _Scale:
+    """How one feature's values are placed, rounded and named."""
+
+    def __init__(self, facts: FeatureFacts, sample: Floats) -> None:
+        self.facts, support = facts, facts.support
+        self._ordered = np.sort(sample[self._are_numbers(sample)])
+        # Values that lie close together far from zero, such as years, need more digits.
+        offset = max(support.low, -support.high) if support.low <= support.high else 0
+        self._digits = _DIGITS + int(np.log10(np.clip(offset / support.spread, 1, 1e9)))
+
+    @property
+    def median(self) -> float | None:
+        if len(self._ordered) < FEWEST_SHOWN:
+            return None
+        return _tidy(self._rounded(self._ordered[[len(self._ordered) // 2]])[0])
+
+    def read(self, values: Floats) -> tuple[Ints, Floats]:
+        """Each value's Place, and the value itself, rounded if it is an ordinary number."""
+        is_number = self._are_numbers(values)
+        places, shown = np.zeros(len(values), np.intp), np.where(np.isnan(values), _BLANK, values)
+        if len(numbers := values[is_number]):
+            outer = [Place.LOWEST_QUARTER, Place.HIGHEST_QUARTER]
+            places[is_number] = np.select(self._outer_quarters(numbers), outer, Place.MIDDLE_HALF)
+            shown[is_number] = self._rounded(numbers)
+        return places, shown
+
+    def name_of(self, value: float) -> str:
+        feature = self.facts.feature
+        if value == _BLANK:
+            return "(missing)"
+        if not feature.categorical:
+            return f"{level_text(value)} (special)"
+        if value in feature.codes:
+            return feature.levels[feature.codes.index(int(value))]
+        return "(special)" if value in self.facts.specials else "(unseen)"
+
+    def _are_numbers(self, values: Floats) -> Bools:
+        ordinary = ~np.isnan(values) & ~np.isin(values, self.facts.specials)
+        return ordinary & (not self.facts.feature.categorical)
+
+    def _outer_quarters(self, numbers: Floats) -> tuple[Bools, Bools]:
+        if self.facts.profile:
+            return outer_quarters(self.facts.profile, numbers)
+        # A bundle of format 1 has no ranks of its training rows, so this file's stand in.
+        ordered = self._ordered
+        rank = (ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")) / 2
+        return rank < len(ordered) / 4, rank > 3 * len(ordered) / 4
+
+    def _rounded(self, numbers: Floats) -> Floats:
+        numbers = numbers.clip(-1e300, 1e300)
+        magnitude = np.floor(np.log10(np.maximum(np.abs(numbers), 1e-200)))
+        step = 10.0 ** (magnitude + 1 - self._digits)
+        rounded: Floats = np.rint(numbers / step) * step
+        return rounded
+
+
+def _tidy(number: float) -> float:
+    """0.3 for 0.30000000000000004."""
+    return float(f"{number:.12g}") + 0.0
+
+
+def _shown(count: int) -> int | None:
+    return None if 0 < count < FEWEST_SHOWN else count

@@ -1,0 +1,54 @@
+"""Whether a file is the bundle's training data, on which any model looks better than it is.
+
+The bundle's fingerprint cannot say: it needs every row in memory at once, and the fit's weights.
+The ends of each range and the profile's counts can be checked chunk by chunk, and need neither.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.model.arrays import Floats
+
+TrainingRows = Literal["same", "included", "no sign"]
+# Any file may reach a cap, such as 0 or 100. It takes this many ends that one row alone has to
+# show that the rows are the same ones.
+_LONE_ENDS = 4
+# Two readers of one file can differ in a number's last bit, and put it in the next slot.
+_STRAY_SHARE = 0.002
+
+
+class TrainingRowsCheck:
+    def __init__(self, model: PreparedModel) -> None:
+        self._model, self._rows = model, 0
+        ends = [(support.low, support.high) for support in model.reference.support]
+        self._ends = _coarse(np.array(ends).T)
+        self._rows_at_ends = np.zeros(self._ends.shape, dtype=np.intp)
+        # By feature and slot: training's rows less this file's. Format 1 has no profile.
+        self._unmatched = [(f, f.profile.rows.copy()) for f in model.facts if f.profile]
+
+    def add(self, rows: Floats) -> None:
+        self._rows += len(rows)
+        self._rows_at_ends += (_coarse(rows) == self._ends[:, None]).sum(axis=1)
+        if self._rows <= self._model.provenance.training_rows:
+            for values, (facts, unmatched) in zip(rows.T, self._unmatched, strict=False):
+                assert facts.profile
+                np.subtract.at(unmatched, facts.profile.slots_of(values, facts.specials), 1)
+
+    def verdict(self) -> TrainingRows:
+        """ "included" is a longer file, such as one from before a split, that has them all."""
+        at_ends = self._rows_at_ends[np.isfinite(self._ends)]
+        training_rows = self._model.provenance.training_rows
+        if self._rows < training_rows or not at_ends.all():
+            return "no sign"
+        if self._rows > training_rows:
+            return "included" if (at_ends == 1).sum() >= _LONE_ENDS else "no sign"
+        strays = max((np.abs(unmatched).sum() for _, unmatched in self._unmatched), default=0)
+        return "same" if strays <= _STRAY_SHARE * training_rows else "no sign"
+
+
+def _coarse(values: Floats) -> Floats:
+    """In float32, which hides a difference in the last bit."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32).astype(np.float64)
