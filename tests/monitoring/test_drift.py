@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
-from triad_server.api.explanation import TriadExplanation
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
 from triad_server.monitoring.drift import (
@@ -136,7 +135,7 @@ def test_failed_rows_count_nowhere_however_the_rows_are_split(exact_bundle, port
         drift.add(explained, model.reasons(explained), positions)
         window.add(explained, positions)
 
-    good = TriadExplanation(model, model.explain(rows[~failed]))
+    good = TriadExplainer.load(exact_bundle).explain(X[~failed])
     assert (drift.rows, drift.outcomes.declines) == (1200, good.decisions["declined"].sum())
     assert +Counter(drift.outcomes.codes) == Counter(good.reasons()["code"])
     assert drift.shift() == measured(model, X[~failed]).shift()
