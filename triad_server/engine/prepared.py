@@ -42,7 +42,7 @@ class Explained:
     reconciled: Bools
 
     def failures(self) -> RowErrors:
-        if self.reconciled.all():
+        if np.count_nonzero(self.reconciled) == len(self.reconciled):
             return {}
         error = ReconciliationError("the channels and the intercept do not sum to the raw score")
         return dict.fromkeys(np.flatnonzero(~self.reconciled).tolist(), error)

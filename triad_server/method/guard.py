@@ -11,7 +11,7 @@ ROUNDOFF = 1e-12
 
 
 def discrepancy(summary: Summary, intercept: float, raw_scores: Floats) -> Floats:
-    gap: Floats = np.abs(summary.totals.sum(axis=0) + intercept - raw_scores)
+    gap: Floats = np.abs(np.add.reduce(summary.totals) + intercept - raw_scores)
     return gap
 
 

@@ -24,5 +24,8 @@ def replica_tables(
 
 def variance_over(replicas: Floats, axis: int) -> Floats:
     """v, in either mode: the sample variance along the axis that runs over the replicas."""
-    v: Floats = replicas.var(axis=axis, ddof=1)
+    # Written out, since `var` costs a lone applicant several times as much.
+    count = replicas.shape[axis]
+    deviations = replicas - np.add.reduce(replicas, axis, keepdims=True) / count
+    v: Floats = np.add.reduce(deviations * deviations, axis) / (count - 1)
     return v

@@ -120,7 +120,7 @@ class StateReader:
     def read(self, rows: Floats) -> InputStates:
         runs = self._grid.locate(rows)
         oov, trust = self._oov[runs], self._trust[runs]
-        if self._decay and oov.any():
+        if self._decay and np.count_nonzero(oov):
             outside = np.nonzero(oov & (trust > 0))
             values, feature = rows[outside], outside[1]
             with np.errstate(over="ignore"):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
 
 import numpy as np
 
@@ -64,26 +63,33 @@ class Ranker:
             Applicant(values, f, w, bool(declined[0])), book, limit
         )
         by_feature = parts.channels[:, 0].tolist()
-        numbers, whole_numbers = [], []
+        numbers: list[float] = []
+        whole_numbers: list[int] = []
+        cited: list[int] = []
+        feature_starts = [0]
         for code, gap, subtype, features in reasons:
-            sums = [0.0, 0.0, 0.0]
-            for feature in features:
-                sums = [total + own[feature] for total, own in zip(sums, by_feature, strict=True)]
+            numbers.append(gap)
+            for channel in by_feature:
+                total = 0.0
+                for feature in features:
+                    total += channel[feature]
+                numbers.append(total)
             lead = values[features[0]]
-            numbers.append((gap, *sums))
-            whole_numbers.append((code, int(subtype), lead.direction, lead.training_rows))
-        reals = np.array(numbers, dtype=np.float64).reshape(-1, 4).T
-        codes, subtypes, directions, rows = np.array(whole_numbers, dtype=np.intp).reshape(-1, 4).T
+            whole_numbers += code, int(subtype), lead.direction, lead.training_rows
+            cited += features
+            feature_starts.append(len(cited))
+        reals = np.array(numbers).reshape(-1, 4).T
+        whole = np.array(whole_numbers, dtype=np.intp)
         return Reasons(
             row_starts=np.array([0, len(reasons)]),
-            code=codes,
+            code=whole[0::4],
             gap=reals[0],
-            subtype=subtypes,
-            direction=directions,
-            training_rows=rows if self._has_profile else None,
+            subtype=whole[1::4],
+            direction=whole[2::4],
+            training_rows=whole[3::4] if self._has_profile else None,
             channels=reals[1:],
-            feature_starts=np.array([0, *accumulate(len(reason.features) for reason in reasons)]),
-            features=np.array([f for reason in reasons for f in reason.features], dtype=np.intp),
+            feature_starts=np.array(feature_starts),
+            features=np.array(cited, dtype=np.intp),
             declined=None if book.policy.cutoff is None else declined,
             status=np.array([int(status)]),
             against_cutoff=np.array([against_cutoff]),

@@ -6,9 +6,11 @@ would drop a principal factor that is split between them, and cite others twice.
 `batch` does the same with arrays, for many applicants, and is tested against this file.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from triad_server.reasons.baselines import Baseline
@@ -48,6 +50,15 @@ class Rulebook:
     terms: Sequence[Sequence[int]]
     inquiry_codes: Collection[int] = ()
     replicas_may_choose: bool = False
+
+    @cached_property
+    def terms_with(self) -> dict[int, list[int]]:
+        """By feature, the positions of the terms that it is in."""
+        positions: dict[int, list[int]] = {}
+        for at, term in enumerate(self.terms):
+            for feature in term:
+                positions.setdefault(feature, []).append(at)
+        return positions
 
     def least_share(self, subtype: Subtype) -> float:
         stricter = subtype is Subtype.MISSING or (subtype and self.replicas_may_choose)
@@ -130,15 +141,16 @@ def feature_gaps(applicant: Applicant, baseline: Baseline, book: Rulebook) -> li
         book.terms, applicant.contributions, *means, strict=True
     ):
         bearers = term if len(term) == 1 else bearers_of(term, values)
+        share = sign / len(bearers)
         for feature in bearers:
-            gaps[feature] += sign * (own - mean) * (1 / len(bearers))
-            among_observed[feature] += sign * (own - observed_mean) * (1 / len(bearers))
+            gaps[feature] += (own - mean) * share
+            among_observed[feature] += (own - observed_mean) * share
 
     for feature, value in enumerate(values):
         # An observed value counts against an applicant only if it is worse than other observed
         # values too. Otherwise, where being missing helps, a clean record would be cited.
-        is_no_worse = value.clean or among_observed[feature] <= NEGLIGIBLE
-        if is_no_worse and not value.missing and gaps[feature] > 0:
+        counts_against = gaps[feature] > 0 and not value.missing
+        if counts_against and (value.clean or among_observed[feature] <= NEGLIGIBLE):
             gaps[feature] = 0.0
     return gaps
 
@@ -164,9 +176,14 @@ def ranked_codes(values: Sequence[Value], gaps: list[float]) -> list[tuple[int, 
     for code, features in adverse.items():
         if sums[code] > NEGLIGIBLE:
             if len(features) > 1:
-                features.sort(key=lambda feature: round(gaps[feature] / -NEGLIGIBLE, 0))
+                features.sort(key=lambda feature: largest_first(gaps[feature]))
             ranked.append((code, sums[code], features))
-    return sorted(ranked, key=lambda entry: (round(entry[1] / -NEGLIGIBLE, 0), entry[0]))
+    return sorted(ranked, key=lambda entry: (largest_first(entry[1]), entry[0]))
+
+
+def largest_first(gap: float) -> float:
+    steps = gap / -NEGLIGIBLE
+    return round(steps) if math.isfinite(steps) else steps
 
 
 def subtype_of(feature: int, applicant: Applicant, book: Rulebook) -> Subtype:
@@ -180,7 +197,8 @@ def subtype_of(feature: int, applicant: Applicant, book: Rulebook) -> Subtype:
         return Subtype.NONE
     # D less I, in size, over the terms that gave the feature its gap.
     excess_density = 0.0
-    for term, own, w in zip(book.terms, applicant.contributions, applicant.weights, strict=True):
-        if feature in term and feature in (bearers := bearers_of(term, applicant.values)):
+    for at in book.terms_with[feature]:
+        if feature in (bearers := bearers_of(book.terms[at], applicant.values)):
+            own, w = applicant.contributions[at], applicant.weights[at]
             excess_density += (abs(own) + LEAST_SIZE) * (1 - 2 * w) * (1 / len(bearers))
     return Subtype.DENSITY if excess_density > 0 else Subtype.NONE

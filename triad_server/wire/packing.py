@@ -18,8 +18,8 @@ from triad_server.model.arrays import Floats
 # Protobuf's wire types, which make up the low three bits of a field's tag.
 _VARINT, _FIXED64, _DELIMITED = 0, 1, 2
 # A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
-_INTEGER_SHIFTS = np.arange(0, 35, 7)
-_MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])
+_INTEGER_SHIFTS = np.arange(0, 35, 7)[:, None]
+_MORE_FOLLOW = np.uint8(0x80)
 
 
 @lru_cache(maxsize=4096)
@@ -45,8 +45,9 @@ def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 
     Parsers accept a varint that is longer than it need be, so every integer fits the same gap.
     """
-    encoded = values.astype(np.int64)[..., None] >> _INTEGER_SHIFTS & 0x7F | _MORE_FOLLOW
-    return np.moveaxis(np.asarray(encoded, dtype=np.uint8), -1, 0)
+    encoded = (values.ravel() >> _INTEGER_SHIFTS).astype(np.uint8)
+    encoded[:-1] |= _MORE_FOLLOW
+    return encoded.reshape(len(encoded), *values.shape)
 
 
 @dataclass(frozen=True)
