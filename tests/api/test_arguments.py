@@ -47,6 +47,7 @@ def test_odd_values_in_every_argument(fitted, tmp_path, monkeypatch):
         (explainer.with_catalog, {"catalog": explainer._model.catalog, "X": X}),
         *((call, {}) for call in (TriadExplainer.load, explainer.save, explainer.with_policy)),
         (explainer.explain, {"X": X}),
+        (explainer.compare, {"new": explainer, "data": X.assign(y=Y), "target": "y", "adverse": 1}),
         *((call, {}) for call in (result.reasons, result.waterfall, channel_mass)),
         (reconciliation_error, {"result": result}),
         (make_missingness, {"n": 50}),

@@ -35,6 +35,7 @@ from triad_server.reasons.policy import Adverse, BaselineName
 from triad_server.reasons.scales import PolicyChanges
 
 if TYPE_CHECKING:
+    from triad_server.report.comparison.result import Comparison
     from triad_server.report.validation import Report
 
 CatalogLike = Catalog | str | PathLike[str]
@@ -260,6 +261,48 @@ class TriadExplainer:
         return report_on(
             self._bundle, data, target, adverse, group, age, cutoff, sample=sample, seed=seed
         )
+
+    def compare(
+        self,
+        new: "TriadExplainer",
+        data: Data | str | PathLike[str],
+        *,
+        target: str | None = None,
+        adverse: Any = None,
+    ) -> "Comparison":
+        """As `triad compare`: whose decision and letter change if `new` takes this one's place.
+
+        Parameters
+        ----------
+        new : TriadExplainer
+            It may be of another library, with other features and another scale.
+        data : DataFrame or path
+            Applicants, with the features of both. Rows that either cannot score are counted.
+        target : str, optional
+            The column of outcomes, for the bad rates of those who swap.
+        adverse : optional
+            The target's bad value, such as 1 or "Charged Off".
+
+        Returns
+        -------
+        Comparison
+            It has `html`, `summary` and `figures`, and `save` writes the page or the JSON.
+
+        Examples
+        --------
+        >>> from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
+        >>> X, y = make_missingness(2000)
+        >>> old = TriadExplainer(fit_lgbm_gam(X, y, n_bags=2), X, adverse="high", cutoff=-0.5)
+        >>> new = old.with_policy(cutoff=0)
+        >>> change = old.compare(new, X.assign(bad=y), target="bad", adverse=1)
+        >>> change.figures["decisions"]["newly_declined"]["rows"]
+        0
+        """
+        from triad_server.api.reports import comparison_of
+
+        if not isinstance(new, TriadExplainer):
+            raise InputError("`new` must be a TriadExplainer; TriadExplainer.load opens a bundle")
+        return comparison_of(self._bundle, new._bundle, data, target, adverse)
 
     @checked
     def with_catalog(

@@ -1,14 +1,19 @@
-"""A validation report from Python, on a frame or on a file."""
+"""A validation report or a comparison from Python, on a frame or on a file."""
 
 from os import PathLike
 from pathlib import Path
 
+import numpy as np
+
 from triad_server.api.arguments import checked
 from triad_server.bundle.file import Bundle
 from triad_server.data import ReadOptions, Table, open_table
-from triad_server.data.frames import Data
+from triad_server.data.frames import Data, as_frame
 from triad_server.engine.prepared import PreparedModel
+from triad_server.errors import DataError
 from triad_server.report.applicants import Roles
+from triad_server.report.comparison.pairs import Both
+from triad_server.report.comparison.result import Comparison, make_comparison
 from triad_server.report.validation import Report, make_report
 
 
@@ -34,6 +39,28 @@ def report_on(
         source = data
     names = f"Bundle {bundle.digest[:12]}", name
     return make_report(bundle, source, roles, names, cutoff, sample, seed)
+
+
+@checked
+def comparison_of(
+    old: Bundle,
+    new: Bundle,
+    data: Data | str | PathLike[str],
+    target: str | None = None,
+    adverse_value: str | None = None,
+) -> Comparison:
+    sources: Both[Table | Data]
+    if isinstance(data, str | PathLike):
+        sources, name = Both(_open(old.model, data), _open(new.model, data)), Path(data).name
+    else:
+        features = old.model.schema.names
+        if features != new.model.schema.names and isinstance(data, np.ndarray | list | tuple):
+            raise DataError("the two have different features, so give a frame with named columns")
+        # A lazy frame is collected once, as its rows might come in another order a second time.
+        rows = data if isinstance(data, np.ndarray) else as_frame(data, features)
+        sources, name = Both(rows, rows), "a frame"
+    names = f"Bundle {old.digest[:12]}", f"Bundle {new.digest[:12]}", name
+    return make_comparison(Both(old, new), sources, Roles(target, adverse_value), names)
 
 
 @checked

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from triad_server.cli import build, bundles, demo, portfolio, replay, report, serve, wording
+from triad_server.cli import (
+    build,
+    bundles,
+    compare,
+    demo,
+    portfolio,
+    replay,
+    report,
+    serve,
+    wording,
+)
 from triad_server.cli.console import say
 from triad_server.cli.flags import with_flag_groups
 
@@ -23,6 +33,7 @@ _COMMANDS: list[Callable[..., None]] = [
     portfolio.explain,
     portfolio.waterfall,
     report.report,
+    compare.compare,
     bundles.inspect,
     bundles.export,
 ]

@@ -49,6 +49,7 @@ class Applicants:
     outcome: Ints
     group: Ints
     age: Floats
+    numbers: Ints  # each row's, in the data
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -170,7 +171,7 @@ class ApplicantReader:
         if (at := self._model.schema.positions.get(self.age or "")) is not None:
             # A special value, such as 99 for "unknown", is no age.
             age[np.isin(rows[:, at], self._model.facts[at].specials)] = np.nan
-        return Applicants(rows, self._model.scorer.raw_scores(rows), outcome, group, age)
+        return Applicants(rows, self._model.scorer.raw_scores(rows), outcome, group, age, numbers)
 
     def _years(self, cells: "pd.Series[Any]") -> Floats:
         which, texts = _distinct_texts(cells)

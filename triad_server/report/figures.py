@@ -3,16 +3,14 @@
 from importlib.metadata import version
 from typing import Any
 
-import orjson
-
 from triad_server.bundle.file import Bundle
 from triad_server.engine.prepared import PreparedModel
+from triad_server.report.document import as_json
 from triad_server.report.evidence import Evidence
 from triad_server.report.findings import Finding
 
 
 def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> dict[str, Any]:
-    """Only what strict JSON can hold: a number that is not finite becomes None."""
     model, totals, stability = bundle.model, evidence.totals, evidence.stability
     shift, overlap = evidence.drift.shift(), evidence.overlap
     figures = {
@@ -54,8 +52,7 @@ def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> d
         "other_baseline": overlap and overlap.agreement,
         "fidelity": evidence.fidelity,
     }
-    plain: dict[str, Any] = orjson.loads(orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY))
-    return plain
+    return as_json(figures)
 
 
 def _features(model: PreparedModel, evidence: Evidence) -> dict[str, dict[str, object]]:

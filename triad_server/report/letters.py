@@ -13,7 +13,7 @@ from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.reasons.standing import Direction, outer_quarters
 from triad_server.reasons.values import FeatureFacts
-from triad_server.report.rates import FEWEST_SHOWN
+from triad_server.report.rates import FEWEST_SHOWN, shown
 from triad_server.report.totals import largest_features, rows_and_ranks
 
 # A range leaves out this many of the most extreme values at each end, and is rounded.
@@ -106,7 +106,7 @@ class Letters:
             letters[kind[0]] += counts.total()
         wording = list(self._model.catalog.codes.items())
         return [
-            CitedCode(*wording[code], _shown(count), _shown(int(self._first[code])), uses[code])
+            CitedCode(*wording[code], shown(count), shown(int(self._first[code])), uses[code])
             for code, count in letters.most_common()
         ]
 
@@ -137,7 +137,7 @@ class Letters:
             direction=direction.name.lower() if direction else None,
             group="B" if subtype else "A",
             subtype=subtype.name.lower() if subtype else None,
-            letters=_shown(counts.total()),
+            letters=shown(counts.total()),
             low=low,
             high=high,
             median=scale.median if numbers else None,
@@ -205,7 +205,3 @@ class _Scale:
 def _tidy(number: float) -> float:
     """0.3 for 0.30000000000000004."""
     return float(f"{number:.12g}") + 0.0
-
-
-def _shown(count: int) -> int | None:
-    return None if 0 < count < FEWEST_SHOWN else count

@@ -34,5 +34,4 @@ def render_page(
         "data_name": data_name,
         "stated": {name: value for module in _QUOTED for name, value in vars(module).items()},
     }
-    # A file's name need not be Unicode.
-    return render("report.html", vars(evidence) | context).encode(errors="replace").decode()
+    return render("report.html", vars(evidence) | context)

@@ -39,3 +39,8 @@ def too_few(counts: Ints, least: int = FEWEST_SHOWN) -> Bools:
     for at in np.argsort(counts, kind="stable"):
         hidden[at] |= 0 < counts[hidden].sum() < least
     return hidden
+
+
+def shown(count: int) -> int | None:
+    """None for a count that is too small to show. A count of nobody tells of nobody."""
+    return None if 0 < count < FEWEST_SHOWN else count

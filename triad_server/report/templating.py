@@ -25,10 +25,12 @@ def render(template: str, context: Mapping[str, object]) -> str:
         "whole": "{:,.0f}".format,
         "percent": percent,
         "aligned": _aligned,
+        "signed": _signed,
         "largest_first": _largest_first,
     }
     environment.globals |= {"charts": charts, "version": version("triad-server")}
-    return environment.get_template(template).render(context)
+    # A file's name, which the page shows, need not be Unicode.
+    return environment.get_template(template).render(context).encode(errors="replace").decode()
 
 
 def percent(share: float) -> str:
@@ -42,6 +44,10 @@ def _aligned(value: float, largest: float) -> str:
     """As many decimals as give a column's largest value four digits."""
     decimals = max(0, 3 - math.floor(math.log10(abs(largest) or 1)))
     return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def _signed(value: float, decimals: int) -> str:
+    return f"{value:+z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def _largest_first(values: Floats | Ints) -> list[int]:

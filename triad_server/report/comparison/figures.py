@@ -1,0 +1,145 @@
+"""Every figure of a comparison, taken in bounded memory. Field names are those of its JSON."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from triad_server.bundle.file import Bundle
+from triad_server.data import Table
+from triad_server.data.frames import Data
+from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.errors import ReconciliationError
+from triad_server.model.arrays import Ints
+from triad_server.report.applicants import Advance, ApplicantReader, Applicants, Roles
+from triad_server.report.comparison.letter_changes import LetterChanges, LetterTally
+from triad_server.report.comparison.pairs import Both, Deciding, PairReader, deciding_rules
+from triad_server.report.comparison.settings import Changes, changes_between
+from triad_server.report.comparison.shifts import Shifts, ShiftTally
+from triad_server.report.comparison.swaps import Decisions, SwapTally
+from triad_server.report.outcomes import bad_outcome
+from triad_server.report.sampling import BLOCK_ROWS, draw_sample
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Rows that a bundle cannot score, by the feature at fault. None is a malformed row."""
+
+    feature: str | None
+    rows: int
+
+
+@dataclass(frozen=True)
+class Side:
+    """One bundle. `cutoff` is on each scale that it has."""
+
+    digest: str
+    model_digest: str
+    framework: str
+    mode: str
+    link: str
+    placeholder: bool
+    cutoff: dict[str, float]
+    cutoff_source: str
+    unscored: list[Fault]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The others sum to `total`. Every other figure is about the `compared` rows."""
+
+    total: int
+    compared: int
+    only_old_scores: int
+    only_new_scores: int
+    neither_scores: int
+    failed_guard: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    old: Side
+    new: Side
+    target: str | None
+    adverse: str | None
+    rows: Rows
+    decisions: Decisions
+    letters: LetterChanges
+    shifts: Shifts | None
+    changes: Changes
+
+
+def measure_change(
+    bundles: Both[Bundle],
+    data: Both[Table | Data],
+    roles: Roles,
+    advance: Advance = lambda _: None,
+) -> Figures:
+    """`data` holds the same rows twice, as each bundle is to read them."""
+    models = Both(bundles.old.model, bundles.new.model)
+    readers = Both(*(ApplicantReader(*each, roles) for each in zip(models, data, strict=True)))
+    pairs, labelled, bad = PairReader(readers), readers.old, None
+    if labelled.target:
+        sample = draw_sample(labelled, 1, np.random.default_rng(0), lambda _: None)
+        bad = bad_outcome(labelled, sample)
+    rules = deciding_rules(models, pairs)
+    swaps, shifts = SwapTally(bad), ShiftTally(bundles)
+    letters = LetterTally(models)
+    paired = compared = 0
+    for chunk in pairs.chunks(advance):
+        paired += len(chunk.old)
+        for applicants, (old, new) in _explained_blocks(models, chunk):
+            compared += len(applicants)
+            declined = Both(
+                rules.old.policy.declined(old.raw_scores), rules.new.policy.declined(new.raw_scores)
+            )
+            swaps.add(declined, applicants.outcome)
+            letters.add(Both(models.old.reasons(old), models.new.reasons(new)), declined)
+            shifts.add(Both(old, new), declined)
+    if not compared:
+        raise ReconciliationError("no row's channels sum to its raw score under both bundles")
+
+    total = pairs.readable[0] + readers.old.unreadable.total()
+    only_old, only_new = (count - paired for count in pairs.readable)
+    neither = total - paired - only_old - only_new
+    return Figures(
+        old=_side(bundles.old, rules.old, readers.old),
+        new=_side(bundles.new, rules.new, readers.new),
+        target=labelled.target,
+        adverse=None if bad is None else labelled.outcomes.names[bad],
+        rows=Rows(total, compared, only_old, only_new, neither, paired - compared),
+        decisions=swaps.measure(),
+        letters=letters.measure(),
+        shifts=shifts.measure(),
+        changes=changes_between(models, bundles.old.model_digest == bundles.new.model_digest),
+    )
+
+
+def _explained_blocks(
+    models: Both[PreparedModel], chunk: Both[Applicants]
+) -> Iterator[tuple[Applicants, Both[Explained]]]:
+    """The rows that pass both bundles' guards, with their channels under each."""
+
+    def explain(chosen: Ints) -> Both[Explained]:
+        return Both(*(m.explain(own.rows[chosen]) for m, own in zip(models, chunk, strict=True)))
+
+    for start in range(0, len(chunk.old), BLOCK_ROWS):
+        block = np.arange(start, min(start + BLOCK_ROWS, len(chunk.old)))
+        explained = explain(block)
+        if len(passed := block[explained.old.reconciled & explained.new.reconciled]):
+            yield chunk.old[passed], explained if len(passed) == len(block) else explain(passed)
+
+
+def _side(bundle: Bundle, rule: Deciding, reader: ApplicantReader) -> Side:
+    model, cutoff = bundle.model, np.array([rule.policy.cutoff])
+    scales = {"raw_score": cutoff, **model.scales(cutoff)}
+    return Side(
+        *bundle.digests,
+        framework=model.provenance.framework,
+        mode=model.attribution.mode,
+        link=str(model.link.kind),
+        placeholder=model.catalog.placeholder,
+        cutoff={name: float(values[0]) for name, values in scales.items()},
+        cutoff_source=rule.source,
+        unscored=[Fault(*each) for each in reader.unreadable.most_common()],
+    )

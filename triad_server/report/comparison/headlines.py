@@ -1,0 +1,81 @@
+"""A comparison in a few sentences, for the top of its page and for the terminal."""
+
+from collections.abc import Iterator
+
+from triad_server.data.source import counted
+from triad_server.report.comparison.figures import Figures
+from triad_server.report.declines import ASSUMED_SHARE
+from triad_server.report.templating import percent
+
+
+def headlines(figures: Figures) -> list[str]:
+    """What changes for applicants."""
+    return [*_on_decisions(figures), *_on_letters(figures)]
+
+
+def cautions(figures: Figures) -> Iterator[str]:
+    """What must be resolved, or borne in mind, before the figures are relied on."""
+    rows, letters = figures.rows, figures.letters
+    if rows.failed_guard:
+        yield f"The channels do not sum to the score on {counted(rows.failed_guard, 'row')}."
+    for count, who in (
+        (rows.only_old_scores, "The old bundle scores {} that the new one cannot."),
+        (rows.only_new_scores, "The new bundle scores {} that the old one cannot."),
+        (rows.neither_scores, "Neither bundle can score {}."),
+    ):
+        if count:
+            yield who.format(counted(count, "row"))
+    if letters.needs_review_new > letters.needs_review_old:
+        yield (
+            f"The new bundle has no reason for {counted(letters.needs_review_new, 'decline')}, "
+            f"against {letters.needs_review_old:,} before. A person must review each."
+        )
+    if figures.new.placeholder:
+        yield "The new bundle's wording is a placeholder, unfit for a letter."
+    if figures.old.cutoff_source == "assumed":
+        yield (
+            "Neither bundle has a cutoff, so the decisions are assumed: each declines its "
+            f"worst-scoring {ASSUMED_SHARE:.0%}."
+        )
+        return
+    for name, side in ("old", figures.old), ("new", figures.new):
+        if side.cutoff_source == "matched":
+            yield f"The {name} bundle has no cutoff. It is assumed to decline as many as the other."
+
+
+def _on_decisions(figures: Figures) -> Iterator[str]:
+    decisions, applicants = figures.decisions, counted(figures.rows.compared, "applicant")
+    if not decisions.changed:
+        yield f"No decision changes, among {applicants}."
+        return
+    out, into = decisions.newly_declined, decisions.newly_approved
+    yield (
+        f"The decision changes for {decisions.changed:,} of {applicants} "
+        f"({percent(decisions.changed_share)}): {out.rows:,} newly declined, and {into.rows:,} "
+        "newly approved."
+    )
+    if out.bad_rate and into.bad_rate:
+        apart = into.bad_rate.low > out.bad_rate.high or into.bad_rate.high < out.bad_rate.low
+        verdict = "worse" if into.bad_rate.value > out.bad_rate.value else "better"
+        yield (
+            f"The newly approved have a bad rate of {percent(into.bad_rate.value)}, and the newly "
+            f"declined {percent(out.bad_rate.value)}: "
+            + (f"the former are {verdict} risks." if apart else "the intervals overlap.")
+        )
+
+
+def _on_letters(figures: Figures) -> Iterator[str]:
+    letters = figures.letters
+    both = f"{counted(letters.compared, 'applicant')} whom both decline"
+    if not letters.changed:
+        yield f"No letter changes, among {both}."
+        return
+    yield (
+        f"The letter changes for {letters.changed:,} of {both} ({percent(letters.changed_share)}), "
+        f"and its first reason for {letters.first_reason_changed:,}."
+    )
+    if (move := next(iter(letters.first_reason_moves), None)) and move.letters:
+        yield (
+            f"The first reason most often goes from {move.old or 'none'} to {move.new or 'none'}: "
+            f"in {counted(move.letters, 'letter')}."
+        )

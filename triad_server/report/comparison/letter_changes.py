@@ -1,0 +1,152 @@
+"""How the letters differ, among the applicants whom both bundles decline."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from typing import NamedTuple
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.model.arrays import Bools
+from triad_server.reasons.ranking import Reasons
+from triad_server.report.comparison.pairs import Both, shared_names
+from triad_server.report.rates import shown
+from triad_server.report.totals import largest_features
+
+
+class _Letter(NamedTuple):
+    """An entry for each reason, in rank order. A subtype also tells the group."""
+
+    codes: list[str]
+    subtypes: list[int]
+    largest_features: list[str]
+
+
+@dataclass(frozen=True)
+class Move:
+    """The letters in which `old` gives way to `new`. A code of None is no reason at all.
+
+    Here and in CodeUse, a count of None is too small to show.
+    """
+
+    old: str | None
+    new: str | None
+    letters: int | None
+
+
+@dataclass(frozen=True)
+class CodeUse:
+    """All of each bundle's declines that cite a code, those that swap included."""
+
+    code: str
+    old: int | None
+    new: int | None
+    change: int | None
+
+
+@dataclass(frozen=True)
+class LetterChanges:
+    """A changed letter counts once, under the first of `codes` to `wording` that differs.
+
+    `moves` pairs each code that leaves a letter with one that enters it: with one about the same
+    feature if there is one, and otherwise in rank order.
+    """
+
+    compared: int
+    changed: int
+    changed_share: float
+    codes: int
+    order: int
+    group: int
+    wording: int
+    first_reason_changed: int
+    first_reason_moves: list[Move]
+    moves: list[Move]
+    citations: list[CodeUse]
+    needs_review_old: int
+    needs_review_new: int
+
+
+class LetterTally:
+    def __init__(self, models: Both[PreparedModel]) -> None:
+        old, new = (model.catalog.codes for model in models)
+        self._features = shared_names(models.old.schema, models.new.schema)
+        self._codes = Both(list(old), list(new))
+        self._reworded = {code for code in old.keys() & new.keys() if old[code] != new[code]}
+        self._kinds = Counter[str]()
+        self._first_moves = Counter[tuple[str | None, str | None]]()
+        self._moves = Counter[tuple[str | None, str | None]]()
+        self._citations = Both(Counter[str](), Counter[str]())
+        self._needs_review = [0, 0]
+
+    def add(self, reasons: Both[Reasons], declined: Both[Bools]) -> None:
+        letters = [
+            dict(_letters(*each))
+            for each in zip(self._codes, self._features, reasons, declined, strict=True)
+        ]
+        for side, own in enumerate(letters):
+            self._citations[side].update(code for letter in own.values() for code in letter.codes)
+            self._needs_review[side] += sum(not letter.codes for letter in own.values())
+        for row in letters[0].keys() & letters[1].keys():
+            old, new = letters[0][row], letters[1][row]
+            self._kinds[self._kind_of_change(old, new)] += 1
+            self._moves.update(_replacements(old, new))
+            if old.codes[:1] != new.codes[:1]:
+                self._first_moves.update(zip_longest(old.codes[:1], new.codes[:1]))
+
+    def measure(self) -> LetterChanges:
+        kinds, (old, new) = self._kinds, self._citations
+        changed = kinds.total() - kinds["none"]
+        uses = [_use(code, shown(old[code]), shown(new[code])) for code in sorted(old | new)]
+        return LetterChanges(
+            compared=kinds.total(),
+            changed=changed,
+            changed_share=changed / (kinds.total() or 1),
+            codes=kinds["codes"],
+            order=kinds["order"],
+            group=kinds["group"],
+            wording=kinds["wording"],
+            first_reason_changed=self._first_moves.total(),
+            first_reason_moves=_commonest_first(self._first_moves),
+            moves=_commonest_first(self._moves),
+            citations=sorted(uses, key=lambda use: -abs((use.new or 0) - (use.old or 0))),
+            needs_review_old=self._needs_review[0],
+            needs_review_new=self._needs_review[1],
+        )
+
+    def _kind_of_change(self, old: _Letter, new: _Letter) -> str:
+        if old.codes != new.codes:
+            return "order" if set(old.codes) == set(new.codes) else "codes"
+        if old.subtypes != new.subtypes:
+            return "group"
+        return "none" if self._reworded.isdisjoint(old.codes) else "wording"
+
+
+def _letters(
+    codes: list[str], features: list[str], reasons: Reasons, declined: Bools
+) -> Iterator[tuple[int, _Letter]]:
+    """Each declined row, with its letter."""
+    cited, subtypes = [codes[at] for at in reasons.code.tolist()], reasons.subtype.tolist()
+    largest = [features[at] for at in largest_features(reasons).tolist()]
+    for row, (start, end) in enumerate(pairwise(reasons.row_starts.tolist())):
+        if declined[row]:
+            yield row, _Letter(cited[start:end], subtypes[start:end], largest[start:end])
+
+
+def _replacements(old: _Letter, new: _Letter) -> Iterator[tuple[str | None, str | None]]:
+    left, entered = (
+        {f: c for f, c in zip(one.largest_features, one.codes, strict=True) if c not in other.codes}
+        for one, other in ((old, new), (new, old))
+    )
+    for feature in left.keys() & entered.keys():
+        yield left.pop(feature), entered.pop(feature)
+    yield from zip_longest(left.values(), entered.values())
+
+
+def _use(code: str, old: int | None, new: int | None) -> CodeUse:
+    return CodeUse(code, old, new, None if old is None or new is None else new - old)
+
+
+def _commonest_first(counts: Counter[tuple[str | None, str | None]]) -> list[Move]:
+    moves = (Move(old, new, shown(letters)) for (old, new), letters in counts.items())
+    return sorted(moves, key=lambda move: (-(move.letters or 0), move.old or "", move.new or ""))

@@ -1,0 +1,83 @@
+"""What differs between two bundles whatever the data: policy, features and wording."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from triad_server.engine.prepared import PreparedModel
+from triad_server.model.encoding import level_text
+from triad_server.report.comparison.pairs import Both, shared_names
+
+
+@dataclass(frozen=True)
+class Change:
+    """`old` or `new` is None where that bundle has no such thing."""
+
+    name: str
+    old: object
+    new: object
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`features` go by their types, `wording` by code, and `catalog` by the entry's key."""
+
+    model: bool
+    policy: list[Change]
+    features: list[Change]
+    wording: list[Change]
+    catalog: list[Change]
+
+
+def changes_between(models: Both[PreparedModel], same_model: bool) -> Changes:
+    old, new = models
+    names = shared_names(old.schema, new.schema)
+    shared = set(names.old) & set(names.new)
+    return Changes(
+        model=not same_model,
+        policy=_differences(_policy(old), _policy(new)),
+        features=_differences(_types(old, names.old), _types(new, names.new)),
+        wording=_differences(old.catalog.codes, new.catalog.codes),
+        catalog=_differences(_entries(old, names.old, shared), _entries(new, names.new, shared)),
+    )
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[Change]:
+    """What is altered, then what is removed or added."""
+    changes = (Change(name, old.get(name), new.get(name)) for name in {**old, **new})
+    return sorted((c for c in changes if c.old != c.new), key=lambda c: None in (c.old, c.new))
+
+
+def _policy(model: PreparedModel) -> dict[str, object]:
+    settings = asdict(model.reason_policy)
+    points = settings.pop("points") or {}
+    return settings | {
+        **{f"points.{name}": value for name, value in points.items()},
+        "missing": sorted(set(model.missing_spellings)) or None,
+    }
+
+
+def _types(model: PreparedModel, names: list[str]) -> dict[str, str]:
+    return {
+        name: ("categorical" if feature.categorical else "numeric")
+        + ("" if feature.fill is None else f", imputed as {level_text(feature.fill)}")
+        for name, feature in zip(names, model.schema.features, strict=True)
+    }
+
+
+def _entries(model: PreparedModel, names: list[str], shared: set[str]) -> dict[str, object]:
+    """Which code each value takes, for the features that both bundles have."""
+    catalog = model.catalog
+    entries: dict[str, object] = {
+        "placeholder": catalog.placeholder,
+        "either_way": catalog.either_way,
+        "inquiries": sorted(catalog.inquiries) or None,
+    }
+    for name, own_name in zip(names, model.schema.names, strict=True):
+        if name in shared and own_name in catalog.features:
+            keys = asdict(catalog.features[own_name])
+            del keys["special"]
+            for special in catalog.specials_of(own_name):
+                meaning = special.code + ", missing" * special.missing
+                keys[f"special.{level_text(special.value)}"] = meaning
+            entries |= {f"features.{name}.{key}": value for key, value in keys.items()}
+    return entries
