@@ -28,6 +28,8 @@ _STRICT_CONFIDENCE = 0.999
 _MATERIAL_ERROR = 0.15
 _Z = float(norm.ppf((1 + CONFIDENCE) / 2))
 
+Verdict = Literal["worse", "no worse", "unclear"]
+
 
 @dataclass(frozen=True)
 class Band:
@@ -53,7 +55,7 @@ class CodeOutcome:
     bad_rate: Estimate
     expected_with: float
     expected_without: float
-    verdict: Literal["worse", "no worse", "unclear"]
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -185,18 +187,20 @@ class OutcomeTally:
         for at, code in enumerate(self._model.catalog.codes):
             if (rate := rate_of(self._cited_bad[at], cited[at])) is None:
                 continue
-            strict = rate_of(self._cited_bad[at], cited[at], _STRICT_CONFIDENCE)
-            assert strict
             with_gap, without = expected[:, at].tolist()
-            verdict: Literal["worse", "no worse", "unclear"] = (
-                "worse"
-                if rate.low > without
-                else "no worse"
-                if strict.high < with_gap
-                else "unclear"
-            )
+            verdict = _verdict(self._cited_bad[at], cited[at], with_gap, without)
             found.append(CodeOutcome(code, int(cited[at]), rate, with_gap, without, verdict))
         return sorted(found, key=lambda each: -each.rows)
+
+
+def _verdict(bad: int, cited: int, with_gap: float, without: float) -> Verdict:
+    """Too few rows to show that they did worse is no evidence that they did not."""
+    rate, strict = rate_of(bad, cited), rate_of(bad, cited, _STRICT_CONFIDENCE)
+    assert rate and strict
+    if rate.low > without:
+        return "worse"
+    is_nearer_without = rate.value < (with_gap + without) / 2
+    return "no worse" if is_nearer_without and strict.high < with_gap else "unclear"
 
 
 def _auc(good: Floats, bad: Floats) -> Estimate:

@@ -1,0 +1,163 @@
+"""The table of letters, and the findings about false ones."""
+
+import json
+from dataclasses import replace
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from tests.support.portfolios import make_portfolio
+from tests.support.reports import applicants, line_on, measure
+from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
+from triad_server.data.imputed import has_a_fill
+from triad_server.reasons.catalog import Catalog, FeatureCodes
+
+TRAINING = applicants(1000)
+X, BAD = TRAINING[["debt", "accounts"]], TRAINING["bad"]
+
+
+def test_each_use_of_a_code_is_that_of_the_letters_themselves(exact_bundle, portfolio):
+    explainer, frame = TriadExplainer.load(exact_bundle), portfolio[0]
+    result = explainer.explain(frame)
+    reasons = result.reasons()
+    reasons = reasons[result.decisions["declined"].to_numpy()[reasons["row"]]]
+    letters = {cited.code: cited for cited in measure(explainer, frame, sample=300)[0].letters}
+
+    def uses_of(feature, **wanted):
+        own = reasons[reasons["code"].str.startswith(feature)]
+        own = own[(own[list(wanted)] == pd.Series(wanted)).all(axis=1)]
+        (code,) = set(own["code"])
+        uses = [use for use in letters[code].uses if wanted.items() <= vars(use).items()]
+        return uses, frame[feature].iloc[own["row"]].sort_values()
+
+    (debt,), values = uses_of("debt ratio", direction="high", group="A")
+    assert debt.letters == len(values)
+    assert [debt.low, debt.high] == [float(f"{value:.2g}") for value in values.iloc[[4, -5]]]
+    assert "lowest_quarter" not in debt.places
+    (income,), values = uses_of("income", subtype="missing")
+    assert (income.named, income.low, income.letters) == (["(missing)"], None, len(values))
+    (job,), values = uses_of("job", group="A")
+    assert job.named[0] == values.mode()[0]
+
+
+def test_no_applicants_own_value_is_shown():
+    explainer = line_on(X * 1000 + 5000, BAD)[1]
+    crowd = pd.DataFrame({"debt": np.linspace(6601, 7499, 40), "accounts": 4900.0})
+    crowd.loc[39, "debt"] = 987_654
+    loner = pd.DataFrame({"debt": [4000.0], "accounts": [76_543.0]})
+    report = explainer.report(pd.concat([crowd, loner]))
+    codes = {each["code"]: each["uses"] for each in report.figures["letters"]["codes"]}
+    assert [(use["low"], use["high"]) for use in codes["debt"] if use["letters"]] == [(6700, 7400)]
+    (use,) = codes["accounts"]
+    assert (use["letters"], use["low"], use["places"]) == (None, None, ["highest_quarter"])
+    text = (report.html + json.dumps(report.figures["letters"])).replace(",", "")
+    assert not any(value in text for value in ("987654", "990000", "76543", "77000"))
+
+
+def test_years_are_not_rounded_to_centuries():
+    frame = X.assign(debt=(2010 + 3 * X["debt"]).round())
+    letters = measure(line_on(frame, BAD)[1], frame)[0].letters
+    use = next(cited for cited in letters if cited.code == "debt").uses[0]
+    assert 2010 <= use.low < use.high <= 2022
+
+
+@pytest.fixture(scope="module")
+def valley():
+    """Both no accounts and many are bad, and the one wording speaks of many."""
+    frame = pd.DataFrame({"accounts": np.resize(np.arange(10.0), 500)})
+    y = 2.0 * (frame["accounts"] == 9) + 1.0 * (frame["accounts"] == 0)
+    settings = {"num_leaves": 2, "learning_rate": 1, "verbosity": -1, "num_threads": 1}
+    model, *copies = (
+        lightgbm.train(settings, lightgbm.Dataset(frame, y * k), 9) for k in (1, 0.99, 1.01)
+    )
+    codes = {"MANY": "Too many open accounts", "NONE": "No record of accounts"}
+
+    def explainer(cutoff, either_way=False):
+        catalog = Catalog(codes, {"accounts": FeatureCodes("MANY", "NONE")}, either_way=either_way)
+        return TriadExplainer(
+            model, frame, replicas=copies, adverse="high", cutoff=cutoff, catalog=catalog
+        )
+
+    return frame, explainer
+
+
+def test_too_many_accounts_for_none_shows_at_a_glance(valley):
+    frame, explainer = valley
+    evidence, findings = measure(explainer(0.5, either_way=True), frame)
+    (cited,) = evidence.letters
+    assert cited.wording == "Too many open accounts"
+    assert {(u.direction, u.low, u.high, *u.places, u.letters) for u in cited.uses} == {
+        ("high", 9, 9, "highest_quarter", 50),
+        ("low", 0, 0, "lowest_quarter", 50),
+    }
+    assert findings["wording_at_both_ends"].level == "review"
+
+
+def test_wording_approved_for_the_other_end_is_told_from_no_reason(valley):
+    frame, explainer = valley
+    # Training's letters cited only many accounts. A stricter cutoff declines those with none too.
+    evidence, findings = measure(explainer(1.5).with_policy(cutoff=0.5), frame)
+    assert (evidence.withheld, evidence.totals.without_reason) == ({"accounts": 50}, 50)
+    assert "'accounts' a high_code" in findings["wording_for_other_end"].action
+    assert "no_reason" not in findings
+
+
+def test_without_a_profile_one_wording_at_both_ends_is_grave(valley):
+    frame, explainer = valley
+    model = explainer(0.5, either_way=True)._model
+    reference = replace(model.reference, profile=None, citations=0 * model.reference.citations)
+    old = replace(model, reference=reference, catalog=replace(model.catalog, either_way=False))
+    findings = measure(TriadExplainer._of_model(old), frame)[1]
+    assert findings["wording_at_both_ends"].level == "resolve"
+
+
+@pytest.mark.parametrize("statistic", ["median", "mean"])
+def test_a_feature_filled_in_before_training_looks_imputed(statistic):
+    before = X.assign(debt=np.exp(X["debt"]).mask(X.index % 8 == 0))
+    fill = before["debt"].agg(statistic)
+    model, explainer = line_on(after := before.fillna(fill), BAD)
+    evidence, findings = measure(explainer, after)
+    assert evidence.look_imputed == ["debt"]
+    assert "--impute 'debt=VALUE'" in findings["looks_imputed"].action
+    declared = fit_bagged(model, before, BAD, n_bags=2, impute={"debt": fill})
+    assert not measure(TriadExplainer(declared, before, adverse="high"), before)[0].look_imputed
+
+
+def test_honest_spikes_do_not_look_imputed():
+    random = np.random.default_rng(0)
+    amounts, spike = random.lognormal(9, 0.5, 2000), random.random(2000) < 0.3
+    honest = amounts.round(-3), amounts * ~spike, amounts.clip(0, 8000), random.poisson(30, 2000)
+    assert not any(map(has_a_fill, honest))
+    assert not has_a_fill(random.normal(size=2000) * ~spike)
+
+
+def test_blanks_that_training_never_saw_and_drift_are_found(exact_bundle):
+    explainer, frame = TriadExplainer.load(exact_bundle), make_portfolio(800, seed=2)[0]
+    assert not {"drift", "unseen_missing", "looks_imputed"} & measure(explainer, frame)[1].keys()
+    frame.loc[:39, "late"] = np.nan
+    evidence, findings = measure(explainer, frame.assign(noise=frame["noise"].abs()))
+    assert "for 40 applicants" in findings["unseen_missing"].headline
+    assert (evidence.look_imputed, evidence.drift.shift().drifted_features) == (["late"], ["noise"])
+    assert "'noise'" in findings["drift"].headline
+    assert "out_of_range" not in findings
+
+
+def test_the_stability_of_groups_is_that_of_other_seeds():
+    frame, y = make_portfolio(500)
+    explainers = [
+        TriadExplainer(
+            fit_lgbm_gam(frame, y, n_rounds=40, seed=seed), frame, adverse="high", cutoff=-0.3
+        )
+        for seed in range(4)
+    ]
+    declined = np.flatnonzero(explainers[0].explain(frame).decisions["declined"])
+    groups = [
+        e.explain(frame).reasons().groupby("row")["group"].sum()[declined] for e in explainers
+    ]
+    kept = np.mean([(a == b).mean() for at, a in enumerate(groups) for b in groups[:at]])
+    estimates = [measure(each, frame)[0].stability.same_groups for each in explainers]
+    assert kept < 0.95
+    assert np.mean(estimates) == approx(kept, abs=0.08)
