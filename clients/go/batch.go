@@ -1,6 +1,7 @@
 package triad
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -20,6 +21,8 @@ type Batch struct {
 	MaxReasons  int32
 	// IncludeFeatures also fills each Explanation's Features.
 	IncludeFeatures bool
+	Digest          string
+	Cutoff          *float64
 }
 
 // ExplainBatch returns a result for each row, in order. A bad applicant fails only their own row.
@@ -35,7 +38,7 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 	if len(refused) > 0 || slices.ContainsFunc(batch.Rows, func(row Features) bool { return len(row) != len(columns) }) {
 		// Some row has other names than the first, or a value that cannot be sent. That is a fault
 		// only in a feature of the model, so ask which those are and send nothing else.
-		described, err := c.GetModel(ctx, batch.Model, batch.ModelDigest)
+		described, err := c.describe(ctx, batch.Model, batch.ModelDigest, batch.Digest)
 		if err != nil {
 			return nil, err
 		}
@@ -52,6 +55,8 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 		ExpectedModelDigest: optional(batch.ModelDigest),
 		MaxReasons:          batch.MaxReasons,
 		IncludeFeatures:     batch.IncludeFeatures,
+		Cutoff:              batch.Cutoff,
+		ExpectedDigest:      optional(cmp.Or(batch.Digest, c.digest)),
 	}
 	results := make([]Result, len(batch.Rows))
 	var sent []*Result

@@ -5,7 +5,9 @@
 package triad
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"sync"
 
@@ -16,8 +18,9 @@ import (
 
 // Client is a connection to a server, or to its replicas. It is safe for concurrent use.
 type Client struct {
-	stub  triadv1.TriadServiceClient
-	close func() error
+	stub   triadv1.TriadServiceClient
+	close  func() error
+	digest string
 }
 
 // New returns a client for "host:port" or "unix:///path". Calls take turns over all the addresses
@@ -27,6 +30,9 @@ func New(address string, options ...Option) (*Client, error) {
 	for _, option := range options {
 		option(settings)
 	}
+	if settings.pinned && settings.digest == "" {
+		return nil, errors.New("triad: WithDigest was given an empty digest, which would pin nothing")
+	}
 	target, dialOptions, err := settings.dial()
 	if err != nil {
 		return nil, err
@@ -35,7 +41,7 @@ func New(address string, options ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{triadv1.NewTriadServiceClient(connection), sync.OnceValue(connection.Close)}, nil
+	return &Client{triadv1.NewTriadServiceClient(connection), sync.OnceValue(connection.Close), settings.digest}, nil
 }
 
 // Close cancels the calls under way and frees the connections. Closing twice is harmless.
@@ -44,20 +50,26 @@ func (c *Client) Close() error { return c.close() }
 // Request is one applicant to explain. Only Features is required. With encoding/json it is stored
 // and read back as proto JSON: see [Request.MarshalJSON].
 type Request struct {
-	// ID is echoed, and written to the server's logs: keep personal data out of it.
+	// ID is what the decision record is searched by. It is echoed, and written to the server's
+	// logs: keep personal data out of it.
 	ID string
-	// Model may be empty when the server holds only one.
+	// Model may be empty when the server holds only one, or when a digest is given.
 	Model    string
 	Features Features
 	// RawScore is the score that the engine acted on. If the server's differs, the call fails
 	// with ErrScoreMismatch. It is a pointer because 0 is a score.
 	RawScore *float64
-	// ModelDigest is the model_digest that `triad export` gave with the engine's model. It selects
-	// the server's current or previous version, and the call fails with ErrDigestMismatch if
-	// neither has it.
+	// ModelDigest is the model_digest that `triad export` gave with the engine's model. It pins the
+	// scoring model alone. The call fails with ErrDigestMismatch if no loaded version has it.
 	ModelDigest string
-	// MaxReasons is the most reasons to return; 0 means the bundle's default.
+	// MaxReasons is the most reasons to return; 0 means the bundle's default. A code for the
+	// number of inquiries may follow them.
 	MaxReasons int32
+	// Digest is a version's digest, from `triad inspect`. It pins the wording and policy as well as
+	// the model, or the call fails with ErrDigestMismatch. Empty means that of [WithDigest], if any.
+	Digest string
+	// Cutoff is a raw score that takes the place of the bundle's cutoff, as for one pricing tier.
+	Cutoff *float64
 }
 
 // Result is what became of one applicant in a stream or batch. Either Response or Err is set.
@@ -69,7 +81,7 @@ type Result struct {
 
 // Explain returns one applicant's channels and reasons.
 func (c *Client) Explain(ctx context.Context, request Request) (*triadv1.ExplainResponse, error) {
-	return c.stub.Explain(ctx, request.message())
+	return c.stub.Explain(ctx, request.message(c.digest))
 }
 
 // ListModels returns the names and digests of the loaded models.
@@ -79,14 +91,28 @@ func (c *Client) ListModels(ctx context.Context) (*triadv1.ListModelsResponse, e
 
 // GetModel describes a model and the server's limits. Either argument may be empty, as in [Request].
 func (c *Client) GetModel(ctx context.Context, model, modelDigest string) (*triadv1.GetModelResponse, error) {
-	return c.stub.GetModel(ctx, &triadv1.GetModelRequest{Model: model, ExpectedModelDigest: optional(modelDigest)})
+	return c.describe(ctx, model, modelDigest, "")
+}
+
+// GetVersion is [Client.GetModel] for the version with this digest, as in Request.Digest.
+func (c *Client) GetVersion(ctx context.Context, model, digest string) (*triadv1.GetModelResponse, error) {
+	return c.describe(ctx, model, "", digest)
+}
+
+func (c *Client) describe(ctx context.Context, model, modelDigest, digest string) (*triadv1.GetModelResponse, error) {
+	return c.stub.GetModel(ctx, &triadv1.GetModelRequest{
+		Model:               validText(model),
+		ExpectedModelDigest: optional(modelDigest),
+		ExpectedDigest:      optional(cmp.Or(digest, c.digest)),
+	})
 }
 
 // Stub returns the generated client, for ListTerms or for batches that are already in columns.
-// Its unary calls have the same deadlines, retries and errors as the Client's.
+// Its unary calls have the same deadlines, retries and errors as the Client's. It sends requests
+// as they are, so [WithDigest] does not apply.
 func (c *Client) Stub() triadv1.TriadServiceClient { return c.stub }
 
-func (r Request) message() *triadv1.ExplainRequest {
+func (r Request) message(defaultDigest string) *triadv1.ExplainRequest {
 	return &triadv1.ExplainRequest{
 		RequestId:           validText(r.ID),
 		Model:               validText(r.Model),
@@ -94,6 +120,8 @@ func (r Request) message() *triadv1.ExplainRequest {
 		ExpectedRawScore:    r.RawScore,
 		ExpectedModelDigest: optional(r.ModelDigest),
 		MaxReasons:          r.MaxReasons,
+		Cutoff:              r.Cutoff,
+		ExpectedDigest:      optional(cmp.Or(r.Digest, defaultDigest)),
 	}
 }
 

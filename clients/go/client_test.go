@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 
 	triad "triad.example/client"
@@ -43,6 +44,43 @@ func wantRefused(t *testing.T, address string, options ...triad.Option) {
 	t.Helper()
 	_, err := connect(t, address, append(options, triad.WithDialOptions(grpc.WithDisableRetry()))...).ListModels(context.Background())
 	wantError(t, err, triad.ErrUnavailable)
+}
+
+func streamOne(client *triad.Client, request triad.Request) triad.Result {
+	for result, err := range client.ExplainStream(context.Background(), slices.Values([]triad.Request{request})) {
+		return must(result, err)
+	}
+	panic("the stream had no reply")
+}
+
+func TestAClientsDigestPinsEveryCallWithoutItsOwn(t *testing.T) {
+	ctx, address := context.Background(), testserver.Shared.Address
+	loans := must(connect(t, address).GetModel(ctx, "loans", "")).Model.Ref
+	draft := must(connect(t, address).GetModel(ctx, "draft", "")).Model.Ref
+	client := connect(t, address, triad.WithDigest(draft.Digest))
+	for digest, want := range map[string]error{"": triad.ErrDigestMismatch, loans.Digest: nil} {
+		request := triad.Request{Model: "loans", Features: withDebt(0.5), Digest: digest}
+		_, err := client.Explain(ctx, request)
+		wantError(t, err, want)
+		wantError(t, streamOne(client, request).Err, want)
+		// Rows that differ in their names make the client ask for the model's features first.
+		for _, second := range []triad.Features{request.Features, {}} {
+			rows := []triad.Features{request.Features, second}
+			_, err = client.ExplainBatch(ctx, triad.Batch{Model: "loans", Rows: rows, Digest: digest})
+			wantError(t, err, want)
+		}
+		_, err = client.GetVersion(ctx, "loans", digest)
+		wantError(t, err, want)
+	}
+	_, err := client.GetModel(ctx, "loans", "")
+	current := map[string]string{"model": "loans", "digest": loans.Digest, "model_digest": loans.ModelDigest}
+	(&failure{codes.FailedPrecondition, "ERROR_REASON_DIGEST_MISMATCH", current}).check(t, err)
+	if found := must(client.Explain(ctx, triad.Request{Features: withDebt(0.5)})).Model; found.Name != "draft" || found.TriadVersion == "" {
+		t.Errorf("the digest alone found %v", found)
+	}
+	if _, err := triad.New(address, triad.WithDigest("")); err == nil {
+		t.Error("an empty digest was accepted")
+	}
 }
 
 func TestUnixSocket(t *testing.T) {

@@ -24,15 +24,18 @@ import (
 )
 
 type reason struct {
-	Code, Text, Group, Subtype string
-	Gap                        float64
+	Code, Text, Group, Subtype, Direction string
+	TrainingRows                          *uint32 `json:"training_rows"`
+	Gap                                   float64
 }
 
 type explanation struct {
-	RawScore     float64 `json:"raw_score"`
-	Totals       struct{ Information, Density, Missingness float64 }
-	Reasons      []reason
-	Missing, OOV []string
+	RawScore              float64 `json:"raw_score"`
+	Totals                struct{ Information, Density, Missingness float64 }
+	Reasons               []reason
+	Missing, OOV          []string
+	Declined, Placeholder bool
+	UnseenMissing         bool `json:"unseen_missing"`
 }
 
 type failure struct {
@@ -49,6 +52,8 @@ type applicant struct {
 		RawScore    *float64 `json:"expected_raw_score"`
 		ModelDigest string   `json:"expected_model_digest"`
 		MaxReasons  int32    `json:"max_reasons"`
+		Digest      string   `json:"expected_digest"`
+		Cutoff      *float64
 	}
 	Expect explanation
 	Error  *failure
@@ -122,9 +127,13 @@ func (a applicant) request(t *testing.T, client *triad.Client) triad.Request {
 	if given.ModelDigest == "$MODEL_DIGEST" {
 		given.ModelDigest = must(client.GetModel(context.Background(), "loans", "")).Model.Ref.ModelDigest
 	}
+	if given.Digest == "$DIGEST" {
+		given.Digest = must(client.GetModel(context.Background(), "loans", "")).Model.Ref.Digest
+	}
 	return triad.Request{
 		ID: a.Name, Model: given.Model, Features: features,
 		RawScore: given.RawScore, ModelDigest: given.ModelDigest, MaxReasons: given.MaxReasons,
+		Digest: given.Digest, Cutoff: given.Cutoff,
 	}
 }
 
@@ -146,11 +155,13 @@ func (a applicant) check(t *testing.T, result triad.Result) {
 	}
 	received := result.Response.Explanation
 	got := explanation{RawScore: received.RawScore, Reasons: []reason{}, Missing: []string{}, OOV: []string{}}
+	got.Declined, got.UnseenMissing = received.GetDeclined(), received.UnseenMissing
+	got.Placeholder = result.Response.Model.Placeholder
 	got.Totals.Information = received.Totals.Information
 	got.Totals.Density = received.Totals.Density
 	got.Totals.Missingness = received.Totals.Missingness
 	for _, r := range received.Reasons {
-		got.Reasons = append(got.Reasons, reason{r.Code, r.Text, r.Group.String(), r.Subtype.String(), r.Gap})
+		got.Reasons = append(got.Reasons, reason{r.Code, r.Text, r.Group.String(), r.Subtype.String(), r.Direction.String(), r.TrainingRows, r.Gap})
 	}
 	for _, feature := range received.Features {
 		if feature.Missing {
@@ -175,6 +186,9 @@ func (want *failure) check(t *testing.T, err error) {
 		if got.Metadata[key] != value {
 			t.Errorf("got metadata %v, want %v", got.Metadata, want.Metadata)
 		}
+	}
+	if errors.Is(err, triad.ErrUnavailable) != (want.Code == codes.Unavailable) {
+		t.Errorf("errors.Is(%s, ErrUnavailable) is wrong", want.Reason)
 	}
 	for name, sentinel := range sentinels {
 		if errors.Is(err, sentinel) != (name == want.Reason) {
@@ -222,7 +236,11 @@ func TestConformanceBatch(t *testing.T) {
 	for _, c := range cases.Batches {
 		t.Run(c.Name, func(t *testing.T) {
 			names := slices.Repeat(c.Rows, c.Repeat)
-			batch := triad.Batch{Model: "loans", IncludeFeatures: true}
+			first := named(names[0]).request(t, client)
+			batch := triad.Batch{
+				Model: first.Model, MaxReasons: first.MaxReasons, Digest: first.Digest, Cutoff: first.Cutoff,
+				IncludeFeatures: true,
+			}
 			for _, name := range names {
 				request := named(name).request(t, client)
 				batch.Rows = append(batch.Rows, request.Features)

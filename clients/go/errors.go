@@ -27,7 +27,8 @@ var (
 	ErrInternal             error = reason(triadv1.ErrorReason_ERROR_REASON_INTERNAL)
 	ErrRecordFailed         error = reason(triadv1.ErrorReason_ERROR_REASON_RECORD_FAILED)
 
-	// ErrUnavailable matches a server that cannot be reached, and one that is shutting down.
+	// ErrUnavailable matches a server that cannot be reached, is shutting down, or cannot write its
+	// decision record. Each is worth another try.
 	ErrUnavailable = status.Error(codes.Unavailable, "the server is unavailable")
 )
 

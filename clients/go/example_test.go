@@ -22,6 +22,7 @@ func Example() {
 	score := 0.25
 	var debt sql.NullFloat64 // NULL in the database: missing, not 0.
 	response, err := client.Explain(context.Background(), triad.Request{
+		ID:       "a-1042",
 		Model:    "loans",
 		Features: triad.Features{"debt": debt, "année": 20_000_000, "職業": "office"},
 		RawScore: &score,
@@ -84,6 +85,16 @@ func ExampleClient_ExplainBatch() {
 	// Output:
 	// true <nil>
 	// false <nil>
+}
+
+func ExampleClient_GetModel_disclosure() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	model := must(client.GetModel(context.Background(), "loans", "")).Model
+	scores := model.PossibleScores.RawScore
+	fmt.Println(scores.Low, scores.High, model.Provenance.TrainingRows)
+	// Output: -3.25 2.25 160
 }
 
 func ExampleClient_GetModel() {

@@ -40,8 +40,10 @@ func TestNativeValuesAloneAndInABatch(t *testing.T) {
 			0, uint8(0), 0.0, false, pointer(0.0), json.Number("0"), sql.NullFloat64{Valid: true}, sql.Null[int]{Valid: true},
 		},
 		"declined": {
-			1, true, ratio(0.5), float32(0.1), pointer(pointer(0.5)), sql.NullString{String: "0.5", Valid: true},
+			ratio(0.5), pointer(pointer(0.5)), sql.NullString{String: "0.5", Valid: true},
 		},
+		"boolean":                       {1, true},
+		"next double after a threshold": {float32(0.1)},
 		"infinity": {
 			math.Inf(-1), time.January, time.Time{}, []byte("1"), []float64(nil), struct{}{}, cycle, 1i, "\xff", "",
 		},

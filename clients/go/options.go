@@ -24,7 +24,7 @@ import (
 	"triad.example/client/triadv1"
 )
 
-// No call changes anything, so all are retried. Five attempts span about a second and a half.
+// No call changes a later answer, so all are retried. Five attempts span about a second and a half.
 const serviceConfig = `{
   "loadBalancingConfig": [{"round_robin": {}}],
   "methodConfig": [{
@@ -47,11 +47,19 @@ type settings struct {
 	timeout, batchTimeout     time.Duration
 	tls, plaintext            bool
 	caFile, certFile, keyFile string
+	pinned                    bool
+	digest                    string
 	dialOptions               []grpc.DialOption
 }
 
 func defaults(address string) *settings {
 	return &settings{addresses: []string{address}, timeout: 5 * time.Second, batchTimeout: time.Minute}
+}
+
+// WithDigest pins one version's model, wording and policy, for every call that has no Digest of
+// its own. [New] refuses an empty digest, such as that of an unset environment variable.
+func WithDigest(digest string) Option {
+	return func(s *settings) { s.pinned, s.digest = true, digest }
 }
 
 // WithTimeout sets the deadline, retries included, of a call whose context has none. The default

@@ -11,12 +11,12 @@ import (
 )
 
 var errNotARequest = errors.New("triad: not a stored request: it must be one JSON object with the " +
-	"fields of ExplainRequest and no others, and any expectedModelDigest must not be empty")
+	"fields of ExplainRequest and no others, and no digest may be empty")
 
 // MarshalJSON writes the request as an ExplainRequest in proto JSON, which grpcurl and the other
 // clients read. Sent later, it gets the answer that it would get now.
 func (r Request) MarshalJSON() ([]byte, error) {
-	message := r.message()
+	message := r.message("")
 	for name, value := range message.Features.Fields {
 		// JSON has no infinity, and the text "Infinity" would be scored as an unseen level.
 		if math.IsInf(value.GetNumberValue(), 0) {
@@ -40,9 +40,11 @@ func (r *Request) UnmarshalJSON(data []byte) error {
 		RawScore:    stored.ExpectedRawScore,
 		ModelDigest: stored.GetExpectedModelDigest(),
 		MaxReasons:  stored.MaxReasons,
+		Digest:      stored.GetExpectedDigest(),
+		Cutoff:      stored.Cutoff,
 	}
 	// Refuse what a Request cannot hold. An empty digest, for one, would turn into no check at all.
-	resent := read.message()
+	resent := read.message("")
 	resent.Features = stored.Features
 	if !proto.Equal(resent, &stored) {
 		return errNotARequest

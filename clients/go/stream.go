@@ -36,7 +36,7 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 				case <-ctx.Done():
 					return
 				}
-				if stream.Send(&triadv1.ExplainStreamRequest{Request: request.message()}) != nil {
+				if stream.Send(&triadv1.ExplainStreamRequest{Request: request.message(c.digest)}) != nil {
 					return // The stream has failed, and Recv below returns the cause.
 				}
 			}

@@ -1,8 +1,10 @@
 """Print an applicant's reasons, using the generated stubs that come with triad_server.
 
-Usage: python explain.py ADDRESS [MODEL] < applicant.json
+It reads the features, as one JSON object, from standard input. It exits 1, and prints no reasons,
+when the call fails or they are not fit to mail.
 """
 
+import argparse
 import json
 import sys
 from typing import cast
@@ -11,6 +13,7 @@ import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
+from triad_server.wire.generated.v1.explanation_pb2 import REASON_STATUS_NEEDS_REVIEW
 from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
@@ -30,9 +33,17 @@ OPTIONS = [
 ]
 
 
-def main(address: str, model: str = "") -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("address")
+    parser.add_argument("model", nargs="?", help="optional when one is loaded, or with a digest")
+    parser.add_argument("--request-id", help="what the decision record is searched by")
+    parser.add_argument("--expected-digest", help="pins the model, its wording and its policy")
+    parser.add_argument("--cutoff", type=float, help="a raw score, as for one pricing tier")
+    fields = vars(parser.parse_args())
+    address = fields.pop("address")
     # None and NaN mean missing. Never fill them with 0, which is a value.
-    request = ExplainRequest(model=model, features=json.load(sys.stdin))
+    request = ExplainRequest(features=json.load(sys.stdin), **fields)
     with grpc.insecure_channel(address, OPTIONS) as channel:
         try:
             response = TriadServiceStub(channel).Explain(request, timeout=5)
@@ -41,11 +52,13 @@ def main(address: str, model: str = "") -> None:
             if status:  # There is none when gRPC itself failed the call.
                 status.details[0].Unpack(info)
             sys.exit(f"{info.reason or error.code().name}: {error.details()}")
+    if response.model.placeholder:
+        sys.exit("do not mail: the wording is a placeholder")
+    if response.explanation.reason_status == REASON_STATUS_NEEDS_REVIEW:
+        sys.exit("do not mail: no true reason can be given, so a person must look")
     for reason in response.explanation.reasons:
         print(f"{reason.code}: {reason.text}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    main()

@@ -30,7 +30,11 @@ feature_infos=[0:1] [0:20000000] -1:0:1
 _LEVEL_IN_SET, _NAN_GOES_RIGHT, _NAN_GOES_LEFT = 1, 8, 10
 
 
-def write_bundle(path):
+def write_bundle(path, settings=""):
+    """`settings` are lines of TOML to put at the top of the catalog."""
+    catalog = path.with_suffix(".toml")
+    wording = Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8")
+    catalog.write_text(settings + wording, encoding="utf-8")
     texts = [path.with_name(f"booster-{number}.txt") for number in range(3)]
     for text, size in zip(texts, (0.5, 0.375, 0.625), strict=True):
         text.write_text(_booster(size), encoding="utf-8")
@@ -41,7 +45,7 @@ def write_bundle(path):
         adverse="high",
         cutoff=0.0,
         baseline="all",
-        catalog=Path(__file__).with_name("catalog.toml"),
+        catalog=catalog,
     ).save(path)
 
 

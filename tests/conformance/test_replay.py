@@ -14,7 +14,7 @@ import pytest
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
-from tests.support.processes import Server
+from tests.support.processes import Server, wait_until
 from triad_server.wire.generated.v1 import batch_pb2, errors_pb2, explanation_pb2
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -24,6 +24,7 @@ CASES = json.loads(
     object_hook=lambda entry: float(entry["double"]) if "double" in entry else entry,
 )
 APPLICANTS = {case["name"]: case for case in CASES["applicants"]}
+BATCH_OPTIONS = ("model", "max_reasons", "cutoff", "expected_digest")
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +45,14 @@ def server(launch):
 def request_of(case, server):
     request = pb.ExplainRequest(request_id=case["name"], **case["request"])
     if request.expected_model_digest == "$MODEL_DIGEST":
-        model = server.stub.GetModel(pb.GetModelRequest(model="loans")).model
-        request.expected_model_digest = model.ref.model_digest
+        request.expected_model_digest = loans(server).model_digest
+    if request.expected_digest == "$DIGEST":
+        request.expected_digest = loans(server).digest
     return request
+
+
+def loans(server):
+    return server.stub.GetModel(pb.GetModelRequest(model="loans")).model.ref
 
 
 def column_of(name, values):
@@ -74,12 +80,17 @@ def failing_with(expected):
     check_error(expected, error)
 
 
-def check_explanation(expected, explanation, features=None):
+def check_answer(expected, response, features=None):
+    explanation = response.explanation
     features = features or explanation.features
+    assert response.model.placeholder == expected["placeholder"]
+    assert explanation.declined == expected["declined"]
+    assert explanation.unseen_missing == expected["unseen_missing"]
     assert explanation.raw_score == expected["raw_score"]
     assert explanation.totals == explanation_pb2.Channels(**expected["totals"])
     for reason, fields in zip(explanation.reasons, expected["reasons"], strict=True):
         wanted = explanation_pb2.Reason(**fields)
+        assert reason.HasField("training_rows")
         assert [getattr(reason, key) for key in fields] == [getattr(wanted, key) for key in fields]
     assert [feature.name for feature in features if feature.missing] == expected["missing"]
     assert [feature.name for feature in features if feature.oov] == expected["oov"]
@@ -92,7 +103,7 @@ def answered_stream(server, case):
     messages.put(pb.ExplainStreamRequest(request=request_of(case, server)))
     replies = server.stub.ExplainStream(iter(messages.get, None))
     try:
-        check_explanation(case["expect"], next(replies).response.explanation)
+        check_answer(case["expect"], next(replies).response)
         yield replies
     finally:
         messages.put(None)
@@ -112,7 +123,7 @@ def test_explain(server, name):
         with failing_with(case["error"]):
             server.stub.Explain(request)
     else:
-        check_explanation(case["expect"], server.stub.Explain(request).explanation)
+        check_answer(case["expect"], server.stub.Explain(request))
 
 
 def test_stream(server):
@@ -125,15 +136,16 @@ def test_stream(server):
             check_error(case["error"], reply.error)
         else:
             assert not reply.HasField("error"), case["name"]
-            check_explanation(case["expect"], reply.response.explanation)
+            check_answer(case["expect"], reply.response)
 
 
 @pytest.mark.parametrize("batch", CASES["batches"], ids=lambda batch: batch["name"])
 def test_batch(server, batch):
     cases = [APPLICANTS[name] for name in batch["rows"]] * batch["repeat"]
     rows = [case["request"] for case in cases]
+    first = request_of(cases[0], server)
     request = pb.BatchExplainRequest(
-        model="loans",
+        **{field.name: value for field, value in first.ListFields() if field.name in BATCH_OPTIONS},
         columns=[column_of(n, [row["features"][n] for row in rows]) for n in rows[0]["features"]],
         expected_raw_scores=[r["expected_raw_score"] for r in rows if "expected_raw_score" in r],
         include_features=True,
@@ -154,21 +166,31 @@ def test_batch(server, batch):
                 )
                 for c in response.features
             ]
-            check_explanation(case["expect"], result.explanation, features)
+            row = pb.ExplainResponse(model=response.model, explanation=result.explanation)
+            check_answer(case["expect"], row, features)
 
 
 def test_the_python_example(server):
-    def run(case):
-        command = [sys.executable, ROOT / "clients/python/explain.py", server.address, "loans"]
+    def run(case, *flags):
+        example, model = ROOT / "clients/python/explain.py", case["request"]["model"]
+        command = [sys.executable, example, server.address, model, *flags]
         features = json.dumps(case["request"]["features"])
         return subprocess.run(command, input=features, capture_output=True, text=True, check=False)
 
     case = APPLICANTS["null is missing"]
     lines = [f"{reason['code']}: {reason['text']}" for reason in case["expect"]["reasons"]]
-    assert run(case).stdout.splitlines() == lines
-    refused = run(APPLICANTS["omitted is not missing"])
-    assert refused.returncode == 1
-    assert "ERROR_REASON_FEATURE_OMITTED: " in refused.stderr
+    pin = "--expected-digest", loans(server).digest
+    assert run(case, *pin, "--request-id", "a-1042").stdout.splitlines() == lines
+    wait_until(lambda: any("a-1042" in str(line) for line in server.lines))
+    for name, flags, cause in [
+        ("omitted is not missing", (), "ERROR_REASON_FEATURE_OMITTED: "),
+        ("placeholder wording", (), "the wording is a placeholder"),
+        ("placeholder wording", pin, "ERROR_REASON_DIGEST_MISMATCH: "),
+        ("declined", ("--cutoff", "620"), "ERROR_REASON_INVALID_REQUEST: "),
+    ]:
+        refused = run(APPLICANTS[name], *flags)
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert cause in refused.stderr
 
 
 def test_the_python_example_bypasses_the_proxy(server, monkeypatch):
@@ -212,11 +234,11 @@ def test_restart(launch):
     case = APPLICANTS[scenario["applicant"]]
     with launch(*scenario["flags"]) as first:
         request = request_of(case, first)
-        check_explanation(case["expect"], first.stub.Explain(request).explanation)
+        check_answer(case["expect"], first.stub.Explain(request))
         first.stop()
         with pytest.raises(grpc.RpcError) as raised:
             first.stub.Explain(request)
         assert raised.value.code() == grpc.StatusCode.UNAVAILABLE
         with launch(*scenario["flags"], "--listen", first.address):
             response = first.stub.Explain(request, wait_for_ready=True, timeout=60)
-            check_explanation(case["expect"], response.explanation)
+            check_answer(case["expect"], response)

@@ -28,6 +28,8 @@ import { Exchange, type Requests } from "./stream.js";
 export interface ClientOptions extends ConnectionOptions {
   /** The deadline of each call, retries included. The default is 5 s, and 60 s for a batch. */
   timeoutMs?: number | undefined;
+  /** Pins one version's model, wording and policy, for every call that has no digest of its own. */
+  expectedDigest?: string | undefined;
 }
 
 /** One call's settings. */
@@ -52,6 +54,7 @@ export type Explainer = Pick<TriadClient, "explain">;
 export class TriadClient {
   readonly #channel: Client;
   readonly #timeoutMs: number | undefined;
+  readonly #digest: string | undefined;
   readonly #calls = new Set<Promise<unknown>>();
   readonly #streams = new Set<Exchange>();
   #closing: Promise<void> | undefined;
@@ -65,11 +68,14 @@ export class TriadClient {
   constructor(target: string, options: ClientOptions = {}) {
     this.#channel = openChannel(target, options);
     this.#timeoutMs = options.timeoutMs;
+    this.#digest = options.expectedDigest;
   }
 
   /** Explains one applicant, or rejects with a `TriadError`. */
   async explain(request: ExplainRequest, options?: CallOptions): Promise<Answer> {
-    return answer(await this.#unary(service.explain, explainMessage(request), options));
+    return answer(
+      await this.#unary(service.explain, explainMessage(request, this.#digest), options),
+    );
   }
 
   /** Explains many applicants in one call. One with a bad value fails only their own row. */
@@ -79,7 +85,7 @@ export class TriadClient {
     const names =
       sharedNames(rows) ??
       (await this.getModel(request, options)).model.features.map(({ name }) => name);
-    const message = batchMessage(request, columns(rows, names));
+    const message = batchMessage(request, columns(rows, names), this.#digest);
     if (!rows.length) {
       // No applicants make no columns, which the server would take for omitted features.
       const { model } = await this.getModel(request, options);
@@ -105,7 +111,7 @@ export class TriadClient {
     const { timeoutMs, metadata, signal } = this.#admit(options, TIMEOUT_MS);
     const { path, requestSerialize: encode, responseDeserialize: decode } = service.explainStream;
     const call = this.#channel.makeBidiStreamRequest(path, encode, decode, metadata);
-    const stream = new Exchange(call, timeoutMs);
+    const stream = new Exchange(call, timeoutMs, this.#digest);
     const abort = () => {
       stream.stop(signal?.reason);
     };
@@ -124,12 +130,16 @@ export class TriadClient {
     return this.#unary(service.listModels, {}, options);
   }
 
-  /** Describes a model's features, digests, catalog and policy, and the server's limits. */
+  /** Describes a model's features, policy, catalog, score ranges and provenance, and the limits. */
   async getModel(
     selector: ModelSelector = {},
     options?: CallOptions,
   ): Promise<{ model: Model; limits: Limits }> {
-    const { model, limits } = await this.#unary(service.getModel, selection(selector), options);
+    const { model, limits } = await this.#unary(
+      service.getModel,
+      selection(selector, this.#digest),
+      options,
+    );
     return { model: required(model), limits: required(limits) };
   }
 
@@ -138,7 +148,7 @@ export class TriadClient {
     { pageSize = 0, ...selector }: ModelSelector & { pageSize?: number | undefined } = {},
     options?: CallOptions,
   ): AsyncGenerator<Term, void> {
-    const request = { ...selection(selector), pageSize, pageToken: "" };
+    const request = { ...selection(selector, this.#digest), pageSize, pageToken: "" };
     do {
       const page = await this.#unary(service.listTerms, request, options);
       yield* page.terms;

@@ -8,6 +8,7 @@ export type { FeatureColumn } from "./generated/triad/v1/batch.js";
 export { ErrorReason } from "./generated/triad/v1/errors.js";
 export {
   Baseline,
+  ReasonDirection,
   ReasonGroup,
   ReasonStatus,
   ReasonSubtype,
@@ -19,7 +20,16 @@ export type {
   Reason,
 } from "./generated/triad/v1/explanation.js";
 export { Adverse, FeatureKind, Mode } from "./generated/triad/v1/model.js";
-export type { Catalog, Feature, Model, ModelRef, Term } from "./generated/triad/v1/model.js";
+export type {
+  Catalog,
+  Feature,
+  Interval,
+  Model,
+  ModelRef,
+  Provenance,
+  ScoreRange,
+  Term,
+} from "./generated/triad/v1/model.js";
 export type { Limits, ListModelsResponse } from "./generated/triad/v1/service.js";
 export type {
   Answer,
@@ -30,4 +40,10 @@ export type {
   ModelSelector,
   StreamResult,
 } from "./messages.js";
-export { answerFromJson, answerToJson, requestFromJson, requestToJson } from "./stored.js";
+export {
+  answerFromJson,
+  answerToJson,
+  modelToJson,
+  requestFromJson,
+  requestToJson,
+} from "./stored.js";

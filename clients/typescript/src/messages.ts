@@ -7,17 +7,21 @@ import type * as wire from "./generated/triad/v1/service.js";
 
 /** Which model to ask. */
 export interface ModelSelector {
-  /** Optional when the server has only one. */
+  /** Optional when the server has only one, or when a digest is given. */
   model?: string | undefined;
   /** The `model_digest` of the engine's scorer. The call fails unless the server has that model. */
   expectedModelDigest?: string | undefined;
+  /** A version's digest, which pins its wording and policy too. It overrides the client's. */
+  expectedDigest?: string | undefined;
 }
 
 interface RequestOptions extends ModelSelector {
-  /** Echoed, and written to the server's logs: keep personal data out of it. */
+  /** What the decision record is searched by. It is also logged: keep personal data out of it. */
   requestId?: string | undefined;
-  /** The most reasons to return. The default is the bundle's. */
+  /** The most reasons to return, by default the bundle's. A code for inquiries may follow them. */
   maxReasons?: number | undefined;
+  /** A raw score that takes the place of the bundle's cutoff, as for one pricing tier. */
+  cutoff?: number | undefined;
 }
 
 /** One applicant to explain. */
@@ -61,13 +65,20 @@ export interface BatchAnswer {
   features: FeatureColumn[];
 }
 
-export function selection({ model = "", expectedModelDigest }: ModelSelector) {
-  return { model, expectedModelDigest };
+export function selection(selector: ModelSelector, clientsDigest?: string) {
+  const { model = "", expectedModelDigest, expectedDigest = clientsDigest } = selector;
+  return { model, expectedModelDigest, expectedDigest };
 }
 
-function shared({ requestId = "", maxReasons = 0, ...selector }: RequestOptions) {
+function shared(options: RequestOptions, clientsDigest?: string) {
+  const { requestId = "", maxReasons = 0, cutoff } = options;
   if (maxReasons !== (maxReasons | 0)) throw invalidRequest("maxReasons must be a 32-bit integer");
-  return { ...selection(selector), requestId, maxReasons };
+  return {
+    ...selection(options, clientsDigest),
+    requestId,
+    maxReasons,
+    cutoff: optionalScore(cutoff),
+  };
 }
 
 /** The encoder would send a score of null or "" as 0. NaN goes instead, which the server refuses. */
@@ -75,24 +86,35 @@ function score(value: unknown): number {
   return typeof value === "number" ? value : NaN;
 }
 
-export function explainMessage(request: ExplainRequest): wire.ExplainRequest {
+function optionalScore(value: unknown): number | undefined {
+  return value === undefined ? undefined : score(value);
+}
+
+export function explainMessage(
+  request: ExplainRequest,
+  clientsDigest?: string,
+): wire.ExplainRequest {
   const { features, expectedRawScore } = request;
   return {
-    ...shared(request),
+    ...shared(request, clientsDigest),
     // Unlike assignment, fromEntries keeps a feature named __proto__.
     features: Object.fromEntries(scalars(features)),
-    expectedRawScore: expectedRawScore === undefined ? undefined : score(expectedRawScore),
+    expectedRawScore: optionalScore(expectedRawScore),
   };
 }
 
-export function batchMessage(request: BatchRequest, columns: Column[]): wire.BatchExplainRequest {
+export function batchMessage(
+  request: BatchRequest,
+  columns: Column[],
+  clientsDigest?: string,
+): wire.BatchExplainRequest {
   const { applicants, expectedRawScores, includeFeatures = false } = request;
   // Given an empty list, the server would check no score.
   if (expectedRawScores !== undefined && expectedRawScores.length !== applicants.length) {
     throw invalidRequest("expectedRawScores must have one score for each applicant");
   }
   return {
-    ...shared(request),
+    ...shared(request, clientsDigest),
     columns,
     expectedRawScores: Array.from(expectedRawScores ?? [], score),
     includeFeatures,

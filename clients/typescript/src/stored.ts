@@ -1,5 +1,5 @@
 import { UNSCORABLE } from "./applicant.js";
-import { ModelRef } from "./generated/triad/v1/model.js";
+import { ModelRef, type Model } from "./generated/triad/v1/model.js";
 import { ExplainResponse } from "./generated/triad/v1/service.js";
 import { answer, explainMessage, type Answer, type ExplainRequest } from "./messages.js";
 
@@ -8,14 +8,13 @@ import { answer, explainMessage, type Answer, type ExplainRequest } from "./mess
  * later, it gets the answer that it would get now.
  */
 export function requestToJson(request: ExplainRequest): string {
-  const { features = {}, expectedRawScore: score, ...rest } = explainMessage(request);
-  // JSON.stringify would write these numbers as null: a missing value, or no check of the score.
+  const { features = {}, ...rest } = explainMessage(request);
+  // JSON has no infinity, and the text "Infinity" would be scored as an unseen level.
   const values = Object.entries<unknown>(features).map(
     ([name, value]) =>
       [name, value === Infinity || value === -Infinity ? UNSCORABLE : value] as const,
   );
-  const expectedRawScore = score === undefined || Number.isFinite(score) ? score : String(score);
-  return JSON.stringify({ ...rest, features: Object.fromEntries(values), expectedRawScore });
+  return protoJson({ ...rest, features: Object.fromEntries(values) });
 }
 
 /**
@@ -38,7 +37,12 @@ export function requestFromJson(json: string): ExplainRequest {
 
 /** The answer as an `ExplainResponse` in proto JSON. */
 export function answerToJson({ requestId, model, explanation }: Answer): string {
-  return JSON.stringify({ requestId, model, explanation });
+  return protoJson({ requestId, model, explanation });
+}
+
+/** What `getModel` describes, as a `Model` in proto JSON. */
+export function modelToJson(model: Model): string {
+  return protoJson(model);
 }
 
 /** Reads an `ExplainResponse` in proto JSON. Fields that are newer than this client are ignored. */
@@ -46,6 +50,14 @@ export function answerFromJson(json: string): Answer {
   const response = ExplainResponse.fromJSON(parse(json, "answer"));
   if (!response.explanation) throw notStored("answer", "it has no explanation");
   return answer({ ...response, model: response.model ?? ModelRef.fromJSON({}) });
+}
+
+/** Left alone, JSON.stringify writes a Map as {}, and a score or cutoff of NaN as null: not set. */
+function protoJson(message: object): string {
+  return JSON.stringify(message, (_, value: unknown) => {
+    if (value instanceof Map) return Object.fromEntries(value as Map<string, unknown>);
+    return typeof value === "number" && !Number.isFinite(value) ? String(value) : value;
+  });
 }
 
 const NUMBER_AS_TEXT = /^(NaN|-?Infinity|-?\d+(\.\d+)?([eE][+-]?\d+)?)$/;
@@ -61,6 +73,8 @@ const READERS: {
   expectedRawScore: number,
   expectedModelDigest: text,
   maxReasons: number,
+  cutoff: number,
+  expectedDigest: text,
 };
 
 function text(value: unknown): string | undefined {

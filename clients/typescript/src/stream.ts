@@ -19,6 +19,7 @@ export const WINDOW = 128;
 export class Exchange {
   readonly #call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>;
   readonly #timeoutMs: number;
+  readonly #clientsDigest: string | undefined;
   #owed = 0;
   #sentAll = false;
   #reading = false;
@@ -30,9 +31,11 @@ export class Exchange {
   constructor(
     call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>,
     timeoutMs: number,
+    clientsDigest: string | undefined,
   ) {
     this.#call = call;
     this.#timeoutMs = timeoutMs;
+    this.#clientsDigest = clientsDigest;
     // Cancelling emits an error, possibly after the reader has gone. With no listener for it,
     // Node would end the process.
     call.on("error", () => undefined);
@@ -72,7 +75,7 @@ export class Exchange {
     try {
       for await (const request of requests) {
         if (this.#stopped) return;
-        this.#call.write({ request: explainMessage(request) });
+        this.#call.write({ request: explainMessage(request, this.#clientsDigest) });
         if (++this.#owed === 1) this.#watch();
         if (!(await this.#room())) return;
       }

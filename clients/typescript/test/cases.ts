@@ -7,6 +7,7 @@ import {
   type Explanation,
   type ExplainRequest,
   type FeatureValue,
+  type ModelRef,
 } from "../src/index.js";
 import { ROOT } from "./server.js";
 
@@ -24,6 +25,8 @@ interface Case {
     max_reasons?: number;
     expected_raw_score?: number;
     expected_model_digest?: string;
+    expected_digest?: string;
+    cutoff?: number;
   };
   expect?: object;
   error?: Failure;
@@ -48,14 +51,19 @@ export function named(name: string): Case {
   return cases.applicants.find((each) => each.name === name) ?? assert.fail(`no case ${name}`);
 }
 
-export function requestOf({ name, request }: Case, digest = ""): ExplainRequest {
+export function requestOf({ name, request }: Case, loans?: ModelRef): ExplainRequest {
   return {
     requestId: name,
     model: request.model,
     features: request.features,
     maxReasons: request.max_reasons,
     expectedRawScore: request.expected_raw_score,
-    expectedModelDigest: request.expected_model_digest?.replace("$MODEL_DIGEST", digest),
+    expectedModelDigest: request.expected_model_digest?.replace(
+      "$MODEL_DIGEST",
+      loans?.modelDigest ?? "",
+    ),
+    expectedDigest: request.expected_digest?.replace("$DIGEST", loans?.digest ?? ""),
+    cutoff: request.cutoff,
   };
 }
 
@@ -71,7 +79,11 @@ export function checkError(error: unknown, expected: Failure | undefined): true 
 
 export function check(
   expected: Case,
-  { explanation, error }: { explanation?: Explanation | undefined; error?: unknown },
+  {
+    model,
+    explanation,
+    error,
+  }: { model?: ModelRef; explanation?: Explanation | undefined; error?: unknown },
   flags: { name: string; missing: unknown; oov: unknown }[] = explanation?.features ?? [],
 ): void {
   if (!explanation) {
@@ -81,11 +93,16 @@ export function check(
   const actual = {
     raw_score: explanation.rawScore,
     totals: explanation.totals,
+    declined: explanation.declined,
+    unseen_missing: explanation.unseenMissing,
+    placeholder: model?.placeholder,
     missing: flags.filter(({ missing }) => missing).map(({ name }) => name),
     oov: flags.filter(({ oov }) => oov).map(({ name }) => name),
-    reasons: explanation.reasons.map(({ code, text, gap, group, subtype }) => {
-      return { code, text, gap, group, subtype };
-    }),
+    reasons: explanation.reasons.map(
+      ({ code, text, gap, group, subtype, direction, trainingRows }) => {
+        return { code, text, gap, group, subtype, direction, training_rows: trainingRows };
+      },
+    ),
   };
   assert.deepEqual(actual, expected.expect);
 }

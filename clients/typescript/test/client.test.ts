@@ -86,7 +86,7 @@ test("model metadata", async (t) => {
   const client = await open(t);
   const { models } = await client.listModels();
   const names = models.map(({ name }) => name).sort();
-  assert.deepEqual(names, ["broken", "loans", "unbalanced", "unrecorded"]);
+  assert.deepEqual(names, ["broken", "draft", "loans", "unbalanced", "unrecorded"]);
   const { model, limits } = await client.getModel({ model: "loans" });
   const terms = await collect(client.listTerms({ model: "loans", pageSize: 2 }));
   for (const parts of [model.features, terms]) {
@@ -96,6 +96,9 @@ test("model metadata", async (t) => {
     );
   }
   assert.equal(limits.maxBatchRows, 10_000);
+  assert.deepEqual(model.possibleScores?.rawScore, { low: -3.25, high: 2.25 });
+  assert.deepEqual(model.trainingScores?.rawScore, { low: -3.25, high: 1.25 });
+  assert.equal(model.provenance?.trainingRows, 160);
 });
 
 test("overlapping calls and streams each get their own answers", async (t) => {

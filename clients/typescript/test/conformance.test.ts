@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
 
-import { Status } from "../src/index.js";
+import { Status, type ModelSelector } from "../src/index.js";
 import { cases, check, checkError, collect, named, requestOf, thenSilence } from "./cases.js";
 import { connect, Server, until } from "./server.js";
 
@@ -10,20 +10,20 @@ const shared = Server.start();
 async function open(t: TestContext) {
   const client = connect(t, (await shared).address);
   const { model } = await client.getModel({ model: "loans" });
-  return { client, digest: model.ref?.modelDigest };
+  return { client, loans: model.ref };
 }
 
 for (const applicant of cases.applicants) {
   test(`explain: ${applicant.name}`, async (t) => {
-    const { client, digest } = await open(t);
-    const outcome = client.explain(requestOf(applicant, digest));
+    const { client, loans } = await open(t);
+    const outcome = client.explain(requestOf(applicant, loans));
     check(applicant, await outcome.catch((error: unknown) => ({ error })));
   });
 }
 
 test("every applicant down one stream", async (t) => {
-  const { client, digest } = await open(t);
-  const requests = cases.applicants.map((applicant) => requestOf(applicant, digest));
+  const { client, loans } = await open(t);
+  const requests = cases.applicants.map((applicant) => requestOf(applicant, loans));
   const results = await collect(client.explainStream(requests));
   assert.deepEqual(
     results.map(({ requestId }) => requestId),
@@ -34,17 +34,24 @@ test("every applicant down one stream", async (t) => {
 
 for (const { name, rows, repeat, error } of cases.batches) {
   test(`batch: ${name}`, async (t) => {
-    const { client } = await open(t);
+    const { client, loans } = await open(t);
     const applicants = Array.from({ length: repeat }, () => rows.map(named)).flat();
     const scores = applicants.flatMap(({ request }) => request.expected_raw_score ?? []);
+    const { model, maxReasons, cutoff, expectedDigest } = requestOf(
+      applicants[0] ?? assert.fail(),
+      loans,
+    );
     const call = client.explainBatch({
-      model: "loans",
+      model,
+      maxReasons,
+      cutoff,
+      expectedDigest,
       applicants: applicants.map(({ request }) => request.features),
       expectedRawScores: scores.length ? scores : undefined,
       includeFeatures: true,
     });
     if (error) return assert.rejects(call, (thrown) => checkError(thrown, error));
-    const { results, features } = await call;
+    const { model: answeredBy, results, features } = await call;
     assert.equal(results.length, applicants.length);
     applicants.forEach((applicant, row) => {
       const flags = features.map((f) => ({
@@ -52,7 +59,7 @@ for (const { name, rows, repeat, error } of cases.batches) {
         missing: f.missing[row],
         oov: f.oov[row],
       }));
-      check(applicant, results[row] ?? {}, flags);
+      check(applicant, { model: answeredBy, ...results[row] }, flags);
     });
   });
 }
@@ -82,6 +89,31 @@ test("overloaded, until the open stream is left", async (t) => {
 test("shutting down", async (t) => {
   const { server, stream, expected } = await withOpenStream(t, "shutting_down");
   await Promise.all([server.stop(), assert.rejects(stream.next(), expected)]);
+});
+
+test("a client's digest pins every call without its own", async (t) => {
+  const { client: plain, loans } = await open(t);
+  const draft = (await plain.getModel({ model: "draft" })).model.ref;
+  const client = connect(t, (await shared).address, { expectedDigest: draft?.digest });
+  const { features } = requestOf(named("declined"));
+  const calls = [
+    (pin: ModelSelector) => client.explain({ ...pin, features }),
+    (pin: ModelSelector) => client.explainBatch({ ...pin, applicants: [features] }),
+    (pin: ModelSelector) => client.getModel(pin),
+    (pin: ModelSelector) => collect(client.listTerms(pin)),
+    async (pin: ModelSelector) => {
+      const [result] = await collect(client.explainStream([{ ...pin, features }]));
+      if (result?.error) throw result.error;
+    },
+  ];
+  for (const call of calls) {
+    await assert.rejects(call({ model: "loans" }), {
+      reason: "ERROR_REASON_DIGEST_MISMATCH",
+      metadata: { model: "loans", digest: loans?.digest, model_digest: loans?.modelDigest },
+    });
+    await call({ model: "loans", expectedDigest: loans?.digest });
+  }
+  assert.equal((await client.explain({ features })).model.name, "draft");
 });
 
 test("restart", async (t) => {

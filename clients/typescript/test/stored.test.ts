@@ -9,10 +9,12 @@ import { promisify } from "node:util";
 import {
   answerFromJson,
   answerToJson,
+  modelToJson,
   requestFromJson,
   requestToJson,
   type ExplainRequest,
 } from "../src/index.js";
+import { Model } from "../src/generated/triad/v1/model.js";
 import { cases, check, DECLINED, requestOf } from "./cases.js";
 import { connect, PACKAGE, Server } from "./server.js";
 
@@ -36,14 +38,20 @@ test("stored requests and answers keep their outcomes", async (t) => {
   const client = connect(t, (await Server.start()).address);
   const { model } = await client.getModel({ model: "loans" });
   for (const each of cases.applicants) {
-    const request = storeAndRead(requestOf(each, model.ref?.modelDigest));
+    const request = storeAndRead(requestOf(each, model.ref));
     const outcome = await client.explain(request).catch((error: unknown) => ({ error }));
     check(each, outcome);
     if ("explanation" in outcome) assert.deepEqual(answerFromJson(answerToJson(outcome)), outcome);
   }
-  await assert.rejects(client.explain(storeAndRead({ ...DECLINED, expectedRawScore: NaN })), {
-    reason: "ERROR_REASON_INVALID_REQUEST",
-  });
+  for (const value of [NaN, Infinity, null, ""]) {
+    for (const field of ["expectedRawScore", "cutoff"]) {
+      await assert.rejects(client.explain(storeAndRead({ ...DECLINED, [field]: value })), {
+        reason: "ERROR_REASON_INVALID_REQUEST",
+      });
+    }
+  }
+  assert.ok(model.provenance?.versions.has("lightgbm"));
+  assert.deepEqual(Model.fromJSON(JSON.parse(modelToJson(model))).provenance, model.provenance);
 });
 
 test("an answer from another client has its zero and empty fields filled in", () => {
@@ -63,7 +71,13 @@ test("stored doubles keep every bit", () => {
 test("bad JSON is refused without its values", () => {
   const scores = ['""', '"secret"', "true"].map((score) => `{"expectedRawScore": ${score}}`);
   const shapes = ["", "null", "[]", "{} {}", '{"features": ["secret"]}', '{"features": secret}'];
-  for (const json of [...scores, ...shapes, '{"rawScore": 1}', '{"constructor": 1}']) {
+  for (const json of [
+    ...scores,
+    ...shapes,
+    '{"rawScore": 1}',
+    '{"cutoff": ""}',
+    '{"constructor": 1}',
+  ]) {
     for (const read of [requestFromJson, answerFromJson]) {
       assert.throws(() => read(json), { name: "TypeError", message: /^not a stored(?!.*secret)/ });
     }

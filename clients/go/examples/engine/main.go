@@ -2,11 +2,12 @@
 // sidecar for the reasons for a decline.
 //
 // The decision never waits on the sidecar. A decline is stored first, with its inputs, score and
-// model digest, and stays stored until its reasons have been printed. Run with no application to
+// digests, and stays stored until its reasons have been printed. Run with no application to
 // fetch the reasons that are still owed.
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,14 +19,20 @@ import (
 	"path/filepath"
 
 	triad "triad.example/client"
+	"triad.example/client/triadv1"
 )
 
 // application is what the engine's own scorer produced. A higher score is worse.
 type application struct {
+	// ID is what the sidecar's decision record is searched by.
 	ID          string         `json:"id"`
 	Features    triad.Features `json:"features"`
 	RawScore    *float64       `json:"raw_score"`
 	ModelDigest string         `json:"model_digest"`
+	// Digest pins the approved wording and policy, so that a late letter is the one that was due.
+	Digest string `json:"digest,omitempty"`
+	// Cutoff is that of the application's pricing tier, if it has one.
+	Cutoff *float64 `json:"cutoff,omitempty"`
 }
 
 type engine struct {
@@ -65,7 +72,7 @@ func (e engine) decide(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	if *scored.RawScore <= e.cutoff {
+	if *scored.RawScore <= *cmp.Or(scored.Cutoff, &e.cutoff) {
 		fmt.Fprintf(e.out, "%q: approved\n", scored.ID)
 		return nil
 	}
@@ -99,16 +106,22 @@ func (e engine) explain(ctx context.Context, stored string) error {
 		Features:    declined.Features,
 		RawScore:    declined.RawScore,
 		ModelDigest: declined.ModelDigest,
+		Digest:      declined.Digest,
+		Cutoff:      declined.Cutoff,
 	})
 	var kept string
 	switch {
+	case errors.Is(err, triad.ErrRecordFailed):
+		kept = "the sidecar cannot write its decision record"
 	case errors.Is(err, triad.ErrUnavailable), errors.Is(err, triad.ErrOverloaded), errors.Is(err, context.DeadlineExceeded):
 		kept = "the sidecar is down or busy"
 	case errors.Is(err, triad.ErrScoreMismatch), errors.Is(err, triad.ErrDigestMismatch):
-		kept = "the sidecar holds another model, or disagrees about the score"
+		kept = "the sidecar holds another version, or disagrees about the score"
 	case err != nil:
 		kept = "a person must look: " + err.Error()
-	case len(response.Explanation.Reasons) == 0:
+	case response.Model.Placeholder:
+		kept = "the wording is a placeholder, not fit to mail"
+	case response.Explanation.ReasonStatus != triadv1.ReasonStatus_REASON_STATUS_FOUND:
 		kept = "a person must look: no true reason can be given"
 	}
 	if kept != "" {
@@ -145,7 +158,7 @@ func read(path string) (scored application, err error) {
 	defer file.Close()
 	decoder := json.NewDecoder(file)
 	decoder.UseNumber() // Stored numbers keep every digit.
-	if decoder.Decode(&scored) != nil || scored.RawScore == nil || scored.ModelDigest == "" {
+	if decoder.Decode(&scored) != nil || scored.ID == "" || scored.RawScore == nil || scored.ModelDigest == "" {
 		return scored, fmt.Errorf("%s is not a JSON object with id, features, raw_score and model_digest", path)
 	}
 	return scored, nil

@@ -26,7 +26,9 @@ func letter(ctx context.Context, sidecar explainer, request triad.Request) strin
 	response, err := sidecar.Explain(ctx, request)
 	if errors.Is(err, triad.ErrUnavailable) || errors.Is(err, triad.ErrOverloaded) || errors.Is(err, context.DeadlineExceeded) {
 		return "ask later"
-	} else if err != nil || len(response.Explanation.Reasons) == 0 {
+	}
+	found := response.GetExplanation().GetReasonStatus() == triadv1.ReasonStatus_REASON_STATUS_FOUND
+	if err != nil || !found || response.GetModel().GetPlaceholder() {
 		return "review"
 	}
 	return response.Explanation.Reasons[0].Code
@@ -42,14 +44,23 @@ func (f fake) Explain(context.Context, triad.Request) (*triadv1.ExplainResponse,
 }
 
 func TestLetter(t *testing.T) {
-	var stored triadv1.ExplainResponse
-	if err := protojson.Unmarshal([]byte(`{"explanation": {"reasons": [{"code": "NO_DEBT"}]}}`), &stored); err != nil {
-		t.Fatal(err)
+	answering := func(stored string) fake {
+		var response triadv1.ExplainResponse
+		if err := protojson.Unmarshal([]byte(stored), &response); err != nil {
+			t.Fatal(err)
+		}
+		return fake{response: &response}
 	}
+	found := `"explanation": {"reasonStatus": "REASON_STATUS_FOUND", "reasons": [{"code": "NO_DEBT"}]}`
+	sound := answering(`{` + found + `}`)
+	draft := answering(`{"model": {"placeholder": true}, ` + found + `}`)
+	unclear := answering(`{"explanation": {"reasonStatus": "REASON_STATUS_NEEDS_REVIEW"}}`)
 	mismatch := &triad.Error{Code: codes.FailedPrecondition, Reason: triadv1.ErrorReason_ERROR_REASON_SCORE_MISMATCH}
 	for sidecar, want := range map[fake]string{
-		{response: &stored}: "NO_DEBT",
-		{err: mismatch}:     "review",
+		sound:           "NO_DEBT",
+		draft:           "review",
+		unclear:         "review",
+		{err: mismatch}: "review",
 		{err: &triad.Error{Code: codes.Unavailable}}:      "ask later",
 		{err: &triad.Error{Code: codes.DeadlineExceeded}}: "ask later",
 	} {

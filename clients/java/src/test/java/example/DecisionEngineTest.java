@@ -18,13 +18,14 @@ import triad.client.Server;
 class DecisionEngineTest {
   private static final String APPLICATION =
       """
-      {"id": "A-1", "model": "loans", "rawScore": %s,
+      {"id": "A-1", "model": "%s", "rawScore": %s,
        "features": {"debt": null, "année": 20000000, "職業": "office"}}
       """;
   private static final String REASONS =
       "A-1: declined\n  NO_DEBT: No record of the amounts that the applicant owes\n";
 
   @TempDir Path folder;
+  private String model = "loans";
   private final ByteArrayOutputStream printed = new ByteArrayOutputStream();
 
   /** Decides on an application with this score, or catches up when there is none. */
@@ -35,7 +36,8 @@ class DecisionEngineTest {
       var engine = new DecisionEngine(client, folder.resolve("pending"), out);
       return score == null
           ? engine.catchUp()
-          : engine.decide(Files.writeString(folder.resolve("a"), APPLICATION.formatted(score)));
+          : engine.decide(
+              Files.writeString(folder.resolve("a"), APPLICATION.formatted(model, score)));
     }
   }
 
@@ -62,6 +64,24 @@ class DecisionEngineTest {
   }
 
   @Test
+  void printsNoPlaceholderWording() throws Exception {
+    model = "draft";
+    assertFalse(run(Server.shared().address, "0.25"));
+    assertEquals(
+        "A-1: reasons pending: the wording is a placeholder, not fit to mail\n",
+        printed.toString(UTF_8));
+    assertEquals(1, kept().size());
+  }
+
+  @Test
+  void sendsTheCutoffAndTheDigest() throws Exception {
+    assertTrue(run(Server.shared().address, "0.25, \"cutoff\": 0.25"));
+    assertEquals("A-1: approved\n", printed.toString(UTF_8));
+    assertFalse(run(Server.shared().address, "0.25, \"digest\": \"another\""));
+    assertTrue(printed.toString(UTF_8).contains("pinned wording"));
+  }
+
+  @Test
   void refusesAFieldThatItWouldIgnore() {
     String misspelt = "null, \"raw_score\": 0";
     assertThrows(IllegalArgumentException.class, () -> run(Server.shared().address, misspelt));
@@ -72,6 +92,6 @@ class DecisionEngineTest {
     assertFalse(run(Server.shared().address, "0"));
     assertFalse(run(Server.shared().address, null));
     assertTrue(printed.toString(UTF_8).contains("the model that scored it"));
-    assertEquals(APPLICATION.formatted("0"), Files.readString(kept().get(0)));
+    assertEquals(APPLICATION.formatted(model, "0"), Files.readString(kept().get(0)));
   }
 }

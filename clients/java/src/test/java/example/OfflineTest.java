@@ -13,6 +13,9 @@ import triad.client.Explainer;
 import triad.client.TriadException;
 import triad.client.TriadJson;
 import triad.v1.ErrorReason;
+import triad.v1.ExplainResponse;
+import triad.v1.ModelRef;
+import triad.v1.ReasonStatus;
 
 /** How to test an engine with no server. README.md quotes this file. */
 class OfflineTest {
@@ -20,8 +23,9 @@ class OfflineTest {
   static String letter(Explainer sidecar) {
     try {
       var answer = sidecar.explain("loans", Applicant.of(Map.of("debt", 0.5)), 1.25, "digest");
-      var reasons = answer.getExplanation().getReasonsList();
-      return reasons.isEmpty() ? "review" : reasons.get(0).getCode();
+      var why = answer.getExplanation();
+      boolean found = why.getReasonStatus() == ReasonStatus.REASON_STATUS_FOUND;
+      return found && !answer.getModel().getPlaceholder() ? why.getReasons(0).getCode() : "review";
     } catch (TriadException failure) {
       return failure instanceof TriadException.Unavailable ? "ask later" : "review";
     }
@@ -35,8 +39,14 @@ class OfflineTest {
 
   @Test
   void everyOutcome() {
-    String stored = "{\"explanation\": {\"reasons\": [{\"code\": \"DEBT\"}]}}";
-    assertEquals("DEBT", letter(request -> TriadJson.readResponse(stored)));
+    var sound = ExplainResponse.newBuilder();
+    sound.getExplanationBuilder().setReasonStatus(ReasonStatus.REASON_STATUS_FOUND);
+    sound.getExplanationBuilder().addReasonsBuilder().setCode("DEBT");
+    assertEquals("DEBT", letter(request -> sound.build()));
+    var draft = sound.clone().setModel(ModelRef.newBuilder().setPlaceholder(true));
+    assertEquals("review", letter(request -> draft.build()));
+    String stored = "{\"explanation\": {\"reasonStatus\": \"REASON_STATUS_NEEDS_REVIEW\"}}";
+    assertEquals("review", letter(request -> TriadJson.readResponse(stored)));
     var none = ErrorReason.ERROR_REASON_UNSPECIFIED;
     assertEquals("ask later", letter(failing(Status.UNAVAILABLE, none)));
     assertEquals("ask later", letter(failing(Status.DEADLINE_EXCEEDED, none)));

@@ -17,24 +17,36 @@ import triad.client.Applicant;
 import triad.client.Explainer;
 import triad.client.TriadClient;
 import triad.client.TriadException;
+import triad.v1.ErrorReason;
 import triad.v1.ExplainRequest;
+import triad.v1.ExplainResponse;
 import triad.v1.Explanation;
 import triad.v1.ReasonStatus;
 
 /**
  * Prints an application's adverse-action reasons. When the sidecar cannot give them, it never
- * guesses: it keeps the inputs, the score and the digest, and a later run fetches the reasons.
+ * guesses: it keeps the inputs, the score and the digests, and a later run fetches the reasons.
  */
 public final class DecisionEngine {
   private static final Gson JSON =
       new GsonBuilder().setObjectToNumberStrategy(ToNumberPolicy.BIG_DECIMAL).create();
 
   private static final List<String> FIELDS =
-      List.of("id", "model", "features", "rawScore", "modelDigest");
+      List.of("id", "model", "features", "rawScore", "modelDigest", "digest", "cutoff");
 
-  /** The score and digest come from the engine's own scorer. Boxed, so that absent is not 0. */
+  /**
+   * The decision record is searched by the id. The score and modelDigest come from the engine's own
+   * scorer, the digest pins the approved wording and policy, and the cutoff is a pricing tier's.
+   * Numbers are boxed, so that absent is not 0.
+   */
   private record Application(
-      String id, String model, Map<String, Object> features, Double rawScore, String modelDigest) {}
+      String id,
+      String model,
+      Map<String, Object> features,
+      Double rawScore,
+      String modelDigest,
+      String digest,
+      Double cutoff) {}
 
   private final Explainer triad;
   private final Path pending;
@@ -95,15 +107,19 @@ public final class DecisionEngine {
 
   private boolean explain(ExplainRequest request) {
     String id = request.getRequestId();
-    Explanation why;
+    ExplainResponse answer;
     try {
-      why = triad.explain(request).getExplanation();
+      answer = triad.explain(request);
     } catch (TriadException failure) {
       out.printf("%s: reasons pending: %s (%s)%n", id, remedy(failure), failure.getMessage());
       return false;
     }
+    Explanation why = answer.getExplanation();
     if (why.hasDeclined() && !why.getDeclined()) {
       out.printf("%s: approved%n", id);
+    } else if (answer.getModel().getPlaceholder()) {
+      out.printf("%s: reasons pending: the wording is a placeholder, not fit to mail%n", id);
+      return false;
     } else if (why.getReasonStatus() != ReasonStatus.REASON_STATUS_FOUND) {
       out.printf("%s: no reason can be given, so a person must review any decline%n", id);
     } else {
@@ -114,10 +130,12 @@ public final class DecisionEngine {
   }
 
   private static String remedy(TriadException failure) {
-    if (failure instanceof TriadException.Unavailable) {
+    if (failure.reason() == ErrorReason.ERROR_REASON_RECORD_FAILED) {
+      return "ask again when the sidecar can write its decision record";
+    } else if (failure instanceof TriadException.Unavailable) {
       return "ask again when the sidecar is up";
     } else if (failure instanceof TriadException.Mismatch) {
-      return "ask again when the sidecar has the model that scored it";
+      return "ask again when the sidecar has the model that scored it, with any pinned wording";
     }
     return "a person must look at it";
   }
@@ -146,6 +164,12 @@ public final class DecisionEngine {
     }
     if (application.modelDigest() != null) {
       request.setExpectedModelDigest(application.modelDigest());
+    }
+    if (application.digest() != null) {
+      request.setExpectedDigest(application.digest());
+    }
+    if (application.cutoff() != null) {
+      request.setCutoff(application.cutoff());
     }
     return request.build();
   }

@@ -92,7 +92,7 @@ public final class Applicant {
     return builder.build();
   }
 
-  /** {@return a request for this applicant, on which to set a model, an id or what is expected} */
+  /** {@return a request for this applicant, on which to set an id, a cutoff or what is expected} */
   public ExplainRequest.Builder request() {
     return ExplainRequest.newBuilder().setFeatures(features);
   }

@@ -110,7 +110,8 @@ public final class TriadClient implements Explainer, AutoCloseable {
   }
 
   /**
-   * {@return a model's features, digests, policy and catalog, and the server's limits}
+   * {@return a model's features, policy, catalog, score ranges and provenance, and the server's
+   * limits}
    *
    * @param model its name, which may be empty when only one is loaded
    */
@@ -121,7 +122,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
   /**
    * {@return a description of one version of a model, and the server's limits}
    *
-   * @param request the model's name and digest
+   * @param request the model's name and digests
    */
   public GetModelResponse getModel(GetModelRequest request) {
     return block(TriadServiceGrpc.getGetModelMethod(), request, deadline);
@@ -133,8 +134,17 @@ public final class TriadClient implements Explainer, AutoCloseable {
    * @param model its name, which may be empty when only one is loaded
    */
   public List<Term> listTerms(String model) {
+    return listTerms(ListTermsRequest.newBuilder().setModel(model).build());
+  }
+
+  /**
+   * {@return the terms of one version of an exact model, from all pages}
+   *
+   * @param first the model's name and digests
+   */
+  public List<Term> listTerms(ListTermsRequest first) {
     var terms = new ArrayList<Term>();
-    var request = ListTermsRequest.newBuilder().setModel(model);
+    var request = first.toBuilder();
     do {
       ListTermsResponse page =
           block(TriadServiceGrpc.getListTermsMethod(), request.build(), deadline);

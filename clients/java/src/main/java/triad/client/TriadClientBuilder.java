@@ -49,12 +49,25 @@ public final class TriadClientBuilder {
   private final List<ClientInterceptor> interceptors = new ArrayList<>();
   private TlsChannelCredentials.Builder tls;
   private String serverName;
+  private DigestPin pin;
   private boolean allowPlaintext;
   private Duration deadline = Duration.ofSeconds(5);
   private Duration batchDeadline = Duration.ofSeconds(60);
 
   TriadClientBuilder(Addresses addresses) {
     this.addresses = addresses;
+  }
+
+  /**
+   * Pins one version's model, wording and policy, for every request that has no {@code
+   * expected_digest} of its own. A call fails if the server does not hold that version.
+   *
+   * @param digest as {@code triad inspect} shows it
+   * @return this builder
+   */
+  public TriadClientBuilder expectedDigest(String digest) {
+    pin = new DigestPin(Objects.requireNonNull(digest));
+    return this;
   }
 
   /**
@@ -173,6 +186,9 @@ public final class TriadClientBuilder {
     // A Unix socket cannot break unnoticed, and older gRPC logs a warning if it has a keepalive.
     if (!addresses.isSocket()) {
       channel.keepAliveTime(30, TimeUnit.SECONDS);
+    }
+    if (pin != null) {
+      channel.intercept(pin);
     }
     if (serverName != null) {
       channel.overrideAuthority(serverName);

@@ -63,7 +63,7 @@ public sealed class TriadException extends RuntimeException {
     }
   }
 
-  /** The server's model or score is not the caller's. Ask again once it has the caller's model. */
+  /** The server's version or score is not the caller's. Ask again once it has that version. */
   public static final class Mismatch extends TriadException {
     private static final long serialVersionUID = 1;
 
@@ -72,7 +72,10 @@ public sealed class TriadException extends RuntimeException {
     }
   }
 
-  /** The server is down, stopping, overloaded or too slow. Ask again later. */
+  /**
+   * The server is down, stopping, overloaded, too slow, or cannot write its decision record. Ask
+   * again later.
+   */
   public static final class Unavailable extends TriadException {
     private static final long serialVersionUID = 1;
 

@@ -21,6 +21,7 @@ import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executors;
@@ -30,6 +31,7 @@ import org.junit.jupiter.api.Test;
 import triad.v1.BatchExplainRequest;
 import triad.v1.ErrorReason;
 import triad.v1.Feature;
+import triad.v1.ListTermsRequest;
 import triad.v1.ModelRef;
 import triad.v1.Term;
 import triad.v1.TriadServiceGrpc;
@@ -70,7 +72,7 @@ class CallsTest {
   void describesModels() throws Exception {
     try (var client = Server.shared().client()) {
       var models = client.listModels().getModelsList().stream().map(ModelRef::getName);
-      assertEquals(List.of("broken", "loans", "unbalanced", "unrecorded"), models.toList());
+      assertEquals(List.of("broken", "draft", "loans", "unbalanced", "unrecorded"), models.toList());
       var names = List.of("debt", "année", "職業");
       var features = client.getModel("loans").getModel().getFeaturesList();
       assertEquals(names, features.stream().map(Feature::getName).toList());
@@ -89,6 +91,37 @@ class CallsTest {
           TriadException.Mismatch.class, () -> client.explain("loans", applicant, 0, digest));
       assertThrows(
           TriadException.Mismatch.class, () -> client.explain("loans", applicant, 1.25, "0"));
+    }
+  }
+
+  @Test
+  void aClientsDigestPinsEveryCallWithoutItsOwn() throws Exception {
+    ModelRef loans, draft;
+    try (var plain = Server.shared().client()) {
+      loans = plain.getModel("loans").getModel().getRef();
+      draft = plain.getModel("draft").getModel().getRef();
+    }
+    try (var client =
+            Server.clientOf(Server.shared().address).expectedDigest(draft.getDigest()).build();
+        var stream = client.openStream()) {
+      String own = loans.getDigest();
+      var current = Map.of("model", "loans", "digest", own, "model_digest", loans.getModelDigest());
+      for (TriadException failure :
+          List.of(
+              Cases.failureOf(client.explainAsync(declined(""))),
+              Cases.failureOf(stream.send(declined(""))),
+              Cases.failureOf(client.explainBatchAsync(batchOf(1))),
+              assertThrows(TriadException.class, () -> client.getModel("loans")),
+              assertThrows(TriadException.class, () -> client.listTerms("loans")))) {
+        assertEquals(current, failure.metadata());
+      }
+      var request = declined("").toBuilder().setExpectedDigest(own).build();
+      assertEquals(loans, client.explain(request).getModel());
+      assertEquals(loans, stream.send(request).join().getModel());
+      var terms = ListTermsRequest.newBuilder().setModel("loans").setExpectedDigest(own);
+      assertEquals(3, client.listTerms(terms.build()).size());
+      assertEquals(draft, client.getModel("").getModel().getRef());
+      assertEquals(5, client.listModels().getModelsCount());
     }
   }
 
@@ -186,16 +219,16 @@ class CallsTest {
     var pool = Executors.newFixedThreadPool(16);
     try (var client = Server.shared().client();
         var stream = client.openStream()) {
-      String digest = client.getModel("loans").getModel().getRef().getModelDigest();
+      var loans = client.getModel("loans").getModel().getRef();
       var tasks =
           IntStream.range(0, 400)
               .<Callable<Void>>mapToObj(
                   at ->
                       () -> {
                         var each = cases.get(at % cases.size());
-                        var request = each.toRequest(digest);
-                        each.expect().check(client.explain(request).getExplanation());
-                        each.expect().check(stream.send(request).join().getExplanation());
+                        var request = each.toRequest(loans);
+                        each.expect().check(client.explain(request));
+                        each.expect().check(stream.send(request).join());
                         return null;
                       });
       for (var task : pool.invokeAll(tasks.toList())) {

@@ -15,7 +15,9 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import triad.v1.ExplainRequest;
+import triad.v1.ExplainResponse;
 import triad.v1.Explanation;
+import triad.v1.ModelRef;
 
 /** tests/conformance/cases.json, whose README gives the format. */
 record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenario> scenarios) {
@@ -33,7 +35,7 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       return Applicant.of(features);
     }
 
-    ExplainRequest toRequest(String digest) {
+    ExplainRequest toRequest(ModelRef loans) {
       var built = applicant().request().setRequestId(name);
       request
           .asMap()
@@ -45,7 +47,11 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
                   case "expected_raw_score" -> built.setExpectedRawScore(value.getAsDouble());
                   case "expected_model_digest" ->
                       built.setExpectedModelDigest(
-                          value.getAsString().replace("$MODEL_DIGEST", digest));
+                          value.getAsString().replace("$MODEL_DIGEST", loans.getModelDigest()));
+                  case "expected_digest" ->
+                      built.setExpectedDigest(
+                          value.getAsString().replace("$DIGEST", loans.getDigest()));
+                  case "cutoff" -> built.setCutoff(value.getAsDouble());
                   default -> assertEquals("features", field);
                 }
               });
@@ -55,9 +61,23 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
 
   record Totals(double information, double density, double missingness) {}
 
-  record Reason(String code, String text, double gap, String group, String subtype) {
+  record Reason(
+      String code,
+      String text,
+      double gap,
+      String group,
+      String subtype,
+      String direction,
+      Integer training_rows) {
     Reason(triad.v1.Reason r) {
-      this(r.getCode(), r.getText(), r.getGap(), r.getGroup().name(), r.getSubtype().name());
+      this(
+          r.getCode(),
+          r.getText(),
+          r.getGap(),
+          r.getGroup().name(),
+          r.getSubtype().name(),
+          r.getDirection().name(),
+          r.hasTrainingRows() ? r.getTrainingRows() : null);
     }
   }
 
@@ -66,8 +86,18 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       Totals totals,
       List<String> missing,
       List<String> oov,
+      boolean declined,
+      boolean unseen_missing,
+      boolean placeholder,
       List<Reason> reasons) {
-    void check(Explanation actual) {
+    void check(ExplainResponse answer) {
+      check(answer.getModel(), answer.getExplanation());
+    }
+
+    void check(ModelRef model, Explanation actual) {
+      assertEquals(placeholder, model.getPlaceholder());
+      assertEquals(declined, actual.getDeclined());
+      assertEquals(unseen_missing, actual.getUnseenMissing());
       assertEquals(raw_score, actual.getRawScore(), 0);
       assertEquals(totals.information, actual.getTotals().getInformation(), 0);
       assertEquals(totals.density, actual.getTotals().getDensity(), 0);
@@ -102,7 +132,9 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
 
   /** An applicant whose raw score is 1.25. */
   static ExplainRequest declined(String id) {
-    return named("declined").toRequest("").toBuilder().setRequestId(id).build();
+    return named("declined").toRequest(ModelRef.getDefaultInstance()).toBuilder()
+        .setRequestId(id)
+        .build();
   }
 
   static TriadException failureOf(CompletableFuture<?> future) {

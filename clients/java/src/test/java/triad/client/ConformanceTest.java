@@ -22,15 +22,16 @@ import triad.client.Cases.Case;
 import triad.v1.ExplainResponse;
 import triad.v1.FeatureColumn;
 import triad.v1.FeatureExplanation;
+import triad.v1.ModelRef;
 
 class ConformanceTest {
   private static TriadClient client;
-  private static String digest;
+  private static ModelRef loans;
 
   @BeforeAll
   static void connect() throws Exception {
     client = Server.shared().client();
-    digest = client.getModel("loans").getModel().getRef().getModelDigest();
+    loans = client.getModel("loans").getModel().getRef();
   }
 
   @AfterAll
@@ -44,7 +45,7 @@ class ConformanceTest {
         Cases.ALL.applicants().stream(),
         Case::name,
         each -> {
-          var request = each.toRequest(digest);
+          var request = each.toRequest(loans);
           check(each, client.explainAsync(request));
           if (each.error() == null) {
             check(each, client.explain(request));
@@ -60,7 +61,7 @@ class ConformanceTest {
     var answers = new ArrayList<CompletableFuture<ExplainResponse>>();
     try (ExplainStream stream = client.openStream()) {
       for (Case each : cases) {
-        answers.add(stream.send(each.toRequest(digest)));
+        answers.add(stream.send(each.toRequest(loans)));
       }
     }
     for (int at = 0; at < cases.size(); at++) {
@@ -81,9 +82,9 @@ class ConformanceTest {
     try (var server = new Server(scenario.flags());
         var own = server.client();
         var first = own.openStream()) {
-      check(each, first.send(each.toRequest(digest)));
+      check(each, first.send(each.toRequest(loans)));
       try (var second = own.openStream()) {
-        scenario.error().check(failureOf(second.send(each.toRequest(digest))));
+        scenario.error().check(failureOf(second.send(each.toRequest(loans))));
       }
     }
   }
@@ -95,9 +96,9 @@ class ConformanceTest {
     try (var server = new Server(scenario.flags());
         var own = server.client();
         var stream = own.openStream()) {
-      check(each, stream.send(each.toRequest(digest)));
+      check(each, stream.send(each.toRequest(loans)));
       server.stop();
-      scenario.error().check(failureOf(stream.send(each.toRequest(digest))));
+      scenario.error().check(failureOf(stream.send(each.toRequest(loans))));
     }
   }
 
@@ -105,7 +106,7 @@ class ConformanceTest {
   void restart() throws Exception {
     var scenario = Cases.ALL.scenarios().get("restart");
     Case each = Cases.named(scenario.applicant());
-    var request = each.toRequest(digest);
+    var request = each.toRequest(loans);
     try (var server = new Server(scenario.flags());
         var own = server.client()) {
       check(each, own.explain(request));
@@ -130,7 +131,17 @@ class ConformanceTest {
     var rows =
         Collections.nCopies(batchCase.repeat(), once).stream().flatMap(List::stream).toList();
     var request = Batch.request(rows.stream().map(Case::applicant).toList());
-    request.setModel("loans").setIncludeFeatures(true);
+    var first = rows.get(0).toRequest(loans);
+    request
+        .setModel(first.getModel())
+        .setMaxReasons(first.getMaxReasons())
+        .setIncludeFeatures(true);
+    if (first.hasCutoff()) {
+      request.setCutoff(first.getCutoff());
+    }
+    if (first.hasExpectedDigest()) {
+      request.setExpectedDigest(first.getExpectedDigest());
+    }
     rows.stream()
         .map(row -> row.request().get("expected_raw_score"))
         .filter(score -> score != null)
@@ -153,7 +164,7 @@ class ConformanceTest {
       each.error().check(assertThrows(TriadException.class, () -> batch.explanation(row)));
       return;
     }
-    each.expect().check(batch.explanation(row));
+    each.expect().check(batch.response().getModel(), batch.explanation(row));
     assertEquals(each.expect().missing(), flagged(batch, column -> column.getMissing(row)));
     assertEquals(each.expect().oov(), flagged(batch, column -> column.getOov(row)));
   }
@@ -168,7 +179,7 @@ class ConformanceTest {
 
   private static void check(Case each, ExplainResponse response) {
     assertEquals(each.name(), response.getRequestId());
-    each.expect().check(response.getExplanation());
+    each.expect().check(response);
     assertEquals(each.expect().missing(), flagged(response, FeatureExplanation::getMissing));
     assertEquals(each.expect().oov(), flagged(response, FeatureExplanation::getOov));
   }

@@ -14,7 +14,7 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import tools.jackson.databind.json.JsonMapper;
 import triad.v1.ErrorReason;
-import triad.v1.Explanation;
+import triad.v1.ExplainResponse;
 
 /** Applicants made from an engine's own objects, which hold more than the model's features. */
 class ObjectsTest {
@@ -42,8 +42,8 @@ class ObjectsTest {
     return Stream.of(new ObjectMapper().readTree(json), new JsonMapper().readTree(json));
   }
 
-  private static Explanation explain(TriadClient client, Applicant applicant) {
-    return client.explain(applicant.request().setModel("loans").build()).getExplanation();
+  private static ExplainResponse explain(TriadClient client, Applicant applicant) {
+    return client.explain(applicant.request().setModel("loans").build());
   }
 
   private static Batch explainBatch(TriadClient client, List<Applicant> rows) {
@@ -66,7 +66,7 @@ class ObjectsTest {
       Batch batch = explainBatch(client, rows);
       for (int row = 0; row < 5; row++) {
         declined.check(explain(client, rows.get(row)));
-        declined.check(batch.explanation(row));
+        declined.check(batch.response().getModel(), batch.explanation(row));
       }
       Cases.named("null is missing").expect().check(explain(client, withDebt(null)));
     }
@@ -93,7 +93,7 @@ class ObjectsTest {
     try (var client = Server.shared().client()) {
       for (Object value : Stream.of(absent, odd, trees("{}")).flatMap(all -> all).toList()) {
         Batch batch = explainBatch(client, List.of(withDebt(value), withDebt(0.5)));
-        Cases.named("declined").expect().check(batch.explanation(1));
+        Cases.named("declined").expect().check(batch.response().getModel(), batch.explanation(1));
         var alone = assertThrows(TriadException.class, () -> explain(client, withDebt(value)));
         for (TriadException error : List.of(alone, batch.error(0).orElseThrow())) {
           assertEquals(ErrorReason.ERROR_REASON_FEATURE_INVALID, error.reason());

@@ -44,12 +44,12 @@ class TriadJsonTest {
   @Test
   void storedRequestsAndAnswersKeepTheirOutcomes() throws Exception {
     try (var client = Server.shared().client()) {
-      String digest = client.getModel("loans").getModel().getRef().getModelDigest();
+      var loans = client.getModel("loans").getModel().getRef();
       for (var each : Cases.ALL.applicants()) {
-        var request = storeAndRead(each.toRequest(digest));
+        var request = storeAndRead(each.toRequest(loans));
         if (each.error() == null) {
           var answer = client.explain(request);
-          each.expect().check(answer.getExplanation());
+          each.expect().check(answer);
           assertEquals(answer, TriadJson.readResponse(TriadJson.write(answer)));
         } else {
           each.error().check(assertThrows(TriadException.class, () -> client.explain(request)));
