@@ -1,10 +1,12 @@
 package triad.client;
 
+import com.google.common.util.concurrent.ListenableFuture;
 import io.grpc.CallOptions;
 import io.grpc.ClientCall;
 import io.grpc.ConnectivityState;
 import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
+import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import java.time.Duration;
@@ -13,6 +15,7 @@ import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
@@ -47,6 +50,9 @@ public final class TriadClient implements Explainer, AutoCloseable {
   private final Duration deadline;
   private final Duration batchDeadline;
   private final AtomicLong reconnectSecond = new AtomicLong();
+  // Each unary call holds one permit, so whoever gets them all knows that none is under way.
+  private final Semaphore permits = new Semaphore(Integer.MAX_VALUE);
+  private volatile boolean closing;
 
   TriadClient(ManagedChannel channel, Duration deadline, Duration batchDeadline) {
     this.channel = channel;
@@ -159,8 +165,14 @@ public final class TriadClient implements Explainer, AutoCloseable {
    */
   @Override
   public void close() {
+    closing = true;
+    long end = System.nanoTime() + deadline.toNanos();
     try {
-      channel.shutdown().awaitTermination(deadline.toNanos(), TimeUnit.NANOSECONDS);
+      // gRPC's own shutdown fails a call that is still waiting for its address, or for a retry.
+      if (permits.tryAcquire(Integer.MAX_VALUE, deadline.toNanos(), TimeUnit.NANOSECONDS)) {
+        permits.release(Integer.MAX_VALUE);
+      }
+      channel.shutdown().awaitTermination(end - System.nanoTime(), TimeUnit.NANOSECONDS);
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
     } finally {
@@ -169,21 +181,36 @@ public final class TriadClient implements Explainer, AutoCloseable {
   }
 
   private <Q, R> R block(MethodDescriptor<Q, R> method, Q request, Duration limit) {
+    if (!admit()) {
+      throw closed();
+    }
     try {
       return ClientCalls.blockingUnaryCall(newCall(method, within(limit)), request);
     } catch (StatusRuntimeException failure) {
       throw TriadException.of(failure);
+    } finally {
+      permits.release();
     }
   }
 
   private <Q, R, T> CompletableFuture<T> start(
       MethodDescriptor<Q, R> method, Q request, Duration limit, Function<R, T> convert) {
-    var call = ClientCalls.futureUnaryCall(newCall(method, within(limit)), request);
+    if (!admit()) {
+      return CompletableFuture.failedFuture(closed());
+    }
+    ListenableFuture<R> call;
+    try {
+      call = ClientCalls.futureUnaryCall(newCall(method, within(limit)), request);
+    } catch (RuntimeException unsent) {
+      permits.release();
+      throw unsent;
+    }
     var result = new CompletableFuture<T>();
     // Passes the caller's cancellation on to gRPC. It does nothing to a call that has ended.
     result.whenComplete((reply, failure) -> call.cancel(true));
     call.addListener(
         () -> {
+          permits.release();
           try {
             result.complete(convert.apply(call.get()));
           } catch (ExecutionException | InterruptedException | CancellationException failure) {
@@ -192,6 +219,14 @@ public final class TriadClient implements Explainer, AutoCloseable {
         },
         Runnable::run);
     return result;
+  }
+
+  private boolean admit() {
+    return !closing && permits.tryAcquire();
+  }
+
+  private static TriadException closed() {
+    return TriadException.of(Status.UNAVAILABLE.withDescription("the client is closed"));
   }
 
   private static CallOptions within(Duration limit) {

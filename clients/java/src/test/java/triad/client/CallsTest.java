@@ -72,7 +72,8 @@ class CallsTest {
   void describesModels() throws Exception {
     try (var client = Server.shared().client()) {
       var models = client.listModels().getModelsList().stream().map(ModelRef::getName);
-      assertEquals(List.of("broken", "draft", "loans", "unbalanced", "unrecorded"), models.toList());
+      assertEquals(
+          List.of("broken", "draft", "loans", "unbalanced", "unrecorded"), models.toList());
       var names = List.of("debt", "année", "職業");
       var features = client.getModel("loans").getModel().getFeaturesList();
       assertEquals(names, features.stream().map(Feature::getName).toList());
