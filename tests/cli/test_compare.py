@@ -10,7 +10,8 @@ import pytest
 from pytest import approx
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
+from tests.support.scorecards import PDO, fit_card
+from triad_server import TriadError, TriadExplainer, fit_bagged, fit_lgbm_gam
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.catalog import Catalog, FeatureCodes
 
@@ -199,6 +200,20 @@ def test_a_mirrored_score_changes_nothing_and_unlike_scales_are_not_subtracted(o
         assert shift["mean"] is shift["mean_absolute"] is None
         assert shift["share_old"] == approx(shift["share_new"])
     assert "unlike scales" in comparison.html
+
+
+@pytest.mark.filterwarnings("ignore:::optbinning")
+def test_a_scorecards_points_are_compared_as_its_log_odds(exact_bundle, gam, portfolio):
+    X, y = portfolio
+    card = fit_card(X, y, **PDO)
+    new = TriadExplainer(fit_bagged(card, X, y, 2), X, adverse="low", cutoff_probability=0.5)
+    figures = TriadExplainer.load(exact_bundle).compare(new, X[:200]).figures
+    before, after = gam.booster.predict(X[:200], raw_score=True), card.decision_function(X[:200])
+    assert figures["decisions"]["newly_declined"]["rows"] == ((after > 0) & (before <= 0)).sum()
+    shifts = figures["shifts"]
+    assert shifts["scale"] == "log-odds"
+    mean = shifts["intercept"] + shifts["overall"]["mean"]["total"]
+    assert mean == approx((after - before).mean())
 
 
 def test_a_bundle_without_a_cutoff_declines_as_many_as_the_other(old):

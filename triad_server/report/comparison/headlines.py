@@ -40,7 +40,10 @@ def cautions(figures: Figures) -> Iterator[str]:
         return
     for name, side in ("old", figures.old), ("new", figures.new):
         if side.cutoff_source == "matched":
-            yield f"The {name} bundle has no cutoff. It is assumed to decline as many as the other."
+            yield (
+                f"The {name} bundle has no cutoff. It is assumed to decline as many as the other, "
+                "or fewer where its scores tie."
+            )
 
 
 def _on_decisions(figures: Figures) -> Iterator[str]:
