@@ -1,6 +1,7 @@
 """A bundle that a release saved opens, whole, in every later one. Never rewrite these files."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,27 +9,54 @@ import pytest
 from pytest import approx
 
 from tests.support.boosters import assert_scores
+from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer
 from triad_server.bundle import file as bundle_file
 from triad_server.bundle.container import FORMAT_VERSION
 from triad_server.bundle.export import export
+from triad_server.errors import DataError, InputError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # The scores are the training library's. The rest is what the release that saved them answered.
-ANSWERS = json.loads((FIXTURES / "answers.json").read_text())
+ANSWERS = {
+    name: then | {"applicants": answers["applicants"]}
+    for answers in (json.loads(path.read_text()) for path in sorted(FIXTURES.glob("answers*.json")))
+    for name, then in answers["bundles"].items()
+}
 
 
 def test_every_format_version_has_a_sample():
-    versions = {int(name.split("-")[1]) for name in ANSWERS["bundles"]}
-    assert versions == set(range(1, FORMAT_VERSION + 1))
+    assert {int(name.split("-")[1]) for name in ANSWERS} == set(range(1, FORMAT_VERSION + 1))
+    assert set(ANSWERS) == {path.name for path in FIXTURES.glob("*.triad")}
 
 
-@pytest.mark.parametrize("name", ANSWERS["bundles"])
+@pytest.mark.parametrize("name", ANSWERS)
 def test_it_gives_the_answers_that_it_gave_when_saved(name, tmp_path):
-    then, explainer = ANSWERS["bundles"][name], TriadExplainer.load(FIXTURES / name)
-    result = assert_scores(explainer, pd.DataFrame(ANSWERS["applicants"]), then["library_scores"])
+    then, explainer = ANSWERS[name], TriadExplainer.load(FIXTURES / name)
+    applicants, tolerance = pd.DataFrame(then["applicants"]), then.get("tolerance", 1e-9)
+    result = assert_scores(explainer, applicants, then["library_scores"], tolerance)
     assert (explainer.digest, explainer.model_digest) == (then["digest"], then["model_digest"])
     assert result.scores["KR"].tolist() == approx(then["knowledge_ratios"], abs=1e-12)
     assert result.decisions["points"].tolist() == approx(then["points"], abs=1e-9)
     assert [f"{r.row} {r.group} {r.text}" for r in result.reasons().itertuples()] == then["reasons"]
+    if "directions" in then:
+        reasons = result.reasons()
+        assert [d if isinstance(d, str) else None for d in reasons["direction"]] == then[
+            "directions"
+        ]
+        assert reasons["training_rows"].tolist() == then["training_rows"]
     assert all(path.stat().st_size for path in export(bundle_file.load(FIXTURES / name), tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["gam", "ebm", "boosted"])
+def test_format_1_gains_a_profile_from_its_own_training_rows_alone(kind):
+    old, (X, _) = TriadExplainer.load(FIXTURES / f"format-1-{kind}.triad"), make_portfolio(400)
+    catalog = replace(old._model.catalog, either_way=True)
+    with pytest.raises(InputError, match="a bundle of format 1 lacks"):
+        old.with_policy(cutoff=0.0)
+    with pytest.raises(DataError, match="not the model's 400 training rows"):
+        old.with_catalog(catalog, make_portfolio(400, seed=1)[0])
+    new = old.with_catalog(catalog, X).with_policy(cutoff=-0.6)
+    assert new.model_digest == old.model_digest
+    result = assert_scores(new, X, old.explain(X).scores["raw_score"])
+    assert "high" in set(result.reasons()["direction"])

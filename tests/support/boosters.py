@@ -23,10 +23,10 @@ def contributions_of(result):
     return result.channels[["I", "D", "M"]].sum(axis=1).to_numpy().reshape(len(result), -1)
 
 
-def assert_scores(explainer, X, expected):
+def assert_scores(explainer, X, expected, tolerance=1e-9):
     """Both the reported score and the sum of the channels are the library's."""
     result = explainer.explain(X)
-    np.testing.assert_allclose(result.scores["raw_score"], expected, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(result.scores["raw_score"], expected, rtol=0, atol=tolerance)
     total = contributions_of(result).sum(axis=1) + result.intercept
-    np.testing.assert_allclose(total, expected, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(total, expected, rtol=0, atol=tolerance)
     return result

@@ -1,4 +1,4 @@
-"""Notice a model that was trained from an offset, such as LightGBM's `init_score`.
+"""Notice a model that was trained from an offset: a score that each row started from.
 
 No library saves the offset, so the model alone does not give the score that decides. Replicas are
 refitted without one, and then predict at another level than the model does.
