@@ -166,6 +166,13 @@ def test_a_shift_of_the_intercept_alone_is_told(old, book):
     assert figures["decisions"]["newly_declined"]["rows"] == 60
 
 
+def test_a_feature_in_another_unit_is_told(old, new, book):
+    assert "never saw" not in repr(old.compare(new, book))
+    comparison = old.compare(new, book.assign(c=100 * book["c"]))
+    assert [comparison.figures[side]["out_of_range"] for side in ("old", "new")] == [{}, {"c": 38}]
+    assert "new bundle's training never saw many of these values of 'c'" in repr(comparison)
+
+
 def test_names_stay_text(portfolio):
     X, y = portfolio[0][:400].add_prefix("<u>"), portfolio[1][:400]
     old, new = (

@@ -1,4 +1,5 @@
 import io
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -191,6 +192,12 @@ def test_cited_features_are_ranked_and_never_folded(disputed, portfolio, cutoff,
         assert all(f"{r.rank}. {r.text[:13]}" in shown for r in own.itertuples())
         assert ("cutoff 1.0" if cutoff else "cutoff \N{MINUS SIGN}1.0") in shown
         assert ("declined  ·" in shown) == result.decisions["declined"][row]
+
+
+def test_a_pickled_result_still_names_its_bundle(exact_bundle, portfolio):
+    explainer = TriadExplainer.load(exact_bundle)
+    result = pickle.loads(pickle.dumps(explainer.explain(portfolio[0].head(2))))
+    assert explainer.digest in " ".join(texts(result.waterfall()))
 
 
 def test_pyplot_is_left_alone():

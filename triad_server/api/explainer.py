@@ -20,6 +20,7 @@ from triad_server.build.rewording import with_catalog
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import Data, as_frame, encode_all, feature_columns
 from triad_server.engine.cutoff_summary import cutoff_summary
+from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance
 from triad_server.engine.score_range import possible_range, training_range
@@ -205,7 +206,7 @@ class TriadExplainer:
                 f"the channels and the intercept do not sum to the raw score on {len(failures)} "
                 f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
             )
-        return TriadExplanation(self._model, explained, given, lambda: self._bundle.digests, book)
+        return TriadExplanation(self._model, explained, given, self._digests, book)
 
     def report(
         self,
@@ -421,6 +422,10 @@ class TriadExplainer:
     @cached_property
     def _bundle(self) -> bundle_file.Bundle:
         return bundle_file.bundle_of(self._model)
+
+    def _digests(self) -> Digests:
+        """A method and no lambda, so that a result which holds it can be pickled."""
+        return self._bundle.digests
 
     @classmethod
     def _from_bytes(cls, data: bytes) -> Self:

@@ -31,7 +31,10 @@ class Fault:
 
 @dataclass(frozen=True)
 class Side:
-    """One bundle. `cutoff` is on each scale that it has."""
+    """One bundle. `cutoff` is on each scale that it has.
+
+    `out_of_range` counts, by feature, the values and blanks unlike any that its training saw.
+    """
 
     digest: str
     model_digest: str
@@ -42,6 +45,7 @@ class Side:
     cutoff: dict[str, float]
     cutoff_source: str
     unscored: list[Fault]
+    out_of_range: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,7 @@ def measure_change(
     swaps, shifts = SwapTally(bad), ShiftTally(bundles)
     letters = LetterTally(models)
     paired = compared = 0
+    outside = [np.zeros(len(model.schema), dtype=np.intp) for model in models]
     for chunk in pairs.chunks(advance):
         paired += len(chunk.old)
         for applicants, (old, new) in _explained_blocks(models, chunk):
@@ -96,6 +101,8 @@ def measure_change(
             swaps.add(declined, applicants.outcome)
             letters.add(Both(models.old.reasons(old), models.new.reasons(new)), declined)
             shifts.add(Both(old, new), declined)
+            for counts, explained in zip(outside, (old, new), strict=True):
+                counts += explained.parts.states.oov.sum(axis=0)
     if not compared:
         raise ReconciliationError("no row's channels sum to its raw score under both bundles")
 
@@ -103,8 +110,8 @@ def measure_change(
     only_old, only_new = (count - paired for count in pairs.readable)
     neither = total - paired - only_old - only_new
     return Figures(
-        old=_side(bundles.old, rules.old, readers.old),
-        new=_side(bundles.new, rules.new, readers.new),
+        old=_side(bundles.old, rules.old, readers.old, outside[0]),
+        new=_side(bundles.new, rules.new, readers.new, outside[1]),
         target=labelled.target,
         adverse=None if bad is None else labelled.outcomes.names[bad],
         rows=Rows(total, compared, only_old, only_new, neither, paired - compared),
@@ -130,7 +137,7 @@ def _explained_blocks(
             yield chunk.old[passed], explained if len(passed) == len(block) else explain(passed)
 
 
-def _side(bundle: Bundle, rule: Deciding, reader: ApplicantReader) -> Side:
+def _side(bundle: Bundle, rule: Deciding, reader: ApplicantReader, outside: Ints) -> Side:
     model, cutoff = bundle.model, np.array([rule.policy.cutoff])
     scales = {"raw_score": cutoff, **model.scales(cutoff)}
     return Side(
@@ -142,4 +149,7 @@ def _side(bundle: Bundle, rule: Deciding, reader: ApplicantReader) -> Side:
         cutoff={name: float(values[0]) for name, values in scales.items()},
         cutoff_source=rule.source,
         unscored=[Fault(*each) for each in reader.unreadable.most_common()],
+        out_of_range={
+            name: int(n) for name, n in zip(model.schema.names, outside, strict=True) if n
+        },
     )

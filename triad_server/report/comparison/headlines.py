@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from triad_server.data.source import counted
+from triad_server.errors import name_some
 from triad_server.report.comparison.figures import Figures
 from triad_server.report.declines import ASSUMED_SHARE
+from triad_server.report.findings import NOTABLE_OUT_OF_RANGE_SHARE
 from triad_server.report.templating import percent
 
 
@@ -25,6 +27,13 @@ def cautions(figures: Figures) -> Iterator[str]:
     ):
         if count:
             yield who.format(counted(count, "row"))
+    for name, side in ("old", figures.old), ("new", figures.new):
+        many = NOTABLE_OUT_OF_RANGE_SHARE * rows.compared
+        if odd := [feature for feature, count in side.out_of_range.items() if count >= many]:
+            yield (
+                f"The {name} bundle's training never saw many of these values of {name_some(odd)}. "
+                "Check units, spelling and blanks."
+            )
     if letters.needs_review_new > letters.needs_review_old:
         yield (
             f"The new bundle has no reason for {counted(letters.needs_review_new, 'decline')}, "
