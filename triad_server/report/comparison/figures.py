@@ -101,8 +101,8 @@ def measure_change(
             swaps.add(declined, applicants.outcome)
             letters.add(Both(models.old.reasons(old), models.new.reasons(new)), declined)
             shifts.add(Both(old, new), declined)
-            for counts, explained in zip(outside, (old, new), strict=True):
-                counts += explained.parts.states.oov.sum(axis=0)
+            for side, explained in enumerate((old, new)):
+                outside[side] += explained.parts.states.oov.sum(axis=0)
     if not compared:
         raise ReconciliationError("no row's channels sum to its raw score under both bundles")
 
