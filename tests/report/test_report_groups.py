@@ -50,10 +50,12 @@ def test_rates_ratio_and_gap_by_hand(line):
     assert "held_back_by_missing_data" not in findings
 
 
-def test_a_group_with_no_approvals_is_found(line):
-    evidence, findings = measure(line[1], people(F=(0, 40), M=(160, 40)), group="sex")
+def test_one_finding_names_the_worst_group_even_with_no_approvals(line):
+    evidence, findings = measure(line[1], people(X=(50, 50), F=(0, 40), M=(160, 40)), group="sex")
     assert evidence.groups.groups[1].ratio.value == 0
-    assert "approval_disparity" in findings
+    assert findings["approval_disparity"].headline == (
+        "The group 'F' of 'sex' is approved at 0.00 times the rate of 'M', and 1 more at under 0.9."
+    )
 
 
 @pytest.mark.parametrize("bundle", ["exact_bundle", "approximate_bundle"])

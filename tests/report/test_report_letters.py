@@ -110,7 +110,8 @@ def test_without_a_profile_one_wording_at_both_ends_is_grave(valley):
     model = explainer(0.5, either_way=True)._model
     reference = replace(model.reference, profile=None, citations=0 * model.reference.citations)
     old = replace(model, reference=reference, catalog=replace(model.catalog, either_way=False))
-    findings = measure(TriadExplainer._of_model(old), frame)[1]
+    evidence, findings = measure(TriadExplainer._of_model(old), frame)
+    assert evidence.training_rows == "same"
     assert findings["wording_at_both_ends"].level == "resolve"
 
 

@@ -1,6 +1,6 @@
 """What in the evidence needs attention, and what to do about it. The most harmful comes first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from triad_server.reasons.protected import names_age, prohibited_basis
 from triad_server.report.age import ELDERLY
 from triad_server.report.declines import ASSUMED_SHARE
 from triad_server.report.evidence import Evidence
-from triad_server.report.groups import Comparison, Group
+from triad_server.report.groups import Comparison, GapPart, Group
 from triad_server.report.letters import Use
 
 LEAST_AGREEMENT = 0.8
@@ -39,6 +39,7 @@ _SECTIONS = {
     "age_untested": "fair-lending",
     "age_cited": "letters",
     "score_does_not_rank": "outcomes",
+    "training_data": "outcomes",
     "reason_not_borne_out": "outcomes",
     "unseen_missing": "data",
     "miscalibrated": "outcomes",
@@ -52,7 +53,6 @@ _SECTIONS = {
     "monotone_special_codes": "shapes",
     "one_sided_cutoff": "identity",
     "assumed_cutoff": "identity",
-    "training_data": "data",
     "unreadable_rows": "data",
     "noise_terms": "features",
     "baseline_matters": "stability",
@@ -209,38 +209,44 @@ def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
 
 
 def _of_groups(comparison: Comparison | None) -> Iterator[Finding]:
+    """Each finding names the group that fares worst, and counts the others."""
     if not comparison or not comparison.groups:
         return
     reference, *others = comparison.groups
-    for group in others:
-        if group.name is None or not group.ratio or group.ratio.high >= 1:
-            continue
-        who = f"The group {name_some([group.name])} of {name_some([comparison.column])}"
-        if group.ratio.value < NOTABLE_RATIO:
-            yield Finding(
-                "approval_disparity",
-                f"{who} is approved at {group.ratio.value:.2f} times the rate of "
-                f"{name_some([str(reference.name)])}.",
-                f"{_largest_cause(group)}Record the business need, and look for a model with less "
-                "disparity.",
-                "resolve" if group.ratio.value < FOUR_FIFTHS else "review",
-            )
-        gap, parts = group.gap, group.gap_by_feature
-        if gap and parts and gap.missingness >= NOTABLE_MISSING_SHARE * gap.total > 0:
-            lacking = max(parts, key=lambda name: parts[name].missingness)
-            yield Finding(
-                "held_back_by_missing_data",
-                f"{who} is held back by missing data: "
-                f"{min(gap.missingness / gap.total, 1):.0%} of its gap in score.",
-                f"Blanks in {name_some([lacking])} count most. Find out why they fall unevenly, "
-                "and whether that data can be had in another way.",
-            )
+    behind = [(g, g.ratio) for g in others if g.name is not None and g.ratio and g.ratio.high < 1]
+
+    def subject(group: Group) -> str:
+        return f"The group {name_some([str(group.name)])} of {name_some([comparison.column])}"
+
+    if notable := [(group, ratio) for group, ratio in behind if ratio.value < NOTABLE_RATIO]:
+        group, ratio = notable[0]
+        more = f", and {len(notable) - 1} more at under {NOTABLE_RATIO}" * (len(notable) > 1)
+        cause = _most_against(group, lambda part: part.total)
+        yield Finding(
+            "approval_disparity",
+            f"{subject(group)} is approved at {ratio.value:.2f} times the rate of "
+            f"{name_some([str(reference.name)])}{more}.",
+            (f"{cause} counts most against it. " if cause else "")
+            + "Record the business need, and look for a model with less disparity.",
+            "resolve" if ratio.value < FOUR_FIFTHS else "review",
+        )
+    gaps = ((group, group.gap) for group, _ in behind if group.gap and group.gap.total > 0)
+    shares = [(group, gap.missingness / gap.total) for group, gap in gaps]
+    if held_back := [(group, share) for group, share in shares if share >= NOTABLE_MISSING_SHARE]:
+        group, share = held_back[0]
+        more = f", and so {'is' if len(held_back) == 2 else 'are'} {len(held_back) - 1} more"
+        yield Finding(
+            "held_back_by_missing_data",
+            f"{subject(group)} is held back by missing data, which makes {min(share, 1):.0%} of "
+            f"its gap in score{more * (len(held_back) > 1)}.",
+            f"Blanks in {_most_against(group, lambda part: part.missingness)} count most. Find out "
+            "why they fall unevenly, and whether that data can be had in another way.",
+        )
 
 
-def _largest_cause(group: Group) -> str:
-    if not (parts := group.gap_by_feature):
-        return ""
-    return f"{name_some([max(parts, key=lambda name: parts[name].total)])} counts most against it. "
+def _most_against(group: Group, size: Callable[[GapPart], float]) -> str | None:
+    parts = group.gap_by_feature
+    return name_some([max(parts, key=lambda name: size(parts[name]))]) if parts else None
 
 
 def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:

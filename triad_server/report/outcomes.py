@@ -200,7 +200,8 @@ def _verdict(bad: int, cited: int, with_gap: float, without: float) -> Verdict:
     if rate.low > without:
         return "worse"
     is_nearer_without = rate.value < (with_gap + without) / 2
-    return "no worse" if is_nearer_without and strict.high < with_gap else "unclear"
+    falls_short = with_gap > max(strict.high, (1 + _MATERIAL_ERROR) * rate.value)
+    return "no worse" if is_nearer_without and falls_short else "unclear"
 
 
 def _auc(good: Floats, bad: Floats) -> Estimate:
