@@ -101,9 +101,13 @@ def test_what_is_hidden_is_never_a_small_remainder(counts):
 
 
 def test_spellings_of_a_group_are_one_and_a_blank_is_no_reference(line):
-    frame = people(**{"F": (30, 20), " f": (30, 20), "M": (80, 20), "": (40, 0)})
+    frame = people(**{"Not male": (30, 20), " not\xa0male": (30, 20), "M": (80, 20), "": (40, 0)})
     groups = measure(line[1], frame, group="sex")[0].groups.groups
-    assert [(group.name, group.rows) for group in groups] == [("M", 100), ("F", 100), (None, 40)]
+    assert [(group.name, group.rows) for group in groups] == [
+        ("M", 100),
+        ("Not male", 100),
+        (None, 40),
+    ]
 
 
 def aged(harm_of, name="age", adverse="high"):

@@ -11,6 +11,7 @@ import pandas as pd
 from triad_server.data import Table
 from triad_server.data.frames import Data, as_frame, encode_frame
 from triad_server.data.levels import plain_spelling
+from triad_server.data.source import loose_name
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError, InputError, TriadError
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -63,7 +64,7 @@ class Applicants:
 
 
 class Labels:
-    """A column's few different values, numbered as they appear. Case and padding do not count."""
+    """A column's few different values, numbered as they appear. Case and spacing do not count."""
 
     def __init__(self, column: str | None, too_many: str) -> None:
         self._column, self._too_many = column, too_many
@@ -77,16 +78,16 @@ class Labels:
         for at, text in enumerate(texts):
             if not text:
                 continue
-            if text.casefold() not in self._positions:
+            if (key := loose_name(text)) not in self._positions:
                 if len(self.names) == MOST_LABELS:
                     raise DataError(
                         f"column '{self._column}' has over {MOST_LABELS} different values; "
                         + self._too_many
                     )
-                self._positions[text.casefold()] = len(self.names)
+                self._positions[key] = len(self.names)
                 self.names.append(text)
                 self.first_rows.append(int(row_numbers[np.argmax(which == at)]))
-            positions[at] = self._positions[text.casefold()]
+            positions[at] = self._positions[key]
         return positions[which]
 
 
