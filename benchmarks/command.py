@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine
 from benchmarks.machine import Unmeasured, say
-from benchmarks.sections import growth, kernel, library, load, service
+from benchmarks.sections import growth, kernel, library, load, service, stress
 from benchmarks.table import Findings, Row, render
 from benchmarks.workloads import Size, Suite
 
@@ -28,6 +28,9 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     service.threads,
     load.go_load,
     load.record,
+    stress.overload,
+    stress.huge,
+    stress.neighbours,
     growth.scaling,
 ]
 SECTIONS = {section.__name__: section for section in _IN_ORDER}

@@ -17,21 +17,25 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.go_load import BURST, GoLoad
 from benchmarks.soak_models import Portfolio
-from benchmarks.soak_overload import FACTOR, Overload
+from benchmarks.soak_overload import FACTOR, Flood, Overload
 from benchmarks.soak_record import KILLS, RecordedTraffic
 from benchmarks.soak_server import Sidecar
 from benchmarks.soak_traffic import DEADLINE, Traffic
 
 Line = tuple[str, str, bool]
 
-PHASES = ("traffic", "overload", "record")
+PHASES = ("traffic", "overload", "flood", "record")
 
+# Of the mixed traffic. Exporting a span takes about as long as answering the call.
+_TRACED_SHARE = 0.05
 _BATCH_ROWS = 16
 _MOST_GROWTH = 1.05
 _REFUSAL_SECONDS = 0.25
-# To read the 4,096 calls that may wait inside gRPC.
-_FLOODED_SECONDS = 4.0
+_LEAST_GOODPUT = 0.7
+# A call may expire at the client before it is sent, or while its answer is on the way.
+_MOST_MISCOUNTED = 0.05
 # The default timeout of a Kubernetes probe.
 _HEALTH_SECONDS = 1.0
 # For all but the calls: building the models, starting the servers, and the other phases.
@@ -44,7 +48,7 @@ async def soak(
     portfolio, counts = sidecar.portfolio, sidecar.counts
     versions = [*map(portfolio.additive, (200, 250, 300)), portfolio.boosted(50, 8, bags=4)]
     bundle.write_bytes(versions[0].data)
-    async with sidecar.running(str(bundle), "--reload-interval", "0.05"):
+    async with sidecar.running(str(bundle), "--reload-interval", "0.05", traced=_TRACED_SHARE):
         traffic, start = Traffic(sidecar, calls, most_seconds), time.perf_counter()
         await traffic.run(bundle, versions, reloads)
         seconds = time.perf_counter() - start
@@ -92,16 +96,39 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (batches := Overload(sidecar, explain_batch)).run(clients=4)
         await (singles := Overload(sidecar, explain)).run(clients=64)
-    # With this one it is not, so calls wait inside gRPC, and refusals are not quick.
-    bundle.write_bytes(portfolio.boosted(500, 127, 8).data)
-    async with sidecar.running(str(bundle), "--threads", "1"):
-        await (flood := Overload(sidecar, explain)).run(clients=64)
     quickly = {"RESOURCE_EXHAUSTED": _REFUSAL_SECONDS}
-    waited = dict.fromkeys(("RESOURCE_EXHAUSTED", "CANCELLED"), _FLOODED_SECONDS)
     return [
         *_overload_lines("batches", batches, quickly),
         *_overload_lines("single calls", singles, quickly),
-        *_overload_lines("flood", flood, waited),
+    ]
+
+
+async def flood(sidecar: Sidecar, folder: Path) -> list[Line]:
+    """With a cheap model, five times the capacity is more than the server can even read."""
+    (bundle := folder / "cheap.triad").write_bytes(sidecar.portfolio.additive(200).data)
+    async with sidecar.running(str(bundle)):
+        await (load := Flood(sidecar, GoLoad(folder, sidecar.portfolio.applicants))).run()
+    times, share = load.offered / load.capacity, load.goodput / load.capacity
+    failed = sum(load.failures.values())
+    return [
+        ("burst", f"{load.burst_answered} of {BURST} answered", load.burst_answered == BURST),
+        (
+            "flood",
+            f"{load.offered:.0f}/s, {times:.1f} times a capacity of {load.capacity:.0f}/s",
+            times >= 0.95 * FACTOR,
+        ),
+        ("  answered in time", f"{load.goodput:.0f}/s, {share:.2f} of it", share >= _LEAST_GOODPUT),
+        (
+            "  failures",
+            ", ".join(f"{count:,} {kind}" for kind, count in load.failures.items()),
+            load.failures.keys() <= {"Overloaded", "DeadlineExceeded"},
+        ),
+        (
+            "  seen in the metrics",
+            f"{load.counted:,.0f} of {failed:,}",
+            failed > 0 and abs(load.counted - failed) <= _MOST_MISCOUNTED * failed,
+        ),
+        _latencies("  health checks", load.health, _HEALTH_SECONDS),
     ]
 
 
@@ -161,6 +188,7 @@ async def run(folder: Path, calls: int, reloads: int, seconds: float, only: list
     phases = {
         "traffic": partial(soak, sidecar, folder / "model.triad", calls, reloads, seconds),
         "overload": partial(overload, sidecar, folder / "slow.triad"),
+        "flood": partial(flood, sidecar, folder),
         "record": partial(record, sidecar, folder),
     }
     async with asyncio.timeout(seconds + _OTHER_SECONDS):

@@ -37,13 +37,13 @@ class Portfolio:
         self._X["job"] = pd.Categorical(random.choice([f"{MARK} {n}" for n in "abc"], len(risk)))
         self.frame = self._X[:APPLICANTS]
         records = self.frame.astype(object).where(self.frame.notna(), None).to_dict("records")
-        self._applicants: list[Any] = records
+        self.applicants: list[Any] = records
         self._scratch = scratch / "scratch.triad"
         self._scores: dict[str, list[float]] = {}
         self._numbers = set(_LONG_NUMBER.findall(repr(records).encode()))
 
     def request(self, applicant: int, **changes: object) -> ExplainRequest:
-        return ExplainRequest(features=self._applicants[applicant] | changes)
+        return ExplainRequest(features=self.applicants[applicant] | changes)
 
     def batch(self, rows: int) -> BatchExplainRequest:
         """The first applicants."""

@@ -9,11 +9,13 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from benchmarks.go_load import GoLoad
 from benchmarks.soak_server import Sidecar
 from benchmarks.soak_traffic import DEADLINE
 
 FACTOR = 5
 _MEASURING_SECONDS, _OFFERING_SECONDS = 3, 10
+_CAPACITY_CALLS, _FLOOD_SECONDS = 6000, 5
 
 
 class Overload:
@@ -28,7 +30,7 @@ class Overload:
     async def run(self, clients: int) -> None:
         """So many clients must keep the server busy, and stay within its limits."""
         await self._measure_capacity(clients)
-        probing = asyncio.create_task(self._probe())
+        probing = asyncio.create_task(_probe(self._sidecar, self.health))
         # Calls leave on a schedule, however slowly the earlier ones are answered.
         start, rate, calls = time.perf_counter(), FACTOR * self.capacity, []
         for number in range(round(rate * _OFFERING_SECONDS)):
@@ -57,14 +59,40 @@ class Overload:
             status = error.code().name
         self.seconds[status].append(time.perf_counter() - start)
 
-    async def _probe(self) -> None:
-        stub: Any = health_pb2_grpc.HealthStub(self._sidecar.channel)
-        while True:
-            start = time.perf_counter()
-            try:
-                reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=DEADLINE)
-                self._sidecar.counts["unhealthy"] += reply.status != reply.SERVING
-            except grpc.aio.AioRpcError:
-                self._sidecar.counts["unhealthy"] += 1
-            self.health.append(time.perf_counter() - start)
-            await asyncio.sleep(0.05)
+
+class Flood:
+    """The same from the Go client, with a short deadline. `counted` is the server's own count."""
+
+    def __init__(self, sidecar: Sidecar, client: GoLoad) -> None:
+        self._sidecar, self._client = sidecar, client
+        self.capacity = self.offered = self.goodput = self.counted = 0.0
+        self.burst_answered = 0
+        self.failures: dict[str, int] = {}
+        self.health: list[float] = []
+
+    async def run(self) -> None:
+        client, address = self._client, self._sidecar.address
+        self.burst_answered = await asyncio.to_thread(client.burst, address)
+        probing = asyncio.create_task(_probe(self._sidecar, self.health))
+        self.capacity = await asyncio.to_thread(client.capacity, address, _CAPACITY_CALLS)
+        rate = FACTOR * self.capacity
+        report = await asyncio.to_thread(client.flood, address, rate, _FLOOD_SECONDS)
+        probing.cancel()
+        self.offered, self.goodput = report["offered_per_second"], report["calls_per_second"]
+        self.failures = report.get("failures", {})
+        metrics = await self._sidecar.scrape()
+        refused = metrics['triad_errors_total{reason="OVERLOADED"}']
+        self.counted = refused + metrics["triad_dropped_calls_total"]
+
+
+async def _probe(sidecar: Sidecar, seconds: list[float]) -> None:
+    stub: Any = health_pb2_grpc.HealthStub(sidecar.channel)
+    while True:
+        start = time.perf_counter()
+        try:
+            reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=DEADLINE)
+            sidecar.counts["unhealthy"] += reply.status != reply.SERVING
+        except grpc.aio.AioRpcError:
+            sidecar.counts["unhealthy"] += 1
+        seconds.append(time.perf_counter() - start)
+        await asyncio.sleep(0.05)

@@ -18,6 +18,8 @@ from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainResponse, ExplainResponse
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
+_MOST_REMEMBERED = 10_000
+
 
 def connect(address: str) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
@@ -26,9 +28,11 @@ def connect(address: str) -> grpc.aio.Channel:
 class Sidecar:
     def __init__(self, portfolio: Portfolio, counts: Counter[str], log: Path) -> None:
         self.portfolio, self.counts, self._log = portfolio, counts, log
+        self._right_replies: set[tuple[int, bytes]] = set()
 
     @asynccontextmanager
-    async def running(self, *arguments: str) -> AsyncIterator[None]:
+    async def running(self, *arguments: str, traced: float = 1) -> AsyncIterator[None]:
+        """`traced` is the share of calls whose spans are exported."""
         collector = grpc.aio.server()
         export: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
         export = {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
@@ -40,6 +44,7 @@ class Sidecar:
         command += ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--otlp-endpoint", endpoint]
         with self._log.open("wb") as log:
             env = os.environ | {"no_grpc_proxy": "127.0.0.1", "OTEL_BSP_SCHEDULE_DELAY": "500"}
+            env |= {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": str(traced)}
             self._process = await asyncio.create_subprocess_exec(*command, stderr=log, env=env)
         self.killed = False
         try:
@@ -85,6 +90,16 @@ class Sidecar:
 
     def check(self, response: ExplainResponse, applicant: int) -> None:
         self._judge(response.model.digest, applicant, response.explanation)
+
+    def check_serialized(self, reply: bytes, applicant: int) -> None:
+        """The very bytes that were found right before are right, which saves parsing them."""
+        if (applicant, reply) in self._right_replies:
+            self.counts["answers"] += 1
+            return
+        wrong_before = self.counts["wrong"]
+        self.check(ExplainResponse.FromString(reply), applicant)
+        if self.counts["wrong"] == wrong_before and len(self._right_replies) < _MOST_REMEMBERED:
+            self._right_replies.add((applicant, reply))
 
     def check_batch(self, response: BatchExplainResponse, rows: int) -> None:
         self.counts["lost"] += len(response.results) != rows

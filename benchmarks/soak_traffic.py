@@ -16,7 +16,7 @@ from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
 DEADLINE = 60
-_CLIENTS = 8
+_CLIENTS = 32
 _INVALID, _EXHAUSTED = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
@@ -29,6 +29,9 @@ class Traffic:
         self.megabytes: list[float] = []
         portfolio = sidecar.portfolio
         self._requests = list(map(portfolio.request, range(APPLICANTS)))
+        self._serialized = [request.SerializeToString() for request in self._requests]
+        self._explain_bytes: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+        self._explain_bytes = sidecar.channel.unary_unary("/triad.v1.TriadService/Explain")
         self._batch, self._bad_value = portfolio.batch(APPLICANTS), portfolio.request(0, x1=MARK)
         self._bad = self._bad_requests()
 
@@ -76,8 +79,8 @@ class Traffic:
 
     async def _explain(self) -> None:
         at = self._random.randrange(APPLICANTS)
-        response = await self._sidecar.stub.Explain(self._requests[at], timeout=DEADLINE)
-        self._sidecar.check(response, at)
+        reply = await self._explain_bytes(self._serialized[at], timeout=DEADLINE)
+        self._sidecar.check_serialized(reply, at)
 
     async def _explain_batch(self) -> None:
         response = await self._sidecar.stub.BatchExplain(self._batch, timeout=DEADLINE)
@@ -96,9 +99,7 @@ class Traffic:
 
     async def _misbehave(self) -> None:
         data, status, _ = self._random.choices(self._bad, [bad[2] for bad in self._bad])[0]
-        explain: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        explain = self._sidecar.channel.unary_unary("/triad.v1.TriadService/Explain")
-        call = explain(data, timeout=DEADLINE)
+        call = self._explain_bytes(data, timeout=DEADLINE)
         self._counts["bad calls"] += 1
         self._counts["misjudged"] += await call.code() != status
         self._sidecar.search("errors", (await call.details()).encode())

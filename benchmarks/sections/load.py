@@ -1,20 +1,15 @@
 """Concurrent Explain calls from the Go client, which takes less of the machine than Python's."""
 
-import json
 import statistics
 from functools import cache
-from pathlib import Path
 
-from benchmarks.environments import run
-from benchmarks.machine import ROOT, Unmeasured
+from benchmarks.go_load import GoLoad, Report
 from benchmarks.messages import applicants
 from benchmarks.sections.service import batch_timer
 from benchmarks.servers import Sidecar, shared_sidecar
 from benchmarks.table import Findings, Row, Target
 from benchmarks.timing import Timer, interleave
 from benchmarks.workloads import Suite
-
-Report = dict[str, float]
 
 _CALLERS = 16
 _TURNS = 3
@@ -23,14 +18,14 @@ _BATCH_ROWS = 1000
 
 def go_load(suite: Suite) -> Findings:
     """Many Go callers against one, and two server threads against one."""
-    program, file = _go_client(suite)
+    client = go_client(suite)
     for name, workload, calls in (
         ("Exact", suite.exact, suite.size(3000)),
         ("Approximate", suite.approximate, suite.size(1000)),
     ):
         single, double = (shared_sidecar(suite, workload, threads) for threads in (1, 2))
         cases = (single, 1), (single, _CALLERS), (double, _CALLERS)
-        turns = [[_load(program, file, *case, calls) for case in cases] for _ in range(_TURNS)]
+        turns = [[_load(client, *case, calls) for case in cases] for _ in range(_TURNS)]
         alone, many, two_threads = map(_medians, zip(*turns, strict=True))
         work, rate = f"{name}, Explain from {_CALLERS} Go callers", "calls_per_second"
         yield Row(work, many[rate], "one Go caller", alone[rate], "rows a second")
@@ -45,11 +40,11 @@ def go_load(suite: Suite) -> Findings:
 
 def record(suite: Suite) -> Findings:
     """The server with --record, against the same without."""
-    program, file = _go_client(suite)
+    client = go_client(suite)
     without, calls = shared_sidecar(suite, suite.exact, 1), suite.size(3000)
 
     def callers(sidecar: Sidecar) -> Timer:
-        return lambda _: [1 / _load(program, file, sidecar, _CALLERS, calls)["calls_per_second"]]
+        return lambda _: [1 / _load(client, sidecar, _CALLERS, calls)["calls_per_second"]]
 
     with Sidecar(suite.exact, record=True) as recording:
         pair, against = (recording, without), "without the record"
@@ -65,21 +60,13 @@ def record(suite: Suite) -> Findings:
 
 
 @cache
-def _go_client(suite: Suite) -> tuple[Path, Path]:
-    """The load generator, and its file of applicants."""
-    program, file = suite.scratch / "load", suite.scratch / "applicants.jsonl"
-    run("go", "build", "-o", program, "./cmd/load", cwd=ROOT / "clients/go")
-    file.write_text("".join(json.dumps(each) + "\n" for each in applicants(suite.portfolio)))
-    return program, file
+def go_client(suite: Suite) -> GoLoad:
+    return GoLoad(suite.scratch, applicants(suite.portfolio))
 
 
-def _load(program: Path, file: Path, sidecar: Sidecar, callers: int, calls: int) -> Report:
+def _load(client: GoLoad, sidecar: Sidecar, callers: int, calls: int) -> Report:
     sidecar.timer(10)(0)  # Starts it, and wakes it.
-    flags = ["-address", sidecar.address, "-concurrency", str(callers), "-calls", str(calls)]
-    report: Report = json.loads(run(program, "-applicants", file, *flags))
-    if report["errors"]:
-        raise Unmeasured(f"{report['errors']} of {calls} calls failed")
-    return report
+    return client.callers(sidecar.address, callers, calls)
 
 
 def _medians(reports: tuple[Report, ...]) -> Report:

@@ -47,6 +47,22 @@ groups:
         labels: {severity: warning}
         annotations: {summary: The log is not being read fast enough.}
 
+  # With a scrape every 30 s, this fires within 45 s of a flood's start.
+  - name: triad-floods
+    interval: 15s
+    rules:
+      - record: instance:triad_calls_lost:increase2m
+        expr: |
+          sum by (namespace, instance) (increase(triad_dropped_calls_total[2m]))
+          + sum by (namespace, instance) (increase(triad_errors_total{reason="OVERLOADED"}[2m]))
+      - alert: TriadDroppingCalls
+        expr: |
+          instance:triad_calls_lost:increase2m > 100
+          unless instance:triad_calls_lost:increase2m
+            <= 0.05 * sum by (namespace, instance) (increase(triad_calls_total{code="OK"}[2m]))
+        labels: {severity: critical}
+        annotations: {summary: A server is losing more than one call in twenty.}
+
   - name: triad-models
     rules:
       - alert: TriadGuardFailed

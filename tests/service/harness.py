@@ -96,18 +96,25 @@ class Scrape:
 class InProcess:
     """The real servicer on a real socket, with one worker that a test can keep busy."""
 
-    def __init__(self, bundle, record=None, **limits):
+    def __init__(self, bundle, record=None, two_pools=False, **limits):
         self.served = ServedModel("exact", bundle_file.load(bundle))
         self.served.is_cheap = False  # So that even a lone call waits for the worker.
         self.registry, self.metrics = Registry(max_versions=2), CollectorRegistry()
         self.registry.put(self.served)
         self._settings = Settings((), limits=Limits(**limits))
         self._pool, self._loop = ThreadPoolExecutor(1), asyncio.new_event_loop()
+        self._quick_pool = ThreadPoolExecutor(1) if two_pools else None
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.recorder = record and Recorder(record, 2**28, Limits.score_tolerance, self._loop)
         telemetry = Telemetry(self.metrics)
         self.servicer = TriadServicer(
-            self.registry, self._settings.limits, telemetry, self._pool, 1, self.recorder
+            self.registry,
+            self._settings.limits,
+            telemetry,
+            self._quick_pool or self._pool,
+            1,
+            self.recorder,
+            slow_pool=self._pool if two_pools else None,
         )
 
     def __enter__(self):
@@ -126,6 +133,8 @@ class InProcess:
         self.channel.close()
         self.run(self._server.stop(0)).result()
         self._pool.shutdown()
+        if self._quick_pool:
+            self._quick_pool.shutdown()
         if self.recorder:
             self.recorder.close()
         self._loop.call_soon_threadsafe(self._loop.stop)

@@ -1,6 +1,8 @@
 """Limits on work in flight. A worker that is kept busy stands in for load, so nothing is timed."""
 
+import signal
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 import grpc
@@ -10,6 +12,7 @@ from tests.service.harness import (
     NO_PROXY,
     SERVING,
     InProcess,
+    Scrape,
     failure,
     health,
     idle_stream,
@@ -18,8 +21,9 @@ from tests.service.harness import (
     request,
 )
 from tests.support.portfolios import columns_of
-from tests.support.processes import wait_until
+from tests.support.processes import Server, wait_until
 from triad_server.service.handlers import SERVICE
+from triad_server.service.served import ServedModel
 from triad_server.service.servicer import STREAM_WINDOW
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
@@ -191,3 +195,63 @@ def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
     wait_until(lambda: small.calls("BatchExplain", "CANCELLED"))
     assert single[0].result() == small.stub.Explain(request())
     assert turns == [100, 1, 100, 1]
+
+
+def test_a_call_that_would_expire_in_the_queue_is_refused_at_once(small):
+    # As if a turn took a minute. An idle server tries all the same.
+    lane = small.servicer._slow.calls
+    lane._turn_seconds = 60
+    assert small.stub.Explain(request(), timeout=30).explanation.reasons
+    with small.busy():
+        patient = [small.stub.Explain.future(request())]
+        wait_until(lambda: small.inside("calls") == 1)
+        error = failure(small.stub.Explain.future(request(), timeout=30))
+        patient.append(small.stub.Explain.future(request(), timeout=3600))
+        wait_until(lambda: small.inside("calls") == 2)
+    assert kind(error) == ("RESOURCE_EXHAUSTED", "OVERLOADED")
+    assert error.metadata["limit"] == "deadline_ms"
+    assert int(error.metadata["actual"]) > int(error.metadata["maximum"])
+    assert {call.code() for call in patient} == {grpc.StatusCode.OK}
+
+
+def test_a_slow_model_holds_up_no_cheap_one(exact_bundle, batch):
+    cheap_batch = pb.BatchExplainRequest(model="cheap", columns=batch.columns)
+    with InProcess(exact_bundle, two_pools=True) as server:
+        server.registry.put(ServedModel("cheap", server.served.bundle))
+        with server.busy():
+            slow = [
+                server.stub.Explain.future(request()),
+                server.stub.BatchExplain.future(
+                    pb.BatchExplainRequest(model="exact", columns=batch.columns)
+                ),
+            ]
+            wait_until(lambda: (server.inside("calls"), server.inside("batches")) == (1, 1))
+            cheap = request(model="cheap")
+            assert server.stub.Explain(cheap, timeout=60).explanation.reasons
+            assert server.stub.BatchExplain(cheap_batch, timeout=60).results
+            assert len(list(server.stub.ExplainStream(messages([cheap]), timeout=60))) == 1
+            assert server.explained == 0
+        assert {call.code() for call in slow} == {grpc.StatusCode.OK}
+
+
+def test_a_burst_is_held_and_what_grpc_drops_of_a_flood_is_counted(exact_bundle):
+    def at_once(count):
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            calls = [server.stub.Explain.future(request()) for _ in range(count)]
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        return Counter(call.code().name for call in calls)
+
+    def dropped():
+        return Scrape(server).total("triad_dropped_calls_total")
+
+    with Server(exact_bundle, "--http", "127.0.0.1:0") as server:
+        assert failure(server.stub.Explain.future(request({"late": "many"})))
+        assert at_once(200) == {"OK": 200}
+        assert dropped() == dropped() == 0
+        statuses = at_once(1500)
+        assert statuses.keys() <= {"OK", "CANCELLED", "RESOURCE_EXHAUSTED"}
+        assert statuses["OK"] >= 200 and statuses["CANCELLED"] > 0
+        wait_until(lambda: dropped() >= statuses["CANCELLED"])
+        assert dropped() == statuses["CANCELLED"]

@@ -75,6 +75,26 @@ def test_new_changed_and_removed_bundles(folder, versions):
     assert folder.watcher.reloads == {"loaded": 2, "failed": 0, "unloaded": 1}
 
 
+def test_bytes_that_are_loaded_already_are_not_decoded_again(folder, versions, monkeypatch):
+    a, b, c = versions
+    decode, decoded = bundle_file.from_bytes, []
+    monkeypatch.setattr(
+        bundle_file, "from_bytes", lambda data: decoded.append(data) or decode(data)
+    )
+    first = folder.registry.find("m", None)
+    (folder.path / "m.triad").touch()
+    folder.watcher.poll()
+    folder.put(a.data)
+    assert (decoded, folder.watcher.reloads["loaded"]) == ([], 0)
+    for data in b.data, a.data, a.data[:-1], a.data:  # A rollback, then a torn copy mended.
+        folder.put(data)
+    assert decoded == [b.data, a.data[:-1]]
+    assert folder.registry.find("m", None) is first
+    assert not folder.watcher.rejected
+    folder.put(c.data)
+    assert folder.serving == {"m": c.digest}
+
+
 def test_the_last_model_outlives_its_folder(folder, versions, caplog):
     shutil.rmtree(folder.path)
     folder.watcher.poll()

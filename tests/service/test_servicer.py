@@ -29,13 +29,17 @@ from triad_server.wire.generated.v1 import service_pb2 as pb
 class AsyncContext:
     """What the servicer needs of grpc.aio's context, on top of grpcio-testing's."""
 
-    def __init__(self, context):
-        self._context, self.written = context, []
+    def __init__(self, context, message=None):
+        self._context, self._message, self.written = context, message, []
+        self.time_remaining = context.time_remaining
         self.invocation_metadata = context.invocation_metadata
         self.done = self.cancelled = lambda: not context.is_active()
 
     async def send_initial_metadata(self, metadata):
         self._context.send_initial_metadata(metadata)
+
+    async def read(self):
+        return self._message.SerializeToString()
 
     async def write(self, message):
         self.written.append(message)
@@ -56,7 +60,8 @@ class Synchronous:
     def __getattr__(self, name):
         def handle(message, context):
             with suppress(grpc.aio.AbortError):
-                return asyncio.run(getattr(self._servicer, name)(message, AsyncContext(context)))
+                handler = getattr(self._servicer, name)
+                return asyncio.run(handler(message, AsyncContext(context, message)))
 
         return handle
 

@@ -23,6 +23,13 @@ def errors(reason, values="0x60 1x30"):
     return {f'triad_errors_total{{reason="{reason}"}}': values}
 
 
+def losing(dropped, refused, answered):
+    return errors("OVERLOADED", refused) | {
+        "triad_dropped_calls_total": dropped,
+        'triad_calls_total{code="OK"}': answered,
+    }
+
+
 def applicants(per_minute=100):
     return {'triad_applicants_total{model="m",status="found"}': f"0+{per_minute}x90"}
 
@@ -67,6 +74,13 @@ SCENARIOS = {
     "one restart": ({"process_start_time_seconds": "0x60 1x30"}, None),
     "overload": (errors("OVERLOADED", "0x60 9+9x30"), "TriadOverloaded"),
     "one burst": (errors("OVERLOADED", "0x62 500x30"), None),
+    "a flood": (losing("0x66 900+900x9", "0x90", "0+6000x90"), "TriadDroppingCalls"),
+    "nothing answered": (
+        errors("OVERLOADED", "0x90") | {"triad_dropped_calls_total": "0+900x90"},
+        "TriadDroppingCalls",
+    ),
+    "2% cancelled": (losing("0+120x90", "0x90", "0+6000x90"), None),
+    "a few cancelled": (losing("0+9x90", "0x90", "0+9x90"), None),
     "2% slow": (latency(980), "TriadSlow"),
     "0.5% slow": (latency(995), None),
     "one fault": (errors("INTERNAL"), "TriadInternalErrors"),
@@ -122,6 +136,27 @@ def test_each_scenario_fires_its_alert_and_no_other(tmp_path, scenario):
     case = {"interval": "1m", "input_series": inputs, "promql_expr_test": [firing]}
     file = tmp_path / "case.yaml"
     file.write_text(yaml.safe_dump({"rule_files": [str(RULES_FILE)], "tests": [case]}))
+    output(run("promtool", "test", "rules", file))
+
+
+@pytest.mark.parametrize("lost_by", ["gRPC", "the server"])
+def test_twice_the_capacity_fires_an_alert_within_a_minute(tmp_path, lost_by):
+    config = yaml.safe_load((RULES_FILE.parent / "prometheus.yaml").read_text())
+    interval = config["scrape_configs"][0]["scrape_interval"]
+    # The flood starts just after the scrape at 10 minutes, on a server that was already full.
+    each = 1000 * int(interval.removesuffix("s"))
+    lost = [f"0x20 {each}+{each}x9", "0x30"]
+    series = losing(*(lost if lost_by == "gRPC" else reversed(lost)), f"0+{each}x30")
+    firing = 'count(ALERTS{alertname="TriadDroppingCalls",alertstate="firing"})'
+    checks = [
+        {"expr": firing, "eval_time": "10m", "exp_samples": []},
+        {"expr": firing, "eval_time": "10m45s", "exp_samples": [{"labels": "{}", "value": 1}]},
+    ]
+    inputs = [{"series": scraped(name), "values": values} for name, values in series.items()]
+    case = {"interval": interval, "input_series": inputs, "promql_expr_test": checks}
+    (group,) = (group for group in GROUPS if group["name"] == "triad-floods")
+    rules = {"rule_files": [str(RULES_FILE)], "evaluation_interval": group["interval"]}
+    (file := tmp_path / "case.yaml").write_text(yaml.safe_dump(rules | {"tests": [case]}))
     output(run("promtool", "test", "rules", file))
 
 

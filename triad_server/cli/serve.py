@@ -66,6 +66,7 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "max_batch_cells": ("N", _COUNT, "Rows times features."),
     "max_streams": ("N", _COUNT, "Open streams."),
     "max_in_flight": ("N", _COUNT, "Calls not yet answered."),
+    "max_waiting": ("N", _COUNT, "Calls of one RPC not yet read: the largest sure burst."),
     "max_batches": ("N", _COUNT, "Batches not yet answered."),
     "score_tolerance": ("X", _between(float, 0, 1), "Expected scores may be off by X(1+|score|)."),
     "record": ("FOLDER", Path, "Record every decision here, with the applicant's values."),

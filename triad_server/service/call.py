@@ -11,6 +11,7 @@ from triad_server.errors import TriadError
 from triad_server.service.engine import MAX_REQUEST_ID
 from triad_server.service.served import ServedModel
 from triad_server.wire.errors import STATUS_CODES, reason_name
+from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -30,8 +31,14 @@ class Call:
         self.level = logging.INFO
         self.span: Span | None = None
         self.served: ServedModel | None = None
+        # What a refusal's line in the decision record is made from.
+        self.request: ExplainRequest | BatchExplainRequest | None = None
         self.request_id = request_id[:MAX_REQUEST_ID]
         self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
+
+    def identify(self, request_id: str) -> None:
+        """For a call that is admitted before its message is read."""
+        self.fields["request_id"] = self.request_id = request_id[:MAX_REQUEST_ID]
 
     def uses(self, served: ServedModel) -> ServedModel:
         """Note which model answers this call, and return it."""
@@ -44,7 +51,7 @@ class Call:
         self.level = log_level(error)
         # A traceback refers to the request and its model, in a cycle that would keep them in memory
         # until the next garbage collection.
-        self.error = error.with_traceback(None)
+        self.error, error.__context__ = error.with_traceback(None), None
         self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 

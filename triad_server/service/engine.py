@@ -129,10 +129,6 @@ class Batch:
         model, self._book = served.model, _rulebook(request, served)
         columns = applicants.columns_in_order(request.columns, model.encoders)
         n_rows = applicants.row_count(columns[0])
-        if n_rows > limits.max_batch_rows:
-            raise LimitError("max_batch_rows", n_rows, limits.max_batch_rows)
-        if n_rows * len(columns) > limits.max_batch_cells:
-            raise LimitError("max_batch_cells", n_rows * len(columns), limits.max_batch_cells)
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
         self._recorder, self._inputs = recorder, BatchInputs(columns) if recorder else None
@@ -175,6 +171,13 @@ class Batch:
             return None
         inputs = self._inputs.rows(start, end)
         return self._recorder.rows(served, self._request, start, inputs, decisions)
+
+
+def check_size(n_rows: int, n_features: int, limits: Limits) -> None:
+    if n_rows > limits.max_batch_rows:
+        raise LimitError("max_batch_rows", n_rows, limits.max_batch_rows)
+    if n_rows * n_features > limits.max_batch_cells:
+        raise LimitError("max_batch_cells", n_rows * n_features, limits.max_batch_cells)
 
 
 def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:

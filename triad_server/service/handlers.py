@@ -3,7 +3,8 @@
 An exception in a deserializer would end a whole stream, with a status that says nothing.
 """
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,9 @@ from triad_server.service.settings import DEEPEST_NESTING, Limits
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TriadService"]
+BATCH = SERVICE.methods_by_name["BatchExplain"]
+
+Handler = Callable[[Any, Any], Awaitable[object]]
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,13 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
         handler: Callable[..., Any] = grpc.unary_unary_rpc_method_handler
         if method.client_streaming:
             handler = grpc.stream_stream_rpc_method_handler
+        elif method is BATCH:
+            # The same on the wire, but the handler starts before the message is read. So a batch
+            # that is refused for overload never takes memory.
+            handler = grpc.stream_unary_rpc_method_handler
         handlers[method.name] = handler(
-            getattr(servicer, method.name),
-            request_deserializer=_parser(method, limits),
+            _forgetful(getattr(servicer, method.name)),
+            request_deserializer=None if method is BATCH else parser(method, limits),
             response_serializer=message_factory.GetMessageClass(
                 method.output_type
             ).SerializeToString,
@@ -46,12 +54,31 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
     )
-    # gRPC keeps a separate queue for each registered method. Registering Explain means that a flood
-    # of Explain calls delays no other RPC, and no health check.
-    server.add_registered_method_handlers(SERVICE.full_name, {"Explain": handlers["Explain"]})
+    # gRPC keeps a separate queue for each registered method. So a flood of calls to one of them
+    # crowds out no other RPC, and no health check.
+    server.add_registered_method_handlers(SERVICE.full_name, handlers)
 
 
-def _parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Message | Unreadable]:
+def _forgetful(handle: Handler) -> Handler:
+    """Frees a failed call's request at once.
+
+    gRPC keeps the exception that aborts a call in the call's context. Its traceback holds the
+    handlers' variables, and among them the context: a cycle, which only a rare collection frees.
+    """
+
+    async def handler(request: object, context: object) -> object:
+        try:
+            return await handle(request, context)
+        except (grpc.aio.AbortError, asyncio.CancelledError) as error:
+            del request, context
+            error.__traceback__ = error.__context__ = None
+            raise
+
+    return handler
+
+
+def parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Any]:
+    """Gives the method's request, or an Unreadable."""
     message_class = message_factory.GetMessageClass(method.input_type)
     one_applicant = message_class in (pb.ExplainRequest, pb.ExplainStreamRequest)
 

@@ -1,15 +1,19 @@
 """Who gets the worker threads, and when work is refused. All of it runs on the event loop."""
 
 import asyncio
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
-from triad_server.errors import LimitError, Reason
+from triad_server.errors import LimitError, Reason, TriadError
 from triad_server.service.engine import Applicant, Outcome
 from triad_server.service.logs import internal_error
+
+T = TypeVar("T")
 
 
 class Gate:
@@ -51,7 +55,25 @@ class Lane:
     ) -> None:
         self._explain, self._pool, self._width = explain, pool, width
         self._working = 0
+        self._turn_seconds = 0.0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
+
+    def require_time(self, seconds_left: float | None) -> None:
+        """Refuse a call that would expire in the queue, so the work goes to one that will not."""
+        if seconds_left is None or not self._working:
+            return
+        ahead = len(self._waiting) / self._waiting[0][0].served.slice_rows if self._waiting else 0
+        # The turn under way, the turns that are waiting, and the call's own.
+        needed = (2 + ahead / self._width) * self._turn_seconds
+        if needed > seconds_left:
+            actual, maximum = math.ceil(1000 * needed), int(1000 * seconds_left)
+            raise TriadError(
+                f"the answer would take about {actual} ms, and the deadline leaves {maximum} ms",
+                Reason.OVERLOADED,
+                limit="deadline_ms",
+                actual=str(actual),
+                maximum=str(maximum),
+            )
 
     def submit(self, applicant: Applicant) -> asyncio.Future[Outcome]:
         """Cancelling the future drops the work, unless it has begun."""
@@ -63,7 +85,7 @@ class Lane:
     def _dispatch(self) -> None:
         while self._wants_a_worker() and (turn := self._next_turn()):
             self._working += 1
-            self._pool.submit(partial(self._work, asyncio.get_running_loop(), turn))
+            self._pool.submit(self._work, asyncio.get_running_loop(), turn, time.monotonic())
 
     def _wants_a_worker(self) -> bool:
         """Whether to start another worker on the waiting applicants.
@@ -84,18 +106,45 @@ class Lane:
         return turn
 
     def _work(
-        self, loop: asyncio.AbstractEventLoop, turn: dict[asyncio.Future[Outcome], Applicant]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        turn: dict[asyncio.Future[Outcome], Applicant],
+        started: float,
     ) -> None:
         """The one method that runs on a worker."""
         try:
             outcomes = self._explain(list(turn.values()))
         except Exception as error:
             outcomes = [internal_error(error)] * len(turn)
-        loop.call_soon_threadsafe(self._deliver, list(turn), outcomes)
+        loop.call_soon_threadsafe(self._deliver, list(turn), outcomes, started)
 
-    def _deliver(self, futures: list[asyncio.Future[Outcome]], outcomes: list[Outcome]) -> None:
+    def _deliver(
+        self, futures: list[asyncio.Future[Outcome]], outcomes: list[Outcome], started: float
+    ) -> None:
+        # A moving average, so that one stall does not have the next calls refused.
+        self._turn_seconds += (time.monotonic() - started - self._turn_seconds) / 8
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.cancelled():
                 future.set_result(outcome)
         self._working -= 1
         self._dispatch()
+
+
+class Workers:
+    """A pool of threads, and the queues in which its work takes turns."""
+
+    def __init__(self, explain: Callable[..., list[Outcome]], pool: Executor, threads: int) -> None:
+        self._pool = pool
+        # Single calls and stream messages have separate lanes, so that busy streams cannot queue
+        # ahead of every single call.
+        self.calls = Lane(partial(explain, rpc="Explain"), pool, threads)
+        self.messages = Lane(partial(explain, rpc="ExplainStream"), pool, threads)
+        # Batches hand the pool at most one slice for each thread. So however many batches are
+        # waiting, a single call never queues behind their slices.
+        self._bulk = asyncio.Semaphore(threads)
+
+    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+        """Do a slice of a batch, or other work of about that size."""
+        async with self._bulk:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._pool, function, *arguments)

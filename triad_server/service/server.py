@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 
 from triad_server.cpu import usable_cores
 from triad_server.service import handlers
+from triad_server.service.dropped import DroppedCollector
 from triad_server.service.listeners import Listeners
 from triad_server.service.logs import log, start_logging
 from triad_server.service.metrics import ModelCollector, RecordCollector, ServerCollector
@@ -33,9 +34,6 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _MOST_THREADS = 4
 # How long to wait before exiting, so that the last replies leave the socket.
 _LINGER_SECONDS = 0.25
-# How many calls may wait inside gRPC for the event loop to pick them up. By default, gRPC starts to
-# cancel some at random once 1,000 are waiting.
-_MOST_WAITING_CALLS = 4096
 
 
 def serve(settings: Settings) -> NoReturn:
@@ -61,12 +59,16 @@ def serve(settings: Settings) -> NoReturn:
             tracing = stack.enter_context(closing(Tracing(settings.otlp_endpoint)))
         threads = settings.threads or min(usable_cores(), _MOST_THREADS)
         pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
+        slow_pool = stack.enter_context(ThreadPoolExecutor(threads, "slow-worker"))
         telemetry = Telemetry(metrics, tracing)
-        servicer = TriadServicer(registry, settings.limits, telemetry, pool, threads, recorder)
+        servicer = TriadServicer(
+            registry, settings.limits, telemetry, pool, threads, recorder, slow_pool
+        )
         watcher = Watcher(
             settings.bundles, registry, settings.unload_after, settings.require_approved
         )
         ProcessCollector(registry=metrics)
+        metrics.register(DroppedCollector(telemetry, servicer.gates.values(), settings.max_waiting))
         metrics.register(ModelCollector(registry))
         metrics.register(ServerCollector(watcher, servicer.gates, logs))
         if settings.http:
@@ -130,12 +132,16 @@ async def build_server(
 
 
 def grpc_options(settings: Settings) -> list[tuple[str, int]]:
-    waiting = max(_MOST_WAITING_CALLS, settings.limits.max_in_flight)
     options = [
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
-        ("grpc.server.max_pending_requests", waiting),
-        ("grpc.server.max_pending_requests_hard_limit", waiting),
+        # Calls wait inside gRPC, first in, first out, for the event loop to pick them up. In a long
+        # queue, every call would have all but expired by its turn.
+        ("grpc.server.max_pending_requests", settings.max_waiting),
+        ("grpc.server.max_pending_requests_hard_limit", settings.max_waiting),
+        # Otherwise gRPC widens every call's window to megabytes, and so takes in whole messages
+        # that no handler has asked for.
+        ("grpc.http2.bdp_probe", 0),
         # Go and Java clients ping as often as every 10 s, and would be dropped for it.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 250),

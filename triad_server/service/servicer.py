@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 import grpc
 from grpc_status import rpc_status
 
-from triad_server.errors import Reason, TriadError
+from triad_server.errors import InputError, Reason, TriadError
 from triad_server.service import descriptions, engine
 from triad_server.service.call import Call
 from triad_server.service.engine import Outcome
 from triad_server.service.handlers import Unreadable
+from triad_server.service.intake import BatchIntake
 from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
-from triad_server.service.scheduling import Gate, Lane
+from triad_server.service.scheduling import Gate, Workers
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
 from triad_server.service.telemetry import Telemetry
@@ -51,17 +52,14 @@ class TriadServicer:
         pool: Executor,
         threads: int,
         recorder: Recorder | None = None,
+        slow_pool: Executor | None = None,
     ) -> None:
+        """`slow_pool` works for the models that are not cheap, so that they hold up no other."""
         self._registry, self._limits, self._telemetry = registry, limits, telemetry
-        self._pool, self._recorder = pool, recorder
-        # Batches hand the pool at most one slice for each thread. So however many batches are
-        # waiting, a single call never queues behind their slices.
-        self._bulk = asyncio.Semaphore(threads)
+        self._recorder, self._intake = recorder, BatchIntake(registry, limits)
         explain = partial(engine.explain_applicants, limits=limits, recorder=recorder)
-        # Single calls and stream messages have separate lanes, so that busy streams cannot queue
-        # ahead of every single call.
-        self._calls = Lane(partial(explain, rpc="Explain"), pool, threads)
-        self._messages = Lane(partial(explain, rpc="ExplainStream"), pool, threads)
+        self._quick = Workers(explain, pool, threads)
+        self._slow = Workers(explain, slow_pool, threads) if slow_pool else self._quick
         self.gates = {
             "calls": Gate("max_in_flight", limits.max_in_flight),
             "streams": Gate("max_streams", limits.max_streams),
@@ -84,17 +82,16 @@ class TriadServicer:
         self, request: pb.ExplainRequest | Unreadable, context: Context
     ) -> pb.ExplainResponse:
         call = Call("Explain", request.request_id)
-        return await self._serve(call, context, "calls", self._explain, request)
+        call.request = None if isinstance(request, Unreadable) else request
+        return await self._serve(call, context, "calls", partial(self._explain, context), request)
 
     async def ExplainStream(self, messages: Messages, context: Context) -> None:
         stream = partial(self._stream, context=context)
         await self._serve(Call("ExplainStream"), context, "streams", stream, messages)
 
-    async def BatchExplain(
-        self, request: pb.BatchExplainRequest | Unreadable, context: Context
-    ) -> pb.BatchExplainResponse:
-        call = Call("BatchExplain", request.request_id)
-        return await self._serve(call, context, "batches", self._batch, request)
+    async def BatchExplain(self, unread: object, context: Context) -> pb.BatchExplainResponse:
+        """The message is read from `context`, once the call has been admitted."""
+        return await self._serve(Call("BatchExplain"), context, "batches", self._batch, context)
 
     async def ListModels(
         self, request: pb.ListModelsRequest | Unreadable, context: Context
@@ -133,12 +130,16 @@ class TriadServicer:
             failure = error if isinstance(error, TriadError) else internal_error(error)
             call.fail(failure)
             if call.method in ("Explain", "BatchExplain"):
-                self._record_refusal(call.method, call, request, failure)
+                self._record_refusal(call.method, call, call.request, failure)
         finally:
+            call.request = None
             self._telemetry.end(call)
+        self._telemetry.errors_sent += 1
         return await context.abort_with_status(rpc_status.to_status(status_message(failure)))
 
-    async def _explain(self, request: pb.ExplainRequest, call: Call) -> pb.ExplainResponse:
+    async def _explain(
+        self, context: Context, request: pb.ExplainRequest, call: Call
+    ) -> pb.ExplainResponse:
         applicant = self._applicant(request, call)
         # Waking a worker costs a good part of what a cheap explanation does. When no other call is
         # under way, explain on the event loop, where it keeps nobody waiting.
@@ -147,7 +148,9 @@ class TriadServicer:
                 [applicant], self._limits, "Explain", self._recorder
             )
         else:
-            outcome = await self._calls.submit(applicant)
+            lane = self._workers(applicant.served).calls
+            lane.require_time(context.time_remaining())
+            outcome = await lane.submit(applicant)
         if isinstance(outcome, TriadError):
             raise outcome
         if outcome.receipt:
@@ -183,13 +186,14 @@ class TriadServicer:
                 if entry := owed.get_nowait():
                     entry.outcome.cancel()
 
-    async def _batch(self, request: pb.BatchExplainRequest, call: Call) -> pb.BatchExplainResponse:
-        served = self._find(request, call)
-        batch = await self._work(engine.Batch, request, served, self._limits, self._recorder)
+    async def _batch(self, context: Context, call: Call) -> pb.BatchExplainResponse:
+        request, served = await self._intake.take(await _only_message(context), call)
+        work = self._workers(served).run
+        batch = await work(engine.Batch, request, served, self._limits, self._recorder)
         # Each slice is explained while the record of the one before is being written.
         writing: Receipt | None = None
         for start in batch.slice_starts:
-            receipt = await self._work(batch.explain_slice, start)
+            receipt = await work(batch.explain_slice, start)
             if writing:
                 await writing.wait()
             writing = receipt
@@ -202,10 +206,12 @@ class TriadServicer:
         return descriptions.list_models(self._registry)
 
     async def _model(self, request: pb.GetModelRequest, call: Call) -> pb.GetModelResponse:
-        return await self._work(descriptions.get_model, self._find(request, call), self._limits)
+        served = self._find(request, call)
+        return await self._workers(served).run(descriptions.get_model, served, self._limits)
 
     async def _terms(self, request: pb.ListTermsRequest, call: Call) -> pb.ListTermsResponse:
-        return await self._work(descriptions.list_terms, self._find(request, call), request)
+        served = self._find(request, call)
+        return await self._workers(served).run(descriptions.list_terms, served, request)
 
     def _is_idle(self) -> bool:
         """Whether this is the only call, counting those whose replies are still being sent."""
@@ -215,10 +221,8 @@ class TriadServicer:
         if self._stopping:
             raise TriadError("the server is shutting down", Reason.SHUTTING_DOWN)
 
-    async def _work(self, function: Callable[..., T], *arguments: object) -> T:
-        async with self._bulk:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._pool, function, *arguments)
+    def _workers(self, served: ServedModel) -> Workers:
+        return self._quick if served.is_cheap else self._slow
 
     def _find(self, request: engine.ModelRequest, call: Call) -> ServedModel:
         return call.uses(engine.find_model(self._registry, request))
@@ -232,7 +236,8 @@ class TriadServicer:
         call = Call("ExplainStream.message", request.request_id)
         call.fields = stream.fields | call.fields
         try:
-            future = self._messages.submit(self._applicant(_readable(request), call))
+            applicant = self._applicant(_readable(request), call)
+            future = self._workers(applicant.served).messages.submit(applicant)
         except TriadError as error:
             future = asyncio.get_running_loop().create_future()
             future.set_result(error.with_traceback(None))
@@ -262,6 +267,12 @@ class TriadServicer:
                 request if isinstance(request, pb.ExplainRequest | pb.BatchExplainRequest) else None
             )
             self._recorder.refusal(rpc, call.request_id, read, call.served, error)
+
+
+async def _only_message(context: Context) -> bytes:
+    if not isinstance(data := await context.read(), bytes):
+        raise InputError("the call has no message")
+    return data
 
 
 def _readable(request: T | Unreadable) -> T:

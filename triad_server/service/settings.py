@@ -42,6 +42,7 @@ class Settings:
     bundles: tuple[Path, ...]
     transport: Transport = field(default_factory=Transport)
     limits: Limits = field(default_factory=Limits)
+    max_waiting: int = 200
     record: Path | None = None
     record_file_bytes: int = 256 * 2**20
     require_approved: bool = False

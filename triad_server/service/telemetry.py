@@ -32,6 +32,8 @@ class Telemetry(Collector):
 
     def __init__(self, metrics: CollectorRegistry, tracing: "Tracing | None" = None) -> None:
         self._tracing = tracing
+        # The RPCs that the servicer has ended with an error status of its own.
+        self.errors_sent = 0
         self._finished: deque[tuple[Call, float]] = deque()
         self._flushing = threading.Lock()
         metrics.register(self)

@@ -93,16 +93,18 @@ class Watcher:
         name, source = path.stem, self._sources.get(path.stem, path)
         if source != path and source in self._stamps:
             raise BundleError(f"{path} and {source} would both be the model '{name}'")
-        bundle = bundle_file.load(path)
+        old = self._registry.models.get(name)
+        bundle = bundle_file.load(path, [served.bundle for served in old.kept] if old else ())
         if self._require_approved and bundle.model.catalog.placeholder:
             raise BundleError(
                 f"{path} has placeholder wording, which --require-approved refuses; "
                 "give it your approved catalog with triad reword"
             )
         self._sources[name] = path
-        if (old := self._registry.models.get(name)) and old.current.ref.digest == bundle.digest:
+        if old and old.current.ref.digest == bundle.digest:
             return False
-        evicted = self._registry.put(ServedModel(name, bundle))
+        kept = old.select(None, bundle.digest, own_cutoff=False) if old else None
+        evicted = self._registry.put(kept or ServedModel(name, bundle))
         mode = bundle.model.attribution.mode
         log(
             "model loaded",

@@ -28,6 +28,9 @@ type report struct {
 	P50            float64 `json:"p50_ms"`
 	P99            float64 `json:"p99_ms"`
 	Errors         int     `json:"errors"`
+	// With -rate: the calls really sent a second, and the failures by kind.
+	Offered  float64        `json:"offered_per_second,omitempty"`
+	Failures map[string]int `json:"failures,omitempty"`
 }
 
 func main() {
@@ -36,12 +39,20 @@ func main() {
 	model := flag.String("model", "", "the model's name, if the server holds several")
 	concurrency := flag.Int("concurrency", 1, "calls under way at once, on one connection")
 	calls := flag.Int("calls", 1000, "calls in all")
+	rate := flag.Float64("rate", 0, "send this many calls a second, answered or not, in place of -concurrency")
+	deadline := flag.Duration("deadline", 200*time.Millisecond, "each call's, with -rate")
 	flag.Parse()
 	log.SetFlags(0)
 	if *address == "" || *file == "" {
 		log.Fatal("-address and -applicants are required")
 	}
-	measured, err := run(*address, *file, *model, *concurrency, *calls)
+	var measured report
+	var err error
+	if *rate != 0 {
+		measured, err = schedule{*rate, *calls, *deadline}.offer(*address, *file, *model)
+	} else {
+		measured, err = run(*address, *file, *model, *concurrency, *calls)
+	}
 	if err == nil {
 		err = json.NewEncoder(os.Stdout).Encode(measured)
 	}
@@ -58,18 +69,11 @@ func run(address, file, model string, concurrency, calls int) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
-	// A retry would hide an error.
-	client, err := triad.New(address, triad.WithDialOptions(grpc.WithDisableRetry()))
-	if errors.Is(err, triad.ErrPlaintext) {
-		return report{}, errors.New("-address must be a loopback host:port or a Unix socket")
-	} else if err != nil {
+	client, err := connect(address, model)
+	if err != nil {
 		return report{}, err
 	}
 	defer client.Close()
-	// This connects, before the clock starts.
-	if _, err := client.GetModel(context.Background(), model, ""); err != nil {
-		return report{}, err
-	}
 
 	var next atomic.Int64
 	var callers sync.WaitGroup
@@ -96,6 +100,22 @@ func run(address, file, model string, concurrency, calls int) (report, error) {
 	return summarize(slices.Concat(latencies...), calls, elapsed)
 }
 
+// connect returns a client that has made its connection, so that no clock times that.
+func connect(address, model string) (*triad.Client, error) {
+	// A retry would hide an error.
+	client, err := triad.New(address, triad.WithDialOptions(grpc.WithDisableRetry()))
+	if errors.Is(err, triad.ErrPlaintext) {
+		return nil, errors.New("-address must be a loopback host:port or a Unix socket")
+	} else if err != nil {
+		return nil, err
+	}
+	if _, err := client.GetModel(context.Background(), model, ""); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return client, nil
+}
+
 func summarize(latencies []time.Duration, calls int, elapsed time.Duration) (report, error) {
 	if len(latencies) == 0 {
 		return report{}, errors.New("every call failed")
@@ -105,7 +125,7 @@ func summarize(latencies []time.Duration, calls int, elapsed time.Duration) (rep
 	nearestRank := func(percent float64) float64 {
 		return float64(latencies[int(math.Ceil(percent*answered/100))-1]) / float64(time.Millisecond)
 	}
-	return report{answered / elapsed.Seconds(), nearestRank(50), nearestRank(99), calls - len(latencies)}, nil
+	return report{CallsPerSecond: answered / elapsed.Seconds(), P50: nearestRank(50), P99: nearestRank(99), Errors: calls - len(latencies)}, nil
 }
 
 func readApplicants(path string) ([]triad.Features, error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"testing"
 	"time"
 
@@ -23,6 +24,10 @@ func TestRunCountsErrors(t *testing.T) {
 	if _, err := run(testserver.Shared.Address, file, "broken", 1, 2); err == nil {
 		t.Error("a run with no answers gave figures")
 	}
+	got, err = schedule{1000, 41, time.Minute}.offer(testserver.Shared.Address, file, "loans")
+	if err != nil || got.Errors != 20 || got.Failures["InvalidArgument"] != 20 || got.Offered > 1025 || got.P50 <= 0 {
+		t.Errorf("on a schedule, got %+v, %v", got, err)
+	}
 }
 
 func TestSummarize(t *testing.T) {
@@ -30,7 +35,7 @@ func TestSummarize(t *testing.T) {
 	for ms := 200; ms > 0; ms-- {
 		latencies = append(latencies, time.Duration(ms)*time.Millisecond)
 	}
-	if got, _ := summarize(latencies, 203, 4*time.Second); got != (report{50, 100, 198, 3}) {
+	if got, _ := summarize(latencies, 203, 4*time.Second); !reflect.DeepEqual(got, report{CallsPerSecond: 50, P50: 100, P99: 198, Errors: 3}) {
 		t.Errorf("got %+v", got)
 	}
 }

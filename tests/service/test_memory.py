@@ -1,0 +1,88 @@
+"""Large messages do not stay in memory, or come into it all at once."""
+
+import gc
+import tracemalloc
+from queue import SimpleQueue
+
+import grpc
+import pytest
+
+from tests.service.harness import InProcess, failure, kind, request
+from tests.support.portfolios import columns_of
+from tests.support.processes import wait_until
+from triad_server.service.call import Call
+from triad_server.service.handlers import SERVICE
+from triad_server.service.intake import BatchIntake
+from triad_server.service.settings import Limits
+from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.generated.v1.batch_pb2 import Column
+
+BATCH_EXPLAIN = f"/{SERVICE.full_name}/BatchExplain"
+PADDING = Column(name="ignored", numbers=[0.5] * 25_000)
+
+
+@pytest.fixture
+def sidecar(exact_bundle):
+    with InProcess(exact_bundle, max_batches=1) as server:
+        yield server
+
+
+@pytest.fixture
+def no_collections():
+    gc.collect()
+    gc.disable()
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+    gc.enable()
+
+
+def test_refused_requests_are_freed_without_a_collection(sidecar, portfolio, no_collections):
+    def live_requests():
+        # Messages are not tracked by the collector, so look at what refers to them.
+        held = (each for holder in gc.get_objects() for each in gc.get_referents(holder))
+        kinds = (pb.ExplainRequest, pb.BatchExplainRequest)
+        return sum(type(each) in kinds and each.request_id == "refused" for each in held)
+
+    columns, named = [*columns_of(portfolio[0][:2]), PADDING], {"request_id": "refused"}
+    refused = {
+        BATCH_EXPLAIN: [
+            pb.BatchExplainRequest(columns=columns[1:], **named).SerializeToString(),
+            pb.BatchExplainRequest(columns=columns, max_reasons=-1, **named).SerializeToString(),
+            pb.BatchExplainRequest(columns=columns, **named).SerializeToString()[:-1],
+        ],
+        f"/{SERVICE.full_name}/Explain": [
+            request({"late": "x" * 200_000}, **named).SerializeToString(),
+            request({"late": "x" * 300_000}, **named).SerializeToString(),
+            request(model="unknown", **named).SerializeToString(),
+        ],
+    }
+    before = tracemalloc.get_traced_memory()[0]
+    for method, bodies in refused.items():
+        for body in bodies * 10:
+            assert sidecar.channel.unary_unary(method).future(body).code() != grpc.StatusCode.OK
+    # Any one kind of body, kept ten times, would take 2 MB.
+    wait_until(lambda: tracemalloc.get_traced_memory()[0] - before < 1.5e6, 10)
+    wait_until(lambda: live_requests() <= 1, 10)
+
+
+def test_a_batch_past_the_limit_is_refused_before_it_is_sent(sidecar):
+    unsent = SimpleQueue()
+    start = sidecar.channel.stream_unary(BATCH_EXPLAIN).future
+    admitted = start(iter(unsent.get, None))
+    wait_until(lambda: sidecar.inside("batches") == 1)
+    assert kind(failure(start(iter(unsent.get, None)))) == ("RESOURCE_EXHAUSTED", "OVERLOADED")
+    unsent.put(None)
+    unsent.put(None)
+    assert kind(failure(admitted)) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+
+
+@pytest.mark.parametrize("ignored", [[Column()], [Column()] * 50_000], ids=["small", "large"])
+def test_a_batch_keeps_its_options_and_only_the_models_columns(sidecar, portfolio, ignored):
+    columns = columns_of(portfolio[0][:2])
+    options = {"request_id": "r", "cutoff": 0.0, "expected_raw_scores": [1, 2], "max_reasons": 3}
+    data = pb.BatchExplainRequest(columns=[*ignored, *columns], **options).SerializeToString()
+    taking = BatchIntake(sidecar.registry, Limits()).take(data, call := Call("BatchExplain"))
+    kept, served = sidecar.run(taking).result()
+    assert kept == pb.BatchExplainRequest(columns=columns, **options)
+    assert (served, call.request_id) == (sidecar.served, "r")
