@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Collection
 from decimal import Decimal
 from functools import wraps
+from itertools import chain, repeat
 from numbers import Integral, Real
 from os import fspath
 from typing import Any, ParamSpec, TypeVar
@@ -23,15 +24,18 @@ R = TypeVar("R")
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Refuse an argument of the wrong kind by name, and pass NumPy's scalars on as Python's."""
-    signature = inspect.signature(function)
+    parameters = inspect.signature(function).parameters
+    defaults = {name: each.default for name, each in parameters.items() if name in _KINDS}
+
+    def passed_on(name: str | None, value: object) -> Any:
+        is_checked = name in defaults and value is not defaults[name]
+        return _of_its_kind(str(name), value) if is_checked else value
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        bound = signature.bind(*args, **kwargs)
-        for name, value in bound.arguments.items():
-            if name in _KINDS and value is not signature.parameters[name].default:
-                bound.arguments[name] = _of_its_kind(name, value)
-        return function(*bound.args, **bound.kwargs)
+        names = chain(parameters, repeat(None))
+        named = {name: passed_on(name, value) for name, value in kwargs.items()}
+        return function(*map(passed_on, names, args), **named)
 
     return call
 

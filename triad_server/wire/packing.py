@@ -45,7 +45,7 @@ def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 
     Parsers accept a varint that is longer than it need be, so every integer fits the same gap.
     """
-    encoded = (values.ravel() >> _INTEGER_SHIFTS).astype(np.uint8)
+    encoded: NDArray[np.uint8] = (values.ravel() >> _INTEGER_SHIFTS).astype(np.uint8)
     encoded[:-1] |= _MORE_FOLLOW
     return encoded.reshape(len(encoded), *values.shape)
 
