@@ -637,7 +637,7 @@ type Reason struct {
 	Direction ReasonDirection `protobuf:"varint,8,opt,name=direction,proto3,enum=triad.v1.ReasonDirection" json:"direction,omitempty"`
 	// The training rows that share that feature's level, special value or blank, or that have a
 	// number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
-	// Not set by a bundle of format 1.
+	// A number that no training row has counts as a neighbour. Not set by a bundle of format 1.
 	TrainingRows *uint32 `protobuf:"varint,9,opt,name=training_rows,json=trainingRows,proto3,oneof" json:"training_rows,omitempty"`
 }
 

@@ -346,7 +346,7 @@ class Reason(_message.Message):
     training_rows: _builtins.int
     """The training rows that share that feature's level, special value or blank, or that have a
     number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
-    Not set by a bundle of format 1.
+    A number that no training row has counts as a neighbour. Not set by a bundle of format 1.
     """
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -382,7 +382,7 @@ export interface Reason {
   /**
    * The training rows that share that feature's level, special value or blank, or that have a
    * number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
-   * Not set by a bundle of format 1.
+   * A number that no training row has counts as a neighbour. Not set by a bundle of format 1.
    */
   trainingRows?: number | undefined;
 }
