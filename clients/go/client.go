@@ -21,6 +21,8 @@ type Client struct {
 	stub   triadv1.TriadServiceClient
 	close  func() error
 	digest string
+	// Asked whether a cancelled call was the caller's own doing, by Close.
+	connection *grpc.ClientConn
 }
 
 // New returns a client for "host:port" or "unix:///path". Calls take turns over all the addresses
@@ -41,7 +43,7 @@ func New(address string, options ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{triadv1.NewTriadServiceClient(connection), sync.OnceValue(connection.Close), settings.digest}, nil
+	return &Client{triadv1.NewTriadServiceClient(connection), sync.OnceValue(connection.Close), settings.digest, connection}, nil
 }
 
 // Close cancels the calls under way and frees the connections. Closing twice is harmless.

@@ -187,6 +187,35 @@ func TestDeadlines(t *testing.T) {
 	wantError(t, err, context.DeadlineExceeded)
 }
 
+func TestCallsThatGRPCDropsAreOverload(t *testing.T) {
+	server := testserver.Start(t, "--max-waiting", "1")
+	client := connect(t, server.Address)
+	awaitConnection(t, client)
+	failures := make(chan error)
+	for range 200 {
+		go func() {
+			_, err := client.ListModels(context.Background())
+			failures <- err
+		}()
+	}
+	dropped := 0
+	for range 200 {
+		if err := <-failures; err != nil {
+			dropped++
+			if !errors.Is(err, triad.ErrOverloaded) || errors.Is(err, context.Canceled) {
+				t.Errorf("got %v", err)
+			}
+		}
+	}
+	if dropped == 0 {
+		t.Error("no call was dropped")
+	}
+	cancelled, cancel := context.WithCancel(context.Background())
+	cancel()
+	_, err := client.ListModels(cancelled)
+	wantError(t, err, context.Canceled)
+}
+
 func TestConcurrentUse(t *testing.T) {
 	client := connect(t, testserver.Shared.Address)
 	var callers sync.WaitGroup

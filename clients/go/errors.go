@@ -5,7 +5,9 @@ import (
 	"fmt"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"triad.example/client/triadv1"
@@ -66,11 +68,17 @@ func (e *Error) Is(target error) bool {
 // GRPCStatus lets status.Code and status.FromError read the error.
 func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
 
-func callError(err error) error {
+// callError converts the failure of a call that had this context and connection.
+func callError(ctx context.Context, connection *grpc.ClientConn, err error) error {
 	if err == nil {
 		return nil
 	}
 	received := status.Convert(err)
+	// The server's gRPC layer cancels the calls that it has no room to queue.
+	if received.Code() == codes.Canceled && ctx.Err() == nil && connection.GetState() != connectivity.Shutdown {
+		return &Error{Code: codes.ResourceExhausted, Reason: triadv1.ErrorReason_ERROR_REASON_OVERLOADED,
+			Message: "the server dropped the call: " + received.Message()}
+	}
 	failure := &Error{Code: received.Code(), Message: received.Message()}
 	for _, detail := range received.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.Domain == "triad" {

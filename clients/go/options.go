@@ -150,7 +150,7 @@ func (s *settings) intercept(ctx context.Context, method string, request, reply 
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	return callError(invoke(ctx, method, request, reply, connection, options...))
+	return callError(ctx, connection, invoke(ctx, method, request, reply, connection, options...))
 }
 
 func (s *settings) credentials() (credentials.TransportCredentials, error) {

@@ -24,7 +24,7 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 		defer cancel()
 		stream, err := c.stub.ExplainStream(ctx)
 		if err != nil {
-			yield(Result{}, callError(err))
+			yield(Result{}, callError(ctx, c.connection, err))
 			return
 		}
 		// One less than the window, because the sender holds one more request while it waits for room.
@@ -46,7 +46,7 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 			reply, err := stream.Recv()
 			if err != nil {
 				if err != io.EOF {
-					yield(Result{}, callError(err))
+					yield(Result{}, callError(ctx, c.connection, err))
 				}
 				return
 			}

@@ -39,7 +39,13 @@ export function errorFromMessage({ message, code, reason, metadata }: ErrorMessa
   return new TriadError(message, code, knownReason(reason), Object.fromEntries(metadata));
 }
 
+/** For a call that the caller did not cancel. */
 export function errorFromStatus({ details, code, metadata }: StatusObject): TriadError {
+  if (code === status.CANCELLED) {
+    // The server's gRPC layer cancels the calls that it has no room to queue.
+    const message = `the server dropped the call: ${details}`;
+    return new TriadError(message, status.RESOURCE_EXHAUSTED, "ERROR_REASON_OVERLOADED");
+  }
   const info = errorInfo(metadata.get("grpc-status-details-bin")[0]);
   if (!info) return new TriadError(details, code);
   const entries = fields(info, 3).map((entry) => [text(entry, 1), text(entry, 2)] as const);

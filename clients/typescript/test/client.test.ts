@@ -168,6 +168,22 @@ test("a silent server meets the deadline: the default, the client's or the call'
   }
 });
 
+test("a call that the server's gRPC layer drops is overload", async (t) => {
+  const server = await Server.start("--max-waiting", "1");
+  const client = connect(t, server.address);
+  await client.listModels();
+  const calls = await server.frozen(async () => {
+    const sent = Array.from({ length: 200 }, () => client.listModels());
+    await sleep(200);
+    return sent;
+  });
+  const outcomes = await Promise.allSettled(calls);
+  const dropped = calls.filter((_, at) => outcomes[at]?.status === "rejected");
+  assert.ok(dropped.length > 0);
+  const overloaded = { code: Status.RESOURCE_EXHAUSTED, reason: "ERROR_REASON_OVERLOADED" };
+  await Promise.all(dropped.map((call) => assert.rejects(call, overloaded)));
+});
+
 test("a quiet source does not time a stream out", async (t) => {
   const client = await open(t);
   const { signal } = new AbortController();

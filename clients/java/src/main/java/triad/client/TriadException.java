@@ -122,7 +122,19 @@ public sealed class TriadException extends RuntimeException {
         && status.getCause() instanceof ClosedChannelException closed) {
       return of(Status.UNAVAILABLE.withDescription(status.getDescription()).withCause(closed));
     }
+    // The server's gRPC layer cancels the calls that it has no room to queue.
+    if (status.getCode() == Status.Code.CANCELLED && !isCallersOwn(status)) {
+      String message = "the server dropped the call: " + status.getDescription();
+      Status refused = Status.RESOURCE_EXHAUSTED.withDescription(message);
+      return of(refused, ErrorReason.ERROR_REASON_OVERLOADED, Map.of());
+    }
     return of(status, ErrorReason.ERROR_REASON_UNSPECIFIED, Map.of());
+  }
+
+  /** An interrupt leaves a cause. A cancelled {@code io.grpc.Context} may leave only its name. */
+  private static boolean isCallersOwn(Status cancelled) {
+    return cancelled.getCause() != null
+        || String.valueOf(cancelled.getDescription()).contains("Context");
   }
 
   static TriadException of(triad.v1.Error error) {

@@ -13,16 +13,19 @@ import io.grpc.Channel;
 import io.grpc.ClientCall;
 import io.grpc.ClientInterceptor;
 import io.grpc.ClientStreamTracer;
+import io.grpc.Context;
 import io.grpc.Deadline;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.Status.Code;
 import io.grpc.netty.shaded.io.grpc.netty.NettyChannelBuilder;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
@@ -163,6 +166,32 @@ class CallsTest {
       client.listModels();
       Server.shared().whileFrozen(() -> client.explainAsync(declined("")).cancel(true));
       Server.waitUntil(() -> attempts.codes.equals(List.of(Code.OK, Code.CANCELLED)));
+    }
+  }
+
+  @Test
+  void aCallThatTheServersGrpcDropsIsOverload() throws Throwable {
+    try (var server = new Server("--max-waiting", "1");
+        var client = server.client()) {
+      client.listModels();
+      var calls = new ArrayList<CompletableFuture<?>>();
+      server.whileFrozen(
+          () -> IntStream.range(0, 200).forEach(i -> calls.add(client.explainAsync(declined("")))));
+      var dropped =
+          calls.stream().filter(call -> call.handle((reply, error) -> error != null).join());
+      assertEquals(
+          List.of(ErrorReason.ERROR_REASON_OVERLOADED),
+          dropped.map(call -> failureOf(call).reason()).distinct().toList());
+
+      var context = Context.current().withCancellation();
+      context.close();
+      context.run(
+          () ->
+              assertEquals(
+                  Code.CANCELLED, assertThrows(TriadException.class, client::listModels).code()));
+      Thread.currentThread().interrupt();
+      assertEquals(Code.CANCELLED, assertThrows(TriadException.class, client::listModels).code());
+      assertTrue(Thread.interrupted());
     }
   }
 
