@@ -11,7 +11,7 @@ from benchmarks.workloads import REPLICAS, Suite
 from triad_server import TriadExplainer
 from triad_server.atomic import write_atomically
 
-_TREES, _LEAVES = 1000, 255
+_TREES, _LEAVES = 1100, 255
 _TRAINING_ROWS, _REFERENCE_ROWS = 4000, 64
 
 

@@ -1,4 +1,4 @@
-"""A sidecar with default settings: past its capacity, sent huge messages, and with a large model."""
+"""A sidecar with default settings: past its capacity, sent huge messages, beside a large model."""
 
 import os
 import re
@@ -145,7 +145,7 @@ def huge(suite: Suite) -> Findings:
 
 
 def neighbours(suite: Suite) -> Findings:
-    """A small model's calls while a large one loads and works, and a reload that changes nothing."""
+    """A small model's calls while a large one loads and works, and a needless reload."""
     large = large_bundle(suite)
     batch = batch_request(suite.portfolio, slice(suite.size(512)))
     batch.model, size = "large", f"{large.stat().st_size / 1e6:.0f} MB"
