@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from grpc._cython import cygrpc  # type: ignore[import-not-found]
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
