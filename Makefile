@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+UV_PIP := $(BIN)/python scripts/uv_pip.py
+INSTALL := $(UV_PIP) install --quiet --compile-bytecode --python $(BIN)/python
+LOCK := $(UV_PIP) compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .PHONY: demo test install lint generate lock bench letters soak
 
@@ -36,14 +37,16 @@ lock: $(VENV)/dev.stamp
 	$(LOCK) pyproject.toml -c requirements/runtime.in -o requirements/runtime.txt
 	$(LOCK) requirements/serve.in -o requirements/serve.txt
 	$(LOCK) requirements/dev.in -o requirements/dev.txt
+	$(LOCK) pyproject.toml requirements/lowest.in --resolution lowest-direct --upgrade -o requirements/lowest.txt
 
 $(VENV)/runtime.stamp: pyproject.toml requirements/runtime.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TRIAD needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(PIP) -r requirements/runtime.txt
-	$(PIP) --no-deps --editable .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $$(grep '^uv==' requirements/dev.txt)
+	$(INSTALL) -r requirements/runtime.txt
+	$(INSTALL) --no-deps --editable .
 	touch $@
 
 $(VENV)/dev.stamp: $(VENV)/runtime.stamp requirements/dev.txt
-	$(PIP) -r requirements/dev.txt
+	$(INSTALL) -r requirements/dev.txt
 	touch $@
