@@ -14,7 +14,9 @@ def progress_bar(
     """Yield a function that advances the bar. Without a `total`, the bar only pulses."""
     console = Console(stderr=True)
     columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    watched = show and (console.is_terminal or console.is_jupyter)
-    with Progress(*columns, console=console, transient=True, disable=not watched) as bar:
+    if not (show and (console.is_terminal or console.is_jupyter)):
+        yield lambda _: None
+        return
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(title, total=total)
         yield lambda amount: bar.advance(task, amount)

@@ -140,7 +140,7 @@ def messages_in(message):
     yield message
     for field, value in message.ListFields():
         if field.message_type:
-            for child in list(value)[:1] if field.is_repeated else [value]:
+            for child in [value] if field.has_presence else list(value)[:1]:
                 yield from messages_in(child)
 
 

@@ -48,6 +48,8 @@ def in_arrow(values, kind):
         cells = pa.DictionaryArray.from_arrays(
             pa.array(codes, kind.index_type), pa.array(filled, kind.value_type)
         )
+    elif kind == pa.float16():  # An older pyarrow makes these only from NumPy's.
+        cells = pa.array(spread([value and np.float16(value) for value in values]), kind)
     else:
         cells = pa.array(spread(values), kind)
     return pa.table({"x": pa.chunked_array([cells[:99], cells[99:]]), "other": OTHER})

@@ -46,6 +46,11 @@ def results(exact_bundle, portfolio):
     return Results(model, model.explain(encode_all(portfolio[0][:30], model.encoders)))
 
 
+def is_repeated(field):
+    """protobuf 6.30 has no `is_repeated`, and 7 has no `label`."""
+    return field.default_value == []
+
+
 def types_of(kind):
     return TYPES[kind if isinstance(kind, str) else type(kind)]
 
@@ -57,7 +62,7 @@ def test_a_table_and_its_message_have_the_same_fields(table, message, structure)
     for field in table:
         own = declared[field.name]
         assert own.type in types_of(field.kind), field.name
-        assert own.is_repeated == isinstance(field.kind, TextList), field.name
+        assert is_repeated(own) == isinstance(field.kind, TextList), field.name
         if field.kind == "channels":
             assert list(own.message_type.fields_by_name) == list(fields.CHANNELS)
         if isinstance(field.kind, Choice):
@@ -75,7 +80,7 @@ def test_a_batchs_columns_have_the_fields_per_feature():
         flat = field.kind == "channels"
         kinds |= dict.fromkeys(fields.CHANNELS, "number") if flat else {field.name: field.kind}
     assert kinds.keys() == declared.keys()
-    assert all(own.is_repeated and own.type in types_of(kinds[n]) for n, own in declared.items())
+    assert all(is_repeated(own) and own.type in types_of(kinds[n]) for n, own in declared.items())
 
 
 def test_a_field_that_can_be_absent_is_optional(approximate_bundle, portfolio):

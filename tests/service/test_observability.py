@@ -5,7 +5,7 @@ import sys
 from itertools import takewhile
 
 import pytest
-from opentelemetry.semconv.attributes import error_attributes, rpc_attributes
+from opentelemetry.semconv.attributes import error_attributes
 from opentelemetry.trace import StatusCode
 
 from tests.service.harness import APPLICANT, Scrape, http_get, messages, request
@@ -116,13 +116,28 @@ def test_a_span_joins_the_callers_trace(server, collector):
     ).items()
     for span, code in ((good, "OK"), (bad, "NOT_FOUND")):
         assert {k: v for k, v in attributes(span).items() if not k.startswith("triad.")} == {
-            rpc_attributes.RPC_SYSTEM_NAME: "grpc",
-            rpc_attributes.RPC_METHOD: "triad.v1.TriadService/Explain",
-            rpc_attributes.RPC_STATUS_CODE: code,
+            "rpc.system.name": "grpc",
+            "rpc.method": "triad.v1.TriadService/Explain",
+            "rpc.status_code": code,
         }
         assert span.status.code == span.status.STATUS_CODE_UNSET
     assert {line["trace_id"] for line in lines_of(server, "traced")} == {TRACE}
     assert server.stub.Explain(request(), metadata=[("traceparent", "junk")]).explanation.reasons
+
+
+def test_spans_use_the_names_of_the_convention(collector):
+    # Imported here, so that the other tests run on an OpenTelemetry older than these names.
+    from opentelemetry.semconv.attributes import rpc_attributes
+
+    tracing, call = Tracing(collector.url), Call("Explain")
+    span = tracing.start(call, [])
+    tracing.end(span, call)
+    tracing.close()
+    assert {name for name in span.attributes if not name.startswith("triad.")} == {
+        rpc_attributes.RPC_SYSTEM_NAME,
+        rpc_attributes.RPC_METHOD,
+        rpc_attributes.RPC_STATUS_CODE,
+    }
 
 
 def test_a_fault_of_the_servers_own_marks_its_span(collector):

@@ -280,7 +280,9 @@ def reconciliation_error(result: TriadExplanation, raw_scores: ArrayLike | None 
     scores = np.asarray(result.scores["raw_score"] if raw_scores is None else raw_scores)
     if scores.shape != (len(result),):
         raise InputError(f"there are {scores.size} raw scores for {len(result)} rows")
-    totals = result.channels.groupby("row")[list(CHANNELS)].sum(skipna=False).to_numpy().sum(axis=1)
+    channels = result.channels
+    contributions = channels[list(CHANNELS)].to_numpy().sum(axis=1)
+    totals = np.bincount(channels["row"], contributions, minlength=len(result))
     return float(np.abs(totals + result.intercept - scores).max(initial=0))
 
 

@@ -39,7 +39,9 @@ def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) 
 def _features_of(data: Any, positions: list[int]) -> Any:
     """Those columns in a container of the same kind, or None if it cannot be read twice."""
     if isinstance(data, pd.DataFrame):
-        return data.iloc[:, positions]
+        # One at a time, since pandas 2 cannot take several if one is big-endian.
+        columns = [data.iloc[:, at] for at in positions]
+        return pd.concat(columns, axis=1).set_axis(data.columns[positions], axis=1)
     if isinstance(data, np.ndarray):
         return data[:, positions] if data.ndim == 2 else None
     if hasattr(data, "column_names"):  # An Arrow table or record batch.

@@ -47,7 +47,7 @@ def _from_arrow(cells: pa.ChunkedArray) -> Any:
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return cells.cast(pa.float64()).to_numpy()
     if pa.types.is_decimal(kind):
-        return cells.to_numpy()
+        return np.array(cells.to_pylist(), dtype=object)
     # Nullable types, because floats would merge long codes.
     if pa.types.is_integer(kind):
         whole = pd.UInt64Dtype() if kind == pa.uint64() else pd.Int64Dtype()

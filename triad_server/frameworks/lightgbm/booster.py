@@ -47,11 +47,14 @@ class LightGbmModel:
         parameters = f"\nparameters:\n{lines}\nend of parameters\n" if plain else ""
         levels = f"\npandas_categorical:{json.dumps(self.text.pandas_levels)}\n"
         try:
-            return lightgbm.Booster(model_str=self.text.scoring_text + parameters + levels)
+            booster = lightgbm.Booster(model_str=self.text.scoring_text + parameters + levels)
+            # Replicas are refitted with these. LightGBM 4.6 would load them only from a file.
+            booster.params = booster._get_loaded_param()
         except (lightgbm.basic.LightGBMError, ValueError):
             raise ModelError(
                 "the LightGBM model text is damaged: a parameter is malformed"
             ) from None
+        return booster
 
 
 @dataclass(frozen=True, eq=False)

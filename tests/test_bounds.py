@@ -1,0 +1,27 @@
+"""The versions that .ci/lowest tests are the lower bounds that users are promised."""
+
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+ROOT = Path(__file__).parents[1]
+
+
+def versions(lines, operator):
+    """By package, the versions that follow the operator."""
+    return {
+        canonicalize_name(each.name): [
+            Version(limit.version) for limit in each.specifier if limit.operator == operator
+        ]
+        for each in map(Requirement, lines)
+    }
+
+
+def test_the_lowest_lock_pins_every_lower_bound():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    bounds = versions(project["dependencies"], ">=")
+    pins = versions((ROOT / "requirements" / "lowest.txt").read_text().splitlines(), "==")
+    assert {name: pins.get(name) for name in bounds} == bounds, "run `make lock`"
