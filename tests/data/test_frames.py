@@ -306,6 +306,7 @@ OWN_DATA = {
         for build, values, dtype in READABLE
     },
     **{f"category {values}": in_pandas(values, "category") for values in ODD_LEVELS},
+    "levels that differ in case": in_pandas(("rent", "Rent", "own"), "category"),
     **{f"array {kind}": plain(WHOLE).to_numpy().astype(kind) for kind in ARRAY_TYPES},
     **{f"names {list(names)}": plain(WORDS).set_axis(names, axis="columns") for names in NAMES},
 }
