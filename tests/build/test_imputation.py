@@ -93,7 +93,7 @@ def test_the_fill_reaches_the_scorer_and_the_model_digest(tmp_path):
     ("fills", "message"),
     [
         ({"incme": 0}, "no column 'incme'"),
-        ({"income": None}, "must be a number"),
+        ({"income": None}, "must be a dict of numbers or levels"),
         (FILLS | {"job": "pilot"}, "levels"),
     ],
 )
