@@ -48,8 +48,19 @@ def with_version(name: str) -> str:
 def python_of(name: str) -> Path:
     folder, requirements = CACHE / "environments" / name, requirements_of(name)
     python, installed = folder / "bin/python", folder / "installed.txt"
-    if python.exists() and installed.exists() and installed.read_text() == requirements.read_text():
-        return python
+    pinned = requirements.read_text()
+    if not (python.exists() and installed.exists() and installed.read_text() == pinned):
+        _install(name, folder, requirements)
+        installed.write_text(pinned)
+    if (
+        name == SIDECAR
+    ):  # As deploy/Dockerfile does. The source may have changed since the last run.
+        run(python, "-m", "triad_server.precompile")
+    return python
+
+
+def _install(name: str, folder: Path, requirements: Path) -> None:
+    python = folder / "bin/python"
     say(f"installing the {name} environment, once")
     run(*_UV, "venv", "--clear", "--python", _base_python(name), folder)
     # Without bytecode, a start would be timed compiling it.
@@ -57,8 +68,6 @@ def python_of(name: str) -> Path:
     run(*install, "--requirements", requirements)
     if name == SIDECAR:
         run(*install, "--editable", ROOT)
-    installed.write_text(requirements.read_text())
-    return python
 
 
 def _base_python(name: str) -> str:

@@ -10,6 +10,7 @@ COPY triad_server triad_server/
 # --no-deps leaves out pandas, Matplotlib and the model libraries, which only modelling needs.
 RUN /opt/triad/bin/pip wheel --no-deps --wheel-dir dist . \
     && /opt/triad/bin/pip install --no-deps dist/*.whl \
+    && /opt/triad/bin/python -I -m triad_server.precompile \
     && /opt/triad/bin/pip uninstall --yes pip setuptools
 
 FROM python:3.11-slim-bookworm

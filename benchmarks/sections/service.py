@@ -65,7 +65,7 @@ def footprint(suite: Suite) -> Findings:
     calls = suite.size(500)
     for name, workload, starts, memory_target, start_target in (
         ("Exact", suite.exact, 3, Target(0.7), Target(0.35)),
-        ("Approximate", suite.approximate, 1, None, None),
+        ("Approximate", suite.approximate, 3, None, Target(1.2)),
     ):
         # Memory goes first, so that no timed start finds a cold disk.
         ours, theirs = (_resident(kind(workload), calls) for kind in (Sidecar, MLServer))

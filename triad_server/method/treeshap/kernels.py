@@ -5,8 +5,8 @@ processor works on at once. In the kernel for batches the lanes are rows. In the
 row they are quadrature points.
 
 Both kernels do the same operations in the same order for each row and point, so a row's result is
-the same to the last bit whichever runs. They are not cached on disk, because Numba's cache fails at
-import on a read-only file system.
+the same to the last bit whichever runs. Numba's cache is not used, since it fails at import on a
+read-only file system; see `precompiled`.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from triad_server.method.treeshap import precompiled
 from triad_server.method.treeshap.lanes import (
     Slots,
     keep_if_at_most,
@@ -33,6 +34,7 @@ from triad_server.method.treeshap.layout import (
     Layout,
     Records,
     Words,
+    empty_layout,
 )
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.forest import ZERO_BAND
@@ -206,10 +208,19 @@ def _specialise(row_lanes: int, point_lanes: int) -> _Function:
     return explain
 
 
-# A kernel's shape is (row lanes, point lanes). Each kernel compiles on its first call, and then
-# serves every model in the process.
+# A kernel's shape is (row lanes, point lanes). Unless it is precompiled, each kernel compiles on
+# its first call. It then serves every model in the process.
 ACROSS_ROWS, ACROSS_POINTS = (ROW_LANES, 1), (1, POINT_LANES)
 COMPILED = {shape: _specialise(*shape) for shape in (ACROSS_ROWS, ACROSS_POINTS)}
+_SAMPLES = (
+    np.empty((0, 0)),
+    np.empty((0, 0, 0)),
+    empty_layout(),
+    np.empty(0),
+    np.empty(0, np.intp),
+)
+ARGUMENT_TYPES = tuple(map(numba.typeof, _SAMPLES))
+precompiled.restore(list(COMPILED.values()), ARGUMENT_TYPES)
 
 
 class Kernel:

@@ -94,6 +94,12 @@ def lay_out(forests: Sequence[Forest]) -> Layout:
     )
 
 
+def empty_layout() -> Layout:
+    """No trees, in arrays of the types that the kernels are compiled for."""
+    kinds = (np.intp, TREE, SPLIT, CATEGORY_SET, np.uint32, np.float64, np.float64)
+    return Layout._make(np.empty(0, kind) for kind in kinds)
+
+
 def expected_value(forest: Forest) -> float:
     """The mean score, with each leaf weighted by its share of its root's cover."""
     children = _children(forest)
