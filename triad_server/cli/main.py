@@ -35,6 +35,9 @@ def main() -> None:
             from triad_server.cli.commands import app
 
             app(prog_name="triad")
+    except MemoryError:
+        print("error: out of memory; allow the command more, or give it less data", file=sys.stderr)
+        sys.exit(USER_MISTAKE)
     except (TriadError, OSError) as error:
         named = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]

@@ -38,7 +38,7 @@ class SasFile:
                 encoding = self._encoding or "infer"
                 with pd.read_sas(file, format="sas7bdat", encoding=encoding, iterator=True) as sas:
                     yield sas
-            except DataError:
+            except (DataError, MemoryError):
                 raise
             except Exception as error:  # pandas has no error of its own for a damaged file.
                 if isinstance(error, UnicodeError) or type(error) is LookupError:

@@ -69,6 +69,8 @@ class Workbook(RecordFile):
                     return cells.combine_chunks(), sheet.title if len(sheets) > 1 else None
             except DataError:
                 raise
+            except MemoryError:
+                raise
             except Exception:  # openpyxl has no error of its own for a damaged file.
                 raise DataError(
                     f"{self._path} is a damaged Excel workbook; save it again"

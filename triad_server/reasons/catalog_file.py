@@ -1,5 +1,6 @@
 """The catalog as a TOML file."""
 
+import re
 import textwrap
 import tomllib
 from dataclasses import replace
@@ -12,6 +13,10 @@ from triad_server.errors import CatalogError
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 
 MAX_BYTES = 4 * 2**20
+# tomllib's time and memory grow with the square of a key's parts. A catalog's keys have three.
+MAX_KEY_PARTS = 16
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MAX_KEY_PARTS}}}")
 
 _LINE_LENGTH = 98
 _GUIDE = (
@@ -58,10 +63,18 @@ def read_catalog(path: Path) -> Catalog:
     if len(content) > MAX_BYTES:
         raise CatalogError(f"{path} is over the catalog limit of {MAX_BYTES} bytes")
     try:
-        parsed = _File.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+        text = content.decode("utf-8-sig")
+        if long_key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, long_key.start()) + 1
+            raise CatalogError(f"{path}, line {line}: a key has over {MAX_KEY_PARTS} dotted parts")
+        parsed = _File.model_validate(tomllib.loads(text))
     except UnicodeDecodeError:
         raise CatalogError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise CatalogError(
+            f"{path} is not valid TOML for a catalog: it is nested too deeply"
+        ) from None
+    except tomllib.TOMLDecodeError as error:
         raise CatalogError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
         problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
