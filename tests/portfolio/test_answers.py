@@ -119,3 +119,19 @@ def test_csv_reads_back_as_the_servers_answers_to_the_last_bit(triad, case, data
             assert list(line) == list(expected)
             read = [readers.get(k, k)(text) for k, text in zip(kinds, line.values(), strict=True)]
             assert read == list(expected.values())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_chunk_explained_in_parts_gives_the_same_file(
+    triad, exact_bundle, applicants, tmp_path, monkeypatch, suffix
+):
+    frame = applicants.astype({"income": object})
+    frame.loc[[0, 17, 59], "income"] = "lots"
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    whole, parts = tmp_path / f"whole.{suffix}", tmp_path / f"parts.{suffix}"
+    assert triad("explain", exact_bundle, tmp_path / "in.csv", "--out", whole).exit_code == 1
+    for name in ("_PART_CELLS", "_JSON_PART_CELLS"):
+        monkeypatch.setattr(f"triad_server.portfolio.scoring.{name}", 50)
+    triad("explain", exact_bundle, tmp_path / "in.csv", "--out", parts)
+    assert parts.read_text() == whole.read_text()
+    assert parts.read_text().count("is not a number") == 3

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from triad_server.model.encoding import RowErrors
 from triad_server.reasons.ranking import Reasons
 
 _CHUNK_ROWS = 8192
-# A wide model gets shorter chunks, so that memory does not grow with the features either.
-_CHUNK_CELLS = 131_072
-# In JSON a cell is some 150 bytes of text, copied several times.
-_JSON_CHUNK_CELLS = 32_768
+# A wide model gets shorter chunks, to save memory. But each column of a chunk has a fixed cost, so
+# without a floor the time would grow with the square of the features.
+_CHUNK_CELLS, _FEWEST_CHUNK_ROWS = 131_072, 1024
+# A chunk is explained in parts of this many cells. In JSON a cell is some 150 bytes of text, copied
+# several times.
+_PART_CELLS, _JSON_PART_CELLS = 2**20, 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,26 +57,34 @@ def score_table(
 ) -> Iterator[Scored]:
     """Check the whole file's columns now, and explain each chunk only when it is asked for."""
 
-    def score(chunk: Chunk) -> Scored:
+    size = max(1, (_JSON_PART_CELLS if for_json else _PART_CELLS) // len(model.schema))
+
+    def score(chunk: Chunk) -> Iterator[Scored]:
         rows, refused = encode_frame(chunk.frame, model.encoders)
-        explained = model.explain(rows)
-        return Scored(
-            chunk.rows,
-            [None] * len(rows) if id_column is None else chunk.carried[id_column],
-            explained,
-            model.reasons(explained, max_reasons),
-            explained.failures() | refused | chunk.errors,
-            chunk.progress,
-        )
+        unread = refused | chunk.errors
+        no_ids: list[str | None] = [None] * len(rows)
+        ids = no_ids if id_column is None else chunk.carried[id_column]
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            explained = model.explain(rows[part])
+            errors = {at - start: unread[at] for at in unread if start <= at < part.stop}
+            yield Scored(
+                chunk.rows[part],
+                ids[part],
+                explained,
+                model.reasons(explained, max_reasons),
+                explained.failures() | errors,
+                chunk.progress,
+            )
 
     carry = [] if id_column is None else [id_column]
-    return map(score, _chunks(model, table, carry, _JSON_CHUNK_CELLS if for_json else _CHUNK_CELLS))
+    return chain.from_iterable(map(score, _chunks(model, table, carry)))
 
 
 def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Explained, list[str | None]]:
     """One record alone, by the number that `score_table` gives it, and its cells as written."""
     last = -1
-    for chunk in _chunks(model, table, [], _CHUNK_CELLS):
+    for chunk in _chunks(model, table, []):
         if (last := int(chunk.rows[-1])) < row:
             continue
         at = int(chunk.rows.searchsorted(row))
@@ -86,6 +97,6 @@ def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Explained
     raise InputError(f"there is no row {row}: the rows run from 0 to {last}")
 
 
-def _chunks(model: PreparedModel, table: Table, carry: list[str], cells: int) -> Iterator[Chunk]:
-    size = min(_CHUNK_ROWS, max(1, cells // len(model.schema)))
+def _chunks(model: PreparedModel, table: Table, carry: list[str]) -> Iterator[Chunk]:
+    size = min(_CHUNK_ROWS, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(model.schema)))
     return table.chunks(model.schema.features, carry=carry, size=size)
