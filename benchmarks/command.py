@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine
 from benchmarks.machine import Unmeasured, say
-from benchmarks.sections import growth, kernel, library, load, service, stress
+from benchmarks.sections import growth, kernel, library, load, scale, service, stress
 from benchmarks.table import Findings, Row, render
 from benchmarks.workloads import Size, Suite
 
@@ -32,6 +32,8 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     stress.huge,
     stress.neighbours,
     growth.scaling,
+    scale.preparing,
+    scale.wide,
 ]
 SECTIONS = {section.__name__: section for section in _IN_ORDER}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server.build.blanks import worst_values
+from triad_server.build.bundle_size import require_room_for_refits
 from triad_server.build.fitted import FittedModel
 from triad_server.build.screening import usable_features
 from triad_server.build.targets import holdout_of, require_enough
@@ -56,7 +57,10 @@ def fit_model(
     monotone = {name: sense for name, sense in design.monotone.items() if name not in left_out}
     options = FitOptions(design.kind, _directions(schema, monotone), design.n_rounds)
     trainer = trainer_of(design.kind)
-    training = Training(plain_rows(features, schema), features.copy, labels, weights, bagging)
+    vet = partial(require_room_for_refits, n_bags=bagging.n_bags)
+    training = Training(
+        plain_rows(features, schema), features.copy, labels, weights, bagging, vet=vet
+    )
     fit = trainer.fit(schema, levels, training, options)
 
     rows = plain_rows(features, fit.source.model.schema)

@@ -14,12 +14,16 @@ from triad_server.data.frames import Data, plain_rows
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.errors import ModelError
 from triad_server.method import guard
+from triad_server.model.encoding import FeatureEncoder
+from triad_server.model.schema import Schema
 
 
 def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) -> None:
     """`frame` is what `as_frame` made of `data`."""
     schema, source = fitted.schema, fitted.source
-    rows = plain_rows(frame, schema)
+    if _is_as_rebuilt(data, schema):
+        return
+    rows = plain_rows(frame, schema, order="F")
     features = _features_of(data, [frame.columns.tolist().index(name) for name in schema.names])
     if features is None or (theirs := source.scores_as_typed(features)) is None:
         return
@@ -34,6 +38,14 @@ def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) 
             "differently. Train and explain with numbers as float64, levels as text or whole "
             "numbers, and None or NaN for a missing value"
         )
+
+
+def _is_as_rebuilt(data: Data, schema: Schema) -> bool:
+    """Plain doubles under the model's names are the very frame that preparation has scored."""
+    if not isinstance(data, pd.DataFrame) or not set(schema.names) <= set(data.columns):
+        return False
+    plain = all(FeatureEncoder(feature).takes_numbers for feature in schema.features)
+    return plain and all(dtype == np.float64 for dtype in data.dtypes[schema.names])
 
 
 def _features_of(data: Any, positions: list[int]) -> Any:

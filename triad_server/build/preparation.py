@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.build.bundle_size import require_room
 from triad_server.build.check_rows import check_rows_of
 from triad_server.build.data_checks import note_oddities, require_scores
 from triad_server.build.fitted import FittedModel, checked_rows
@@ -85,6 +86,8 @@ def prepare(
         fitted.schema,
         settings.reason_policy(fitted.scorer.link),
     )
+    keeps_replicas = settings.mode == "approximate" or not scorer.is_additive
+    require_room(fitted.source, fitted.replica_scorers if keeps_replicas else [])
     catalog = settings.catalog or Catalog.from_names(schema.names)
     catalog.check_fits(schema, scorer.scored_features)
     if scores is None:
@@ -101,7 +104,8 @@ def prepare(
         min_gap = policy.min_gap * scorer.link.score_unit(raw_scores)
         policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
     if settings.catalog:  # A special value that is no level has a code of its own under a catalog.
-        rows = encode_all(frame, catalog.encoders(schema))
+        del rows  # Or both copies would be held at once.
+        rows = encode_all(frame, catalog.encoders(schema), order="F")
     note_oddities(schema, rows)
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
 

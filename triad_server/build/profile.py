@@ -31,6 +31,8 @@ _FEWEST_FOR_A_MEAN = 5
 _FEW_VALUES = 64
 _CLEAN_SHARE = 0.25
 _BLOCK_ROWS = 8192
+# Of more letters than this, a sample is counted. The counts only show how a feature is cited.
+COUNTED_LETTERS = 100_000
 
 
 def measure_reference(
@@ -48,24 +50,24 @@ def measure_reference(
     missing = np.isnan(rows)
     for at, own in enumerate(specials):
         missing[:, at] |= np.isin(rows[:, at], [value for value in own if own[value]])
-    f, membership = attribution.served_contributions(rows), attribution.membership
-    by_feature = membership.share_out(f, gap_shares(missing, membership))
+    membership = attribution.membership
+    f, by_feature = _contributions(attribution, rows, missing)
 
     support, features, is_linear = [], [], isinstance(scorer.predictor, Linear)
     for at, feature in enumerate(schema.features):
-        values, own_f = rows[:, at].copy(), by_feature[:, at].copy()
-        seen = Support.of(feature, values, specials[at])
+        values, own_f = np.ascontiguousarray(rows[:, at]), by_feature[:, at]
+        ordered = np.sort(values)
+        seen = Support.of(feature, ordered, specials[at])
         if policy and attribution.mode == "approximate":
-            present = ~missing[:, at]
-            seen = replace(
-                seen, clean_value=_clean_value(values[present], policy.sign * own_f[present], seen)
-            )
+            clean = _clean_value(values, ~missing[:, at], policy.sign * own_f, seen)
+            seen = replace(seen, clean_value=clean)
         support.append(seen)
         features.append(
             _feature_profile(
                 feature,
                 specials[at],
                 values,
+                ordered,
                 ~missing[:, at],
                 own_f,
                 raw_scores,
@@ -88,16 +90,32 @@ def measure_reference(
     return replace(reference, citations=citations)
 
 
-def _clean_value(values: Floats, adverse: Floats, support: Support) -> float | None:
-    """A feature's clean record, such as no delinquencies, given its observed values.
+def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tuple[Floats, Floats]:
+    """By term and by feature, each column in one piece. Most models need only one such table."""
+    membership = attribution.membership
+    f = np.empty((len(rows), len(membership.terms)), order="F")
+    by_feature = f if membership.one_to_one else np.empty(rows.shape, order="F")
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        f[block] = by_term = attribution.served_contributions(rows[block])
+        if by_feature is not f:
+            shares = gap_shares(missing[block], membership)
+            by_feature[block] = membership.share_out(by_term, shares)
+    return f, by_feature
+
+
+def _clean_value(
+    values: Floats, observed: Bools, adverse: Floats, support: Support
+) -> float | None:
+    """A feature's clean record, such as no delinquencies.
 
     It is an end of the range that many applicants share, and that helps them on average.
     Interactions can still give it an adverse TreeSHAP value, which would be no true reason.
     """
     for end in (support.low, support.high):
-        at_end = values == end
-        common = at_end.any() and at_end.mean() >= _CLEAN_SHARE
-        if common and adverse[at_end].mean() < adverse.mean() - NEGLIGIBLE:
+        at_end = (values == end) & observed
+        common = np.count_nonzero(at_end) >= max(1, _CLEAN_SHARE * np.count_nonzero(observed))
+        if common and adverse[at_end].mean() < adverse[observed].mean() - NEGLIGIBLE:
             return end
     return None
 
@@ -106,14 +124,16 @@ def _feature_profile(
     feature: Feature,
     specials: Specials,
     values: Floats,
+    ordered: Floats,
     observed: Bools,
     contribution: Floats,
     raw_scores: Floats,
     weights: Floats,
     is_linear: bool,
 ) -> FeatureProfile:
-    is_number = ~np.isnan(values) & ~np.isin(values, list(specials)) & (not feature.categorical)
-    ordered = np.sort(values[is_number])
+    """`ordered` is `values`, sorted."""
+    is_number = ~np.isnan(ordered) & ~np.isin(ordered, list(specials)) & (not feature.categorical)
+    ordered = ordered[is_number]
     axis = Axis(feature, line_cuts(ordered) if is_linear else cuts_at(ordered, SLOT_QUANTILES))
     slots, size = profile_slots(axis, values, list(specials)), axis.size + len(specials)
     rows, mass = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
@@ -123,10 +143,10 @@ def _feature_profile(
 
     rest, mean, deviation = raw_scores - contribution, 0.0, 0.0
     if observed.any():
-        mean = float(np.average(rest[observed], weights=weights[observed]))
-        deviation = float(
-            np.sqrt(np.average((rest[observed] - mean) ** 2, weights=weights[observed]))
-        )
+        counted = weights * observed
+        total = counted.sum()
+        mean = float((counted * rest).sum() / total)
+        deviation = float(np.sqrt((counted * (rest - mean) ** 2).sum() / total))
     # The floor keeps roundoff from bearing a value out, where the rest is the same for everyone.
     spread = max(deviation, NEGLIGIBLE) * np.sqrt(np.bincount(slots, weights**2, size))
     rank_cuts = _rank_cuts(ordered)
@@ -146,7 +166,7 @@ def _rank_cuts(ordered: Floats) -> Floats:
     """Each percentile, and around every value whose exact rank a rule depends on."""
     if not len(ordered):
         return np.empty(0)
-    exact = np.unique(ordered)
+    exact = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     if len(exact) > _FEW_VALUES:
         quartiles = np.add.outer([len(ordered) // 4, 3 * len(ordered) // 4], [-1, 0, 1]).ravel()
         tail = min(UNUSUAL_ROWS, len(ordered) // 50 + 1)
@@ -163,7 +183,11 @@ def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Fl
         end = int(scores.searchsorted(scores[min(ends[-1] + size, len(scores)) - 1], "right"))
         ends.append(end if len(scores) - end >= _LEAST_BAND_ROWS else len(scores))
     bands: Sequence[Ints] = np.split(order, ends[1:-1])
-    means = [Baseline.of(f[band], term_missing[band], weights[band]) for band in bands]
+    means, observed_weight = [], []
+    for band in map(np.sort, bands):  # Rows are fetched faster in their own order.
+        missing = term_missing[band]
+        means.append(Baseline.of(f[band], missing, weights[band]))
+        observed_weight.append((weights[band, None] * ~missing).sum(axis=0))
     return ScoreBands(
         lowest=scores[ends[:-1]],
         highest=scores[np.array(ends[1:]) - 1],
@@ -171,9 +195,7 @@ def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Fl
         weight=np.array([weights[band].sum() for band in bands]),
         overall=np.array([each.overall for each in means]),
         where_observed=np.array([each.where_observed for each in means]),
-        observed_weight=np.array(
-            [(weights[b, None] * ~term_missing[b]).sum(axis=0) for b in bands]
-        ),
+        observed_weight=np.array(observed_weight),
     )
 
 
@@ -199,6 +221,8 @@ def _citations(
     reader = StateReader([each.runs for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(book.policy.declined(raw_scores) | (book.policy.cutoff is None))
+    if len(mailed) > COUNTED_LETTERS:
+        mailed = np.sort(np.random.default_rng(0).choice(mailed, COUNTED_LETTERS, replace=False))
     counts = np.zeros_like(reference.citations)
     for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
         states = reader.read(rows[block])

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.build.bundle_size import require_room_for_refits
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
 from triad_server.build.offsets import Levels, balanced, is_like_its_replicas, offset_refusal
@@ -53,6 +54,7 @@ def with_refitted_replicas(
                 f"an offset, it alone does not give the score that decides: {_HOW_TO_CHECK}"
             )
         return fitted
+    require_room_for_refits(source, bagging.n_bags)
     seen = filled_rows(rows, fitted.schema)
 
     def refitted(row_weights: Floats | None) -> FittedModel:

@@ -77,6 +77,8 @@ def refuse_identifiers(schema: Schema, rows: Floats, keep: Collection[str]) -> N
             certain, guessed = (_reason(feature.name, column, kept) for kept in (True, False))
             certain = certain or IDENTIFIER * _holds_addresses(feature.levels)
             guessed = None if guessed == DATE else guessed
+        elif _starts_with_fractions(values):
+            continue
         else:
             distinct = np.unique(values[~np.isnan(values)])
             certain, guessed = None, IDENTIFIER * _are_account_numbers(distinct, len(values))
@@ -104,6 +106,7 @@ def warn_of_features(
                 "decided on that, and letters would cite it: resolve this before any is mailed"
             )
         is_guessed_at = not feature.categorical and feature.name not in keep
+        is_guessed_at = is_guessed_at and not _starts_with_fractions(rows[:, at])
         if is_guessed_at and _reason(feature.name, pd.Series(rows[:, at]), kept=False):
             notices.warn(f"the model scores '{feature.name}', which looks like a serial number")
 
@@ -156,6 +159,11 @@ def _reason(name: str, column: "pd.Series[Any]", kept: bool) -> str | None:
 def _holds_addresses(levels: Sequence[str]) -> bool:
     """E-mail addresses identify someone however often each recurs."""
     return any(len(level) <= 254 and _ADDRESS.fullmatch(level.strip()) for level in levels)
+
+
+def _starts_with_fractions(values: Floats) -> bool:
+    """One fraction rules out a serial number, and saves counting a column's different values."""
+    return bool((values[:1000] % 1 > 0).any())
 
 
 def _are_account_numbers(distinct: Floats, n_rows: int) -> bool:

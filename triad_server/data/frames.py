@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,8 @@ class LazyFrame(Protocol):
 
 
 Data = pd.DataFrame | ArrowFrame | LazyFrame | ArrayLike
+# In memory, "C" keeps each row together, and "F" each column, as work on whole features wants.
+Order = Literal["C", "F"]
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
@@ -66,14 +68,16 @@ def feature_columns(data: Data, encoders: Sequence[FeatureEncoder]) -> pd.DataFr
     return frame
 
 
-def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
+def encode_frame(
+    data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C"
+) -> tuple[Floats, RowErrors]:
     """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
     frame = feature_columns(data, encoders)
     # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
     # column would take longer than the explanation.
     pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
     plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
-    rows, errors = np.zeros(frame.shape), RowErrors()
+    rows, errors = np.zeros(frame.shape, order=order), RowErrors()
     if plain.all():
         rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
     else:
@@ -91,18 +95,18 @@ def encode_frame(data: Data, encoders: Sequence[FeatureEncoder]) -> tuple[Floats
     return rows, errors
 
 
-def encode_all(data: Data, encoders: Sequence[FeatureEncoder]) -> Floats:
+def encode_all(data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C") -> Floats:
     """As `encode_frame`, but the first bad row fails the call."""
-    rows, errors = encode_frame(data, encoders)
+    rows, errors = encode_frame(data, encoders, order)
     if errors:
         row = min(errors)
         raise InputError(f"row {row}: {errors[row]}", errors[row].reason, **errors[row].metadata)
     return rows
 
 
-def plain_rows(data: Data, schema: Schema) -> Floats:
+def plain_rows(data: Data, schema: Schema, order: Order = "C") -> Floats:
     """Encoded rows for a model alone, with no catalog."""
-    return encode_all(data, [FeatureEncoder(feature) for feature in schema.features])
+    return encode_all(data, [FeatureEncoder(feature) for feature in schema.features], order)
 
 
 def infer_schema(
@@ -152,6 +156,8 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
 def _from_arrow(data: ArrowFrame | LazyFrame) -> pd.DataFrame:
     try:
         table = pa.table(data if isinstance(data, ArrowFrame) else data.collect())
+    except MemoryError:
+        raise
     except (pa.ArrowException, TypeError, ValueError):
         raise DataError(
             "X must be a frame with named columns, each of a type that Arrow has; convert 128-bit "

@@ -62,6 +62,8 @@ class Training:
     labels: Labels
     weights: Floats | None
     bagging: Bagging
+    # Given a new model's first finished fit, it may refuse to go on to the others.
+    vet: Callable[[Any], None] = field(default=lambda _: None, kw_only=True)
 
     @property
     def cores(self) -> int:
@@ -93,6 +95,8 @@ class Training:
 
             def fit_bag(bag: int) -> T:
                 fitted = fit_one(np.arange(len(self.rows)) if bag < 0 else self.resample(bag))
+                if bag < 0:
+                    self.vet(fitted)
                 advance(1)
                 return fitted
 

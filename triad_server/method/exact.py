@@ -40,13 +40,10 @@ class ExactAttribution:
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
         cells = self._cells(rows)
-        f = self._f[cells]
-        if self._has_lines:
-            f += self._rise_within(cells, rows)
-        return f, self._v[cells]
+        return self._scores_in(cells, rows), self._v[cells]
 
     def served_contributions(self, rows: Floats) -> Floats:
-        return self.contributions(rows)[0]
+        return self._scores_in(self._cells(rows), rows)
 
     def replica_contributions(self, rows: Floats) -> Floats | None:
         stacks = [term.replica_f for term in self.terms if term.replica_f is not None]
@@ -65,6 +62,12 @@ class ExactAttribution:
     def shrinkage(self, tau2: Floats) -> list[Shrinkage]:
         pairs = zip(self.terms, tau2.tolist(), strict=True)
         return [Shrinkage(term.name, signal, sigma2_of(term)) for term, signal in pairs]
+
+    def _scores_in(self, cells: Ints, rows: Floats) -> Floats:
+        f = self._f[cells]
+        if self._has_lines:
+            f += self._rise_within(cells, rows)
+        return f
 
     def _rise_within(self, cells: Ints, rows: Floats) -> Floats:
         """What each line adds between the pivot of its bin and the value."""

@@ -12,6 +12,7 @@ from triad_server.method.replica_variance import replica_tables, variance_over
 from triad_server.method.shapes import Shape, shapes_of
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.cuts import line_cuts
+from triad_server.model.grid import points_of, slots_of
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.terms import TermData, cells_of, mean_of
 
@@ -42,12 +43,12 @@ def exact_attribution(
     refits = [_Replica(*each, rows) for each in zip(replicas, replica_scales, strict=True)]
     terms = []
     for shape in (_with_bins(each, model, rows) for each in shapes):
-        cells = cells_of(shape.axes, model.schema, rows)
-        counted = np.bincount(cells, weights, shape.scores.size).reshape(shape.scores.shape)
+        cells, cell_weights, by_replica = _placed(shape, model, refits, rows, weights)
+        counted = np.bincount(cells, cell_weights, shape.scores.size).reshape(shape.scores.shape)
         own_mass = _own_mass(shape, model, own)
         mass = counted.astype(np.float64) if own_mass is None else own_mass
         v, tables = _own_variance(shape, own, mass) or _from_replicas(
-            shape, refits, cells, weights, unvisited=(mass > 0) & (counted == 0)
+            shape, by_replica, cells, cell_weights, unvisited=(mass > 0) & (counted == 0)
         )
         scores, pivot = shape.scores, None
         if shape.slope is not None:
@@ -78,6 +79,35 @@ class _Replica:
         if term.features not in self._shapes:
             raise ModelError(f"a replica lacks the term '{term.name}'; fix its interactions")
         return self._scale * self._shapes[term.features].contributions(self._model, self._rows)
+
+    def steps(self, term: Shape) -> Shape | None:
+        """This replica's version of a term, if that is a step function of one feature."""
+        own = self._shapes.get(term.features) if self._model.is_additive else None
+        if own is None or not _is_steps(own):
+            return None
+        return Shape(own.axes, self._scale * own.scores)
+
+
+def _is_steps(shape: Shape) -> bool:
+    return len(shape.axes) == 1 and shape.slope is None
+
+
+def _placed(
+    shape: Shape, model: ScoringModel, replicas: Sequence[_Replica], rows: Floats, weights: Floats
+) -> tuple[Ints, Floats, Iterator[Floats]]:
+    """The training rows' cells in a term, their weights, and each replica's contributions.
+
+    Rows that no model's steps tell apart count as one, so they are searched once for all replicas.
+    """
+    steps = [own for replica in replicas if (own := replica.steps(shape))]
+    if not _is_steps(shape) or len(steps) < len(replicas):
+        cells = cells_of(shape.axes, model.schema, rows)
+        return cells, weights, (replica.contributions(shape) for replica in replicas)
+    keys = np.unique(np.concatenate([each.axes[0].keys for each in (shape, *steps)]))
+    values, points = rows[:, model.schema.positions[shape.name]], points_of(keys)
+    pooled = np.bincount(slots_of(keys, values), weights, len(keys)).astype(np.float64)
+    by_replica = (own.scores[slots_of(own.axes[0].keys, points)] for own in steps)
+    return slots_of(shape.axes[0].keys, points), pooled, by_replica
 
 
 def _with_bins(shape: Shape, model: ScoringModel, rows: Floats) -> Shape:
@@ -120,12 +150,11 @@ def _own_variance(
 
 def _from_replicas(
     shape: Shape,
-    replicas: Sequence[_Replica],
+    contributions: Iterator[Floats],
     cells: Ints,
     weights: Floats,
     unvisited: np.typing.NDArray[np.bool_],
 ) -> tuple[Floats, Floats]:
-    contributions = (replica.contributions(shape) for replica in replicas)
     tables = replica_tables(contributions, cells, weights, shape.scores.shape)
     v = variance_over(tables, axis=0)
     # A cell that these rows miss has no estimate, which must not pass for no variance.

@@ -8,6 +8,8 @@ from triad_server.model.arrays import Floats, Ints, starts_of
 
 # With this many rows, a short search for each column beats one long search for them all.
 _MANY_ROWS = 256
+# With few keys and this many values for each, comparing with every key beats a binary search.
+_FEW_KEYS, _MANY_VALUES_A_KEY = 64, 1024
 
 
 class Grid:
@@ -39,7 +41,12 @@ class Grid:
 
 def slots_of(keys: Floats, values: Floats) -> Ints:
     """The same search, for one column."""
-    return keys.searchsorted(np.fmax(values, -np.inf))
+    if len(keys) > _FEW_KEYS or values.size < _MANY_VALUES_A_KEY * len(keys):
+        return keys.searchsorted(np.fmax(values, -np.inf))
+    values, below = np.ascontiguousarray(values), np.zeros(values.shape, dtype=np.uint8)
+    for key in keys:
+        below += (values > key).view(np.uint8)
+    return below.astype(np.intp)
 
 
 def points_of(keys: Floats) -> Floats:

@@ -15,6 +15,9 @@ from triad_server.model.forest import Forest
 from triad_server.model.link import Link
 from triad_server.model.schema import Schema
 
+# Reading and evaluating make several copies of their rows, so a large table goes in blocks.
+_BLOCK_ROWS = 32_768
+
 
 @dataclass(frozen=True, eq=False)
 class ScoringModel:
@@ -72,6 +75,9 @@ class ScoringModel:
         return bool((feature == feature[forest.roots[forest.split_tree]]).all())
 
     def raw_scores(self, rows: Floats) -> Floats:
+        if len(rows) > _BLOCK_ROWS:
+            blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
+            return np.concatenate(list(map(self.raw_scores, blocks)))
         return self._evaluator(self.reader.read(rows))
 
     def columns_of(self, feature: int) -> list[int]:

@@ -31,8 +31,9 @@ class Support:
     def of(cls, feature: Feature, values: Floats, specials: Specials) -> "Support":
         absent = np.isnan(values)
         listed = np.array([*feature.codes, *specials], dtype=np.float64)
-        seen = tuple(np.unique(listed[np.isin(listed, values)]).tolist())
-        ordinary = values[~absent & ~np.isin(values, listed)]
+        is_listed = np.isin(values, listed)
+        seen = tuple(np.unique(listed[np.isin(listed, values[is_listed])]).tolist())
+        ordinary = values[~absent & ~is_listed]
         if feature.categorical or not len(ordinary):
             return cls(np.inf, -np.inf, 1.0, bool(absent.any()), seen)
         low, lower_quartile, upper_quartile, high = np.percentile(ordinary, [0, 25, 75, 100])

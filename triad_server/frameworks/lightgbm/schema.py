@@ -6,6 +6,7 @@ column each list belongs to.
 """
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.lightgbm.text import Level, LightGbmText
+from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.forest import Forest
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
@@ -32,31 +34,56 @@ class _Column:
     """One column of the data, beside what the model's header says of that feature."""
 
     def __init__(self, name: str, values: "pd.Series[Any]", info: str) -> None:
-        self.name = name
-        counts = values.value_counts(normalize=True)
-        counts = counts[counts > 0]
-        self.values, self.shares = counts.index.tolist(), counts.to_numpy()
+        self.name, self._values = name, values
         self.codes = None if info[0] in "[n" else {int(code) for code in info.split(":")} - {-1}
         try:
             bounds = info.strip("[]").split(":") if info[0] == "[" else ("-inf", "inf")
             self.low, self.high = map(float, bounds)
         except ValueError:
             raise ModelError("the LightGBM model text is damaged: bad feature_infos") from None
-        self.numbers, errors = FeatureEncoder(Feature(name)).encode_column(self.values)
-        self.is_numbers = not errors
+        read = self._numbers()
+        self.is_numbers = read is not None
+        self.misfit_as_numbers = np.inf if read is None else self._misfit_of(*read)
 
-    def misfit_as_numbers(self) -> float:
-        if not self.is_numbers:
-            return np.inf
+    @cached_property
+    def _distinct(self) -> tuple[list[Any], Floats]:
+        """The different values, and the share of each."""
+        counts = self._values.value_counts(normalize=True)
+        counts = counts[counts > 0]
+        return counts.index.tolist(), np.asarray(counts, np.float64)
+
+    def _numbers(self) -> tuple[Floats, Floats] | None:
+        """Values and their shares, or None unless all are numbers. Amounts are too many to list."""
+        if self._values.dtype.kind not in "fiu":
+            values, shares = self._distinct
+            numbers, errors = FeatureEncoder(Feature(self.name)).encode_column(values)
+            return None if errors else (numbers, shares)
+        numbers = self._values.to_numpy(np.float64, na_value=np.nan)
+        observed = ~np.isnan(numbers)
+        return None if np.isinf(numbers).any() else (numbers, observed / max(1, observed.sum()))
+
+    @property
+    def values(self) -> list[Any]:
+        return self._distinct[0]
+
+    @property
+    def numbers(self) -> Floats:
+        """Those that are not missing."""
+        numbers = read[0] if (read := self._numbers()) else np.empty(0)
+        return numbers[~np.isnan(numbers)]
+
+    def _misfit_of(self, numbers: Floats, shares: Floats) -> float:
         if self.codes is None:
-            slack = _FLOAT32_ROUNDING * np.abs(self.numbers)
-            outside = (self.numbers + slack < self.low) | (self.numbers - slack > self.high)
-            return float(self.shares[outside].sum())
-        codes = np.trunc(self.numbers)
-        unlisted = float(self.shares[(codes >= 0) & ~np.isin(codes, list(self.codes))].sum())
+            beyond = (numbers < self.low) | (numbers > self.high)
+            numbers, shares = numbers[beyond], shares[beyond]
+            slack = _FLOAT32_ROUNDING * np.abs(numbers)
+            outside = (numbers + slack < self.low) | (numbers - slack > self.high)
+            return float(shares[outside].sum())
+        codes = np.trunc(numbers)
+        unlisted = float(shares[(codes >= 0) & ~np.isin(codes, list(self.codes))].sum())
         # LightGBM drops rare codes, so unlisted ones alone prove little. With listed ones absent
         # too, the numbers are levels whose map is lost.
-        if self.codes <= set(codes.tolist()):
+        if np.isin(list(self.codes), codes).all():
             return min(unlisted, _MOST_MISFIT)
         return np.inf if unlisted > 0.05 else unlisted
 
@@ -66,10 +93,11 @@ class _Column:
         if highest >= max(len(levels), 1) or (split_as_number and self.low < 0):
             return np.inf
         encoder = FeatureEncoder(_with_levels(self.name, levels))
+        values, shares = self._distinct
         codes, _ = encoder.encode_column(
-            str(v) if isinstance(v, pd.Interval) else v for v in self.values
+            str(v) if isinstance(v, pd.Interval) else v for v in values
         )
-        misfit = float(self.shares[codes == UNSEEN_LEVEL].sum())
+        misfit = float(shares[codes == UNSEEN_LEVEL].sum())
         # Levels 0, 1, 2 fit any count or flag. A column that the model splits as a category wins.
         counts_up = levels == list(range(len(levels)))
         return misfit + 2 * _TOO_CLOSE * (counts_up and self.codes is None)
@@ -90,7 +118,7 @@ def lightgbm_schema(
     features = []
     for at, column in enumerate(columns):
         levels = levels_at.get(at)
-        misfit = column.misfit_as_numbers() if levels is None else column.misfit_as_levels(levels)
+        misfit = column.misfit_as_numbers if levels is None else column.misfit_as_levels(levels)
         if misfit > _MOST_MISFIT:
             raise _foreign(column)
         if levels is not None:
@@ -112,7 +140,8 @@ def _codes_in_splits(forest: Forest, column: int) -> set[int]:
 
 
 def _with_codes(column: _Column, known: set[int]) -> Feature:
-    in_data = np.trunc(column.numbers[np.abs(column.numbers) < 2**31]).astype(np.intp).tolist()
+    numbers = np.unique(column.numbers)
+    in_data = np.trunc(numbers[np.abs(numbers) < 2**31]).astype(np.intp).tolist()
     codes = tuple(sorted(known.union(in_data)))
     return Feature(column.name, True, tuple(map(str, codes)), codes, truncates=True)
 
@@ -146,7 +175,7 @@ def _owners(columns: list[_Column], lists: list[list[Level]], named: Collection[
     for at, column in enumerate(columns):
         # Naming a column settles a close call. It cannot overrule the data, since users also name
         # columns that were categorical without being pandas categories.
-        as_numbers = min(column.misfit_as_numbers(), 2.0) + 6 * _TOO_CLOSE * (column.name in named)
+        as_numbers = min(column.misfit_as_numbers, 2.0) + 6 * _TOO_CLOSE * (column.name in named)
         for placed in range(len(lists), -1, -1):
             options = [(cost + as_numbers, owners) for cost, owners in ways[placed]]
             if placed and ways[placed - 1]:
