@@ -94,6 +94,7 @@ def test_the_fill_reaches_the_scorer_and_the_model_digest(tmp_path):
     [
         ({"incme": 0}, "no column 'incme'"),
         ({"income": None}, "must be a dict of numbers or levels"),
+        (FILLS | {"income": "plenty"}, "must be a number"),
         (FILLS | {"job": "pilot"}, "levels"),
     ],
 )
