@@ -26,7 +26,7 @@ from triad_server.cli.commands import app
 
 _FEATURES, _TREES, _FITTED_ROWS = 50, 50, 10_000
 # A fifth of what release 0.1.0 took, in passes of LightGBM's `predict` over the same rows.
-_PREDICTS: dict[Kind, float] = {"gam": 6, "boosted": 3}
+_PREDICTS: dict[Kind, float] = {"gam": 6, "boosted": 2.1}
 
 
 def preparing(suite: Suite) -> Findings:
