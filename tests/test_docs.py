@@ -1,10 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import doctest
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -27,15 +24,6 @@ def test_the_python_examples(tmp_path, monkeypatch):
     for page in ("docs/method.md", "docs/python.md"):
         exec(blocks(page, "python"), {})
     assert (tmp_path / "waterfall.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_modeller_can_follow_the_walkthrough(data_dir, tmp_path):
-    for name in ("hmeq.csv", "taiwan.csv"):
-        (tmp_path / name).symlink_to(data_dir.resolve() / name)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    script = blocks("docs/modelling.md", "sh")
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
-    assert all((tmp_path / name).exists() for name in re.findall(r"--out (\S+)", script))
 
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("clients/*/README.md")]

@@ -9,7 +9,7 @@ from pytest import approx
 
 from tests.support.boosters import assert_scores, contributions_of, explainer_of, train
 from triad_server import TriadExplainer
-from triad_server.errors import DataError
+from triad_server.errors import DataError, ModelError
 
 ZERO = 1.0000000180025095e-35
 MISSING_TYPES = [{}, {"use_missing": False}, {"zero_as_missing": True}]
@@ -66,7 +66,10 @@ def test_integers_and_float32_are_scored_as_float64():
     booster = train(x.astype(float), y)
     expected = booster.predict(x.astype(float), raw_score=True)
     assert not np.allclose(booster.predict(x, raw_score=True), expected)
-    explainer = explainer_of(booster, x, y)
+    # LightGBM rounds an array of integers to float32, so as training data it is ambiguous.
+    with pytest.raises(ModelError, match="read some input differently"):
+        explainer_of(booster, x, y)
+    explainer = explainer_of(booster, x.astype(float), y)
     assert_scores(explainer, x, expected)
     narrow = x.astype(np.float32)
     assert_scores(explainer, narrow, booster.predict(narrow.astype(float), raw_score=True))

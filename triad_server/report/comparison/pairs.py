@@ -73,7 +73,7 @@ class PairReader:
 def shared_names(old: Schema, new: Schema) -> Both[list[str]]:
     """Each bundle's features, with one name for those that they share: the old bundle's.
 
-    LightGBM turns a space into an underscore, so names are matched as a file's columns are.
+    A library may turn a space into an underscore, so names are matched as a file's columns are.
     """
     old_alone = {loose_name(name): name for name in old.names if name not in new.positions}
     uses = Counter(map(loose_name, (*old.names, *new.names)))
