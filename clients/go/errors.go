@@ -74,8 +74,9 @@ func callError(ctx context.Context, connection *grpc.ClientConn, err error) erro
 		return nil
 	}
 	received := status.Convert(err)
+	byCaller := ctx.Err() == context.Canceled || connection.GetState() == connectivity.Shutdown
 	// The server's gRPC layer cancels the calls that it has no room to queue.
-	if received.Code() == codes.Canceled && ctx.Err() == nil && connection.GetState() != connectivity.Shutdown {
+	if received.Code() == codes.Canceled && !byCaller {
 		return &Error{Code: codes.ResourceExhausted, Reason: triadv1.ErrorReason_ERROR_REASON_OVERLOADED,
 			Message: "the server dropped the call: " + received.Message()}
 	}

@@ -1,9 +1,11 @@
 """Limits on work in flight. A worker that is kept busy stands in for load, so nothing is timed."""
 
+import asyncio
 import signal
 import time
 from collections import Counter
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -22,7 +24,10 @@ from tests.service.harness import (
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, wait_until
+from triad_server.errors import TriadError
+from triad_server.service import scheduling
 from triad_server.service.handlers import SERVICE
+from triad_server.service.scheduling import Lane
 from triad_server.service.served import ServedModel
 from triad_server.service.servicer import STREAM_WINDOW
 from triad_server.wire.generated.v1 import service_pb2 as pb
@@ -255,3 +260,45 @@ def test_a_burst_is_held_and_what_grpc_drops_of_a_flood_is_counted(exact_bundle)
         assert statuses["OK"] >= 200 and statuses["CANCELLED"] > 0
         wait_until(lambda: dropped() >= statuses["CANCELLED"])
         assert dropped() == statuses["CANCELLED"]
+
+
+@pytest.mark.parametrize(("crowded", "expected"), [(True, [32, 8]), (False, [1] * 40)])
+def test_calls_that_keep_arriving_share_a_turn_and_a_lone_one_does_not_wait(crowded, expected):
+    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=100))
+    at_once = SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
+    lane = Lane(lambda turn: turns.append(len(turn)) or list(turn), at_once, width=1)
+
+    async def arrive():
+        answers = []
+        for _ in range(40):
+            answers.append(lane.submit(applicant, crowded))
+            for _ in range(3):
+                await asyncio.sleep(0)
+        await asyncio.gather(*answers)
+
+    asyncio.run(arrive())
+    assert turns == expected
+
+
+def test_expired_calls_make_a_busy_lane_ask_for_time_to_spare(monkeypatch):
+    clock, turns = [0.0], []
+    monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    lane = Lane(list, SimpleNamespace(submit=lambda *turn: turns.append(turn)), width=1)
+    applicant = SimpleNamespace(served=SimpleNamespace(slice_rows=100))
+
+    async def flood():
+        lane.submit(applicant)
+        lane.require_time(0.001)
+        for _ in range(10):
+            lane.submit(applicant).cancel()
+        lane.submit(applicant)
+        work, *arguments = turns[0]
+        work(*arguments)
+        await asyncio.sleep(0)
+
+    asyncio.run(flood())
+    # Ten expiries of 2 ms each, and half of that a second later.
+    for clock[0], margin in (0, 0.02), (1, 0.01):
+        lane.require_time(1.01 * margin)
+        with pytest.raises(TriadError, match="deadline"):
+            lane.require_time(0.99 * margin)

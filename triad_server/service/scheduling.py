@@ -15,6 +15,13 @@ from triad_server.service.logs import internal_error
 
 T = TypeVar("T")
 
+# A turn stops gathering at this many applicants, or after this many passes of the event loop with
+# no new one. On an idle loop, a pass takes some microseconds.
+_GATHERED_ROWS, _GATHERING_PASSES = 32, 8
+# Each call that expires though it was admitted makes the next ones need this much more time to
+# spare, up to the most. That margin then halves every second.
+_MARGIN_STEP, _MOST_MARGIN = 0.002, 0.05
+
 
 class Gate:
     """Counts work in flight and refuses what is past the limit.
@@ -55,16 +62,17 @@ class Lane:
     ) -> None:
         self._explain, self._pool, self._width = explain, pool, width
         self._working = 0
-        self._turn_seconds = 0.0
+        self._turn_seconds = self._margin = self._margin_set_at = 0.0
+        self._gathering, self._patience = False, 0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
 
     def require_time(self, seconds_left: float | None) -> None:
         """Refuse a call that would expire in the queue, so the work goes to one that will not."""
-        if seconds_left is None or not self._working:
+        if seconds_left is None or not (self._working or self._waiting):
             return
         ahead = len(self._waiting) / self._waiting[0][0].served.slice_rows if self._waiting else 0
         # The turn under way, the turns that are waiting, and the call's own.
-        needed = (2 + ahead / self._width) * self._turn_seconds
+        needed = (2 + ahead / self._width) * self._turn_seconds + self._margin_now()
         if needed > seconds_left:
             actual, maximum = math.ceil(1000 * needed), int(1000 * seconds_left)
             raise TriadError(
@@ -75,12 +83,43 @@ class Lane:
                 maximum=str(maximum),
             )
 
-    def submit(self, applicant: Applicant) -> asyncio.Future[Outcome]:
-        """Cancelling the future drops the work, unless it has begun."""
+    def _note_expiry(self) -> None:
+        """A call was admitted in vain.
+
+        In a flood, calls are read with so little time left that any delay outside this lane is too
+        much. A refusal is quicker than an answer, so refusing more shortens the wait inside gRPC.
+        """
+        self._margin = min(self._margin_now() + _MARGIN_STEP, _MOST_MARGIN)
+        self._margin_set_at = time.monotonic()
+
+    def _margin_now(self) -> float:
+        return self._margin * math.exp2(self._margin_set_at - time.monotonic())
+
+    def submit(self, applicant: Applicant, crowded: bool = False) -> asyncio.Future[Outcome]:
+        """Cancelling the future drops the work, unless it has begun.
+
+        `crowded` says that other calls are under way, so more are probably just behind this one.
+        """
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._waiting.append((applicant, future))
-        self._dispatch()
+        self._patience = _GATHERING_PASSES if crowded else 0
+        if not self._gathering:
+            self._gather()
         return future
+
+    def _gather(self) -> None:
+        """Dispatch, but not while calls keep arriving and the turn is still small.
+
+        gRPC hands over one call for every few passes of the event loop, however many are waiting.
+        Dispatched as they came, they would make turns of one or two, at twice the cost a call.
+        """
+        few = 0 < len(self._waiting) < _GATHERED_ROWS
+        self._gathering = few and self._patience > 0 and not self._working
+        if self._gathering:
+            self._patience -= 1
+            asyncio.get_running_loop().call_soon(self._gather)
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
         while self._wants_a_worker() and (turn := self._next_turn()):
@@ -101,7 +140,9 @@ class Lane:
         turn: dict[asyncio.Future[Outcome], Applicant] = {}
         while self._waiting and len(turn) < self._waiting[0][0].served.slice_rows:
             applicant, future = self._waiting.popleft()
-            if not future.cancelled():
+            if future.cancelled():
+                self._note_expiry()
+            else:
                 turn[future] = applicant
         return turn
 
@@ -124,10 +165,13 @@ class Lane:
         # A moving average, so that one stall does not have the next calls refused.
         self._turn_seconds += (time.monotonic() - started - self._turn_seconds) / 8
         for future, outcome in zip(futures, outcomes, strict=True):
-            if not future.cancelled():
+            if future.cancelled():
+                self._note_expiry()
+            else:
                 future.set_result(outcome)
         self._working -= 1
-        self._dispatch()
+        if not self._gathering:
+            self._gather()
 
 
 class Workers:

@@ -150,7 +150,7 @@ class TriadServicer:
         else:
             lane = self._workers(applicant.served).calls
             lane.require_time(context.time_remaining())
-            outcome = await lane.submit(applicant)
+            outcome = await lane.submit(applicant, crowded=len(self.gates["calls"].tasks) > 1)
         if isinstance(outcome, TriadError):
             raise outcome
         if outcome.receipt:

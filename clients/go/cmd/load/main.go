@@ -10,6 +10,8 @@ import (
 	"log"
 	"math"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -49,6 +51,9 @@ func main() {
 	var measured report
 	var err error
 	if *rate != 0 {
+		// Leave the other cores to the server.
+		runtime.GOMAXPROCS(1)
+		debug.SetGCPercent(800)
 		measured, err = schedule{*rate, *calls, *deadline}.offer(*address, *file, *model)
 	} else {
 		measured, err = run(*address, *file, *model, *concurrency, *calls)

@@ -46,27 +46,42 @@ func (s schedule) offer(address, file, model string) (report, error) {
 	var latencies []time.Duration
 	failures := map[string]int{}
 	start := time.Now()
+	due := func(call int) time.Time {
+		return start.Add(time.Duration(float64(call) / s.rate * float64(time.Second)))
+	}
+	send := func(call int) {
+		defer calls.Done()
+		ctx, cancel := context.WithTimeout(context.Background(), s.deadline)
+		defer cancel()
+		_, err := client.Stub().Explain(ctx, nil, grpc.ForceCodec(prebuilt(requests[call%len(requests)])))
+		took := time.Since(due(call))
+		counting.Lock()
+		defer counting.Unlock()
+		switch {
+		case err == nil:
+			latencies = append(latencies, took)
+		case errors.Is(err, triad.ErrOverloaded):
+			failures["Overloaded"]++
+		default:
+			failures[status.Code(err).String()]++
+		}
+	}
+	// A goroutine that has finished takes another call, since growing a new one's stack is costly.
+	toIdle := make(chan int)
+	defer close(toIdle)
 	for call := range s.calls {
-		due := start.Add(time.Duration(float64(call) / s.rate * float64(time.Second)))
-		time.Sleep(time.Until(due))
+		time.Sleep(time.Until(due(call)))
 		calls.Add(1)
-		go func() {
-			defer calls.Done()
-			ctx, cancel := context.WithTimeout(context.Background(), s.deadline)
-			defer cancel()
-			_, err := client.Stub().Explain(ctx, nil, grpc.ForceCodec(prebuilt(requests[call%len(requests)])))
-			took := time.Since(due)
-			counting.Lock()
-			defer counting.Unlock()
-			switch {
-			case err == nil:
-				latencies = append(latencies, took)
-			case errors.Is(err, triad.ErrOverloaded):
-				failures["Overloaded"]++
-			default:
-				failures[status.Code(err).String()]++
-			}
-		}()
+		select {
+		case toIdle <- call:
+		default:
+			go func() {
+				send(call)
+				for next := range toIdle {
+					send(next)
+				}
+			}()
+		}
 	}
 	offered := float64(s.calls) / time.Since(start).Seconds()
 	calls.Wait()
