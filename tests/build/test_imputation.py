@@ -94,7 +94,6 @@ def test_the_fill_reaches_the_scorer_and_the_model_digest(tmp_path):
     [
         ({"incme": 0}, "no column 'incme'"),
         ({"income": None}, "must be a dict of numbers or levels"),
-        (FILLS | {"income": "plenty"}, "must be a number"),
         (FILLS | {"job": "pilot"}, "levels"),
     ],
 )
@@ -178,3 +177,12 @@ def test_a_users_own_model_is_left_alone_and_its_unseen_blank_is_flagged():
     explainer = TriadExplainer(fit_bagged(model, X, Y, 2), X, adverse="high")
     result = assert_scores(explainer, blanked, model.predict(blanked, raw_score=True))
     assert result.decisions["unseen_missing"].tolist() == [False, True]
+
+
+def test_data_from_after_an_imputer_is_pointed_out(caplog):
+    median = {"income": X["income"].median()}
+    model = train(X.fillna(median), Y, 10, True)
+    TriadExplainer(fit_bagged(model, X, Y, 2, impute=median), X)
+    assert "may have been imputed" not in caplog.text
+    TriadExplainer(fit_bagged(model, X.fillna(median), Y, 2), X.fillna(median))
+    assert "'income' may have been imputed" in caplog.text

@@ -138,3 +138,14 @@ def test_a_starter_file_reads_back_whatever_the_names(tmp_path, names):
     (tmp_path / "starter").write_bytes(catalog_toml(starter).encode())
     assert read_catalog(tmp_path / "starter") == starter
     assert len(starter.codes) == 2 * len(names)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [('inquiries = ["A"]', r"above \[codes\]"), ("high_code = \u201cA\u201d", "curly quotes")],
+)
+def test_a_slip_in_editing_is_named(line, advice, tmp_path):
+    entry = '[codes]\nA = "a"\nB = "b"\n[features.x]\ncode = "A"\nmissing_code = "B"\n'
+    (tmp_path / "c.toml").write_text(entry + line, encoding="utf-8")
+    with pytest.raises(CatalogError, match=advice):
+        read_catalog(tmp_path / "c.toml")

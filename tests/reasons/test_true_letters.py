@@ -153,6 +153,14 @@ def test_one_wording_is_not_accepted_for_both_ends(fitted):
         )
 
 
+def test_too_many_is_not_said_of_none_because_it_stands_as_both_code_and_high_code(fitted):
+    explainer = explainer_of(fitted)
+    with pytest.raises(CatalogError, match=r"'accounts' .* another code that is true of any"):
+        explainer.with_catalog(catalog(high_code="accounts"))
+    with pytest.raises(CatalogError, match="a missing value is neither too high nor too low"):
+        explainer.with_catalog(catalog(high_code="NONE", low_code="FEW"))
+
+
 def test_placeholders_have_both_ends_where_there_are_two(fitted):
     explainer = explainer_of(fitted)
     assert {"accounts_HIGH", "accounts_LOW"} <= set(cited(explainer, "accounts")["code"])

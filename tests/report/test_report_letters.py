@@ -162,3 +162,10 @@ def test_the_stability_of_groups_is_that_of_other_seeds():
     estimates = [measure(each, frame)[0].stability.same_groups for each in explainers]
     assert kept < 0.95
     assert np.mean(estimates) == approx(kept, abs=0.08)
+
+
+def test_a_count_from_a_sample_says_so(approximate_bundle):
+    explainer = TriadExplainer.load(approximate_bundle)
+    frame = make_portfolio(300, seed=2)[0].assign(late=np.nan)
+    for sample, count in (100, "100 applicants in a sample of 100 rows."), (300, "300 applicants."):
+        assert measure(explainer, frame, sample)[1]["unseen_missing"].headline.endswith(count)

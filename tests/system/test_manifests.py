@@ -69,7 +69,8 @@ def test_a_deployment_that_breaks_it_fails_only_when_warnings_are_errors(cluster
 def test_an_image_volume_is_dropped_without_a_word(cluster):
     deployment = objects("sidecar")["Deployment"]
     volume = {"name": "triad-bundles", "image": {"reference": "registry.example/bundles:1"}}
-    deployment["spec"]["template"]["spec"]["volumes"] = [volume]
+    pod = deployment["spec"]["template"]["spec"]
+    pod["volumes"] = [volume, *(each for each in pod["volumes"] if each["name"] != volume["name"])]
     stored = json.loads(output(cluster.check(deployment)))
     assert "registry.example/bundles" not in json.dumps(stored)
     assert not holds(stored, deployment)

@@ -4,13 +4,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from triad_server import notices
-from triad_server.data.imputed import has_blanks_that_were_filled, how_to_declare
-from triad_server.errors import DataError
+from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled, how_to_declare
+from triad_server.errors import DataError, name_some
 from triad_server.frameworks.protocol import Source
 from triad_server.method import guard
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.model.scoring_model import ScoringModel
+
+# Enough to show a fill.
+_ROWS_FOR_FILLS = 10_000
 
 
 def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
@@ -39,6 +42,23 @@ def note_oddities(schema: Schema, rows: Floats) -> None:
                 f"'{feature.name}' is imputed, yet never missing in this data. If the data is from "
                 "after imputation, give it from before: only then can a blank be weighed"
             )
+
+
+def warn_of_fills(model: ScoringModel, rows: Floats) -> None:
+    """Data from after an imputer gives letters that call an absent value a bad one."""
+    sample = rows[:: max(1, len(rows) // _ROWS_FOR_FILLS)]
+    filled = [
+        feature.name
+        for at, feature in enumerate(model.schema.features)
+        if at in model.scored_features and not feature.categorical and feature.fill is None
+        if not np.isnan(sample[:, at]).any() and has_a_fill(sample[:, at])
+    ]
+    if filled:
+        notices.warn(
+            f"{name_some(filled)} may have been imputed: many rows share one central value. If so, "
+            "applicants would be told that a value which they never gave is bad. Give the data "
+            f"from before imputation, with {how_to_declare(filled[0])}"
+        )
 
 
 def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None:

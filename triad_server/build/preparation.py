@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from triad_server import notices
 from triad_server.build.bundle_size import require_room
 from triad_server.build.check_rows import check_rows_of
-from triad_server.build.data_checks import note_oddities, require_scores
+from triad_server.build.data_checks import note_oddities, require_scores, warn_of_fills
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
 from triad_server.build.monotone import coded_features
@@ -107,6 +107,7 @@ def prepare(
         del rows  # Or both copies would be held at once.
         rows = encode_all(frame, catalog.encoders(schema), order="F")
     note_oddities(schema, rows)
+    warn_of_fills(scorer, rows)
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
 
     attribution = _attribution(fitted, rows, weights, settings)

@@ -54,6 +54,12 @@ def require_true_wording(model: PreparedModel) -> None:
     entries = model.catalog.features.values()
     if model.reference.profile is None and any(e.high_code or e.low_code for e in entries):
         raise CatalogError(f"high_code and low_code need {NO_PROFILE}")
+    for name, entry in model.catalog.features.items():
+        if entry.missing_code in (entry.high_code, entry.low_code):
+            raise CatalogError(
+                f"catalog entry features.{name}: a missing value is neither too high nor too low, "
+                "so its missing_code needs a wording of its own"
+            )
     if not (names := cited_in_several_ways(model)):
         return
 
@@ -65,6 +71,7 @@ def require_true_wording(model: PreparedModel) -> None:
     raise OneWordingError(
         "the catalog has one wording for features that the training rows' letters cite in more "
         f"than one way: {'; '.join(map(counted, names))}. Give each a high_code or a low_code, "
-        "and keep its code true of any value; or, if it is so already, set either_way = true",
+        "and another code that is true of any value; or, if its code is so already, set "
+        "either_way = true",
         draft=replace(model, catalog=starter_catalog(model)),
     )

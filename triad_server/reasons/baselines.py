@@ -86,9 +86,10 @@ def _rows_wanted(n_rows: int) -> int:
 def _unusable(
     policy: ReasonPolicy, approved: int, rows: int, low: float, high: float
 ) -> InputError:
+    fewest = max(NEAR_CUTOFF_ROWS, math.ceil(rows / 100))
     return InputError(
-        f"the cutoff approves {approved} training rows of {rows}; it must approve "
-        f"at least {NEAR_CUTOFF_ROWS}, and a whole hundredth of them, and decline some. A cutoff "
-        f"is a raw score, not points or a probability, which have options of their own. Raw scores "
-        f"run from {low:.3g} to {high:.3g}, and {policy.adverse} is adverse"
+        f"the cutoff approves {approved} training rows of {rows}. It must decline some, and "
+        f"approve enough to compare an applicant with: about {fewest}, or more where scores tie. "
+        f"Raw scores run from {low:.3g} to {high:.3g}, and {policy.adverse} is adverse. A plain "
+        "cutoff is a raw score, not points or a probability"
     )

@@ -99,7 +99,9 @@ class Catalog:
     def minds_direction(self, name: str) -> bool:
         """Whether the lender has said what to write when the feature is too high, or too low."""
         entry = self.features[name]
-        return bool(self.either_way or entry.either_way or entry.high_code or entry.low_code)
+        # Where `code` is the wording of one end as well, the other end needs its own.
+        has_other_wording = {entry.high_code, entry.low_code} - {None, "", entry.code}
+        return bool(self.either_way or entry.either_way or has_other_wording)
 
     @property
     def inquiry_codes(self) -> set[str]:

@@ -16,6 +16,7 @@ MAX_BYTES = 4 * 2**20
 # tomllib's time and memory grow with the square of a key's parts. A catalog's keys have three.
 MAX_KEY_PARTS = 16
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_CURLY = re.compile(r"=\s*[\u201c\u201d\u2018\u2019]")
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{MAX_KEY_PARTS}}}")
 
 _LINE_LENGTH = 98
@@ -75,9 +76,10 @@ def read_catalog(path: Path) -> Catalog:
             f"{path} is not valid TOML for a catalog: it is nested too deeply"
         ) from None
     except tomllib.TOMLDecodeError as error:
-        raise CatalogError(f"{path} is not valid TOML: {error}") from None
+        hint = ". It has curly quotes; TOML needs straight ones" if _CURLY.search(text) else ""
+        raise CatalogError(f"{path} is not valid TOML: {error}{hint}") from None
     except ValidationError as error:
-        problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
+        problems = [_problem(each["loc"], each["msg"]) for each in error.errors()[:5]]
         raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
     features = {
         name: replace(FeatureCodes(**dict(f)), special=_specials(f.special))
@@ -91,6 +93,13 @@ def read_catalog(path: Path) -> Catalog:
         parsed.either_way,
         tuple(parsed.inquiries),
     )
+
+
+def _problem(place: tuple[int | str, ...], message: str) -> str:
+    # TOML gives a line to the last table above it, which is easy to miss when appending one.
+    if len(place) > 1 and place[-1] in ("inquiries", "placeholder"):
+        message = "this line belongs at the top of the file, above [codes]"
+    return f"{'.'.join(map(str, place))}: {message}"
 
 
 def catalog_toml(catalog: Catalog) -> str:

@@ -99,6 +99,12 @@ def findings_in(model: PreparedModel, evidence: Evidence) -> list[Finding]:
     return sorted(found, key=lambda finding: (finding.level != "resolve", harm.index(finding.id)))
 
 
+def _of_the_sample(evidence: Evidence) -> str:
+    """For a count that, in approximate mode, may not be of the whole file."""
+    explained = evidence.totals.counts.rows + evidence.totals.failed_guard
+    return f" in a sample of {evidence.sampled:,} rows" if explained < evidence.readable else ""
+
+
 def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
     totals = evidence.totals
     if model.catalog.placeholder:
@@ -113,8 +119,8 @@ def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
     if withheld := evidence.withheld_letters:
         yield Finding(
             "wording_for_other_end",
-            f"{counted(withheld, 'decline')} would need review: the wording may be the opposite "
-            "of the truth.",
+            f"{counted(withheld, 'decline')}{_of_the_sample(evidence)} would need review: the "
+            "wording may be the opposite of the truth.",
             f"Give {name_some([name for name, _ in evidence.withheld.most_common()])} a high_code "
             "and a low_code. The one wording was approved for the other end of the range.",
             "resolve",
@@ -122,7 +128,7 @@ def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
     if unexplained := totals.without_reason - withheld:
         yield Finding(
             "no_reason",
-            f"{counted(unexplained, 'decline')} would need review.",
+            f"{counted(unexplained, 'decline')}{_of_the_sample(evidence)} would need review.",
             f"That is out of {totals.declines:,} measured. The bundle has no reason to give, so "
             "have a person write each letter, or give the bundle your cutoff.",
             "resolve",
@@ -301,7 +307,8 @@ def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
     if rows := totals.rows_unseen_missing:
         yield Finding(
             "unseen_missing",
-            f"A value that training always had is missing for {counted(rows, 'applicant')}.",
+            f"A value that training always had is missing for {counted(rows, 'applicant')}"
+            f"{_of_the_sample(evidence)}.",
             "No data supports the model's score for that. Mend the feed, or send answers flagged "
             "unseen_missing to a person.",
         )
