@@ -264,7 +264,7 @@ def test_a_burst_is_held_and_what_grpc_drops_of_a_flood_is_counted(exact_bundle)
 
 @pytest.mark.parametrize(("crowded", "expected"), [(True, [32, 8]), (False, [1] * 40)])
 def test_calls_that_keep_arriving_share_a_turn_and_a_lone_one_does_not_wait(crowded, expected):
-    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=100))
+    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=100, is_cheap=False))
     at_once = SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
     lane = Lane(lambda turn: turns.append(len(turn)) or list(turn), at_once, width=1)
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any, TypeVar
@@ -63,7 +63,7 @@ class Lane:
         self._explain, self._pool, self._width = explain, pool, width
         self._working = 0
         self._turn_seconds = self._margin = self._margin_set_at = 0.0
-        self._gathering, self._patience = False, 0
+        self._crowded, self._gathering, self._patience = False, False, 0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
 
     def require_time(self, seconds_left: float | None) -> None:
@@ -102,7 +102,7 @@ class Lane:
         """
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._waiting.append((applicant, future))
-        self._patience = _GATHERING_PASSES if crowded else 0
+        self._crowded, self._patience = crowded, _GATHERING_PASSES if crowded else 0
         if not self._gathering:
             self._gather()
         return future
@@ -124,7 +124,11 @@ class Lane:
     def _dispatch(self) -> None:
         while self._wants_a_worker() and (turn := self._next_turn()):
             self._working += 1
-            self._pool.submit(self._work, asyncio.get_running_loop(), turn, time.monotonic())
+            work = partial(self._work, asyncio.get_running_loop(), turn, time.monotonic())
+            if self._crowded and _is_better_on_the_loop(turn.values()):
+                work()
+            else:
+                self._pool.submit(work)
 
     def _wants_a_worker(self) -> bool:
         """Whether to start another worker on the waiting applicants.
@@ -152,7 +156,7 @@ class Lane:
         turn: dict[asyncio.Future[Outcome], Applicant],
         started: float,
     ) -> None:
-        """The one method that runs on a worker."""
+        """The one method that may run on a worker."""
         try:
             outcomes = self._explain(list(turn.values()))
         except Exception as error:
@@ -172,6 +176,16 @@ class Lane:
         self._working -= 1
         if not self._gathering:
             self._gather()
+
+
+def _is_better_on_the_loop(turn: Collection[Applicant]) -> bool:
+    """Whether this is a gathered turn of exact work, which takes a millisecond or two.
+
+    Such work holds the GIL. On a worker it would contend with the busy loop, and take far longer.
+    """
+    return _GATHERED_ROWS // 4 <= len(turn) <= _GATHERED_ROWS and all(
+        each.served.is_cheap and each.served.model.attribution.mode == "exact" for each in turn
+    )
 
 
 class Workers:
