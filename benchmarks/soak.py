@@ -28,7 +28,7 @@ Line = tuple[str, str, bool]
 
 PHASES = ("traffic", "overload", "flood", "record")
 
-# Of the mixed traffic. Exporting a span takes about as long as answering the call.
+# Of the mixed traffic and the flood. Exporting every span would slow the server by a good part.
 _TRACED_SHARE = 0.05
 _BATCH_ROWS = 16
 _MOST_GROWTH = 1.05
@@ -106,7 +106,7 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
 async def flood(sidecar: Sidecar, folder: Path) -> list[Line]:
     """With a cheap model, five times the capacity is more than the server can even read."""
     (bundle := folder / "cheap.triad").write_bytes(sidecar.portfolio.additive(200).data)
-    async with sidecar.running(str(bundle)):
+    async with sidecar.running(str(bundle), traced=_TRACED_SHARE):
         await (load := Flood(sidecar, GoLoad(folder, sidecar.portfolio.applicants))).run()
     times, share = load.offered / load.capacity, load.goodput / load.capacity
     failed = sum(load.failures.values())
