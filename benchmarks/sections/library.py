@@ -21,7 +21,7 @@ def approximate(suite: Suite) -> Findings:
     """All nine models, against one pred_contrib."""
     name = "Approximate, nine models"
     yield from _compare(name, suite.approximate, suite.size(2048), 3, Target(0.4), built=True)
-    yield from _compare(name, suite.approximate, 1, suite.size(30), Target(1.0), built=True)
+    yield from _compare(name, suite.approximate, 1, suite.size(30), Target(0.4), built=True)
 
 
 def xgboost(suite: Suite) -> Findings:

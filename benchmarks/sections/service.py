@@ -38,10 +38,10 @@ def unary(suite: Suite) -> Findings:
     with EmptyServer(suite.exact) as empty, MLServer(suite.exact) as peer:
         ours, floor, theirs = _calls(turns, shared_sidecar(suite, suite.exact, 1), empty, peer)
     work = "Exact, Explain over gRPC with all features"
-    yield Row(f"{work}, p50", ours.p50, empty_call, floor.p50, "seconds", Target(2.0))
+    yield Row(f"{work}, p50", ours.p50, empty_call, floor.p50, "seconds", Target(1.6))
     yield Row(f"{work}, p99", ours.p99, "its own p50", ours.p50, "seconds", Target(3.0))
     yield Row(f"{work}, p99", ours.p99, empty_call, floor.p99, "seconds")
-    yield Row(f"{work}, p50", ours.p50, "MLServer", theirs.p50, "seconds")
+    yield Row(f"{work}, p50", ours.p50, "MLServer", theirs.p50, "seconds", Target(1))
     yield Row(f"{work}, p99", ours.p99, "MLServer", theirs.p99, "seconds")
     with MLServer(suite.approximate) as peer:
         ours, theirs = _calls(turns // 2, shared_sidecar(suite, suite.approximate, 1), peer)

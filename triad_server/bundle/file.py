@@ -1,7 +1,7 @@
 """Save a prepared model, and load one that is verified before use."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,14 +58,15 @@ def from_bytes(data: bytes) -> Bundle:
     return _bundle(model, message, data)
 
 
-def load(path: Path, decoded: Callable[[bytes], Bundle] | None = None) -> Bundle:
-    """`decoded` stands in for `from_bytes`."""
+def load(path: Path, loaded: Iterable[Bundle] = ()) -> Bundle:
+    """A file with the very bytes of a bundle in `loaded` is not decoded and verified again."""
     try:
         if not path.is_file():
             raise BundleError("it is a folder" if path.is_dir() else "there is no such file")
         if (size := path.stat().st_size) > container.MAX_BYTES:
             raise BundleError(f"it has {size} bytes; a bundle's limit is {container.MAX_BYTES}")
-        bundle = (decoded or from_bytes)(path.read_bytes())
+        data = path.read_bytes()
+        bundle = next((each for each in loaded if each.data == data), None) or from_bytes(data)
         _ = bundle.model.reason_policy
     except OSError as error:
         raise BundleError(f"cannot load {path}: {error.strerror}") from None

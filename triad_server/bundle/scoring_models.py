@@ -1,6 +1,10 @@
 """The neutral model as messages of bundle format 2, and back."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from triad_server.model.additive import Linear, Table, Tables
 from triad_server.model.columns import Column, Scaling
@@ -11,6 +15,8 @@ from triad_server.model.scoring_model import ScoringModel
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 from triad_server.wire.metadata import floats_from, link_from, link_message
 
+# Numbers to convert in one go, which takes well under a millisecond.
+_PIECE = 4096
 # The type of each of a forest's arrays, which the message has under the same names.
 _FOREST_ARRAYS: dict[str, type[np.generic]] = {
     **dict.fromkeys(("roots", "column", "word_start", "word_count", "left", "right"), np.intp),
@@ -73,7 +79,7 @@ def _predictor_from(message: pb.ScoringModel) -> Predictor:
         linear = message.linear
         return Linear(linear.base_score, floats_from(linear.coefficients), linear.decimals)
     forest = message.forest
-    arrays = {name: np.array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
+    arrays = {name: _array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
     scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
     return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
 
@@ -88,3 +94,11 @@ def _table_from(message: pb.Table) -> Table:
     cuts = tuple(floats_from(axis.cuts) for axis in message.axes)
     scores = floats_from(message.scores).reshape([len(each) + 2 for each in cuts])
     return Table(tuple(axis.column for axis in message.axes), cuts, scores)
+
+
+def _array(values: Sequence[float], kind: DTypeLike) -> NDArray[Any]:
+    """A piece at a time. One conversion of a large model would hold the GIL, and stall calls."""
+    array = np.empty(len(values), kind)
+    for start in range(0, len(values), _PIECE):
+        array[start : start + _PIECE] = values[start : start + _PIECE]
+    return array

@@ -6,7 +6,6 @@ read unmodified. Every sum is taken in one order, so a score does not depend on 
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -30,14 +29,14 @@ def evaluator_of(predictor: Predictor) -> Evaluator:
         return _ForestEvaluator(predictor)
     if isinstance(predictor, Tables):
         return _TablesEvaluator(predictor)
-    return partial(_weighted_sum, predictor)
 
+    def weighted_sum(columns: Floats) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            terms = np.where(np.isnan(columns), 0, columns) * predictor.coefficients
+            total: Floats = terms.cumsum(axis=1)[:, -1] + predictor.base_score
+        return total.round(predictor.decimals) if predictor.decimals else total
 
-def _weighted_sum(model: Linear, columns: Floats) -> Floats:
-    with np.errstate(over="ignore", invalid="ignore"):
-        terms = np.where(np.isnan(columns), 0, columns) * model.coefficients
-        total: Floats = terms.cumsum(axis=1)[:, -1] + model.base_score
-    return total.round(model.decimals) if model.decimals else total
+    return weighted_sum
 
 
 class _TablesEvaluator:

@@ -7,14 +7,12 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from triad_server.bundle import file as bundle_file
-from triad_server.bundle.file import Bundle
 from triad_server.errors import BundleError, TriadError
-from triad_server.service import loader
 from triad_server.service.logs import log
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
@@ -47,7 +45,7 @@ class Watcher:
             )
         for path in paths:
             self._stamps[path] = _stamp(path)
-            self._load(path, bundle_file.from_bytes)
+            self._load(path)
 
     @contextmanager
     def watching(self, interval: float) -> Iterator[None]:
@@ -90,18 +88,13 @@ class Watcher:
         found = [path for folder in self._folders for path in sorted(folder.glob(pattern))]
         return list(dict.fromkeys([*self._files, *found]))
 
-    def _load(self, path: Path, decode: Callable[[bytes], Bundle]) -> bool:
+    def _load(self, path: Path) -> bool:
         """Serve the bundle at `path`. False if the same bundle is served already."""
         name, source = path.stem, self._sources.get(path.stem, path)
         if source != path and source in self._stamps:
             raise BundleError(f"{path} and {source} would both be the model '{name}'")
         old = self._registry.models.get(name)
-        loaded = [served.bundle for served in old.kept] if old else []
-
-        def decoded(data: bytes) -> Bundle:
-            return next((each for each in loaded if each.data == data), None) or decode(data)
-
-        bundle = bundle_file.load(path, decoded)
+        bundle = bundle_file.load(path, [served.bundle for served in old.kept] if old else ())
         if self._require_approved and bundle.model.catalog.placeholder:
             raise BundleError(
                 f"{path} has placeholder wording, which --require-approved refuses; "
@@ -132,7 +125,7 @@ class Watcher:
 
     def _reload(self, path: Path) -> None:
         try:
-            self.reloads["loaded"] += self._load(path, loader.from_bytes)
+            self.reloads["loaded"] += self._load(path)
         except Exception as error:  # Whatever is wrong with the file, the old model keeps serving.
             self.reloads["failed"] += 1
             self.rejected |= {path}

@@ -243,11 +243,11 @@ class Kernel:
         )
         self._starts = starts_of(sizes + -sizes % _FLOATS_IN_A_CACHE_LINE)
         self.scratch_bytes = 8 * int(self._starts[-1])
-        self._shape = shape
+        self._explain = COMPILED[shape]
         self._layout = layout
 
     def run(self, rows: Floats, out: Floats) -> None:
         """Both arrays must be contiguous, writable and of the right shape: nothing is checked."""
         scratch = np.zeros(self._starts[-1] + _FLOATS_IN_A_CACHE_LINE)
         to_next_line = -scratch.ctypes.data // scratch.itemsize % _FLOATS_IN_A_CACHE_LINE
-        COMPILED[self._shape](rows, out, self._layout, scratch[to_next_line:], self._starts)
+        self._explain(rows, out, self._layout, scratch[to_next_line:], self._starts)
