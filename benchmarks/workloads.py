@@ -27,7 +27,10 @@ MISSING_SHARE = 0.05
 LEAVES = {"gam": 4, "boosted": 31}
 MODES: dict[Kind, str] = {"gam": "Exact", "boosted": "Approximate"}
 # A file's target, and the columns that are no features.
-REAL_FILES = {"hmeq": ("BAD", []), "taiwan": ("default payment next month", ["ID"])}
+REAL_FILES = {
+    "hmeq": ("BAD", []),
+    "taiwan": ("default payment next month", ["ID", "SEX", "MARRIAGE"]),
+}
 # An approximate model's baselines cost a TreeSHAP a row, and change no call's time.
 _BASELINE_ROWS = 3000
 # Wide enough for a peer that works in float32.
