@@ -8,14 +8,18 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from triad_server.bundle import file as bundle_file
 from triad_server.errors import BundleError, TriadError
 from triad_server.service.logs import log
+from triad_server.service.pacing import resting_half_the_time
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
+
+# A smaller bundle is loaded before calls can pile up.
+_LARGE_BYTES = 4 * 2**20
 
 
 class Watcher:
@@ -125,7 +129,9 @@ class Watcher:
 
     def _reload(self, path: Path) -> None:
         try:
-            self.reloads["loaded"] += self._load(path)
+            is_large = path.stat().st_size >= _LARGE_BYTES
+            with resting_half_the_time() if is_large else nullcontext():
+                self.reloads["loaded"] += self._load(path)
         except Exception as error:  # Whatever is wrong with the file, the old model keeps serving.
             self.reloads["failed"] += 1
             self.rejected |= {path}
