@@ -33,6 +33,7 @@ T = TypeVar("T")
 # The most messages of one stream that are read and not yet answered. At this many, the server reads
 # no more until the client takes some replies.
 STREAM_WINDOW = 64
+_CANCELLATION_SECONDS = 0.25
 
 
 class _Owed(NamedTuple):
@@ -271,6 +272,9 @@ class TriadServicer:
 
 async def _only_message(context: Context) -> bytes:
     if not isinstance(data := await context.read(), bytes):
+        # A call that is cancelled before its message arrives reads as empty, and gRPC tells of the
+        # cancellation a moment later. That ends this wait, so the caller is not blamed.
+        await asyncio.sleep(_CANCELLATION_SECONDS)
         raise InputError("the call has no message")
     return data
 
