@@ -8,21 +8,18 @@ import pytest
 
 import triad_server
 from tests.support.processes import run_triad
+from tests.system.support.pages import blocks
 
 ROOT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert found
-    return "\n".join(found)
 
 
 def test_the_python_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run_triad("demo").returncode == 0
-    for page in ("docs/method.md", "docs/python.md"):
-        exec(blocks(page, "python"), {})
+    for page in ("method.md", "python.md"):
+        examples = blocks(page, "python")
+        assert examples
+        exec("\n".join(examples), {})
     assert (tmp_path / "waterfall.png").read_bytes().startswith(b"\x89PNG")
 
 

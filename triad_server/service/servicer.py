@@ -33,6 +33,7 @@ T = TypeVar("T")
 # The most messages of one stream that are read and not yet answered. At this many, the server reads
 # no more until the client takes some replies.
 STREAM_WINDOW = 64
+# How long a call with no message waits to learn whether it was cancelled.
 _CANCELLATION_SECONDS = 0.25
 
 
