@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 import grpc
+import uvloop
 from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_status import rpc_status
@@ -16,6 +17,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from triad_server.bundle import file as bundle_file
+from triad_server.service.backlog import Backlog
 from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
@@ -102,7 +104,7 @@ class InProcess:
         self.registry, self.metrics = Registry(max_versions=2), CollectorRegistry()
         self.registry.put(self.served)
         self._settings = Settings((), limits=Limits(**limits))
-        self._pool, self._loop = ThreadPoolExecutor(1), asyncio.new_event_loop()
+        self._pool, self._loop = ThreadPoolExecutor(1), uvloop.new_event_loop()
         self._quick_pool = ThreadPoolExecutor(1) if two_pools else None
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.recorder = record and Recorder(record, 2**28, Limits.score_tolerance, self._loop)
@@ -111,6 +113,7 @@ class InProcess:
             self.registry,
             self._settings.limits,
             telemetry,
+            Backlog(self._settings.max_waiting),
             self._quick_pool or self._pool,
             1,
             self.recorder,

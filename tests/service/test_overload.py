@@ -24,8 +24,6 @@ from tests.service.harness import (
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, wait_until
-from triad_server.errors import TriadError
-from triad_server.service import scheduling
 from triad_server.service.handlers import SERVICE
 from triad_server.service.scheduling import Lane
 from triad_server.service.served import ServedModel
@@ -278,27 +276,3 @@ def test_calls_that_keep_arriving_share_a_turn_and_a_lone_one_does_not_wait(crow
 
     asyncio.run(arrive())
     assert turns == expected
-
-
-def test_expired_calls_make_a_busy_lane_ask_for_time_to_spare(monkeypatch):
-    clock, turns = [0.0], []
-    monkeypatch.setattr(scheduling, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    lane = Lane(list, SimpleNamespace(submit=lambda *turn: turns.append(turn)), width=1)
-    applicant = SimpleNamespace(served=SimpleNamespace(slice_rows=100))
-
-    async def flood():
-        lane.submit(applicant)
-        lane.require_time(0.001)
-        for _ in range(10):
-            lane.submit(applicant).cancel()
-        lane.submit(applicant)
-        work, *arguments = turns[0]
-        work(*arguments)
-        await asyncio.sleep(0)
-
-    asyncio.run(flood())
-    # Ten expiries of 2 ms each, and half of that a second later.
-    for clock[0], margin in (0, 0.02), (1, 0.01):
-        lane.require_time(1.01 * margin)
-        with pytest.raises(TriadError, match="deadline"):
-            lane.require_time(0.99 * margin)

@@ -16,6 +16,7 @@ from tests.service.harness import failure, kind, messages, request
 from tests.support.portfolios import columns_of, requests_of
 from triad_server.bundle import file as bundle_file
 from triad_server.method.exact import ExactAttribution
+from triad_server.service.backlog import Backlog
 from triad_server.service.handlers import SERVICE
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
@@ -79,7 +80,8 @@ class Service:
         self.served, self.metrics = ServedModel("exact", bundle), CollectorRegistry()
         self.registry = Registry()
         self.registry.put(self.served)
-        self.servicer = TriadServicer(self.registry, Limits(), Telemetry(self.metrics), pool, 1)
+        telemetry = Telemetry(self.metrics)
+        self.servicer = TriadServicer(self.registry, Limits(), telemetry, Backlog(200), pool, 1)
         self._server = grpc_testing.server_from_dictionary(
             {SERVICE: Synchronous(self.servicer)}, grpc_testing.strict_real_time()
         )

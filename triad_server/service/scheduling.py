@@ -18,9 +18,6 @@ T = TypeVar("T")
 # A turn stops gathering at this many applicants, or after this many passes of the event loop with
 # no new one. On an idle loop, a pass takes some microseconds.
 _GATHERED_ROWS, _GATHERING_PASSES = 32, 8
-# Each call that expires though it was admitted makes the next ones need this much more time to
-# spare, up to the most. That margin then halves every second.
-_MARGIN_STEP, _MOST_MARGIN = 0.002, 0.05
 
 
 class Gate:
@@ -62,9 +59,13 @@ class Lane:
     ) -> None:
         self._explain, self._pool, self._width = explain, pool, width
         self._working = 0
-        self._turn_seconds = self._margin = self._margin_set_at = 0.0
+        self._turn_seconds = 0.0
         self._crowded, self._gathering, self._patience = False, False, 0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._waiting) >= _GATHERED_ROWS
 
     def require_time(self, seconds_left: float | None) -> None:
         """Refuse a call that would expire in the queue, so the work goes to one that will not."""
@@ -72,7 +73,7 @@ class Lane:
             return
         ahead = len(self._waiting) / self._waiting[0][0].served.slice_rows if self._waiting else 0
         # The turn under way, the turns that are waiting, and the call's own.
-        needed = (2 + ahead / self._width) * self._turn_seconds + self._margin_now()
+        needed = (2 + ahead / self._width) * self._turn_seconds
         if needed > seconds_left:
             actual, maximum = math.ceil(1000 * needed), int(1000 * seconds_left)
             raise TriadError(
@@ -82,18 +83,6 @@ class Lane:
                 actual=str(actual),
                 maximum=str(maximum),
             )
-
-    def _note_expiry(self) -> None:
-        """A call was admitted in vain.
-
-        In a flood, calls are read with so little time left that any delay outside this lane is too
-        much. A refusal is quicker than an answer, so refusing more shortens the wait inside gRPC.
-        """
-        self._margin = min(self._margin_now() + _MARGIN_STEP, _MOST_MARGIN)
-        self._margin_set_at = time.monotonic()
-
-    def _margin_now(self) -> float:
-        return self._margin * math.exp2(self._margin_set_at - time.monotonic())
 
     def submit(self, applicant: Applicant, crowded: bool = False) -> asyncio.Future[Outcome]:
         """Cancelling the future drops the work, unless it has begun.
@@ -144,9 +133,7 @@ class Lane:
         turn: dict[asyncio.Future[Outcome], Applicant] = {}
         while self._waiting and len(turn) < self._waiting[0][0].served.slice_rows:
             applicant, future = self._waiting.popleft()
-            if future.cancelled():
-                self._note_expiry()
-            else:
+            if not future.cancelled():
                 turn[future] = applicant
         return turn
 
@@ -169,9 +156,7 @@ class Lane:
         # A moving average, so that one stall does not have the next calls refused.
         self._turn_seconds += (time.monotonic() - started - self._turn_seconds) / 8
         for future, outcome in zip(futures, outcomes, strict=True):
-            if future.cancelled():
-                self._note_expiry()
-            else:
+            if not future.cancelled():
                 future.set_result(outcome)
         self._working -= 1
         if not self._gathering:

@@ -11,12 +11,14 @@ from contextlib import ExitStack, closing
 from typing import NoReturn
 
 import grpc
+import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
 from triad_server.cpu import usable_cores
 from triad_server.service import handlers
+from triad_server.service.backlog import Backlog
 from triad_server.service.dropped import DroppedCollector
 from triad_server.service.listeners import Listeners
 from triad_server.service.logs import log, start_logging
@@ -45,7 +47,7 @@ def serve(settings: Settings) -> NoReturn:
     with ExitStack() as stack:
         logs = stack.enter_context(closing(start_logging(settings.log_level)))
         listeners = Listeners(settings.transport)
-        metrics, ready, loop = CollectorRegistry(), threading.Event(), asyncio.new_event_loop()
+        metrics, ready, loop = CollectorRegistry(), threading.Event(), uvloop.new_event_loop()
         registry = Registry(settings.max_versions)
         tracing = recorder = None
         if settings.record:
@@ -60,9 +62,9 @@ def serve(settings: Settings) -> NoReturn:
         threads = settings.threads or min(usable_cores(), _MOST_THREADS)
         pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
         slow_pool = stack.enter_context(ThreadPoolExecutor(threads, "slow-worker"))
-        telemetry = Telemetry(metrics, tracing)
+        telemetry, backlog = Telemetry(metrics, tracing), Backlog(settings.max_waiting)
         servicer = TriadServicer(
-            registry, settings.limits, telemetry, pool, threads, recorder, slow_pool
+            registry, settings.limits, telemetry, backlog, pool, threads, recorder, slow_pool
         )
         watcher = Watcher(
             settings.bundles, registry, settings.unload_after, settings.require_approved
@@ -121,7 +123,7 @@ async def _run(
 async def build_server(
     settings: Settings, servicer: TriadServicer
 ) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
-    server = grpc.aio.server(options=grpc_options(settings))
+    server = servicer.backlog.server(grpc_options(settings))
     handlers.bind(servicer, server, settings.limits)
     checks = health.aio.HealthServicer()
     await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
@@ -135,10 +137,6 @@ def grpc_options(settings: Settings) -> list[tuple[str, int]]:
     options = [
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
-        # Calls wait inside gRPC, first in, first out, for the event loop to pick them up. In a long
-        # queue, every call would have all but expired by its turn.
-        ("grpc.server.max_pending_requests", settings.max_waiting),
-        ("grpc.server.max_pending_requests_hard_limit", settings.max_waiting),
         # Otherwise gRPC widens every call's window to megabytes, and so takes in whole messages
         # that no handler has asked for.
         ("grpc.http2.bdp_probe", 0),

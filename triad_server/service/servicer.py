@@ -11,6 +11,7 @@ from grpc_status import rpc_status
 
 from triad_server.errors import InputError, Reason, TriadError
 from triad_server.service import descriptions, engine
+from triad_server.service.backlog import Backlog
 from triad_server.service.call import Call
 from triad_server.service.engine import Outcome
 from triad_server.service.handlers import Unreadable
@@ -51,6 +52,7 @@ class TriadServicer:
         registry: Registry,
         limits: Limits,
         telemetry: Telemetry,
+        backlog: Backlog,
         pool: Executor,
         threads: int,
         recorder: Recorder | None = None,
@@ -58,6 +60,7 @@ class TriadServicer:
     ) -> None:
         """`slow_pool` works for the models that are not cheap, so that they hold up no other."""
         self._registry, self._limits, self._telemetry = registry, limits, telemetry
+        self.backlog = backlog
         self._recorder, self._intake = recorder, BatchIntake(registry, limits)
         explain = partial(engine.explain_applicants, limits=limits, recorder=recorder)
         self._quick = Workers(explain, pool, threads)
@@ -85,6 +88,7 @@ class TriadServicer:
     ) -> pb.ExplainResponse:
         call = Call("Explain", request.request_id)
         call.request = None if isinstance(request, Unreadable) else request
+        self.backlog.explain.note_time_left(context.time_remaining())
         return await self._serve(call, context, "calls", partial(self._explain, context), request)
 
     async def ExplainStream(self, messages: Messages, context: Context) -> None:
@@ -131,6 +135,8 @@ class TriadServicer:
                 raise asyncio.CancelledError from None
             failure = error if isinstance(error, TriadError) else internal_error(error)
             call.fail(failure)
+            if call.method == "Explain" and failure.reason is Reason.OVERLOADED:
+                self.backlog.explain.pause()
             if call.method in ("Explain", "BatchExplain"):
                 self._record_refusal(call.method, call, call.request, failure)
         finally:
@@ -152,6 +158,8 @@ class TriadServicer:
         else:
             lane = self._workers(applicant.served).calls
             lane.require_time(context.time_remaining())
+            if lane.is_backed_up:
+                self.backlog.explain.pause()
             outcome = await lane.submit(applicant, crowded=len(self.gates["calls"].tasks) > 1)
         if isinstance(outcome, TriadError):
             raise outcome

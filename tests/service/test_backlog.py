@@ -1,0 +1,113 @@
+"""The queue of unread calls. Its clock is the test's own, so nothing is timed."""
+
+import asyncio
+import signal
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from tests.service.harness import InProcess, failure, kind, request
+from tests.support.processes import Server, wait_until
+from triad_server.service import backlog
+from triad_server.service.backlog import CallQueue
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(backlog, "time", clock)
+    return clock
+
+
+class Flood:
+    """A call is always there to be asked for. Calls are numbered from 1."""
+
+    def __init__(self):
+        self.asked = 0
+
+    async def __call__(self):
+        self.asked += 1
+        return self.asked
+
+
+# The calls below have waited for 1 s, which is a third of the time of one that has 2 s left.
+@pytest.mark.parametrize(("seconds_left", "length"), [(None, 20), (2.1, 20), (1.9, 15)])
+def test_only_calls_that_are_late_shorten_the_queue(clock, monkeypatch, seconds_left, length):
+    monkeypatch.setattr(backlog, "_REGROWTH_SECONDS", 3600)
+
+    async def read():
+        queue, flood = CallQueue(20), Flood()
+        taken = [await queue.take(flood)]
+        clock.now = 1
+        for _ in range(5):
+            taken.append(await queue.take(flood))
+            queue.note_time_left(seconds_left)
+        taken += [await queue.take(flood) for _ in range(30)]
+        await asyncio.sleep(0)
+        assert taken == list(range(1, 37))
+        # The place of the last call taken is filled at the next take.
+        assert flood.asked - len(taken) == length - 1
+
+    asyncio.run(read())
+
+
+def test_a_queue_keeps_one_place_and_grows_back_with_no_calls(clock):
+    async def read():
+        queue, flood = CallQueue(5), Flood()
+        await queue.take(flood)
+        clock.now = 1
+        await queue.take(flood)
+        for _ in range(50):
+            queue.note_time_left(0)
+        assert queue.length == 1
+        while flood.asked < 2 + 5:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        assert (queue.length, flood.asked) == (5, 2 + 5)
+
+    asyncio.run(asyncio.wait_for(read(), 60))
+
+
+def test_pauses_add_up_and_end(clock, monkeypatch):
+    slept = []
+
+    async def sleep(seconds):
+        slept.append(seconds)
+        clock.now += seconds
+
+    async def read():
+        queue, flood = CallQueue(5), Flood()
+        for pauses in 0, 3, 0, 1:
+            for _ in range(pauses):
+                queue.pause()
+            await queue.take(flood)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    asyncio.run(read())
+    assert slept == pytest.approx([0.003, 0.001])
+
+
+def test_the_server_reads_explain_from_its_queue_and_pauses_it_for_a_refusal(exact_bundle):
+    with InProcess(exact_bundle, max_in_flight=1) as server:
+        queue = server.servicer.backlog.explain
+        with server.busy():
+            accepted = server.stub.Explain.future(request())
+            wait_until(lambda: server.inside("calls") == 1)
+            assert (len(queue._asked), queue._paused_until) == (200 - 32, 0)
+            assert kind(failure(server.stub.Explain.future(request())))[1] == "OVERLOADED"
+            assert queue._paused_until > 0
+        assert accepted.result().explanation.reasons
+
+
+def test_every_rpc_holds_a_burst_of_max_waiting(exact_bundle):
+    with Server(exact_bundle, "--max-waiting", "100") as server:
+        assert server.stub.Explain(request()).explanation.reasons
+        for rpc, message in ("Explain", request()), ("ListModels", pb.ListModelsRequest()):
+            server.process.send_signal(signal.SIGSTOP)
+            try:
+                calls = [getattr(server.stub, rpc).future(message) for _ in range(100)]
+            finally:
+                server.process.send_signal(signal.SIGCONT)
+            assert Counter(call.code().name for call in calls) == {"OK": 100}
