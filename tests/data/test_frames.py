@@ -19,6 +19,7 @@ from triad_server import TriadError, TriadExplainer, fit_bagged, fit_lgbm_gam
 ROWS = 240
 RNG = np.random.default_rng(0)
 WHICH = RNG.integers(3, size=ROWS)
+FIRST_OF_EACH = [WHICH.tolist().index(which) for which in range(3)]
 OTHER = RNG.integers(9, size=ROWS).astype(float)
 Y = (RNG.random(ROWS) < 0.1 + 0.3 * WHICH + 0.02 * OTHER).astype(int)
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -161,6 +162,8 @@ def assert_scores(explainer, X, expected):
 def test_a_column_type_fits_and_scores_as_its_plain_form(reference, build, values, dtype):
     X, (explainer, scores) = build(values, dtype), reference(values)
     assert_scores(explainer, X, scores)
+    for row in FIRST_OF_EACH:
+        assert_scores(explainer, X[row : row + 1], scores[row : row + 1])
     np.testing.assert_array_equal(fit(X).booster.predict(plain(values), raw_score=True), scores)
 
 
@@ -171,6 +174,7 @@ def test_other_types_are_refused_by_name_unless_unused(reference, build, values,
         lambda: fit(X),
         lambda: fit(X, categorical=["x"]),
         lambda: reference(WHOLE)[0].explain(X),
+        lambda: reference(WHOLE)[0].explain(X[FIRST_OF_EACH[0] :][:1]),
         lambda: reference(WORDS)[0].explain(X),
     ):
         with pytest.raises(TriadError, match="'x'"):

@@ -18,7 +18,7 @@ from triad_server.build.own_types import require_reading_alike
 from triad_server.build.preparation import Preparation, prepare
 from triad_server.build.rewording import with_catalog
 from triad_server.bundle import file as bundle_file
-from triad_server.data.frames import Data, as_frame, encode_all, feature_columns
+from triad_server.data.frames import Data, as_frame, encode_features, feature_columns
 from triad_server.engine.cutoff_summary import cutoff_summary
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
@@ -198,15 +198,15 @@ class TriadExplainer:
         TriadExplanation
         """
         book = None if cutoff is None else self._model.rulebook_at(cutoff)
-        # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
-        given = feature_columns(X, self._model.encoders).copy()
-        explained = self._model.explain(encode_all(given, self._model.encoders))
+        given = feature_columns(X, self._model.encoders)
+        explained = self._model.explain(encode_features(given, self._model.encoders))
         if failures := explained.failures():
             raise ReconciliationError(
                 f"the channels and the intercept do not sum to the raw score on {len(failures)} "
                 f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
             )
-        return TriadExplanation(self._model, explained, given, self._digests, book)
+        # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
+        return TriadExplanation(self._model, explained, given.copy(), self._digests, book)
 
     def report(
         self,

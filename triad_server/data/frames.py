@@ -72,32 +72,19 @@ def encode_frame(
     data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C"
 ) -> tuple[Floats, RowErrors]:
     """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
-    frame = feature_columns(data, encoders)
-    # Numeric columns are converted in one call. For a single applicant, a call to pandas for each
-    # column would take longer than the explanation.
-    pairs = zip(frame.dtypes.tolist(), encoders, strict=True)
-    plain = np.array([dtype.kind in "fiub" and not e.feature.categorical for dtype, e in pairs])
-    rows, errors = np.zeros(frame.shape, order=order), RowErrors()
-    if plain.all():
-        rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
-    else:
-        rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
-    for at in (at for at, encoder in enumerate(encoders) if not encoder.takes_numbers):
-        if plain[at]:
-            rows[:, at] = encoders[at].with_blanks(rows[:, at])
-    refused = np.asarray(np.isinf(rows).any(axis=0))
-    for at in (at for at, encoder in enumerate(encoders) if not encoder.feature.takes_missing):
-        refused[at] = encoders[at].refuses(rows[:, at]).any()
-    if others := np.flatnonzero(~plain | refused).tolist():
-        chosen = (encoders[at] for at in others)
-        columns = (_encode_column(with_usual_type(frame[e.feature.name]), e) for e in chosen)
-        rows[:, others], errors = stack_columns(columns)
-    return rows, errors
+    return _encoded(feature_columns(data, encoders), encoders, order)
 
 
 def encode_all(data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C") -> Floats:
     """As `encode_frame`, but the first bad row fails the call."""
-    rows, errors = encode_frame(data, encoders, order)
+    return encode_features(feature_columns(data, encoders), encoders, order)
+
+
+def encode_features(
+    frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order = "C"
+) -> Floats:
+    """As `encode_all`, for what `feature_columns` gave."""
+    rows, errors = _encoded(frame, encoders, order)
     if errors:
         row = min(errors)
         raise InputError(f"row {row}: {errors[row]}", errors[row].reason, **errors[row].metadata)
@@ -151,6 +138,49 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
     if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
         raise DataError("sample weights must be present, finite, not negative and not all zero")
     return values
+
+
+def _encoded(
+    frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order
+) -> tuple[Floats, RowErrors]:
+    rows, plain = _plain_numbers(frame, encoders, order)
+    infinite = np.logical_or.reduce(np.isinf(rows)).tolist()
+    others = []
+    for at, encoder in enumerate(encoders):
+        if plain[at] and not encoder.takes_numbers:
+            rows[:, at] = encoder.with_blanks(rows[:, at])
+        refused = infinite[at]
+        if not encoder.feature.takes_missing:
+            refused = encoder.refuses(rows[:, at]).any()
+        if refused or not plain[at]:
+            others.append(at)
+    errors = RowErrors()
+    if others:
+        chosen = (encoders[at] for at in others)
+        columns = (_encode_column(with_usual_type(frame[e.feature.name]), e) for e in chosen)
+        rows[:, others], errors = stack_columns(columns)
+    return rows, errors
+
+
+def _plain_numbers(
+    frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order
+) -> tuple[Floats, list[bool]]:
+    """The numeric columns of numeric features, with zeros for the rest, and which those are.
+
+    They are converted in one call. For a single applicant, a call to pandas for each column would
+    take longer than the explanation, and even asking for the columns' types takes a tenth of it.
+    """
+    plain = [not encoder.feature.categorical for encoder in encoders]
+    if len(frame) == 1 and all(plain) and (values := frame.to_numpy()).dtype == np.float64:
+        return values.copy(), plain
+    kinds = (dtype.kind for dtype in frame.dtypes.tolist())
+    plain = [numeric and kind in "fiub" for numeric, kind in zip(plain, kinds, strict=True)]
+    rows = np.zeros(frame.shape, order=order)
+    if all(plain):
+        rows[:] = frame.to_numpy(dtype=np.float64, na_value=np.nan)
+    else:
+        rows[:, plain] = frame.iloc[:, plain].to_numpy(dtype=np.float64, na_value=np.nan)
+    return rows, plain
 
 
 def _from_arrow(data: ArrowFrame | LazyFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ read unmodified. Every sum is taken in one order, so a score does not depend on 
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -88,9 +89,11 @@ class _ForestEvaluator:
         self._leaves = leaves.astype(np.min_scalar_type(leaves[-1]))[:, None]
 
         numeric, categorical = order[: self._n_numeric], order[self._n_numeric :]
-        self._reading, self._threshold = reading[numeric], forest.threshold[numeric]
-        readings, starts, counts = np.unique(self._reading, return_index=True, return_counts=True)
-        self._runs = list(zip(readings, map(slice, starts, starts + counts), strict=True))
+        self._threshold = forest.threshold[numeric]
+        n_readings = forest.n_columns * (4 if self._has_zero_rule else 2)
+        self._uses = np.bincount(reading[numeric], minlength=n_readings)
+        runs = enumerate(pairwise(starts_of(self._uses).tolist()))
+        self._runs = [(at, slice(start, end)) for at, (start, end) in runs if start < end]
         words = forest.category_words.astype("<u4").view(np.uint8)
         self._bits = np.append(np.unpackbits(words, bitorder="little"), 0).astype(np.bool_)
         self._set_column = forest.column[categorical]
@@ -99,33 +102,35 @@ class _ForestEvaluator:
         self._set_has_nan = forest.nan_left[categorical, None]
 
     def __call__(self, columns: Floats) -> Floats:
-        size = max(4 * _FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         if len(columns) < _FEWEST_IN_BLOCK:
-            size = 1
+            return np.array([self._score_of_one(columns[at]) for at in range(len(columns))])
+        size = max(4 * _FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         scores = np.empty(len(columns))
         for start in range(0, len(columns), size):
             block = columns[start : start + size].T
-            leaves = self._leaves_of_one(block) if size == 1 else self._leaves_of_many(block)
-            values = self._value.take(leaves)
+            values = self._value.take(self._leaves_of_many(block))
             values[0] += self._forest.base_score
             # Tree by tree, as the libraries add them. A plain sum of one row would go pairwise.
             by_row = values.sum(axis=0) if block.shape[1] > 1 else values.cumsum()[-1]
             scores[start : start + size] = by_row
         return scores / self._forest.divisor
 
-    def _leaves_of_one(self, block: Floats) -> Ints:
-        goes_left = self._passes(self._readings(block).take(self._reading), self._threshold)
+    def _score_of_one(self, row: Floats) -> float:
+        goes_left = self._passes(self._readings(row).repeat(self._uses), self._threshold)
         if self._n_numeric < self._n_splits:
-            goes_left = np.concatenate((goes_left, self._in_sets(block)[:, 0]))
+            goes_left = np.concatenate((goes_left, self._in_sets(row[:, None])[:, 0]))
+        # A leaf follows itself.
         following = self._right.copy()
         following[: self._n_splits] += goes_left * self._right_to_left
         nodes = self._roots
         for _ in self._levels:
             nodes = following.take(nodes)
-        return nodes
+        values = self._value.take(nodes)
+        values[0] += self._forest.base_score
+        return float(np.add.accumulate(values)[-1]) / self._forest.divisor
 
     def _leaves_of_many(self, block: Floats) -> Ints:
-        readings = self._readings(block)
+        readings = np.ascontiguousarray(self._readings(block))
         goes_left = np.empty((self._n_splits, block.shape[1]), dtype=np.bool_)
         for reading, run in self._runs:
             self._passes(readings[reading], self._threshold[run, None], out=goes_left[run])
@@ -148,7 +153,7 @@ class _ForestEvaluator:
         if self._has_zero_rule:
             without_zero = np.where(np.abs(block) <= ZERO_BAND, np.nan, block)
             readings += [without_zero, np.fmax(without_zero, -np.inf)]
-        return np.ascontiguousarray(np.concatenate(readings))
+        return np.concatenate(readings)
 
     def _in_sets(self, block: Floats) -> Bools:
         codes = block[self._set_column]

@@ -91,61 +91,65 @@ def _read_categories(
 
 
 @_part
-def _route(splits: Records, columns: Slots, passed: Slots, pull: Slots) -> None:
+def _route(split: Any, slot: int, columns: Slots, passed: Slots, pull: Slots) -> None:
     """Fill in each branch's `pull`, and `passed`.
 
     `passed` is 1 if the row takes this branch and every branch above it on the same feature.
     """
-    for index in range(len(splits)):
-        split, branch = splits[index], 2 * (FIRST_SLOT + index)
-        arrived = passed[split["feature_branch"]]
-        left = keep_if_at_most(arrived, columns[split["column"]], split["threshold"])
-        right = arrived - left
-        left_pull = multiply_add(arrived, -split["left_share"], left)
-        right_pull = multiply_add(arrived, -split["right_share"], right)
-        passed[branch], passed[branch + 1] = left, right
-        pull[branch], pull[branch + 1] = left_pull, right_pull
+    arrived = passed[split["feature_branch"]]
+    left = keep_if_at_most(arrived, columns[split["column"]], split["threshold"])
+    right = arrived - left
+    left_pull = multiply_add(arrived, -split["left_share"], left)
+    right_pull = multiply_add(arrived, -split["right_share"], right)
+    passed[2 * slot], passed[2 * slot + 1] = left, right
+    pull[2 * slot], pull[2 * slot + 1] = left_pull, right_pull
 
 
 @_part
-def _pass_down(
-    splits: Records, point: Any, weight: Any, pull: Slots, blend: Slots, slope: Slots, reach: Slots
+def _step_down(
+    split: Any,
+    slot: int,
+    point: Any,
+    weight: Any,
+    pull: Slots,
+    blend: Slots,
+    slope: Slots,
+    reach: Slots,
 ) -> None:
-    """From the root down, each split's `reach` and `blend` at the given quadrature points.
+    """A split's `reach` and `blend` at the given quadrature points, from those of its parent.
 
     `slope` is d(blend)/dt, times the point's weight.
     """
-    for index in range(len(splits)):
-        # For a lone row, memory is slower than the arithmetic. So start to load the next tree's
-        # splits, which follow this one's, while working on this one.
-        prefetch(splits, index + len(splits))
-        split, slot = splits[index], FIRST_SLOT + index
-        share, branch = split["feature_share"], split["own_branch"]
-        factor = multiply_add(blend[branch >> 1], pull[branch], split["own_share"])
-        reach[slot] = reach[branch >> 1] * factor
-        inverse = 1.0 / multiply_add(share, 1.0 - point, point)
-        blend[slot] = point * inverse
-        slope[slot] = (weight * share) * (inverse * inverse)
+    share, branch = split["feature_share"], split["own_branch"]
+    factor = multiply_add(blend[branch >> 1], pull[branch], split["own_share"])
+    reach[slot] = reach[branch >> 1] * factor
+    inverse = 1.0 / multiply_add(share, 1.0 - point, point)
+    blend[slot] = point * inverse
+    slope[slot] = (weight * share) * (inverse * inverse)
 
 
 @_part
-def _pass_up(
-    splits: Records, pull: Slots, blend: Slots, slope: Slots, nodes: Slots, credit: Slots
+def _step_up(
+    split: Any,
+    slot: int,
+    pull: Slots,
+    blend: Slots,
+    slope: Slots,
+    nodes: Slots,
+    credit: Slots,
+    at: int,
 ) -> None:
-    """From the leaves up, add each split's part of the integral to its feature's `credit`.
+    """Add a split's part of the integral to `credit[at]`, once its children have had their step.
 
-    `nodes` comes in holding each split's reach, and leaves holding its mean. Using one array for
+    `nodes` comes in holding the split's reach, and leaves holding its mean. Using one array for
     both keeps more of the work in the processor's cache.
     """
-    for index in range(len(splits) - 1, -1, -1):
-        split, slot = splits[np.uintp(index)], FIRST_SLOT + index
-        feature = split["feature"]
-        left = nodes[split["left_slot"]] + split["left_value"]
-        right = nodes[split["right_slot"]] + split["right_value"]
-        by_pull = multiply_add(pull[2 * slot], left, pull[2 * slot + 1] * right)
-        by_share = multiply_add(split["left_share"], left, split["right_share"] * right)
-        credit[feature] = multiply_add(nodes[slot] * slope[slot], by_pull, credit[feature])
-        nodes[slot] = multiply_add(blend[slot], by_pull, by_share)
+    left = nodes[split["left_slot"]] + split["left_value"]
+    right = nodes[split["right_slot"]] + split["right_value"]
+    by_pull = multiply_add(pull[2 * slot], left, pull[2 * slot + 1] * right)
+    by_share = multiply_add(split["left_share"], left, split["right_share"] * right)
+    credit[at] = multiply_add(nodes[slot] * slope[slot], by_pull, credit[at])
+    nodes[slot] = multiply_add(blend[slot], by_pull, by_share)
 
 
 @_part
@@ -164,22 +168,58 @@ def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> No
             out[row, feature] = total
 
 
-def _specialise(row_lanes: int, point_lanes: int) -> _Function:
+def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> _Function:
+    """Both passes over one tree, for `point_lanes` points at a time.
+
+    Each feature's credit takes up `spacing` vectors of that width.
+    """
     lanes = row_lanes * point_lanes
 
-    @_entry
-    def explain(rows: Floats, out: Floats, layout: Layout, scratch: Floats, starts: Ints) -> None:
-        n_rows, n_models, n_features = out.shape
-        cells = slots(scratch, starts[0], 1)
+    @_part
+    def integrate(
+        tree: Any, splits: Records, layout: Layout, n_features: int, scratch: Floats, starts: Ints
+    ) -> None:
         columns = slots(scratch, starts[0], row_lanes)
         passed = slots(scratch, starts[1], row_lanes)
         pull = slots(scratch, starts[2], row_lanes)
         blend = slots(scratch, starts[3], point_lanes)
         slope = slots(scratch, starts[4], point_lanes)
         nodes = slots(scratch, starts[5], lanes)
-        all_credit = slots(scratch, starts[6], 1)
         passed[2 * ABOVE_ROOT] = nodes[ABOVE_ROOT] = 1.0
         nodes[LEAF] = 0.0
+        # A block is routed once for all points. A lone row is routed in its sweep.
+        if row_lanes > 1:
+            for index in range(len(splits)):
+                _route(splits[index], FIRST_SLOT + index, columns, passed, pull)
+        for step in range(0, tree["n_points"], point_lanes):
+            point = slots(layout.points, tree["first_point"] + step, point_lanes)[0]
+            weight = slots(layout.weights, tree["first_point"] + step, point_lanes)[0]
+            credit = slots(scratch, starts[6] + step % POINT_LANES * n_features * row_lanes, lanes)
+            for index in range(len(splits)):
+                split, slot = splits[index], FIRST_SLOT + index
+                if row_lanes == 1:
+                    # A large model is slower to fetch than to work on, so start on the next tree.
+                    prefetch(splits, index + len(splits))
+                    _route(split, slot, columns, passed, pull)
+                _step_down(split, slot, point, weight, pull, blend, slope, nodes)
+            for index in range(len(splits) - 1, -1, -1):
+                split, slot = splits[np.uintp(index)], FIRST_SLOT + index
+                _step_up(split, slot, pull, blend, slope, nodes, credit, spacing * split["feature"])
+
+    return integrate
+
+
+def _specialise(row_lanes: int, point_lanes: int) -> _Function:
+    integrate = _integrator(row_lanes, point_lanes, 1)
+    # Half of a usual model's trees need so few points that half a vector holds them.
+    few_points = point_lanes // 2
+    integrate_few = _integrator(row_lanes, few_points, 2) if few_points else integrate
+
+    @_entry
+    def explain(rows: Floats, out: Floats, layout: Layout, scratch: Floats, starts: Ints) -> None:
+        n_rows, n_models, n_features = out.shape
+        cells = slots(scratch, starts[0], 1)
+        all_credit = slots(scratch, starts[6], 1)
         # Pass the widths as plain integers. Numba would compile each part again for every constant
         # that it is passed.
         n_row_lanes, n_point_lanes = np.intp(row_lanes), np.intp(point_lanes)
@@ -193,14 +233,10 @@ def _specialise(row_lanes: int, point_lanes: int) -> _Function:
                     sets = layout.category_sets[tree["first_set"] :][: tree["n_sets"]]
                     splits = layout.splits[tree["first_split"] :][: tree["n_splits"]]
                     _read_categories(sets, layout.category_words, len(block), n_row_lanes, cells)
-                    _route(splits, columns, passed, pull)
-                    for step in range(0, tree["n_points"], point_lanes):
-                        point = slots(layout.points, tree["first_point"] + step, point_lanes)[0]
-                        weight = slots(layout.weights, tree["first_point"] + step, point_lanes)[0]
-                        offset = step % POINT_LANES * n_features * row_lanes
-                        credit = slots(scratch, starts[6] + offset, lanes)
-                        _pass_down(splits, point, weight, pull, blend, slope, nodes)
-                        _pass_up(splits, pull, blend, slope, nodes, credit)
+                    if few_points and tree["n_points"] <= few_points:
+                        integrate_few(tree, splits, layout, n_features, scratch, starts)
+                    else:
+                        integrate(tree, splits, layout, n_features, scratch, starts)
                 _collect(
                     all_credit, n_row_lanes, n_point_lanes, out[first : first + row_lanes, model]
                 )
