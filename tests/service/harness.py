@@ -156,6 +156,7 @@ class InProcess:
 
     @property
     def explained(self):
+        self.served.catch_up()
         return int(self.served.counts.statuses.sum())
 
     @contextmanager

@@ -43,7 +43,7 @@ class AsyncContext:
         return self._message.SerializeToString()
 
     async def write(self, message):
-        self.written.append(message)
+        self.written.append(pb.ExplainStreamResponse.FromString(message))
 
     async def abort_with_status(self, status):
         self._context.set_trailing_metadata(status.trailing_metadata)
@@ -62,7 +62,8 @@ class Synchronous:
         def handle(message, context):
             with suppress(grpc.aio.AbortError):
                 handler = getattr(self._servicer, name)
-                return asyncio.run(handler(message, AsyncContext(context, message)))
+                reply = asyncio.run(handler(message, AsyncContext(context, message)))
+                return pb.ExplainResponse.FromString(reply) if name == "Explain" else reply
 
         return handle
 

@@ -12,13 +12,18 @@ from triad_server.data.frames import encode_all
 from triad_server.engine.fields import Results
 from triad_server.errors import FeatureError, Reason, TriadError
 from triad_server.reasons.catalog import Catalog, FeatureCodes
-from triad_server.wire import batches
+from triad_server.wire import batches, responses
 from triad_server.wire.errors import error_message, status_message
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1 import explanation_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import BatchResult, FeatureColumn
 from triad_server.wire.generated.v1.errors_pb2 import ErrorReason
-from triad_server.wire.generated.v1.service_pb2 import BatchExplainResponse
+from triad_server.wire.generated.v1.model_pb2 import ModelRef
+from triad_server.wire.generated.v1.service_pb2 import (
+    BatchExplainResponse,
+    ExplainResponse,
+    ExplainStreamResponse,
+)
 from triad_server.wire.packing import delimited, varint
 
 # Lengths on both sides of where a length takes two bytes, and three.
@@ -114,6 +119,27 @@ def test_explanations_equal_those_built_field_by_field(case, with_features):
     assert [pb.Explanation.FromString(data).SerializeToString() for data in packed] == [
         explanation.SerializeToString() for explanation in expected
     ]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 9])
+def test_few_explanations_equal_those_built_field_by_field(case, count):
+    model, rows, result = case
+    writer, parsed = ExplanationWriter(model), []
+    for start in range(0, len(rows), count):
+        explained = model.explain(rows[start : start + count])
+        packed = writer.write(explained, model.reasons(explained), with_features=True)
+        parsed += map(pb.Explanation.FromString, packed)
+    assert parsed == list(built_by_field(result, with_features=True))
+
+
+@pytest.mark.parametrize("request_id", ["", "r1", "延" * 256])
+def test_the_messages_around_an_explanation(request_id):
+    model, explanation = ModelRef(name="m" * 200), pb.Explanation(raw_score=0.5)
+    whole = ExplainResponse(request_id=request_id, model=model, explanation=explanation)
+    unary = responses.unary(request_id, model.SerializeToString(), explanation.SerializeToString())
+    assert ExplainResponse.FromString(unary) == whole
+    streamed = ExplainStreamResponse.FromString(responses.streamed(request_id, unary))
+    assert streamed == ExplainStreamResponse(request_id=request_id, response=whole)
 
 
 def test_a_batch_packed_in_slices_equals_one_built_whole(case):

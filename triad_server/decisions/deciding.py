@@ -1,6 +1,6 @@
 """From encoded rows to decisions. The server and the replay both come through here."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from triad_server.reasons.rules import Rulebook
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 
 
-@dataclass(frozen=True, eq=False)
-class Decisions:
+class Decisions(NamedTuple):
     """The arrays have an entry for every row. Those of a `failed` row must reach nobody."""
 
     explained: Explained

@@ -111,6 +111,8 @@ def _intercepts(results: Results) -> Any:
 
 
 def _unseen_missing(results: Results) -> Any:
+    if not np.count_nonzero(results.explained.parts.states.oov):  # As for most lone applicants.
+        return np.zeros(results.n_rows, np.bool_)
     return np.logical_or.reduce(results.model.unseen_missing(results.explained), 1)
 
 

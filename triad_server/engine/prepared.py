@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from triad_server.engine.channel_table import ChannelTable, table_of
 from triad_server.engine.check_rows import CheckRows, replay_contributions, replay_scores
 from triad_server.engine.provenance import NativeFile, Provenance
 from triad_server.engine.reference import NO_PROFILE, Reference
@@ -32,7 +33,7 @@ from triad_server.reasons.values import FeatureFacts
 _MOST_CUTOFFS_KEPT = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Explained:
     """Channels for some rows. Those of a row that is not `reconciled` must reach nobody."""
 
@@ -105,12 +106,11 @@ class PreparedModel:
         return self.policy
 
     def explain(self, rows: Floats) -> Explained:
-        attribution = self.attribution
-        f, v = attribution.contributions(rows)
-        parts = decompose(f, v, self.tau2, self.states.read(rows), attribution.membership)
+        table = self._channel_table if len(rows) == 1 else None
+        parts = (table and table.look_up(rows)) or self._decompose(rows)
         summary = summarise(parts.channels)
         raw_scores = self.scorer.raw_scores(rows)
-        reconciled = guard.reconciles(summary, attribution.intercept, raw_scores)
+        reconciled = guard.reconciles(summary, self.attribution.intercept, raw_scores)
         return Explained(parts, summary, raw_scores, reconciled)
 
     def reasons(
@@ -170,6 +170,14 @@ class PreparedModel:
     @cached_property
     def facts(self) -> list[FeatureFacts]:
         return self.reference.facts(self.schema, self.catalog)
+
+    def _decompose(self, rows: Floats) -> Decomposition:
+        f, v = self.attribution.contributions(rows)
+        return decompose(f, v, self.tau2, self.states.read(rows), self.attribution.membership)
+
+    @cached_property
+    def _channel_table(self) -> ChannelTable | None:
+        return table_of(self.attribution, [facts.runs for facts in self.facts], self._decompose)
 
     @cached_property
     def _ranker(self) -> Ranker:

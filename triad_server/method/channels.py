@@ -10,7 +10,7 @@ from triad_server.model.membership import Membership
 from triad_server.model.states import InputStates
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Decomposition:
     """`channels` stacks I, D and M, each as row by feature. `term_*` arrays are row by term."""
 
@@ -21,7 +21,7 @@ class Decomposition:
     term_weight: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Summary:
     """Per row. `totals` stacks the sums of I, D and M."""
 
@@ -36,7 +36,7 @@ def split(f: Floats, w: Floats, missing: Bools) -> Floats:
     """I, D and M, stacked. D is the residual, so that they sum to f to within roundoff."""
     supported = w * f
     channels = np.empty((3, *f.shape))
-    information, density, missingness = channels
+    information, density, missingness = channels[0], channels[1], channels[2]
     np.multiply(supported, missing, out=missingness)
     np.subtract(supported, missingness, out=information)
     np.subtract(f, supported, out=density)

@@ -94,7 +94,8 @@ class Link:
             else:
                 value = np.interp(value, calibration.knots, calibration.probabilities)
         if is_log_odds:
-            return _logistic(sign * value), sign * value
+            log_odds = sign * value
+            return _logistic(log_odds), log_odds
         # Unrounded, 1 - 0.7 would be just over 0.3, and on the wrong side of a cutoff there.
         probability = value.clip(0, 1) if sign > 0 else (1 - value.clip(0, 1)).round(15)
         bounded = probability.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)

@@ -91,7 +91,7 @@ class Runs:
         return replace(self, oov=np.append(~self.seen[0], self.oov[1:]))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class InputStates:
     """A row per applicant and a column per feature.
 

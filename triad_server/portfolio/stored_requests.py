@@ -68,7 +68,10 @@ def _answers(
             answers[at] = error
     outcomes = explain_applicants(list(accepted.values()), Limits(), "Explain", recorder=None)
     for at, outcome in zip(accepted, outcomes, strict=True):
-        answers[at] = outcome if isinstance(outcome, TriadError) else outcome.response
+        if isinstance(outcome, TriadError):
+            answers[at] = outcome
+        else:
+            answers[at] = ExplainResponse.FromString(outcome.response)
     return [(request.request_id, answers[at]) for at, request in enumerate(requests)]
 
 

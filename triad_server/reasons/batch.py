@@ -76,7 +76,7 @@ class BatchRules:
         subtype, code = self._subtypes(parts, shares, lead), self._of_run["code"][run]
 
         is_top = _starts_group(row)
-        least_share = np.array([book.least_share(each) for each in Subtype])[subtype]
+        least_share = np.array(book.least_shares)[subtype]
         large = (gap >= book.policy.min_gap) | is_top & declined[row]
         material = large & (is_top | (gap >= least_share * np.bincount(row, gap)[row]))
         cited = material & (_place_in_row(material, row) < limits[row])

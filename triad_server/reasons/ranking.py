@@ -1,7 +1,6 @@
 """Reasons as arrays: from the plain rules for one applicant, and the array version for a batch."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from triad_server.reasons.rules import Applicant, Rulebook, letter_for
 from triad_server.reasons.values import Value, Values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Reasons:
     """The reasons of many rows, laid end to end, each row's in rank order.
 
@@ -44,7 +43,8 @@ class Ranker:
     def __init__(self, values: Values, membership: Membership, has_profile: bool = True) -> None:
         self._values, self._has_profile = values, has_profile
         self._batch = BatchRules(values, membership)
-        self._value_of = cache(lambda run: Value(*values[run].tolist()))
+        # Each of `values` as the plain rules read it, from when a lone applicant first has it.
+        self._met: list[Value | None] = [None] * len(values)
 
     def rank(
         self, parts: Decomposition, raw_scores: Floats, book: Rulebook, most: Ints | int = 0
@@ -57,8 +57,8 @@ class Ranker:
         return self._of_many(parts, declined, book, np.broadcast_to(limit, len(declined)))
 
     def _of_one(self, parts: Decomposition, declined: Bools, book: Rulebook, limit: int) -> Reasons:
-        values = list(map(self._value_of, parts.states.run[0].tolist()))
-        f, w = parts.term_contribution[0].tolist(), parts.term_weight[0].tolist()
+        values = [self._met[run] or self._meet(run) for run in parts.states.run[0].tolist()]
+        f, w = parts.term_contribution[0], parts.term_weight[0]
         reasons, status, against_cutoff = letter_for(
             Applicant(values, f, w, bool(declined[0])), book, limit
         )
@@ -94,6 +94,10 @@ class Ranker:
             status=np.array([int(status)]),
             against_cutoff=np.array([against_cutoff]),
         )
+
+    def _meet(self, run: int) -> Value:
+        value = self._met[run] = Value(*self._values[run].tolist())
+        return value
 
     def _of_many(
         self, parts: Decomposition, declined: Bools, book: Rulebook, limits: Ints

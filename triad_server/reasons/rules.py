@@ -13,6 +13,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from triad_server.model.arrays import Floats
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.values import Value
@@ -60,17 +61,25 @@ class Rulebook:
                 positions.setdefault(feature, []).append(at)
         return positions
 
-    def least_share(self, subtype: Subtype) -> float:
-        stricter = subtype is Subtype.MISSING or (subtype and self.replicas_may_choose)
-        return max(self.policy.min_share, self.policy.min_insufficient_share if stricter else 0)
+    @cached_property
+    def one_to_one(self) -> bool:
+        """Whether each term is that of the feature in its own position, alone."""
+        return all(list(term) == [at] for at, term in enumerate(self.terms))
+
+    @cached_property
+    def least_shares(self) -> list[float]:
+        """By Subtype, the share of the adverse total that a reason needs."""
+        usual = self.policy.min_share
+        stricter = max(usual, self.policy.min_insufficient_share)
+        return [usual, stricter, stricter if self.replicas_may_choose else usual]
 
 
 class Applicant(NamedTuple):
     """A value for each feature, and a contribution and a support weight for each term."""
 
     values: Sequence[Value]
-    contributions: Sequence[float]
-    weights: Sequence[float]
+    contributions: Floats
+    weights: Floats
     declined: bool
 
 
@@ -125,7 +134,7 @@ def reasons_against(
         if len(reasons) > limit or (len(reasons) == limit and code not in book.inquiry_codes):
             continue
         subtype = subtype_of(features[0], applicant, book)
-        if is_top or gap >= book.least_share(subtype) * total:
+        if is_top or gap >= book.least_shares[subtype] * total:
             value = applicant.values[features[0]]
             worded = value.density_code if subtype is Subtype.DENSITY else code
             reasons.append(Reason(worded, gap, subtype, features))
@@ -134,30 +143,32 @@ def reasons_against(
 
 def feature_gaps(applicant: Applicant, baseline: Baseline, book: Rulebook) -> list[float]:
     """How much worse than the baseline each feature makes the score. Positive is adverse."""
-    values, sign = applicant.values, book.policy.sign
-    gaps, among_observed = [0.0] * len(values), [0.0] * len(values)
-    means = baseline.overall.tolist(), baseline.where_observed.tolist()
-    for term, own, mean, observed_mean in zip(
-        book.terms, applicant.contributions, *means, strict=True
-    ):
-        bearers = term if len(term) == 1 else bearers_of(term, values)
-        share = sign / len(bearers)
-        for feature in bearers:
-            gaps[feature] += (own - mean) * share
-            among_observed[feature] += (own - observed_mean) * share
+    gaps = gaps_to(baseline.overall, applicant, book)
+    among_observed = gaps_to(baseline.where_observed, applicant, book)
+    # An observed value counts against an applicant only if it is worse than other observed values
+    # too. Otherwise, where being missing helps, a clean record would be cited.
+    return [
+        0.0 if gap > 0 and not value.missing and (value.clean or observed <= NEGLIGIBLE) else gap
+        for value, gap, observed in zip(applicant.values, gaps, among_observed, strict=True)
+    ]
 
-    for feature, value in enumerate(values):
-        # An observed value counts against an applicant only if it is worse than other observed
-        # values too. Otherwise, where being missing helps, a clean record would be cited.
-        counts_against = gaps[feature] > 0 and not value.missing
-        if counts_against and (value.clean or among_observed[feature] <= NEGLIGIBLE):
-            gaps[feature] = 0.0
+
+def gaps_to(means: Floats, applicant: Applicant, book: Rulebook) -> list[float]:
+    """By feature, its share of how much worse each of its terms is than that term's mean."""
+    by_term: list[float] = ((applicant.contributions - means) * book.policy.sign).tolist()
+    if book.one_to_one and len(by_term) == len(applicant.values):
+        return by_term
+    gaps = [0.0] * len(applicant.values)
+    for term, gap in zip(book.terms, by_term, strict=True):
+        bearers = bearers_of(term, applicant.values)
+        for feature in bearers:
+            gaps[feature] += gap * (1 / len(bearers))
     return gaps
 
 
 def bearers_of(term: Sequence[int], values: Sequence[Value]) -> Sequence[int]:
     """A term's gap is shared by its missing features, or by all of them when none is missing."""
-    return [feature for feature in term if values[feature].missing] or term
+    return term if len(term) == 1 else [each for each in term if values[each].missing] or term
 
 
 def ranked_codes(values: Sequence[Value], gaps: list[float]) -> list[tuple[int, float, list[int]]]:
@@ -168,17 +179,18 @@ def ranked_codes(values: Sequence[Value], gaps: list[float]) -> list[tuple[int, 
     """
     sums: dict[int, float] = {}
     adverse: dict[int, list[int]] = {}
-    for feature, (value, gap) in enumerate(zip(values, gaps, strict=True)):
-        sums[value.code] = sums.get(value.code, 0.0) + gap
+    for feature, gap in enumerate(gaps):
+        code = values[feature].code
+        sums[code] = sums.get(code, 0.0) + gap
         if gap > NEGLIGIBLE:
-            adverse.setdefault(value.code, []).append(feature)
+            adverse.setdefault(code, []).append(feature)
     ranked = []
     for code, features in adverse.items():
-        if sums[code] > NEGLIGIBLE:
+        if (gap := sums[code]) > NEGLIGIBLE:
             if len(features) > 1:
                 features.sort(key=lambda feature: largest_first(gaps[feature]))
-            ranked.append((code, sums[code], features))
-    return sorted(ranked, key=lambda entry: (largest_first(entry[1]), entry[0]))
+            ranked.append((largest_first(gap), code, gap, features))
+    return [entry[1:] for entry in sorted(ranked)]
 
 
 def largest_first(gap: float) -> float:
@@ -199,6 +211,6 @@ def subtype_of(feature: int, applicant: Applicant, book: Rulebook) -> Subtype:
     excess_density = 0.0
     for at in book.terms_with[feature]:
         if feature in (bearers := bearers_of(book.terms[at], applicant.values)):
-            own, w = applicant.contributions[at], applicant.weights[at]
+            own, w = applicant.contributions.item(at), applicant.weights.item(at)
             excess_density += (abs(own) + LEAST_SIZE) * (1 - 2 * w) * (1 / len(bearers))
     return Subtype.DENSITY if excess_density > 0 else Subtype.NONE

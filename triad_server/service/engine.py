@@ -1,9 +1,7 @@
 """Requests in, responses out: the RPCs' work, apart from gRPC and from the event loop."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +17,7 @@ from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
-from triad_server.wire import applicants, batches
+from triad_server.wire import applicants, batches, responses
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.metadata import floats_from
 
@@ -29,8 +27,7 @@ _Explaining = pb.ExplainRequest | pb.BatchExplainRequest
 ModelRequest = _Explaining | pb.GetModelRequest | pb.ListTermsRequest
 
 
-@dataclass(frozen=True)
-class Applicant:
+class Applicant(NamedTuple):
     """A request, and the version of the model that was current when it was accepted."""
 
     request: pb.ExplainRequest
@@ -38,13 +35,15 @@ class Applicant:
 
 
 class Answer(NamedTuple):
-    """A response that may be sent once its receipt, if it has one, says that it is recorded."""
+    """A serialized ExplainResponse. It may be sent once any receipt says that it is recorded."""
 
-    response: pb.ExplainResponse
+    response: bytes
     receipt: Receipt | None
 
 
 Outcome = Answer | TriadError
+# A request's place in its turn, the request, and its encoded row.
+_Encoded = tuple[int, pb.ExplainRequest, list[float]]
 
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
@@ -65,44 +64,42 @@ def explain_applicants(
 ) -> list[Outcome]:
     """Explain together all that are for the same model and cutoff. Each succeeds or fails alone."""
     results: dict[int, Outcome] = {}
-    groups: defaultdict[tuple[ServedModel, Rulebook], dict[int, list[float]]] = defaultdict(dict)
-    for at, applicant in enumerate(waiting):
+    groups: dict[tuple[ServedModel, Rulebook], list[_Encoded]] = {}
+    for at, (request, served) in enumerate(waiting):
         try:
-            row = _encoded_row(applicant, limits)
-            book = _rulebook(applicant.request, applicant.served)
+            row, book = _encoded_row(request, served, limits), _rulebook(request, served)
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups[applicant.served, book][at] = row
-    for (served, book), rows in groups.items():
-        requests = [waiting[at].request for at in rows]
+            groups.setdefault((served, book), []).append((at, request, row))
+    for (served, book), group in groups.items():
+        places, requests, rows = zip(*group, strict=True)
         try:
-            decisions = _decide_together(served, book, requests, list(rows.values()), limits)
+            decisions = _decide_together(served, book, requests, rows, limits)
             answers = served.answers(decisions, with_features=True)
             receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
-            outcomes: list[Outcome] = [
-                Answer(_response(request, served, each), receipt)
-                if isinstance(each, bytes)
-                else each
-                for request, each in zip(requests, answers, strict=True)
-            ]
+            for at, request, answer in zip(places, requests, answers, strict=True):
+                if isinstance(answer, bytes):
+                    response = responses.unary(request.request_id, served.ref_bytes, answer)
+                    results[at] = Answer(response, receipt)
+                else:
+                    results[at] = answer
         except Exception as error:  # A fault in one model must not fail another's callers.
-            outcomes = [internal_error(error)] * len(rows)
-        results.update(zip(rows, outcomes, strict=True))
+            results |= dict.fromkeys(places, internal_error(error))
     return [results[at] for at in range(len(waiting))]
 
 
 def _decide_together(
     served: ServedModel,
     book: Rulebook,
-    requests: list[pb.ExplainRequest],
-    rows: list[list[float]],
+    requests: Sequence[pb.ExplainRequest],
+    rows: Sequence[list[float]],
     limits: Limits,
 ) -> Decisions:
     expected = [
         r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
     ]
-    most = [r.max_reasons or served.model.reason_policy.max_reasons for r in requests]
+    most = [r.max_reasons or book.policy.max_reasons for r in requests]
     return decide(
         served.model,
         served.ref,
@@ -180,12 +177,11 @@ def check_size(n_rows: int, n_features: int, limits: Limits) -> None:
         raise LimitError("max_batch_cells", n_rows * n_features, limits.max_batch_cells)
 
 
-def _encoded_row(applicant: Applicant, limits: Limits) -> list[float]:
-    request, encoders = applicant.request, applicant.served.model.encoders
+def _encoded_row(request: pb.ExplainRequest, served: ServedModel, limits: Limits) -> list[float]:
     _check_options(request)
     if not math.isfinite(request.expected_raw_score):
         raise _unusable_score()
-    return applicants.row_from_struct(request.features, encoders, limits.max_nesting)
+    return applicants.row_from_struct(request.features, served.model.encoders, limits.max_nesting)
 
 
 def _check_options(request: _Explaining) -> None:
@@ -203,11 +199,3 @@ def _rulebook(request: _Explaining, served: ServedModel) -> Rulebook:
 
 def _unusable_score() -> InputError:
     return InputError("the expected raw score is not a finite number")
-
-
-def _response(
-    request: pb.ExplainRequest, served: ServedModel, explanation: bytes
-) -> pb.ExplainResponse:
-    response = pb.ExplainResponse(request_id=request.request_id, model=served.ref)
-    response.explanation.MergeFromString(explanation)
-    return response

@@ -47,9 +47,7 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
         handlers[method.name] = handler(
             _forgetful(getattr(servicer, method.name)),
             request_deserializer=None if method is BATCH else parser(method, limits),
-            response_serializer=message_factory.GetMessageClass(
-                method.output_type
-            ).SerializeToString,
+            response_serializer=serialized,
         )
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
@@ -57,6 +55,11 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
     # gRPC keeps a separate queue for each registered method. So a flood of calls to one of them
     # crowds out no other RPC, and no health check.
     server.add_registered_method_handlers(SERVICE.full_name, handlers)
+
+
+def serialized(reply: Message | bytes) -> bytes:
+    """Answers for one applicant come already serialized."""
+    return reply if isinstance(reply, bytes) else reply.SerializeToString()
 
 
 def _forgetful(handle: Handler) -> Handler:

@@ -90,6 +90,7 @@ class ModelCollector(Collector):
             for served in versions.kept
         ]
         for version, served in loaded:
+            served.catch_up()
             model, counts = _model_labels(served), served.counts
             mode = served.model.attribution.mode
             info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)

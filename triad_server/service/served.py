@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from functools import cached_property
 from importlib.metadata import version
 
@@ -25,6 +26,8 @@ _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
 # With at most this many splits in all its trees, TreeSHAP takes about a millisecond an applicant.
 _CHEAP_SPLITS = 100_000
+# Lone applicants are counted this many at a time, which takes a third as long for each.
+_COUNTED_TOGETHER = 16
 
 
 class ServedModel:
@@ -34,7 +37,7 @@ class ServedModel:
     applicant takes so little time that an idle event loop may explain it without a worker.
     `pinned_at` is when a request last selected it by a digest. `held_calls` counts the requests
     that it kept from a newer version with another cutoff. `window` holds its latest applicants, and
-    is None for a bundle without a profile.
+    is None for a bundle without a profile. Call `catch_up` before reading it or the counts.
     """
 
     def __init__(self, name: str, bundle: Bundle) -> None:
@@ -48,9 +51,11 @@ class ServedModel:
             placeholder=model.catalog.placeholder,
             triad_version=TRIAD_VERSION,
         )
+        self.ref_bytes = self.ref.SerializeToString()
         self.pinned_at, self.held_calls = -math.inf, 0
         self.counts, self.counts_lock = Counts(len(model.schema)), threading.Lock()
         self.outcomes = Outcomes(model)
+        self._uncounted: deque[tuple[Decisions, Bools | None]] = deque()
         profile = model.reference.profile
         self.window = Window(model, profile) if profile else None
         self._writer = ExplanationWriter(model)
@@ -79,9 +84,16 @@ class ServedModel:
         results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
         for row, error in decisions.failed.items():
             results[row] = error
-        with self.counts_lock:
-            self.counts.add(explained, reasons, decisions.failed)
-            self.outcomes.add(reasons, decisions.failed)
-        if self.window:
-            self.window.add(explained, decisions.failed, sampled)
+        self._uncounted.append((decisions, sampled))
+        if len(results) > 1 or len(self._uncounted) >= _COUNTED_TOGETHER:
+            self.catch_up()
         return results
+
+    def catch_up(self) -> None:
+        with self.counts_lock:
+            while self._uncounted:
+                (explained, reasons, failed), sampled = self._uncounted.popleft()
+                self.counts.add(explained, reasons, failed)
+                self.outcomes.add(reasons, failed)
+                if self.window:
+                    self.window.add(explained, failed, sampled)

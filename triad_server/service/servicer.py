@@ -23,6 +23,7 @@ from triad_server.service.scheduling import Gate, Workers
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
 from triad_server.service.telemetry import Telemetry
+from triad_server.wire import responses
 from triad_server.wire.errors import error_message, status_message
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -83,9 +84,7 @@ class TriadServicer:
         if accepted := [task for gate in self.gates.values() for task in gate.tasks]:
             await asyncio.wait(accepted, timeout=timeout)
 
-    async def Explain(
-        self, request: pb.ExplainRequest | Unreadable, context: Context
-    ) -> pb.ExplainResponse:
+    async def Explain(self, request: pb.ExplainRequest | Unreadable, context: Context) -> bytes:
         call = Call("Explain", request.request_id)
         call.request = None if isinstance(request, Unreadable) else request
         self.backlog.explain.note_time_left(context.time_remaining())
@@ -145,9 +144,7 @@ class TriadServicer:
         self._telemetry.errors_sent += 1
         return await context.abort_with_status(rpc_status.to_status(status_message(failure)))
 
-    async def _explain(
-        self, context: Context, request: pb.ExplainRequest, call: Call
-    ) -> pb.ExplainResponse:
+    async def _explain(self, context: Context, request: pb.ExplainRequest, call: Call) -> bytes:
         applicant = self._applicant(request, call)
         # Waking a worker costs a good part of what a cheap explanation does. When no other call is
         # under way, explain on the event loop, where it keeps nobody waiting.
@@ -253,7 +250,7 @@ class TriadServicer:
             future.set_result(error.with_traceback(None))
         return _Owed(call, request, future)
 
-    async def _reply(self, owed: _Owed) -> pb.ExplainStreamResponse:
+    async def _reply(self, owed: _Owed) -> bytes:
         call, outcome = owed.call, await owed.outcome
         if not isinstance(outcome, TriadError) and outcome.receipt:
             try:
@@ -265,9 +262,9 @@ class TriadServicer:
             self._record_refusal("ExplainStream", call, owed.request, outcome)
             reply = pb.ExplainStreamResponse(
                 request_id=call.request_id, error=error_message(outcome)
-            )
+            ).SerializeToString()
         else:
-            reply = pb.ExplainStreamResponse(request_id=call.request_id, response=outcome.response)
+            reply = responses.streamed(call.request_id, outcome.response)
         self._telemetry.end(call)
         return reply
 

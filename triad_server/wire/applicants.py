@@ -27,11 +27,11 @@ def row_from_struct(
     features: Struct, encoders: Sequence[FeatureEncoder], max_nesting: int
 ) -> list[float]:
     """One applicant's encoded values, in the model's order. Other names are ignored."""
-    fields = features.fields
-    row = []
+    fields, row = features.fields, []
+    value_named = fields.get
     try:
         for encoder in encoders:
-            if (value := fields.get(encoder.feature.name)) is None:
+            if (value := value_named(encoder.feature.name)) is None:
                 raise _omission(encoders, fields)
             # A shortcut for ordinary numbers. number_value is 0 for every other kind of value, so
             # those, and a true 0, go through the encoder.

@@ -48,13 +48,12 @@ class ExplanationWriter:
 
     def _stamped(self, results: Results, with_features: bool) -> list[bytes]:
         """Each row's fields of fixed width, and its features, whose names are the same for all."""
-        absent, own_doubles, own_smalls = self._applicant.numbers(results)
-        doubles, smalls = np.array(own_doubles).T, [np.array(own_smalls).T]
+        absent, doubles, smalls = self._applicant.numbers(results)
         absent_per_feature = None
         if with_features:
             absent_per_feature, feature_doubles, feature_smalls = self._feature.numbers(results)
-            doubles = np.concatenate((doubles, *feature_doubles), axis=1)
-            smalls += feature_smalls
+            doubles += [each.swapaxes(-1, -2) for each in feature_doubles]
+            smalls += [each.swapaxes(-1, -2) for each in feature_smalls]
         if (key := (absent, absent_per_feature)) not in self._stamps:
             self._stamps[key] = self._new_stamp(*key)
         return self._stamps[key].fill(doubles, smalls)
@@ -74,7 +73,7 @@ class ExplanationWriter:
         absent, doubles, smalls = self._reason.numbers(results)
         if absent not in self._reason_stamps:
             self._reason_stamps[absent] = Stamp(self._reason.templates(absent))
-        stamped = self._reason_stamps[absent].fill(np.array(doubles).T, [np.array(smalls).T])
+        stamped = self._reason_stamps[absent].fill(doubles, smalls)
         messages = map(b"".join, zip(stamped, *self._reason.texts(results), strict=True))
         return each_delimited(self._reasons_field.number, messages)
 
@@ -107,16 +106,14 @@ class _Message:
             kind, values = field.kind, field.read(results)
             if values is None:
                 absent += (field.name,)
-            elif kind == "number":
+            elif kind in ("number", "channels"):
                 doubles.append(values)
             elif enum is not None:
                 smalls.append(enum.take(values))
             elif kind == "flag":
                 smalls.append(values)
-            elif kind == "channels":
-                doubles += values[0], values[1], values[2]
             else:
-                smalls.extend(integer_bytes(values))
+                smalls.append(integer_bytes(values))
         return absent, doubles, smalls
 
     def templates(self, absent: Absent) -> list[Template]:
@@ -164,4 +161,6 @@ def _template(field: Field, declared: Any) -> Template:
 
 def _joined(entries: list[bytes], starts: Ints) -> list[bytes]:
     """The entries from each start up to the next, as one."""
+    if len(starts) == 2:
+        return [b"".join(entries)]
     return [b"".join(entries[start:end]) for start, end in pairwise(starts.tolist())]

@@ -5,6 +5,7 @@ numbers have fixed widths, so a whole batch is written by copying arrays into a 
 generated classes parse the result.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,13 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 
 # Protobuf's wire types, which make up the low three bits of a field's tag.
 _VARINT, _FIXED64, _DELIMITED = 0, 1, 2
 # A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
 _INTEGER_SHIFTS = np.arange(0, 35, 7)[:, None]
-_MORE_FOLLOW = np.uint8(0x80)
+_MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])[:, None]
+# Up to this many messages, the number of NumPy calls matters more than the work in them.
+_FEW = 8
 
 
 @lru_cache(maxsize=4096)
@@ -45,8 +48,7 @@ def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 
     Parsers accept a varint that is longer than it need be, so every integer fits the same gap.
     """
-    encoded: NDArray[np.uint8] = (values.ravel() >> _INTEGER_SHIFTS).astype(np.uint8)
-    encoded[:-1] |= _MORE_FOLLOW
+    encoded: NDArray[np.uint8] = (values.ravel() >> _INTEGER_SHIFTS | _MORE_FOLLOW).astype(np.uint8)
     return encoded.reshape(len(encoded), *values.shape)
 
 
@@ -115,18 +117,41 @@ class Stamp:
         self._blank = np.frombuffer(template.blank, dtype=np.uint8)[None]
         self._whole: np.dtype[Any] = np.dtype((np.void, len(template.blank)))
         # `fill` lays the blank, the doubles' bytes and the smalls side by side. This says from
-        # where among them each byte of a message comes.
+        # where among them each byte of one message comes.
         double_bytes = (np.array(template.doubles)[:, None] + np.arange(8)).ravel().tolist()
         gaps, size = [*double_bytes, *template.smalls], len(template.blank)
         self._sources = np.arange(size)
         self._sources[gaps] = size + np.arange(len(gaps))
+        self._n_doubles, self._few_sources = len(template.doubles), dict[int, Ints]()
 
-    def fill(self, doubles: Floats, smalls: Sequence[NDArray[Any]]) -> list[bytes]:
-        """A message for each row. Columns follow the order of the template's gaps.
+    def fill(self, doubles: Sequence[Floats], smalls: Sequence[NDArray[Any]]) -> list[bytes]:
+        """A message for each place along the arrays' last axis.
 
-        `smalls` are tables of booleans or bytes, whose columns count on from one to the next.
+        Their other axes follow the order of the template's gaps, counting on from one array to the
+        next. `smalls` hold booleans or bytes.
         """
-        double_bytes = np.ascontiguousarray(doubles, dtype="<f8").view(np.uint8)
-        pieces = np.concatenate((self._blank.repeat(len(doubles), 0), double_bytes, *smalls), 1)
-        encoded: list[bytes] = pieces.take(self._sources, 1).view(self._whole).ravel().tolist()
+        count = doubles[0].shape[-1]
+        if count <= _FEW and sys.byteorder == "little":
+            arrays: list[NDArray[Any]] = [self._blank, *doubles, *smalls]
+            pieces = b"".join([each.tobytes() for each in arrays])
+            filled: NDArray[Any] = np.frombuffer(pieces, np.uint8).take(self._sources_for(count))
+        else:
+            by_double, by_small = (
+                np.concatenate([each.reshape(-1, count) for each in kind]).T
+                for kind in (doubles, smalls)
+            )
+            double_bytes = np.ascontiguousarray(by_double, "<f8").view(np.uint8)
+            table = np.concatenate((self._blank.repeat(count, 0), double_bytes, by_small), 1)
+            filled = table.take(self._sources, 1).ravel()
+        encoded: list[bytes] = filled.view(self._whole).tolist()
         return encoded
+
+    def _sources_for(self, count: int) -> Ints:
+        """As `_sources`, for all the messages at once, where one blank precedes whole arrays."""
+        if (sources := self._few_sources.get(count)) is None:
+            size, n_double_bytes = self._blank.size, 8 * self._n_doubles
+            at, message = self._sources - size, np.arange(count)[:, None]
+            double = 8 * (at // 8 * count + message) + at % 8
+            gap = size + np.where(at < n_double_bytes, double, at * count + message)
+            sources = self._few_sources[count] = np.where(at < 0, self._sources, gap).ravel()
+        return sources
