@@ -17,10 +17,11 @@ from triad_server.bundle.export import export
 from triad_server.errors import BundleError, InputError
 from triad_server.model.schema import Schema
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.packing import delimited
 
 
 def opened(path):
-    bundle = pb.Bundle.FromString(container.unwrap(path.read_bytes())[1])
+    bundle = pb.Bundle.FromString(bytes(container.unwrap(path.read_bytes())[1]))
     return bundle, pb.Content.FromString(bundle.content)
 
 
@@ -92,6 +93,27 @@ def test_a_small_file_that_inflates_past_the_limit_is_refused(monkeypatch):
         container.unwrap(data)
 
 
+@pytest.mark.parametrize("size", [0, 1, 2**16, 300_000])
+def test_a_payload_of_exactly_the_limit_is_read_whole(size, monkeypatch):
+    payload = np.random.default_rng(size).bytes(size)
+    data = container.wrap(payload)
+    monkeypatch.setattr(container, "MAX_BYTES", size)
+    assert container.unwrap(data)[1] == payload
+    monkeypatch.setattr(container, "MAX_BYTES", size - 1)
+    with pytest.raises(BundleError, match="over the limit"):
+        container.unwrap(data)
+
+
+@pytest.mark.parametrize("identity", ["short", 'a "é"\n\\😀' * 100_000], ids=["short", "long"])
+def test_the_model_digest_is_the_hash_of_one_json_list(exact_bundle, identity):
+    scorer = replace(bundle_file.load(exact_bundle).model.scorer, identity=identity)
+    encoding = [
+        [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in scorer.schema.features
+    ]
+    whole = json.dumps([identity, scorer.link.kind.value, scorer.link.scale, encoding])
+    assert model_digest(scorer) == hashlib.sha256(whole.encode()).hexdigest()
+
+
 def test_the_header_is_as_documented(exact_bundle):
     data = exact_bundle.read_bytes()
     assert data[:20] == b"TRIAD\r\n\x1a" + struct.pack("<IQ", 2, len(data) - 52)
@@ -160,6 +182,16 @@ def test_a_sealed_bundle_with_any_field_cleared_is_refused_or_still_answers(kind
             else:
                 assert model.explain(np.full((1, 5), np.nan)).reconciled.all()
     assert refused > 20
+
+
+@pytest.mark.parametrize("kind", ["exact_bundle", "approximate_bundle"])
+def test_an_unknown_field_in_any_message_of_the_content_says_to_upgrade(kind, request):
+    path = request.getfixturevalue(kind)
+    for at, _ in enumerate(messages_in(opened(path)[1])):
+        bundle, content = opened(path)
+        list(messages_in(content))[at].MergeFromString(delimited(999, b"new"))
+        with pytest.raises(BundleError, match="does not know of; upgrade TRIAD"):
+            bundle_file.from_bytes(sealed(bundle, content))
 
 
 def test_the_export_lets_a_scorer_match_the_sidecar(exact_bundle, portfolio, tmp_path):

@@ -11,6 +11,8 @@ MAX_BYTES = 512 * 2**20
 
 # The line ends show a file that was copied as text.
 MAGIC = b"TRIAD\r\n\x1a"
+# Bytes of the body to inflate in one go.
+_PIECE = 2**16
 _HEADER = struct.Struct("<8sIQ32s")
 
 
@@ -21,7 +23,7 @@ def wrap(payload: bytes) -> bytes:
     return _HEADER.pack(MAGIC, FORMAT_VERSION, len(body), hashlib.sha256(body).digest()) + body
 
 
-def unwrap(data: bytes) -> tuple[int, bytes]:
+def unwrap(data: bytes) -> tuple[int, memoryview]:
     """The format version, and the payload."""
     if not data or not MAGIC.startswith(data[: len(MAGIC)]):
         raise BundleError("not a TRIAD bundle; `triad fit` and `triad pack` make one")
@@ -33,16 +35,25 @@ def unwrap(data: bytes) -> tuple[int, bytes]:
             f"the bundle has format version {version}, newer than the {FORMAT_VERSION} that this "
             "release reads; upgrade TRIAD"
         )
-    body = data[_HEADER.size :]
+    body = memoryview(data)[_HEADER.size :]
     if len(body) < length:
         raise BundleError(f"the bundle is truncated: it has {len(body)} of {length} bytes")
     if version < 1 or len(body) > length or hashlib.sha256(body).digest() != checksum:
         raise BundleError("the bundle is damaged: it does not match its checksum")
-    inflater = zlib.decompressobj()
-    try:
-        payload = inflater.decompress(body, MAX_BYTES)
-    except zlib.error:
-        raise BundleError("the bundle is damaged: it does not decompress") from None
-    if not inflater.eof:
+    return version, memoryview(_inflated(body))
+
+
+def _inflated(body: memoryview) -> bytearray:
+    """A piece at a time, since zlib would join its own pieces with the GIL held."""
+    inflater, payload = zlib.decompressobj(), bytearray()
+    for start in range(0, len(body), _PIECE):
+        room = MAX_BYTES + 1 - len(payload)
+        try:
+            payload += inflater.decompress(body[start : start + _PIECE], room)
+        except zlib.error:
+            raise BundleError("the bundle is damaged: it does not decompress") from None
+        if len(payload) > MAX_BYTES:
+            break
+    if len(payload) > MAX_BYTES or not inflater.eof:
         raise BundleError(f"the bundle is damaged, or holds over the limit of {MAX_BYTES} bytes")
-    return version, payload
+    return payload

@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from triad_server.bundle.parts import Parts
 from triad_server.bundle.scoring_models import scoring_model_from
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.prepared import PreparedModel
@@ -35,25 +36,19 @@ from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
 from triad_server.wire.metadata import floats_from
 
 
-def content_of(bundle: pb.Bundle) -> pb.Content:
-    content = pb.Content.FromString(bundle.content)
-    content.DiscardUnknownFields()
-    if content.ByteSize() != len(bundle.content):
-        raise ValueError("it holds something that this release does not know of; upgrade TRIAD")
-    return content
-
-
-def model_from(bundle: pb.Bundle, content: pb.Content) -> PreparedModel:
+def model_from(parts: Parts[pb.Bundle]) -> PreparedModel:
+    models = Parts(pb.Content, parts.one("content"), "model", "approximate")
+    bundle, content = parts.rest, models.known()
     schema = schema_from(content.features)
-    scorer, catalog = (
-        scoring_model_from(content.model, schema),
-        metadata.catalog_from(content.catalog),
-    )
+    scorer = scoring_model_from(models.one("model"), schema)
+    catalog = metadata.catalog_from(content.catalog)
     attribution: Attribution
     if content.HasField("exact"):
+        _require(not models.each("approximate"), "list of replicas")
         attribution = _exact(content.exact, schema)
     else:
-        attribution = _approximate(content.approximate, scorer)
+        attribution = _approximate(models.one("approximate"), scorer)
+    exported = NativeFile(bundle.native_name, bytes(parts.one("native_model")))
     n_terms = len(attribution.membership.terms)
     tau2 = _finite(content.tau2, n_terms)
     _require((tau2 >= 0).all() and content.tau2_method in ("mom", "mle"), "tau2")
@@ -72,8 +67,8 @@ def model_from(bundle: pb.Bundle, content: pb.Content) -> PreparedModel:
         policy=metadata.policy_from(content.policy) if content.HasField("policy") else None,
         baselines=baselines,
         missing_spellings=tuple(content.missing_spellings),
-        check_rows=_check_rows(bundle.check_rows, content),
-        native=NativeFile(bundle.native_name, bundle.native_model) if bundle.native_name else None,
+        check_rows=_check_rows(bundle.check_rows, attribution),
+        native=exported if bundle.native_name else None,
         provenance=metadata.provenance_from(bundle.provenance),
     )
 
@@ -121,8 +116,10 @@ def _exact(message: shared.Exact, schema: Schema) -> ExactAttribution:
     return ExactAttribution(schema, message.intercept, terms, message.decay)
 
 
-def _approximate(message: pb.Approximate, served: ScoringModel) -> ApproximateAttribution:
-    replicas = [scoring_model_from(replica, served.schema) for replica in message.replicas]
+def _approximate(data: memoryview, served: ScoringModel) -> ApproximateAttribution:
+    parts = Parts(pb.Approximate, data, "replicas")
+    message = parts.known()
+    replicas = [scoring_model_from(replica, served.schema) for replica in parts.each("replicas")]
     _require(len(replicas) >= 2, "list of replicas")
     return ApproximateAttribution(served, replicas, _finite(message.replica_scales, len(replicas)))
 
@@ -184,12 +181,12 @@ def _baseline(message: shared.BaselineMeans, n_terms: int) -> Baseline:
     return Baseline(_finite(message.overall, n_terms), _finite(message.where_observed, n_terms))
 
 
-def _check_rows(message: shared.CheckRows, content: pb.Content) -> CheckRows:
+def _check_rows(message: shared.CheckRows, attribution: Attribution) -> CheckRows:
     values = [list(map(native, row.values)) for row in message.rows]
     _require(len(values) > 0, "list of check rows")
     contributions = None
-    if content.HasField("approximate"):
-        shape = (-1, 1 + len(content.approximate.replicas), len(content.features))
+    if isinstance(attribution, ApproximateAttribution):
+        shape = (-1, 1 + len(attribution.replicas), attribution.membership.n_features)
         contributions = floats_from(message.contributions).reshape(shape)
         _require(0 < len(contributions) <= len(values), "list of check rows")
     return CheckRows(

@@ -17,6 +17,8 @@ from triad_server.wire import metadata
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 
+_PIECE = 2**18
+
 
 def bundle_message(model: PreparedModel) -> pb.Bundle:
     native_name, native_model = model.native or ("", b"")
@@ -35,8 +37,13 @@ def model_digest(model: ScoringModel) -> str:
     encoding = [
         [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in model.schema.features
     ]
-    parts = [_identity(model), model.link.kind.value, model.link.scale, encoding]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    # The hash of these four as one JSON list. A long identity goes in pieces, not to hold the GIL.
+    identity, rest = _identity(model), [model.link.kind.value, model.link.scale, encoding]
+    hashed = hashlib.sha256(b'["')
+    for start in range(0, len(identity), _PIECE):
+        hashed.update(json.dumps(identity[start : start + _PIECE])[1:-1].encode())
+    hashed.update(f'", {json.dumps(rest)[1:]}'.encode())
+    return hashed.hexdigest()
 
 
 def _identity(model: ScoringModel) -> str:

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from triad_server.atomic import write_atomically
 from triad_server.bundle import container, decode, format_1
 from triad_server.bundle.encode import bundle_message, model_digest
+from triad_server.bundle.parts import Parts
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, TriadError
@@ -38,24 +39,25 @@ class Bundle:
 
 def bundle_of(model: PreparedModel) -> Bundle:
     message = bundle_message(model)
-    return _bundle(model, message, container.wrap(message.SerializeToString(deterministic=True)))
+    data = container.wrap(message.SerializeToString(deterministic=True))
+    return Bundle(model, _digest(message.content), message.model_digest, data)
 
 
 def from_bytes(data: bytes) -> Bundle:
     version, payload = container.unwrap(data)
     try:
+        old_content = None
         if version == 1:
-            message, content = format_1.migrated(payload)
-        else:
-            message = pb.Bundle.FromString(payload)
-            content = decode.content_of(message)
-        model = decode.model_from(message, content)
-        if model_digest(model.scorer) != message.model_digest:
+            payload, old_content = format_1.migrated(payload)
+        parts = Parts(pb.Bundle, payload, "content", "native_model")
+        model = decode.model_from(parts)
+        if model_digest(model.scorer) != parts.rest.model_digest:
             raise ValueError("its model_digest is not that of its model")
         model.verify()
     except (TriadError, DecodeError, ValueError, LookupError, TypeError) as error:
         raise BundleError(f"the bundle fails verification: {error}") from None
-    return _bundle(model, message, data)
+    digest = _digest(old_content or parts.one("content"))
+    return Bundle(model, digest, parts.rest.model_digest, data)
 
 
 def load(path: Path, loaded: Iterable[Bundle] = ()) -> Bundle:
@@ -83,5 +85,5 @@ def is_bundle(path: Path) -> bool:
         return file.read(len(container.MAGIC)) == container.MAGIC
 
 
-def _bundle(model: PreparedModel, message: pb.Bundle, data: bytes) -> Bundle:
-    return Bundle(model, hashlib.sha256(message.content).hexdigest(), message.model_digest, data)
+def _digest(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()

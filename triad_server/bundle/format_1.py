@@ -14,9 +14,9 @@ _UNCHANGED = ("features", "tau2", "tau2_method", "support", "catalog", "all_base
 _OPTIONAL = ("exact", "policy", "cutoff_baseline")
 
 
-def migrated(payload: bytes) -> tuple[pb.Bundle, pb.Content]:
-    """The Bundle keeps its old content bytes, from which the digest is taken."""
-    bundle = old.Bundle.FromString(payload)
+def migrated(payload: memoryview) -> tuple[memoryview, bytes]:
+    """The payload in format 2, and the old content's bytes, from which the digest is taken."""
+    bundle = old.Bundle.FromString(bytes(payload))
     content = old.Content.FromString(bundle.content)
     schema, link = schema_from(content.features), link_from(content.link)
     reader = format_1_reader(content.library)
@@ -32,14 +32,16 @@ def migrated(payload: bytes) -> tuple[pb.Bundle, pb.Content]:
         )
     if content.HasField("approximate"):
         new.approximate.replica_scales.extend(content.approximate.replica_scales)
-    return pb.Bundle(
-        content=bundle.content,
+    new.DiscardUnknownFields()
+    message = pb.Bundle(
+        content=new.SerializeToString(),
         model_digest=bundle.model_digest,
         check_rows=bundle.check_rows,
         native_name=reader.NATIVE_NAME,
         native_model=bundle.native_model.encode(),
         provenance=_provenance(content.library, dict(bundle.notes)),
-    ), new
+    )
+    return memoryview(message.SerializeToString()), bundle.content
 
 
 def _provenance(framework: str, notes: dict[str, str]) -> Provenance:

@@ -1,11 +1,11 @@
 """The neutral model as messages of bundle format 2, and back."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from triad_server.bundle.parts import Parts
 from triad_server.model.additive import Linear, Table, Tables
 from triad_server.model.columns import Column, Scaling
 from triad_server.model.evaluators import Predictor
@@ -14,6 +14,7 @@ from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
 from triad_server.wire.metadata import floats_from, link_from, link_message
+from triad_server.wire.packing import delimited
 
 # Numbers to convert in one go, which takes well under a millisecond.
 _PIECE = 4096
@@ -55,7 +56,10 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
     return message
 
 
-def scoring_model_from(message: pb.ScoringModel, schema: Schema) -> ScoringModel:
+def scoring_model_from(data: memoryview, schema: Schema) -> ScoringModel:
+    """From a serialized ScoringModel."""
+    parts = Parts(pb.ScoringModel, data, "forest", "identity")
+    message, identity = parts.known(), str(parts.one("identity"), "utf-8")
     columns = tuple(
         Column(
             each.feature,
@@ -66,20 +70,23 @@ def scoring_model_from(message: pb.ScoringModel, schema: Schema) -> ScoringModel
         )
         for each in message.columns
     )
-    predictor, link = _predictor_from(message), link_from(message.link)
-    return ScoringModel(schema, columns, predictor, link, message.rounding, message.identity)
+    predictor, link = _predictor_from(parts), link_from(message.link)
+    return ScoringModel(schema, columns, predictor, link, message.rounding, identity)
 
 
-def _predictor_from(message: pb.ScoringModel) -> Predictor:
-    n_columns = len(message.columns)
+def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
+    message, n_columns = parts.rest, len(parts.rest.columns)
+    if message.WhichOneof("predictor") and parts.each("forest"):
+        raise ValueError("its model is of two kinds")
     if message.HasField("tables"):
         tables = tuple(map(_table_from, message.tables.tables))
         return Tables(n_columns, message.tables.base_score, tables)
     if message.HasField("linear"):
         linear = message.linear
         return Linear(linear.base_score, floats_from(linear.coefficients), linear.decimals)
-    forest = message.forest
-    arrays = {name: _array(getattr(forest, name), kind) for name, kind in _FOREST_ARRAYS.items()}
+    lists = Parts(pb.Forest, parts.one("forest"), *_FOREST_ARRAYS)
+    forest = lists.known()
+    arrays = {name: _array(name, lists.one(name), kind) for name, kind in _FOREST_ARRAYS.items()}
     scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
     return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
 
@@ -96,8 +103,12 @@ def _table_from(message: pb.Table) -> Table:
     return Table(tuple(axis.column for axis in message.axes), cuts, scores)
 
 
-def _array(values: Sequence[float], kind: DTypeLike) -> NDArray[Any]:
-    """A piece at a time. One conversion of a large model would hold the GIL, and stall calls."""
+def _array(name: str, packed: memoryview, kind: DTypeLike) -> NDArray[Any]:
+    """One of a forest's lists. It is converted a piece at a time, so as not to hold the GIL."""
+    if kind is np.float64:
+        return np.frombuffer(packed, "<f8").astype(kind)
+    field = delimited(pb.Forest.DESCRIPTOR.fields_by_name[name].number, bytes(packed))
+    values = getattr(pb.Forest.FromString(field), name)
     array = np.empty(len(values), kind)
     for start in range(0, len(values), _PIECE):
         array[start : start + _PIECE] = values[start : start + _PIECE]

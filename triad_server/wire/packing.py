@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from triad_server.model.arrays import Floats, Ints
 
 # Protobuf's wire types, which make up the low three bits of a field's tag.
-_VARINT, _FIXED64, _DELIMITED = 0, 1, 2
+VARINT, FIXED64, DELIMITED = 0, 1, 2
 # A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
 _INTEGER_SHIFTS = np.arange(0, 35, 7)[:, None]
 _MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])[:, None]
@@ -34,12 +34,12 @@ def varint(number: int) -> bytes:
 
 def delimited(field: int, payload: bytes) -> bytes:
     """A string, a message or a packed list."""
-    return varint(field << 3 | _DELIMITED) + varint(len(payload)) + payload
+    return varint(field << 3 | DELIMITED) + varint(len(payload)) + payload
 
 
 def each_delimited(field: int, payloads: Iterable[bytes]) -> list[bytes]:
     """As `delimited`, for many payloads of one field."""
-    tag = varint(field << 3 | _DELIMITED)
+    tag = varint(field << 3 | DELIMITED)
     return [tag + varint(len(payload)) + payload for payload in payloads]
 
 
@@ -66,17 +66,17 @@ class Template:
 
     @classmethod
     def double(cls, field: int) -> "Template":
-        tag = varint(field << 3 | _FIXED64)
+        tag = varint(field << 3 | FIXED64)
         return cls(tag + bytes(8), doubles=(len(tag),))
 
     @classmethod
     def small(cls, field: int) -> "Template":
-        tag = varint(field << 3 | _VARINT)
+        tag = varint(field << 3 | VARINT)
         return cls(tag + bytes(1), smalls=(len(tag),))
 
     @classmethod
     def integer(cls, field: int) -> "Template":
-        tag, width = varint(field << 3 | _VARINT), len(_INTEGER_SHIFTS)
+        tag, width = varint(field << 3 | VARINT), len(_INTEGER_SHIFTS)
         return cls(tag + bytes(width), smalls=tuple(range(len(tag), len(tag) + width)))
 
     @classmethod
@@ -95,7 +95,7 @@ class Template:
     @classmethod
     def message(cls, field: int, parts: Sequence["Template"]) -> "Template":
         size = sum(len(part.blank) for part in parts)
-        return cls.join([cls(varint(field << 3 | _DELIMITED) + varint(size)), *parts])
+        return cls.join([cls(varint(field << 3 | DELIMITED) + varint(size)), *parts])
 
     @classmethod
     def join(cls, parts: Sequence["Template"]) -> "Template":
