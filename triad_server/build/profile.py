@@ -1,6 +1,6 @@
 """Measure the training rows: their ranges, their profile, and what their letters cite."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Specials, StateReader, Support
 from triad_server.model.terms import Axis
-from triad_server.reasons.baselines import Baseline, baselines_of
+from triad_server.reasons.baselines import baselines_of
 from triad_server.reasons.batch import gap_shares
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
@@ -176,26 +176,32 @@ def _rank_cuts(ordered: Floats) -> Floats:
 
 
 def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Floats) -> ScoreBands:
-    order = np.argsort(raw_scores, kind="stable")
-    scores, size = raw_scores[order], max(_LEAST_BAND_ROWS, len(order) // _BANDS)
+    scores, size = np.sort(raw_scores), max(_LEAST_BAND_ROWS, len(raw_scores) // _BANDS)
     ends = [0]
     while ends[-1] < len(scores):
         end = int(scores.searchsorted(scores[min(ends[-1] + size, len(scores)) - 1], "right"))
         ends.append(end if len(scores) - end >= _LEAST_BAND_ROWS else len(scores))
-    bands: Sequence[Ints] = np.split(order, ends[1:-1])
-    means, observed_weight = [], []
-    for band in map(np.sort, bands):  # Rows are fetched faster in their own order.
-        missing = term_missing[band]
-        means.append(Baseline.of(f[band], missing, weights[band]))
-        observed_weight.append((weights[band, None] * ~missing).sum(axis=0))
+    band = scores[ends[1:-1]].searchsorted(raw_scores, "right")
+
+    def sums(table: Floats | Bools, counted: Bools | None = None) -> Floats:
+        """Band by term. A column at a time, since that is how the tables lie in memory."""
+        columns: Iterable[Floats] = (weights * column for column in table.T)
+        if counted is not None:
+            columns = map(np.multiply, columns, counted.T)
+        return np.column_stack([np.bincount(band, column) for column in columns])
+
+    observed, weight = ~term_missing, np.bincount(band, weights).astype(np.float64)
+    overall, observed_weight = sums(f) / weight[:, None], sums(observed)
     return ScoreBands(
         lowest=scores[ends[:-1]],
         highest=scores[np.array(ends[1:]) - 1],
         rows=np.diff(ends),
-        weight=np.array([weights[band].sum() for band in bands]),
-        overall=np.array([each.overall for each in means]),
-        where_observed=np.array([each.where_observed for each in means]),
-        observed_weight=np.array(observed_weight),
+        weight=weight,
+        overall=overall,
+        where_observed=np.divide(
+            sums(f, observed), observed_weight, out=overall.copy(), where=observed_weight > 0
+        ),
+        observed_weight=observed_weight,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from triad_server.atomic import write_atomically
-from triad_server.bundle import container, decode, format_1
+from triad_server.bundle import container, decode
 from triad_server.bundle.encode import bundle_message, model_digest
 from triad_server.bundle.parts import Parts
 from triad_server.engine.fields import Digests
@@ -48,6 +48,9 @@ def from_bytes(data: bytes) -> Bundle:
     try:
         old_content = None
         if version == 1:
+            # Only here does serving need the frameworks, which would slow every start.
+            from triad_server.bundle import format_1
+
             payload, old_content = format_1.migrated(payload)
         parts = Parts(pb.Bundle, payload, "content", "native_model")
         model = decode.model_from(parts)

@@ -5,6 +5,7 @@ It parses with argparse, unlike the other commands: Typer would be a quarter of 
 
 import argparse
 import difflib
+import gc
 import os
 import re
 import signal
@@ -93,8 +94,11 @@ def serve(arguments: Sequence[str]) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Sent by habit to reload, which needs no signal.
     for name, value in _LIBRARY_SETTINGS.items():
         os.environ.setdefault(name, value)
+    gc.disable()  # Imports leave next to no garbage, and looking for it takes a tenth of a start.
     from triad_server.service import server
 
+    gc.freeze()
+    gc.enable()
     server.serve(settings)
 
 

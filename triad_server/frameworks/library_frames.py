@@ -1,6 +1,7 @@
 """Encoded rows, turned back into values that a model's own library takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ _UNSEEN_TEXT = "(a level that training never saw)"
 
 def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
     """The form of frame that a Source is promised."""
-    columns = {}
+    columns: dict[str, Floats | pd.Series[Any]] = {}
     for feature, values in zip(source.model.schema.features, rows.T, strict=True):
         if feature.categorical:
             levels = source.typed_levels(feature)
@@ -21,8 +22,8 @@ def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
             place = np.where(np.isnan(values), -1, np.searchsorted(feature.codes, values))
             columns[feature.name] = pd.Series(choices[place], dtype=object)
         else:
-            columns[feature.name] = pd.Series(values)
-    return pd.DataFrame(columns)
+            columns[feature.name] = values
+    return pd.DataFrame(columns, pd.RangeIndex(len(rows)))
 
 
 def unseen_level(levels: Sequence[object]) -> object:

@@ -19,8 +19,8 @@ Evaluator = Callable[[Floats], Floats]
 
 # With fewer rows than this, the fixed cost of a block outweighs its speed.
 _FEWEST_IN_BLOCK = 8
-# Rows times splits in a block, so that it stays in the processor's cache.
-_BLOCK_DECISIONS = 2**21
+# Rows times splits in a block, and rows times trees in a sum, so that both stay in the cache.
+_BLOCK_DECISIONS, _BLOCK_LEAVES = 2**21, 2**15
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -74,19 +74,23 @@ class _ForestEvaluator:
         self._passes = np.less_equal if forest.comparison == "<=" else np.less
         self._has_zero_rule = bool(forest.zero_is_missing.any())
         # Nodes are renumbered: numeric splits by the reading that they test, then categorical
-        # splits, then leaves.
+        # splits, then leaves, tree by tree.
         reading = forest.column + forest.n_columns * (forest.nan_left + 2 * forest.zero_is_missing)
         order = np.lexsort((reading, forest.is_categorical))
         self._n_splits, self._n_numeric = len(order), int((~forest.is_categorical).sum())
         leaves = self._n_splits + np.arange(len(forest.leaf_value))
-        number = np.concatenate((np.argsort(order), leaves[::-1]))
+        by_tree = np.argsort(forest.leaf_tree, kind="stable")
+        number = np.concatenate((np.argsort(order), leaves[np.argsort(by_tree)][::-1]))
         self._roots = number[forest.roots]
         self._left = number[forest.left[order]]
         self._right = np.concatenate((number[forest.right[order]], leaves))
         self._right_to_left = self._left - self._right[: self._n_splits]
-        self._value = np.concatenate((np.zeros(self._n_splits), forest.leaf_value))
+        self._value = np.concatenate((np.zeros(self._n_splits), forest.leaf_value[by_tree]))
         self._levels = [number[splits] for splits in reversed(forest.levels)]
-        self._leaves = leaves.astype(np.min_scalar_type(leaves[-1]))[:, None]
+        # A leaf's place in its own tree mostly fits in a byte, and narrow arrays are the fastest.
+        self._first_leaves = leaves[starts_of(np.bincount(forest.leaf_tree))[:-1], None]
+        places = leaves[:, None] - self._first_leaves[forest.leaf_tree[by_tree]]
+        self._places = places.astype(np.min_scalar_type(places.max()))
 
         numeric, categorical = order[: self._n_numeric], order[self._n_numeric :]
         self._threshold = forest.threshold[numeric]
@@ -107,13 +111,20 @@ class _ForestEvaluator:
         size = max(4 * _FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         scores = np.empty(len(columns))
         for start in range(0, len(columns), size):
-            block = columns[start : start + size].T
-            values = self._value.take(self._leaves_of_many(block))
-            values[0] += self._forest.base_score
-            # Tree by tree, as the libraries add them. A plain sum of one row would go pairwise.
-            by_row = values.sum(axis=0) if block.shape[1] > 1 else values.cumsum()[-1]
-            scores[start : start + size] = by_row
+            block = slice(start, start + size)
+            scores[block] = self._sum_of(self._places_reached(columns[block].T))
         return scores / self._forest.divisor
+
+    def _sum_of(self, places: Ints) -> Floats:
+        n_rows = places.shape[1]
+        total, size = np.full(n_rows, self._forest.base_score), _BLOCK_LEAVES // n_rows + 1
+        for start in range(0, len(places), size):
+            trees = slice(start, start + size)
+            values = self._value.take(self._first_leaves[trees] + places[trees])
+            values[0] += total
+            # Tree by tree, as the libraries add them. A plain sum of one row would go pairwise.
+            total = values.sum(axis=0) if n_rows > 1 else values.cumsum()[-1:]
+        return total
 
     def _score_of_one(self, row: Floats) -> float:
         goes_left = self._passes(self._readings(row).repeat(self._uses), self._threshold)
@@ -129,20 +140,24 @@ class _ForestEvaluator:
         values[0] += self._forest.base_score
         return float(np.add.accumulate(values)[-1]) / self._forest.divisor
 
-    def _leaves_of_many(self, block: Floats) -> Ints:
+    def _places_reached(self, block: Floats) -> Ints:
+        """Tree by row."""
         readings = np.ascontiguousarray(self._readings(block))
         goes_left = np.empty((self._n_splits, block.shape[1]), dtype=np.bool_)
         for reading, run in self._runs:
             self._passes(readings[reading], self._threshold[run, None], out=goes_left[run])
         goes_left[self._n_numeric :] = self._in_sets(block)
         # From the deepest splits up: the leaf that each row would reach from each node.
-        reached = np.empty((len(self._value), block.shape[1]), dtype=self._leaves.dtype)
-        reached[self._n_splits :] = self._leaves
+        reached = np.empty((len(self._value), block.shape[1]), dtype=self._places.dtype)
+        reached[self._n_splits :] = self._places
         for splits in self._levels:
-            left, right = reached[self._left[splits]], reached[self._right[splits]]
-            reached[splits] = right + goes_left[splits] * (left - right)
-        leaves: Ints = reached[self._roots]
-        return leaves
+            place, right = reached[self._left[splits]], reached[self._right[splits]]
+            place -= right
+            place *= goes_left.view(np.uint8)[splits]
+            place += right
+            reached[splits] = place
+        places: Ints = reached[self._roots]
+        return places
 
     def _readings(self, block: Floats) -> Floats:
         """The columns once for each missing rule. Comparisons send NaN right and -inf left."""

@@ -106,6 +106,14 @@ class Forest:
         return tree
 
     @cached_property
+    def leaf_tree(self) -> Ints:
+        nodes = np.concatenate((self.roots, self.left, self.right))
+        trees = np.concatenate((np.arange(len(self.roots)), self.split_tree, self.split_tree))
+        tree = np.empty(len(self.leaf_value), np.intp)
+        tree[~nodes[nodes < 0]] = trees[nodes < 0]
+        return tree
+
+    @cached_property
     def last_left(self) -> Floats:
         """The largest float64 that each split sends left, whatever its comparison and precision."""
         return largest_passing(self.threshold, self.comparison, self.precision)

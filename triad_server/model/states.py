@@ -36,7 +36,8 @@ class Support:
         ordinary = values[~absent & ~is_listed]
         if feature.categorical or not len(ordinary):
             return cls(np.inf, -np.inf, 1.0, bool(absent.any()), seen)
-        low, lower_quartile, upper_quartile, high = np.percentile(ordinary, [0, 25, 75, 100])
+        lower_quartile, upper_quartile = np.percentile(ordinary, [25, 75], overwrite_input=True)
+        low, high = ordinary.min(), ordinary.max()
         spread = upper_quartile - lower_quartile or high - low or 1
         return cls(float(low), float(high), float(spread), bool(absent.any()), seen)
 

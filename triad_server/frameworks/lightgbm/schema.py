@@ -158,10 +158,10 @@ def _foreign(column: _Column) -> DataError:
 
 def _refuse_swaps(columns: list[_Column]) -> None:
     """Columns that are matched by position may be in another order than in training."""
-    numeric = [c for c in columns if c.is_numbers and len(c.numbers) and np.isfinite(c.high)]
-    tops = {column: column.numbers.max() for column in numeric}
-    for column in (c for c in numeric if tops[c] > c.high):
-        for other in (c for c in numeric if tops[column] == c.high != tops[c]):
+    numeric = (c for c in columns if c.is_numbers and np.isfinite(c.high))
+    tops = {column: numbers.max() for column in numeric if len(numbers := column.numbers)}
+    for column in (c for c in tops if tops[c] > c.high):
+        for other in (c for c in tops if tops[column] == c.high != tops[c]):
             raise DataError(
                 f"the model's features have no names, so they are matched by position, and "
                 f"'{column.name}' seems to belong where '{other.name}' stands"

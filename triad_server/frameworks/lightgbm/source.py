@@ -134,10 +134,11 @@ class LightGbmSource(Source):
         typed = {
             f"f{at}": pd.Categorical(column)
             if name in self._pandas_levels
-            else column.astype(float)
+            else column.to_numpy(float)
             for at, (name, column) in enumerate(frame.items())
         }
-        return np.asarray(self.library_object.predict(pd.DataFrame(typed), num_threads=1, **what))
+        renamed = pd.DataFrame(typed, copy=False)
+        return np.asarray(self.library_object.predict(renamed, num_threads=1, **what))
 
 
 def _is_safe_in_arrow(kind: pa.DataType) -> bool:
