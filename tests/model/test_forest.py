@@ -9,6 +9,7 @@ import pytest
 from triad_server.errors import ModelError
 from triad_server.method.approximate import FeatureShap
 from triad_server.model.columns import Column
+from triad_server.model.evaluators import evaluator_of
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -65,6 +66,22 @@ def test_the_guard_and_the_kernel_route_as_the_forest_states(comparison, precisi
     shap = FeatureShap([model])
     totals = shap.of(rows).sum(axis=(1, 2)) + shap.kernel.expected_values[0]
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("depth", [8, 9, 17])
+def test_the_guard_tells_apart_more_leaves_than_one_or_two_bytes_can_number(depth):
+    random, n_nodes = np.random.default_rng(depth), 2 ** (depth + 1) - 1
+    left = np.append(2 * np.arange(n_nodes // 2) + 1, [-1] * 2**depth)
+    level = np.log2(np.arange(n_nodes) + 1).astype(int)
+    zeros, values = np.zeros(n_nodes), random.normal(size=n_nodes)
+    full = Tree(left, left + 1, level % depth, zeros, zeros > 0, values, 2.0**-level, {})
+    trees = [random_tree(random), full, *(random_tree(random) for _ in range(600))]
+    score = evaluator_of(forest_of(trees, depth, 0.25, "<=", "float64"))
+    rows = np.vstack([random.integers(2, size=(70, depth)), np.zeros(depth), np.ones(depth)])
+
+    expected = [sum((walk(t, row, "<=", "float64") for t in trees), 0.25) for row in rows]
+    assert score(rows).tolist() == expected
+    assert score(rows[-3:]).tolist() == expected[-3:]
 
 
 @pytest.mark.parametrize(

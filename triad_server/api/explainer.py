@@ -198,15 +198,15 @@ class TriadExplainer:
         TriadExplanation
         """
         book = None if cutoff is None else self._model.rulebook_at(cutoff)
-        given = feature_columns(X, self._model.encoders)
+        # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
+        given = feature_columns(X, self._model.encoders).copy()
         explained = self._model.explain(encode_features(given, self._model.encoders))
         if failures := explained.failures():
             raise ReconciliationError(
                 f"the channels and the intercept do not sum to the raw score on {len(failures)} "
                 f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
             )
-        # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
-        return TriadExplanation(self._model, explained, given.copy(), self._digests, book)
+        return TriadExplanation(self._model, explained, given, self._digests, book)
 
     def report(
         self,

@@ -83,8 +83,9 @@ class _ForestEvaluator:
         number = np.concatenate((np.argsort(order), leaves[np.argsort(by_tree)][::-1]))
         self._roots = number[forest.roots]
         self._left = number[forest.left[order]]
-        self._right = np.concatenate((number[forest.right[order]], leaves))
-        self._right_to_left = self._left - self._right[: self._n_splits]
+        narrow = np.min_scalar_type(leaves[-1])
+        self._right = np.concatenate((number[forest.right[order]], leaves)).astype(narrow)
+        self._right_to_left = self._left.astype(narrow) - self._right[: self._n_splits]
         self._value = np.concatenate((np.zeros(self._n_splits), forest.leaf_value[by_tree]))
         self._levels = [number[splits] for splits in reversed(forest.levels)]
         # A leaf's place in its own tree mostly fits in a byte, and narrow arrays are the fastest.
