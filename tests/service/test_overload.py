@@ -24,6 +24,7 @@ from tests.service.harness import (
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, wait_until
+from triad_server.service import scheduling
 from triad_server.service.handlers import SERVICE
 from triad_server.service.scheduling import Lane
 from triad_server.service.served import ServedModel
@@ -273,6 +274,31 @@ def test_calls_that_keep_arriving_share_a_turn_and_a_lone_one_does_not_wait(crow
             for _ in range(3):
                 await asyncio.sleep(0)
         await asyncio.gather(*answers)
+
+    asyncio.run(arrive())
+    assert turns == expected
+
+
+@pytest.mark.parametrize(
+    ("seconds_left", "expected"),
+    [(None, [1, 32, 8]), (40, [1, 32, 8]), (20, [1, 32, 4, 4])],
+)
+def test_turns_are_cut_short_once_one_has_outlasted_the_deadlines(
+    seconds_left, expected, monkeypatch
+):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(scheduling, "time", clock)
+    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=32, is_cheap=False))
+
+    def a_second_a_row(turn):
+        turns.append(len(turn))
+        clock.now += len(turn)
+        return list(turn)
+
+    async def arrive():
+        lane = Lane(a_second_a_row, SimpleNamespace(submit=lambda work: work()), width=1)
+        lane.require_time(seconds_left)
+        await asyncio.gather(*(lane.submit(applicant) for _ in range(41)))
 
     asyncio.run(arrive())
     assert turns == expected

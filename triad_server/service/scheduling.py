@@ -18,6 +18,9 @@ T = TypeVar("T")
 # A turn stops gathering at this many applicants, or after this many passes of the event loop with
 # no new one. On an idle loop, a pass takes some microseconds.
 _GATHERED_ROWS, _GATHERING_PASSES = 32, 8
+_SHORT_TURNS_IN_A_FULL_ONE = 8
+# With each turn the longest counts for this much less, since it may have been a passing stall.
+_FADING = 0.998
 
 
 class Gate:
@@ -52,6 +55,7 @@ class Lane:
 
     An applicant goes straight to a worker if none is busy with this lane. Those who arrive
     meanwhile are explained together in one turn, which is much cheaper than one by one.
+    With a large model a full turn can outlast its callers' deadlines. Turns are then cut short.
     """
 
     def __init__(
@@ -59,7 +63,8 @@ class Lane:
     ) -> None:
         self._explain, self._pool, self._width = explain, pool, width
         self._working = 0
-        self._turn_seconds = 0.0
+        self._turn_seconds = self._longest_turn_seconds = 0.0
+        self._latest_seconds_left = math.inf
         self._crowded, self._gathering, self._patience = False, False, 0
         self._waiting: deque[tuple[Applicant, asyncio.Future[Outcome]]] = deque()
 
@@ -68,10 +73,14 @@ class Lane:
         return len(self._waiting) >= _GATHERED_ROWS
 
     def require_time(self, seconds_left: float | None) -> None:
-        """Refuse a call that would expire in the queue, so the work goes to one that will not."""
+        """Refuse a call that would expire in the queue, so the work goes to one that will not.
+
+        The latest call's time also stands for that of the callers, in sizing the turns.
+        """
+        self._latest_seconds_left = math.inf if seconds_left is None else seconds_left
         if seconds_left is None or not (self._working or self._waiting):
             return
-        ahead = len(self._waiting) / self._waiting[0][0].served.slice_rows if self._waiting else 0
+        ahead = len(self._waiting) / self._turn_rows() if self._waiting else 0
         # The turn under way, the turns that are waiting, and the call's own.
         needed = (2 + ahead / self._width) * self._turn_seconds
         if needed > seconds_left:
@@ -127,11 +136,16 @@ class Lane:
         """
         if not self._waiting or self._working == self._width:
             return False
-        return not self._working or len(self._waiting) >= self._waiting[0][0].served.slice_rows
+        return not self._working or len(self._waiting) >= self._turn_rows()
+
+    def _turn_rows(self) -> int:
+        rows = self._waiting[0][0].served.slice_rows
+        fits = self._longest_turn_seconds <= self._latest_seconds_left
+        return rows if fits else max(1, rows // _SHORT_TURNS_IN_A_FULL_ONE)
 
     def _next_turn(self) -> dict[asyncio.Future[Outcome], Applicant]:
         turn: dict[asyncio.Future[Outcome], Applicant] = {}
-        while self._waiting and len(turn) < self._waiting[0][0].served.slice_rows:
+        while self._waiting and len(turn) < self._turn_rows():
             applicant, future = self._waiting.popleft()
             if not future.cancelled():
                 turn[future] = applicant
@@ -153,8 +167,10 @@ class Lane:
     def _deliver(
         self, futures: list[asyncio.Future[Outcome]], outcomes: list[Outcome], started: float
     ) -> None:
+        seconds = time.monotonic() - started
         # A moving average, so that one stall does not have the next calls refused.
-        self._turn_seconds += (time.monotonic() - started - self._turn_seconds) / 8
+        self._turn_seconds += (seconds - self._turn_seconds) / 8
+        self._longest_turn_seconds = max(seconds, _FADING * self._longest_turn_seconds)
         for future, outcome in zip(futures, outcomes, strict=True):
             if not future.cancelled():
                 future.set_result(outcome)
