@@ -53,9 +53,9 @@ class DefaultSidecar(Sidecar):
     def requests(self) -> Sequence[Any]:
         return self._named
 
-    def send_batches(self, data: bytes, count: int) -> Counter[str]:
+    def send(self, data: bytes, count: int, rpc: str = "BatchExplain") -> Counter[str]:
         """All at once. Gives their statuses."""
-        method: Any = self.channel.unary_unary("/triad.v1.TriadService/BatchExplain")
+        method: Any = self.channel.unary_unary(f"/triad.v1.TriadService/{rpc}")
         calls = [method.future(data, timeout=_PATIENCE) for _ in range(count)]
         return Counter(call.code().name for call in calls)
 
@@ -129,17 +129,20 @@ def huge(suite: Suite) -> Findings:
         # Joined messages merge, so this one has each of the model's columns twice.
         refused = batch(10_000, 7.5) + batch_request(suite.portfolio, slice(1)).SerializeToString()
         count = suite.size(300)
-        if any(sidecar.send_batches(refused, 1)["OK"] for _ in range(count)):
+        if any(sidecar.send(refused, 1)["OK"] for _ in range(count)):
             raise Unmeasured("a bad batch was answered")
         work = f"Peak memory, {count} refused 7.5 MiB batches in turn"
         yield Row(work, sidecar.memory("VmHWM"), "a bound", 250e6, "bytes", Target(1))
-    for what, data, count, status in (
-        ("valid 7.4 MiB batches", batch(10_000, 7.4), suite.size(100), "OK"),
-        ("8 MiB batches of empty columns", _EMPTY_COLUMN * 4 * _MEBIBYTE, 8, "INVALID_ARGUMENT"),
+    empty = _EMPTY_COLUMN * 4 * _MEBIBYTE
+    oversized = ExplainRequest(request_id="x" * 8_000_000).SerializeToString()
+    for what, rpc, data, count, status in (
+        ("valid 7.4 MiB batches", "BatchExplain", batch(10_000, 7.4), suite.size(100), "OK"),
+        ("8 MiB batches of empty columns", "BatchExplain", empty, 8, "INVALID_ARGUMENT"),
+        ("Explain calls of 8 MB", "Explain", oversized, suite.size(400), "RESOURCE_EXHAUSTED"),
     ):
         with DefaultSidecar(suite.exact) as sidecar:
-            if (statuses := sidecar.send_batches(data, count))[status] < 8:
-                raise Unmeasured(f"the batches got {dict(statuses)}")
+            if (statuses := sidecar.send(data, count, rpc))[status] < 8:
+                raise Unmeasured(f"the calls got {dict(statuses)}")
             work, peak = f"Peak memory, {count} {what} at once", sidecar.memory("VmHWM")
             yield Row(work, peak, "the manifests' limit", limit, "bytes", Target(1))
 

@@ -10,6 +10,7 @@ import pytest
 from tests.service.harness import InProcess, failure, kind, request
 from tests.support.portfolios import columns_of
 from tests.support.processes import wait_until
+from triad_server.service import reading
 from triad_server.service.call import Call
 from triad_server.service.handlers import SERVICE
 from triad_server.service.intake import BatchIntake
@@ -75,6 +76,47 @@ def test_a_batch_past_the_limit_is_refused_before_it_is_sent(sidecar):
     unsent.put(None)
     unsent.put(None)
     assert kind(failure(admitted)) == ("INVALID_ARGUMENT", "INVALID_REQUEST")
+
+
+@pytest.fixture
+def stalled_calls(sidecar):
+    """Starts calls that send no message until the test ends."""
+    unsent, calls = SimpleQueue(), []
+
+    def start(rpc, count):
+        method = sidecar.channel.stream_unary(f"/{SERVICE.full_name}/{rpc}")
+        calls.extend(method.future(iter(unsent.get, None)) for _ in range(count))
+
+    yield start
+    for _ in calls:
+        unsent.put(None)
+    assert {kind(failure(call)) for call in calls} == {("INVALID_ARGUMENT", "INVALID_REQUEST")}
+
+
+def test_only_so_many_messages_are_read_at_once(sidecar, stalled_calls, monkeypatch):
+    monkeypatch.setattr(reading, "_PLACE_SECONDS", 3600)
+    reader = sidecar.servicer.backlog.explain.reader
+    stalled_calls("Explain", 16)
+    wait_until(lambda: len(reader._holders) == 16)
+    late = sidecar.stub.Explain.future(request(), timeout=0.5)
+    assert late.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    assert sidecar.explained == 0
+
+
+@pytest.mark.parametrize(
+    ("rpc", "message"), [("Explain", request()), ("ListModels", pb.ListModelsRequest())]
+)
+def test_stalled_callers_lose_their_places(sidecar, stalled_calls, monkeypatch, rpc, message):
+    monkeypatch.setattr(reading, "_PLACE_SECONDS", 0.05)
+    stalled_calls(rpc, 50)
+    for _ in range(3):
+        assert getattr(sidecar.stub, rpc).future(message, timeout=60).code() == grpc.StatusCode.OK
+
+
+def test_a_describing_call_has_the_size_limit_of_one_applicant(sidecar):
+    error = failure(sidecar.stub.GetModel.future(pb.GetModelRequest(model="x" * 2**18)))
+    assert kind(error) == ("RESOURCE_EXHAUSTED", "LIMIT_EXCEEDED")
+    assert error.metadata["limit"] == "max_applicant_bytes"
 
 
 @pytest.mark.parametrize("ignored", [[Column()], [Column()] * 50_000], ids=["small", "large"])

@@ -61,7 +61,7 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "allow_plaintext": ("", _SWITCH, "Serve without TLS beyond loopback."),
     "max_connection_age": ("SECONDS", _SECONDS, "Make clients reconnect; 0 never does."),
     "max_message_bytes": ("N", _COUNT, "In any request."),
-    "max_applicant_bytes": ("N", _COUNT, "In an Explain request or a stream message."),
+    "max_applicant_bytes": ("N", _COUNT, "In any message but a batch."),
     "max_nesting": ("N", _between(int, 1, DEEPEST_NESTING), "Levels of objects and lists."),
     "max_batch_rows": ("N", _COUNT, "Rows in a batch."),
     "max_batch_cells": ("N", _COUNT, "Rows times features."),

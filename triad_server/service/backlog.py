@@ -18,6 +18,8 @@ from functools import partial
 import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
+from triad_server.service.reading import Reader
+
 # Asks gRPC for the next call that arrives.
 Ask = Callable[[], Awaitable[object]]
 
@@ -40,6 +42,7 @@ class CallQueue:
         self.length = self._longest = longest
         self._asked: deque[asyncio.Task[tuple[object, float]]] = deque()
         self._latest_wait = self._paused_until = 0.0
+        self.reader = Reader()
 
     async def take(self, ask: Ask) -> object:
         self._ask = ask
@@ -47,6 +50,7 @@ class CallQueue:
         call, arrived = await self._asked[0]
         if (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
+        await self.reader.wait_for_room()
         self._asked.popleft()
         self._latest_wait = time.monotonic() - arrived
         if isinstance(call, Exception):

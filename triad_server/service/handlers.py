@@ -17,11 +17,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from google.protobuf.wrappers_pb2 import BytesValue, StringValue
 
 from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.service.reading import Context, Reader
 from triad_server.service.settings import DEEPEST_NESTING, Limits
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TriadService"]
-BATCH = SERVICE.methods_by_name["BatchExplain"]
+_EXPLAIN, BATCH = SERVICE.methods_by_name["Explain"], SERVICE.methods_by_name["BatchExplain"]
 
 Handler = Callable[[Any, Any], Awaitable[object]]
 
@@ -34,20 +35,23 @@ class Unreadable:
     request_id: str = ""
 
 
-def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
-    handlers = {}
+def bind(servicer: object, server: grpc.aio.Server, limits: Limits, explains: Reader) -> None:
+    """`explains` reads the Explain calls."""
+    handlers: dict[str, Any] = {}
+    descriptions = Reader()
     for method in SERVICE.methods:
-        handler: Callable[..., Any] = grpc.unary_unary_rpc_method_handler
+        handle, parse = getattr(servicer, method.name), parser(method, limits)
         if method.client_streaming:
-            handler = grpc.stream_stream_rpc_method_handler
-        elif method is BATCH:
-            # The same on the wire, but the handler starts before the message is read. So a batch
-            # that is refused for overload never takes memory.
-            handler = grpc.stream_unary_rpc_method_handler
-        handlers[method.name] = handler(
-            _forgetful(getattr(servicer, method.name)),
-            request_deserializer=None if method is BATCH else parser(method, limits),
-            response_serializer=serialized,
+            handlers[method.name] = grpc.stream_stream_rpc_method_handler(
+                _forgetful(handle), parse, serialized
+            )
+            continue
+        if method is not BATCH:
+            handle = _reading(handle, explains if method is _EXPLAIN else descriptions, parse)
+        # The same as unary on the wire, but the handler starts before the message is read. So a
+        # call that waits for its turn, or a batch that is refused, takes no memory.
+        handlers[method.name] = grpc.stream_unary_rpc_method_handler(
+            _forgetful(handle), response_serializer=serialized
         )
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)]
@@ -60,6 +64,17 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
 def serialized(reply: Message | bytes) -> bytes:
     """Answers for one applicant come already serialized."""
     return reply if isinstance(reply, bytes) else reply.SerializeToString()
+
+
+def _reading(handle: Handler, reader: Reader, parse: Callable[[bytes], Any]) -> Handler:
+    async def handler(unread: object, context: Context) -> object:
+        try:
+            request = parse(await reader.read(context))
+        except InputError as error:
+            request = Unreadable(error)
+        return await handle(request, context)
+
+    return handler
 
 
 def _forgetful(handle: Handler) -> Handler:
@@ -87,7 +102,7 @@ def parser(method: MethodDescriptor, limits: Limits) -> Callable[[bytes], Any]:
 
     def parse(data: bytes) -> Message | Unreadable:
         refusal: TriadError
-        if one_applicant and len(data) > limits.max_applicant_bytes:
+        if method is not BATCH and len(data) > limits.max_applicant_bytes:
             refusal = LimitError("max_applicant_bytes", len(data), limits.max_applicant_bytes)
         else:
             try:

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import grpc
 from grpc_status import rpc_status
 
-from triad_server.errors import InputError, Reason, TriadError
+from triad_server.errors import Reason, TriadError
 from triad_server.service import descriptions, engine
 from triad_server.service.backlog import Backlog
 from triad_server.service.call import Call
@@ -17,6 +16,7 @@ from triad_server.service.engine import Outcome
 from triad_server.service.handlers import Unreadable
 from triad_server.service.intake import BatchIntake
 from triad_server.service.logs import internal_error
+from triad_server.service.reading import Context, only_message
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.scheduling import Gate, Workers
@@ -27,7 +27,6 @@ from triad_server.wire import responses
 from triad_server.wire.errors import error_message, status_message
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
-Context = grpc.aio.ServicerContext[Any, Any]
 Messages = AsyncIterator[pb.ExplainStreamRequest | Unreadable]
 Request = TypeVar("Request")
 T = TypeVar("T")
@@ -35,8 +34,6 @@ T = TypeVar("T")
 # The most messages of one stream that are read and not yet answered. At this many, the server reads
 # no more until the client takes some replies.
 STREAM_WINDOW = 64
-# How long a call with no message waits to learn whether it was cancelled.
-_CANCELLATION_SECONDS = 0.25
 
 
 class _Owed(NamedTuple):
@@ -194,7 +191,7 @@ class TriadServicer:
                     entry.outcome.cancel()
 
     async def _batch(self, context: Context, call: Call) -> pb.BatchExplainResponse:
-        request, served = await self._intake.take(await _only_message(context), call)
+        request, served = await self._intake.take(await only_message(context), call)
         work = self._workers(served).run
         batch = await work(engine.Batch, request, served, self._limits, self._recorder)
         # Each slice is explained while the record of the one before is being written.
@@ -274,15 +271,6 @@ class TriadServicer:
                 request if isinstance(request, pb.ExplainRequest | pb.BatchExplainRequest) else None
             )
             self._recorder.refusal(rpc, call.request_id, read, call.served, error)
-
-
-async def _only_message(context: Context) -> bytes:
-    if not isinstance(data := await context.read(), bytes):
-        # A call that is cancelled before its message arrives reads as empty, and gRPC tells of the
-        # cancellation a moment later. That ends this wait, so the caller is not blamed.
-        await asyncio.sleep(_CANCELLATION_SECONDS)
-        raise InputError("the call has no message")
-    return data
 
 
 def _readable(request: T | Unreadable) -> T:
