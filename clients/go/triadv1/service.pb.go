@@ -794,7 +794,7 @@ type Limits struct {
 	MaxBatches int32 `protobuf:"varint,7,opt,name=max_batches,json=maxBatches,proto3" json:"max_batches,omitempty"`
 	// An expected score may differ from the server's by this times (1 + |score|).
 	ScoreTolerance float64 `protobuf:"fixed64,8,opt,name=score_tolerance,json=scoreTolerance,proto3" json:"score_tolerance,omitempty"`
-	// Bytes in one Explain request or stream message.
+	// Bytes in any request message but a batch.
 	MaxApplicantBytes int32 `protobuf:"varint,9,opt,name=max_applicant_bytes,json=maxApplicantBytes,proto3" json:"max_applicant_bytes,omitempty"`
 }
 

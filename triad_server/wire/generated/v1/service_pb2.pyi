@@ -453,7 +453,7 @@ class Limits(_message.Message):
     score_tolerance: _builtins.float
     """An expected score may differ from the server's by this times (1 + |score|)."""
     max_applicant_bytes: _builtins.int
-    """Bytes in one Explain request or stream message."""
+    """Bytes in any request message but a batch."""
     def __init__(
         self,
         *,

@@ -186,7 +186,7 @@ export interface Limits {
   maxBatches: number;
   /** An expected score may differ from the server's by this times (1 + |score|). */
   scoreTolerance: number;
-  /** Bytes in one Explain request or stream message. */
+  /** Bytes in any request message but a batch. */
   maxApplicantBytes: number;
 }
 
