@@ -106,6 +106,17 @@ def test_a_new_cutoff_keeps_the_window_through_any_number_of_reloads(
     assert list(read(server, "score_psi")) == [digest] and drifted(server) == set()
 
 
+def test_an_evicted_versions_last_lone_applicant_stays_in_the_window(
+    server, exact_bundle, tmp_path
+):
+    server.registry._max_versions = 1
+    send(server, CLEAN[:499])
+    server.stub.Explain(request())
+    TriadExplainer.load(exact_bundle).with_policy(cutoff=-1).save(tmp_path / "new.triad")
+    digest = load(server, tmp_path / "new.triad")
+    assert list(read(server, "score_psi")) == [digest]
+
+
 def test_the_same_model_with_other_training_rows_starts_afresh(server, gam, portfolio, tmp_path):
     send(server, CLEAN)
     TriadExplainer(gam, portfolio[0][:1200], adverse="high").save(tmp_path / "new.triad")

@@ -93,14 +93,33 @@ def stalled_calls(sidecar):
     assert {kind(failure(call)) for call in calls} == {("INVALID_ARGUMENT", "INVALID_REQUEST")}
 
 
-def test_only_so_many_messages_are_read_at_once(sidecar, stalled_calls, monkeypatch):
+def test_a_connections_messages_are_read_a_few_at_once(sidecar, stalled_calls, monkeypatch):
     monkeypatch.setattr(reading, "_PLACE_SECONDS", 3600)
-    reader = sidecar.servicer.backlog.explain.reader
     stalled_calls("Explain", 16)
-    wait_until(lambda: len(reader._holders) == 16)
+    wait_until(lambda: sidecar.stub.Explain.future(request(), timeout=0.5).exception())
+    answered = sidecar.explained
     late = sidecar.stub.Explain.future(request(), timeout=0.5)
-    assert late.code() == grpc.StatusCode.DEADLINE_EXCEEDED
-    assert sidecar.explained == 0
+    assert (late.code(), sidecar.explained) == (grpc.StatusCode.DEADLINE_EXCEEDED, answered)
+    assert sidecar.stub.ListModels(pb.ListModelsRequest(), timeout=60).models
+
+
+def test_a_frozen_client_holds_up_no_other_and_only_so_many_of_its_calls_wait(
+    exact_bundle, monkeypatch
+):
+    monkeypatch.setattr(reading, "_PLACE_SECONDS", 3600)
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+    with (
+        InProcess(exact_bundle, max_in_flight=4) as server,
+        grpc.insecure_channel(f"127.0.0.1:{server.port}", options) as frozen,
+    ):
+        unsent, start = SimpleQueue(), frozen.stream_unary(f"/{SERVICE.full_name}/Explain").future
+        calls = [start(iter(unsent.get, None)) for _ in range(16 + 4 + 3)]
+        wait_until(lambda: sum(call.done() for call in calls) == 3)
+        assert server.stub.Explain(request(), timeout=60).explanation.reasons
+        reasons = [kind(failure(call))[1] for call in calls if call.done()]
+        for _ in calls:
+            unsent.put(None)
+        assert reasons == ["OVERLOADED"] * 3
 
 
 @pytest.mark.parametrize(

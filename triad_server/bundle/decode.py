@@ -44,7 +44,7 @@ def model_from(parts: Parts[pb.Bundle]) -> PreparedModel:
     catalog = metadata.catalog_from(content.catalog)
     attribution: Attribution
     if content.HasField("exact"):
-        _require(not models.each("approximate"), "list of replicas")
+        _require(not models.each("approximate"), "mode")
         attribution = _exact(content.exact, schema)
     else:
         attribution = _approximate(models.one("approximate"), scorer)

@@ -18,7 +18,10 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
     bundle = bundle_of(model)
     bundle.save(out)
     if model.catalog.placeholder:
-        note("the reasons have placeholder wording; `triad catalog` starts a file for your own")
+        note(
+            "the reasons have placeholder wording; `triad catalog` starts a file for your own, "
+            "which counts as approved once you delete its line `placeholder = true`"
+        )
     for name, value in model.provenance.facts().items():
         say(f"{name[0].upper()}{name[1:]}: {value}")
     if summary := cutoff_summary(model):

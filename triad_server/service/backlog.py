@@ -5,8 +5,9 @@ flood its calls have expired by their turn. So that queue is kept short, and the
 a queue that shortens when its calls run out of time. gRPC refuses what fits in neither, at a small
 part of what a refusal in Python costs.
 
-A call waits here because the server asked gRPC for it ahead of time. `grpc.aio` asks for one at a
-time and has no setting for more, so two of its private methods are overridden.
+This queue is a number of open requests to gRPC for its next call. A call that arrives fills the
+oldest, and waits there. `grpc.aio` keeps only one such request open and has no setting for more, so
+two of its private methods are overridden.
 """
 
 import asyncio
@@ -17,8 +18,6 @@ from functools import partial
 
 import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
-
-from triad_server.service.reading import Reader
 
 # Asks gRPC for the next call that arrives.
 Ask = Callable[[], Awaitable[object]]
@@ -42,7 +41,6 @@ class CallQueue:
         self.length = self._longest = longest
         self._asked: deque[asyncio.Task[tuple[object, float]]] = deque()
         self._latest_wait = self._paused_until = 0.0
-        self.reader = Reader()
 
     async def take(self, ask: Ask) -> object:
         self._ask = ask
@@ -50,7 +48,6 @@ class CallQueue:
         call, arrived = await self._asked[0]
         if (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
-        await self.reader.wait_for_room()
         self._asked.popleft()
         self._latest_wait = time.monotonic() - arrived
         if isinstance(call, Exception):
@@ -67,7 +64,7 @@ class CallQueue:
             self.length -= 1
 
     def pause(self) -> None:
-        """Reading on would only take the processor, and the GIL, from the workers."""
+        """Stop reading for a moment, to leave the processor and the GIL to busy workers."""
         self._paused_until = max(self._paused_until, time.monotonic()) + _PAUSE_SECONDS
 
     def _ask_ahead(self) -> None:

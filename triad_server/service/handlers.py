@@ -22,7 +22,7 @@ from triad_server.service.settings import DEEPEST_NESTING, Limits
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TriadService"]
-_EXPLAIN, BATCH = SERVICE.methods_by_name["Explain"], SERVICE.methods_by_name["BatchExplain"]
+BATCH = SERVICE.methods_by_name["BatchExplain"]
 
 Handler = Callable[[Any, Any], Awaitable[object]]
 
@@ -35,10 +35,8 @@ class Unreadable:
     request_id: str = ""
 
 
-def bind(servicer: object, server: grpc.aio.Server, limits: Limits, explains: Reader) -> None:
-    """`explains` reads the Explain calls."""
+def bind(servicer: object, server: grpc.aio.Server, limits: Limits) -> None:
     handlers: dict[str, Any] = {}
-    descriptions = Reader()
     for method in SERVICE.methods:
         handle, parse = getattr(servicer, method.name), parser(method, limits)
         if method.client_streaming:
@@ -47,9 +45,9 @@ def bind(servicer: object, server: grpc.aio.Server, limits: Limits, explains: Re
             )
             continue
         if method is not BATCH:
-            handle = _reading(handle, explains if method is _EXPLAIN else descriptions, parse)
+            handle = _reading(handle, Reader(limits.max_in_flight), parse)
         # The same as unary on the wire, but the handler starts before the message is read. So a
-        # call that waits for its turn, or a batch that is refused, takes no memory.
+        # call that waits for its turn, or a batch that is refused, takes little memory.
         handlers[method.name] = grpc.stream_unary_rpc_method_handler(
             _forgetful(handle), response_serializer=serialized
         )
@@ -70,8 +68,8 @@ def _reading(handle: Handler, reader: Reader, parse: Callable[[bytes], Any]) -> 
     async def handler(unread: object, context: Context) -> object:
         try:
             request = parse(await reader.read(context))
-        except InputError as error:
-            request = Unreadable(error)
+        except TriadError as error:
+            request = Unreadable(error.with_traceback(None))
         return await handle(request, context)
 
     return handler

@@ -19,7 +19,7 @@ T = TypeVar("T")
 # no new one. On an idle loop, a pass takes some microseconds.
 _GATHERED_ROWS, _GATHERING_PASSES = 32, 8
 _SHORT_TURNS_IN_A_FULL_ONE = 8
-# With each turn the longest counts for this much less, since it may have been a passing stall.
+# Multiplies the longest turn's time after each turn, since it may have been a passing stall.
 _FADING = 0.998
 
 

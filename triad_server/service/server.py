@@ -124,7 +124,7 @@ async def build_server(
     settings: Settings, servicer: TriadServicer
 ) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
     server = servicer.backlog.server(grpc_options(settings))
-    handlers.bind(servicer, server, settings.limits, servicer.backlog.explain.reader)
+    handlers.bind(servicer, server, settings.limits)
     checks = health.aio.HealthServicer()
     await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

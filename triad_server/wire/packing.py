@@ -147,7 +147,7 @@ class Stamp:
         return encoded
 
     def _sources_for(self, count: int) -> Ints:
-        """As `_sources`, for all the messages at once, where one blank precedes whole arrays."""
+        """As `_sources` for `count` messages, from one blank and then each array's own bytes."""
         if (sources := self._few_sources.get(count)) is None:
             size, n_double_bytes = self._blank.size, 8 * self._n_doubles
             at, message = self._sources - size, np.arange(count)[:, None]

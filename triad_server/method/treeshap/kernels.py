@@ -171,7 +171,7 @@ def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> No
 def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> _Function:
     """Both passes over one tree, for `point_lanes` points at a time.
 
-    Each feature's credit takes up `spacing` vectors of that width.
+    Credit is laid out for the kernel's full vectors. With half vectors, `spacing` is 2 to match.
     """
     lanes = row_lanes * point_lanes
 
