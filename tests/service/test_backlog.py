@@ -70,6 +70,20 @@ def test_a_queue_keeps_one_place_and_grows_back_with_no_calls(clock):
     asyncio.run(asyncio.wait_for(read(), 60))
 
 
+def test_an_idle_queue_is_whole_again_at_once(clock):
+    async def read():
+        queue, flood = CallQueue(1000), Flood()
+        queue._ask, queue._latest_wait = flood, 1
+        for _ in range(500):
+            queue.note_time_left(0)
+        clock.now = 0.06
+        while queue.length == 500:
+            await asyncio.sleep(0.01)
+        assert queue.length == 1000
+
+    asyncio.run(asyncio.wait_for(read(), 60))
+
+
 def test_pauses_add_up_and_end(clock, monkeypatch):
     slept = []
 

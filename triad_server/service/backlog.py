@@ -26,8 +26,9 @@ _EXPLAIN = b"/triad.v1.TriadService/Explain"
 _MOST_INSIDE_GRPC = 32
 # A call is late when it has waited here for this share of its time.
 _LATE_SHARE = 1 / 3
-# A queue that was shortened regains one place in this time.
-_REGROWTH_SECONDS = 0.01
+# A queue that was shortened regains one place in the first time, and all after the second without
+# a call.
+_REGROWTH_SECONDS, _IDLE_SECONDS = 0.01, 0.05
 # How long reading stops for each call that the workers had no room for.
 _PAUSE_SECONDS = 0.001
 
@@ -40,7 +41,7 @@ class CallQueue:
     def __init__(self, longest: int) -> None:
         self.length = self._longest = longest
         self._asked: deque[asyncio.Task[tuple[object, float]]] = deque()
-        self._latest_wait = self._paused_until = 0.0
+        self._latest_take = self._latest_wait = self._paused_until = 0.0
 
     async def take(self, ask: Ask) -> object:
         self._ask = ask
@@ -49,7 +50,8 @@ class CallQueue:
         if (pause := self._paused_until - time.monotonic()) > 0:
             await asyncio.sleep(pause)
         self._asked.popleft()
-        self._latest_wait = time.monotonic() - arrived
+        self._latest_take = time.monotonic()
+        self._latest_wait = self._latest_take - arrived
         if isinstance(call, Exception):
             raise call
         return call
@@ -82,7 +84,8 @@ class CallQueue:
         asyncio.get_running_loop().call_later(_REGROWTH_SECONDS, self._regrow)
 
     def _regrow(self) -> None:
-        self.length += 1
+        is_idle = time.monotonic() > max(self._latest_take, self._paused_until) + _IDLE_SECONDS
+        self.length = self._longest if is_idle else self.length + 1
         self._ask_ahead()
         if self.length < self._longest:
             self._regrow_later()
