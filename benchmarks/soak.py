@@ -167,8 +167,10 @@ def _latencies(name: str, seconds: list[float], most: float) -> Line:
     return name, f"{len(seconds):,}, p50 {1000 * p50:.1f} ms, p99 {1000 * p99:.1f} ms", p99 <= most
 
 
-def _totals(counts: Counter[str]) -> list[Line]:
-    sources = ("log lines", "scrapes", "trace exports", "errors")
+def _totals(counts: Counter[str], phases: list[str]) -> list[Line]:
+    sources = ["log lines", "scrapes", "trace exports"]
+    if set(phases) != {"flood"}:  # Its client counts errors, and does not pass on their text.
+        sources.append("errors")
     searched = ", ".join(f"{counts[source]:,} {source}" for source in sources)
     faults = counts["faults"] + counts["unclean exits"] + counts["unhealthy"]
     return [
@@ -193,7 +195,7 @@ async def run(folder: Path, calls: int, reloads: int, seconds: float, only: list
     }
     async with asyncio.timeout(seconds + _OTHER_SECONDS):
         passed = [_show(await phases[name]()) for name in only]
-    return _show(_totals(sidecar.counts)) and all(passed)
+    return _show(_totals(sidecar.counts, only)) and all(passed)
 
 
 def _show(lines: list[Line]) -> bool:

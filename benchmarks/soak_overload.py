@@ -57,6 +57,7 @@ class Overload:
             await self._call()
         except grpc.aio.AioRpcError as error:
             status = error.code().name
+            self._sidecar.search("errors", (error.details() or "").encode())
         self.seconds[status].append(time.perf_counter() - start)
 
 

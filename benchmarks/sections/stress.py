@@ -162,7 +162,11 @@ def neighbours(suite: Suite) -> Findings:
             while len(stub.ListModels(ListModelsRequest()).models) < 2 and path.exists():
                 time.sleep(0.1)
 
-        idle = sidecar.p99_until(others.submit(time.sleep, 4 * suite.size.share).done)
+        # The quietest turn, since one stall of the machine would flatter both ratios.
+        idle = min(
+            sidecar.p99_until(others.submit(time.sleep, 4 * suite.size.share).done)
+            for _ in range(_TURNS)
+        )
         put_large()
         before = sidecar.cpu_seconds
         try:

@@ -103,6 +103,28 @@ def test_pauses_add_up_and_end(clock, monkeypatch):
     assert slept == pytest.approx([0.003, 0.001])
 
 
+def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
+    async def sleep(seconds):
+        clock.now += seconds + 0.002
+
+    async def read():
+        queue, flood = CallQueue(5), Flood()
+        for _ in range(1000):
+            queue.pause()
+            await queue.take(flood)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    asyncio.run(read())
+    assert clock.now == pytest.approx(1, abs=0.003)
+
+
+def test_a_quiet_hour_pays_for_only_five_pauses(clock):
+    queue, clock.now = CallQueue(5), 3600
+    for _ in range(8):
+        queue.pause()
+    assert queue._paused_until - clock.now == pytest.approx(0.003)
+
+
 def test_the_server_reads_explain_from_its_queue_and_pauses_it_for_a_refusal(exact_bundle):
     with InProcess(exact_bundle, max_in_flight=1) as server:
         queue = server.servicer.backlog.explain

@@ -31,6 +31,9 @@ _LATE_SHARE = 1 / 3
 _REGROWTH_SECONDS, _IDLE_SECONDS = 0.01, 0.05
 # How long reading stops for each call that the workers had no room for.
 _PAUSE_SECONDS = 0.001
+# Time with no pause pays for this much of the next ones. Timers run late, so without it pauses cost
+# more than their length, and a few hundred refusals a second would fill the queue.
+_CREDIT_SECONDS = 0.005
 
 
 class CallQueue:
@@ -67,7 +70,8 @@ class CallQueue:
 
     def pause(self) -> None:
         """Stop reading for a moment, to leave the processor and the GIL to busy workers."""
-        self._paused_until = max(self._paused_until, time.monotonic()) + _PAUSE_SECONDS
+        start = max(self._paused_until, time.monotonic() - _CREDIT_SECONDS)
+        self._paused_until = start + _PAUSE_SECONDS
 
     def _ask_ahead(self) -> None:
         while len(self._asked) < self.length:
