@@ -93,7 +93,7 @@ def test_pauses_add_up_and_end(clock, monkeypatch):
 
     async def read():
         queue, flood = CallQueue(5), Flood()
-        for pauses in 0, 3, 0, 1:
+        for pauses in 0, 6, 0, 2:
             for _ in range(pauses):
                 queue.pause()
             await queue.take(flood)
@@ -109,7 +109,7 @@ def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
 
     async def read():
         queue, flood = CallQueue(5), Flood()
-        for _ in range(1000):
+        for _ in range(2000):
             queue.pause()
             await queue.take(flood)
 
@@ -118,9 +118,9 @@ def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
     assert clock.now == pytest.approx(1, abs=0.003)
 
 
-def test_a_quiet_hour_pays_for_only_five_pauses(clock):
+def test_a_quiet_hour_pays_for_only_ten_pauses(clock):
     queue, clock.now = CallQueue(5), 3600
-    for _ in range(8):
+    for _ in range(16):
         queue.pause()
     assert queue._paused_until - clock.now == pytest.approx(0.003)
 

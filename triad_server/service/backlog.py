@@ -30,9 +30,9 @@ _LATE_SHARE = 1 / 3
 # a call.
 _REGROWTH_SECONDS, _IDLE_SECONDS = 0.01, 0.05
 # How long reading stops for each call that the workers had no room for.
-_PAUSE_SECONDS = 0.001
-# Time with no pause pays for this much of the next ones. Timers run late, so without it pauses cost
-# more than their length, and a few hundred refusals a second would fill the queue.
+_PAUSE_SECONDS = 0.0005
+# Timers run late, which would lengthen every pause. So up to this much time without a pause counts
+# towards the next ones.
 _CREDIT_SECONDS = 0.005
 
 
