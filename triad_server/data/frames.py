@@ -171,8 +171,11 @@ def _plain_numbers(
     take longer than the explanation, and even asking for the columns' types takes a tenth of it.
     """
     plain = [not encoder.feature.categorical for encoder in encoders]
-    if len(frame) == 1 and all(plain) and (values := frame.to_numpy()).dtype == np.float64:
-        return values.copy(), plain
+    if len(frame) == 1 and all(plain):
+        # Some column types have no NumPy form. They are read, or refused by name, further on.
+        with suppress(Exception):
+            if (values := frame.to_numpy()).dtype == np.float64:
+                return values.copy(), plain
     kinds = (dtype.kind for dtype in frame.dtypes.tolist())
     plain = [numeric and kind in "fiub" for numeric, kind in zip(plain, kinds, strict=True)]
     rows = np.zeros(frame.shape, order=order)
