@@ -1,16 +1,20 @@
 import json
 import logging
 import os
+import signal
 import sys
+from contextlib import closing
 from itertools import takewhile
 
+import grpc
 import pytest
+from grpc._cython import cygrpc
 from opentelemetry.semconv.attributes import error_attributes
 from opentelemetry.trace import StatusCode
 
 from tests.service.harness import APPLICANT, Scrape, http_get, messages, request
 from tests.support.portfolios import columns_of
-from tests.support.processes import wait_until
+from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer
 from triad_server.errors import ReconciliationError
 from triad_server.service.call import Call
@@ -168,6 +172,33 @@ def test_no_value_reaches_a_log_metric_trace_or_error(server, collector):
     everything = f"{said} {server.lines} {Scrape(server).text} {collector.spans[-100:]}"
     assert "ERROR_REASON_FEATURE_INVALID" in everything
     assert word not in everything and "675309421" not in everything
+
+
+def test_calls_that_expire_during_a_stall_log_no_exception(exact_bundle):
+    codes = set()
+    with Server(exact_bundle) as server:
+        for _ in range(30):
+            calls = [server.stub.Explain.future(request(), timeout=0.06) for _ in range(150)]
+            server.process.send_signal(signal.SIGSTOP)
+            codes.update(call.code() for call in calls)
+            server.process.send_signal(signal.SIGCONT)
+            wait_until(lambda: server.stub.Explain.future(request()).code() == grpc.StatusCode.OK)
+    assert grpc.StatusCode.DEADLINE_EXCEEDED in codes
+    assert server.logged("a library raised an exception") == []
+
+
+@pytest.mark.parametrize(
+    ("error", "is_logged"),
+    [
+        (cygrpc.ExecuteBatchError('Failed "execute_batch": ()'), False),
+        (cygrpc.ExecuteBatchError("Failed grpc_call_start_batch: 8"), True),
+        (ValueError('Failed "execute_batch": ()'), True),
+    ],
+)
+def test_only_a_send_to_a_caller_who_left_goes_unlogged(error, is_logged):
+    with closing(JsonLines()) as handler:
+        record = logging.makeLogRecord({"exc_info": (type(error), error, None)})
+        assert bool(handler.filter(record)) == is_logged
 
 
 def test_a_stalled_log_reader_loses_lines_and_blocks_nobody(monkeypatch):

@@ -8,6 +8,8 @@ import traceback
 from collections import deque
 from datetime import UTC, datetime
 
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
+
 from triad_server.errors import Reason, TriadError
 
 _LOGGER = logging.getLogger("triad_server.service")
@@ -36,6 +38,13 @@ def _describe(error: BaseException) -> dict[str, object]:
     return {"exception": type(error).__name__, "stack": stack}
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    # Sending to a caller who has left fails. grpcio means to ignore that, but logs it as an error
+    # when the failure comes before the notice that the call has closed.
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, cygrpc.ExecuteBatchError) and '"execute_batch"' in str(error))
+
+
 class JsonLines(logging.Handler):
     """Writes from a thread of its own, so that a slow log reader cannot stall a call.
 
@@ -44,6 +53,7 @@ class JsonLines(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
+        self.addFilter(_is_news)
         self.dropped = 0
         self._lines: deque[str] = deque(maxlen=_BACKLOG)
         self._closing = threading.Event()
