@@ -16,7 +16,7 @@ from triad_server.bundle.encode import model_digest
 from triad_server.bundle.export import export
 from triad_server.errors import BundleError, InputError
 from triad_server.model.schema import Schema
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 from triad_server.wire.packing import delimited
 
 

@@ -31,7 +31,8 @@ from triad_server.reasons.standing import Direction
 from triad_server.wire import metadata
 from triad_server.wire.applicants import native
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
+from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
 from triad_server.wire.metadata import floats_from
 
@@ -141,7 +142,7 @@ def _reference(
 
 
 def _feature_profile(
-    message: pb.FeatureProfile, feature: Feature, n_specials: int
+    message: profile_pb.FeatureProfile, feature: Feature, n_specials: int
 ) -> FeatureProfile:
     axis = Axis(feature, floats_from(message.edges))
     size, errors = axis.size + n_specials, floats_from(message.rest_error)
@@ -158,7 +159,7 @@ def _feature_profile(
     )
 
 
-def _bands(message: pb.ScoreBands, n_terms: int) -> ScoreBands:
+def _bands(message: profile_pb.ScoreBands, n_terms: int) -> ScoreBands:
     count = len(message.rows)
     rows, weight = _counts(message.rows, count), _finite(message.weight, count)
     _require(count > 0 and rows.all() and (weight > 0).all(), "list of score bands")

@@ -15,7 +15,8 @@ from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
+from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 
 _PIECE = 2**18
 
@@ -103,11 +104,11 @@ def _baseline(baseline: Baseline | None) -> shared.BaselineMeans | None:
     )
 
 
-def _profile(reference: Reference) -> pb.Profile | None:
+def _profile(reference: Reference) -> profile_pb.Profile | None:
     if (profile := reference.profile) is None:
         return None
     features = (
-        pb.FeatureProfile(
+        profile_pb.FeatureProfile(
             edges=each.axis.edges.tolist(),
             rows=each.rows.tolist(),
             contribution=each.contribution.tolist(),
@@ -121,7 +122,7 @@ def _profile(reference: Reference) -> pb.Profile | None:
         for each, citations in zip(profile.features, reference.citations, strict=True)
     )
     bands = {name: values.ravel().tolist() for name, values in vars(profile.bands).items()}
-    return pb.Profile(features=features, bands=pb.ScoreBands(**bands))
+    return profile_pb.Profile(features=features, bands=profile_pb.ScoreBands(**bands))
 
 
 def _check_rows(check: CheckRows) -> shared.CheckRows:

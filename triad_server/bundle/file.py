@@ -14,7 +14,7 @@ from triad_server.bundle.parts import Parts
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, TriadError
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 
 SUFFIX = ".triad"
 

@@ -6,7 +6,7 @@ from triad_server.bundle.decode import schema_from
 from triad_server.bundle.scoring_models import scoring_message
 from triad_server.frameworks.registry import format_1_reader
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as old
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 from triad_server.wire.generated.v1.model_pb2 import Provenance
 from triad_server.wire.metadata import link_from
 

@@ -1,4 +1,4 @@
-"""The neutral model as messages of bundle format 2, and back."""
+"""The neutral model as messages of a bundle, and back."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ from triad_server.model.evaluators import Predictor
 from triad_server.model.forest import Forest
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
-from triad_server.wire.generated.bundle.v2 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v2 import bundle_pb2 as predictor_pb
+from triad_server.wire.generated.bundle.v3 import scoring_model_pb2 as pb
 from triad_server.wire.metadata import floats_from, link_from, link_message
 from triad_server.wire.packing import delimited
 
@@ -42,16 +43,20 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
     match predictor := model.predictor:
         case Forest(base_score=base, comparison=comparison, precision=precision):
             arrays = {name: getattr(predictor, name).tolist() for name in _FOREST_ARRAYS}
-            forest = pb.Forest(
+            forest = predictor_pb.Forest(
                 base_score=base, comparison=comparison, precision=precision, **arrays
             )
             forest.averaged = predictor.averaged
             message.forest.CopyFrom(forest)
         case Tables(base_score=base, tables=tables):
-            message.tables.CopyFrom(pb.Tables(base_score=base, tables=map(_table_message, tables)))
+            message.tables.CopyFrom(
+                predictor_pb.Tables(base_score=base, tables=map(_table_message, tables))
+            )
         case Linear(base_score=base, coefficients=coefficients, decimals=decimals):
             message.linear.CopyFrom(
-                pb.Linear(base_score=base, coefficients=coefficients.tolist(), decimals=decimals)
+                predictor_pb.Linear(
+                    base_score=base, coefficients=coefficients.tolist(), decimals=decimals
+                )
             )
     return message
 
@@ -84,20 +89,20 @@ def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
     if message.HasField("linear"):
         linear = message.linear
         return Linear(linear.base_score, floats_from(linear.coefficients), linear.decimals)
-    lists = Parts(pb.Forest, parts.one("forest"), *_FOREST_ARRAYS)
+    lists = Parts(predictor_pb.Forest, parts.one("forest"), *_FOREST_ARRAYS)
     forest = lists.known()
     arrays = {name: _array(name, lists.one(name), kind) for name, kind in _FOREST_ARRAYS.items()}
     scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
     return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
 
 
-def _table_message(table: Table) -> pb.Table:
+def _table_message(table: Table) -> predictor_pb.Table:
     pairs = zip(table.columns, table.cuts, strict=True)
-    axes = (pb.TableAxis(column=column, cuts=cuts.tolist()) for column, cuts in pairs)
-    return pb.Table(axes=axes, scores=table.scores.ravel().tolist())
+    axes = (predictor_pb.TableAxis(column=column, cuts=cuts.tolist()) for column, cuts in pairs)
+    return predictor_pb.Table(axes=axes, scores=table.scores.ravel().tolist())
 
 
-def _table_from(message: pb.Table) -> Table:
+def _table_from(message: predictor_pb.Table) -> Table:
     cuts = tuple(floats_from(axis.cuts) for axis in message.axes)
     scores = floats_from(message.scores).reshape([len(each) + 2 for each in cuts])
     return Table(tuple(axis.column for axis in message.axes), cuts, scores)
@@ -107,8 +112,8 @@ def _array(name: str, packed: memoryview, kind: DTypeLike) -> NDArray[Any]:
     """One of a forest's lists. It is converted a piece at a time, so as not to hold the GIL."""
     if kind is np.float64:
         return np.frombuffer(packed, "<f8").astype(kind)
-    field = delimited(pb.Forest.DESCRIPTOR.fields_by_name[name].number, bytes(packed))
-    values = getattr(pb.Forest.FromString(field), name)
+    field = delimited(predictor_pb.Forest.DESCRIPTOR.fields_by_name[name].number, bytes(packed))
+    values = getattr(predictor_pb.Forest.FromString(field), name)
     array = np.empty(len(values), kind)
     for start in range(0, len(values), _PIECE):
         array[start : start + _PIECE] = values[start : start + _PIECE]
