@@ -74,6 +74,14 @@ class Source(ABC):
     def library_scores(self, frame: "pd.DataFrame") -> Floats:
         """Raw scores from the library's own public API, which `model` must reproduce."""
 
+    def library_predictions(self, frame: "pd.DataFrame") -> Floats | None:
+        """Predict with the library's own public API, which proves `model.link`.
+
+        The result is a classifier's probability of its second class, or a regressor's prediction.
+        It is None where no library stands behind the model, or the library gives only raw scores.
+        """
+        return None
+
     @abstractmethod
     def refit(self, training: Training) -> Sequence["Source"]:
         """A replica for each bootstrap resample, with this model's own parameters."""

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from triad_server.cpu import usable_cores
 from triad_server.errors import InputError
+from triad_server.frameworks.copies import assign_folds, group_copies
 from triad_server.model.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_BAGS = 256
-_HOLDOUT_EVERY = 5
+_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +72,24 @@ class Training:
         """How many fits may run side by side."""
         return usable_cores()
 
+    @cached_property
+    def copy_groups(self) -> Ints:
+        """A number for each row, which copies of one row share. No split may separate them."""
+        return group_copies(self.rows, self.labels.values)
+
     def resample(self, bag: int) -> Ints:
-        """The rows of one seeded bootstrap resample."""
-        random = np.random.default_rng([self.bagging.seed, 1, bag])
-        return np.sort(random.integers(len(self.rows), size=len(self.rows)))
+        """Draw the rows of one seeded bootstrap resample. A row is drawn with all its copies."""
+        random, n_groups = (
+            np.random.default_rng([self.bagging.seed, 1, bag]),
+            self.copy_groups.max() + 1,
+        )
+        draws = np.bincount(random.integers(n_groups, size=n_groups), minlength=n_groups)
+        return np.repeat(np.arange(len(self.rows)), draws[self.copy_groups])
 
     def holdout(self) -> Bools:
-        """A fifth of the rows, spread evenly over the labels."""
-        shuffled = np.random.default_rng([self.bagging.seed, 0]).permutation(len(self.rows))
-        by_label = shuffled[np.argsort(self.labels.values[shuffled], kind="stable")]
-        held = np.zeros(len(by_label), dtype=np.bool_)
-        held[by_label[_HOLDOUT_EVERY // 2 :: _HOLDOUT_EVERY]] = True
+        """Choose a fifth of the rows, spread evenly over the labels, each with all its copies."""
+        folds = assign_folds(self.copy_groups, self.labels.values, _FOLDS, self.bagging.seed)
+        held: Bools = folds == _FOLDS // 2
         return held
 
     def fit_each(self, fit_one: Callable[[Ints], T], all_rows_first: bool = False) -> list[T]:
