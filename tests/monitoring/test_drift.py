@@ -152,11 +152,14 @@ def test_a_window_waits_for_enough_applicants_and_takes_the_cutoff_that_it_is_gi
     assert window.shift(lenient).decline_rate == 0
 
 
-@pytest.mark.parametrize("n_rows", [1001, 1999, 5960])
-def test_a_large_batch_is_sampled_evenly(n_rows):
+@pytest.mark.parametrize("n_rows", [1001, 1500, 2000, 3000, 10_000, 60_000])
+def test_a_large_batchs_sample_favours_no_part_and_no_period(n_rows):
     kept = np.flatnonzero(window_sample(n_rows))
     assert len(kept) == 1000
-    assert set(np.diff(kept, append=n_rows)) <= {n_rows // 1000, n_rows // 1000 + 1}
+    for parts in range(2, 21):
+        four_deviations = 4 * np.sqrt(1000 / parts * (1 - 1 / parts))
+        for part in kept % parts, kept * parts // n_rows:
+            assert np.abs(np.bincount(part, minlength=parts) - 1000 / parts).max() < four_deviations
 
 
 def awkward(n, random):

@@ -28,7 +28,7 @@ WINDOW = 1000
 _NUMBER_SLOTS, _LEVEL_SLOTS = 10, 20
 # A small training set gets fewer slots, so that its own sampling error stays small too.
 _TRAINING_ROWS_A_SLOT = 50
-# A rarer level counts with the unseen ones: where there are many such, new ones are normal.
+# A rarer level counts as unseen, because a feature with many rare levels normally gets new ones.
 _RARE_LEVEL_ROWS = 30
 # An empty slot has no logarithm, so every slot is taken to hold at least this share.
 _LEAST_SHARE = 0.001
@@ -50,7 +50,7 @@ class Shift:
 
     @property
     def drifted_features(self) -> list[str]:
-        """Those over the threshold, worst first."""
+        """List the features whose PSI is over the threshold, worst first."""
         over = [name for name, psi in self.feature_psi.items() if psi > PSI_THRESHOLD]
         return sorted(over, key=lambda name: -self.feature_psi[name])
 
@@ -95,8 +95,8 @@ class FileDrift:
         self.training_decline_rate = training_decline_rate(model)
         self._has_cutoff = model.reason_policy.cutoff is not None
         profile = model.reference.profile
-        self._slots = _Slots(model, profile) if profile else None
-        self._counts = np.zeros(len(self._slots.training) if self._slots else 0, dtype=np.intp)
+        self._slots = PsiSlots(model, profile) if profile else None
+        self._counts = np.zeros(len(self._slots.training) if self._slots else 0)
 
     def add(self, explained: Explained, reasons: Reasons, failed: Collection[int] = ()) -> None:
         """`failed` holds the positions of the rows that got an error, which count nowhere."""
@@ -113,20 +113,20 @@ class FileDrift:
         return self.outcomes.declines / self.rows if self._has_cutoff and self.rows else None
 
     def shift(self) -> Shift | None:
-        """None for too few rows, and for a bundle without a profile."""
+        """Measure the drift. None for too few rows, and for a bundle without a profile."""
         if self._slots is None or self.rows < FEWEST_APPLICANTS:
             return None
         return self._slots.shift(self._counts / self.rows, self.decline_rate)
 
 
 class Window:
-    """A server's latest applicants, in a ring. Threads may share it.
+    """A server's latest applicants, in a ring buffer. Threads may share it.
 
-    Adding only copies what the engine has already looked up. The sums wait for a scrape.
+    `add` only copies what the engine has already looked up. PSI is computed when metrics are read.
     """
 
     def __init__(self, model: PreparedModel, profile: Profile) -> None:
-        self._slots = slots = _Slots(model, profile)
+        self._slots = slots = PsiSlots(model, profile)
         run_type = np.min_scalar_type(len(slots.of_run))
         self._runs: Ints = np.zeros((WINDOW, len(model.schema)), dtype=run_type)
         self._scores = np.zeros(WINDOW)
@@ -151,7 +151,10 @@ class Window:
             self._added += len(scores)
 
     def shift(self, model: PreparedModel) -> Shift | None:
-        """None for too few applicants. Versions can share a window, so `model` gives the cutoff."""
+        """Measure the drift, or return None for too few applicants.
+
+        Versions of a model can share a window, so the cutoff is that of `model`.
+        """
         with self._lock:
             if self._added < FEWEST_APPLICANTS:
                 return None
@@ -161,19 +164,20 @@ class Window:
         return self._slots.shift(self._slots.count(runs, scores) / len(scores), decline_rate)
 
     def measures_like(self, other: "Window") -> bool:
-        """Whether the two would put any applicant in the same slots, against the same shares."""
+        """Say whether both windows have the same slots and the same training shares."""
         return self._slots.equals(other._slots)
 
 
 def window_sample(n_rows: int) -> Bools | None:
-    """The rows that stand for a batch too large for a window. None for one that fits.
+    """Pick the rows that stand for a batch too large for a window. None for a batch that fits.
 
-    They are evenly spread. The last rows alone would not do, as a batch is often sorted.
+    The pick is random, because a batch is often sorted, or interleaves several feeds: the last
+    rows, or every nth row, could miss a fault altogether.
     """
     if n_rows <= WINDOW:
         return None
     sampled = np.zeros(n_rows, dtype=np.bool_)
-    sampled[np.arange(WINDOW) * n_rows // WINDOW] = True
+    sampled[np.random.default_rng(0).choice(n_rows, WINDOW, replace=False)] = True
     return sampled
 
 
@@ -186,20 +190,23 @@ def training_decline_rate(model: PreparedModel) -> float | None:
     return declined_share(profile.bands, policy) if profile else None
 
 
-class _Slots:
+class PsiSlots:
     """The pooled slots of each feature and then of the score, numbered end to end.
 
     `of_run` gives the slot of each run of InputStates, and `training` each slot's share.
+    `weighted` makes the score's shares those of the training weights. The features' shares are
+    always of training rows, because a profile holds no weights for them.
     """
 
-    def __init__(self, model: PreparedModel, profile: Profile) -> None:
+    def __init__(self, model: PreparedModel, profile: Profile, weighted: bool = False) -> None:
         of_run, rows = zip(*map(_feature_slots, model.facts, profile.features), strict=True)
         bands = profile.bands
         of_band = _pooled(bands.rows, _NUMBER_SLOTS)
         firsts = np.flatnonzero(np.diff(of_band)) + 1
         # Halfway between two bands, so that roundoff moves no score that many applicants share.
         self._score_cuts = bands.highest[firsts - 1] / 2 + bands.lowest[firsts] / 2
-        rows = (*rows, np.bincount(of_band, bands.rows))
+        in_band = bands.weight * (profile.n_rows / bands.weight.sum()) if weighted else bands.rows
+        rows = (*rows, np.bincount(of_band, in_band))
 
         self._names = model.schema.names
         self._starts = starts_of([len(each) for each in rows])[:-1]
@@ -210,14 +217,18 @@ class _Slots:
         self._never_missing = np.flatnonzero(
             (self.training[self._starts[:-1]] == 0) & model.scorer.is_scored
         )
-        # Few training rows cannot show that a share is as small as the usual least.
+        # A small training set cannot show that a slot's share is under one row in all of its rows.
         self._least_share = max(_LEAST_SHARE, 1 / profile.n_rows)
 
-    def count(self, runs: Ints, scores: Floats) -> Ints:
-        of_scores = self._starts[-1] + self._score_cuts.searchsorted(scores)
-        size = len(self.training)
-        of_features = np.bincount(self.of_run.take(runs).ravel(), minlength=size)
-        return of_features + np.bincount(of_scores, minlength=size)
+    def count(self, runs: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
+        """Count the applicants in each slot, or sum their weights."""
+        size, of_scores = (
+            len(self.training),
+            self._starts[-1] + self._score_cuts.searchsorted(scores),
+        )
+        slots = np.column_stack((self.of_run.take(runs), of_scores))
+        of_cells = None if weights is None else weights.repeat(slots.shape[1])
+        return np.bincount(slots.ravel(), of_cells, size).astype(np.float64)
 
     def shift(self, shares: Floats, decline_rate: float | None) -> Shift:
         now, then = np.maximum([shares, self.training], self._least_share)
@@ -225,13 +236,13 @@ class _Slots:
         blank = {self._names[at]: float(shares[self._starts[at]]) for at in self._never_missing}
         return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate, blank)
 
-    def equals(self, other: "_Slots") -> bool:
+    def equals(self, other: "PsiSlots") -> bool:
         theirs = vars(other)
         return all(np.array_equal(own, theirs[name]) for name, own in vars(self).items())
 
 
 def _feature_slots(facts: FeatureFacts, profile: FeatureProfile) -> tuple[Ints, Floats]:
-    """The pooled slot of each of a feature's runs, and the training rows in each pooled slot.
+    """Find the pooled slot of each of a feature's runs, and the training rows in each slot.
 
     The slots are missing, unseen, each special value, and then the pooled bins or levels. A number
     outside the training range counts as unseen.
@@ -256,7 +267,7 @@ def _feature_slots(facts: FeatureFacts, profile: FeatureProfile) -> tuple[Ints, 
 
 
 def _pooled(rows: Ints, most: int) -> Ints:
-    """Join neighbouring slots into equal shares of the rows. Each goes where its middle row is."""
+    """Join neighbouring slots into pools of about equal rows, by each slot's middle row."""
     total = max(int(rows.sum()), 1)
     shares = min(most, max(2, total // _TRAINING_ROWS_A_SLOT))
     share = np.minimum((2 * rows.cumsum() - rows) * shares // (2 * total), shares - 1)
