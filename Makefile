@@ -34,10 +34,10 @@ soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak
 
 lock: $(VENV)/dev.stamp
-	$(LOCK) pyproject.toml -c requirements/runtime.in -o requirements/runtime.txt
+	$(LOCK) pyproject.toml -o requirements/runtime.txt
 	$(LOCK) requirements/serve.in -o requirements/serve.txt
-	$(LOCK) requirements/dev.in -o requirements/dev.txt
-	$(LOCK) pyproject.toml requirements/lowest.in --resolution lowest-direct --upgrade -o requirements/lowest.txt
+	$(LOCK) pyproject.toml --all-extras requirements/dev.in -o requirements/dev.txt
+	$(LOCK) pyproject.toml --all-extras requirements/testing.in --resolution lowest-direct --upgrade -o requirements/lowest.txt
 
 $(VENV)/runtime.stamp: pyproject.toml requirements/runtime.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "TRIAD needs Python 3.11 or later. Name one with: make PYTHON=python3.11")'

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import datetime
+from importlib.metadata import version
 
 import pytest
 
@@ -63,6 +64,42 @@ def test_the_image_holds_only_what_serving_needs(sandbox, image):
     found = Pod(sandbox, image, "sidecar").execute("python", "-c", script, "numba", *absent)
     assert output(found).split() == ["numba"]
     assert not (image.root / "src").exists()
+
+
+def test_the_image_describes_itself_and_its_bundles(sandbox, image, approximate_bundle):
+    pod = Pod(sandbox, image, "sidecar")
+    pod.project("triad-bundles", {"loans.triad": approximate_bundle.read_bytes()})
+    assert "inspect" in output(pod.execute("triad", "--help"))
+    assert output(pod.execute("triad", "--version")).strip() == version("triad-server")
+    digest = bundle_file.load(approximate_bundle).digest
+    assert digest in output(pod.execute("triad", "inspect", "/models/loans.triad"))
+    exported = pod.execute("triad", "export", "/models/loans.triad", "--out", "/record/export")
+    assert "Wrote /record/export/model_digest" in output(exported)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "demo",
+        "fit DATA --target BAD --adverse 1 --out /record/new.triad",
+        "pack BUNDLE DATA --target BAD --adverse 1 --out /record/new.triad",
+        "catalog BUNDLE --out /record/catalog.toml",
+        "explain BUNDLE DATA --out /record/reasons.csv",
+        "waterfall BUNDLE DATA --row 1 --out /record/waterfall.png",
+        "report BUNDLE DATA --out /record/report.html",
+        "compare BUNDLE BUNDLE DATA --out /record/comparison.html",
+    ],
+)
+def test_a_modelling_command_says_that_the_image_cannot_run_it(
+    sandbox, image, exact_bundle, command
+):
+    pod = Pod(sandbox, image, "sidecar")
+    pod.project("triad-bundles", {"loans.triad": exact_bundle.read_bytes(), "d.csv": b"BAD\n1\n"})
+    arguments = command.replace("BUNDLE", "/models/loans.triad").replace("DATA", "/models/d.csv")
+    result = pod.execute("triad", *arguments.split())
+    assert result.returncode == 2
+    assert result.stderr.startswith("error: this command needs a Python package that is not")
+    assert result.stderr.count("\n") == 1
 
 
 @pytest.mark.parametrize("variant", ["sidecar", "standalone"])

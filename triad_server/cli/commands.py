@@ -1,10 +1,11 @@
-"""Every command, as a Typer app. Each imports its heavy libraries only when it runs."""
+"""Every command, as a Typer app. A command imports its heavy libraries only when it runs."""
 
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from triad_server.cli import (
     build,
@@ -20,8 +21,26 @@ from triad_server.cli import (
 from triad_server.cli.console import say
 from triad_server.cli.flags import with_flag_groups
 
+
+class _Command(TyperCommand):
+    """A command whose help shows each switch alone. Typer adds "<bool>", as if it took a value."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(TyperGroup, _Command):
+    """The same, for the options of `triad` itself."""
+
+
 # A pretty traceback would print local variables, which hold applicants' values.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 _COMMANDS: list[Callable[..., None]] = [
     demo.demo,
@@ -38,8 +57,8 @@ _COMMANDS: list[Callable[..., None]] = [
     bundles.export,
 ]
 for command in _COMMANDS:
-    app.command()(with_flag_groups(command))
-# Listed for --help. The entry point runs these without loading this module.
+    app.command(cls=_Command)(with_flag_groups(command))
+# These two are registered only so that --help lists them. main.py runs them without Typer.
 app.command("serve", help=serve.SUMMARY)(lambda: serve.serve([]))
 app.command("replay", help=replay.SUMMARY)(lambda: replay.replay([]))
 
