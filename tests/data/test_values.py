@@ -219,3 +219,13 @@ def test_what_pandas_reads_as_missing_is_missing_unless_the_model_knows_it(save)
     assert pd.read_csv(path, sep=";")["x"].isna().tolist() == [True] * len(spellings) + [False]
     assert levels_read(path, ["car"]) == [None] * len(spellings) + ["none"]
     assert levels_read(path, spellings) == [*spellings, "none"]
+
+
+@pytest.mark.parametrize("number", [np.float32(0.1), np.float64(1e23), np.float64(-0.0)])
+def test_a_number_is_one_level_in_a_file_a_frame_and_a_list(tmp_path, number):
+    encoder = FeatureEncoder(Feature.of_levels("x", ["0", str(int(1e23)), "0.10000000149011612"]))
+    frame = pd.DataFrame({"n": 1, "x": [number]})
+    frame.to_parquet(tmp_path / "loans.parquet")
+    (cell,) = levels_read(tmp_path / "loans.parquet", encoder.feature.levels)
+    codes = {encoder.encode(value) for value in (cell, number, frame["x"].tolist()[0])}
+    assert codes == {{0.1: 2, 1e23: 1, 0: 0}[round(float(number), 1)]}

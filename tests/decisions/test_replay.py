@@ -235,3 +235,24 @@ def test_the_pages_duckdb_queries(folder, monkeypatch):
         (r["request_id"], r["row"], True, [reason["code"] for reason in r["answer"]["reasons"]])
         for r in (records[at] for at in (0, 1, 3, 6))
     ]
+
+
+def test_the_ends_of_the_calendar_are_times_like_any_other(capsys):
+    for since, until in ("0001-01-01", "9999-12-31"), ("0001-01-01T00+14", "9999-12-31T23:59-12"):
+        assert "11 found" in run_replay(capsys, SAMPLE, "--since", since, "--until", until)[1]
+    for none in (["--since", "9999-12-31T23:59-12"], ["--until", "0001-01-01T00+14"]):
+        with pytest.raises(InputError, match="has no record that matches"):
+            run_replay(capsys, SAMPLE, *none)
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [("N/A", "text that spells missing"), ("", "other accents, padding"), ("astronaut", None)],
+)
+def test_a_difference_that_a_correction_explains_is_given_its_cause(job, cause, folder, capsys):
+    sent = json.dumps(json.loads(LINES[0])["inputs"]["job"])
+    rewrite(folder, forged(f'"job":{sent}'.encode(), f'"job":"{job}"'.encode()))
+    status, printed = run_replay(capsys, folder)
+    causes = re.findall(r"^  cause +(.*)", printed, re.MULTILINE)
+    assert status == 1 and "DIFFERS" in printed
+    assert ["'job'" in text and cause in text for text in causes] == [True] * bool(cause)

@@ -104,3 +104,15 @@ def test_a_known_level_beats_a_spelling_of_missing():
 def test_a_spelling_of_missing_is_refused_where_missing_is():
     encoder = FeatureEncoder(Feature("amount", takes_missing=False), (), ["-999"])
     assert list(encoder.encode_numbers(np.array([1.0, -999.0]))[1]) == [1]
+
+
+def test_a_level_of_another_model_is_unseen_even_if_it_spells_missing():
+    assert LEVEL.encode_levels(["N/A", "None", "1.0"]).tolist() == [UNSEEN_LEVEL, 0, 1]
+
+
+@pytest.mark.parametrize("text", ["1,000", "1.000,0", "2,5", "-9,999"])
+def test_separators_in_a_known_number_are_refused_and_not_taken_for_a_new_level(text):
+    encoder = FeatureEncoder(Feature.of_levels("limit", ["1000", "2.5", "12"]), (), ["-9999"])
+    with pytest.raises(FeatureError, match="separators"):
+        encoder.encode(text)
+    assert [encoder.encode("7,000"), encoder.encode("1,2")] == [UNSEEN_LEVEL] * 2

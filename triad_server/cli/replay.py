@@ -1,17 +1,17 @@
 """`triad replay`.
 
-It parses with argparse, like `triad serve`, so that it runs in the server's image too.
+Like `triad serve`, the command uses argparse, because the server's image has no Typer.
 """
 
 import argparse
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from triad_server.cli.console import one_line
 from triad_server.cli.serve import Parser
 from triad_server.errors import InputError
 
@@ -21,12 +21,11 @@ if TYPE_CHECKING:
 SUMMARY = "Find recorded decisions, show their letters, and check that they come out the same."
 _NOT_REPEATED = ", so there is no decision to make again"
 _DECISIONS = {True: "declined", False: "approved", None: "no cutoff"}
-# Control and format characters, line and paragraph separators, and halves of surrogate pairs.
-_UNSHOWABLE = {"Cc", "Cf", "Zl", "Zp", "Cs"}
+_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
 
 
 def replay(arguments: Sequence[str]) -> int:
-    """The exit status: 0 if all are reproduced, or else 1. Finding none is an error."""
+    """Run the command. Return 0 if every record that is found is reproduced, or else 1."""
     from triad_server.decisions.reading import Flaw, Search, read
     from triad_server.decisions.replay import replayed
 
@@ -75,6 +74,7 @@ def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
     facts += [("record", record.place + ", whose hash is wrong" * (not record.intact))]
     facts += [("replay", verdict + _NOT_REPEATED * (verdict == "refused"))]
     facts += [("", text) for text in replayed.differences]
+    facts += [("cause", text) for text in replayed.causes]
     for name, text in facts:
         _say(f"  {name:<10}{text}")
     print()
@@ -108,12 +108,7 @@ def _json(value: object) -> str:
 
 
 def _say(line: str) -> None:
-    """Print one line. No text in a record can start another, or steer the terminal."""
-    if not line.isprintable():
-        line = "".join(
-            ascii(c)[1:-1] if unicodedata.category(c) in _UNSHOWABLE else c for c in line
-        )
-    print(line)
+    print(one_line(line))
 
 
 def _time(text: str) -> datetime:
@@ -121,7 +116,8 @@ def _time(text: str) -> datetime:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise argparse.ArgumentTypeError("write 2026-03-01, or 2026-03-01T14:30+01:00") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    # The search adds to a time and converts it to UTC, which overflows at the calendar's ends.
+    return min(max(time if time.tzinfo else time.replace(tzinfo=UTC), _EARLIEST), _LATEST)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,83 +1,54 @@
 """Read cells as the levels of a category."""
 
 import math
-import unicodedata
 from collections.abc import Collection
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import loose_name
 from triad_server.model.arrays import Ints
-from triad_server.model.number_grammar import BOOLEANS, parse_number
+from triad_server.model.encoding import FeatureEncoder, level_text, normalized
+from triad_server.model.encoding import KnownLevels as KnownLevels
+from triad_server.model.number_grammar import BOOLEANS, parse_number, without_separators
 
 Texts = NDArray[np.object_]
 # Past this many digits, text such as "12E345" is taken for a code and keeps its spelling.
 _MOST_DIGITS = 99
 
 
-def as_text(cells: pa.Array) -> pa.Array:
-    if not pa.types.is_floating(cells.type):
-        return cells.cast(pa.large_string())
-    # pyarrow would write a long whole number with an exponent.
-    texts = pc.if_else(pc.is_nan(cells), None, cells.cast(pa.large_string())).to_pylist()
-    return pa.array([text and plain_spelling(text) for text in texts], pa.large_string())
+def distinct_texts(cells: pa.Array) -> tuple[list[str | None], Ints]:
+    """Return the text of each distinct cell, and each cell's position among those texts."""
+    if pa.types.is_floating(cells.type):
+        numbers, which = np.unique(np.asarray(cells.cast(pa.float64())), return_inverse=True)
+        return [None if math.isnan(n) else level_text(n) for n in numbers.tolist()], which
+    encoded = cells.cast(pa.large_string()).dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
 
-class KnownLevels:
-    """A model's levels, found however a file pads them or stores their accents."""
+def read_levels(cells: pa.Array, encoder: FeatureEncoder, decimal_mark: str | None) -> Texts:
+    """Return each cell's level as text, or None for a missing value.
 
-    def __init__(self, levels: Collection[str]) -> None:
-        self._exact = frozenset(levels)
-        self._by_tidy_text: dict[str, list[str]] = {}
-        for level in levels:
-            self._by_tidy_text.setdefault(_tidy(level), []).append(level)
-        self._by_tidy_text.pop("", None)  # An empty cell is missing, even if " " is a level.
-
-    def find(self, text: str) -> str | None:
-        """The level that a cell means. If it could mean several, the encoder will refuse it."""
-        if text in self._exact:
-            return text
-        alike = self._by_tidy_text.get(_tidy(text), [])
-        return alike[0] if len(alike) == 1 else text if alike else None
-
-
-def read_levels(
-    cells: pa.Array, known: KnownLevels | None, reader: NumberReader, mark: str | None
-) -> Texts:
-    """Text or None for each cell, with numbers freed of the file's own separators."""
+    The encoder says which level a text names, and what spells missing. A file adds only its own
+    notation: an empty cell is null, and a number may have separators.
+    """
     if not pa.types.is_large_string(cells.type):
-        mark = None
+        decimal_mark = None
 
     def level(text: str | None) -> str | None:
         if text is None:
             return None
-        if known and (found := known.find(text)) is not None:
-            return found
-        text = _tidy(text)
-        # pandas reads "None" as missing, so that is what a model without this level learnt.
-        if text.lower() in reader.missing or (known and text == "None"):
-            return None
-        if text.strip("+-.,0123456789"):
-            return text
-        value, form, _ = reader.read_one(text)
-        if value in reader.missing_values and not (known and known.find(plain_spelling(text))):
-            return None
-        if mark == "," and form in (Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT):
-            return text.replace(".", "").replace(",", ".")
-        if mark == "." and form in (Form.POINT, Form.EITHER_COMMA):
-            return text.replace(",", "")
-        return text
+        if (known := encoder.levels.find(text)) is not None:
+            return known
+        text = normalized(text)
+        plain = without_separators(text, decimal_mark) if decimal_mark else text
+        return None if not text or any(map(encoder.spells_missing, {text, plain})) else plain
 
-    encoded = as_text(cells).dictionary_encode(null_encoding="encode")
-    levels = np.array([level(text) for text in encoded.dictionary.to_pylist()], object)
-    codes: Ints = encoded.indices.to_numpy()
-    return levels[codes]
+    texts, which = distinct_texts(cells)
+    return np.array(list(map(level, texts)), object)[which]
 
 
 def plain_spelling(level: str) -> str:
@@ -107,11 +78,6 @@ def slight_difference(levels: Collection[str]) -> str | None:
     if len({loose_name(level).rstrip(".") for level in levels}) < len(levels):
         return "spacing, letter width or a final period"
     return None
-
-
-def _tidy(text: str) -> str:
-    """Without padding, and with each accent stored in one of Unicode's two ways."""
-    return unicodedata.normalize("NFC", text.strip())
 
 
 def _numbers_first(level: str) -> tuple[float, str]:

@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.number_grammar import BOOLEANS, NUMBER_PATTERN, parse_number
-
-# In lower case. A dash is absent because accountants write it for zero.
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."}
-    # The rest of what pandas reads as missing, apart from "None", which can be a level.
-    | {"#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+from triad_server.model.encoding import USUAL_MISSING, MissingSpellings
+from triad_server.model.number_grammar import (
+    BOOLEANS,
+    GROUPED_DIGITS,
+    NUMBER_PATTERN,
+    parse_number,
 )
+
+# An empty cell is how a file writes null.
+MISSING = USUAL_MISSING | {""}
 _WORDS = BOOLEANS | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
@@ -32,15 +34,6 @@ _DRESSED = re.compile(
     rf"(?P<close>\)?) ?(?P<suffix>%|{_CURRENCY})?(?P<after> ?[-)]?)",
     re.ASCII,
 )
-# For each decimal mark, the ways in which digits may be grouped.
-_DIGITS = {
-    # Thousands come in threes, or in India in twos before the last three.
-    mark: re.compile(
-        rf"(\d*|[1-9]\d{{0,2}}(?P<by>[{other}' ])(\d{{3}}(?P=by))*\d{{3}}"
-        rf"|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}})([{mark}]\d*)?"
-    )
-    for mark, other in (".,", ",.")
-}
 # Typeset spaces, minus signs and apostrophes become the ones on a keyboard.
 _TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2009\u2212\u2013\u2019", "   --'")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
@@ -93,11 +86,9 @@ def with_certain_point(number: str) -> str:
 
 class NumberReader:
     def __init__(self, extra_missing: Sequence[str]) -> None:
-        self.missing = MISSING | {text.strip().lower() for text in extra_missing}
-        common = [*self.missing, *map(str.upper, self.missing), "NaN"]
+        self._missing = MissingSpellings(extra_missing)
+        common = [*MISSING, *map(str.upper, MISSING), "NaN", *self._missing.texts]
         self._common_missing = pa.array(common, pa.large_string())
-        # So that --missing -999 also covers -999.0, and a number that Parquet stores as one.
-        self.missing_values = [n for n in map(parse_number, self.missing) if n is not None]
 
     def read(self, cells: pa.Array) -> Numbers:
         units: dict[str, int] = {}
@@ -123,8 +114,8 @@ class NumberReader:
             ):
                 if unit or 0 < abs(value) < math.inf:
                     units.setdefault(unit, rest[at])
-        if self.missing_values:
-            declared = np.isin(values, self.missing_values) & (forms < Form.EITHER_DOT)
+        if self._missing.numbers:
+            declared = np.isin(values, self._missing.numbers) & (forms < Form.EITHER_DOT)
             values[declared], forms[declared], plain[declared] = np.nan, Form.MISSING, False
         if (bare := plain & (values != 0)).any():
             units[""] = int(bare.argmax())
@@ -153,10 +144,9 @@ class NumberReader:
 
     def read_one(self, text: str) -> tuple[float, Form, str]:
         """A cell's value, form and unit."""
-        word = text.lower()
-        if word in self.missing or word == "none":
+        if not text or self._missing.include(text, categorical=False):
             return math.nan, Form.MISSING, ""
-        if word in _WORDS:
+        if (word := text.lower()) in _WORDS:
             return _WORDS[word], Form.WHOLE, ""
         not_a_number = math.nan, Form.TEXT, ""
         match = len(text) <= _LONGEST_NUMBER and _DRESSED.fullmatch(text.translate(_TYPOGRAPHY))
@@ -164,7 +154,7 @@ class NumberReader:
             return not_a_number
         signs = "".join(match.group("before", "between", "close", "after")).replace(" ", "")
         digits = match["digits"]
-        marks = [mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(digits)]
+        marks = [mark for mark, pattern in GROUPED_DIGITS.items() if pattern.fullmatch(digits)]
         two_units = match["prefix"] and match["suffix"]
         if signs not in _SIGNS or not marks or two_units:
             return not_a_number

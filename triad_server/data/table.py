@@ -13,25 +13,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from triad_server.data.formats import open_source
-from triad_server.data.levels import (
-    KnownLevels,
-    as_category,
-    as_text,
-    read_levels,
-    slight_difference,
-)
+from triad_server.data.levels import as_category, distinct_texts, read_levels, slight_difference
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
 from triad_server.data.survey import ColumnSurvey, decimal_mark, survey
 from triad_server.errors import DataError, FeatureError, InputError, TriadError, name_some
 from triad_server.model.arrays import Ints
+from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Feature
 
 MAX_COLUMNS = 10_000
 _BATCH_ROWS = 8192
 _DEFAULTS = ReadOptions()
-# The categorical columns, each with the model's levels, or None if there is no model yet.
-_Categorical = dict[int, KnownLevels | None]
+# The encoder of each categorical column, by the column's position.
+_Categorical = dict[int, FeatureEncoder]
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Table:
 
     def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
         self._path, self._source, self._decimal = path, source, options.decimal
-        self._reader = NumberReader(options.missing)
+        self._reader, self._missing = NumberReader(options.missing), options.missing
         self.columns, self.favours_point = source.columns, source.favours_point
         self._places = pd.Series([], dtype=np.intp)  # of the rows that `read` returned
         if len(self.columns) > MAX_COLUMNS:
@@ -90,7 +85,7 @@ class Table:
         """At most `size` rows at a time, typed for a known model. Bad rows stay in place."""
         typed = self._match(features)
         carried = dict(zip(carry, self._locate(carry), strict=True))
-        known = _known_levels(typed)
+        known = self._encoders(typed)
 
         def is_level(column: int, text: str) -> bool:
             return _is_known(known.get(column), text)
@@ -142,8 +137,8 @@ class Table:
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
         names = {at: typed[at].name if at in typed else self.columns[at] for at in wanted}
         self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
-        no_levels = KnownLevels(()) if for_model else None
-        known = _known_levels(typed) | dict.fromkeys(declared, no_levels)
+        no_levels = self._encoder(Feature.of_levels("", [] if for_model else ["None"]))
+        known = self._encoders(typed) | dict.fromkeys(declared, no_levels)
 
         def is_level(column: int, text: str) -> bool:
             return column in declared or _is_known(known.get(column), text)
@@ -223,6 +218,12 @@ class Table:
                 )
         return dict(zip(columns, features, strict=True))
 
+    def _encoders(self, typed: dict[int, Feature]) -> _Categorical:
+        return {at: self._encoder(feature) for at, feature in typed.items() if feature.categorical}
+
+    def _encoder(self, feature: Feature) -> FeatureEncoder:
+        return FeatureEncoder(feature, missing_spellings=self._missing)
+
     def _batches(
         self, columns: Sequence[int], is_level: IsLevel, size: int = _BATCH_ROWS
     ) -> Iterator[Batch]:
@@ -274,20 +275,18 @@ class Table:
         cells, problems = batch.cells[column], dict[int, str]()
         values: NDArray[Any]
         if column in known:
-            values = read_levels(cells, known[column], self._reader, mark)
+            values = read_levels(cells, known[column], mark)
         else:
             values, problems = self._reader.read(cells).under(mark)
         values[list(batch.faults)] = None
         return values, problems
 
 
-def _known_levels(typed: dict[int, Feature]) -> _Categorical:
-    return {at: KnownLevels(f.levels) for at, f in typed.items() if f.categorical}
-
-
-def _is_known(levels: KnownLevels | None, text: str) -> bool:
-    return levels is not None and levels.find(text) is not None
+def _is_known(encoder: FeatureEncoder | None, text: str) -> bool:
+    return encoder is not None and encoder.levels.find(text) is not None
 
 
 def _ids(cells: pa.Array) -> list[str | None]:
-    return [(text or "").strip() or None for text in as_text(cells).to_pylist()]
+    texts, which = distinct_texts(cells)
+    stripped = [(text or "").strip() or None for text in texts]
+    return [stripped[at] for at in which.tolist()]

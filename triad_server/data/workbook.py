@@ -15,6 +15,7 @@ from triad_server.data.layout import SAMPLE_LINES, find_layout
 from triad_server.data.numerals import with_certain_point
 from triad_server.data.records import RecordFile, Records
 from triad_server.errors import DataError
+from triad_server.model.encoding import level_text
 
 MAX_CELLS = 10_000_000
 MAX_SHEETS = 50
@@ -99,7 +100,7 @@ class Workbook(RecordFile):
 
 def _as_text(value: object) -> str:
     if isinstance(value, float):
-        return with_certain_point(repr(value).removesuffix(".0"))
+        return with_certain_point(level_text(value))
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, datetime) and value.time() == time():

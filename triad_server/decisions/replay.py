@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -15,6 +16,7 @@ import orjson
 
 from triad_server.bundle import file as bundle_file
 from triad_server.decisions.answers import AnswerPrinter
+from triad_server.decisions.corrections import causes_of_difference
 from triad_server.decisions.deciding import decide
 from triad_server.decisions.folder import bundle_path
 from triad_server.decisions.reading import Flaw, Record
@@ -49,11 +51,16 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 @dataclass
 class Replayed:
-    """`repeated` is false for a call that was refused before its applicant was looked at."""
+    """A record, and how today's outcome differs from it.
+
+    `repeated` is false for a call that was refused before its applicant was looked at. `causes`
+    name the corrections to TRIAD, made since the record was written, that touch this applicant.
+    """
 
     record: Record
     repeated: bool = True
     differences: list[str] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)
 
 
 class _Kept(NamedTuple):
@@ -105,6 +112,11 @@ class _Replayer:
             except TriadError as error:
                 for question in questions:
                     question.replayed.differences.append(str(error))
+        for each in chunk:
+            if each.differences and each.record.intact:
+                with suppress(*MALFORMED):  # A damaged record or bundle is already reported.
+                    model = self._require(each.record.members["digest"]).model
+                    each.causes = causes_of_difference(each.record.members, model)
 
     def _question(self, replayed: Replayed) -> _Question | None:
         """None if the record is settled without a decision."""

@@ -1,54 +1,108 @@
-"""Values as callers send them, turned into encoded rows. Every input path ends here."""
+"""The rules that turn an applicant's values into an encoded row.
+
+Requests, frames and files all end here, so that one applicant gets one answer.
+"""
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
 import numpy as np
 
 from triad_server.errors import FeatureError, TriadError
 from triad_server.model.arrays import Bools, Floats
-from triad_server.model.number_grammar import BOOLEANS, parse_number
+from triad_server.model.number_grammar import BOOLEANS, parse_number, without_separators
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 
 RowErrors = dict[int, TriadError]
 
-_WORDS = BOOLEANS | {"nan": math.nan}
+# Texts that mean missing, in lower case. A dash is absent because accountants write it for zero.
+USUAL_MISSING = frozenset(
+    {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."}
+    # The rest of what pandas reads as missing. `MissingSpellings` has a rule for "None".
+    | {"#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+)
+# Unicode normalization takes quadratic time on a long run of accents, so longer text is exempt.
+LONGEST_NORMALIZED = 256
+
 _NUMBER_TYPES = float, numbers.Real, np.bool_, Decimal
 _EXACT_INTEGERS = 2**53
 
 
 def level_text(value: object) -> str:
-    """A level's one spelling: 1 and 1.0 are both "1"."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
+    """Write a value as the text of a level. 1 and 1.0 are both "1", and a float32 is widened."""
+    if isinstance(value, float | np.floating):
+        return str(int(value) if float(value).is_integer() else float(value))
     return str(value)
+
+
+def normalized(text: str) -> str:
+    """Strip the padding from text, and compose its accents (Unicode NFC)."""
+    text = text.strip()
+    return unicodedata.normalize("NFC", text) if len(text) <= LONGEST_NORMALIZED else text
+
+
+def meaning_of(text: str) -> str:
+    """Return a key that all spellings of one level share, as "1", " 01", "1.0" and "true" do."""
+    number = _number_in(text)
+    # Long digit strings are identifiers, and a float would merge neighbouring ones.
+    if number is None or abs(number) >= _EXACT_INTEGERS:
+        return normalized(text)
+    return repr(number + 0.0)
 
 
 def _number_in(text: str) -> float | None:
     text = text.strip()
-    number = parse_number(text)
-    return _WORDS.get(text.lower()) if number is None else number
+    return BOOLEANS.get(text.lower(), parse_number(text))
 
 
-def meaning_of(text: str) -> str:
-    """A key that the spellings of one level share: "1", " 01", "1.0" and "true" have the same."""
-    number = _number_in(text)
-    # Long digit strings are identifiers, and a float would merge neighbouring ones.
-    return (
-        repr(number + 0.0) if number is not None and abs(number) < _EXACT_INTEGERS else text.strip()
-    )
+class MissingSpellings:
+    """The usual texts that mean missing, and those that the user declared, such as "-999"."""
+
+    def __init__(self, declared: Iterable[str] = ()) -> None:
+        self.texts = USUAL_MISSING | {normalized(text).lower() for text in declared}
+        # A declared "-999" also covers "-999.0", and the number itself.
+        self.numbers = [n for n in map(parse_number, self.texts) if n is not None]
+
+    def include(self, text: str, *, categorical: bool) -> bool:
+        """Say whether text spells a missing value, whatever its case and padding."""
+        text = normalized(text)
+        # pandas reads "None" as missing, but not "none", which is a likely level.
+        is_none = text == "None" if categorical else text.lower() == "none"
+        return is_none or text.lower() in self.texts or parse_number(text) in self.numbers
+
+
+class KnownLevels:
+    """A feature's levels, found however a text is padded or stores its accents."""
+
+    def __init__(self, levels: Collection[str]) -> None:
+        self._exact = frozenset(levels)
+        self._by_normalized_text: dict[str, list[str]] = {}
+        for level in levels:
+            self._by_normalized_text.setdefault(normalized(level), []).append(level)
+        self._by_normalized_text.pop("", None)  # Blank text must match a blank level exactly.
+
+    def find(self, text: str) -> str | None:
+        """Return the level that text names, or None.
+
+        Text that fits several levels is returned unchanged, and the encoder refuses it.
+        """
+        if text in self._exact:
+            return text
+        alike = self._by_normalized_text.get(normalized(text), [])
+        return alike[0] if len(alike) == 1 else text if alike else None
 
 
 class FeatureEncoder:
-    """Encodes one feature's values.
+    """The encoder of one feature's values.
 
     A special value that is not among a categorical feature's levels gets a number past the last
     code. The model sees an unseen level, and the catalog can still tell which value it was.
 
-    `missing_spellings` mean missing too, in any case and however a number is typed, unless the
-    feature has such a level. `takes_numbers` says that every finite number encodes as itself.
+    `missing_spellings` are those that the user declared, beside the usual ones.
+    `takes_numbers` is true if every finite number encodes as itself.
     """
 
     def __init__(
@@ -58,10 +112,11 @@ class FeatureEncoder:
         missing_spellings: Iterable[str] = (),
     ) -> None:
         self.feature = feature
+        self.levels = KnownLevels(feature.levels)
         marker = feature.missing_marker
         self._marker = None if marker is None else meaning_of(marker)
-        self._missing_texts = {text.strip().lower() for text in missing_spellings}
-        self._missing_numbers = [n for n in map(parse_number, self._missing_texts) if n is not None]
+        self._missing = MissingSpellings(missing_spellings)
+        self._missing_numbers = list(self._missing.numbers)
         if marker and not feature.categorical and (number := _number_in(marker)) is not None:
             self._missing_numbers.append(number)
         self.takes_numbers = not (feature.categorical or self._missing_numbers)
@@ -69,10 +124,15 @@ class FeatureEncoder:
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
             self._codes_by_meaning.setdefault(meaning_of(level), []).append(code)
-        for spare, value in enumerate(sorted(special_values), start=feature.last_code + 1):
-            self._codes_by_meaning.setdefault(meaning_of(level_text(value)), [float(spare)])
+        self._special_codes = {
+            meaning_of(level_text(value)): float(code)
+            for code, value in enumerate(sorted(special_values), start=feature.last_code + 1)
+        }
 
     def encode(self, value: object) -> float:
+        """Encode one value, or raise a FeatureError that says why it cannot be scored."""
+        if self.takes_numbers and type(value) is float and math.isfinite(value):
+            return value
         encoded = self._encode(value)
         if math.isnan(encoded) and not self.feature.takes_missing:
             raise self._error("is missing, and the model has no score for a missing value")
@@ -82,24 +142,8 @@ class FeatureEncoder:
             )
         return encoded
 
-    def _encode(self, value: object) -> float:
-        if value is None or (self._marker is not None and self._is_marker(value)):
-            return math.nan
-        if isinstance(value, str):
-            return self._level(value) if self.feature.categorical else self._number(value)
-        # NumPy counts a duration as an integer, in whichever unit it happens to be stored.
-        if not isinstance(value, _NUMBER_TYPES) or isinstance(value, np.timedelta64):
-            raise self._error("must be a number, text, a boolean or null")
-        try:
-            number = self._finite(float(value))
-        except OverflowError:
-            raise self._error("is too large for a double") from None
-        if self.feature.categorical and not math.isnan(number):
-            return self._level(level_text(value))
-        return math.nan if number in self._missing_numbers else number
-
     def encode_column(self, values: Iterable[object]) -> tuple[Floats, RowErrors]:
-        """A value that cannot be scored becomes NaN, and an error under its row."""
+        """Encode many values. One that cannot be scored becomes NaN, and an error under its row."""
         encoded: list[float] = []
         errors: RowErrors = {}
         for row, value in enumerate(values):
@@ -119,6 +163,7 @@ class FeatureEncoder:
         return encoded[which], {row: errors[which[row]] for row in bad_rows}
 
     def encode_numbers(self, values: Floats) -> tuple[Floats, RowErrors]:
+        """Encode a column of doubles, as `encode_column` would."""
         if self._missing_numbers and not self.feature.categorical:
             values = self.with_blanks(values)
         if self.feature.categorical or self.refuses(values).any():
@@ -126,53 +171,93 @@ class FeatureEncoder:
             return self.encode_repeats(distinct.tolist(), which)
         return values, {}
 
+    def encode_levels(self, levels: Sequence[str]) -> Floats:
+        """Encode another model's levels. One such as "N/A" is a level there, so is not missing."""
+        codes, _ = self.encode_column(levels)
+        for at, level in enumerate(levels):
+            if self.spells_missing(level) and not self._is_marker(level):
+                codes[at] = UNSEEN_LEVEL if self.feature.takes_unseen else math.nan
+        return codes
+
     def with_blanks(self, numbers: Floats) -> Floats:
-        """A numeric feature's values, with NaN for those that mean missing."""
+        """Return a numeric feature's values, with NaN for those that mean missing."""
         return np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
 
     def refuses(self, numbers: Floats) -> Bools:
-        """Which of a numeric feature's values `encode` has an error for."""
+        """Mark those of a numeric feature's values for which `encode` raises an error."""
         return np.isinf(numbers) if self.feature.takes_missing else ~np.isfinite(numbers)
 
+    def spells_missing(self, text: str) -> bool:
+        """Say whether text means missing. A level that the model knows never does."""
+        return (
+            self._missing.include(text, categorical=self.feature.categorical)
+            and meaning_of(text) not in self._codes_by_meaning
+        )
+
+    def _encode(self, value: object) -> float:
+        if value is None or self._is_marker(value):
+            return math.nan
+        if not isinstance(value, str):
+            number = self._as_double(value)
+            if math.isnan(number) or not self.feature.categorical:
+                return math.nan if number in self._missing_numbers else number
+            value = level_text(value)
+        if self.feature.categorical:
+            return self._code_of(value)
+        return math.nan if self.spells_missing(value) else self._parse(value)
+
     def _is_marker(self, value: object) -> bool:
+        if self._marker is None:
+            return False
         text = level_text(value)
-        return text not in self._codes and meaning_of(text) == self._marker
+        return self.levels.find(text) is None and meaning_of(text) == self._marker
 
-    def _spells_missing(self, text: str) -> bool:
-        text = text.strip().lower()
-        return text in self._missing_texts or parse_number(text) in self._missing_numbers
-
-    def _is_level(self, text: str) -> bool:
-        codes = self._codes_by_meaning.get(meaning_of(text), ())
-        return any(code <= self.feature.last_code for code in codes)
-
-    def _number(self, text: str) -> float:
-        if self._missing_texts and self._spells_missing(text):
+    def _code_of(self, text: str) -> float:
+        if (level := self.levels.find(text)) in self._codes:
+            return self._codes[level]
+        if self.spells_missing(text):
             return math.nan
-        number = _number_in(text)
-        if number is None:
-            raise self._error("is numeric, but got text that is not a number")
-        return self._finite(number)
-
-    def _level(self, text: str) -> float:
-        if text in self._codes:
-            return self._codes[text]
-        number = _number_in(text)
-        if number is not None and math.isnan(number):
-            return math.nan
-        if self._missing_texts and self._spells_missing(text):
-            if not self._is_level(text):
-                return math.nan
-        elif self.feature.truncates:
-            text = str(math.trunc(self._number(text)))
-        matches = self._codes_by_meaning.get(meaning_of(text), [])
-        if len(matches) > 1:
-            raise self._error("got a value that could be any of several levels; send it exactly")
-        if not matches and not text.strip():
+        if not text.strip():
             raise self._error("got blank text; send a missing value as null")
-        return matches[0] if matches else UNSEEN_LEVEL
+        if self.feature.truncates:
+            text = str(math.trunc(self._parse(text)))
+        meaning = meaning_of(text)
+        if codes := self._codes_by_meaning.get(meaning):
+            if len(codes) > 1:
+                raise self._error(
+                    "got a value that could be any of several levels; send it exactly"
+                )
+            return codes[0]
+        self._refuse_separators(text.strip())
+        return self._special_codes.get(meaning, UNSEEN_LEVEL)
 
-    def _finite(self, number: float) -> float:
+    def _refuse_separators(self, text: str) -> None:
+        """Refuse "1,000" where 1000 is a known value: only a file shows its decimal mark."""
+        if parse_number(text) is not None:
+            return
+        for plain in {without_separators(text, mark) for mark in ".,"} - {text}:
+            meaning = meaning_of(plain)
+            known = meaning in self._codes_by_meaning or meaning in self._special_codes
+            if known or self.spells_missing(plain):
+                raise self._error(
+                    "got a number with a decimal comma or thousands separators; send it plainly"
+                )
+
+    def _parse(self, text: str) -> float:
+        if not text.strip():
+            raise self._error("got blank text; send a missing value as null")
+        if (number := _number_in(text)) is None:
+            raise self._error("is numeric, but got text that is not a number")
+        return self._as_double(number)
+
+    def _as_double(self, value: object) -> float:
+        # NumPy counts a duration as an integer, in whichever unit it happens to be stored.
+        if not isinstance(value, _NUMBER_TYPES) or isinstance(value, np.timedelta64):
+            raise self._error("must be a number, text, a boolean or null")
+        try:
+            number = float(value)
+        except OverflowError:
+            raise self._error("is too large for a double") from None
         if math.isinf(number):
             raise self._error("is infinite")
         return number
@@ -182,7 +267,7 @@ class FeatureEncoder:
 
 
 def stack_columns(columns: Iterable[tuple[Floats, RowErrors]]) -> tuple[Floats, RowErrors]:
-    """Encoded columns as rows. A row keeps the error of its first bad feature."""
+    """Join encoded columns into rows. A row keeps the error of its first bad feature."""
     values, errors = zip(*columns, strict=True)
     first_errors = {row: error for column in reversed(errors) for row, error in column.items()}
     return np.ascontiguousarray(np.array(values).T), first_errors
