@@ -3,6 +3,7 @@ package triad
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,7 +11,7 @@ import (
 	"triad.example/client/triadv1"
 )
 
-// Batch is many applicants to explain in one call. The fields not described are as in [Request].
+// Batch is many applicants to explain in one call. A field with no comment means what it does in [Request].
 type Batch struct {
 	ID    string
 	Model string
@@ -26,6 +27,7 @@ type Batch struct {
 }
 
 // ExplainBatch returns a result for each row, in order. A bad applicant fails only their own row.
+// A result's index is its row number in the decision record, as `triad replay --row` takes it.
 // A batch past the server's limits, 10,000 rows by default, fails with [ErrLimitExceeded].
 func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error) {
 	if batch.RawScores != nil && len(batch.RawScores) != len(batch.Rows) {
@@ -34,52 +36,53 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 	if len(batch.Rows) == 0 {
 		return nil, nil
 	}
-	columns, refused := pack(batch.Rows, slices.Sorted(maps.Keys(batch.Rows[0])))
-	if len(refused) > 0 || slices.ContainsFunc(batch.Rows, func(row Features) bool { return len(row) != len(columns) }) {
-		// Some row has other names than the first, or a value that cannot be sent. That is a fault
-		// only in a feature of the model, so ask which those are and send nothing else.
-		described, err := c.describe(ctx, batch.Model, batch.ModelDigest, batch.Digest)
-		if err != nil {
-			return nil, err
-		}
-		var names []string
-		for _, feature := range described.GetModel().GetFeatures() {
-			names = append(names, feature.Name)
-		}
-		columns, refused = pack(batch.Rows, names)
+	names, err := c.columnNames(ctx, batch)
+	if err != nil {
+		return nil, err
 	}
 	request := &triadv1.BatchExplainRequest{
 		RequestId:           validText(batch.ID),
 		Model:               validText(batch.Model),
-		Columns:             columns,
+		ExpectedRawScores:   batch.RawScores,
 		ExpectedModelDigest: optional(batch.ModelDigest),
 		MaxReasons:          batch.MaxReasons,
 		IncludeFeatures:     batch.IncludeFeatures,
 		Cutoff:              batch.Cutoff,
 		ExpectedDigest:      optional(cmp.Or(batch.Digest, c.digest)),
 	}
-	results := make([]Result, len(batch.Rows))
-	var sent []*Result
-	for row := range results {
-		results[row] = Result{ID: batch.ID, Err: refused[row]}
-		if refused[row] == nil {
-			sent = append(sent, &results[row])
-			if batch.RawScores != nil {
-				request.ExpectedRawScores = append(request.ExpectedRawScores, batch.RawScores[row])
-			}
-		}
-	}
-	if len(sent) == 0 {
-		return results, nil
+	for _, name := range names {
+		request.Columns = append(request.Columns, columnOf(name, batch.Rows))
 	}
 	reply, err := c.stub.BatchExplain(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	for at, result := range sent {
-		result.Response, result.Err = unpack(reply, at)
+	results := make([]Result, len(batch.Rows))
+	for row := range results {
+		response, err := unpack(reply, row)
+		if errors.Is(err, ErrFeatureInvalid) {
+			// An omitted value was sent as unscorable, so only the client knows the true cause.
+			err = cmp.Or(omissionError(batch.Rows[row], names), err)
+		}
+		results[row] = Result{ID: batch.ID, Response: response, Err: err}
 	}
 	return results, nil
+}
+
+// columnNames returns the names to send. If the rows differ in their names, it asks the server for
+// the model's features, because a row may lack any other name.
+func (c *Client) columnNames(ctx context.Context, batch Batch) ([]string, error) {
+	names := slices.Sorted(maps.Keys(batch.Rows[0]))
+	differs := func(row Features) bool { return len(row) != len(names) || omissionError(row, names) != nil }
+	if !slices.ContainsFunc(batch.Rows, differs) {
+		return names, nil
+	}
+	described, err := c.describe(ctx, batch.Model, batch.ModelDigest, batch.Digest)
+	names = nil
+	for _, feature := range described.GetModel().GetFeatures() {
+		names = append(names, feature.Name)
+	}
+	return names, err
 }
 
 // unpack returns a row of the reply as Explain would have.

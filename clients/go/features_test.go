@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,6 +77,26 @@ func TestARowThatOmitsAFeatureFailsAlone(t *testing.T) {
 				batch.RawScores = append(batch.RawScores, named(name).Expect.RawScore)
 			}
 			checkRows(t, must(client.ExplainBatch(context.Background(), batch)), names...)
+		}
+	}
+}
+
+func TestRowsKeepTheirNumbersInTheRecord(t *testing.T) {
+	record := t.TempDir()
+	server := testserver.Start(t, "--record", record)
+	rows := []triad.Features{withDebt(time.Now()), withDebt("0.5"), withDebt(math.Inf(1)), {"職業": "café"}, withDebt(0.5)}
+	const firstYear = 7654320 // Each row has a year of its own, by which replay's output is recognised.
+	for at, row := range rows {
+		row["année"] = firstYear + at
+	}
+	batch := triad.Batch{Model: "loans", Rows: rows, IncludeFeatures: true}
+	results := must(connect(t, server.Address).ExplainBatch(context.Background(), batch))
+	checkRows(t, results, "infinity", "declined", "infinity", "omitted is not missing", "declined")
+	server.Stop()
+	for at, result := range results {
+		printed := testserver.Replay(t, record, at)
+		if !strings.Contains(printed, strconv.Itoa(firstYear+at)) || strings.Contains(printed, "declined") != (result.Err == nil) {
+			t.Errorf("row %d, which gave %v, is replayed as:\n%s", at, result.Err, printed)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -73,9 +74,24 @@ func (s *Server) Stop() string {
 	return s.log.String()
 }
 
+// Replay returns what `triad replay` prints for one row of a batch, with the applicant's values.
+func Replay(t *testing.T, record string, row int) string {
+	t.Helper()
+	command := exec.Command(python(), "-m", "triad_server", "replay", record, "--inputs", "--row", strconv.Itoa(row))
+	command.Dir = Root()
+	printed, err := command.CombinedOutput()
+	if err != nil {
+		t.Fatalf("replay of row %d: %v: %s", row, err, printed)
+	}
+	return string(printed)
+}
+
+func python() string {
+	return cmp.Or(os.Getenv("TRIAD_PYTHON"), filepath.Join(Root(), ".venv/bin/python"))
+}
+
 func launch(flags ...string) *Server {
-	python := cmp.Or(os.Getenv("TRIAD_PYTHON"), filepath.Join(Root(), ".venv/bin/python"))
-	command := exec.Command(python, append([]string{"-m", "tests.conformance.server", folder}, flags...)...)
+	command := exec.Command(python(), append([]string{"-m", "tests.conformance.server", folder}, flags...)...)
 	command.Dir = Root()
 	stderr, err := command.StderrPipe()
 	if err == nil {
