@@ -67,8 +67,8 @@ def test_nullable_boolean_text_and_binned_columns(portfolio):
             "income": X["income"].astype("Int64"),
             "late": (X["late"] > 0).astype("boolean").mask(X["noise"] > 2),
             "job": X["job"].astype("str"),
-            "band": pd.cut(X["debt ratio"], 3),
-            "code": X["late"].astype(int),
+            "band": pd.cut(X["debt ratio"], 3).map(str),
+            "code": X["late"].clip(upper=2).astype(int),
         }
     )
     fitted = fit_lgbm_gam(X, y, n_bags=2, n_rounds=20, categorical=["code"])

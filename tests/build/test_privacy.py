@@ -71,6 +71,24 @@ def test_account_numbers_are_refused_as_a_numeric_feature_unless_kept():
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "lowest", "content"),
+    [
+        ("phone", 2_025_550_100, "a phone number"),
+        ("date_of_birth", 19_700_101, "a date of birth"),
+        ("zip", 94_101, "a postcode"),
+    ],
+)
+def test_a_personal_detail_is_in_no_bundle_unless_kept(name, lowest, content, caplog):
+    frame = X.assign(**{name: lowest + np.arange(600) % 25})
+    assert fit_lgbm_gam(frame, Y, **QUICK).schema.names == list(X)
+    assert f"left out column '{name}': {content}" in caplog.text
+    kept = fit_lgbm_gam(frame, Y, keep=[name], **QUICK)
+    assert name in TriadExplainer(kept, frame).feature_names
+    with pytest.raises(DataError, match=f"looks like {content}.*--keep '{name}'"):
+        fit_bagged(kept.booster, frame, Y)
+
+
 def test_a_bundle_holds_no_amount_but_the_ends_of_each_range(gam, portfolio, tmp_path):
     stored = payload(TriadExplainer(gam, portfolio[0], adverse="high"), tmp_path)
     for name in ("debt ratio", "noise"):
@@ -83,6 +101,12 @@ def test_a_bundle_holds_no_amount_but_the_ends_of_each_range(gam, portfolio, tmp
     [
         *dict.fromkeys(["SEX", "CODE_GENDER", "applicantSex", "is_female", "sex2"], "sex").items(),
         ("derived_race", "race"),
+        *dict.fromkeys(["COLOR", "skin_colour", "applicantColor"], "colour").items(),
+        *dict.fromkeys(
+            ["public_assistance_income", "onWelfare", "SNAP", "ssi_amount", "housing benefit"],
+            "income from public assistance",
+        ).items(),
+        *dict.fromkeys(["car_colour", "snap_date", "roadside_assistance", "commission"]).items(),
         ("Ethnicity", "ethnicity"),
         ("religious affiliation", "religion"),
         *dict.fromkeys(

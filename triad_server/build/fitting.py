@@ -3,23 +3,28 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import compress
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from triad_server import notices
 from triad_server.build.blanks import worst_values
 from triad_server.build.bundle_size import require_room_for_refits
 from triad_server.build.fitted import FittedModel
+from triad_server.build.new_features import features_with_common_levels, require_same_codes
+from triad_server.build.own_types import require_reading_alike
 from triad_server.build.screening import usable_features
 from triad_server.build.targets import holdout_of, require_enough
-from triad_server.data.frames import checked_weights, infer_schema, plain_rows
-from triad_server.errors import InputError
+from triad_server.data.frames import Data, checked_weights, plain_rows
+from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
+from triad_server.errors import InputError, name_some
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.registry import trainer_of
 from triad_server.frameworks.training import Bagging, FitOptions, Labels, Training
-from triad_server.model.schema import Schema
+from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.reasons.policy import Adverse, ReasonPolicy
 
 Kind = Literal["gam", "ebm", "boosted"]
@@ -38,7 +43,7 @@ class Design:
 
     @property
     def declared(self) -> list[str]:
-        """The columns that the user has shown to be features."""
+        """List the columns that the user named in an option, and so means to be features."""
         return [*self.categorical, *self.monotone, *self.keep]
 
 
@@ -48,22 +53,40 @@ def fit_model(
     sample_weight: ArrayLike | None,
     design: Design,
     bagging: Bagging,
+    original: Data | None = None,
 ) -> FittedModel:
+    """Fit a model and its replicas on the usable columns of `frame`.
+
+    `original` is the user's own object from which `frame` was made. Give it when the user gets
+    the library's model back: that model must then score `original` as TRIAD does.
+    """
     require_enough(labels)
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
-    features = usable_features(frame, design.declared, design.keep)
+    usable = usable_features(frame, design.declared, design.keep)
+    categorical = [name for name in design.categorical if name in usable or name not in frame]
+    features, schema, levels = features_with_common_levels(usable, weights, categorical)
     left_out = set(frame.columns).difference(features.columns)
-    schema, levels = infer_schema(features, [n for n in design.categorical if n not in left_out])
+    rows = plain_rows(features, schema)
+    if original is not None:
+        require_same_codes(original, features, schema, levels, rows)
+    is_rare = rows == UNSEEN_LEVEL
+    if with_rare_levels := list(compress(schema.names, is_rare.any(axis=0))):
+        notices.note(
+            f"the model stores no level that under {FEWEST_LEVEL_ROWS} rows have, since that could "
+            f"identify someone. Such levels of {name_some(with_rare_levels)} are scored as unseen"
+        )
+    # The libraries have no code for a rare level, so they train on it as on a missing value.
+    rows[is_rare] = np.nan
     monotone = {name: sense for name, sense in design.monotone.items() if name not in left_out}
     options = FitOptions(design.kind, _directions(schema, monotone), design.n_rounds)
     trainer = trainer_of(design.kind)
     vet = partial(require_room_for_refits, n_bags=bagging.n_bags)
-    training = Training(
-        plain_rows(features, schema), features.copy, labels, weights, bagging, vet=vet
-    )
+    training = Training(rows, features.copy, labels, weights, bagging, vet=vet)
     fit = trainer.fit(schema, levels, training, options)
 
     rows = plain_rows(features, fit.source.model.schema)
+    # A blank that training never saw is scored as the feature's worst value. Which value is the
+    # worst depends on the adverse end of the score, which an explainer may be given later.
     worst = {
         adverse: worst_values(fit.source.model, rows, ReasonPolicy(adverse).sign)
         for adverse in ("high", "low")
@@ -81,7 +104,7 @@ def fit_model(
         holdout = holdout_of(
             Labels(labels.values[held], labels.binary), fit.holdout_scores[held], held_weights
         )
-    return FittedModel(
+    fitted = FittedModel(
         source_for(design.adverse),
         fit.replicas,
         keep=design.declared,
@@ -91,9 +114,13 @@ def fit_model(
         seems_offset=False,
         source_for=source_for,
     )
+    if original is not None:
+        require_reading_alike(fitted, original, frame)
+    return fitted
 
 
 def _directions(schema: Schema, monotone: Mapping[str, int]) -> list[int] | None:
+    """List each feature's monotone direction, with 0 for none, or return None if none has one."""
     for name, sense in monotone.items():
         if name not in schema.positions or schema.features[schema.positions[name]].categorical:
             raise InputError(f"a monotone constraint needs a numeric feature, and '{name}' is none")

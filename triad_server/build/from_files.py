@@ -12,13 +12,13 @@ from triad_server.build.data_checks import require_scores
 from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
 from triad_server.build.fitting import Design, fit_model
 from triad_server.build.monotone import refuse_ordered_specials
+from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
 from triad_server.build.replicas import with_given_replicas, with_refitted_replicas
 from triad_server.build.screening import usable_features, without_padding
 from triad_server.build.targets import adverse_end
 from triad_server.build.training_file import Roles, split_training_data
 from triad_server.data import Table
-from triad_server.data.frames import infer_schema
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
@@ -51,13 +51,18 @@ def fit_file(
     )
     features = usable_features(without_padding(data.features), design.declared, keep)
     features = features.apply(_with_numeric_levels)
-    design = replace(design, categorical=[name for name in design.categorical if name in features])
+    features, schema, _ = features_with_common_levels(features, data.weights, ())
+    design = replace(
+        design,
+        categorical=[name for name in design.categorical if name in features],
+        keep=[name for name in keep if name in features],
+    )
     settings = replace(settings, adverse=data.adverse)
     # These checks come before the fit, so that a slip costs no wait.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
     if settings.catalog:
         catalog = _without_unused(settings.catalog, table, features)
-        catalog.check_fits(infer_schema(features, ())[0], set(range(features.shape[1])))
+        catalog.check_fits(schema, set(range(features.shape[1])))
         if not allow_monotone_special:
             refuse_ordered_specials(features, design.monotone, catalog)
         settings = replace(settings, catalog=catalog)

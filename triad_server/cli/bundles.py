@@ -7,6 +7,7 @@ from typer import Option
 
 from triad_server.cli.console import note, say, show_table
 from triad_server.cli.flags import BundlePath
+from triad_server.errors import name_some
 
 _LEVELS_SHOWN = 8
 
@@ -15,8 +16,8 @@ def inspect(bundle: BundlePath) -> None:
     """Verify a bundle, and describe its model, features and shrinkage."""
     from triad_server.bundle import file as bundle_file
     from triad_server.engine.cutoff_summary import cutoff_summary
+    from triad_server.engine.rare_levels import shown_levels
     from triad_server.engine.score_range import possible_range, training_range
-    from triad_server.errors import name_some
 
     loaded = bundle_file.load(bundle)
     model, policy, check = loaded.model, loaded.model.reason_policy, loaded.model.check_rows
@@ -37,16 +38,19 @@ def inspect(bundle: BundlePath) -> None:
         + ", placeholders" * model.catalog.placeholder,
         "tau2 method": model.tau2_method,
         "check rows": f"{len(check.values)} passed, scored by {check.scored_by}",
-        **{f"{kind} scores": _ranges(ranges) for kind, ranges in scores.items() if ranges},
+        **{f"{kind} scores": _ranges_text(ranges) for kind, ranges in scores.items() if ranges},
         **model.provenance.facts(),
     }
     for name, value in facts.items():
         say(f"{name:<16} {value}")
+    shown = shown_levels(model)
     features = (
         (
             feature.name,
             "categorical" if feature.categorical else "numeric",
-            name_some(list(feature.levels), _LEVELS_SHOWN) or f"{seen.low:g} to {seen.high:g}",
+            _levels_text(shown[feature.name])
+            if feature.categorical
+            else f"{seen.low:g} to {seen.high:g}",
             "yes" if seen.missing_seen else "no",
             "" if feature.fill is None else str(feature.fill),
         )
@@ -60,7 +64,13 @@ def inspect(bundle: BundlePath) -> None:
     show_table(("term", "tau2", "sigma2", "k", ""), shrinkage)
 
 
-def _ranges(by_scale: dict[str, tuple[float, float]]) -> str:
+def _levels_text(levels: list[str | None]) -> str:
+    """Name the first few levels, and count the rare ones, which are None."""
+    named = name_some([level for level in levels if level is not None], _LEVELS_SHOWN)
+    return f"{named} ({levels.count(None):,} rare, not shown)".strip() if None in levels else named
+
+
+def _ranges_text(by_scale: dict[str, tuple[float, float]]) -> str:
     lines = (f"{low:.4g} to {high:.4g} as {scale}" for scale, (low, high) in by_scale.items())
     return "; ".join(lines).replace("raw_score", "a raw score")
 
@@ -72,9 +82,12 @@ def export(
     """Write what the scoring pod needs: the model, its encoding, test vectors and model_digest."""
     from triad_server.bundle import file as bundle_file
     from triad_server.bundle.export import export as export_bundle
+    from triad_server.engine.rare_levels import shown_levels
 
     loaded = bundle_file.load(bundle)
     for path in export_bundle(loaded, out):
         say(f"Wrote {path}")
+    if any(None in levels for levels in shown_levels(loaded.model).values()):
+        note("these files name rare levels, which may identify people: guard them as training data")
     if loaded.model.native is None:
         note("this library has no model file but a pickle: score with your own, or by the sidecar")

@@ -38,7 +38,8 @@ _AGE = re.compile(
 )
 # The name must end so, because dob_verified is a flag and not a date.
 _BIRTH_DATE = re.compile(
-    r"(\b(dob|d o b|bday|date born|born on)|^born|birth ?(date|day|dt|dte)|\b(date|dt) ?(of ?)?birth)"
+    r"(\b(dob|d o b|bday|date born|born on)|^born"
+    r"|birth ?(date|day|dt|dte)|\b(date|dt) ?(of ?)?birth)"
     r"( (of )?(applicant|borrower|client|customer)| (yyyymmdd|ymd|date))?$"
 )
 

@@ -2,6 +2,7 @@
 
 import re
 
+from triad_server.engine.rare_levels import shown_levels
 from triad_server.errors import InputError
 from triad_server.method.exact import ExactAttribution
 from triad_server.service.registry import Registry
@@ -29,6 +30,7 @@ def get_model(served: ServedModel, limits: Limits) -> pb.GetModelResponse:
 
 
 def list_terms(served: ServedModel, request: pb.ListTermsRequest) -> pb.ListTermsResponse:
+    """Return a page of an exact model's terms. A page token holds the digest and an offset."""
     if request.page_size < 0:
         raise InputError("page_size cannot be negative")
     attribution = served.model.attribution
@@ -37,13 +39,13 @@ def list_terms(served: ServedModel, request: pb.ListTermsRequest) -> pb.ListTerm
     token = re.fullmatch(rf"{version}-([0-9]{{1,9}})", request.page_token or f"{version}-0")
     if not token:
         raise InputError("page_token is not from this version of the model; start again without it")
-    start, cells = int(token[1]), 0
+    start, cells, shown = int(token[1]), 0, shown_levels(served.model)
     response = pb.ListTermsResponse(total_size=len(terms))
     for term in terms[start : start + (request.page_size or _PAGE_TERMS)]:
         cells += term.f.size
         if response.terms and cells > _PAGE_CELLS:
             break
-        response.terms.append(metadata.term_message(term))
+        response.terms.append(metadata.shown_term_message(term, shown))
     if (end := start + len(response.terms)) < len(terms):
         response.next_page_token = f"{version}-{end}"
     return response

@@ -1,11 +1,12 @@
 """A model's description, to protobuf and back. GetModel and the bundle share these messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Holdout, Provenance
+from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.engine.score_range import Ranges, possible_range, training_range
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Calibration, Link, LinkKind
@@ -29,9 +30,14 @@ def floats_from(values: Iterable[float]) -> Floats:
 
 
 def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
+    """Describe a model to callers, without its rare levels."""
+    shown = shown_levels(model)
     return pb.Model(
         ref=ref,
-        features=map(feature_message, model.schema.features),
+        features=(
+            _feature_message(feature, [level for level in shown[feature.name] if level is not None])
+            for feature in model.schema.features
+        ),
         library=model.provenance.framework,
         link=link_message(model.link),
         intercept=model.attribution.intercept,
@@ -76,8 +82,13 @@ def provenance_from(message: pb.Provenance) -> Provenance:
 
 
 def feature_message(feature: Feature) -> pb.Feature:
+    """Write a feature for a bundle, with all its levels."""
+    return _feature_message(feature, feature.levels)
+
+
+def _feature_message(feature: Feature, levels: Sequence[str]) -> pb.Feature:
     kind = pb.FEATURE_KIND_CATEGORICAL if feature.categorical else pb.FEATURE_KIND_NUMERIC
-    message = pb.Feature(name=feature.name, kind=kind, levels=feature.levels)
+    message = pb.Feature(name=feature.name, kind=kind, levels=levels)
     message.refuses_missing, message.refuses_unseen = (
         not feature.takes_missing,
         not feature.takes_unseen,
@@ -108,7 +119,16 @@ def link_from(message: pb.Link) -> Link:
     return Link(LinkKind(message.kind), message.scale, calibration, own_points)
 
 
+def shown_term_message(term: TermData, shown: Mapping[str, Sequence[str | None]]) -> pb.Term:
+    """Describe a term to callers. A rare level keeps its slot in the tensors, but not its name."""
+    message = term_message(term)
+    for axis in message.axes:
+        axis.levels[:] = [RARE_LABEL if level is None else level for level in shown[axis.feature]]
+    return message
+
+
 def term_message(term: TermData) -> pb.Term:
+    """Write a term for a bundle, with all its levels."""
     axes = (
         pb.Axis(
             feature=axis.feature.name,
