@@ -1,19 +1,25 @@
-"""`python -m triad_server.precompile`: compile approximate mode's kernels once, for every start."""
+"""`python -m triad_server.precompile`: compile TRIAD's Numba functions once, for every start."""
 
 import os
+import platform
 import subprocess
 import sys
 
-from triad_server.method.treeshap import kernels, precompiled
+from triad_server.method.compiling.functions import LEVELS
+from triad_server.method.treeshap import kernels
+
+FUNCTIONS = [*kernels.COMPILED.values()]
 
 
 def main() -> None:
-    # Numba reads its processor once, so each level has a process of its own.
+    levels = LEVELS.get(platform.machine(), {})
+    # Numba reads the name of its processor only once, so each level has a process of its own.
     level = os.environ.get("NUMBA_CPU_NAME", "")
-    if level in precompiled.LEVELS and os.environ.get("NUMBA_CPU_FEATURES") == "":
-        print(precompiled.store(list(kernels.COMPILED.values()), kernels.ARGUMENT_TYPES, level))
+    if level in levels and os.environ.get("NUMBA_CPU_FEATURES") == "":
+        for function in FUNCTIONS:
+            print(function.store(level))
         return
-    for name in precompiled.LEVELS:
+    for name in levels:
         processor = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": ""}
         command = [sys.executable, "-m", "triad_server.precompile"]
         subprocess.run(command, env=os.environ | processor, check=True)

@@ -1,6 +1,8 @@
-"""Kernels that were compiled at install time, in a Python environment of the test's own."""
+"""Machine code that was stored at install time, in a Python environment of the test's own."""
 
 import os
+import platform
+import shutil
 import site
 import subprocess
 import sys
@@ -9,11 +11,12 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
+import pytest
 
 import triad_server
+from triad_server.method.compiling.functions import LEVELS
 
-START = """
-import sys
+TREESHAP = """
 import numpy as np
 from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
@@ -24,26 +27,68 @@ with event.install_recorder("numba:compile") as compiles:
     np.save("result.npy", kernel.contributions(np.load("rows.npy")))
 assert not compiles.buffer
 """
-ELSEWHERE = """
-from unittest.mock import Mock
-import llvmlite.binding
-from triad_server.method.treeshap import kernels, precompiled
-kernel = Mock()
+MODULE = """
+import sys
+import numpy as np
+from triad_server.method.compiling import CompiledFunction
+
+def doubled(value):
+    return 2 * value
+
+def double(values):
+    copies = np.empty(len(values))
+    for at in range(len(values)):
+        copies[at] = doubled(values[at])
+        values[at] = copies[at]
+
+def negate(values):
+    for at in range(len(values)):
+        values[at] = -values[at]
+
+DOUBLE = CompiledFunction(double, (np.empty(0),), allocates=True)
+NEGATE = CompiledFunction(negate, (np.empty(0),), allocates=False)
+assert "numba" not in sys.modules
+"""
+CALL = """
+import numpy as np, small
+from numba.core import event
 {change}
-precompiled.restore([kernel], [])
-assert not kernel.mock_calls
+values = np.array([1.0, 2.5])
+with event.install_recorder("numba:compile") as compiles:
+    small.DOUBLE(values)
+assert values.tolist() == [2, 5]
+print("compiled" if compiles.buffer else "loaded")
+"""
+RENAMED = """
+from numba.core import codegen
+del codegen.Codegen.unserialize_library
+"""
+OLDER_PROCESSOR = """
+from triad_server.method.compiling.functions import LEVELS
+for levels in LEVELS.values():
+    for needed in levels.values():
+        needed.add("no such instruction")
 """
 
 
-def test_a_start_compiles_nothing_and_takes_only_code_that_fits(tmp_path):
+@pytest.fixture
+def python(tmp_path):
     venv.create(tmp_path / "env")
     paths = [str(Path(triad_server.__file__).parents[1]), *site.getsitepackages()]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
-    def python(*arguments):
+    def run(*arguments, **variables):
         command = [tmp_path / "env/bin" / Path(sys.executable).name, *arguments]
-        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip(), done.stderr
 
+    return run
+
+
+def test_a_start_compiles_no_treeshap(tmp_path, python):
     random = np.random.default_rng(0)
     rows = np.column_stack([random.normal(size=(513, 2)), random.integers(5, size=513)])
     target = rows[:, 0] * rows[:, 1] + rows[:, 2] % 2
@@ -54,11 +99,36 @@ def test_a_start_compiles_nothing_and_takes_only_code_that_fits(tmp_path):
     np.save(tmp_path / "rows.npy", rows)
 
     python("-m", "triad_server.precompile")
-    python("-c", START)
+    python("-c", TREESHAP)
     expected = booster.predict(rows, pred_contrib=True)[:, :-1]
     np.testing.assert_allclose(np.load(tmp_path / "result.npy")[:, 0], expected, rtol=0, atol=1e-9)
-    older_processor = (
-        "precompiled.LEVELS = {n: {'no such instruction'} for n in precompiled.LEVELS}"
-    )
-    for change in (older_processor, "llvmlite.__version__ = 'another'"):
-        python("-c", ELSEWHERE.format(change=change))
+
+
+def test_stored_code_that_does_not_fit_is_compiled_again(tmp_path, python):
+    (tmp_path / "small.py").write_text(MODULE)
+    level = list(LEVELS[platform.machine()])[-1]
+    store = f"import small; print(small.DOUBLE.store('{level}'), small.NEGATE.store('{level}'))"
+    paths, _ = python("-c", store, NUMBA_CPU_NAME=level, NUMBA_CPU_FEATURES="")
+    own, foreign = map(Path, paths.split())
+
+    def call(change=""):
+        way, log = python("-c", CALL.format(change=change))
+        return way, "precompiled code of double cannot be used" in log
+
+    assert call() == ("loaded", False)
+    assert call(OLDER_PROCESSOR) == ("compiled", False)
+    assert call("import llvmlite; llvmlite.__version__ = 'another'") == ("compiled", False)
+    assert call(RENAMED) == ("compiled", True)
+    damaged = bytearray(own.read_bytes())
+    damaged[500] ^= 1
+    own.write_bytes(damaged)
+    assert call() == ("compiled", True)
+    shutil.copy(foreign, own)
+    assert call() == ("compiled", True)
+
+
+def test_an_option_that_numba_has_dropped_is_left_out(caplog):
+    from triad_server.method.compiling.numba_internals import options
+
+    assert options(_nrt=False, no_such_option=True) == {"_nrt": False}
+    assert "lacks the option no_such_option" in caplog.text

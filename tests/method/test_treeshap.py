@@ -348,7 +348,7 @@ def test_no_array_layout_compiles_another_kernel(booster, kernel):
     for variant in (read_only, unaligned, strided, np.asfortranarray(rows), rows.astype(">f8")):
         np.testing.assert_allclose(kernel.contributions(variant)[:, 0], expected, rtol=0, atol=1e-9)
     for compiled in COMPILED.values():
-        assert len(compiled.signatures) == 1
+        assert len(compiled.prepare().signatures) == 1
         assert compiled.targetoptions["nogil"]
 
 

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from triad_server.errors import InputError, ModelError
-from triad_server.method.treeshap.kernels import ACROSS_POINTS, ACROSS_ROWS, ROW_LANES, Kernel
+from triad_server.method.treeshap.kernels import (
+    ACROSS_POINTS,
+    ACROSS_ROWS,
+    COMPILED,
+    ROW_LANES,
+    Kernel,
+)
 from triad_server.method.treeshap.layout import POINT_LANES, Layout, expected_value, lay_out
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
@@ -46,8 +52,8 @@ class TreeShap:
 
     def warm_up(self) -> None:
         """Compile both kernels, so that no later call has to."""
-        for kernel in (self._alone, self._in_blocks):
-            kernel.run(np.empty((0, self._n_features)), np.empty((0, 0, self._n_features)))
+        for function in COMPILED.values():
+            function.prepare()
 
 
 def _rows_worth_a_block(layout: Layout) -> int:

@@ -5,17 +5,15 @@ processor works on at once. In the kernel for batches the lanes are rows. In the
 row they are quadrature points.
 
 Both kernels do the same operations in the same order for each row and point, so a row's result is
-the same to the last bit whichever runs. Numba's cache is not used, since it fails at import on a
-read-only file system; see `precompiled`.
+the same to the last bit whichever runs.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
-from triad_server.method.treeshap import precompiled
+from triad_server.method.compiling import CompiledFunction, inlined
 from triad_server.method.treeshap.lanes import (
     Slots,
     keep_if_at_most,
@@ -42,18 +40,9 @@ from triad_server.model.forest import ZERO_BAND
 ROW_LANES = 32
 
 _FLOATS_IN_A_CACHE_LINE = 8
-_Function = Callable[..., None]
-
-# Nothing here allocates, so Numba's reference counting (_nrt) is off: threads would contend for the
-# counts. Functions marked @_part are never called from Python, so they need no Python wrapper, and
-# compile faster without one.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_PART_OPTIONS: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-_entry: Callable[[_Function], _Function] = numba.njit(nogil=True, **_OPTIONS)
-_part: Callable[[_Function], _Function] = numba.njit(**_PART_OPTIONS)
 
 
-@_part
+@inlined
 def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
     """Copy each value into its feature's four columns, one for each rule for missing values.
 
@@ -74,7 +63,7 @@ def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
             cells[cell + NAN_LEFT * reading] = -np.inf if is_nan | is_zero else value
 
 
-@_part
+@inlined
 def _read_categories(
     sets: Records, words: Words, n_rows: int, row_lanes: int, cells: Slots
 ) -> None:
@@ -90,7 +79,7 @@ def _read_categories(
             cells[members["column"] * row_lanes + row] = 1.0 - is_member
 
 
-@_part
+@inlined
 def _route(split: Any, slot: int, columns: Slots, passed: Slots, pull: Slots) -> None:
     """Fill in each branch's `pull`, and `passed`.
 
@@ -105,7 +94,7 @@ def _route(split: Any, slot: int, columns: Slots, passed: Slots, pull: Slots) ->
     pull[2 * slot], pull[2 * slot + 1] = left_pull, right_pull
 
 
-@_part
+@inlined
 def _step_down(
     split: Any,
     slot: int,
@@ -128,7 +117,7 @@ def _step_down(
     slope[slot] = (weight * share) * (inverse * inverse)
 
 
-@_part
+@inlined
 def _step_up(
     split: Any,
     slot: int,
@@ -152,7 +141,7 @@ def _step_up(
     nodes[slot] = multiply_add(blend[slot], by_pull, by_share)
 
 
-@_part
+@inlined
 def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> None:
     """Sum the credit over the points, in one fixed order, and clear it for the next model."""
     n_rows, n_features = out.shape
@@ -168,14 +157,13 @@ def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> No
             out[row, feature] = total
 
 
-def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> _Function:
+def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> Callable[..., None]:
     """Both passes over one tree, for `point_lanes` points at a time.
 
     Credit is laid out for the kernel's full vectors. With half vectors, `spacing` is 2 to match.
     """
     lanes = row_lanes * point_lanes
 
-    @_part
     def integrate(
         tree: Any, splits: Records, layout: Layout, n_features: int, scratch: Floats, starts: Ints
     ) -> None:
@@ -206,16 +194,17 @@ def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> _Function:
                 split, slot = splits[np.uintp(index)], FIRST_SLOT + index
                 _step_up(split, slot, pull, blend, slope, nodes, credit, spacing * split["feature"])
 
-    return integrate
+    # Numba names machine code after its function, and stored code must not share a name with other.
+    integrate.__qualname__ = f"integrate_{row_lanes}_by_{point_lanes}"
+    return inlined(integrate)
 
 
-def _specialise(row_lanes: int, point_lanes: int) -> _Function:
+def _specialise(row_lanes: int, point_lanes: int) -> CompiledFunction:
     integrate = _integrator(row_lanes, point_lanes, 1)
     # Half of a usual model's trees need so few points that half a vector holds them.
     few_points = point_lanes // 2
     integrate_few = _integrator(row_lanes, few_points, 2) if few_points else integrate
 
-    @_entry
     def explain(rows: Floats, out: Floats, layout: Layout, scratch: Floats, starts: Ints) -> None:
         n_rows, n_models, n_features = out.shape
         cells = slots(scratch, starts[0], 1)
@@ -241,22 +230,20 @@ def _specialise(row_lanes: int, point_lanes: int) -> _Function:
                     all_credit, n_row_lanes, n_point_lanes, out[first : first + row_lanes, model]
                 )
 
-    return explain
+    explain.__name__ = explain.__qualname__ = f"treeshap_{row_lanes}_by_{point_lanes}"
+    no_rows = (
+        np.empty((0, 0)),
+        np.empty((0, 0, 0)),
+        empty_layout(),
+        np.empty(0),
+        np.zeros(8, np.intp),
+    )
+    return CompiledFunction(explain, no_rows, allocates=False)
 
 
-# A kernel's shape is (row lanes, point lanes). Unless it is precompiled, each kernel compiles on
-# its first call. It then serves every model in the process.
+# A kernel's shape is (row lanes, point lanes). Each kernel serves every model in the process.
 ACROSS_ROWS, ACROSS_POINTS = (ROW_LANES, 1), (1, POINT_LANES)
 COMPILED = {shape: _specialise(*shape) for shape in (ACROSS_ROWS, ACROSS_POINTS)}
-_SAMPLES = (
-    np.empty((0, 0)),
-    np.empty((0, 0, 0)),
-    empty_layout(),
-    np.empty(0),
-    np.empty(0, np.intp),
-)
-ARGUMENT_TYPES = tuple(map(numba.typeof, _SAMPLES))
-precompiled.restore(list(COMPILED.values()), ARGUMENT_TYPES)
 
 
 class Kernel:

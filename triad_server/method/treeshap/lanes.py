@@ -3,6 +3,8 @@
 These are LLVM's generic vectors, which it maps to whatever registers the processor has. A plain
 float stands for a vector of one lane, and is repeated when it meets a wider one. Each operation
 rounds a lane exactly as it rounds a float, so results do not depend on the width.
+
+All of this is built with Numba's documented extension API.
 """
 
 # Numba's extension API is only partly annotated.
@@ -13,9 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # In compiled code, a view of an array as consecutive vectors. It checks no bounds.
 Slots = Any
@@ -71,15 +73,26 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-def _define_arithmetic(operation: Any, instruction: Callable[..., Any]) -> None:
-    @infer_global(operation)
-    class Typing(AbstractTemplate):
-        def generic(self, operands: Any, _: Any) -> Any:
-            result = _widest(*operands)
-            if isinstance(result, _LanesType) and set(operands) <= {result, types.float64}:
-                return signature(result, *operands)
-            return None
+def _call(builder: Any, name: str, result_type: Any, operands: Any) -> Any:
+    """Emit a call to one of LLVM's built-in functions."""
+    kind = ir.FunctionType(result_type, [each.type for each in operands])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, operands)
 
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """Emit the address of an element of a contiguous array."""
+    fields = cgutils.create_struct_proxy(array_type)(context, builder, value=array)
+    return builder.gep(fields.data, [index])
+
+
+def _define_arithmetic(operation: Any, instruction: Callable[..., Any]) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        result = _widest(left, right)
+        fits = isinstance(result, _LanesType) and {left, right} <= {result, types.float64}
+        return result if fits else None
+
+    type_callable(operation)(lambda _: result_type)
     for pair in (
         (_LanesType, _LanesType),
         (_LanesType, types.float64),
@@ -105,10 +118,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(builder: Any, *operands: Any) -> Any:
         kind = operands[0].type
         name = "llvm.fmuladd." + ("f64" if kind == _DOUBLE else f"v{kind.count}f64")
-        function = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind, [kind] * 3), name
-        )
-        return builder.call(function, operands)
+        return _call(builder, name, kind, operands)
 
     return _widest(a, b, c)(a, b, c), _lanewise(emit)
 
@@ -130,16 +140,14 @@ def prefetch(_: Any, records: Any, index: Any) -> Any:
     An index past the end of the array is harmless, as nothing is read.
     """
 
-    def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        data = context.make_array(records)(context, builder, operands[0]).data
-        first = builder.bitcast(builder.gep(data, [operands[1]]), cgutils.voidptr_t)
-        number = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [first.type, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    def generate(context: Any, builder: Any, _: Any, operands: Any) -> None:
+        first = builder.bitcast(
+            _address(context, builder, records, *operands), ir.IntType(8).as_pointer()
+        )
+        number = ir.IntType(32)
         to_read, to_keep, as_data = number(0), number(3), number(1)
         for line in (first, builder.gep(first, [number(64)])):
-            builder.call(function, [line, to_read, to_keep, as_data])
-        return context.get_dummy_value()
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), [line, to_read, to_keep, as_data])
 
     return types.none(records, types.intp), generate
 
@@ -150,26 +158,24 @@ def slots(_: Any, array: Any, start: Any, width: Any) -> Any:
     view = _SlotsType(width.literal_value)
 
     def generate(context: Any, builder: Any, _: Any, operands: Any) -> Any:
-        data = context.make_array(array)(context, builder, operands[0]).data
-        return builder.bitcast(builder.gep(data, [operands[1]]), context.get_value_type(view))
+        first = _address(context, builder, array, *operands[:2])
+        return builder.bitcast(first, context.get_value_type(view))
 
     return view(array, types.intp, width), generate
 
 
-@infer_global(operator.getitem)
-class _LoadTyping(AbstractTemplate):
-    def generic(self, operands: Any, _: Any) -> Any:
-        view = operands[0]
-        return signature(view.item, view, types.intp) if isinstance(view, _SlotsType) else None
+@type_callable(operator.getitem)
+def _type_load(_: Any) -> Any:
+    return lambda view, index: view.item(view, types.intp) if isinstance(view, _SlotsType) else None
 
 
-@infer_global(operator.setitem)
-class _StoreTyping(AbstractTemplate):
-    def generic(self, operands: Any, _: Any) -> Any:
-        view, _, value = operands
-        if isinstance(view, _SlotsType) and value in (view.item, types.float64):
-            return signature(types.none, view, types.intp, value)
-        return None
+@type_callable(operator.setitem)
+def _type_store(_: Any) -> Any:
+    def signature(view: Any, index: Any, value: Any) -> Any:
+        fits = isinstance(view, _SlotsType) and value in (view.item, types.float64)
+        return types.none(view, types.intp, value) if fits else None
+
+    return signature
 
 
 @lower_builtin(operator.getitem, _SlotsType, types.intp)
@@ -179,8 +185,7 @@ def _load(context: Any, builder: Any, call: Any, operands: Any) -> Any:
 
 
 @lower_builtin(operator.setitem, _SlotsType, types.intp, types.Any)
-def _store(context: Any, builder: Any, call: Any, operands: Any) -> Any:
+def _store(context: Any, builder: Any, call: Any, operands: Any) -> None:
     view, index, value = operands
     value = _spread(builder, value, context.get_value_type(call.args[0].item))
     builder.store(value, builder.gep(view, [index]), align=8)
-    return context.get_dummy_value()
