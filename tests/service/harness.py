@@ -4,7 +4,6 @@ import asyncio
 import threading
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
 
@@ -17,13 +16,13 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from triad_server.bundle import file as bundle_file
-from triad_server.service.backlog import Backlog
+from triad_server.service.grpc.server import GrpcServer
+from triad_server.service.listeners import Listeners
 from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
+from triad_server.service.rpcs import Rpcs
 from triad_server.service.served import ServedModel
-from triad_server.service.server import build_server
-from triad_server.service.servicer import TriadServicer
-from triad_server.service.settings import Limits, Settings
+from triad_server.service.settings import Limits, Settings, Transport
 from triad_server.service.telemetry import Telemetry
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.errors_pb2 import Error, ErrorReason
@@ -96,35 +95,25 @@ class Scrape:
 
 
 class InProcess:
-    """The real servicer on a real socket, with one worker that a test can keep busy."""
+    """The real server on a real socket, with workers that a test can keep busy."""
 
-    def __init__(self, bundle, record=None, two_pools=False, **limits):
+    def __init__(self, bundle, record=None, **limits):
         self.served = ServedModel("exact", bundle_file.load(bundle))
         self.served.is_cheap = False  # So that even a lone call waits for the worker.
         self.registry, self.metrics = Registry(max_versions=2), CollectorRegistry()
         self.registry.put(self.served)
-        self._settings = Settings((), limits=Limits(**limits))
-        self._pool, self._loop = ThreadPoolExecutor(1), uvloop.new_event_loop()
-        self._quick_pool = ThreadPoolExecutor(1) if two_pools else None
+        self._settings = Settings((), Transport(("127.0.0.1:0",)), Limits(**limits), threads=1)
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.recorder = record and Recorder(record, 2**28, Limits.score_tolerance, self._loop)
-        telemetry = Telemetry(self.metrics)
-        self.servicer = TriadServicer(
-            self.registry,
-            self._settings.limits,
-            telemetry,
-            Backlog(self._settings.max_waiting),
-            self._quick_pool or self._pool,
-            1,
-            self.recorder,
-            slow_pool=self._pool if two_pools else None,
-        )
+        self.rpcs = Rpcs(self._settings, self.registry, Telemetry(self.metrics), self.recorder)
+        self.admission = self.rpcs.admission
 
     def __enter__(self):
         async def start():
-            self._server, _ = await build_server(self._settings, self.servicer)
-            self.port = self._server.add_insecure_port("127.0.0.1:0")
-            await self._server.start()
+            server = GrpcServer(self._settings, self.rpcs, self.metrics)
+            (address,) = await server.start(Listeners(self._settings.transport))
+            self._server, self.port = server.server, int(address.rpartition(":")[2])
 
         self._thread.start()
         self.run(start()).result()
@@ -135,9 +124,7 @@ class InProcess:
     def __exit__(self, *_):
         self.channel.close()
         self.run(self._server.stop(0)).result()
-        self._pool.shutdown()
-        if self._quick_pool:
-            self._quick_pool.shutdown()
+        self.admission.close()
         if self.recorder:
             self.recorder.close()
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -147,8 +134,8 @@ class InProcess:
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
-    def inside(self, gate):
-        return self.servicer.gates[gate].inside
+    def inside(self, kind):
+        return self.admission.limits[kind].in_flight
 
     def calls(self, method, code="OK"):
         labels = {"method": method, "code": code}
@@ -161,8 +148,9 @@ class InProcess:
 
     @contextmanager
     def busy(self):
+        """Occupy the worker of the model that is served."""
         release = threading.Event()
-        self._pool.submit(release.wait)
+        self.admission.workers(self.served).pool.submit(release.wait)
         try:
             yield
         finally:

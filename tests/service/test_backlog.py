@@ -1,4 +1,4 @@
-"""The queue of unread calls. Its clock is the test's own, so nothing is timed."""
+"""The backlog of unread calls. Its clock is the test's own, so nothing is timed."""
 
 import asyncio
 import signal
@@ -9,8 +9,8 @@ import pytest
 
 from tests.service.harness import InProcess, failure, kind, request
 from tests.support.processes import Server, wait_until
-from triad_server.service import backlog
-from triad_server.service.backlog import CallQueue
+from triad_server.service.admission import backlog
+from triad_server.service.admission.backlog import Backlog
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 
@@ -35,51 +35,53 @@ class Flood:
 # The calls below have waited for 1 s, which is a third of the time of one that has 2 s left.
 @pytest.mark.parametrize(("seconds_left", "length"), [(None, 20), (2.1, 20), (1.9, 15)])
 def test_only_calls_that_are_late_shorten_the_queue(clock, monkeypatch, seconds_left, length):
-    monkeypatch.setattr(backlog, "_REGROWTH_SECONDS", 3600)
+    monkeypatch.setattr(backlog, "_GROWTH_SECONDS", 3600)
 
     async def read():
-        queue, flood = CallQueue(20), Flood()
+        queue, flood = Backlog(20), Flood()
         taken = [await queue.take(flood)]
         clock.now = 1
         for _ in range(5):
             taken.append(await queue.take(flood))
-            queue.note_time_left(seconds_left)
+            queue.shrink_if_late(seconds_left)
         taken += [await queue.take(flood) for _ in range(30)]
         await asyncio.sleep(0)
         assert taken == list(range(1, 37))
-        # The place of the last call taken is filled at the next take.
+        # The last call that was taken is replaced at the next take.
         assert flood.asked - len(taken) == length - 1
 
     asyncio.run(read())
 
 
-def test_a_queue_keeps_one_place_and_grows_back_with_no_calls(clock):
+def test_a_queue_keeps_room_for_one_call_and_grows_back_with_no_calls(clock):
     async def read():
-        queue, flood = CallQueue(5), Flood()
+        queue, flood = Backlog(5), Flood()
         await queue.take(flood)
         clock.now = 1
         await queue.take(flood)
         for _ in range(50):
-            queue.note_time_left(0)
-        assert queue.length == 1
+            queue.shrink_if_late(0)
+        assert queue.capacity == 1
         while flood.asked < 2 + 5:
             await asyncio.sleep(0.01)
         await asyncio.sleep(0.05)
-        assert (queue.length, flood.asked) == (5, 2 + 5)
+        assert (queue.capacity, flood.asked) == (5, 2 + 5)
 
     asyncio.run(asyncio.wait_for(read(), 60))
 
 
 def test_an_idle_queue_is_whole_again_at_once(clock):
     async def read():
-        queue, flood = CallQueue(1000), Flood()
-        queue._ask, queue._latest_wait = flood, 1
+        queue, flood = Backlog(1000), Flood()
+        await queue.take(flood)
+        clock.now = 1
+        await queue.take(flood)
         for _ in range(500):
-            queue.note_time_left(0)
-        clock.now = 0.06
-        while queue.length == 500:
+            queue.shrink_if_late(0)
+        clock.now = 1.06
+        while queue.capacity == 500:
             await asyncio.sleep(0.01)
-        assert queue.length == 1000
+        assert queue.capacity == 1000
 
     asyncio.run(asyncio.wait_for(read(), 60))
 
@@ -92,7 +94,7 @@ def test_pauses_add_up_and_end(clock, monkeypatch):
         clock.now += seconds
 
     async def read():
-        queue, flood = CallQueue(5), Flood()
+        queue, flood = Backlog(5), Flood()
         for pauses in 0, 6, 0, 2:
             for _ in range(pauses):
                 queue.pause()
@@ -108,7 +110,7 @@ def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
         clock.now += seconds + 0.002
 
     async def read():
-        queue, flood = CallQueue(5), Flood()
+        queue, flood = Backlog(5), Flood()
         for _ in range(2000):
             queue.pause()
             await queue.take(flood)
@@ -118,23 +120,31 @@ def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
     assert clock.now == pytest.approx(1, abs=0.003)
 
 
-def test_a_quiet_hour_pays_for_only_ten_pauses(clock):
-    queue, clock.now = CallQueue(5), 3600
+def test_a_quiet_hour_pays_for_only_ten_pauses(clock, monkeypatch):
+    async def sleep(seconds):
+        clock.now += seconds
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    queue, clock.now = Backlog(5), 3600
     for _ in range(16):
         queue.pause()
-    assert queue._paused_until - clock.now == pytest.approx(0.003)
+    asyncio.run(queue.take(Flood()))
+    assert clock.now - 3600 == pytest.approx(0.003)
 
 
-def test_the_server_reads_explain_from_its_queue_and_pauses_it_for_a_refusal(exact_bundle):
+def test_only_a_shed_call_pauses_the_backlog_that_the_server_reads(exact_bundle, monkeypatch):
+    taken_from, paused, take = [], [], Backlog.take
+    monkeypatch.setattr(Backlog, "take", lambda *given: taken_from.append(given[0]) or take(*given))
+    monkeypatch.setattr(Backlog, "pause", lambda *given: paused.extend(given))
     with InProcess(exact_bundle, max_in_flight=1) as server:
-        queue = server.servicer.backlog.explain
         with server.busy():
             accepted = server.stub.Explain.future(request())
             wait_until(lambda: server.inside("calls") == 1)
-            assert (len(queue._asked), queue._paused_until) == (200 - 32, 0)
+            assert paused == []
             assert kind(failure(server.stub.Explain.future(request())))[1] == "OVERLOADED"
-            assert queue._paused_until > 0
         assert accepted.result().explanation.reasons
+        (queue,) = paused
+        assert taken_from.count(queue) == 3 and queue.capacity == 200 - 32
 
 
 def test_every_rpc_holds_a_burst_of_max_waiting(exact_bundle):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.service.harness import APPLICANT, failure, kind, messages, request
 from tests.support.portfolios import columns_of
-from triad_server.service.handlers import SERVICE
+from triad_server.service.parsing import SERVICE
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.packing import delimited

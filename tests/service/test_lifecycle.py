@@ -34,11 +34,11 @@ from triad_server.wire.generated.v1 import service_pb2 as pb
 PAUSING = """
 import os, time
 from triad_server.cli.main import main
-from triad_server.service.servicer import TriadServicer
+from triad_server.service.admission.control import Admission
 from triad_server.wire.explanations import ExplanationWriter
 
 # Paused work is not cheap, so it belongs on a worker.
-TriadServicer._is_idle = lambda _: False
+Admission._is_idle = lambda _: False
 
 def write(*arguments, unpaused=ExplanationWriter.write, **options):
     while os.path.exists(os.environ["PAUSE"]):

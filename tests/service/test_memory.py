@@ -10,11 +10,9 @@ import pytest
 from tests.service.harness import InProcess, failure, kind, request
 from tests.support.portfolios import columns_of
 from tests.support.processes import wait_until
-from triad_server.service import reading
-from triad_server.service.call import Call
-from triad_server.service.handlers import SERVICE
-from triad_server.service.intake import BatchIntake
-from triad_server.service.settings import Limits
+from triad_server.service import engine
+from triad_server.service.admission import limits
+from triad_server.service.parsing import SERVICE
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
 
@@ -94,7 +92,7 @@ def stalled_calls(sidecar):
 
 
 def test_a_connections_messages_are_read_a_few_at_once(sidecar, stalled_calls, monkeypatch):
-    monkeypatch.setattr(reading, "_PLACE_SECONDS", 3600)
+    monkeypatch.setattr(limits, "_STALLED_SECONDS", 3600)
     stalled_calls("Explain", 16)
     wait_until(lambda: sidecar.stub.Explain.future(request(), timeout=0.5).exception())
     answered = sidecar.explained
@@ -106,7 +104,7 @@ def test_a_connections_messages_are_read_a_few_at_once(sidecar, stalled_calls, m
 def test_a_frozen_client_holds_up_no_other_and_only_so_many_of_its_calls_wait(
     exact_bundle, monkeypatch
 ):
-    monkeypatch.setattr(reading, "_PLACE_SECONDS", 3600)
+    monkeypatch.setattr(limits, "_STALLED_SECONDS", 3600)
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
     with (
         InProcess(exact_bundle, max_in_flight=4) as server,
@@ -125,8 +123,8 @@ def test_a_frozen_client_holds_up_no_other_and_only_so_many_of_its_calls_wait(
 @pytest.mark.parametrize(
     ("rpc", "message"), [("Explain", request()), ("ListModels", pb.ListModelsRequest())]
 )
-def test_stalled_callers_lose_their_places(sidecar, stalled_calls, monkeypatch, rpc, message):
-    monkeypatch.setattr(reading, "_PLACE_SECONDS", 0.05)
+def test_stalled_callers_block_no_other_for_long(sidecar, stalled_calls, monkeypatch, rpc, message):
+    monkeypatch.setattr(limits, "_STALLED_SECONDS", 0.05)
     stalled_calls(rpc, 50)
     for _ in range(3):
         assert getattr(sidecar.stub, rpc).future(message, timeout=60).code() == grpc.StatusCode.OK
@@ -139,11 +137,13 @@ def test_a_describing_call_has_the_size_limit_of_one_applicant(sidecar):
 
 
 @pytest.mark.parametrize("ignored", [[Column()], [Column()] * 50_000], ids=["small", "large"])
-def test_a_batch_keeps_its_options_and_only_the_models_columns(sidecar, portfolio, ignored):
+def test_a_batch_keeps_its_options_and_only_the_models_columns(
+    sidecar, portfolio, ignored, monkeypatch
+):
     columns = columns_of(portfolio[0][:2])
     options = {"request_id": "r", "cutoff": 0.0, "expected_raw_scores": [1, 2], "max_reasons": 3}
-    data = pb.BatchExplainRequest(columns=[*ignored, *columns], **options).SerializeToString()
-    taking = BatchIntake(sidecar.registry, Limits()).take(data, call := Call("BatchExplain"))
-    kept, served = sidecar.run(taking).result()
-    assert kept == pb.BatchExplainRequest(columns=columns, **options)
-    assert (served, call.request_id) == (sidecar.served, "r")
+    job, kept = engine.BatchJob, []
+    monkeypatch.setattr(engine, "BatchJob", lambda *given: kept.append(given[:2]) or job(*given))
+    sent = pb.BatchExplainRequest(columns=[*ignored, *columns], **options)
+    assert sidecar.stub.BatchExplain(sent).request_id == "r"
+    assert kept == [(pb.BatchExplainRequest(columns=columns, **options), sidecar.served)]

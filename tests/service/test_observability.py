@@ -3,7 +3,6 @@ import logging
 import os
 import signal
 import sys
-from contextlib import closing
 from itertools import takewhile
 
 import grpc
@@ -18,6 +17,7 @@ from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer
 from triad_server.errors import ReconciliationError
 from triad_server.service.call import Call
+from triad_server.service.grpc.private import is_worth_logging
 from triad_server.service.logs import JsonLines
 from triad_server.service.tracing import Tracing
 from triad_server.wire.generated.v1 import service_pb2 as pb
@@ -196,9 +196,8 @@ def test_calls_that_expire_during_a_stall_log_no_exception(exact_bundle):
     ],
 )
 def test_only_a_send_to_a_caller_who_left_goes_unlogged(error, is_logged):
-    with closing(JsonLines()) as handler:
-        record = logging.makeLogRecord({"exc_info": (type(error), error, None)})
-        assert bool(handler.filter(record)) == is_logged
+    record = logging.makeLogRecord({"exc_info": (type(error), error, None)})
+    assert is_worth_logging(record) == is_logged
 
 
 def test_a_stalled_log_reader_loses_lines_and_blocks_nobody(monkeypatch):

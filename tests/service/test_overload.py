@@ -24,11 +24,11 @@ from tests.service.harness import (
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, wait_until
-from triad_server.service import scheduling
-from triad_server.service.handlers import SERVICE
-from triad_server.service.scheduling import Lane
+from triad_server.service.admission import batching
+from triad_server.service.admission.batching import AdaptiveBatcher
+from triad_server.service.parsing import SERVICE
+from triad_server.service.rpcs import STREAM_WINDOW
 from triad_server.service.served import ServedModel
-from triad_server.service.servicer import STREAM_WINDOW
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
@@ -160,10 +160,10 @@ def test_only_a_lone_cheap_call_skips_the_workers(small, batch):
 
 
 def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
-    answer, turns = small.served.answers, []
+    answer, sizes = small.served.answers, []
 
     def counted(decisions, **options):
-        turns.append((len(decisions.explained.raw_scores), health(small.channel)))
+        sizes.append((len(decisions.explained.raw_scores), health(small.channel)))
         return answer(decisions, **options)
 
     monkeypatch.setattr(small.served, "answers", counted)
@@ -174,20 +174,20 @@ def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
         calls.append(small.stub.Explain.future(request()))
         wait_until(lambda: small.inside("calls") == 1)
     assert {call.code() for call in calls} == {grpc.StatusCode.OK}
-    assert turns == [(1, SERVING)] + [(300, SERVING)] * 10
+    assert sizes == [(1, SERVING)] + [(300, SERVING)] * 10
 
 
 def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
     small, batch, monkeypatch
 ):
-    answer, turns, single = small.served.answers, [], []
+    answer, sizes, single = small.served.answers, [], []
 
     def interrupted(decisions, **options):
-        turns.append(len(decisions.explained.raw_scores))
-        if len(turns) == 1:
+        sizes.append(len(decisions.explained.raw_scores))
+        if len(sizes) == 1:
             single.append(small.stub.Explain.future(request()))
             wait_until(lambda: small.inside("calls") == 1)
-        if len(turns) == 3:
+        if len(sizes) == 3:
             call.cancel()
             wait_until(lambda: small.inside("batches") == 0)
         return answer(decisions, **options)
@@ -198,13 +198,12 @@ def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
         call = small.stub.BatchExplain.future(batch)
     wait_until(lambda: small.calls("BatchExplain", "CANCELLED"))
     assert single[0].result() == small.stub.Explain(request())
-    assert turns == [100, 1, 100, 1]
+    assert sizes == [100, 1, 100, 1]
 
 
 def test_a_call_that_would_expire_in_the_queue_is_refused_at_once(small):
-    # As if a turn took a minute. An idle server tries all the same.
-    lane = small.servicer._slow.calls
-    lane._turn_seconds = 60
+    # As if a micro-batch took a minute. An idle server tries all the same.
+    small.admission.costly.calls._mean_seconds = 60
     assert small.stub.Explain(request(), timeout=30).explanation.reasons
     with small.busy():
         patient = [small.stub.Explain.future(request())]
@@ -220,7 +219,7 @@ def test_a_call_that_would_expire_in_the_queue_is_refused_at_once(small):
 
 def test_a_slow_model_holds_up_no_cheap_one(exact_bundle, batch):
     cheap_batch = pb.BatchExplainRequest(model="cheap", columns=batch.columns)
-    with InProcess(exact_bundle, two_pools=True) as server:
+    with InProcess(exact_bundle) as server:
         server.registry.put(ServedModel("cheap", server.served.bundle))
         with server.busy():
             slow = [
@@ -262,43 +261,49 @@ def test_a_burst_is_held_and_what_grpc_drops_of_a_flood_is_counted(exact_bundle)
 
 
 @pytest.mark.parametrize(("crowded", "expected"), [(True, [32, 8]), (False, [1] * 40)])
-def test_calls_that_keep_arriving_share_a_turn_and_a_lone_one_does_not_wait(crowded, expected):
-    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=100, is_cheap=False))
+def test_calls_that_keep_arriving_share_a_micro_batch_and_a_lone_one_does_not_wait(
+    crowded, expected
+):
+    sizes, cost = [], SimpleNamespace(slice_rows=100, holds_gil=False)
     at_once = SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
-    lane = Lane(lambda turn: turns.append(len(turn)) or list(turn), at_once, width=1)
+    batcher = AdaptiveBatcher(
+        lambda items: sizes.append(len(items)) or list(items), at_once, threads=1
+    )
 
     async def arrive():
         answers = []
         for _ in range(40):
-            answers.append(lane.submit(applicant, crowded))
+            answers.append(batcher.submit("applicant", cost, crowded))
             for _ in range(3):
                 await asyncio.sleep(0)
         await asyncio.gather(*answers)
 
     asyncio.run(arrive())
-    assert turns == expected
+    assert sizes == expected
 
 
 @pytest.mark.parametrize(
     ("seconds_left", "expected"),
     [(None, [1, 32, 8]), (40, [1, 32, 8]), (20, [1, 32, 4, 4])],
 )
-def test_turns_are_cut_short_once_one_has_outlasted_the_deadlines(
+def test_micro_batches_are_cut_short_once_one_has_outlasted_the_deadlines(
     seconds_left, expected, monkeypatch
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(scheduling, "time", clock)
-    turns, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=32, is_cheap=False))
+    monkeypatch.setattr(batching, "time", clock)
+    sizes, cost = [], SimpleNamespace(slice_rows=32, holds_gil=False)
 
-    def a_second_a_row(turn):
-        turns.append(len(turn))
-        clock.now += len(turn)
-        return list(turn)
+    def a_second_a_row(items):
+        sizes.append(len(items))
+        clock.now += len(items)
+        return list(items)
 
     async def arrive():
-        lane = Lane(a_second_a_row, SimpleNamespace(submit=lambda work: work()), width=1)
-        lane.require_time(seconds_left)
-        await asyncio.gather(*(lane.submit(applicant) for _ in range(41)))
+        batcher = AdaptiveBatcher(
+            a_second_a_row, SimpleNamespace(submit=lambda work: work()), threads=1
+        )
+        batcher.check_deadline(seconds_left)
+        await asyncio.gather(*(batcher.submit("applicant", cost) for _ in range(41)))
 
     asyncio.run(arrive())
-    assert turns == expected
+    assert sizes == expected

@@ -1,7 +1,6 @@
-"""The servicer through grpcio-testing, with no socket."""
+"""The RPCs with no socket: through grpcio-testing, and with no transport at all."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -16,22 +15,23 @@ from tests.service.harness import failure, kind, messages, request
 from tests.support.portfolios import columns_of, requests_of
 from triad_server.bundle import file as bundle_file
 from triad_server.method.exact import ExactAttribution
-from triad_server.service.backlog import Backlog
-from triad_server.service.handlers import SERVICE
+from triad_server.service.grpc.handlers import GrpcHandlers
+from triad_server.service.parsing import SERVICE
 from triad_server.service.registry import Registry
+from triad_server.service.rpcs import Rpcs
 from triad_server.service.served import ServedModel
-from triad_server.service.servicer import TriadServicer
-from triad_server.service.settings import Limits
+from triad_server.service.settings import Settings
 from triad_server.service.telemetry import Telemetry
 from triad_server.wire.generated.v1 import explanation_pb2
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 
 class AsyncContext:
-    """What the servicer needs of grpc.aio's context, on top of grpcio-testing's."""
+    """What the handlers need of grpc.aio's context, on top of grpcio-testing's."""
 
     def __init__(self, context, message=None):
         self._context, self._message, self.written = context, message, []
+        self.peer = lambda: "test"
         self.time_remaining = context.time_remaining
         self.invocation_metadata = context.invocation_metadata
         self.done = self.cancelled = lambda: not context.is_active()
@@ -55,36 +55,38 @@ class AsyncContext:
 class Synchronous:
     """grpcio-testing drives synchronous handlers, so each call gets an event loop."""
 
-    def __init__(self, servicer):
-        self._servicer = servicer
+    def __init__(self, rpcs):
+        GrpcHandlers(rpcs, self)
+
+    def add_registered_method_handlers(self, service, handlers):
+        self._handlers = handlers
 
     def __getattr__(self, name):
         def handle(message, context):
             with suppress(grpc.aio.AbortError):
-                handler = getattr(self._servicer, name)
-                reply = asyncio.run(handler(message, AsyncContext(context, message)))
-                return pb.ExplainResponse.FromString(reply) if name == "Explain" else reply
+                reply = self._handlers[name].stream_unary(None, AsyncContext(context, message))
+                return getattr(pb, f"{name}Response").FromString(asyncio.run(reply))
 
         return handle
 
     def ExplainStream(self, incoming, context):
         async def read():
             for message in incoming:
-                yield message
+                yield message.SerializeToString()
 
-        asyncio.run(self._servicer.ExplainStream(read(), context := AsyncContext(context)))
+        context = AsyncContext(context)
+        asyncio.run(self._handlers["ExplainStream"].stream_stream(read(), context))
         return iter(context.written)
 
 
 class Service:
-    def __init__(self, bundle, pool):
+    def __init__(self, bundle):
         self.served, self.metrics = ServedModel("exact", bundle), CollectorRegistry()
         self.registry = Registry()
         self.registry.put(self.served)
-        telemetry = Telemetry(self.metrics)
-        self.servicer = TriadServicer(self.registry, Limits(), telemetry, Backlog(200), pool, 1)
+        self.rpcs = Rpcs(Settings((), threads=1), self.registry, Telemetry(self.metrics), None)
         self._server = grpc_testing.server_from_dictionary(
-            {SERVICE: Synchronous(self.servicer)}, grpc_testing.strict_real_time()
+            {SERVICE: Synchronous(self.rpcs)}, grpc_testing.strict_real_time()
         )
 
     def call(self, method, message):
@@ -107,20 +109,14 @@ class Service:
         return [rpc.take_response() for _ in requests]
 
 
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1) as pool:
-        yield pool
-
-
 @pytest.fixture(scope="module")
 def bundle(exact_bundle):
     return bundle_file.load(exact_bundle)
 
 
 @pytest.fixture
-def service(bundle, pool):
-    return Service(bundle, pool)
+def service(bundle):
+    return Service(bundle)
 
 
 def test_explain_needs_no_model_name_when_one_is_loaded(service, bundle):
@@ -148,12 +144,12 @@ def test_the_describing_calls_agree(service):
     assert [term.name for term in terms] == [row.term for row in model.shrinkage] != []
 
 
-def test_a_corrupted_tensor_is_refused_for_those_whom_it_touches(bundle, pool, portfolio, caplog):
+def test_a_corrupted_tensor_is_refused_for_those_whom_it_touches(bundle, portfolio, caplog):
     model, exact = bundle.model, bundle.model.attribution
     terms = deepcopy(exact.terms)
     next(term for term in terms if term.name == "income").f[0] += 1e-4
     corrupted = ExactAttribution(model.schema, exact.intercept, terms, exact.decay)
-    service = Service(replace(bundle, model=replace(model, attribution=corrupted)), pool)
+    service = Service(replace(bundle, model=replace(model, attribution=corrupted)))
     X = portfolio[0][:20]
     touched = X["income"].isna().tolist()
 
@@ -188,5 +184,23 @@ def test_a_fault_tells_the_log_where_and_nobody_what(service, portfolio, monkeyp
 
 
 def test_a_stopping_server_sends_callers_elsewhere(service):
-    asyncio.run(service.servicer.drain(0))
+    asyncio.run(service.rpcs.drain(0))
     assert kind(service.call("Explain", request())) == ("UNAVAILABLE", "SHUTTING_DOWN")
+
+
+def test_any_transport_gets_the_same_answers_errors_and_counts(service):
+    def call(message):
+        async def read():
+            return message.SerializeToString()
+
+        caller = SimpleNamespace(
+            read=read, connection=str, headers=tuple, seconds_left=lambda: None, has_left=bool
+        )
+        return asyncio.run(service.rpcs.unary("Explain", caller))
+
+    good, bad = request(), request({"late": "many"})
+    assert pb.ExplainResponse.FromString(call(good)) == service.call("Explain", good)
+    assert str(call(bad)) == service.call("Explain", bad).message
+    for code in "OK", "INVALID_ARGUMENT":
+        labels = {"method": "Explain", "code": code}
+        assert service.metrics.get_sample_value("triad_calls_total", labels) == 2

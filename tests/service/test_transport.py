@@ -8,6 +8,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -21,8 +22,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tests.service.harness import SERVING, health, request
 from tests.support.processes import run_triad
 from triad_server.errors import InputError
+from triad_server.service.grpc.server import bind, grpc_options
 from triad_server.service.listeners import Listeners
-from triad_server.service.server import grpc_options
 from triad_server.service.settings import Settings, Transport
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
@@ -39,8 +40,8 @@ def short_folder():
 
 def while_listening(address, check=lambda _: None, **settings):
     async def listen():
-        server = grpc.aio.server(options=grpc_options(Settings(())))
-        (opened,) = Listeners(Transport((address,), **settings)).open(server)
+        server = grpc.aio.server(options=grpc_options(Settings(()), 32))
+        (opened,) = Listeners(Transport((address,), **settings)).open(partial(bind, server))
         await server.start()
         try:
             return await asyncio.to_thread(check, opened)
@@ -117,7 +118,7 @@ def test_only_a_dead_socket_is_replaced(short_folder):
 def test_every_option_is_one_that_grpc_knows():
     # It ignores a misspelt one.
     library = Path(cygrpc.__file__).read_bytes()
-    options = dict(grpc_options(Settings((), Transport(max_connection_age=1.5))))
+    options = dict(grpc_options(Settings((), Transport(max_connection_age=1.5)), 32))
     assert options["grpc.max_connection_age_ms"] == 1500
     assert [name for name in options if name.encode() + b"\0" not in library] == []
 

@@ -1,1 +1,1 @@
-"""The gRPC server."""
+"""The server. `rpcs.py` says what each RPC does, and `grpc/` carries the RPCs over gRPC."""

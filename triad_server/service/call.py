@@ -1,60 +1,59 @@
-"""The facts about one call that its log line, its span and the metrics are made from."""
+"""The facts about one call, from which its log line, its span and the metrics are made."""
 
 import logging
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from google.rpc import code_pb2
 
 from triad_server.errors import TriadError
-from triad_server.service.engine import MAX_REQUEST_ID
+from triad_server.service.parsing import Unreadable
 from triad_server.service.served import ServedModel
+from triad_server.service.settings import MAX_REQUEST_ID
 from triad_server.wire.errors import STATUS_CODES, reason_name
-from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-# A call's gRPC headers.
-Metadata = Iterable[tuple[str, str | bytes]]
+Headers = Iterable[tuple[str, str | bytes]]
 
 
 class Call:
     """One call, or one message of a stream."""
 
-    def __init__(self, method: str, request_id: str = "") -> None:
-        self.method = method
-        self.code = "OK"
-        self.error: TriadError | None = None
+    def __init__(self, method: str, request: Any = None) -> None:
+        self.method, self.code, self.level = method, "OK", logging.INFO
         self.arrived, self.started = time.time(), time.perf_counter()
-        self.level = logging.INFO
+        self.error: TriadError | None = None
         self.span: Span | None = None
         self.served: ServedModel | None = None
-        # What a refusal's line in the decision record is made from.
-        self.request: ExplainRequest | BatchExplainRequest | None = None
-        self.request_id = request_id[:MAX_REQUEST_ID]
-        self.fields: dict[str, str | int] = {"request_id": self.request_id, "digest": ""}
+        self.fields: dict[str, str | int] = {"request_id": "", "digest": ""}
+        self.receive(request)
 
-    def identify(self, request_id: str) -> None:
-        """For a call that is admitted before its message is read."""
-        self.fields["request_id"] = self.request_id = request_id[:MAX_REQUEST_ID]
+    def receive(self, request: Any) -> None:
+        """Keep the call's request message, which may be an Unreadable."""
+        self.request, self.request_id = request, getattr(request, "request_id", "")[:MAX_REQUEST_ID]
+        self.fields["request_id"] = self.request_id
 
-    def uses(self, served: ServedModel) -> ServedModel:
-        """Note which model answers this call, and return it."""
-        self.served = served
-        self.fields |= {"model": served.ref.name, "digest": served.ref.digest}
-        return served
+    def readable_request(self) -> Any:
+        if isinstance(self.request, Unreadable):
+            raise self.request.error
+        return self.request
 
     def fail(self, error: TriadError) -> None:
         self.code = code_pb2.Code.Name(STATUS_CODES[error.reason])
-        self.level = log_level(error)
-        # A traceback refers to the request and its model, in a cycle that would keep them in memory
+        # A traceback refers to the request and its model, in a cycle that would keep both in memory
         # until the next garbage collection.
         self.error, error.__context__ = error.with_traceback(None), None
+        self.log_failure(error)
+
+    def log_failure(self, error: TriadError) -> None:
+        """Put a failure of the call, or of a row of its batch, in the call's log line."""
+        self.level = log_level(error)
         self.fields |= {"reason": reason_name(error.reason), "error": str(error)}
 
 
 def log_level(error: TriadError) -> int:
-    """The server's own faults are errors. Any other failure is a warning."""
+    """Return ERROR for a fault of the server, and WARNING for any other failure."""
     return logging.ERROR if STATUS_CODES[error.reason] == code_pb2.INTERNAL else logging.WARNING

@@ -1,4 +1,4 @@
-"""Requests in, responses out: the RPCs' work, apart from gRPC and from the event loop."""
+"""Requests in, responses out: the part of the RPCs' work that can run on any thread."""
 
 import math
 from collections.abc import Sequence
@@ -16,18 +16,17 @@ from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
-from triad_server.service.settings import Limits
+from triad_server.service.settings import MAX_REQUEST_ID, Limits
 from triad_server.wire import applicants, batches, responses
 from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.metadata import floats_from
-
-MAX_REQUEST_ID = 256
 
 _Explaining = pb.ExplainRequest | pb.BatchExplainRequest
 ModelRequest = _Explaining | pb.GetModelRequest | pb.ListTermsRequest
 
 
-class Applicant(NamedTuple):
+class AcceptedRequest(NamedTuple):
     """A request, and the version of the model that was current when it was accepted."""
 
     request: pb.ExplainRequest
@@ -35,20 +34,19 @@ class Applicant(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """A serialized ExplainResponse. It may be sent once any receipt says that it is recorded."""
+    """A serialized ExplainResponse, and the receipt to wait for before it is sent, if any."""
 
     response: bytes
     receipt: Receipt | None
 
 
+Applicant = AcceptedRequest  # Until portfolio/stored_requests.py uses the new name.
 Outcome = Answer | TriadError
-# A request's place in its turn, the request, and its encoded row.
+# A request's index in its micro-batch, the request, and its encoded row.
 _Encoded = tuple[int, pb.ExplainRequest, list[float]]
 
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
-    if not (request.HasField("expected_model_digest") or request.HasField("expected_digest")):
-        return registry.find(request.model, None)
     # A digest that was read from a file or a ConfigMap often ends in a newline.
     model_digest, digest = request.expected_model_digest.strip(), request.expected_digest.strip()
     return registry.find(
@@ -60,9 +58,9 @@ def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
 
 
 def explain_applicants(
-    waiting: Sequence[Applicant], limits: Limits, rpc: str, recorder: Recorder | None
+    waiting: Sequence[AcceptedRequest], limits: Limits, rpc: str, recorder: Recorder | None
 ) -> list[Outcome]:
-    """Explain together all that are for the same model and cutoff. Each succeeds or fails alone."""
+    """Explain together the requests that share a model and cutoff. Each succeeds or fails alone."""
     results: dict[int, Outcome] = {}
     groups: dict[tuple[ServedModel, Rulebook], list[_Encoded]] = {}
     for at, (request, served) in enumerate(waiting):
@@ -73,19 +71,19 @@ def explain_applicants(
         else:
             groups.setdefault((served, book), []).append((at, request, row))
     for (served, book), group in groups.items():
-        places, requests, rows = zip(*group, strict=True)
+        indices, requests, rows = zip(*group, strict=True)
         try:
             decisions = _decide_together(served, book, requests, rows, limits)
             answers = served.answers(decisions, with_features=True)
             receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
-            for at, request, answer in zip(places, requests, answers, strict=True):
+            for at, request, answer in zip(indices, requests, answers, strict=True):
                 if isinstance(answer, bytes):
                     response = responses.unary(request.request_id, served.ref_bytes, answer)
                     results[at] = Answer(response, receipt)
                 else:
                     results[at] = answer
         except Exception as error:  # A fault in one model must not fail another's callers.
-            results |= dict.fromkeys(places, internal_error(error))
+            results |= dict.fromkeys(indices, internal_error(error))
     return [results[at] for at in range(len(waiting))]
 
 
@@ -112,8 +110,8 @@ def _decide_together(
     )
 
 
-class Batch:
-    """A BatchExplain call, explained a slice at a time."""
+class BatchJob:
+    """A BatchExplain call, explained a slice at a time. Its columns come from `model_columns`."""
 
     def __init__(
         self,
@@ -124,7 +122,7 @@ class Batch:
     ) -> None:
         _check_options(request)
         model, self._book = served.model, _rulebook(request, served)
-        columns = applicants.columns_in_order(request.columns, model.encoders)
+        columns = list(request.columns)
         n_rows = applicants.row_count(columns[0])
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
@@ -170,11 +168,17 @@ class Batch:
         return self._recorder.rows(served, self._request, start, inputs, decisions)
 
 
-def check_size(n_rows: int, n_features: int, limits: Limits) -> None:
+def model_columns(
+    request: pb.BatchExplainRequest, served: ServedModel, limits: Limits
+) -> list[Column]:
+    """Return the batch's columns in the order of the model's features, if within the limits."""
+    columns = applicants.columns_in_order(request.columns, served.model.encoders)
+    n_rows, n_features = applicants.row_count(columns[0]), len(columns)
     if n_rows > limits.max_batch_rows:
         raise LimitError("max_batch_rows", n_rows, limits.max_batch_rows)
     if n_rows * n_features > limits.max_batch_cells:
         raise LimitError("max_batch_cells", n_rows * n_features, limits.max_batch_cells)
+    return columns
 
 
 def _encoded_row(request: pb.ExplainRequest, served: ServedModel, limits: Limits) -> list[float]:

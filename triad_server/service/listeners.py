@@ -9,15 +9,15 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-import grpc
-
 from triad_server.errors import InputError
 from triad_server.service.settings import Transport
-from triad_server.service.tls import server_credentials
+from triad_server.service.tls import Certificates
+
+# A transport's function that listens on an address, with TLS or without, and returns the port.
+Bind = Callable[[str, Certificates | None], int]
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class TcpAddress:
             found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError):
             raise InputError(f"cannot listen on {address}: the host is unknown") from None
-        # Choose one address, IPv4 if there is one. Given a name with several, gRPC reports success
-        # when any one is free, though another server may hold the rest.
+        # Choose one address, IPv4 if there is one. Given a name with several addresses, gRPC
+        # reports success when any one is free, though another server may hold the rest.
         return cls(ipaddress.ip_address(min(found)[4][0]), int(port))
 
     def __str__(self) -> str:
@@ -46,30 +46,31 @@ class TcpAddress:
 
 
 class Listeners:
-    """Checks the addresses and certificates when made, before the slow work of loading models."""
+    """The addresses and certificates, which are checked before the slow work of loading models."""
 
     def __init__(self, transport: Transport) -> None:
         self._socket_mode = transport.socket_mode
-        # Rotating credentials serve one port only, so each address has its own.
+        uses_tls = transport.tls_cert or transport.tls_key or transport.tls_client_ca
+        # Each port learns of a rotation separately, so each address has its own Certificates.
         self._addresses = [
-            (_parse(text), server_credentials(transport)) for text in transport.listen
+            (_parse(text), Certificates(transport) if uses_tls else None)
+            for text in transport.listen
         ]
-        for address, credentials in self._addresses:
+        for address, _ in self._addresses:
             exposed = isinstance(address, TcpAddress) and not address.host.is_loopback
-            if exposed and not (credentials or transport.allow_plaintext):
+            if exposed and not (uses_tls or transport.allow_plaintext):
                 raise InputError(
                     f"{address} is not loopback, and applicants' data would cross the network in "
                     "plaintext. Give --tls-cert and --tls-key, or --allow-plaintext"
                 )
 
-    def open(self, server: grpc.aio.Server) -> list[str]:
+    def open(self, bind: Bind) -> list[str]:
         opened = []
-        for address, credentials in self._addresses:
-            bind = partial(_bind, server, credentials)
+        for address, certificates in self._addresses:
             if isinstance(address, TcpAddress):
-                opened.append(str(TcpAddress(address.host, bind(str(address)))))
+                opened.append(str(TcpAddress(address.host, bind(str(address), certificates))))
             else:
-                opened.append(self._open_socket(address, bind))
+                opened.append(self._open_socket(address, bind, certificates))
         return opened
 
     def remove_sockets(self) -> None:
@@ -77,7 +78,7 @@ class Listeners:
             if isinstance(address, Path):
                 address.unlink(missing_ok=True)
 
-    def _open_socket(self, path: Path, bind: Callable[[str], int]) -> str:
+    def _open_socket(self, path: Path, bind: Bind, certificates: Certificates | None) -> str:
         if path.exists() and not path.is_socket():
             raise InputError(f"cannot listen on {path}: it exists and is not a socket")
         if not path.parent.is_dir():
@@ -97,19 +98,10 @@ class Listeners:
         umask = os.umask(0o777 & ~self._socket_mode)
         try:
             # gRPC reads the address as a URI, so the path must be percent-encoded.
-            bind(f"unix:{quote(bytes(path))}")
+            bind(f"unix:{quote(bytes(path))}", certificates)
         finally:
             os.umask(umask)
         return f"unix://{quote(bytes(path))}"
-
-
-def _bind(server: grpc.aio.Server, credentials: grpc.ServerCredentials | None, address: str) -> int:
-    try:
-        if credentials:
-            return server.add_secure_port(address, credentials)
-        return server.add_insecure_port(address)
-    except RuntimeError:
-        raise InputError(f"cannot listen on {address}: it is in use, or not ours to take") from None
 
 
 def _parse(address: str) -> TcpAddress | Path:

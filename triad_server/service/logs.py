@@ -8,12 +8,10 @@ import traceback
 from collections import deque
 from datetime import UTC, datetime
 
-from grpc._cython import cygrpc  # type: ignore[attr-defined]
-
 from triad_server.errors import Reason, TriadError
 
 _LOGGER = logging.getLogger("triad_server.service")
-_BACKLOG = 10_000
+_MAX_QUEUED_LINES = 10_000
 _FLUSH_SECONDS = 0.05
 
 
@@ -26,36 +24,28 @@ def timestamp(seconds: float) -> str:
 
 
 def internal_error(error: BaseException) -> TriadError:
-    """Log an unexpected exception, and give the caller nothing of it."""
+    """Log an unexpected exception, and return an error that tells the caller nothing about it."""
     log("internal error", logging.ERROR, **_describe(error))
     return TriadError("internal error; the server's log says where", Reason.INTERNAL)
 
 
 def _describe(error: BaseException) -> dict[str, object]:
-    # An exception's own text may quote an applicant's value, so only its type and place are kept.
+    # An exception's own text may quote an applicant's value, so only its type and stack are kept.
     frames = traceback.extract_tb(error.__traceback__)
     stack = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
     return {"exception": type(error).__name__, "stack": stack}
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    # Sending to a caller who has left fails. grpcio means to ignore that, but logs it as an error
-    # when the failure comes before the notice that the call has closed.
-    error = record.exc_info[1] if record.exc_info else None
-    return not (isinstance(error, cygrpc.ExecuteBatchError) and '"execute_batch"' in str(error))
-
-
 class JsonLines(logging.Handler):
-    """Writes from a thread of its own, so that a slow log reader cannot stall a call.
+    """A handler that writes from its own thread, so that a slow log reader cannot stall a call.
 
-    Past a backlog the oldest lines are dropped, and counted.
+    When its queue is full, the oldest lines are dropped and counted.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.addFilter(_is_news)
         self.dropped = 0
-        self._lines: deque[str] = deque(maxlen=_BACKLOG)
+        self._lines: deque[str] = deque(maxlen=_MAX_QUEUED_LINES)
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._write_lines, name="logs", daemon=True)
         self._writer.start()
@@ -68,7 +58,7 @@ class JsonLines(logging.Handler):
         }
         error = record.exc_info[1] if record.exc_info else None
         line |= _describe(error) | {"logger": record.name} if error else {}
-        self.dropped += len(self._lines) == _BACKLOG
+        self.dropped += len(self._lines) == _MAX_QUEUED_LINES
         message = "a library raised an exception" if error else record.getMessage()
         self._lines.append(json.dumps({"message": message, **line}) + "\n")
 

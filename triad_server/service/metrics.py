@@ -16,9 +16,9 @@ from triad_server.decisions.journal import Journal
 from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
 from triad_server.monitoring.drift import training_decline_rate
 from triad_server.reasons.rules import Status, Subtype
+from triad_server.service.admission.limits import ConcurrencyLimit
 from triad_server.service.logs import JsonLines
 from triad_server.service.registry import Registry
-from triad_server.service.scheduling import Gate
 from triad_server.service.served import ServedModel
 from triad_server.service.watcher import Watcher
 
@@ -26,16 +26,18 @@ _MODEL = ["model", "digest"]
 
 
 class ServerCollector(Collector):
-    def __init__(self, watcher: Watcher, gates: Mapping[str, Gate], logs: JsonLines) -> None:
-        self._watcher, self._gates, self._logs = watcher, gates, logs
+    def __init__(
+        self, watcher: Watcher, limits: Mapping[str, ConcurrencyLimit], logs: JsonLines
+    ) -> None:
+        self._watcher, self._limits, self._logs = watcher, limits, logs
 
     def collect(self) -> Iterator[Metric]:
         reloads = CounterMetricFamily("triad_reloads", "Changes of bundle.", labels=["result"])
         for result, count in self._watcher.reloads.items():
             reloads.add_metric([result], count)
         in_flight = GaugeMetricFamily("triad_in_flight", "Work accepted.", labels=["kind"])
-        for kind, gate in self._gates.items():
-            in_flight.add_metric([kind], gate.inside)
+        for kind, limit in self._limits.items():
+            in_flight.add_metric([kind], limit.in_flight)
         yield from (reloads, in_flight)
         yield GaugeMetricFamily(
             "triad_bundles_rejected", "Files that failed to load.", len(self._watcher.rejected)

@@ -1,4 +1,4 @@
-"""The one place where decisions are recorded. An answer waits for its record; an error does not."""
+"""The server's side of the decision record. An answer waits for its record; an error does not."""
 
 import asyncio
 import logging
@@ -7,25 +7,27 @@ from pathlib import Path
 
 from triad_server.decisions import entries
 from triad_server.decisions.deciding import Decisions
-from triad_server.decisions.entries import NULL, Request
+from triad_server.decisions.entries import NULL
 from triad_server.decisions.folder import RecordFolder
 from triad_server.decisions.journal import Journal
 from triad_server.decisions.values import inputs_of_struct
 from triad_server.errors import Reason, TriadError
+from triad_server.service.call import Call
 from triad_server.service.logs import log
+from triad_server.service.parsing import Unreadable
 from triad_server.service.served import TRIAD_VERSION, ServedModel
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 
-# These say nothing of an applicant, and come in floods, when the server has nothing to spare.
+# These failures say nothing about an applicant, and come in floods when the server is busiest.
 _UNRECORDED = (Reason.OVERLOADED, Reason.SHUTTING_DOWN, Reason.RECORD_FAILED)
-# A refused call's inputs are left out if a text is longer, so that a flood cannot fill the disk.
+# A refused call with a longer text is recorded without inputs, so a flood cannot fill the disk.
 _LONGEST_REFUSED = 1024
 _NO_MODEL = ModelRef(triad_version=TRIAD_VERSION)
 
 
 class Receipt:
-    """Says when some answers' records are on disk. Several calls may wait on one."""
+    """A signal that some answers' records are on disk. Several calls may wait on one receipt."""
 
     def __init__(self) -> None:
         self._settled, self._on_disk = asyncio.Event(), False
@@ -44,7 +46,7 @@ class Receipt:
 
 
 class Recorder:
-    """Any thread may call it. Receipts are settled on `loop`."""
+    """The writer of record lines, which any thread may call. It settles receipts on `loop`."""
 
     def __init__(
         self, folder: Path, file_bytes: int, tolerance: float, loop: asyncio.AbstractEventLoop
@@ -63,7 +65,7 @@ class Recorder:
         requests: Sequence[pb.ExplainRequest],
         decisions: Decisions,
     ) -> Receipt | None:
-        """Record those that were answered. The others come to `refusal`, as their calls fail."""
+        """Record the requests that were answered. `refusal` records each of the others."""
         names = served.model.schema.names
         written = entries.answered(
             [entries.heading(rpc, r.request_id, served.ref, r, self._tolerance) for r in requests],
@@ -98,22 +100,19 @@ class Recorder:
         self.journal.add(written, served.bundle)
         return None
 
-    def refusal(
-        self,
-        rpc: str,
-        request_id: str,
-        request: Request | None,
-        served: ServedModel | None,
-        error: TriadError,
-    ) -> None:
+    def refusal(self, rpc: str, call: Call, error: TriadError) -> None:
         """Record a call, or a stream's message, that failed."""
         if error.reason in _UNRECORDED:
             return
+        served, request = (
+            call.served,
+            None if isinstance(call.request, Unreadable) else call.request,
+        )
         # Without a model, nothing says which of the fields are features.
         inputs, ref = NULL, served.ref if served else _NO_MODEL
         if served and isinstance(request, pb.ExplainRequest):
             inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
-        start = entries.heading(rpc, request_id, ref, request, self._tolerance)
+        start = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
         entry = entries.failed(start, entries.expected_score(request), NULL, inputs, error)
         self.journal.add([entry], served.bundle if served else None)
 

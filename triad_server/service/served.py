@@ -60,9 +60,9 @@ class ServedModel:
         self.window = Window(model, profile) if profile else None
         self._writer = ExplanationWriter(model)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
-        self.is_cheap = True
+        self.is_cheap = self.holds_gil = True
         if isinstance(model.attribution, ApproximateAttribution):
-            self.slice_rows = _APPROXIMATE_SLICE_ROWS
+            self.slice_rows, self.holds_gil = _APPROXIMATE_SLICE_ROWS, False
             self.is_cheap = model.attribution.n_splits <= _CHEAP_SPLITS
             model.attribution.warm_up()
         # One throwaway answer fills the caches, so that the first real call is not slow.

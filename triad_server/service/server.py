@@ -6,34 +6,25 @@ import os
 import signal
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import NoReturn
 
-import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
 
-from triad_server.cpu import usable_cores
-from triad_server.service import handlers
-from triad_server.service.backlog import Backlog
-from triad_server.service.dropped import DroppedCollector
+from triad_server.service.grpc.private import is_worth_logging
+from triad_server.service.grpc.server import GrpcServer
 from triad_server.service.listeners import Listeners
 from triad_server.service.logs import log, start_logging
 from triad_server.service.metrics import ModelCollector, RecordCollector, ServerCollector
 from triad_server.service.probes import serving_http
 from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
-from triad_server.service.servicer import TriadServicer
+from triad_server.service.rpcs import Rpcs
 from triad_server.service.settings import Settings
 from triad_server.service.telemetry import Telemetry
 from triad_server.service.watcher import Watcher
 
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# Only NumPy and the TreeSHAP kernel release the GIL, so more threads would just wait.
-_MOST_THREADS = 4
 # How long to wait before exiting, so that the last replies leave the socket.
 _LINGER_SECONDS = 0.25
 
@@ -46,6 +37,7 @@ def serve(settings: Settings) -> NoReturn:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     with ExitStack() as stack:
         logs = stack.enter_context(closing(start_logging(settings.log_level)))
+        logs.addFilter(is_worth_logging)
         listeners = Listeners(settings.transport)
         metrics, ready, loop = CollectorRegistry(), threading.Event(), uvloop.new_event_loop()
         registry = Registry(settings.max_versions)
@@ -59,20 +51,15 @@ def serve(settings: Settings) -> NoReturn:
             from triad_server.service.tracing import Tracing
 
             tracing = stack.enter_context(closing(Tracing(settings.otlp_endpoint)))
-        threads = settings.threads or min(usable_cores(), _MOST_THREADS)
-        pool = stack.enter_context(ThreadPoolExecutor(threads, "worker"))
-        slow_pool = stack.enter_context(ThreadPoolExecutor(threads, "slow-worker"))
-        telemetry, backlog = Telemetry(metrics, tracing), Backlog(settings.max_waiting)
-        servicer = TriadServicer(
-            registry, settings.limits, telemetry, backlog, pool, threads, recorder, slow_pool
-        )
+        telemetry = Telemetry(metrics, tracing)
+        rpcs = Rpcs(settings, registry, telemetry, recorder)
+        stack.enter_context(closing(rpcs.admission))
         watcher = Watcher(
             settings.bundles, registry, settings.unload_after, settings.require_approved
         )
         ProcessCollector(registry=metrics)
-        metrics.register(DroppedCollector(telemetry, servicer.gates.values(), settings.max_waiting))
         metrics.register(ModelCollector(registry))
-        metrics.register(ServerCollector(watcher, servicer.gates, logs))
+        metrics.register(ServerCollector(watcher, rpcs.admission.limits, logs))
         if settings.http:
             stack.enter_context(serving_http(settings.http, metrics, ready))
         watcher.load_all()
@@ -83,69 +70,36 @@ def serve(settings: Settings) -> NoReturn:
         gc.freeze()
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
-        _still_open = loop.run_until_complete(_run(settings, servicer, listeners, ready, threads))
+        _still_open = loop.run_until_complete(_run(settings, rpcs, listeners, metrics, ready))
         listeners.remove_sockets()
         telemetry.flush()
         log("stopped")
     # Exit without stopping the gRPC server. Its stop() answers calls that arrive just then with
-    # CANCELLED, which clients do not retry. A closed connection gives them UNAVAILABLE, which they
-    # do.
+    # CANCELLED, which clients do not retry. They do retry the UNAVAILABLE of a closed connection.
     os._exit(0)
 
 
 async def _run(
     settings: Settings,
-    servicer: TriadServicer,
+    rpcs: Rpcs,
     listeners: Listeners,
+    metrics: CollectorRegistry,
     ready: threading.Event,
-    threads: int,
-) -> grpc.aio.Server:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for stop_signal in _STOP_SIGNALS:
-        loop.add_signal_handler(stop_signal, stop.set)
-    server, checks = await build_server(settings, servicer)
-    addresses = listeners.open(server)
-    await server.start()
+) -> GrpcServer:
+    stop = asyncio.Event()
+    for stop_signal in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
+    server = GrpcServer(settings, rpcs, metrics)
+    addresses = await server.start(listeners)
     ready.set()
-    record = settings.record and str(settings.record)
+    threads, record = settings.worker_threads, settings.record and str(settings.record)
     log("serving", addresses=addresses, tls=settings.transport.tls, threads=threads, record=record)
 
     await stop.wait()
     ready.clear()
-    await checks.enter_graceful_shutdown()
+    await server.health.enter_graceful_shutdown()
     log("stopping")
     await asyncio.sleep(settings.shutdown_delay)
-    await servicer.drain(settings.shutdown_grace)
+    await rpcs.drain(settings.shutdown_grace)
     await asyncio.sleep(_LINGER_SECONDS)
     return server
-
-
-async def build_server(
-    settings: Settings, servicer: TriadServicer
-) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
-    server = servicer.backlog.server(grpc_options(settings))
-    handlers.bind(servicer, server, settings.limits)
-    checks = health.aio.HealthServicer()
-    await checks.set(handlers.SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    services = [handlers.SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(services, server)
-    return server, checks
-
-
-def grpc_options(settings: Settings) -> list[tuple[str, int]]:
-    options = [
-        ("grpc.so_reuseport", 0),
-        ("grpc.max_receive_message_length", settings.limits.max_message_bytes),
-        # Otherwise gRPC widens every call's window to megabytes, and so takes in whole messages
-        # that no handler has asked for.
-        ("grpc.http2.bdp_probe", 0),
-        # Go and Java clients ping as often as every 10 s, and would be dropped for it.
-        ("grpc.keepalive_permit_without_calls", 1),
-        ("grpc.http2.min_ping_interval_without_data_ms", 250),
-        # A peer that vanished must not hold one of the streams for hours.
-        ("grpc.keepalive_time_ms", 60_000),
-    ]
-    if age := settings.transport.max_connection_age:
-        options.append(("grpc.max_connection_age_ms", round(1000 * age)))
-    return options

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triad_server.cpu import usable_cores
+
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 # Protobuf parses messages nested up to 100 deep, and each level of a JSON object takes three.
 DEEPEST_NESTING = 32
 MAX_VERSIONS = 4
+MAX_REQUEST_ID = 256
 
 
 @dataclass(frozen=True)
@@ -55,3 +58,8 @@ class Settings:
     http: str | None = None
     otlp_endpoint: str | None = None
     log_level: str = "info"
+
+    @property
+    def worker_threads(self) -> int:
+        # Only NumPy and the TreeSHAP kernel release the GIL, so more than four would just wait.
+        return self.threads or min(usable_cores(), 4)

@@ -1,4 +1,4 @@
-"""What is recorded of each call: a count, its time, a log line and a span. Never its values."""
+"""What is reported of each call: a count, its duration, a log line and a span. Never its values."""
 
 import asyncio
 import logging
@@ -12,9 +12,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.registry import Collector
 
 from triad_server.errors import Reason, TriadError
-from triad_server.service.call import Call, Metadata, log_level
+from triad_server.service.call import Call, Headers, log_level
 from triad_server.service.logs import log, timestamp
-from triad_server.wire.errors import reason_name
 
 if TYPE_CHECKING:
     from triad_server.service.tracing import Tracing
@@ -24,16 +23,13 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 
 
 class Telemetry(Collector):
-    """Counts and logs finished calls in groups, a few dozen milliseconds after they end.
+    """The counts and log lines of finished calls, written a few dozen milliseconds after they end.
 
-    Doing that as each call ends would add to its latency, the more so as the processor's caches are
-    then cold for this code.
+    Writing them before a reply is sent would add over a tenth to the latency of a call.
     """
 
     def __init__(self, metrics: CollectorRegistry, tracing: "Tracing | None" = None) -> None:
         self._tracing = tracing
-        # The RPCs that the servicer has ended with an error status of its own.
-        self.errors_sent = 0
         self._finished: deque[tuple[Call, float]] = deque()
         self._flushing = threading.Lock()
         metrics.register(self)
@@ -53,9 +49,9 @@ class Telemetry(Collector):
         # Every series exists from the start, or an alert on its increase would miss the first.
         self._errors = {reason: errors.labels(reason.name) for reason in Reason}
 
-    def begin(self, call: Call, metadata: Callable[[], Metadata | None]) -> None:
+    def begin(self, call: Call, headers: Callable[[], Headers]) -> None:
         if self._tracing:
-            call.span = self._tracing.start(call, metadata() or ())
+            call.span = self._tracing.start(call, headers())
 
     def count_rows(self, batch: Call, n_rows: int, failures: Sequence[TriadError]) -> None:
         """Count a batch's failed rows, and put the gravest failure in its log line."""
@@ -63,11 +59,10 @@ class Telemetry(Collector):
         for error in failures:
             self._errors[error.reason].inc()
         if failures:
-            worst = max(failures, key=log_level)
-            batch.level = log_level(worst)
-            batch.fields |= {"reason": reason_name(worst.reason), "error": str(worst)}
+            batch.log_failure(max(failures, key=log_level))
 
     def end(self, call: Call) -> None:
+        call.request = None  # A large request must not stay in memory until the next flush.
         if self._tracing and call.span:
             self._tracing.end(call.span, call)
         self._finished.append((call, time.perf_counter() - call.started))
@@ -82,7 +77,7 @@ class Telemetry(Collector):
                 self._write(*self._finished.popleft())
 
     def collect(self) -> list[Metric]:
-        """Flush when scraped. This is registered before the counters, so they are read after."""
+        """Flush when scraped. This collector is registered first, so it precedes the counters."""
         self.flush()
         return []
 

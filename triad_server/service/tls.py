@@ -1,4 +1,4 @@
-"""TLS and mutual TLS, with certificates that rotate while the server runs."""
+"""The files for TLS and mutual TLS, which may rotate while the server runs."""
 
 import base64
 import logging
@@ -6,70 +6,60 @@ import re
 import ssl
 from pathlib import Path
 
-import grpc
-
 from triad_server.errors import InputError
 from triad_server.service.logs import log
 from triad_server.service.settings import Transport
 
 _CERTIFICATE = re.compile(rb"CERTIFICATE-----([^-]*)-----END")
-# The object ids of the kinds of key that gRPC can serve: RSA, P-256 and P-384. It loads other kinds
-# without complaint, and then fails every handshake.
+# The object ids of the kinds of key that gRPC can serve: RSA, P-256 and P-384. gRPC loads other
+# kinds without complaint, and then fails every handshake.
 _KEY_KINDS = tuple(map(bytes.fromhex, ("2a864886f70d010101", "2a8648ce3d030107", "06052b81040022")))
 
 
-def server_credentials(transport: Transport) -> grpc.ServerCredentials | None:
-    cert, key, client_ca = transport.tls_cert, transport.tls_key, transport.tls_client_ca
-    if not (cert or key or client_ca):
-        return None
-    if not (cert and key):
-        raise InputError("TLS needs both --tls-cert and --tls-key")
-    files = _Certificates(cert, key, client_ca)
-    try:
-        first = files.configuration_if_changed()
-    except OSError as error:
-        raise InputError(f"cannot use the TLS files {files}: {error}") from None
-    assert first is not None
-    return grpc.dynamic_ssl_server_credentials(first, files.rotate, client_ca is not None)  # type: ignore[arg-type]
+class Certificates:
+    """The TLS files. `current` holds the latest valid certificate, key and client authority."""
 
-
-class _Certificates:
-    def __init__(self, cert: Path, key: Path, client_ca: Path | None) -> None:
-        self._cert, self._key, self._client_ca = cert, key, client_ca
-        self._last_seen: tuple[bytes, bytes, bytes | None] | None = None
-
-    def __str__(self) -> str:
-        return ", ".join(str(path) for path in (self._cert, self._key, self._client_ca) if path)
-
-    def rotate(self) -> grpc.ServerCertificateConfiguration | None:
-        """gRPC asks before each handshake. None keeps the certificates in use."""
+    def __init__(self, transport: Transport) -> None:
+        if not (transport.tls_cert and transport.tls_key):
+            raise InputError("TLS needs both --tls-cert and --tls-key")
+        self._paths: tuple[Path, Path, Path | None]
+        self._paths = transport.tls_cert, transport.tls_key, transport.tls_client_ca
         try:
-            configuration = self.configuration_if_changed()
+            self.current = self._last_read = self._read()
+            self._check()
+        except OSError as error:
+            names = ", ".join(str(path) for path in self._paths if path)
+            raise InputError(f"cannot use the TLS files {names}: {error}") from None
+
+    def rotate(self) -> bool:
+        """Make the files current if they have changed and are valid. Return whether they were."""
+        try:
+            if (files := self._read()) == self._last_read:
+                return False
+            self._last_read = files
+            self._check()
         except OSError as error:
             log("new certificates not used", logging.ERROR, error=str(error))
-            return None
-        if configuration:
-            log("certificates rotated")
-        return configuration
+            return False
+        self.current = files
+        log("certificates rotated")
+        return True
 
-    def configuration_if_changed(self) -> grpc.ServerCertificateConfiguration | None:
-        authority = self._client_ca.read_bytes() if self._client_ca else None
-        cert, key = self._cert.read_bytes(), self._key.read_bytes()
-        if (cert, key, authority) == self._last_seen:
-            return None
-        self._last_seen = cert, key, authority
+    def _read(self) -> tuple[bytes, bytes, bytes | None]:
+        cert, key, client_ca = self._paths
+        return cert.read_bytes(), key.read_bytes(), client_ca.read_bytes() if client_ca else None
+
+    def _check(self) -> None:
         # Have OpenSSL check the pair: halfway through a rotation, the key does not match the
         # certificate.
-        check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        (cert, key, client_ca), context = self._paths, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            check.load_cert_chain(self._cert, self._key, password="")
-            if self._client_ca:
-                check.load_verify_locations(self._client_ca)
+            context.load_cert_chain(cert, key, password="")
+            if client_ca:
+                context.load_verify_locations(client_ca)
         except ssl.SSLError:
-            raise OSError(
-                "they are not PEM certificates and the unencrypted key of the first"
-            ) from None
-        leaf = _CERTIFICATE.search(cert)
+            problem = "they are not PEM certificates and the unencrypted key of the first"
+            raise OSError(problem) from None
+        leaf = _CERTIFICATE.search(self._last_read[0])
         if not leaf or not any(kind in base64.b64decode(leaf[1]) for kind in _KEY_KINDS):
             raise OSError("gRPC serves only RSA, P-256 and P-384 keys")
-        return grpc.ssl_server_certificate_configuration([(key, cert)], authority)

@@ -1,6 +1,6 @@
 """OpenTelemetry spans that join the caller's trace. Imported only when an endpoint is set.
 
-They follow the stable semantic conventions for gRPC.
+The spans follow the stable semantic conventions for gRPC.
 """
 
 import os
@@ -13,12 +13,12 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, format_trace_id
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from triad_server.errors import InputError
-from triad_server.service.call import Call, Metadata
+from triad_server.service.call import Call, Headers
 
 _SERVICE = "triad.v1.TriadService"
 # An unreachable collector must not hold up the sidecar's exit.
 _EXPORT_SECONDS = 1
-# By the conventions, any other status is the caller's affair, and no error of a server's span.
+# By the conventions, only these statuses mark a server's span as an error.
 _SERVER_FAULTS = {
     "UNKNOWN", "DEADLINE_EXCEEDED", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS",
 }  # fmt: skip
@@ -36,8 +36,8 @@ class Tracing:
         self._tracer = self._provider.get_tracer("triad_server")
         self._propagator = TraceContextTextMapPropagator()
 
-    def start(self, call: Call, metadata: Metadata) -> Span:
-        parent = self._propagator.extract({k: v for k, v in metadata if isinstance(v, str)})
+    def start(self, call: Call, headers: Headers) -> Span:
+        parent = self._propagator.extract({k: v for k, v in headers if isinstance(v, str)})
         method = f"{_SERVICE}/{call.method}"
         attributes = {"rpc.system.name": "grpc", "rpc.method": method}
         span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)

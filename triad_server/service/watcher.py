@@ -1,6 +1,6 @@
-"""Keeps the registry in step with the bundle files, off the request path.
+"""The watcher, which keeps the registry in step with the bundle files, off the request path.
 
-It polls: file watchers often miss the symlink swap by which Kubernetes updates a mounted volume.
+It polls, since inotify often misses the symlink swap by which Kubernetes updates a mounted volume.
 """
 
 import logging
@@ -14,7 +14,7 @@ from pathlib import Path
 from triad_server.bundle import file as bundle_file
 from triad_server.errors import BundleError, TriadError
 from triad_server.service.logs import log
-from triad_server.service.pacing import resting_half_the_time
+from triad_server.service.pacing import at_half_speed
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 
@@ -41,7 +41,7 @@ class Watcher:
         self.rejected: frozenset[Path] = frozenset()
 
     def load_all(self) -> None:
-        """At start there is no old model to fall back on, so any bad bundle is an error."""
+        """Load every bundle at start. With no old model to fall back on, a bad one is an error."""
         paths = self._bundle_paths()
         if not paths:
             raise BundleError(
@@ -93,7 +93,7 @@ class Watcher:
         return list(dict.fromkeys([*self._files, *found]))
 
     def _load(self, path: Path) -> bool:
-        """Serve the bundle at `path`. False if the same bundle is served already."""
+        """Serve the bundle at `path`. Return False if the same bundle is served already."""
         name, source = path.stem, self._sources.get(path.stem, path)
         if source != path and source in self._stamps:
             raise BundleError(f"{path} and {source} would both be the model '{name}'")
@@ -130,7 +130,7 @@ class Watcher:
     def _reload(self, path: Path) -> None:
         try:
             is_large = path.stat().st_size >= _LARGE_BYTES
-            with resting_half_the_time() if is_large else nullcontext():
+            with at_half_speed() if is_large else nullcontext():
                 self.reloads["loaded"] += self._load(path)
         except Exception as error:  # Whatever is wrong with the file, the old model keeps serving.
             self.reloads["failed"] += 1
@@ -156,7 +156,7 @@ class Watcher:
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    """What changes when a file is rewritten or replaced. Empty if there is no such file."""
+    """Return values that change when a file is rewritten or replaced, or () if it is absent."""
     try:
         status = path.stat()
     except OSError:

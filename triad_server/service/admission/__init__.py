@@ -1,0 +1,1 @@
+"""Admission control and load shedding, for any transport. `control.py` states the scheme."""

@@ -1,0 +1,151 @@
+"""Adaptive batching: single applicants who wait for a worker are explained in micro-batches."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from triad_server.errors import Reason, TriadError
+from triad_server.service.logs import internal_error
+
+# While calls keep arriving, a micro-batch waits to reach this size. It waits for no more than this
+# many iterations of the event loop without a new call, which take some microseconds each.
+_TARGET_SIZE, _LINGER_ITERATIONS = 32, 8
+# When full micro-batches outlast the callers' deadlines, their size is divided by this.
+_SIZE_DIVISOR = 8
+# The longest micro-batch's duration decays by this factor, as it may have been a passing stall.
+_PEAK_DECAY = 0.998
+
+
+class ModelCost(Protocol):
+    """What scheduling needs to know of a model."""
+
+    # The most rows that a worker explains in one step.
+    slice_rows: int
+    # Whether one applicant takes about a millisecond or less.
+    is_cheap: bool
+    # Whether the work holds the GIL, and so gains nothing from a worker thread.
+    holds_gil: bool
+
+
+class _Queued(NamedTuple):
+    item: object
+    cost: ModelCost
+    future: asyncio.Future[Any]
+
+
+class AdaptiveBatcher:
+    """A queue of items that `process` handles a list at a time, on at most `threads` workers.
+
+    An item goes straight to a worker if none is busy with this queue. The items that arrive
+    meanwhile form the next micro-batch, which costs much less than handling them one by one.
+    """
+
+    def __init__(
+        self, process: Callable[[list[Any]], list[Any]], pool: Executor, threads: int
+    ) -> None:
+        self._process, self._pool, self._threads = process, pool, threads
+        self._queue: deque[_Queued] = deque()
+        self._running = self._linger = 0
+        self._is_crowded = self._is_lingering = False
+        self._mean_seconds = self._peak_seconds = 0.0
+        self._latest_seconds_left = math.inf
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self._queue) >= _TARGET_SIZE
+
+    def check_deadline(self, seconds_left: float | None) -> None:
+        """Shed a call that would expire in the queue, and size micro-batches by its deadline."""
+        self._latest_seconds_left = math.inf if seconds_left is None else seconds_left
+        if seconds_left is None or not (self._running or self._queue):
+            return
+        queued = len(self._queue) / self._max_size() if self._queue else 0
+        # The call waits for the running micro-batch, the queued ones, and its own.
+        needed = (2 + queued / self._threads) * self._mean_seconds
+        if needed > seconds_left:
+            actual, maximum = math.ceil(1000 * needed), int(1000 * seconds_left)
+            raise TriadError(
+                f"the answer would take about {actual} ms, and the deadline leaves {maximum} ms",
+                Reason.OVERLOADED,
+                limit="deadline_ms",
+                actual=str(actual),
+                maximum=str(maximum),
+            )
+
+    def submit(self, item: object, cost: ModelCost, crowded: bool = False) -> asyncio.Future[Any]:
+        """Queue an item. Cancelling the returned future drops the item, unless its work has begun.
+
+        `crowded` says that other calls are in flight, so that more are probably about to arrive.
+        """
+        future = asyncio.get_running_loop().create_future()
+        self._queue.append(_Queued(item, cost, future))
+        self._is_crowded, self._linger = crowded, _LINGER_ITERATIONS if crowded else 0
+        if not self._is_lingering:
+            self._dispatch()
+        return future
+
+    def _dispatch(self) -> None:
+        """Start work on the queue, unless calls keep arriving and the micro-batch is still small.
+
+        A transport hands over one call every few iterations of the event loop, however many wait.
+        Without lingering, micro-batches would hold one or two calls, at twice the cost for each.
+        """
+        loop, is_small = asyncio.get_running_loop(), 0 < len(self._queue) < _TARGET_SIZE
+        self._is_lingering = is_small and self._linger > 0 and not self._running
+        if self._is_lingering:
+            self._linger -= 1
+            loop.call_soon(self._dispatch)
+            return
+        while self._needs_a_worker() and (batch := self._next_batch()):
+            self._running += 1
+            work = partial(self._work, loop, batch, time.monotonic())
+            # A millisecond or two of work that holds the GIL would take far longer on a worker,
+            # which would have to contend with the busy event loop.
+            is_brief = self._is_crowded and _TARGET_SIZE // 4 <= len(batch) <= _TARGET_SIZE
+            if is_brief and all(each.cost.holds_gil for each in batch):
+                work()
+            else:
+                self._pool.submit(work)
+
+    def _needs_a_worker(self) -> bool:
+        if not self._queue or self._running == self._threads:
+            return False
+        # With less than a full micro-batch to do, a second worker would only contend for the GIL.
+        return not self._running or len(self._queue) >= self._max_size()
+
+    def _max_size(self) -> int:
+        rows = self._queue[0].cost.slice_rows
+        meets_deadlines = self._peak_seconds <= self._latest_seconds_left
+        return rows if meets_deadlines else max(1, rows // _SIZE_DIVISOR)
+
+    def _next_batch(self) -> list[_Queued]:
+        batch: list[_Queued] = []
+        while self._queue and len(batch) < self._max_size():
+            if not (queued := self._queue.popleft()).future.cancelled():
+                batch.append(queued)
+        return batch
+
+    def _work(self, loop: asyncio.AbstractEventLoop, batch: list[_Queued], started: float) -> None:
+        """Process a micro-batch. No other method may run outside the event loop."""
+        try:
+            results = self._process([each.item for each in batch])
+        except Exception as error:
+            results = [internal_error(error)] * len(batch)
+        loop.call_soon_threadsafe(self._deliver, batch, results, started)
+
+    def _deliver(self, batch: list[_Queued], results: list[Any], started: float) -> None:
+        seconds = time.monotonic() - started
+        # A moving average, so that one stall does not cause the next calls to be shed.
+        self._mean_seconds += (seconds - self._mean_seconds) / 8
+        self._peak_seconds = max(seconds, _PEAK_DECAY * self._peak_seconds)
+        for queued, result in zip(batch, results, strict=True):
+            if not queued.future.cancelled():
+                queued.future.set_result(result)
+        self._running -= 1
+        if not self._is_lingering:
+            self._dispatch()

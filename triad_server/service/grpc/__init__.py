@@ -1,0 +1,1 @@
+"""The gRPC transport. No other part of the server imports grpcio."""
