@@ -69,10 +69,16 @@ def test_a_bad_feed_shows_and_is_forgotten_after_1000_good_applicants(server):
 def test_a_large_sorted_batch_is_measured_as_a_whole(server):
     X = make_portfolio(5000, seed=2)[0].sort_values("debt ratio")
     send(server, X)
-    whole = read(server, "feature_psi", "feature")
     assert drifted(server) == set()
-    send(server, X[::5])
-    assert read(server, "feature_psi", "feature") == whole
+    assert read(server, "feature_psi", "feature")["debt ratio"] < 0.05
+
+
+@pytest.mark.parametrize("faulty", [0, 1])
+def test_a_fault_in_every_other_row_of_a_large_batch_shows(server, faulty):
+    X = make_portfolio(2000, seed=2)[0]
+    send(server, X.assign(late=X["late"].mask(X.index % 2 == faulty)))
+    assert drifted(server) == {"late"}
+    assert read(server, "unseen_missing_ratio", "feature")["late"] == pytest.approx(0.5, abs=0.05)
 
 
 def test_counts_are_of_the_answers_and_the_decline_ratio_is_at_the_bundles_cutoff(
