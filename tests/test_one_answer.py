@@ -123,7 +123,10 @@ def test_a_file(kind, applicants, booster_and_bundle, tmp_path):
     done = run_triad("explain", booster_and_bundle[1], path, "--out", out)
     assert done.returncode == 0, done.stderr
     lines = map(json.loads, out.read_text().splitlines())
-    found = [(line["raw_score"], [each["missing"] for each in line["features"]]) for line in lines]
+    found = [
+        (line["rawScore"], [each.get("missing", False) for each in line["features"]])
+        for line in lines
+    ]
     assert found == outcomes
 
 
