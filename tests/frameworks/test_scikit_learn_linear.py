@@ -90,7 +90,7 @@ def test_a_replica_is_the_same_model_on_its_resample_with_the_same_weights():
     model = lm.LogisticRegression(C=0.1, class_weight={"late": 3}, warm_start=True)
     before = pickle.dumps(model.fit(X, BAD, sample_weight=weights))
     fitted = fit_bagged(model, X, BAD, n_bags=2, seed=4, sample_weight=weights)
-    training = Training(X.to_numpy(), X.copy, Labels(BAD, True), None, Bagging(2, 4))
+    training = Training(X.to_numpy(), X.copy, Labels(BAD == "late", True), None, Bagging(2, 4))
     for bag, replica in enumerate(fitted.replicas):
         rows = training.resample(bag)
         expected = clone(model).fit(X.iloc[rows], BAD[rows], sample_weight=weights[rows])

@@ -6,6 +6,7 @@ applicant approved. It is scored as the feature's worst value instead.
 
 import numpy as np
 
+from triad_server.frameworks.training import spread_sample
 from triad_server.method.shapes import shapes_of
 from triad_server.model.arrays import Floats
 from triad_server.model.cuts import SLOT_QUANTILES
@@ -26,7 +27,7 @@ def worst_values(model: ScoringModel, rows: Floats, sign: float) -> dict[int, fl
         values = {at: points_of(by_feature[at].axes[0].keys)[1:-1] for at in never_blank}
         harms = {at: sign * by_feature[at].scores[1:-1] for at in never_blank}
     else:
-        sample = rows[:: max(1, len(rows) // max(16, _TRIAL_CELLS // rows.shape[1]))]
+        sample = spread_sample(rows, max(16, _TRIAL_CELLS // rows.shape[1]))
         values = {at: _candidates(model, at, rows[:, at]) for at in never_blank}
         harms = {at: sign * _mean_scores(model, sample, at, values[at]) for at in never_blank}
     return {at: float(values[at][harms[at].argmax()]) for at in never_blank}

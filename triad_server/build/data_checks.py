@@ -7,6 +7,7 @@ from triad_server import notices
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled, how_to_declare
 from triad_server.errors import DataError, name_some
 from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import spread_sample
 from triad_server.method import guard
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
@@ -46,7 +47,7 @@ def note_oddities(schema: Schema, rows: Floats) -> None:
 
 def warn_of_fills(model: ScoringModel, rows: Floats) -> None:
     """Data from after an imputer gives letters that call an absent value a bad one."""
-    sample = rows[:: max(1, len(rows) // _ROWS_FOR_FILLS)]
+    sample = spread_sample(rows, _ROWS_FOR_FILLS)
     filled = [
         feature.name
         for at, feature in enumerate(model.schema.features)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.predictions import predict
 from triad_server.frameworks.training import Labels
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
@@ -54,10 +55,7 @@ class Levels:
         return bool(abs(ours - theirs) > max(_STANDARD_ERRORS * error, _LEAST_GAP * unit))
 
     def _predictions(self, model: ScoringModel) -> Floats:
-        scores, link = model.raw_scores(self._rows), model.link
-        if link.gives_probability:
-            return link.odds(scores, 1)[0]
-        return np.exp(link.scale * scores) if link.kind is LinkKind.LOG else link.scale * scores
+        return predict(model.link, model.raw_scores(self._rows))
 
 
 def is_like_its_replicas(

@@ -25,12 +25,14 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance, fingerprint_of
 from triad_server.errors import DataError, InputError, ModelError, name_some
 from triad_server.frameworks.library_frames import library_frame
+from triad_server.frameworks.predictions import FLOAT32_TOLERANCE, require_same_predictions
+from triad_server.frameworks.training import spread_sample
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.attribution import Attribution, Mode
 from triad_server.method.exact_terms import exact_attribution
 from triad_server.method.shrinkage import DEFAULT_DECAY, DEFAULT_TAU2_METHOD, Tau2Method
 from triad_server.model.arrays import Floats
-from triad_server.model.link import Link
+from triad_server.model.link import Link, LinkKind
 from triad_server.reasons.baselines import baselines_of
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import Adverse, ReasonPolicy
@@ -39,6 +41,7 @@ from triad_server.reasons.scales import PolicyChanges
 # The replicas' TreeSHAP on every row of a large portfolio would take long, and add nothing to tau2.
 REFERENCE_ROWS = 20_000
 _BLOCK_ROWS = 65_536
+_LINK_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ def prepare(
     rows = checked_rows(fitted, frame)
     fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
     _require_the_librarys_scores(fitted, rows, raw_scores)
+    _require_the_librarys_link(fitted, rows)
     if policy and settings.policy.min_gap is None:
         min_gap = policy.min_gap * scorer.link.score_unit(raw_scores)
         policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
@@ -178,6 +182,20 @@ def _require_the_librarys_scores(fitted: FittedModel, rows: Floats, ours: Floats
     frames = (library_frame(source, filled_rows(block, fitted.schema)) for block in blocks)
     theirs = np.concatenate([source.library_scores(frame) for frame in frames])
     require_agreement(theirs, ours, fitted.scorer.rounding, source.scored_by, "training rows")
+
+
+def _require_the_librarys_link(fitted: FittedModel, rows: Floats) -> None:
+    """Prove the link on a sample, which is enough since a link reads nothing but the score."""
+    source, scorer, sample = fitted.source, fitted.scorer, spread_sample(rows, _LINK_ROWS)
+    if scorer.link.kind is LinkKind.UNKNOWN:
+        return
+    theirs = source.library_predictions(library_frame(source, filled_rows(sample, fitted.schema)))
+    if theirs is None:
+        return
+    theirs = 1 - theirs if source.falls_with_target else theirs
+    # The source is the model inside any calibration, which was proved when it was read.
+    link = replace(scorer.link, calibration=None)
+    require_same_predictions(scorer, link, sample, theirs, source.scored_by, FLOAT32_TOLERANCE)
 
 
 def _attribution(

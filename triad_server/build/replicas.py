@@ -18,7 +18,7 @@ from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Bagging, Labels, Training
+from triad_server.frameworks.training import Bagging, Labels, Training, spread_sample
 from triad_server.model.arrays import Floats
 
 _MOST_SCALE_RATIO = 3
@@ -68,7 +68,9 @@ def with_refitted_replicas(
         return plain
     if may_be_balanced:
         reweighted = refitted(balanced(labels, weights))
-        if is_like_its_replicas(fitted.scorer, reweighted.replica_scorers, _sample_of(rows)):
+        if is_like_its_replicas(
+            fitted.scorer, reweighted.replica_scorers, spread_sample(rows, _COMPARED_ROWS)
+        ):
             notices.warn(
                 "the model seems trained with balanced class weights, and so are its replicas. An "
                 f"offset can look the same: {_HOW_TO_CHECK}"
@@ -108,7 +110,7 @@ def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     """Copies would turn every weight into 1, and a reversed replica every weight into 0."""
     if len(fitted.replica_sources) < 2:
         raise ModelError(str(fitted.source.why_replicas()))
-    sample = _sample_of(rows)
+    sample = spread_sample(rows, _COMPARED_ROWS)
     served = fitted.scorer.raw_scores(sample)
     if not np.ptp(served):
         return
@@ -124,10 +126,6 @@ def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
 def _labels_of(source: Source, scores: Floats, y: ArrayLike) -> Labels:
     rising = -scores if source.falls_with_target else scores
     return labels_as_trained(y, rising, source.binary, source.classes)
-
-
-def _sample_of(rows: Floats) -> Floats:
-    return rows[:: max(1, len(rows) // _COMPARED_ROWS)]
 
 
 def _require_same_scale(served: Floats, replica: Floats) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_BAGS = 256
 _FOLDS = 5
+_OUT_OF_BAG_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,21 @@ class Training:
         held: Bools = folds == _FOLDS // 2
         return held
 
+    def out_of_bag_predictions(self, predict: Callable[[int, Ints], Floats]) -> Floats:
+        """Average each row's predictions over the bags that left it out, giving NaN if none did.
+
+        `predict` takes a bag's number and some row numbers. A large table is sampled.
+        """
+        sums, counts = np.zeros((2, len(self.rows)))
+        random = np.random.default_rng([self.bagging.seed, 2])
+        is_sampled = random.random(len(sums)) < _OUT_OF_BAG_ROWS / len(sums)
+        for bag in range(self.bagging.n_bags):
+            is_left_out = np.bincount(self.resample(bag), minlength=len(sums)) == 0
+            if len(left_out := np.flatnonzero(is_left_out & is_sampled)):
+                sums[left_out] += predict(bag, left_out)
+                counts[left_out] += 1
+        return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
+
     def fit_each(self, fit_one: Callable[[Ints], T], all_rows_first: bool = False) -> list[T]:
         """Call `fit_one` on each resample, side by side, under a progress bar.
 
@@ -111,3 +127,8 @@ class Training:
 
             with ThreadPoolExecutor(self.cores) as pool:
                 return list(pool.map(fit_bag, bags))
+
+
+def spread_sample(rows: Floats, size: int) -> Floats:
+    """Take evenly spaced rows: at least `size` of them, if there are that many."""
+    return rows[:: max(1, len(rows) // size)]

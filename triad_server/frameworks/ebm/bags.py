@@ -20,7 +20,7 @@ from triad_server.model.arrays import Floats
 from triad_server.model.schema import Schema
 from triad_server.progress import progress_bar
 
-LEFT_OUT = -1
+_LEFT_OUT = -1
 
 
 def export_of(model: Any) -> Export:
@@ -31,11 +31,11 @@ def export_of(model: Any) -> Export:
     return read_export(json.dumps(document, default=_plain))
 
 
-def draws_of(training: Training) -> np.typing.NDArray[np.int8]:
+def _draw_counts(training: Training) -> np.typing.NDArray[np.int8]:
     """Row by bag: how often the bag drew the row. The rows that it left out stop its boosting."""
     bags = range(training.bagging.n_bags)
     counts = [np.bincount(training.resample(bag), minlength=len(training.rows)) for bag in bags]
-    return np.where(counts, counts, LEFT_OUT).astype(np.int8).T
+    return np.where(counts, counts, _LEFT_OUT).astype(np.int8).T
 
 
 def fit_on_bags(
@@ -54,7 +54,7 @@ def fit_on_bags(
         try:
             ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
             frame = _as_text_and_floats(training.rows, schema)
-            ebm.fit(frame, target, training.weights, draws_of(training))
+            ebm.fit(frame, target, training.weights, _draw_counts(training))
         except (TypeError, ValueError, AttributeError) as error:
             raise ModelError(f"InterpretML cannot fit these bags: {error}") from None
     return ebm.set_params(n_jobs=1)  # The export must not depend on this machine.

@@ -56,6 +56,12 @@ class EbmSource(Source):
             return self.model.raw_scores(plain_rows(frame, self.model.schema))
         return self._live_scores(frame)
 
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
+        if (ebm := self._live) is None:
+            return None
+        inputs = frame.set_axis(ebm.feature_names_in_, axis=1)
+        return np.asarray(ebm.predict_proba(inputs)[:, 1] if self.binary else ebm.predict(inputs))
+
     def scores_as_typed(self, data: Any) -> Floats | None:
         try:
             return None if self._live is None else self._live_scores(data)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from triad_server.frameworks.ebm.bags import LEFT_OUT, draws_of, each_bag, export_of, fit_on_bags
+from triad_server.frameworks.ebm.bags import each_bag, export_of, fit_on_bags
 from triad_server.frameworks.ebm.source import EbmSource
 from triad_server.frameworks.protocol import Fit, Source
 from triad_server.frameworks.training import FitOptions, Training
@@ -29,10 +29,9 @@ def fit(
     source = EbmSource(export_of(ebm), ebm)
     # InterpretML orders the levels in its own way, and drops those that no row has.
     rows = ColumnReader(recoding(schema, source.model.schema), len(schema)).read(training.rows)
-    left_out = draws_of(training).T == LEFT_OUT
-    scores = np.array([bag.scoring_model().raw_scores(rows) for bag in each_bag(ebm)])
-    with np.errstate(invalid="ignore"):  # A row that every bag drew has no holdout score.
-        return Fit(source, (), (scores * left_out).sum(axis=0) / left_out.sum(axis=0))
+    bags = [bag.scoring_model() for bag in each_bag(ebm)]
+    scores = training.out_of_bag_predictions(lambda bag, chosen: bags[bag].raw_scores(rows[chosen]))
+    return Fit(source, (), scores)
 
 
 def with_blanks_as(source: Source, values: Mapping[int, float]) -> Source:

@@ -10,6 +10,7 @@ from typing import Any
 import lightgbm
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.lightgbm.private_api import loaded_parameters
 from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_text
 from triad_server.model.arrays import Floats, Ints
 
@@ -47,9 +48,8 @@ class LightGbmModel:
         parameters = f"\nparameters:\n{lines}\nend of parameters\n" if plain else ""
         levels = f"\npandas_categorical:{json.dumps(self.text.pandas_levels)}\n"
         try:
-            booster = lightgbm.Booster(model_str=self.text.scoring_text + parameters + levels)
-            # Replicas are refitted with these. LightGBM 4.6 would load them only from a file.
-            booster.params = booster._get_loaded_param()
+            booster = lightgbm.Booster(model_str=self.text.predicting_text + parameters + levels)
+            booster.params = loaded_parameters(booster)  # Replicas are refitted with these.
         except (lightgbm.basic.LightGBMError, ValueError):
             raise ModelError(
                 "the LightGBM model text is damaged: a parameter is malformed"

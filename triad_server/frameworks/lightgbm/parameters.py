@@ -5,14 +5,13 @@ Given both, LightGBM silently prefers a main name to its alias, so our default w
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import lightgbm
 import numpy as np
 
 from triad_server import notices
 from triad_server.errors import InputError, name_some
+from triad_server.frameworks.lightgbm.private_api import main_parameter_names
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,11 @@ class GivenParameters:
 
 def read_parameters(params: Mapping[str, Any]) -> GivenParameters:
     given = {name: value for name, value in params.items() if value is not None}
-    if unknown := [name for name in given if name not in _main_names()]:
+    if unknown := [name for name in given if name not in main_parameter_names()]:
         notices.warn(f"LightGBM has no parameter {name_some(unknown)}, and ignores it")
     by_main: dict[str, Any] = {}
     for name, value in given.items():
-        main = _main_names().get(name)
+        main = main_parameter_names().get(name)
         if main and str(by_main.setdefault(main, value)) != str(value):
             raise InputError(f"the parameters give '{main}' two values, one of them as '{name}'")
     if by_main.pop("categorical_feature", None):
@@ -43,13 +42,6 @@ def read_parameters(params: Mapping[str, Any]) -> GivenParameters:
     rounds = _count(by_main.pop("num_iterations", None), "number of rounds", least=1)
     patience = _count(by_main.pop("early_stopping_round", None), "early_stopping_round", least=0)
     return GivenParameters(by_main, rounds, patience)
-
-
-@cache
-def _main_names() -> dict[str, str]:
-    # LightGBM publishes its table of aliases in no other way.
-    table = lightgbm.basic._ConfigAliases._get_all_param_aliases()
-    return {alias: main for main, aliases in table.items() for alias in aliases}
 
 
 def _count(value: object, what: str, least: int) -> int | None:

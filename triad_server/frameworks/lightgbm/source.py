@@ -55,6 +55,9 @@ class LightGbmSource(Source):
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self._predict(frame, raw_score=True)
 
+    def library_predictions(self, frame: pd.DataFrame) -> Floats:
+        return self._predict(frame)
+
     def library_contributions(self, frame: pd.DataFrame) -> Floats:
         """NaN where LightGBM's values miss its own score, as they do on very long paths."""
         values = self._predict(frame, pred_contrib=True)

@@ -42,6 +42,8 @@ class LightGbmText:
     forest: Forest
     link: Link
     objective: str
+    # The header's lines that turn a raw score into a prediction.
+    link_lines: list[str]
     feature_names: list[str]
     feature_infos: list[str]
     parameters: dict[str, str]
@@ -53,6 +55,11 @@ class LightGbmText:
     def split_as_categories(self) -> list[bool]:
         """The header has [low:high] for a numeric feature, and "none" for an unused one."""
         return [info[0] not in "[n" for info in self.feature_infos]
+
+    @property
+    def predicting_text(self) -> str:
+        """`scoring_text` with the link, which is otherwise left out of the model's identity."""
+        return "\n".join(["tree", *self.link_lines, self.scoring_text.removeprefix("tree\n")])
 
     def scoring_model(self, schema: Schema) -> ScoringModel:
         # LightGBM's Python package hands it an unseen level as NaN.
@@ -80,12 +87,17 @@ def read_lightgbm_text(text: str) -> LightGbmText:
     blocks = _blocks(trees, header)
     forest, with_missing_rule = read_forest(blocks, len(names))
     objective, *options = header.get("objective", "custom").split(" ")
+    link = _link(objective, options, len(blocks) if "average_output" in header else 1)
+    link_lines = ["average_output"] if "average_output" in header else []
+    if link.kind is not LinkKind.UNKNOWN:
+        link_lines.append(f"objective={header['objective']}")
     return LightGbmText(
         text=text,
         scoring_text=_scoring_text(blocks, len(names)),
         forest=forest,
-        link=_link(objective, options, len(blocks) if "average_output" in header else 1),
+        link=link,
         objective=objective,
+        link_lines=link_lines,
         feature_names=names,
         feature_infos=infos,
         parameters=_parameters(trailer),

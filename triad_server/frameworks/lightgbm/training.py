@@ -14,7 +14,7 @@ from triad_server.frameworks.lightgbm.parameters import read_parameters
 from triad_server.frameworks.lightgbm.source import LightGbmSource
 from triad_server.frameworks.protocol import Fit, Source
 from triad_server.frameworks.training import FitOptions, Training
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import Schema
 from triad_server.progress import progress_bar
 
@@ -48,13 +48,19 @@ def fit(
         pandas_levels=typed_levels,
         parameters=parameters,
     )
-    rounds, holdout_scores = options.n_rounds or given.rounds or 0, None
-    if not rounds:
-        rounds, holdout_scores = _stop_early(recipe, training, given.patience or _PATIENCE)
+    given_rounds = options.n_rounds or given.rounds
+    rounds = given_rounds or _choose_rounds(recipe, training, given.patience or _PATIENCE)
     source, *replicas = training.fit_each(
         lambda rows: LightGbmSource(recipe.model_on(rows, rounds), schema), all_rows_first=True
     )
-    return Fit(source, replicas, holdout_scores)
+    if given_rounds:
+        return Fit(source, replicas, None)
+
+    # The fifth that chose the number of trees is small, and that choice flatters the model there.
+    def predict(bag: int, rows: Ints) -> Floats:
+        return np.asarray(replicas[bag].library_object.predict(recipe.inputs[rows], num_threads=1))
+
+    return Fit(source, replicas, training.out_of_bag_predictions(predict))
 
 
 def with_blanks_as(source: Source, values: Mapping[int, float]) -> Source:
@@ -73,8 +79,8 @@ def _names_for_lightgbm(names: list[str]) -> list[str]:
     return [f"{name}_{at}" for at, name in enumerate(spelled)]
 
 
-def _stop_early(recipe: Recipe, training: Training, patience: int) -> tuple[int, Floats]:
-    """The best number of trees on a holdout, and the holdout's scores with that many."""
+def _choose_rounds(recipe: Recipe, training: Training, patience: int) -> int:
+    """Find the best number of trees, by early stopping on a holdout."""
     held = training.holdout()
     data = recipe.dataset(np.flatnonzero(~held))
     with progress_bar("Choosing the number of trees", None, training.bagging.progress):
@@ -84,6 +90,4 @@ def _stop_early(recipe: Recipe, training: Training, patience: int) -> tuple[int,
             valid_sets=[recipe.dataset(np.flatnonzero(held), reference=data)],
             callbacks=[lightgbm.early_stopping(patience, verbose=False)],
         )
-    scores = np.full(len(held), np.nan)
-    scores[held] = np.asarray(booster.predict(recipe.inputs[held], num_threads=1))
-    return booster.best_iteration or booster.current_iteration(), scores
+    return booster.best_iteration or booster.current_iteration()

@@ -13,12 +13,10 @@ from triad_server.data.names import is_unnamed, match_columns
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.library_frames import library_frame
+from triad_server.frameworks.predictions import FLOAT32_TOLERANCE, require_same_predictions
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.model.link import Calibration, Link
-
-# Around a model that works in float32, scikit-learn calibrates in float32 too.
-_FLOAT32_ERROR = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +55,7 @@ class Calibrated(Trained):
         return self.inner.tie_as_replica(served, frame)
 
     def _require_its_probabilities(self, source: Source, frame: pd.DataFrame) -> None:
-        """An isotonic curve can be steep, so there is an allowance on the score that it reads."""
+        """Prove the calibration against the wrapper. The build proves the inner model's link."""
         model, rows = source.model, plain_rows(frame, source.model.schema)
         if isinstance(source, EstimatorSource):
             inputs = source.inputs_of(library_frame(source, rows))
@@ -71,16 +69,11 @@ class Calibrated(Trained):
                 f"{type(error).__name__}; give X as that takes it"
             ) from None
         (curve,) = self.wrapper.calibrated_classifiers_[0].calibrators
+        # Around a model that works in float32, scikit-learn calibrates in float32 too.
         in_float32 = any(getattr(v, "dtype", None) == np.float32 for v in vars(curve).values())
-        leeway = _FLOAT32_ERROR if in_float32 or model.rounding else TOLERANCE
-        raw = model.raw_scores(rows)
-        slack = leeway * (1 + np.abs(raw)) + model.rounding
-        low, high = (model.link.odds(raw + way * slack, 1)[0] for way in (-1, 1))
-        if wrong := np.count_nonzero(~((low - leeway <= theirs) & (theirs <= high + leeway))):
-            raise ModelError(
-                "TRIAD's probability differs from that of the CalibratedClassifierCV on "
-                f"{wrong} of {len(raw)} training rows"
-            )
+        tolerance = FLOAT32_TOLERANCE if in_float32 or model.rounding else TOLERANCE
+        library = "the CalibratedClassifierCV"
+        require_same_predictions(model, model.link, rows, theirs, library, tolerance)
 
     def _inputs_of(self, frame: pd.DataFrame) -> Any:
         """The user's own columns, in float64 as TRIAD scores them."""

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.scikit_learn.private_api import histogram_categories, histogram_trees
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
@@ -15,7 +16,7 @@ from triad_server.model.encoding import level_text
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
-from triad_server.model.trees import Tree, forest_of
+from triad_server.model.trees import forest_of
 
 
 class HistogramSource(EstimatorSource):
@@ -66,13 +67,11 @@ class HistogramSource(EstimatorSource):
         return *columns, *(Column(at) for at in range(len(schema)) if at not in self._categories)
 
     def _predictor(self) -> Forest:
-        model = self.estimator
-        trees = [_tree_of(predictor) for (predictor,) in model._predictors]
-        base_score = float(model._baseline_prediction[0, 0])
-        return forest_of(trees, model.n_features_in_, base_score, "<=", "float64")
+        trees, base_score = histogram_trees(self.estimator)
+        return forest_of(trees, self.estimator.n_features_in_, base_score, "<=", "float64")
 
     def _link(self) -> Link:
-        return link_of(self.estimator._loss)
+        return link_of(self.estimator.loss)
 
     def _raw_scores(self, inputs: Any) -> Floats:
         if self.binary:
@@ -101,9 +100,9 @@ def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list
     """By feature, the encoder's list: the levels, then None and NaN if training had them."""
     if estimator.is_categorical_ is None:
         return {}
-    encoder, lists = estimator._preprocessor.named_transformers_["encoder"], {}
+    lists = {}
     positions = np.flatnonzero(estimator.is_categorical_).tolist()
-    for at, own in zip(positions, encoder.categories_, strict=True):
+    for at, own in zip(positions, histogram_categories(estimator), strict=True):
         # Beside a missing value, pandas gave the encoder (1.0, 2.0] for the user's (1, 2].
         given = () if frame is None else getattr(frame.dtypes.iloc[at], "categories", ())
         intervals = {level: level for level in given if isinstance(level, pd.Interval)}
@@ -111,23 +110,3 @@ def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list
             v.item() if isinstance(v, np.number | np.bool_) else intervals.get(v, v) for v in own
         ]
     return lists
-
-
-def _tree_of(predictor: Any) -> Tree:
-    nodes = predictor.nodes
-    is_split = nodes["is_leaf"] == 0
-    words = predictor.raw_left_cat_bitsets.astype("<u4")
-    bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-    return Tree(
-        left=np.where(is_split, nodes["left"].astype(np.intp), -1),
-        right=nodes["right"],
-        column=nodes["feature_idx"],
-        threshold=nodes["num_threshold"],
-        nan_left=nodes["missing_go_to_left"],
-        value=nodes["value"],
-        cover=nodes["count"],
-        codes_sent_left={
-            node: np.flatnonzero(bits[nodes["bitset_idx"][node]]).tolist()
-            for node in np.flatnonzero(is_split & (nodes["is_categorical"] == 1)).tolist()
-        },
-    )

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.base import clone
 
-from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
+from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
@@ -30,30 +30,32 @@ class LinearSource(EstimatorSource):
         return Linear(intercept, np.ravel(coefficients).astype(np.float64))
 
     def _link(self) -> Link:
-        name = type(self.estimator).__name__
-        if self.binary:
-            logistic = "Logistic" in name or getattr(self.estimator, "loss", None) == "log_loss"
-            return Link(LinkKind.LOGIT if logistic else LinkKind.UNKNOWN)
-        if name in _GENERALISED:
-            return link_of(self.estimator._base_loss)
-        return Link(LinkKind.IDENTITY)
+        name, parameters = type(self.estimator).__name__, self.estimator.get_params()
+        if not self.binary:
+            return Link(LinkKind.LOG if _has_log_link(self.estimator) else LinkKind.IDENTITY)
+        if "Logistic" not in name and parameters.get("loss") != "log_loss":
+            return Link(LinkKind.UNKNOWN)
+        # Up to scikit-learn 1.7, a multinomial model of two classes takes the softmax of minus and
+        # plus its score, which is the sigmoid of twice the score.
+        return Link(LinkKind.LOGIT, 2.0 if parameters.get("multi_class") == "multinomial" else 1.0)
 
     def _raw_scores(self, inputs: Any) -> Floats:
         estimator = self.estimator
         if self.binary:
             return np.asarray(estimator.decision_function(inputs))
-        # A generalised model's predict applies the link, and overflows on far-out check rows.
-        generalised = type(estimator).__name__ in _GENERALISED
-        return np.asarray(
-            (estimator._linear_predictor if generalised else estimator.predict)(inputs)
-        )
+        if _has_log_link(estimator):  # Its `predict` overflows on the check rows that lie far out.
+            return np.asarray(np.asarray(inputs) @ estimator.coef_ + estimator.intercept_)
+        return np.asarray(estimator.predict(inputs))
 
     def _unfitted(self) -> Any:
-        """A replica keeps the penalty that cross-validation chose.
+        """Make an estimator that keeps the penalty, or the number of epochs, chosen in training.
 
-        To choose again would mislead, since a resample puts copies of one row in several folds.
+        Choosing again would mislead, since a resample puts copies of one row in several folds.
         """
         searched, name = self.estimator, type(self.estimator).__name__
+        if getattr(searched, "early_stopping", False):
+            epochs = int(searched.n_iter_)
+            return clone(searched).set_params(early_stopping=False, max_iter=epochs, tol=None)
         if not name.endswith("CV"):
             return clone(searched)
         plain = getattr(linear_model, name.removesuffix("CV"))()
@@ -66,3 +68,9 @@ class LinearSource(EstimatorSource):
             if chosen is not None:
                 shared[key] = float(chosen)
         return plain.set_params(**shared)
+
+
+def _has_log_link(regressor: Any) -> bool:
+    if type(regressor).__name__ == "TweedieRegressor":
+        return bool(regressor.power > 0 if regressor.link == "auto" else regressor.link == "log")
+    return type(regressor).__name__ in _GENERALISED

@@ -24,11 +24,13 @@ from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 
-_LINKS = {
-    "IdentityLink": Link(LinkKind.IDENTITY),
-    "LogLink": Link(LinkKind.LOG),
-    "LogitLink": Link(LinkKind.LOGIT),
-    "HalfLogitLink": Link(LinkKind.LOGIT, 2.0),
+_LINK_OF_LOSS = {
+    "log_loss": Link(LinkKind.LOGIT),
+    "exponential": Link(LinkKind.LOGIT, 2.0),
+    **dict.fromkeys(("poisson", "gamma"), Link(LinkKind.LOG)),
+    **dict.fromkeys(
+        ("squared_error", "absolute_error", "huber", "quantile"), Link(LinkKind.IDENTITY)
+    ),
 }
 
 
@@ -39,9 +41,11 @@ def require_fitted(model: Any) -> None:
         raise ModelError(f"the {type(model).__name__} is not fitted; call its fit first") from None
 
 
-def link_of(loss: Any) -> Link:
-    """That of one of scikit-learn's loss objects."""
-    return _LINKS.get(type(loss.link).__name__, Link(LinkKind.UNKNOWN))
+def link_of(loss: object) -> Link:
+    """Find the link of a gradient boosting model from its `loss` parameter."""
+    if loss not in _LINK_OF_LOSS:
+        raise ModelError(f"TRIAD knows only these losses by name: {', '.join(_LINK_OF_LOSS)}")
+    return _LINK_OF_LOSS[str(loss)]
 
 
 class EstimatorSource(Source):
@@ -82,6 +86,13 @@ class EstimatorSource(Source):
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return np.ravel(self._raw_scores(self.inputs_of(frame))).astype(np.float64)
+
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
+        inputs = self.inputs_of(frame)
+        if not self.binary:
+            return np.ravel(self.estimator.predict(inputs))
+        has_probability = hasattr(self.estimator, "predict_proba")
+        return self.estimator.predict_proba(inputs)[:, 1] if has_probability else None
 
     def refit(self, training: Training) -> list[Source]:
         template, inputs = self._template(training), self.inputs_of(training.frame())

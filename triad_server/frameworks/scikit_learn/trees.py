@@ -4,9 +4,12 @@ It rounds a value to float32, and compares that with a float64 threshold.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import logit
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
@@ -36,9 +39,19 @@ class ForestSource(EstimatorSource):
         return list(getattr(self.estimator, "estimators_", [self.estimator]))
 
     def _feature(self, at: int, name: str) -> Feature:
-        # That depends on the release, and on the criterion, the splitter and any constraints.
-        takes_missing = self._members[0]._support_missing_values(np.zeros((1, 1)))
-        return Feature(name, takes_missing=bool(takes_missing))
+        return Feature(name, takes_missing=self._takes_missing)
+
+    @cached_property
+    def _takes_missing(self) -> bool:
+        """Try a blank, since the answer depends on the release and on the parameters."""
+        tree = self._members[0]
+        blank = np.full((1, tree.n_features_in_), np.nan)
+        names = getattr(tree, "feature_names_in_", None)
+        try:
+            tree.predict(blank if names is None else pd.DataFrame(blank, columns=names))
+        except ValueError:
+            return False
+        return True
 
     def _predictor(self) -> Forest:
         members = self._members
@@ -71,12 +84,21 @@ class BoostingSource(EstimatorSource):
                 f"the {type(model).__name__} starts from the scores of a {type(start).__name__}, "
                 "which its trees do not hold; TRIAD takes one trained with init=None or 'zero'"
             )
-        base_score = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
         trees = [_tree_of(each, model.learning_rate) for each in model.estimators_[:, 0]]
-        return forest_of(trees, model.n_features_in_, float(base_score[0, 0]), "<=", "float32")
+        return forest_of(trees, model.n_features_in_, self._base_score(), "<=", "float32")
+
+    def _base_score(self) -> float:
+        start, any_row = self.estimator.init_, np.zeros((1, self.estimator.n_features_in_))
+        if start == "zero":
+            return 0.0
+        if not self.binary:
+            return float(start.predict(any_row)[0])
+        least = np.finfo(np.float64).eps  # scikit-learn keeps the probability off 0 and 1.
+        probability = np.clip(start.predict_proba(any_row)[0, 1], least, 1 - least)
+        return float(logit(probability)) / self._link().scale
 
     def _link(self) -> Link:
-        return link_of(self.estimator._loss)
+        return link_of(self.estimator.loss)
 
     def _raw_scores(self, inputs: Any) -> Floats:
         model = self.estimator

@@ -5,7 +5,6 @@ from typing import Any
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.model_selection._search import BaseSearchCV
 
 from triad_server import notices
 from triad_server.errors import ModelError
@@ -20,7 +19,7 @@ def from_wrapper(model: Any) -> Trained | None:
         return read_model(model.estimator)
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
         return _thresholded(model)
-    if isinstance(model, BaseSearchCV):
+    if type(model).__name__.endswith("SearchCV"):
         return _best_of(model)
     if isinstance(model, CalibratedClassifierCV):
         return _calibrated(model)
