@@ -17,7 +17,7 @@ FROM python:3.11-slim-bookworm
 COPY --from=build /opt/triad /opt/triad/
 COPY deploy/keep-serving /opt/triad/bin/
 ENV PATH=/opt/triad/bin:/usr/local/bin:/usr/bin:/bin
-# A number, because Kubernetes cannot check runAsNonRoot against a name.
+# The user is a number, because Kubernetes cannot check runAsNonRoot against a name.
 USER 65532:65532
 ENTRYPOINT ["triad"]
 CMD ["serve", "/models"]

@@ -31,7 +31,7 @@ def run_protoc(folder: Path) -> None:
 
 
 def move_into_package(source: str) -> str:
-    """Another project owns the import name `triad`. Names on the wire stay as they are."""
+    """Point generated imports at triad_server, since another project owns the name `triad`."""
     source = re.sub(r"^from triad\.", f"from {PACKAGE}.", source, flags=re.MULTILINE)
     return re.sub(r"'triad\.([\w.]+_pb2)'", rf"'{PACKAGE}.\1'", source)
 

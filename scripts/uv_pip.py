@@ -1,6 +1,6 @@
 """Run `uv pip ...` with the package index that pip uses on this machine.
 
-uv reads none of pip's settings, so alone it would go around a company's mirror.
+uv reads none of pip's settings, so by itself it would bypass a company's mirror.
 """
 
 import ast
@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Variables, because an address may hold a password, and arguments show in the list of processes.
+# uv's variable for each of pip's settings. Flags would show an index's password in `ps`.
 VARIABLES = {
     "index-url": "UV_DEFAULT_INDEX",
     "extra-index-url": "UV_INDEX",
@@ -27,7 +27,11 @@ def pip_settings() -> dict[str, str]:
     pairs = [line.split("=", 1) for line in listed.splitlines()]
     return {
         name.removeprefix(section): ast.literal_eval(value)
-        for section in ("global.", "install.", ":env:.")  # The last one wins.
+        for section in (
+            "global.",
+            "install.",
+            ":env:.",
+        )  # A later section overrides an earlier one.
         for name, value in pairs
         if name.startswith(section)
     }

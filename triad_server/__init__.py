@@ -29,7 +29,7 @@ __all__ = [
     "reconciliation_error",
 ]
 
-_HOMES = {
+_MODULE_OF_NAME = {
     "ReconciliationError": "errors",
     "TermData": "model.terms",
     "TriadError": "errors",
@@ -45,9 +45,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -82,7 +82,7 @@ groups:
         expr: sum by (namespace, model) (increase(triad_held_calls_total[10m])) > 0
         labels: {severity: warning}
         annotations: {summary: Callers still get an older version's cutoff.}
-      # The gauge stays up until the file is mended. The counter of failures rises only once.
+      # This reads the gauge, which stays above 0 until the file is mended. The counter rises only once.
       - alert: TriadReloadFailed
         expr: triad_bundles_rejected > 0
         for: 2m
@@ -105,7 +105,8 @@ groups:
         expr: sum by (namespace, model, feature) (rate(triad_feature_missing_total[5m]))
       - record: feature:triad_feature_oov:rate5m
         expr: sum by (namespace, model, feature) (rate(triad_feature_oov_total[5m]))
-      # A share now, less the share over the day before. Under about 100 applicants it is noise.
+      # The next two alerts subtract the previous day's share of applicants from the last 15 minutes'
+      # share. They need 100 applicants in those minutes, as fewer give a noisy share.
       - alert: TriadMissingRateJumped
         expr: |
           sum_over_time(feature:triad_feature_missing:rate5m[15m])
@@ -128,7 +129,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A feature often has values that training never saw.}
-      # The next four read each server's latest 1,000 applicants, so they need no `for`.
+      # The next four alerts read each server's latest 1,000 applicants, so they need no `for`.
       - alert: TriadFeatureDrift
         expr: max by (namespace, model, feature) (triad_feature_psi) > 0.25
         labels: {severity: warning}
@@ -137,7 +138,8 @@ groups:
         expr: max by (namespace, model) (triad_score_psi) > 0.25
         labels: {severity: warning}
         annotations: {summary: The scores are unlike those in training.}
-      # The margin is over six standard errors of 1,000 applicants: 0.09 where training had 0.2.
+      # The margin is over six standard errors of a decline rate among 1,000 applicants. For example,
+      # it is 0.09 if the rate in training was 0.2.
       - alert: TriadDeclineRateMoved
         expr: |
           max by (namespace, model) (

@@ -1,4 +1,4 @@
-# Stands for your own Deployment.
+# A placeholder: replace this file with your own Deployment.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

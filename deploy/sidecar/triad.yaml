@@ -4,7 +4,7 @@ kind: Deployment
 metadata:
   name: any
   annotations:
-    triad.example/role: sidecar  # How the components find it.
+    triad.example/role: sidecar  # deploy/components select the Deployment by this label.
 spec:
   template:
     spec:
@@ -20,7 +20,7 @@ spec:
             - {name: TRIAD_LISTEN, value: "127.0.0.1:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
             - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
-            # Below the volume's root, so that the server makes the folder, and makes it private.
+            # A subfolder of the volume, so that the server creates it, with private permissions.
             - {name: TRIAD_RECORD, value: /record/decisions}
           ports:
             - {name: triad-http, containerPort: 9464}
@@ -41,7 +41,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
       volumes:
         - name: triad-bundles
-          # Optional, or no container of the Pod would start without it.
+          # If the ConfigMap were required and absent, none of the Pod's containers would start.
           configMap: {name: triad-bundles, optional: true}
         - name: triad-record
           persistentVolumeClaim: {claimName: triad-record}

@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: triad
   annotations:
-    triad.example/role: standalone  # How the components find it.
+    triad.example/role: standalone  # deploy/components select the Deployment by this label.
 spec:
   # No `replicas`: each apply would undo the autoscaler's choice.
   strategy:
@@ -17,13 +17,13 @@ spec:
         app.kubernetes.io/name: triad
     spec:
       automountServiceAccountToken: false
-      # Links to a Service named triad would be TRIAD_* variables, like the server's own settings.
+      # Service links would set TRIAD_* variables for the Service `triad`, which look like settings.
       enableServiceLinks: false
-      # More than the shutdown's delay and grace together.
+      # Longer than the server's --shutdown-delay and --shutdown-grace together.
       terminationGracePeriodSeconds: 45
       securityContext:
         fsGroup: 65532  # Lets the server read its key, and write to the record's volume.
-        # Otherwise each start would open every file of the record to the group.
+        # Otherwise each start would make every file of the record readable by the group.
         fsGroupChangePolicy: OnRootMismatch
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -40,7 +40,7 @@ spec:
             - {name: TRIAD_LISTEN, value: "0.0.0.0:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
             - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
-            # Below the volume's root, so that the server makes the folder, and makes it private.
+            # A subfolder of the volume, so that the server creates it, with private permissions.
             - {name: TRIAD_RECORD, value: /record/decisions}
             - {name: TRIAD_TLS_CERT, value: /tls/tls.crt}
             - {name: TRIAD_TLS_KEY, value: /tls/tls.key}
@@ -53,7 +53,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: triad-http, containerPort: 9464}
-          # Over HTTP, because the kubelet's gRPC probe cannot speak TLS.
+          # The probes use HTTP, because the kubelet's gRPC probe cannot speak TLS.
           startupProbe:
             httpGet: {path: /readyz, port: triad-http}
             periodSeconds: 1

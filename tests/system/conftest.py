@@ -12,14 +12,14 @@ def sandbox(tmp_path):
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
-    """Where `triad demo` ran, and what it printed."""
+    """Run `triad demo`, and return its folder and its output."""
     folder = tmp_path_factory.mktemp("demo")
     return folder, output(run_triad("demo", cwd=folder))
 
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """A folder with ca.crt, and from it the pairs tls (for the name `triad`) and client."""
+    """Make a folder with ca.crt, and two key pairs that it signs: tls (for `triad`) and client."""
     folder = tmp_path_factory.mktemp("certificates")
     new = ["openssl", "req", "-x509", "-noenc", "-newkey", "ec", "-pkeyopt", "group:P-256"]
     issued = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:false"]

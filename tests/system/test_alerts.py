@@ -35,7 +35,7 @@ def applicants(per_minute=100):
 
 
 def rising(series, before, after):
-    """A counter whose rate a minute changes at minute 50."""
+    """Make a counter whose increase per minute changes at minute 50."""
     return {series: f"0+{before}x49 {50 * before}+{after}x40"}
 
 
@@ -63,7 +63,8 @@ MISSING, OOV = (
 )
 REVIEW = 'triad_applicants_total{model="m",status="needs_review"}'
 HEALTHY = {"up": "1x90", **version("a"), **applicants()}
-# What differs from a healthy server, a sample a minute, and what then fires at minute 68.
+# Each scenario gives the series that differ from a healthy server's, with one sample a minute,
+# and the alert that must be firing at minute 68.
 SCENARIOS = {
     "healthy": ({}, None),
     "down": ({"up": "1x60 0x30", **version("a", values="1x60 stale")}, "TriadNotServing"),

@@ -20,7 +20,7 @@ LOOPBACK, OUTSIDE = "127.0.0.1:50051", f"{POD_ADDRESS}:50051"
 
 
 def approved(path):
-    """The bundle's bytes, with its wording marked as the lender's own."""
+    """Return the bundle's bytes, with its wording marked as the lender's own."""
     model = bundle_file.load(path).model
     catalog = replace(model.catalog, placeholder=False)
     return bundle_file.bundle_of(replace(model, catalog=catalog)).data
@@ -47,7 +47,7 @@ def launch(sandbox, image, certificates):
 
 @pytest.fixture
 def tls(certificates):
-    """grpcurl's options to trust the server, and then those to be trusted by it."""
+    """Return grpcurl's options for trusting the server, and for its own client certificate."""
     trust = ["-cacert", certificates / "ca.crt", "-authority", "triad"]
     return trust, ["-cert", certificates / "client.crt", "-key", certificates / "client.key"]
 
@@ -138,7 +138,7 @@ def test_each_manifest_serves(request, launch, explain, tls, variant, mode):
 
 
 def test_the_sidecar_keeps_grpc_from_the_pods_address(sandbox, launch, exact_bundle):
-    """So a gRPC probe, which dials that address, could never pass."""
+    """A gRPC probe dials the Pod's address, so this is why the manifests use HTTP probes."""
     launch("sidecar", approved(exact_bundle)).wait_until_ready()
     assert "refused" in sandbox.run("grpcurl", "-plaintext", OUTSIDE, HEALTH).stderr
 

@@ -13,9 +13,10 @@ from tests.support.processes import Server, run_triad
 from tests.system.support.sandbox import REPOSITORY, output, run
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest
 
-A_MINUTE = 100
+APPLICANTS_PER_MINUTE = 100
 FEATURE, SCORE, DECLINES = "TriadFeatureDrift", "TriadScoreDrift", "TriadDeclineRateMoved"
-# The feature, what becomes of it, and the alerts that must fire. The feature's takes only 500.
+# Each faulty feed gives a feature, its faulty values, and the alerts that must fire.
+# TriadFeatureDrift must fire after only 500 applicants.
 FEEDS = {
     "CLAGE in years": ("CLAGE", lambda X: X["CLAGE"] / 12, [FEATURE, SCORE]),
     "DEBTINC as a fraction": ("DEBTINC", lambda X: X["DEBTINC"] / 100, [FEATURE, SCORE]),
@@ -29,14 +30,14 @@ SITUATIONS = [(feed, clean_first) for feed in FEEDS for clean_first in (0, 1000)
 
 @pytest.fixture(scope="module")
 def hmeq(data_dir):
-    """Rows to train on, and applicants whom training never saw."""
+    """Split the file into rows to train on, and applicants whom training never saw."""
     rows = pd.read_csv(data_dir / "hmeq.csv").sample(frac=1, random_state=0)
     return rows[:3960], rows[3960:].drop(columns="BAD")
 
 
 @pytest.fixture(scope="module")
 def server(hmeq, tmp_path_factory):
-    """It has a copy of one bundle for each test, so that each starts with no applicants."""
+    """Serve a copy of one bundle for each test, so that each test starts with no applicants."""
     data, folder = tmp_path_factory.mktemp("hmeq"), tmp_path_factory.mktemp("bundles")
     hmeq[0].to_csv(data / "train.csv", index=False)
     options = ["--target", "BAD", "--adverse", "1", "--cutoff-probability", "0.3"]
@@ -48,11 +49,13 @@ def server(hmeq, tmp_path_factory):
 
 
 def history(server, model, applicants):
-    """The model's series as promtool takes them, scraped once before and after each minute."""
-    minutes, series = len(applicants) // A_MINUTE, {}
+    """Send the applicants, scraping before and after each minute's. Return promtool's series."""
+    minutes, series = len(applicants) // APPLICANTS_PER_MINUTE, {}
     for minute in range(minutes + 1):
         if minute:
-            columns = columns_of(applicants[(minute - 1) * A_MINUTE : minute * A_MINUTE])
+            columns = columns_of(
+                applicants[(minute - 1) * APPLICANTS_PER_MINUTE : minute * APPLICANTS_PER_MINUTE]
+            )
             answer = server.stub.BatchExplain(BatchExplainRequest(model=model, columns=columns))
             assert all(each.HasField("explanation") for each in answer.results)
         for sample in Scrape(server).samples:
@@ -66,7 +69,7 @@ def history(server, model, applicants):
 
 
 def expect(folder, inputs, *checks):
-    """Each check is a minute, an expression, and the labels of all that it must then find."""
+    """Run promtool. Each check is a minute, an expression, and the labels of its results."""
     tests = [
         {
             "eval_time": f"{minute}m",
@@ -93,13 +96,16 @@ def test_a_bad_feed_fires_within_1000_applicants(server, hmeq, tmp_path, feed, c
     feature, change, alerts = FEEDS[feed]
     traffic = pd.concat([hmeq[1][:clean_first], hmeq[1][-1000:].assign(**{feature: change})])
     model = f"copy{len(SEEDS) + SITUATIONS.index((feed, clean_first))}"
-    end, firing = len(traffic) // A_MINUTE, 'ALERTS{{alertstate="firing",alertname="{}"}}'.format
+    end, firing = (
+        len(traffic) // APPLICANTS_PER_MINUTE,
+        'ALERTS{{alertstate="firing",alertname="{}"}}'.format,
+    )
     expect(
         tmp_path,
         history(server, model, traffic),
-        (clean_first // A_MINUTE, "ALERTS", []),
+        (clean_first // APPLICANTS_PER_MINUTE, "ALERTS", []),
         (
-            end - 500 // A_MINUTE,
+            end - 500 // APPLICANTS_PER_MINUTE,
             f"count by (feature) ({firing(FEATURE)})",
             [f'{{feature="{feature}"}}'],
         ),

@@ -14,13 +14,13 @@ from tests.system.support.sandbox import output, run
 from triad_server.wire.generated.v1.errors_pb2 import ErrorReason
 
 TLS = ["--tls-cert", "tls.crt", "--tls-key", "tls.key", "--tls-client-ca", "ca.crt"]
-# In the order in which the runbook shows how to reach each.
+# The server's flags for each kind of listener, in the order of the runbook's examples.
 LISTENERS = {
     "tcp": ["--listen", "127.0.0.1:50051"],
     "socket": ["--listen", "unix:///run/triad/triad.sock"],
     "tls": ["--listen", "127.0.0.1:50051", *TLS],
 }
-# A wrong way to dial each, and what the runbook says is then seen.
+# For each listener, a wrong way to dial it, and the error that the runbook predicts.
 MISTAKES = {
     "tcp": ("tls", "first record does not look like a TLS handshake"),
     "socket": ("tcp", "connection refused"),

@@ -49,7 +49,7 @@ def test_the_extras_can_be_added_after_triad(tmp_path, installer):
     environment.check_that_all_of_it_works()
 
 
-# Generated code finds the first too old, and fails to import its version check from the second.
+# With protobuf 5, generated code raises VersionError. With protobuf 4, it raises ImportError.
 @pytest.mark.parametrize("protobuf", ["5.29.5", "4.25.8"])
 def test_a_replaced_protobuf_gets_a_message_whose_advice_works(tmp_path, protobuf):
     environment = Environment(tmp_path, "uv")

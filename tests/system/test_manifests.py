@@ -36,7 +36,7 @@ def pod_of(variant, name="trial"):
 
 
 def holds(stored, sent):
-    """Whether all that was sent is in what the server would store, beside its defaults."""
+    """Tell whether the API server kept every field that was sent. It may add defaults."""
     if isinstance(sent, dict):
         return all(key in stored and holds(stored[key], value) for key, value in sent.items())
     if isinstance(sent, list):

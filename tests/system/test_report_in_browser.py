@@ -27,7 +27,7 @@ NAMES = [
 LEVEL, CODE, WORDING = "<u>level", "<u>code", "<img src=/wording> costs $5 or $6"
 OUTCOME, GROUPS = "<u>default", ["<script>hit()</script>", "<img src=/group>"]
 SECTIONS = "findings letters fair-lending outcomes data stability features shapes identity"
-# The report has no scripts, so a page around it does the looking.
+# The report has no scripts, so this page loads it in a frame and inspects it.
 INSPECTOR = """<!doctype html><link rel=icon href=data:,><pre id=seen></pre>
 <iframe src=/report width=1000 onload="
   const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
@@ -67,7 +67,7 @@ def report(portfolio, tmp_path_factory):
 
 
 def inspect(report, profile):
-    """What the browser made of the report, and the paths that it asked for."""
+    """Load the report, and return what the browser saw and the paths that it requested."""
     requested = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -97,7 +97,7 @@ def inspect(report, profile):
     return json.loads(html.unescape(re.search(">({.*})</pre>", dom.decode())[1])), requested
 
 
-# Without its content policy too, so that the escaping is seen to hold alone.
+# The report is also loaded without its Content-Security-Policy, to test the escaping alone.
 @pytest.mark.filterwarnings("ignore:Missing values detected")
 @pytest.mark.parametrize("policy", ["Content-Security-Policy", "ignored"])
 def test_hostile_names_stay_text_and_nothing_is_fetched(report, tmp_path, policy):

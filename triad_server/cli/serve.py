@@ -1,6 +1,6 @@
-"""`triad serve`. Every flag is also a TRIAD_* variable.
+"""The `triad serve` command, whose every flag can also be set by a TRIAD_* variable.
 
-It parses with argparse, unlike the other commands: Typer would be a quarter of the sidecar's start.
+This command uses argparse, because importing Typer would be a quarter of the sidecar's start time.
 """
 
 import argparse
@@ -18,14 +18,17 @@ from triad_server.errors import InputError
 from triad_server.service.settings import DEEPEST_NESTING, Limits, Settings, Transport
 
 SUMMARY = "Serve bundles over gRPC."
-# Read as the libraries load. Their own pools would ignore a container's CPU quota, and gRPC's own
-# log lines are not JSON.
-_LIBRARY_SETTINGS = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
+# The libraries read these variables when they are imported. Their default thread pools would
+# ignore a container's CPU quota, and gRPC's own log lines are not JSON.
+_LIBRARY_VARIABLES = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GRPC_VERBOSITY": "NONE"}
 
+# Converts a flag's text to its value, or raises InputError.
 Reader = Callable[[str], Any]
 
 
 def _between(kind: Reader, least: float, most: float, wanted: str = "") -> Reader:
+    """Make a reader of numbers in a range. `wanted` replaces the range in its error message."""
+
     def read(text: str) -> Any:
         try:
             if least <= (value := kind(text)) <= most:
@@ -51,7 +54,7 @@ _MODE = _between(lambda text: int(text, 8), 0, 0o777, "three octal digits, such 
 _SWITCH = _one_of({"true": True, "1": True, "false": False, "0": False})
 _LEVEL = _one_of({level: level for level in ("info", "warning", "error")})
 
-# By setting: the flag's placeholder, its reader and its help. The defaults are the dataclasses'.
+# Each setting's placeholder in --help, reader and help text. Defaults are in service/settings.py.
 FLAGS: dict[str, tuple[str, Reader, str]] = {
     "listen": ("ADDRESS", str, "HOST:PORT or unix:///path. Repeatable."),
     "socket_mode": ("OCTAL", _MODE, "A Unix socket's permissions."),
@@ -87,14 +90,16 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
 
 def serve(arguments: Sequence[str]) -> None:
     settings = read_settings(arguments)
-    # Until the port opens there is nothing to finish. An exception raised from here could be
-    # swallowed by a library's callback, and the server would then start after all.
+    # Until the port opens there are no calls to finish, so a stop signal exits at once. If the
+    # handler raised SystemExit, a library's callback could swallow it and the server would start.
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: os._exit(0))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Sent by habit to reload, which needs no signal.
-    for name, value in _LIBRARY_SETTINGS.items():
+    # Operators send SIGHUP out of habit, to reload. The server reloads by itself, and must not die.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for name, value in _LIBRARY_VARIABLES.items():
         os.environ.setdefault(name, value)
-    gc.disable()  # Imports leave next to no garbage, and looking for it takes a tenth of a start.
+    # Imports leave almost no garbage, and collecting during them takes a tenth of the start time.
+    gc.disable()
     from triad_server.service import server
 
     gc.freeze()
@@ -103,6 +108,7 @@ def serve(arguments: Sequence[str]) -> None:
 
 
 def read_settings(arguments: Sequence[str]) -> Settings:
+    """Read each setting from its flag, or else from its environment variable."""
     _refuse_misspelt_variables()
     given = _parser().parse_intermixed_args(arguments)
     values: dict[str, Any] = {}
@@ -119,25 +125,31 @@ def read_settings(arguments: Sequence[str]) -> Settings:
     if not any(bundles):
         raise InputError("name a bundle or a folder to serve, or set TRIAD_BUNDLES")
 
-    def taken_by(group: Any) -> Any:
+    def take_group(group: Any) -> Any:
+        """Build a dataclass of settings, removing its fields from `values`."""
         return group(**{f.name: values.pop(f.name) for f in fields(group) if f.name in values})
 
-    transport, limits = taken_by(Transport), taken_by(Limits)
+    transport, limits = take_group(Transport), take_group(Limits)
     return Settings(tuple(map(Path, filter(None, bundles))), transport, limits, **values)
 
 
 def _refuse_misspelt_variables() -> None:
-    """Ignored, a slip in TRIAD_TLS_CLIENT_CA would let every client in."""
+    """Refuse a variable whose name is close to a setting's.
+
+    If a misspelt TRIAD_TLS_CLIENT_CA were ignored, the server would admit every client.
+    """
     known = [f"TRIAD_{name.upper()}" for name in ("bundles", *FLAGS)]
     for name in os.environ.keys() - known:
-        # Kubernetes sets such variables for each Service whose name starts with triad.
+        # Kubernetes sets _PORT and _SERVICE_ variables for any Service with a name like triad.
         if name.startswith("TRIAD_") and not re.search("_PORT($|_)|_SERVICE_", name):
-            least = 0 if name.startswith("TRIAD_TLS") else 0.85
-            for meant in difflib.get_close_matches(name, known, 1, least):
+            similarity = 0 if name.startswith("TRIAD_TLS") else 0.85
+            for meant in difflib.get_close_matches(name, known, 1, similarity):
                 raise InputError(f"{name} is no setting; did you mean {meant}?")
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are printed like every other mistake of the user's."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
 

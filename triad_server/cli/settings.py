@@ -1,4 +1,4 @@
-"""The flags that say how a bundle is built. Their defaults are those of the Python API."""
+"""The flags that say how a bundle is built. They have the same defaults as the Python API."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,51 +12,54 @@ from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.scales import PolicyChanges
 
 
-def _reasons(text: str, metavar: str | None = None, default: object = False) -> Any:
+def _reasons_option(text: str, metavar: str | None = None, default: object = False) -> Any:
     shown = default and str(default)
     return Option(help=text, metavar=metavar, show_default=shown, rich_help_panel="Reasons")  # type: ignore[arg-type]
 
 
-def _method(text: str) -> Any:
+def _method_option(text: str) -> Any:
     return Option(help=text, rich_help_panel="Method")
 
 
-CatalogFile = Annotated[Path | None, _reasons("The lender's codes and wording.", "FILE")]
+CatalogFile = Annotated[Path | None, _reasons_option("The lender's codes and wording.", "FILE")]
 
 
 @dataclass(frozen=True)
 class PolicyFlags:
-    cutoff: Annotated[float | None, _reasons("The raw score past which you decline.", "SCORE")] = (
-        None
-    )
-    cutoff_probability: Annotated[
-        float | None, _reasons("The same, as a probability of the adverse outcome.", "P")
+    """The flags for the cutoff and the reason policy. None means that a flag was not given."""
+
+    cutoff: Annotated[
+        float | None, _reasons_option("The raw score past which you decline.", "SCORE")
     ] = None
-    cutoff_points: Annotated[float | None, _reasons("The same, as points.", "N")] = None
+    cutoff_probability: Annotated[
+        float | None, _reasons_option("The same, as a probability of the adverse outcome.", "P")
+    ] = None
+    cutoff_points: Annotated[float | None, _reasons_option("The same, as points.", "N")] = None
     baseline: Annotated[
-        Literal["all", "cutoff"] | None, _reasons("Whom to compare with; cutoff, if one is given.")
+        Literal["all", "cutoff"] | None,
+        _reasons_option("Whom to compare with; cutoff, if one is given."),
     ] = None
     points: Annotated[
         tuple[float, float, float] | None,
-        _reasons("Base score, base odds and points to double them.", "SCORE ODDS PDO"),
+        _reasons_option("Base score, base odds and points to double them.", "SCORE ODDS PDO"),
     ] = None
     max_reasons: Annotated[
-        int | None, _reasons("Reasons per applicant.", "N", ReasonPolicy.max_reasons)
+        int | None, _reasons_option("Reasons per applicant.", "N", ReasonPolicy.max_reasons)
     ] = None
     min_gap: Annotated[
         float | None,
-        _reasons(
+        _reasons_option(
             "The smallest gap that makes a reason.",
             "X",
-            f"{ReasonPolicy.min_gap} of log-odds, or its like in points or probability",
+            f"{ReasonPolicy.min_gap} of log-odds, or the equivalent in points or probability",
         ),
     ] = None
     min_share: Annotated[
         float | None,
-        _reasons("Its smallest share of the positive gaps.", "X", ReasonPolicy.min_share),
+        _reasons_option("Its smallest share of the positive gaps.", "X", ReasonPolicy.min_share),
     ] = None
     min_insufficient_share: Annotated[
-        float | None, _reasons("A larger share for a missing value.", "X")
+        float | None, _reasons_option("A larger share for a missing value.", "X")
     ] = None
 
     def changes(self) -> PolicyChanges:
@@ -65,14 +68,18 @@ class PolicyFlags:
 
 @dataclass(frozen=True)
 class MethodFlags:
-    bags: Annotated[int, _method("Bootstrap replicas.")] = Bagging.n_bags
-    seed: Annotated[int, _method("The same data and seed give the same digest.")] = Bagging.seed
-    tau2: Annotated[Literal["mom", "mle"], _method("How to estimate signal variance.")] = (
+    """The flags for how contributions are computed and split into channels."""
+
+    bags: Annotated[int, _method_option("Bootstrap replicas.")] = Bagging.n_bags
+    seed: Annotated[int, _method_option("The same data and seed give the same digest.")] = (
+        Bagging.seed
+    )
+    tau2: Annotated[Literal["mom", "mle"], _method_option("How to estimate signal variance.")] = (
         DEFAULT_TAU2_METHOD
     )
     mode: Annotated[
-        Literal["exact", "approximate"] | None, _method("By default, the model decides.")
+        Literal["exact", "approximate"] | None, _method_option("By default, the model decides.")
     ] = None
-    decay: Annotated[float, _method("How fast support fades outside the training range.")] = (
-        DEFAULT_DECAY
-    )
+    decay: Annotated[
+        float, _method_option("How fast support fades outside the training range.")
+    ] = DEFAULT_DECAY

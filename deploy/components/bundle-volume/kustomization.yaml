@@ -1,4 +1,4 @@
-# Read the bundles from the claim `triad-bundles`, for when they pass a ConfigMap's 1 MiB.
+# Read the bundles from the claim `triad-bundles`, for bundles that exceed a ConfigMap's 1 MiB.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

@@ -36,11 +36,11 @@ class Stage:
         for name in ("bin", "sbin", "lib", "lib64"):
             (self.root / name).symlink_to(f"usr/{name}")
         (folder / "local/bin/python").symlink_to("/usr/bin/python3")
-        # The real base lacks it, so the sidecar must be seen not to need it.
+        # The real base image has no OpenMP runtime, so the sidecar must run without one.
         self._run("dpkg --force-depends --remove libgomp1")
 
     def command(self, arguments, env, *, writable=False, volumes=None, claims=None):
-        """A command line that runs `arguments` as process 1, with this stage as its root.
+        """Make a command line that runs `arguments` as process 1, with this stage as its root.
 
         `volumes` are mounted read-only, and `claims` writable.
         """
@@ -118,7 +118,7 @@ def build(folder):
 
 
 def _context(folder):
-    """The files that .dockerignore lets through. It excludes all, and then names exceptions."""
+    """Copy the files that .dockerignore allows. It excludes all, and then names exceptions."""
     lines = (REPOSITORY / ".dockerignore").read_text().splitlines()
     everything, *allowed, caches = [line for line in lines if not line.startswith("#")]
     assert (everything, caches) == ("*", "**/__pycache__")

@@ -14,6 +14,6 @@ def blocks(name, language):
 
 
 def transcript(name):
-    """Each `$ command` of the console blocks, with the output that is shown for it."""
+    """Find each `$ command` of the console blocks, with the output that is shown for it."""
     step = re.compile(r"^\$ ((?:.*[\\|]\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
     return [found for block in blocks(name, "console") for found in step.findall(block)]

@@ -27,7 +27,7 @@ class Pod:
                 self._mounts[mount["mountPath"]] = folder
             else:
                 self._claims[mount["mountPath"]] = folder
-                # As the kubelet does for an fsGroup. Without one, the storage class must.
+                # The kubelet sets this owner for an fsGroup. Otherwise the storage class must.
                 os.chown(folder, 0, self._group or self.container["securityContext"]["runAsGroup"])
                 folder.chmod(0o2775)
 
@@ -75,7 +75,7 @@ class Pod:
         assert security["readOnlyRootFilesystem"]
         user = [f"--reuid={security['runAsUser']}", f"--regid={security['runAsGroup']}"]
         groups = f"--groups={self._group}" if self._group else "--clear-groups"
-        # A change of user forgets that the process should die with its parent.
+        # Changing user clears the parent-death signal, unless --pdeathsig keeps it.
         drop = ["--no-new-privs", "--bounding-set=-all", "--inh-caps=-all", "--pdeathsig=keep"]
         arguments = ["setpriv", *user, groups, *drop, *command]
         mounts = {"volumes": self._mounts, "claims": self._claims}

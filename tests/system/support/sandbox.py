@@ -19,7 +19,7 @@ def run(*command, **options):
 
 
 class Sandbox:
-    """Has only a loopback interface, and an empty /run."""
+    """A pair of namespaces with only a loopback interface, and an empty /run."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -54,6 +54,6 @@ class Sandbox:
         return (self.folder / f"{name}.log").read_text()
 
     def get(self, url, *options):
-        """The body, or None unless the status is a success."""
+        """Return the response's body, or None unless the status is a success."""
         result = self.run("curl", "--silent", "--fail", "--noproxy", "*", *options, url)
         return None if result.returncode else result.stdout
