@@ -349,7 +349,7 @@ def test_no_array_layout_compiles_another_kernel(booster, kernel):
         np.testing.assert_allclose(kernel.contributions(variant)[:, 0], expected, rtol=0, atol=1e-9)
     for compiled in COMPILED.values():
         assert len(compiled.prepare().signatures) == 1
-        assert compiled.targetoptions["nogil"]
+        assert compiled.prepare().targetoptions["nogil"]
 
 
 @pytest.mark.parametrize("shape", [(N_FEATURES,), (2, N_FEATURES - 1), (2, N_FEATURES + 1), ()])

@@ -1,6 +1,5 @@
 import numpy as np
 
-from triad_server.model.evaluators import evaluator_of
 from triad_server.model.trees import Tree, forest_of
 
 
@@ -11,4 +10,4 @@ def test_a_value_that_rounds_to_infinity_fails_a_split_at_the_largest_float32():
     halfway = (largest + 2.0**128) / 2
     values = np.array([-1e39, largest, np.nextafter(halfway, 0), halfway, 1e39])
     assert forest.goes_left(np.zeros(5, int), values).tolist() == [True, True, True, False, False]
-    assert evaluator_of(forest)(values[:, None]).tolist() == [0, 0, 0, 1, 1]
+    assert forest.score(values[:, None]).tolist() == [0, 0, 0, 1, 1]

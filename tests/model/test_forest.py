@@ -9,7 +9,6 @@ import pytest
 from triad_server.errors import ModelError
 from triad_server.method.approximate import FeatureShap
 from triad_server.model.columns import Column
-from triad_server.model.evaluators import evaluator_of
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -76,7 +75,7 @@ def test_the_guard_tells_apart_more_leaves_than_one_or_two_bytes_can_number(dept
     zeros, values = np.zeros(n_nodes), random.normal(size=n_nodes)
     full = Tree(left, left + 1, level % depth, zeros, zeros > 0, values, 2.0**-level, {})
     trees = [random_tree(random), full, *(random_tree(random) for _ in range(600))]
-    score = evaluator_of(forest_of(trees, depth, 0.25, "<=", "float64"))
+    score = forest_of(trees, depth, 0.25, "<=", "float64").score
     rows = np.vstack([random.integers(2, size=(70, depth)), np.zeros(depth), np.ones(depth)])
 
     expected = [sum((walk(t, row, "<=", "float64") for t in trees), 0.25) for row in rows]

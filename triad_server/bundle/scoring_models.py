@@ -1,15 +1,23 @@
 """The neutral model as messages of a bundle, and back."""
 
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from triad_server.bundle.parts import Parts
-from triad_server.model.additive import Linear, Table, Tables
-from triad_server.model.columns import Column, Scaling
-from triad_server.model.evaluators import Predictor
+from triad_server.model.additive import Linear, ScoreTable, Tables
+from triad_server.model.columns import AnyColumn, Column, Scaling
+from triad_server.model.computed_columns import ComputedColumn, Lookup
+from triad_server.model.ensemble import Ensemble
+from triad_server.model.expressions import Expression
 from triad_server.model.forest import Forest
+from triad_server.model.link import Link
+from triad_server.model.predictor import Predictor
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as predictor_pb
@@ -19,6 +27,10 @@ from triad_server.wire.packing import delimited
 
 # Numbers to convert in one go, which takes well under a millisecond.
 _PIECE = 4096
+# The same for the characters of a text that is hashed.
+_TEXT_PIECE = 2**18
+# Ensembles may nest this deep, as in the calibrated folds of a stack of soft votes.
+_MAX_NESTING = 8
 # The type of each of a forest's arrays, which the message has under the same names.
 _FOREST_ARRAYS: dict[str, type[np.generic]] = {
     **dict.fromkeys(("roots", "column", "word_start", "word_count", "left", "right"), np.intp),
@@ -28,19 +40,75 @@ _FOREST_ARRAYS: dict[str, type[np.generic]] = {
 }
 
 
+def model_digest(model: ScoringModel) -> str:
+    """Compute the name by which scorers know their model. The recipe can never change."""
+    encoding = [
+        [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in model.schema.features
+    ]
+    rest: list[object] = [model.link.kind.value, model.link.scale, encoding]
+    rest += map(_as_list, model.schema.expressions.values())
+    # Hash the identity and the rest as one JSON list. A long identity goes in pieces, so that other
+    # threads can take the GIL meanwhile.
+    identity, hashed = identity_of(model), hashlib.sha256(b'["')
+    for start in range(0, len(identity), _TEXT_PIECE):
+        hashed.update(json.dumps(identity[start : start + _TEXT_PIECE])[1:-1].encode())
+    hashed.update(f'", {json.dumps(rest)[1:]}'.encode())
+    return hashed.hexdigest()
+
+
+def identity_of(model: ScoringModel) -> str:
+    """Return the library's own text of the model, or else a hash of all that its score reads."""
+    if model.identity:
+        return model.identity
+    message = _message(model.columns, model.predictor, model.link, with_means=False)
+    message.rounding = model.rounding
+    return hashlib.sha256(message.SerializeToString(deterministic=True)).hexdigest()
+
+
 def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
-    message = pb.ScoringModel(
-        link=link_message(model.link), rounding=model.rounding, identity=identity
-    )
-    for column in model.columns:
-        message.columns.add(
-            feature=column.feature,
-            keys=column.keys.tolist(),
-            constants=column.constants.tolist(),
-            passes=column.passes.tolist(),
-            scalings=np.ravel(column.scalings).tolist(),
+    """Write the served model, given its `identity`, or else a replica."""
+    message = _message(model.columns, model.predictor, model.link, with_means=True)
+    message.rounding, message.identity = model.rounding, identity
+    if identity:
+        message.derived_features.extend(map(_expression_message, model.schema.expressions.values()))
+    return message
+
+
+def scoring_model_from(data: memoryview, schema: Schema, nesting: int = 0) -> ScoringModel:
+    """Read a serialized ScoringModel. Its schema is `schema`, with any expressions filled in."""
+    parts = Parts(pb.ScoringModel, data, "forest", "ensemble", "identity")
+    message, identity = parts.known(), str(parts.one("identity"), "utf-8")
+    if len(parts.each("forest") + parts.each("ensemble")) + message.HasField("predictor") > 1:
+        raise ValueError("its model is of two kinds")
+    if expressions := list(map(_expression_from, message.derived_features)):
+        pairs = zip(schema.features[-len(expressions) :], expressions, strict=True)
+        derived = (replace(feature, expression=expression) for feature, expression in pairs)
+        schema = Schema((*schema.features[: -len(expressions)], *derived))
+    link = link_from(message.link)
+    if not parts.each("ensemble"):
+        columns = tuple(map(_column_from, message.columns))
+        return ScoringModel(
+            schema, columns, _predictor_from(parts), link, message.rounding, identity
         )
-    match predictor := model.predictor:
+    if nesting == _MAX_NESTING or message.columns:
+        raise ValueError("its ensemble nests too deeply, or has columns outside its members")
+    ensemble = Parts(pb.Ensemble, parts.one("ensemble"), "members")
+    members = [scoring_model_from(each, schema, nesting + 1) for each in ensemble.each("members")]
+    if members and members[0].schema != schema:
+        raise ValueError("a member of its ensemble derives features of its own")
+    model = ScoringModel.sum_of(members, ensemble.known().weights, link, ensemble.rest.base_score)
+    return replace(model, rounding=message.rounding, identity=identity)
+
+
+def _message(
+    columns: Sequence[AnyColumn], predictor: Predictor, link: Link, with_means: bool
+) -> pb.ScoringModel:
+    message = pb.ScoringModel(link=link_message(link))
+    if not isinstance(predictor, Ensemble):
+        message.columns.extend(map(_column_message, columns))
+    if with_means and isinstance(predictor, Tables | Linear) and predictor.means is not None:
+        message.means.extend(predictor.means.tolist())
+    match predictor:
         case Forest(base_score=base, comparison=comparison, precision=precision):
             arrays = {name: getattr(predictor, name).tolist() for name in _FOREST_ARRAYS}
             forest = predictor_pb.Forest(
@@ -58,37 +126,26 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
                     base_score=base, coefficients=coefficients.tolist(), decimals=decimals
                 )
             )
+        case Ensemble(base_score=base):
+            message.ensemble.base_score = base
+            for member, own in predictor.with_columns():
+                written = _message(columns[own], member.predictor, member.link, with_means)
+                message.ensemble.members.append(written)
+                message.ensemble.weights.append(member.weight)
     return message
-
-
-def scoring_model_from(data: memoryview, schema: Schema) -> ScoringModel:
-    """From a serialized ScoringModel."""
-    parts = Parts(pb.ScoringModel, data, "forest", "identity")
-    message, identity = parts.known(), str(parts.one("identity"), "utf-8")
-    columns = tuple(
-        Column(
-            each.feature,
-            floats_from(each.keys),
-            floats_from(each.constants),
-            np.array(each.passes, dtype=np.bool_),
-            tuple(Scaling(*step) for step in floats_from(each.scalings).reshape(-1, 4).tolist()),
-        )
-        for each in message.columns
-    )
-    predictor, link = _predictor_from(parts), link_from(message.link)
-    return ScoringModel(schema, columns, predictor, link, message.rounding, identity)
 
 
 def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
     message, n_columns = parts.rest, len(parts.rest.columns)
-    if message.WhichOneof("predictor") and parts.each("forest"):
-        raise ValueError("its model is of two kinds")
+    means = floats_from(message.means) if message.means else None
     if message.HasField("tables"):
         tables = tuple(map(_table_from, message.tables.tables))
-        return Tables(n_columns, message.tables.base_score, tables)
+        return Tables(n_columns, message.tables.base_score, tables, means=means)
     if message.HasField("linear"):
         linear = message.linear
-        return Linear(linear.base_score, floats_from(linear.coefficients), linear.decimals)
+        return Linear(
+            linear.base_score, floats_from(linear.coefficients), linear.decimals, means=means
+        )
     lists = Parts(predictor_pb.Forest, parts.one("forest"), *_FOREST_ARRAYS)
     forest = lists.known()
     arrays = {name: _array(name, lists.one(name), kind) for name, kind in _FOREST_ARRAYS.items()}
@@ -96,20 +153,78 @@ def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
     return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
 
 
-def _table_message(table: Table) -> predictor_pb.Table:
+def _column_message(column: AnyColumn) -> pb.Column:
+    if isinstance(column, Column):
+        return pb.Column(
+            feature=column.feature,
+            keys=column.keys.tolist(),
+            constants=column.constants.tolist(),
+            passes=column.passes.tolist(),
+            scalings=np.ravel(column.scalings).tolist(),
+        )
+    inputs, function = map(_column_message, column.inputs), column.function
+    if isinstance(function, Expression):
+        return pb.Column(inputs=inputs, expression=_expression_message(function))
+    lookup = pb.Lookup(
+        combinations=function.combinations.ravel().tolist(),
+        values=function.values.tolist(),
+        default_value=function.default,
+    )
+    return pb.Column(inputs=inputs, lookup=lookup)
+
+
+def _column_from(message: pb.Column) -> AnyColumn:
+    if not message.inputs:
+        return _plain_column_from(message)
+    inputs, lookup = tuple(map(_plain_column_from, message.inputs)), message.lookup
+    if message.HasField("expression"):
+        return ComputedColumn(inputs, _expression_from(message.expression))
+    combinations = floats_from(lookup.combinations).reshape(-1, len(inputs))
+    return ComputedColumn(
+        inputs, Lookup(combinations, floats_from(lookup.values), lookup.default_value)
+    )
+
+
+def _plain_column_from(message: pb.Column) -> Column:
+    return Column(
+        message.feature,
+        floats_from(message.keys),
+        floats_from(message.constants),
+        np.array(message.passes, dtype=np.bool_),
+        tuple(Scaling(*step) for step in floats_from(message.scalings).reshape(-1, 4).tolist()),
+    )
+
+
+def _expression_message(node: Expression) -> pb.Expression:
+    operands = map(_expression_message, node.operands)
+    return pb.Expression(
+        operation=node.operation, operands=operands, number=node.number, position=node.position
+    )
+
+
+def _expression_from(message: pb.Expression) -> Expression:
+    operands = tuple(map(_expression_from, message.operands))
+    return Expression(message.operation, operands, message.number, message.position)
+
+
+def _as_list(node: Expression) -> list[object]:
+    return [node.operation, float(node.number), node.position, *map(_as_list, node.operands)]
+
+
+def _table_message(table: ScoreTable) -> predictor_pb.Table:
     pairs = zip(table.columns, table.cuts, strict=True)
     axes = (predictor_pb.TableAxis(column=column, cuts=cuts.tolist()) for column, cuts in pairs)
     return predictor_pb.Table(axes=axes, scores=table.scores.ravel().tolist())
 
 
-def _table_from(message: predictor_pb.Table) -> Table:
+def _table_from(message: predictor_pb.Table) -> ScoreTable:
     cuts = tuple(floats_from(axis.cuts) for axis in message.axes)
     scores = floats_from(message.scores).reshape([len(each) + 2 for each in cuts])
-    return Table(tuple(axis.column for axis in message.axes), cuts, scores)
+    return ScoreTable(tuple(axis.column for axis in message.axes), cuts, scores)
 
 
 def _array(name: str, packed: memoryview, kind: DTypeLike) -> NDArray[Any]:
-    """One of a forest's lists. It is converted a piece at a time, so as not to hold the GIL."""
+    """Convert one of a forest's lists, a piece at a time, so as not to hold the GIL for long."""
     if kind is np.float64:
         return np.frombuffer(packed, "<f8").astype(kind)
     field = delimited(predictor_pb.Forest.DESCRIPTOR.fields_by_name[name].number, bytes(packed))

@@ -1,8 +1,10 @@
-"""Approximate mode: TreeSHAP values, with their variance over replicas, row by row."""
+"""Approximate mode: each feature's contribution, and its variance over replicas, row by row."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,54 +16,103 @@ from triad_server.model.arrays import Floats
 from triad_server.model.columns import ColumnReader
 from triad_server.model.forest import Forest
 from triad_server.model.membership import Membership
+from triad_server.model.predictor import Contributions
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.terms import TermData
 
-# Bounds the row-by-model-by-column scratch array.
+if TYPE_CHECKING:
+    from triad_server.method.treeshap import TreeShap
+
+# Rows go in blocks of this many, to bound the array of row by model by column.
 _BLOCK_ROWS = 1024
 
 
-class FeatureShap:
-    """The TreeSHAP values of several models, with the columns of each feature summed."""
+class FeatureContributions(ABC):
+    """The contributions of several models over the same features. `intercept` is the first's."""
 
-    def __init__(self, models: Sequence[ScoringModel]) -> None:
-        # An exact sidecar never pays for Numba's import.
-        from triad_server.method.treeshap import TreeShap
+    intercept: float
+    kernels: list["TreeShap"]
 
-        # A replica may prepare its columns in its own way, so the kernel reads those of them all.
-        distinct = {column.signature: column for model in models for column in model.columns}
-        place = {signature: at for at, signature in enumerate(distinct)}
-        forests = []
-        for model in models:
-            if not isinstance(forest := model.predictor, Forest):
-                raise ModelError("approximate mode is for trees; this model is always exact")
-            moved = np.array([place[column.signature] for column in model.columns])
-            forests.append(replace(forest, n_columns=len(place), column=moved[forest.column]))
-        n_features = len(models[0].schema)
-        self._reader = ColumnReader(list(distinct.values()), n_features)
-        self._owners = Membership([[column.feature] for column in distinct.values()], n_features)
-        self.kernel = TreeShap(forests)
-        self.n_splits = sum(len(forest.column) for forest in forests)
-
+    @abstractmethod
     def of(self, rows: Floats) -> Floats:
-        """Row by model by feature."""
-        values = self.kernel.contributions(self._reader.read(rows))
-        if self._owners.one_to_one:
-            return values
-        n_rows, n_models, n_columns = values.shape
-        summed = self._owners.share_out(values.reshape(-1, n_columns), self._owners.equal_share)
-        return summed.reshape(n_rows, n_models, self._owners.n_features)
+        """Compute the contributions, as row by model by feature."""
 
     def of_first(self, rows: Floats) -> Floats:
-        """The first model's values, as row by feature, in bounded scratch memory."""
+        """Compute the first model's contributions, as row by feature, in bounded scratch memory."""
         values = np.empty(rows.shape)
         for block in _blocks(rows):
             values[block] = self.of(rows[block])[:, 0]
         return values
 
 
+class FeatureShap(FeatureContributions):
+    """The TreeSHAP values of several models that are each one forest, from one kernel call."""
+
+    def __init__(self, models: Sequence[ScoringModel]) -> None:
+        # A replica may prepare its columns in its own way, so the kernel reads every model's.
+        distinct = {column.signature: column for model in models for column in model.columns}
+        positions = {signature: at for at, signature in enumerate(distinct)}
+        forests = []
+        for model in models:
+            forest = model.predictor
+            assert isinstance(forest, Forest)
+            moved = np.array([positions[column.signature] for column in model.columns])
+            forests.append(replace(forest, n_columns=len(distinct), column=moved[forest.column]))
+        n_features = len(models[0].schema)
+        self._reader = ColumnReader(list(distinct.values()), n_features)
+        self._owners = Membership([column.features for column in distinct.values()], n_features)
+        self.kernel = _tree_shap(forests)
+        self.kernels = [self.kernel]
+        self.intercept = float(self.kernel.expected_values[0])
+
+    def of(self, rows: Floats) -> Floats:
+        values = self.kernel.contributions(self._reader.read(rows))
+        n_rows, n_models, n_columns = values.shape
+        summed = self._owners.share_out(values.reshape(-1, n_columns), self._owners.equal_share)
+        return summed.reshape(n_rows, n_models, self._owners.n_features)
+
+
+class _ModelByModel(FeatureContributions):
+    """The contributions of several models of any kind, as each model's predictor gives them."""
+
+    def __init__(self, models: Sequence[ScoringModel]) -> None:
+        self._models, n_features = models, len(models[0].schema)
+        self._owners = [Membership([c.features for c in m.columns], n_features) for m in models]
+        self._kernel_of: dict[Forest, TreeShap] = {}
+        # Explaining no rows gives the intercept, and lays out each forest before the first call.
+        intercepts = [self._by_column(model, np.empty((0, n_features)))[0] for model in models]
+        self.intercept, self.kernels = intercepts[0], list(self._kernel_of.values())
+
+    def of(self, rows: Floats) -> Floats:
+        by_model = [
+            owners.share_out(self._by_column(model, rows)[1], owners.equal_share)
+            for model, owners in zip(self._models, self._owners, strict=True)
+        ]
+        return np.stack(by_model, axis=1)
+
+    def _by_column(self, model: ScoringModel, rows: Floats) -> Contributions:
+        return model.predictor.contributions(model.reader.read(rows), self._explain_trees)
+
+    def _explain_trees(self, forest: Forest, values: Floats) -> Contributions:
+        if forest not in self._kernel_of:
+            self._kernel_of[forest] = _tree_shap([forest])
+        kernel = self._kernel_of[forest]
+        return float(kernel.expected_values[0]), kernel.contributions(values)[:, 0]
+
+
+def contributions_of(models: Sequence[ScoringModel]) -> FeatureContributions:
+    if all(isinstance(model.predictor, Forest) for model in models):
+        return FeatureShap(models)
+    if all(model.is_additive for model in models):
+        raise ModelError("approximate mode is for trees; this model is always exact")
+    return _ModelByModel(models)
+
+
 class ApproximateAttribution:
-    """`replica_scales` puts each replica's values on the served model's scale."""
+    """The attribution of approximate mode, in which each feature is one term.
+
+    `replica_scales` puts each replica's contributions on the served model's scale.
+    """
 
     mode: Mode = "approximate"
     decay = 0.0
@@ -71,14 +122,15 @@ class ApproximateAttribution:
     ) -> None:
         self._served = served
         self.replicas, self.replica_scales = tuple(replicas), replica_scales
-        self.shap = FeatureShap([served, *replicas])
-        self.n_splits = self.shap.n_splits
-        self.intercept = float(self.shap.kernel.expected_values[0])
+        self.shap = contributions_of([served, *replicas])
+        self.n_splits = sum(kernel.n_splits for kernel in self.shap.kernels)
+        self.intercept = self.shap.intercept
         n_features = len(served.schema)
         self.membership = Membership([[at] for at in range(n_features)], n_features)
 
     def warm_up(self) -> None:
-        self.shap.kernel.warm_up()
+        for kernel in self.shap.kernels:
+            kernel.warm_up()
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
         f, v = np.empty(rows.shape), np.empty(rows.shape)
@@ -104,11 +156,18 @@ class ApproximateAttribution:
         return [Shrinkage(*each) for each in zip(names, tau2.tolist(), strict=True)]
 
     @cached_property
-    def _served_alone(self) -> FeatureShap:
-        return FeatureShap([self._served])
+    def _served_alone(self) -> FeatureContributions:
+        return contributions_of([self._served])
 
     def _replicas_in(self, values: Floats) -> Floats:
         return values[:, 1:] * self.replica_scales[:, None]
+
+
+def _tree_shap(forests: Sequence[Forest]) -> "TreeShap":
+    # Imported late, so that an exact sidecar never pays for Numba's import.
+    from triad_server.method.treeshap import TreeShap
+
+    return TreeShap(forests)
 
 
 def _blocks(rows: Floats) -> list[slice]:

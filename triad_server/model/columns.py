@@ -1,7 +1,8 @@
 """Preprocessing as data: how a feature's value becomes a number that the predictor reads.
 
 Imputers, indicators, encoders, bins and scalers all reduce to one form. A column sorts a value
-into a slot. The slot either gives a constant, or passes the value on to be scaled.
+into a slot, which is a bin or the place for a missing value. The slot either gives a constant, or
+passes the value on to be scaled.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from triad_server.errors import ModelError
 from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, largest_within
+from triad_server.model.computed_columns import ComputedColumn
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import Grid, points_of, slots_of
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
@@ -32,7 +34,8 @@ class Column:
     """One input of the predictor, made from the feature at position `feature`.
 
     `keys` holds the largest value of each slot, from minus infinity (the slot of a missing value)
-    to infinity. By default a column is its feature, unchanged.
+    to infinity. A slot that `passes` the value on applies the `scalings` to it, and any other slot
+    gives its entry of `constants`. By default a column is its feature, unchanged.
     """
 
     feature: int
@@ -54,7 +57,7 @@ class Column:
 
     @classmethod
     def of_bins(cls, feature: int, tops: ArrayLike, values: ArrayLike, missing: float) -> "Column":
-        """A constant for each bin. `tops` holds the largest value of each bin but the last."""
+        """Give each bin a constant. `tops` holds the largest value of each bin but the last."""
         keys = np.concatenate(([-np.inf], tops, [np.inf]))
         return cls(feature, keys, np.concatenate(([missing], values)), np.zeros(len(keys), bool))
 
@@ -62,7 +65,7 @@ class Column:
     def of_levels(
         cls, at: int, feature: Feature, values: ArrayLike, missing: float, unseen: float
     ) -> "Column":
-        """A constant for each of a categorical feature's levels."""
+        """Give each of a categorical feature's levels a constant."""
         return cls.of_bins(at, feature.codes, np.append(values, unseen), missing)
 
     @classmethod
@@ -71,7 +74,7 @@ class Column:
 
     @classmethod
     def replacing(cls, feature: int, low: float, high: float, constant: float) -> "Column":
-        """Values from `low` to `high`, inclusive, become the constant. The others pass."""
+        """Replace the values from `low` to `high`, inclusive, and pass the others on."""
         keys = np.unique([-np.inf, np.nextafter(low, -np.inf), high, np.inf])
         replaced = (low <= points_of(keys)) & (keys <= high)
         return cls(
@@ -90,12 +93,20 @@ class Column:
 
     @property
     def slope(self) -> float:
-        """How fast the column rises with its feature, in the slots that pass the value on."""
+        """Return how fast the column rises with its feature, where the value is passed on."""
         return float(np.prod([each.multiplier / each.divisor for each in self.scalings]))
 
     @property
-    def signature(self) -> tuple[object, ...]:
-        """Equal for two columns that are made in the same way."""
+    def inputs(self) -> tuple["Column", ...]:
+        return (self,)
+
+    @property
+    def features(self) -> list[int]:
+        return [self.feature]
+
+    @property
+    def signature(self) -> object:
+        """Return a key that is equal for two columns that are made in the same way."""
         tables = (self.keys, self.constants, self.passes)
         return self.feature, self.scalings, *(table.tobytes() for table in tables)
 
@@ -103,18 +114,18 @@ class Column:
         return _scaled(values, self.scalings)
 
     def of(self, values: Floats) -> Floats:
-        """The column for some encoded values of its feature."""
+        """Compute the column for some encoded values of its feature."""
         slots = slots_of(self.keys, values)
         return np.where(self.passes[slots], self.scaled(values), self.constants[slots])
 
     def edges(self, thresholds: Floats) -> Floats:
-        """The feature's values just after which this column jumps, or passes a threshold."""
+        """Find the feature's values just after which this column jumps, or passes a threshold."""
         crossings = largest_within(self.scaled, thresholds) if self.scalings else thresholds
         edges = np.append(self.keys, crossings[self.passes[slots_of(self.keys, crossings)]])
         return np.unique(edges[np.isfinite(edges)])
 
     def then(self, following: "Column") -> "Column":
-        """One column that does this one's work, and then gives the result to `following`."""
+        """Compose two columns into one, which applies this column and then `following`."""
         keys = np.concatenate(([-np.inf], self.edges(following.keys[1:-1]), [np.inf]))
         points = points_of(keys)
         between = self.of(points)
@@ -124,14 +135,25 @@ class Column:
         scalings = self.scalings + following.scalings if passes.any() else ()
         return Column(self.feature, keys, constants, passes, scalings)
 
+    def behind(self, inputs: Sequence["Column"]) -> "Column":
+        """Put preprocessing in front: this column's feature is made by its entry in `inputs`."""
+        return inputs[self.feature].then(self)
+
+
+AnyColumn = Column | ComputedColumn
+
 
 class ColumnReader:
-    """Makes all the columns of some encoded rows, in a fixed number of NumPy calls."""
+    """A maker of all a model's columns from encoded rows, in a fixed number of NumPy calls."""
 
-    def __init__(self, columns: Sequence[Column], n_features: int) -> None:
+    def __init__(self, all_columns: Sequence[AnyColumn], n_features: int) -> None:
+        self._computed = {at: c for at, c in enumerate(all_columns) if not isinstance(c, Column)}
+        # A computed column's first input holds its position until `read` overwrites it.
+        columns = [column.inputs[0] for column in all_columns]
         self._features = np.array([column.feature for column in columns], dtype=np.intp)
-        self.one_per_feature = self._features.tolist() == list(range(n_features))
         self._changed = np.flatnonzero([not column.is_unchanged for column in columns])
+        in_order = self._features.tolist() == list(range(n_features))
+        self._changes_nothing = in_order and not len(self._changed) and not self._computed
         if changed := [columns[at] for at in self._changed.tolist()]:
             self._grid = Grid([column.keys for column in changed])
             self._constants = np.concatenate([column.constants for column in changed])
@@ -141,7 +163,7 @@ class ColumnReader:
             self._scalings = np.array(padded).reshape(len(changed), steps, 4).transpose(1, 2, 0)
 
     def read(self, rows: Floats) -> Floats:
-        if self.one_per_feature and not len(self._changed):
+        if self._changes_nothing:
             return rows
         columns = rows.take(self._features, axis=1)
         if len(self._changed):
@@ -150,18 +172,20 @@ class ColumnReader:
             columns[:, self._changed] = np.where(
                 self._passes[slots], _scaled(values, self._scalings), self._constants[slots]
             )
+        for at, column in self._computed.items():
+            columns[:, at] = column.read(rows)
         return columns
 
 
 def recoding(given: Schema, wanted: Schema) -> list[Column]:
-    """Columns that turn rows of one schema into rows of another, whose levels have other codes."""
+    """Make columns that turn rows of one schema into another's, whose levels have other codes."""
     columns = []
     for feature in wanted.features:
         source = given.features[at := given.positions[feature.name]]
         if (source.levels, source.codes) == (feature.levels, feature.codes):
             columns.append(Column(at))
         else:
-            codes, _ = FeatureEncoder(feature).encode_column(source.levels)
+            codes = FeatureEncoder(feature).encode_levels(source.levels)
             columns.append(Column.of_levels(at, source, codes, np.nan, UNSEEN_LEVEL))
     return columns
 

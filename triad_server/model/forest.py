@@ -1,5 +1,6 @@
 """A tree ensemble as flat arrays, which states how it compares, rounds and treats a blank."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -8,7 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triad_server.errors import ModelError
-from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints, starts_of
+from triad_server.model.columns import Column
+from triad_server.model.forest_evaluator import ForestEvaluator
+from triad_server.model.grid import points_of
+from triad_server.model.predictor import Contributions, ExplainTrees, Predictor
+from triad_server.model.schema import Schema
+from triad_server.model.terms import Axis, UncentredTerm
 
 Comparison = Literal["<=", "<"]
 Precision = Literal["float64", "float32"]
@@ -18,10 +25,11 @@ ZERO_BAND = float(np.float32(1e-35))
 BELOW_ZERO_BAND = float(np.nextafter(-ZERO_BAND, -np.inf))
 # The time and memory of TreeSHAP grow with the square of a tree's depth.
 MAX_DEPTH = 4096
+TOO_DEEP = f"a tree is deeper than the limit of {MAX_DEPTH} splits"
 
 
 @dataclass(frozen=True, eq=False)
-class Forest:
+class Forest(Predictor):
     """Trees whose raw score is `base_score` plus one leaf value from each.
 
     If `averaged`, that sum is divided by the number of trees. Dividing last keeps 30 votes in 100
@@ -35,8 +43,8 @@ class Forest:
     same way if `zero_is_missing`. It rounds any other value to `precision`, and sends it left
     when `value comparison threshold` holds.
 
-    A categorical split owns a run of 32-bit words. A value goes left when the bit numbered by its
-    integer part is set. Negative integers, and numbers past the run, go right.
+    A categorical split has a bitset of 32-bit words. A value goes left when the bit numbered by its
+    integer part is set. Negative integers, and numbers past the end of the bitset, go right.
     """
 
     n_columns: int
@@ -60,7 +68,7 @@ class Forest:
     averaged: bool = False
 
     def __post_init__(self) -> None:
-        """The compiled kernel checks no index, so a forest that exists must be sound."""
+        """Check every index, because the compiled TreeSHAP kernel checks none."""
         n_splits, n_leaves = len(self.column), len(self.leaf_value)
         per_split = (
             self.threshold, self.nan_left, self.zero_is_missing, self.is_categorical,
@@ -76,8 +84,10 @@ class Forest:
         _require(np.isfinite(leaves).all(), "a leaf is not finite")
         covers = np.concatenate((self.split_cover, self.leaf_cover))
         _require(_all_between(covers, 0, 1e300), "a cover is out of range")
-        runs = np.concatenate((self.word_start, self.word_count, self.word_start + self.word_count))
-        _require(_all_between(runs, 0, len(self.category_words)), "a category set is out of range")
+        words = np.concatenate(
+            (self.word_start, self.word_count, self.word_start + self.word_count)
+        )
+        _require(_all_between(words, 0, len(self.category_words)), "a category set is out of range")
         nodes = np.concatenate((self.roots, self.left, self.right))
         _require(_all_between(nodes, -n_leaves, n_splits - 1), "a child is out of range")
         _require(np.bincount(nodes + n_leaves).max(initial=1) == 1, "a node has two parents")
@@ -86,18 +96,18 @@ class Forest:
 
     @cached_property
     def levels(self) -> list[Ints]:
-        """The splits at each depth, from the roots down."""
+        """List the splits at each depth, from the roots down."""
         levels, nodes = list[Ints](), self.roots
         while len(splits := nodes[nodes >= 0]):
             if len(levels) == MAX_DEPTH:
-                raise ModelError(f"a tree is deeper than the limit of {MAX_DEPTH} splits")
+                raise ModelError(TOO_DEEP)
             levels.append(splits)
             nodes = np.concatenate((self.left[splits], self.right[splits]))
         return levels
 
     @cached_property
     def split_tree(self) -> Ints:
-        """The tree that each split belongs to."""
+        """Find the tree that each split belongs to."""
         tree = np.empty_like(self.column)
         tree[self.roots[self.roots >= 0]] = np.flatnonzero(self.roots >= 0)
         for splits in self.levels:
@@ -115,7 +125,7 @@ class Forest:
 
     @cached_property
     def last_left(self) -> Floats:
-        """The largest float64 that each split sends left, whatever its comparison and precision."""
+        """Find the largest float64 that each split sends left."""
         return largest_passing(self.threshold, self.comparison, self.precision)
 
     @property
@@ -124,17 +134,53 @@ class Forest:
 
     @cached_property
     def leaf_score(self) -> Floats:
-        """What each leaf adds to the raw score."""
+        """Return what each leaf adds to the raw score."""
         return self.leaf_value / self.divisor
 
     @property
     def constant(self) -> float:
-        """What every score has from the base score, and from the trees without a split."""
+        """Sum what every score gets from the base score, and from the trees without a split."""
         lone_leaves = self.leaf_value[~self.roots[self.roots < 0]]
         return (self.base_score + float(lone_leaves.sum())) / self.divisor
 
+    def score(self, values: Floats) -> Floats:
+        return self._evaluator(values)
+
+    def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
+        return explain_trees(self, values)
+
+    def used_columns(self) -> list[int]:
+        used: list[int] = np.unique(self.column).tolist()
+        return used
+
+    def score_bounds(self) -> tuple[float, float]:
+        order = np.lexsort((self.leaf_score, self.leaf_tree))
+        starts = starts_of(np.bincount(self.leaf_tree))
+        lowest, highest = self.leaf_score[order[[starts[:-1], starts[1:] - 1]]].sum(axis=1)
+        return lowest + self.base_score / self.divisor, highest + self.base_score / self.divisor
+
+    def is_additive(self, feature_of_column: Ints) -> bool:
+        """Tell whether every tree splits on one feature alone."""
+        feature = feature_of_column[self.column]
+        return bool((feature == feature[self.roots[self.split_tree]]).all())
+
+    def terms(self, schema: Schema, columns: Sequence[Column]) -> tuple[float, list[UncentredTerm]]:
+        """Send one value from each of a feature's bins down every tree on that feature."""
+        terms, roots = [], self.roots[self.roots >= 0]
+        for at, feature in enumerate(schema.features):
+            axis = Axis.of(feature, self.feature_edges(columns, at))
+            own = [number for number, column in enumerate(columns) if column.feature == at]
+            values = np.array([columns[number].of(points_of(axis.keys)) for number in own])
+            nodes = np.repeat(roots[np.isin(self.column[roots], own), None], axis.size, axis=1)
+            while (walking := nodes >= 0).any():
+                splits = nodes[walking]
+                tested = values[np.searchsorted(own, self.column[splits]), walking.nonzero()[1]]
+                goes_left = self.goes_left(splits, tested)
+                nodes[walking] = np.where(goes_left, self.left[splits], self.right[splits])
+            terms.append(UncentredTerm((axis,), self.leaf_score[~nodes].sum(axis=0)))
+        return self.constant, terms
+
     def edges(self, column: int) -> Floats:
-        """The sorted points past which some numeric split on the column changes its answer."""
         splits = (self.column == column) & ~self.is_categorical
         edges = self.last_left[splits]
         if self.zero_is_missing[splits].any():
@@ -160,9 +206,13 @@ class Forest:
         as_missing = np.isnan(values) | self.zero_is_missing[splits] & (np.abs(values) <= ZERO_BAND)
         return np.where(as_missing, self.nan_left[splits], left)
 
+    @cached_property
+    def _evaluator(self) -> ForestEvaluator:
+        return ForestEvaluator(self, ZERO_BAND)
+
 
 def largest_passing(thresholds: Floats, comparison: Comparison, precision: Precision) -> Floats:
-    """The largest float64 that, once rounded to `precision`, passes each comparison."""
+    """Find the largest float64 that, once rounded to `precision`, passes each comparison."""
     limits = thresholds if comparison == "<=" else np.nextafter(thresholds, -np.inf)
     if precision == "float64":
         return limits

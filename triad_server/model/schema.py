@@ -2,13 +2,20 @@
 
 In an encoded row a missing value is NaN, a number is itself, and a level is its code: the number
 that the model knows it by. Anything above a categorical feature's last code is an unseen level.
+
+The features that callers send are the fields. Any derived features follow the fields, and are
+computed from them. A field need not reach the predictor: it may only feed a derived feature.
 """
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from triad_server.errors import ModelError, name_some
+from triad_server.model.arrays import Floats
+from triad_server.model.expressions import Expression
 
 UNSEEN_LEVEL = math.inf
 
@@ -28,6 +35,10 @@ class Feature:
     fill: float | str | None = None
     # A value, such as "-999", that the model's own imputer takes for missing. It is encoded as NaN.
     missing_marker: str | None = None
+    # With `truncates`: a negative fraction is an unseen level. XGBoost does not read -0.5 as 0.
+    negative_fractions_unseen: bool = False
+    # How a derived feature is computed. The expression's inputs are the fields, by position.
+    expression: Expression | None = None
 
     def __post_init__(self) -> None:
         ascending = list(self.codes) == sorted(set(self.codes))
@@ -36,7 +47,7 @@ class Feature:
 
     @classmethod
     def of_levels(cls, name: str, levels: list[str]) -> "Feature":
-        """A categorical feature whose codes are the positions of its levels."""
+        """Make a categorical feature whose codes are the positions of its levels."""
         return cls(name, True, tuple(levels), tuple(range(len(levels))))
 
     @property
@@ -52,6 +63,13 @@ class Schema:
         if len(self.positions) != len(self.features):
             repeated = [name for at, name in enumerate(self.names) if self.positions[name] != at]
             raise ModelError(f"two features share a name: {name_some(repeated)}")
+        for at, expression in self.expressions.items():
+            feature, last_input = self.features[at], max(expression.inputs, default=math.inf)
+            if feature.categorical or not last_input < len(self.fields) <= at:
+                raise ModelError(
+                    f"derived feature '{feature.name}' must be numeric, come after all the fields, "
+                    "and be computed from fields"
+                )
 
     def __len__(self) -> int:
         return len(self.features)
@@ -63,3 +81,20 @@ class Schema:
     @cached_property
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
+
+    @cached_property
+    def fields(self) -> tuple[Feature, ...]:
+        """List the features that callers send."""
+        return tuple(feature for feature in self.features if feature.expression is None)
+
+    @cached_property
+    def expressions(self) -> dict[int, Expression]:
+        """Map the position of each derived feature to its expression."""
+        return {at: each.expression for at, each in enumerate(self.features) if each.expression}
+
+    def with_derived(self, rows: Floats) -> Floats:
+        """Compute the derived features of encoded rows, and put them after the fields."""
+        if not self.expressions:
+            return rows
+        derived = [expression.evaluate(rows) for expression in self.expressions.values()]
+        return np.column_stack((rows[:, : len(self.fields)], *derived))

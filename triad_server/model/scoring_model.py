@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from triad_server.errors import ModelError
-from triad_server.model.additive import Linear, Tables
-from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.columns import Column, ColumnReader
-from triad_server.model.evaluators import Evaluator, Predictor, evaluator_of
-from triad_server.model.forest import Forest
+from triad_server.model.arrays import Bools, Floats
+from triad_server.model.columns import AnyColumn, Column, ColumnReader
+from triad_server.model.ensemble import Ensemble, Member
 from triad_server.model.link import Link
+from triad_server.model.predictor import Predictor
 from triad_server.model.schema import Schema
+from triad_server.model.terms import UncentredTerm
 
 # Reading and evaluating make several copies of their rows, so a large table goes in blocks.
 _BLOCK_ROWS = 32_768
@@ -21,46 +21,48 @@ _BLOCK_ROWS = 32_768
 
 @dataclass(frozen=True, eq=False)
 class ScoringModel:
-    """Features become columns, the predictor turns those into a raw score, and the link reads it.
+    """A model: features become columns, the predictor scores those, and the link reads the score.
 
-    `rounding` bounds how far the library's own score can be from ours, where it adds in float32.
-    `identity` is the library's own text of the model, less all that cannot change a score. Where
-    there is one, the model_digest is taken from it.
+    `rounding` bounds how far the library's own score can be from ours, where the library adds in
+    float32. `identity` is the library's own text of the model, without the parts that cannot change
+    a score. If there is such a text, the model_digest is taken from it.
     """
 
     schema: Schema
-    columns: tuple[Column, ...]
+    columns: tuple[AnyColumn, ...]
     predictor: Predictor
     link: Link
     rounding: float = 0.0
     identity: str = ""
 
     def __post_init__(self) -> None:
-        known = all(0 <= column.feature < len(self.schema) for column in self.columns)
+        known = all(0 <= at < len(self.schema) for each in self.columns for at in each.features)
         if not known or not 0 < len(self.columns) == self.predictor.n_columns:
             raise ModelError("the model and its feature list differ in length")
         if not 0 <= self.rounding < np.inf:
             raise ModelError("the model's bound on its rounding is out of range")
+
+    @classmethod
+    def sum_of(
+        cls, models: Sequence["ScoringModel"], weights: Sequence[float], link: Link, base: float = 0
+    ) -> "ScoringModel":
+        """Make a model whose raw score is `base` plus the weighted predictions of some models."""
+        if len({model.schema for model in models}) != 1:
+            raise ModelError("the members of a model must have the same features")
+        pairs = list(zip(models, weights, strict=True))
+        members = tuple(Member(model.predictor, model.link, weight) for model, weight in pairs)
+        columns = tuple(column for model in models for column in model.columns)
+        rounding = sum(abs(weight) * model.link.scale * model.rounding for model, weight in pairs)
+        return cls(models[0].schema, columns, Ensemble(members, base), link, rounding)
 
     @cached_property
     def reader(self) -> ColumnReader:
         return ColumnReader(self.columns, len(self.schema))
 
     @cached_property
-    def feature_of_column(self) -> Ints:
-        return np.array([column.feature for column in self.columns], dtype=np.intp)
-
-    @cached_property
     def scored_features(self) -> set[int]:
-        """The positions of the features that the model uses."""
-        match self.predictor:
-            case Forest(column=column):
-                used = np.unique(column).tolist()
-            case Tables(tables=tables):
-                used = [column for table in tables for column in table.columns]
-            case Linear(coefficients=coefficients):
-                used = np.flatnonzero(coefficients).tolist()
-        return {self.columns[column].feature for column in used}
+        """Find the features that the predictor reads, not counting a derived feature's inputs."""
+        return {at for used in self.predictor.used_columns() for at in self.columns[used].features}
 
     @cached_property
     def is_scored(self) -> Bools:
@@ -68,34 +70,60 @@ class ScoringModel:
 
     @cached_property
     def is_additive(self) -> bool:
-        """Whether the score is a sum of terms: for trees, whether none uses two features."""
-        if not isinstance(forest := self.predictor, Forest):
-            return True
-        feature = self.feature_of_column[forest.column]
-        return bool((feature == feature[forest.roots[forest.split_tree]]).all())
+        """Tell whether the score is a sum of terms that are steps or lines, as exact mode needs."""
+        features = np.array([column.feature for column in self._plain_columns])
+        return len(features) == len(self.columns) and self.predictor.is_additive(features)
+
+    def terms(self) -> tuple[float, list[UncentredTerm]]:
+        """Write an additive model's score as a constant, plus terms over its features."""
+        if not self.is_additive:
+            raise ModelError("exact mode needs an additive model")
+        return self.predictor.terms(self.schema, self._plain_columns)
 
     def raw_scores(self, rows: Floats) -> Floats:
         if len(rows) > _BLOCK_ROWS:
             blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
             return np.concatenate(list(map(self.raw_scores, blocks)))
-        return self._evaluator(self.reader.read(rows))
+        return self.predictor.score(self.reader.read(rows))
 
-    def columns_of(self, feature: int) -> list[int]:
-        columns: list[int] = np.flatnonzero(self.feature_of_column == feature).tolist()
-        return columns
+    def what_if(self, row: Floats, feature: int, values: Floats) -> Floats:
+        """Score one encoded row with each of `values` for a feature: the feature's what-if curve.
+
+        Every feature that is derived from the changed feature changes with it.
+        """
+        trials = np.tile(row, (len(values), 1))
+        trials[:, feature] = values
+        moved = {feature}
+        for at, expression in self.schema.expressions.items():
+            if feature in expression.inputs:
+                trials[:, at] = expression.evaluate(trials)
+                moved.add(at)
+        changed = np.flatnonzero([not moved.isdisjoint(each.features) for each in self.columns])
+        own, tried = self.reader.read(row[None])[0], self.reader.read(trials)
+        return self.predictor.what_if(own, changed, tried[:, changed])
 
     def edges(self, feature: int) -> Floats:
-        """The sorted values of a numeric feature just after which the score can jump."""
-        edges = [
-            self.columns[at].edges(self.predictor.edges(at)) for at in self.columns_of(feature)
-        ]
-        return np.unique(np.concatenate([np.empty(0), *edges]))
+        """Find the sorted values of a numeric feature just after which the score can jump.
+
+        A jump that comes through a derived feature, or from a formula's result, is not listed.
+        """
+        edges = [np.empty(0)]
+        for at, column in enumerate(self.columns):
+            if feature in column.features:
+                plain = isinstance(column, Column)
+                thresholds = self.predictor.edges(at) if plain else np.empty(0)
+                edges += [own.edges(thresholds) for own in column.inputs if own.feature == feature]
+        return np.unique(np.concatenate(edges))
+
+    def centred_on(self, rows: Floats, weights: Floats) -> "ScoringModel":
+        """Return the model with the training means that approximate mode needs, if any."""
+        return replace(self, predictor=self.predictor.centred_on(self.reader.read(rows), weights))
 
     def behind(self, schema: Schema, inputs: Sequence[Column]) -> "ScoringModel":
-        """This model, with each of its features made by one of `inputs` from those of `schema`."""
-        columns = tuple(inputs[column.feature].then(column) for column in self.columns)
+        """Put preprocessing in front: `inputs` make this model's features from `schema`'s."""
+        columns = tuple(column.behind(inputs) for column in self.columns)
         return replace(self, schema=schema, columns=columns, identity="")
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
-        return evaluator_of(self.predictor)
+    def _plain_columns(self) -> list[Column]:
+        return [column for column in self.columns if isinstance(column, Column)]

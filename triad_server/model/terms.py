@@ -1,4 +1,4 @@
-"""An additive term as tensors over bins: the one language of exact mode."""
+"""The terms of an additive model as tensors over bins, which is the form that exact mode reads."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from triad_server.errors import ModelError
 from triad_server.model.arrays import LARGEST_FLOAT, Floats, Ints
-from triad_server.model.grid import slots_of
+from triad_server.model.grid import points_of, slots_of
 from triad_server.model.schema import Feature, Schema
 
 
@@ -23,9 +23,14 @@ class Axis:
         if not (np.isfinite(self.edges).all() and (self.edges[1:] > self.edges[:-1]).all()):
             raise ModelError(f"the bin edges of feature '{self.feature.name}' do not rise")
 
+    @classmethod
+    def of(cls, feature: Feature, edges: Floats, edge_in_upper_bin: bool = False) -> "Axis":
+        """Cut a numeric feature at the edges. A categorical feature has its levels instead."""
+        return cls(feature) if feature.categorical else cls(feature, edges, edge_in_upper_bin)
+
     @property
     def keys(self) -> Floats:
-        """The largest encoded value in each slot."""
+        """Return the largest encoded value in each slot."""
         if self.feature.categorical:
             return np.array([-np.inf, *self.feature.codes, np.inf])
         tops = np.nextafter(self.edges, -np.inf) if self.edge_in_upper_bin else self.edges
@@ -34,6 +39,43 @@ class Axis:
     @property
     def size(self) -> int:
         return 2 + (len(self.feature.codes) if self.feature.categorical else len(self.edges) + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class UncentredTerm:
+    """One term as the model scores it. In a linear term, a value x scores `scores + slope * x`.
+
+    `origins` is for a term that sums some of the model's own tables. It maps each table's number to
+    the cell of that table which lies behind each cell of the term.
+    """
+
+    axes: tuple[Axis, ...]
+    scores: Floats
+    slope: Floats | None = None
+    origins: dict[int, tuple[Ints, ...]] | None = None
+
+    @property
+    def features(self) -> frozenset[str]:
+        return frozenset(axis.feature.name for axis in self.axes)
+
+    @property
+    def name(self) -> str:
+        return " & ".join(axis.feature.name for axis in self.axes)
+
+    def contributions(self, schema: Schema, rows: Floats) -> Floats:
+        cells = cells_of(self.axes, schema, rows)
+        scores: Floats = self.scores.ravel()[cells]
+        if self.slope is None:
+            return scores
+        values = rows[:, schema.positions[self.name]]
+        return scores + self.slope[cells] * np.where(self.slope[cells] == 0, 0, values)
+
+    def with_edges(self, more: Floats) -> "UncentredTerm":
+        """Cut a term of one feature into finer bins, without changing any score."""
+        (axis,), slope = self.axes, self.slope
+        finer = Axis(axis.feature, np.union1d(axis.edges, more))
+        slots = slots_of(axis.keys, points_of(finer.keys))
+        return UncentredTerm((finer,), self.scores[slots], None if slope is None else slope[slots])
 
 
 class TermData:
@@ -97,13 +139,13 @@ def shape_of(axes: tuple[Axis, ...]) -> tuple[int, ...]:
 
 
 def cells_of(axes: tuple[Axis, ...], schema: Schema, rows: Floats) -> Ints:
-    """The cell of a flattened tensor that each encoded row falls in."""
+    """Find the cell of a flattened tensor that each encoded row falls in."""
     slots = [slots_of(axis.keys, rows[:, schema.positions[axis.feature.name]]) for axis in axes]
     return np.ravel_multi_index(slots, shape_of(axes))
 
 
 def mean_of(scores: Floats, mass: Floats) -> float:
-    """The mass-weighted mean, and exactly the score where there is only one.
+    """Average the scores by mass. If all occupied cells have one score, return exactly that.
 
     Roundoff left in a constant term would pass for a signal with no variance.
     """

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from triad_server.errors import ModelError
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
-from triad_server.model.forest import Comparison, Forest, Precision
+from triad_server.model.forest import MAX_DEPTH, TOO_DEEP, Comparison, Forest, Precision
 
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Each array has an entry per node. Node 0 is the root, and a leaf's `left` is negative.
+    """One tree, as arrays with an entry per node. Node 0 is the root. A leaf's `left` is negative.
 
-    `value` is read at the leaves alone. `codes_sent_left` lists the categorical splits.
+    `value` is read at the leaves alone. `codes_sent_left` has an entry for each categorical split.
     """
 
     left: Ints
@@ -35,7 +35,7 @@ def forest_of(
     comparison: Comparison,
     precision: Precision,
 ) -> Forest:
-    """Nodes that no root leads to, such as pruned ones, are left out."""
+    """Gather trees into a Forest, without the nodes that no root leads to, such as pruned ones."""
     if not trees:
         raise ModelError("the model has no trees")
     sizes = [len(tree.left) for tree in trees]
@@ -89,7 +89,7 @@ def forest_of(
 
 
 def bitset_of(codes: Collection[int]) -> NDArray[np.uint32]:
-    """One or more 32-bit words, with the bit of each code set."""
+    """Make one or more 32-bit words, with the bit of each code set."""
     bits = np.zeros(32 * (max(codes, default=0) // 32 + 1), dtype=np.bool_)
     bits[list(codes)] = True
     return np.packbits(bits, bitorder="little").view("<u4")
@@ -97,8 +97,9 @@ def bitset_of(codes: Collection[int]) -> NDArray[np.uint32]:
 
 def _reached(roots: Ints, children: Ints, is_split: Bools) -> Bools:
     reached, nodes = np.zeros(len(is_split), dtype=np.bool_), roots
-    while len(nodes):
+    for _ in range(MAX_DEPTH + 1):
         reached[nodes] = True
         nodes = np.unique(children[:, nodes[is_split[nodes]]])
-        nodes = nodes[~reached[nodes]]
-    return reached
+        if not len(nodes := nodes[~reached[nodes]]):
+            return reached
+    raise ModelError(TOO_DEEP)

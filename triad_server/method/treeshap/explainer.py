@@ -30,6 +30,7 @@ class TreeShap:
         self.expected_values: Floats = np.array([expected_value(forest) for forest in forests])
         self._n_features = forests[0].n_columns
         layout = lay_out(forests)
+        self.n_splits = len(layout.splits)
         self._alone = Kernel(ACROSS_POINTS, layout, self._n_features)
         blocks = Kernel(ACROSS_ROWS, layout, self._n_features)
         self._in_blocks = blocks if blocks.scratch_bytes <= MAX_BLOCK_SCRATCH_BYTES else self._alone

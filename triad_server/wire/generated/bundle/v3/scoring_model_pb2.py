@@ -26,7 +26,7 @@ from triad_server.wire.generated.bundle.v2 import bundle_pb2 as triad_dot_bundle
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#triad/bundle/v3/scoring_model.proto\x12\x0ftriad.bundle.v3\x1a\x1ctriad/bundle/v2/bundle.proto\x1a\x14triad/v1/model.proto\"\x88\x02\n\x0cScoringModel\x12(\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x17.triad.bundle.v3.Column\x12)\n\x06\x66orest\x18\x02 \x01(\x0b\x32\x17.triad.bundle.v2.ForestH\x00\x12)\n\x06tables\x18\x03 \x01(\x0b\x32\x17.triad.bundle.v2.TablesH\x00\x12)\n\x06linear\x18\x04 \x01(\x0b\x32\x17.triad.bundle.v2.LinearH\x00\x12\x1c\n\x04link\x18\x05 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x10\n\x08rounding\x18\x06 \x01(\x01\x12\x10\n\x08identity\x18\x07 \x01(\tB\x0b\n\tpredictor\"\\\n\x06\x43olumn\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\x05\x12\x0c\n\x04keys\x18\x02 \x03(\x01\x12\x11\n\tconstants\x18\x03 \x03(\x01\x12\x0e\n\x06passes\x18\x04 \x03(\x08\x12\x10\n\x08scalings\x18\x05 \x03(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#triad/bundle/v3/scoring_model.proto\x12\x0ftriad.bundle.v3\x1a\x1ctriad/bundle/v2/bundle.proto\x1a\x14triad/v1/model.proto\"\xfd\x02\n\x0cScoringModel\x12(\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x17.triad.bundle.v3.Column\x12)\n\x06\x66orest\x18\x02 \x01(\x0b\x32\x17.triad.bundle.v2.ForestH\x00\x12)\n\x06tables\x18\x03 \x01(\x0b\x32\x17.triad.bundle.v2.TablesH\x00\x12)\n\x06linear\x18\x04 \x01(\x0b\x32\x17.triad.bundle.v2.LinearH\x00\x12-\n\x08\x65nsemble\x18\x08 \x01(\x0b\x32\x19.triad.bundle.v3.EnsembleH\x00\x12\x1c\n\x04link\x18\x05 \x01(\x0b\x32\x0e.triad.v1.Link\x12\x10\n\x08rounding\x18\x06 \x01(\x01\x12\x10\n\x08identity\x18\x07 \x01(\t\x12\x35\n\x10\x64\x65rived_features\x18\t \x03(\x0b\x32\x1b.triad.bundle.v3.Expression\x12\r\n\x05means\x18\n \x03(\x01\x42\x0b\n\tpredictor\"_\n\x08\x45nsemble\x12\x12\n\nbase_score\x18\x01 \x01(\x01\x12.\n\x07members\x18\x02 \x03(\x0b\x32\x1d.triad.bundle.v3.ScoringModel\x12\x0f\n\x07weights\x18\x03 \x03(\x01\"p\n\nExpression\x12\x11\n\toperation\x18\x01 \x01(\t\x12-\n\x08operands\x18\x02 \x03(\x0b\x32\x1b.triad.bundle.v3.Expression\x12\x0e\n\x06number\x18\x03 \x01(\x01\x12\x10\n\x08position\x18\x04 \x01(\r\"E\n\x06Lookup\x12\x14\n\x0c\x63ombinations\x18\x01 \x03(\x01\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x15\n\rdefault_value\x18\x03 \x01(\x01\"\xef\x01\n\x06\x43olumn\x12\x0f\n\x07\x66\x65\x61ture\x18\x01 \x01(\x05\x12\x0c\n\x04keys\x18\x02 \x03(\x01\x12\x11\n\tconstants\x18\x03 \x03(\x01\x12\x0e\n\x06passes\x18\x04 \x03(\x08\x12\x10\n\x08scalings\x18\x05 \x03(\x01\x12\'\n\x06inputs\x18\x06 \x03(\x0b\x32\x17.triad.bundle.v3.Column\x12\x31\n\nexpression\x18\x07 \x01(\x0b\x32\x1b.triad.bundle.v3.ExpressionH\x00\x12)\n\x06lookup\x18\x08 \x01(\x0b\x32\x17.triad.bundle.v3.LookupH\x00\x42\n\n\x08\x66unctionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'triad_server.wire.generated
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SCORINGMODEL']._serialized_start=109
-  _globals['_SCORINGMODEL']._serialized_end=373
-  _globals['_COLUMN']._serialized_start=375
-  _globals['_COLUMN']._serialized_end=467
+  _globals['_SCORINGMODEL']._serialized_end=490
+  _globals['_ENSEMBLE']._serialized_start=492
+  _globals['_ENSEMBLE']._serialized_end=587
+  _globals['_EXPRESSION']._serialized_start=589
+  _globals['_EXPRESSION']._serialized_end=701
+  _globals['_LOOKUP']._serialized_start=703
+  _globals['_LOOKUP']._serialized_end=772
+  _globals['_COLUMN']._serialized_start=775
+  _globals['_COLUMN']._serialized_end=1014
 # @@protoc_insertion_point(module_scope)

@@ -30,9 +30,12 @@ class ScoringModel(_message.Message):
     FOREST_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
     LINEAR_FIELD_NUMBER: _builtins.int
+    ENSEMBLE_FIELD_NUMBER: _builtins.int
     LINK_FIELD_NUMBER: _builtins.int
     ROUNDING_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    DERIVED_FEATURES_FIELD_NUMBER: _builtins.int
+    MEANS_FIELD_NUMBER: _builtins.int
     rounding: _builtins.float
     """How far the library's own score can be from TRIAD's, where it adds in float32."""
     identity: _builtins.str
@@ -56,8 +59,25 @@ class ScoringModel(_message.Message):
         """A weighted sum."""
 
     @_builtins.property
+    def ensemble(self) -> Global___Ensemble:
+        """A weighted sum of other models, which hold the columns."""
+
+    @_builtins.property
     def link(self) -> _model_pb2.Link:
         """How a raw score becomes a prediction."""
+
+    @_builtins.property
+    def derived_features(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expression]:
+        """How the last features are computed, one expression for each. The expressions' inputs are the
+        other features, which callers send. Only the served model has this list: its replicas and
+        members share its features.
+        """
+
+    @_builtins.property
+    def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In approximate mode, the mean over the training rows of what each table, or each column of a
+        weighted sum, adds to the score. Contributions are measured from these.
+        """
 
     def __init__(
         self,
@@ -66,19 +86,130 @@ class ScoringModel(_message.Message):
         forest: _bundle_pb2.Forest | None = ...,
         tables: _bundle_pb2.Tables | None = ...,
         linear: _bundle_pb2.Linear | None = ...,
+        ensemble: Global___Ensemble | None = ...,
         link: _model_pb2.Link | None = ...,
         rounding: _builtins.float = ...,
         identity: _builtins.str = ...,
+        derived_features: _abc.Iterable[Global___Expression] | None = ...,
+        means: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["forest", b"forest", "linear", b"linear", "link", b"link", "predictor", b"predictor", "tables", b"tables"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ensemble", b"ensemble", "forest", b"forest", "linear", b"linear", "link", b"link", "predictor", b"predictor", "tables", b"tables"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "forest", b"forest", "identity", b"identity", "linear", b"linear", "link", b"link", "predictor", b"predictor", "rounding", b"rounding", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "derived_features", b"derived_features", "ensemble", b"ensemble", "forest", b"forest", "identity", b"identity", "linear", b"linear", "link", b"link", "means", b"means", "predictor", b"predictor", "rounding", b"rounding", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_predictor: _TypeAlias = _typing.Literal["forest", "tables", "linear"]  # noqa: Y015
+    _WhichOneofReturnType_predictor: _TypeAlias = _typing.Literal["forest", "tables", "linear", "ensemble"]  # noqa: Y015
     _WhichOneofArgType_predictor: _TypeAlias = _typing.Literal["predictor", b"predictor"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_predictor) -> _WhichOneofReturnType_predictor | None: ...
 
 Global___ScoringModel: _TypeAlias = ScoringModel  # noqa: Y015
+
+@_typing.final
+class Ensemble(_message.Message):
+    """A base score, plus each member's prediction times the member's weight."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASE_SCORE_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    base_score: _builtins.float
+    """What is added to the weighted predictions."""
+    @_builtins.property
+    def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoringModel]:
+        """A member's prediction is its raw score put through its own link."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each member."""
+
+    def __init__(
+        self,
+        *,
+        base_score: _builtins.float = ...,
+        members: _abc.Iterable[Global___ScoringModel] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_score", b"base_score", "members", b"members", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ensemble: _TypeAlias = Ensemble  # noqa: Y015
+
+@_typing.final
+class Expression(_message.Message):
+    """A formula, as a tree. Its value is missing where any input is missing, and where a step that the
+    value depends on has no finite result.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPERATION_FIELD_NUMBER: _builtins.int
+    OPERANDS_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    operation: _builtins.str
+    """"number" or "input" for a leaf. Otherwise one of + - * / pow < <= > >= == != and or not min max
+    abs log log1p sqrt exp if. A comparison gives 1 or 0. A reader refuses any other operation.
+    """
+    number: _builtins.float
+    """The value of a "number"."""
+    position: _builtins.int
+    """The position of an "input"."""
+    @_builtins.property
+    def operands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expression]:
+        """Those of "if" are a condition, the result where it is not 0, and the result elsewhere."""
+
+    def __init__(
+        self,
+        *,
+        operation: _builtins.str = ...,
+        operands: _abc.Iterable[Global___Expression] | None = ...,
+        number: _builtins.float = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "operands", b"operands", "operation", b"operation", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Expression: _TypeAlias = Expression  # noqa: Y015
+
+@_typing.final
+class Lookup(_message.Message):
+    """A value for each of some combinations of inputs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMBINATIONS_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    DEFAULT_VALUE_FIELD_NUMBER: _builtins.int
+    default_value: _builtins.float
+    """The value of any other combination."""
+    @_builtins.property
+    def combinations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Combination by input, in row-major order. NaN matches a missing input."""
+
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each combination."""
+
+    def __init__(
+        self,
+        *,
+        combinations: _abc.Iterable[_builtins.float] | None = ...,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        default_value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["combinations", b"combinations", "default_value", b"default_value", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lookup: _TypeAlias = Lookup  # noqa: Y015
 
 @_typing.final
 class Column(_message.Message):
@@ -93,6 +224,9 @@ class Column(_message.Message):
     CONSTANTS_FIELD_NUMBER: _builtins.int
     PASSES_FIELD_NUMBER: _builtins.int
     SCALINGS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    EXPRESSION_FIELD_NUMBER: _builtins.int
+    LOOKUP_FIELD_NUMBER: _builtins.int
     feature: _builtins.int
     """The position of the feature that it is made from."""
     @_builtins.property
@@ -111,6 +245,20 @@ class Column(_message.Message):
     def scalings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Steps of four numbers, for a value that is passed on: (x + a) * b / c + d."""
 
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Column]:
+        """If there are any, the column is a function of these columns, and has none of the fields above.
+        Its contribution is shared equally among their features. They have no inputs of their own.
+        """
+
+    @_builtins.property
+    def expression(self) -> Global___Expression:
+        """A formula. Where it has no finite result, though no input is missing, the column is infinite."""
+
+    @_builtins.property
+    def lookup(self) -> Global___Lookup:
+        """A value for each combination."""
+
     def __init__(
         self,
         *,
@@ -119,11 +267,16 @@ class Column(_message.Message):
         constants: _abc.Iterable[_builtins.float] | None = ...,
         passes: _abc.Iterable[_builtins.bool] | None = ...,
         scalings: _abc.Iterable[_builtins.float] | None = ...,
+        inputs: _abc.Iterable[Global___Column] | None = ...,
+        expression: Global___Expression | None = ...,
+        lookup: Global___Lookup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "function", b"function", "lookup", b"lookup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constants", b"constants", "feature", b"feature", "keys", b"keys", "passes", b"passes", "scalings", b"scalings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constants", b"constants", "expression", b"expression", "feature", b"feature", "function", b"function", "inputs", b"inputs", "keys", b"keys", "lookup", b"lookup", "passes", b"passes", "scalings", b"scalings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_function: _TypeAlias = _typing.Literal["expression", "lookup"]  # noqa: Y015
+    _WhichOneofArgType_function: _TypeAlias = _typing.Literal["function", b"function"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_function) -> _WhichOneofReturnType_function | None: ...
 
 Global___Column: _TypeAlias = Column  # noqa: Y015

@@ -1,0 +1,85 @@
+"""Expressions and derived features, against hand arithmetic."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.support.formulas import A, B, formula
+from triad_server.errors import ModelError
+from triad_server.model.expressions import MAX_DEPTH, Expression
+from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
+
+NAN = math.nan
+
+
+@pytest.mark.parametrize(
+    ("parts", "a", "b", "expected"),
+    [
+        (("+", A, B), 6, 4, 10),
+        (("-", A, B), 6, 4, 2),
+        (("*", A, B), 6, 4, 24),
+        (("/", A, B), 6, 4, 1.5),
+        (("pow", A, B), 3, 4, 81),
+        (("min", A, B), 6, 4, 4),
+        (("max", A, B), 6, 4, 6),
+        (("abs", A), -6, NAN, 6),
+        (("log", A), math.e, 0, 1),
+        (("log1p", A), math.e - 1, 0, 1),
+        (("sqrt", A), 9, 0, 3),
+        (("exp", A), 2, 0, math.e**2),
+        (("+", ("<", A, B), ("*", 2, ("<=", A, B))), 4, 4, 2),
+        (("+", (">", A, B), ("*", 2, (">=", A, B))), 4, 4, 2),
+        (("-", ("<", A, B), (">", A, B)), 3, 4, 1),
+        (("-", ("==", A, B), ("!=", A, B)), 3, 4, -1),
+        (("-", ("and", A, B), ("or", A, B)), 3, 0, -1),
+        (("not", A), 0, 0, 1),
+        (("==", A, 2), UNSEEN_LEVEL, 0, 0),
+        (("if", ("==", B, 0), 99, ("/", A, B)), 6, 0, 99),
+        (("if", ("==", B, 0), 99, ("/", A, B)), 6, 3, 2),
+        # Missing when an input is, even where the arithmetic could do without that input.
+        (("if", (">", A, 0), A, B), 6, NAN, NAN),
+        (("pow", A, B), NAN, 0, NAN),
+        (("<", A, B), NAN, 1, NAN),
+        # Missing when a step has no finite result, even if a later step would hide that.
+        (("/", A, B), 6, 0, NAN),
+        (("min", ("/", A, B), 5), 6, 0, NAN),
+        (("if", (">", ("/", A, B), 1), 1, 2), 0, 0, NAN),
+        (("log", A), 0, 0, NAN),
+        (("sqrt", A), -1, 0, NAN),
+        (("exp", A), 1000, 0, NAN),
+    ],
+)
+def test_an_expression_computes_what_its_operations_say(parts, a, b, expected):
+    values = formula(*parts).evaluate(np.array([[a, b]], dtype=float))
+    np.testing.assert_allclose(values, [expected], rtol=1e-15)
+
+
+def nested(depth, width):
+    expression = A
+    for _ in range(depth - 1):
+        expression = formula({1: "abs", 2: "+"}[width], *[expression] * width)
+    return expression
+
+
+def test_an_expression_is_bounded_and_has_only_listed_operations():
+    nested(MAX_DEPTH, 1), nested(8, 2)
+    for depth, width in (MAX_DEPTH + 1, 1), (9, 2):
+        with pytest.raises(ModelError, match="at most 256 parts, nested at most 32 deep"):
+            nested(depth, width)
+    for parts in ("eval", A), ("log", A, B):
+        with pytest.raises(ModelError, match="no operation"):
+            formula(*parts)
+    with pytest.raises(ModelError, match="out of range"):
+        Expression("number", number=math.inf)
+
+
+def test_a_derived_feature_follows_the_fields_and_reads_only_them():
+    a, b, ratio = Feature("a"), Feature("b"), Feature("ratio", expression=formula("/", A, B))
+    schema = Schema((a, b, ratio))
+    assert schema.fields == (a, b)
+    assert schema.with_derived(np.array([[6.0, 4]])).tolist() == [[6, 4, 1.5]]
+    assert schema.with_derived(np.array([[6.0, 4, 77]])).tolist() == [[6, 4, 1.5]]
+    for features in (a, ratio), (a, ratio, b):
+        with pytest.raises(ModelError, match="derived feature 'ratio' must"):
+            Schema(features)

@@ -1,0 +1,119 @@
+"""A predictor that is a weighted sum of members, such as a soft vote or calibration's folds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import Floats, Ints, starts_of
+from triad_server.model.link import Link, LinkKind
+from triad_server.model.predictor import Contributions, ExplainTrees, Predictor
+
+# Over a shorter interval than this, the secant of a link would be mostly roundoff.
+_SHORTEST_SECANT = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A predictor whose raw score goes through `link`, and is then multiplied by `weight`."""
+
+    predictor: Predictor
+    link: Link
+    weight: float
+
+    def __post_init__(self) -> None:
+        known = self.link.gives_probability or self.link.kind in (LinkKind.IDENTITY, LinkKind.LOG)
+        if not known or not np.isfinite(self.weight):
+            raise ModelError(
+                "a member needs a finite weight, and a link that is the identity or the logarithm, "
+                "or that gives a probability"
+            )
+
+    def output(self, raw_scores: Floats) -> Floats:
+        """Compute what the member adds to the ensemble's raw score."""
+        if self.link.gives_probability:
+            return self.weight * self.link.odds(raw_scores, 1)[0]
+        scaled = self.link.scale * raw_scores
+        return self.weight * (np.exp(scaled) if self.link.kind is LinkKind.LOG else scaled)
+
+    def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
+        """Scale the predictor's contributions by the secant of `output`, so that they sum to it.
+
+        The secant runs from the predictor's intercept to each row's score.
+        """
+        intercept, contributions = self.predictor.contributions(values, explain_trees)
+        change = contributions.sum(axis=1)
+        change[np.abs(change) < _SHORTEST_SECANT] = _SHORTEST_SECANT
+        start = self.output(np.array([intercept]))
+        secant = (self.output(intercept + change) - start) / change
+        return float(start[0]), contributions * secant[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble(Predictor):
+    """A predictor whose raw score is `base_score` plus each member's output.
+
+    Each member has columns of its own. The ensemble's columns are theirs, laid end to end.
+    """
+
+    members: tuple[Member, ...]
+    base_score: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.members or not np.isfinite(self.base_score):
+            raise ModelError("an ensemble needs at least one member, and a finite base score")
+
+    @property
+    def n_columns(self) -> int:
+        return sum(member.predictor.n_columns for member in self.members)
+
+    def with_columns(self) -> Iterator[tuple[Member, slice]]:
+        """Pair each member with the slice of the ensemble's columns that it reads."""
+        starts = starts_of([member.predictor.n_columns for member in self.members]).tolist()
+        return zip(self.members, (slice(*ends) for ends in pairwise(starts)), strict=True)
+
+    def score(self, values: Floats) -> Floats:
+        total = np.full(len(values), float(self.base_score))
+        with np.errstate(over="ignore", invalid="ignore"):  # The guard refuses such a score.
+            for member, own in self.with_columns():
+                total += member.output(member.predictor.score(values[:, own]))
+        return total
+
+    def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = [
+                m.contributions(values[:, own], explain_trees) for m, own in self.with_columns()
+            ]
+        intercepts, contributions = zip(*parts, strict=True)
+        return self.base_score + sum(intercepts), np.hstack(contributions)
+
+    def used_columns(self) -> list[int]:
+        weighted = ((member, own) for member, own in self.with_columns() if member.weight)
+        return [
+            own.start + at for member, own in weighted for at in member.predictor.used_columns()
+        ]
+
+    def edges(self, column: int) -> Floats:
+        member, own = next(pair for pair in self.with_columns() if column < pair[1].stop)
+        return member.predictor.edges(column - own.start)
+
+    def score_bounds(self) -> tuple[float, float]:
+        ends = [m.output(np.array(m.predictor.score_bounds())) for m in self.members if m.weight]
+        low, high = np.sort(np.reshape(ends, (-1, 2))).sum(axis=0) + self.base_score
+        return low, high
+
+    def is_stepwise(self) -> bool:
+        return all(member.predictor.is_stepwise() for member in self.members)
+
+    def is_additive(self, feature_of_column: Ints) -> bool:
+        return False
+
+    def centred_on(self, values: Floats, weights: Floats) -> Self:
+        members = (
+            replace(member, predictor=member.predictor.centred_on(values[:, own], weights))
+            for member, own in self.with_columns()
+        )
+        return replace(self, members=tuple(members))

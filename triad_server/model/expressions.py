@@ -1,0 +1,83 @@
+"""Formulas as data: a bounded tree of operations from a fixed list. None is ever run as code."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import Floats
+
+MAX_NODES, MAX_DEPTH = 256, 32
+
+# Bundles store these names, so an operation may be added, but none may ever change its meaning.
+# A comparison gives 1 or 0, and any number but 0 counts as true.
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power,
+    "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
+    "==": np.equal, "!=": np.not_equal,
+    "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
+    "min": np.minimum, "max": np.maximum, "abs": np.abs,
+    "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp,
+}  # fmt: skip
+_N_OPERANDS = {"number": 0, "input": 0, "if": 3} | {name: f.nin for name, f in _FUNCTIONS.items()}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """An operation on its `operands`, or else a leaf: a "number", or the "input" at `position`.
+
+    The operands of "if" are a condition, the result where it holds, and the result elsewhere. A
+    categorical input is its level's code, so "==" with a number tests for a level.
+    """
+
+    operation: str
+    operands: tuple["Expression", ...] = ()
+    number: float = 0.0
+    position: int = 0
+
+    def __post_init__(self) -> None:
+        if _N_OPERANDS.get(self.operation) != len(self.operands):
+            count = len(self.operands)
+            raise ModelError(f"there is no operation {self.operation!r} of {count} operands")
+        if not math.isfinite(self.number) or self.position < 0:
+            raise ModelError("an expression has a number or an input that is out of range")
+        depths = [depth for depth, _ in self._nodes()]
+        if len(depths) > MAX_NODES or max(depths) > MAX_DEPTH:
+            raise ModelError(
+                f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
+            )
+
+    @cached_property
+    def inputs(self) -> list[int]:
+        """List the positions of the inputs that the expression reads."""
+        return sorted({node.position for _, node in self._nodes() if node.operation == "input"})
+
+    def evaluate(self, inputs: Floats) -> Floats:
+        """Compute a value for each row of `inputs`.
+
+        The value is NaN where any input is missing, and where a step that the value depends on has
+        no finite result, such as a division by zero.
+        """
+        with np.errstate(all="ignore"):
+            values = self._evaluate(inputs)
+        return np.where(np.isnan(inputs[:, self.inputs]).any(axis=1), np.nan, values)
+
+    def _evaluate(self, inputs: Floats) -> Floats:
+        if self.operation == "number":
+            return np.full(len(inputs), float(self.number))
+        if self.operation == "input":
+            return inputs[:, self.position]
+        operands = [operand._evaluate(inputs) for operand in self.operands]
+        if self.operation == "if":
+            values, needed = np.where(operands[0] != 0, *operands[1:]), operands[:1]
+        else:
+            values, needed = _FUNCTIONS[self.operation](*operands).astype(np.float64), operands
+        return np.where(np.isnan(needed).any(axis=0) | np.isinf(values), np.nan, values)
+
+    def _nodes(self, depth: int = 1) -> Iterator[tuple[int, "Expression"]]:
+        yield depth, self
+        for operand in self.operands:
+            yield from operand._nodes(depth + 1)
