@@ -80,7 +80,13 @@ def python(tmp_path):
     def run(*arguments, **variables):
         command = [tmp_path / "env/bin" / Path(sys.executable).name, *arguments]
         done = subprocess.run(
-            command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True
+            command,
+            cwd=tmp_path,
+            env=environment | variables,
+            capture_output=True,
+            text=True,
+            check=False,
+            timeout=300,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip(), done.stderr

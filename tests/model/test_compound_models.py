@@ -173,6 +173,8 @@ def test_a_soft_vote_scores_as_scikit_learn_does(loans):
     vote = voters().fit(X, y)
     model = centred(soft_vote(vote, X), X.to_numpy())
     explained(model, X.to_numpy(), vote.predict_proba(X)[:, 1])
+    # The forest takes a blank, but the other members do not.
+    assert not any(feature.takes_missing for feature in model.schema.features)
     trials = X.iloc[[7] * 50].assign(b=np.linspace(-3, 3, 50))
     curve = model.what_if(X.to_numpy()[7], 1, trials["b"].to_numpy())
     np.testing.assert_allclose(curve, vote.predict_proba(trials)[:, 1], rtol=0, atol=1e-12)

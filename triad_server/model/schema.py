@@ -8,7 +8,8 @@ computed from them. A field need not reach the predictor: it may only feed a der
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +71,20 @@ class Schema:
                     f"derived feature '{feature.name}' must be numeric, come after all the fields, "
                     "and be computed from fields"
                 )
+
+    @classmethod
+    def shared_by(cls, schemas: Sequence["Schema"]) -> "Schema":
+        """Join the schemas of a model's members, so that it refuses what any member refuses."""
+        features, alike = [], len(set(map(len, schemas))) == 1
+        for versions in zip(*(schema.features for schema in schemas), strict=False):
+            missing = all(feature.takes_missing for feature in versions)
+            unseen = all(feature.takes_unseen for feature in versions)
+            joined = {replace(f, takes_missing=missing, takes_unseen=unseen) for f in versions}
+            alike &= len(joined) == 1
+            features.append(joined.pop())
+        if not alike:
+            raise ModelError("the members of a model must have the same features")
+        return cls(tuple(features))
 
     def __len__(self) -> int:
         return len(self.features)

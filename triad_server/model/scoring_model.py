@@ -47,13 +47,12 @@ class ScoringModel:
         cls, models: Sequence["ScoringModel"], weights: Sequence[float], link: Link, base: float = 0
     ) -> "ScoringModel":
         """Make a model whose raw score is `base` plus the weighted predictions of some models."""
-        if len({model.schema for model in models}) != 1:
-            raise ModelError("the members of a model must have the same features")
+        schema = Schema.shared_by([model.schema for model in models])
         pairs = list(zip(models, weights, strict=True))
         members = tuple(Member(model.predictor, model.link, weight) for model, weight in pairs)
         columns = tuple(column for model in models for column in model.columns)
         rounding = sum(abs(weight) * model.link.scale * model.rounding for model, weight in pairs)
-        return cls(models[0].schema, columns, Ensemble(members, base), link, rounding)
+        return cls(schema, columns, Ensemble(members, base), link, rounding)
 
     @cached_property
     def reader(self) -> ColumnReader:
