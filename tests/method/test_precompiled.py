@@ -63,6 +63,23 @@ RENAMED = """
 from numba.core import codegen
 del codegen.Codegen.unserialize_library
 """
+FORK = """
+import os, signal, threading
+import numpy as np, small
+from numba.core import event
+started = threading.Event()
+class Listener(event.Listener):
+    on_start = on_end = lambda *_: started.set()
+event.register("numba:compile", Listener())
+threading.Thread(target=small.DOUBLE.prepare).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(60)
+    small.DOUBLE(values := np.ones(2))
+    print(values, flush=True)
+    os._exit(0)
+os.wait()
+"""
 OLDER_PROCESSOR = """
 from triad_server.method.compiling.functions import LEVELS
 for levels in LEVELS.values():
@@ -118,6 +135,8 @@ def test_stored_code_that_does_not_fit_is_compiled_again(tmp_path, python):
     own, foreign = map(Path, paths.split())
 
     def call(change=""):
+        for kept in set(own.parent.iterdir()) - {own, foreign}:
+            kept.unlink()
         way, log = python("-c", CALL.format(change=change))
         return way, "precompiled code of double cannot be used" in log
 
@@ -131,6 +150,14 @@ def test_stored_code_that_does_not_fit_is_compiled_again(tmp_path, python):
     assert call() == ("compiled", True)
     shutil.copy(foreign, own)
     assert call() == ("compiled", True)
+    # That start kept the code that it compiled.
+    assert python("-c", CALL.format(change="")) == ("loaded", "")
+
+
+def test_a_child_forked_during_a_compilation_can_call_the_function(tmp_path, python):
+    (tmp_path / "small.py").write_text(MODULE)
+    (tmp_path / "env/share").write_text("no folder can be made here")
+    assert python("-W", "ignore", "-c", FORK) == ("[2. 2.]", "")
 
 
 def test_an_option_that_numba_has_dropped_is_left_out(caplog):

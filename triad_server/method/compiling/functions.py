@@ -1,9 +1,11 @@
 """A function that runs as machine code. Numba is imported only when the function is first used.
 
-`python -m triad_server.precompile` stores the machine code in the Python environment, so that no
-start has to compile it. Numba's own cache cannot do that job: it needs a folder that it can write
-to, and serves only the very processor model that filled it. A file stored here serves every
-processor that has the instructions of its level. With no usable file, Numba compiles as usual.
+The machine code is stored in the Python environment, so that later starts need not compile it.
+`python -m triad_server.precompile` stores code for whole levels of processors, ahead of time.
+Without that, the first start stores code for its own processor, if it may write there.
+
+Numba's own cache cannot do this job: it needs a folder that it can write to, and serves only the
+very processor model that filled it, whereas an image is read-only and runs on many models.
 """
 
 import hashlib
@@ -12,7 +14,9 @@ import os
 import platform
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -36,7 +40,18 @@ LEVELS: dict[str, dict[str, set[str]]] = {
     "aarch64": {"generic": set()},
 }
 _PACKAGE = Path(__file__).parents[2]
-_PREPARING = threading.Lock()
+_FOLDER = Path(sys.prefix, "share", "triad")
+# A file of another release is deleted once it is this old. Until then, that release may be in use.
+_STALE_SECONDS = 7 * 24 * 3600
+
+_PREPARING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child that was forked in the middle of a compilation would wait for the lock for ever.
+    os.register_at_fork(
+        before=_PREPARING.acquire,
+        after_in_parent=_PREPARING.release,
+        after_in_child=_PREPARING.release,
+    )
 
 
 class CompiledFunction:
@@ -50,6 +65,8 @@ class CompiledFunction:
     def __init__(self, function: Function, example: tuple[Any, ...], allocates: bool) -> None:
         self._function, self._example, self._allocates = function, example, allocates
         self._ready: Function | None = None
+        # Read now, because an upgrade may replace the files while this process still runs.
+        self._sources = _hash_of_sources(Path(inspect.getfile(function)).parent)
 
     def __call__(self, *arguments: Any) -> None:
         (self._ready or self.prepare())(*arguments)
@@ -58,27 +75,47 @@ class CompiledFunction:
         """Load the stored machine code, or else compile the function, so that no call has to."""
         with _PREPARING:
             if self._ready is None:
-                dispatcher = self._load() or self._dispatcher()
-                dispatcher(*self._example)
-                self._ready = dispatcher
+                # Whoever tells Numba how to compile gets just that.
+                told = os.environ.keys() & {
+                    "NUMBA_CPU_NAME",
+                    "NUMBA_CPU_FEATURES",
+                    "NUMBA_DISABLE_JIT",
+                }
+                self._ready = self._compile() if told else self._load() or self._compile_and_keep()
             return self._ready
 
-    def store(self, level: str) -> Path:
-        """Compile the function and save its machine code. NUMBA_CPU_NAME must be `level`."""
-        parts = numba_internals.machine_code_of(self._dispatcher(), self._example)
+    def store(self, level: str, dispatcher: Function | None = None) -> Path:
+        """Save the function's machine code. Numba must be compiling for the processors of `level`."""
+        parts = numba_internals.machine_code_of(dispatcher or self._dispatcher(), self._example)
         path = self._path(level)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _FOLDER.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch, ZipFile(scratch, "w") as archive:
             for name, content in parts.items():
                 archive.writestr(f"{path.stem}/{name}", content)
         path.chmod(0o644)  # The server runs as another user than the installer.
+        for other in _FOLDER.glob(f"{self._function.__name__}-*.zip"):
+            is_current = other.stem.endswith(path.stem.rpartition("-")[2])
+            if not is_current and other.stat().st_mtime < time.time() - _STALE_SECONDS:
+                other.unlink()
         return path
 
+    def _compile(self) -> Function:
+        dispatcher: Function = self._dispatcher()
+        dispatcher(*self._example)
+        return dispatcher
+
+    def _compile_and_keep(self) -> Function:
+        dispatcher = self._compile()
+        with suppress(Exception):  # Whatever prevents this, it only costs the next start some time.
+            self.store(_this_processor()[0], dispatcher)
+        return dispatcher
+
     def _load(self) -> Function | None:
-        if os.environ.keys() & {"NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_DISABLE_JIT"}:
-            return None  # Whoever tells Numba how to compile gets just that.
         try:
-            if (path := self._best_file()) is None:
+            own_level, instructions = _this_processor()
+            levels = LEVELS.get(platform.machine(), {})
+            usable = [own_level, *(level for level in levels if levels[level] <= instructions)]
+            if (path := next(filter(Path.is_file, map(self._path, usable)), None)) is None:
                 return None
             # The archive checks each part against its CRC. The parts are named after the file, so
             # a file that was made for anything else lacks them.
@@ -92,7 +129,7 @@ class CompiledFunction:
         except Exception as error:
             notices.warn(
                 f"the precompiled code of {self._function.__name__} cannot be used ({error!r}), so "
-                "it is compiled now. To mend that, run `python -m triad_server.precompile`"
+                "it is compiled again"
             )
             return None
         return dispatcher
@@ -103,20 +140,13 @@ class CompiledFunction:
         _register_helpers(self._function.__module__, self._allocates)
         return numba.njit(nogil=True, **_options(self._allocates))(self._function)
 
-    def _best_file(self) -> Path | None:
-        """Find the stored file of the best level whose instructions this processor has."""
-        from llvmlite.binding import get_host_cpu_features
-
-        for level, needed in LEVELS.get(platform.machine(), {}).items():
-            if (path := self._path(level)).is_file():
-                features = get_host_cpu_features()
-                if all(features.get(name) for name in needed):
-                    return path
-        return None
-
     def _path(self, level: str) -> Path:
-        key = _fingerprint(Path(inspect.getfile(self._function)).parent)
-        return Path(sys.prefix, "share", "triad", f"{self._function.__name__}-{level}-{key}.zip")
+        """Name a file after all that goes into its code, so that no upgrade meets an older file."""
+        import llvmlite
+        import numba
+
+        versions = (sys.version, np.__version__, numba.__version__, llvmlite.__version__)
+        return _FOLDER / f"{self._function.__name__}-{level}-{_hash(self._sources, versions)}.zip"
 
 
 def inlined(function: Function) -> Function:
@@ -143,15 +173,20 @@ def _register_helpers(module: str, allocates: bool) -> None:
             register_jitable(**_options(allocates))(value)  # type: ignore[no-untyped-call]
 
 
-@cache
-def _fingerprint(folder: Path) -> str:
-    """Hash all that goes into the machine code, so that an upgrade never meets an older file."""
-    import llvmlite
-    import numba
+def _this_processor() -> tuple[str, set[str]]:
+    """Return a name for the level that holds only this processor model, and its instructions."""
+    from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 
-    versions = (sys.version, np.__version__, numba.__version__, llvmlite.__version__)
-    key = hashlib.sha256(repr(versions).encode())
-    for source_folder in folder, _PACKAGE / "method", _PACKAGE / "model":
-        for source in sorted(source_folder.rglob("*.py")):
-            key.update(source.read_bytes())
-    return key.hexdigest()[:32]
+    instructions = {name for name, present in get_host_cpu_features().items() if present}
+    return _hash(get_host_cpu_name(), sorted(instructions)), instructions
+
+
+@cache
+def _hash_of_sources(folder: Path) -> str:
+    """Hash a function's own folder, and the folders whose constants it may compile in."""
+    folders = folder, Path(__file__).parent, _PACKAGE / "method", _PACKAGE / "model"
+    return _hash(*(path.read_bytes() for each in folders for path in sorted(each.glob("*.py"))))
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
