@@ -21,12 +21,12 @@ type Client struct {
 	stub   triadv1.TriadServiceClient
 	close  func() error
 	digest string
-	// Asked whether a cancelled call was the caller's own doing, by Close.
+	// The connection's state tells a call that Close cancelled from one that the server dropped.
 	connection *grpc.ClientConn
 }
 
-// New returns a client for "host:port" or "unix:///path". Calls take turns over all the addresses
-// that a host name has. It connects at the first call, so the server need not be up yet.
+// New returns a client for "host:port" or "unix:///path". Calls go round-robin over all the
+// addresses of a host name. The client connects at the first call, so the server need not be up yet.
 func New(address string, options ...Option) (*Client, error) {
 	settings := defaults(address)
 	for _, option := range options {
@@ -68,7 +68,7 @@ type Request struct {
 	// number of inquiries may follow them.
 	MaxReasons int32
 	// Digest is a version's digest, from `triad inspect`. It pins the wording and policy as well as
-	// the model, or the call fails with ErrDigestMismatch. Empty means that of [WithDigest], if any.
+	// the model, or the call fails with ErrDigestMismatch. If empty, the digest from [WithDigest] is used.
 	Digest string
 	// Cutoff is a raw score that takes the place of the bundle's cutoff, as for one pricing tier.
 	Cutoff *float64
@@ -127,7 +127,7 @@ func (r Request) message(defaultDigest string) *triadv1.ExplainRequest {
 	}
 }
 
-// optional leaves a field unset when its text is empty.
+// optional returns nil for empty text, which leaves a protobuf field unset.
 func optional(text string) *string {
 	if text == "" {
 		return nil
@@ -136,5 +136,5 @@ func optional(text string) *string {
 	return &text
 }
 
-// validText replaces invalid UTF-8. A message that holds any cannot be sent, and would end a stream.
+// validText replaces invalid UTF-8. Protobuf refuses to send it, and that failure would end a stream.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -105,7 +105,7 @@ func must[T any](value T, err error) T {
 
 func pointer[T any](value T) *T { return &value }
 
-// connect gives a loaded machine more time than the default.
+// connect returns a client whose timeout is long enough for a busy machine.
 func connect(t *testing.T, address string, options ...triad.Option) *triad.Client {
 	client := must(triad.New(address, append([]triad.Option{triad.WithTimeout(time.Minute)}, options...)...))
 	t.Cleanup(func() { client.Close() })

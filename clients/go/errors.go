@@ -68,7 +68,8 @@ func (e *Error) Is(target error) bool {
 // GRPCStatus lets status.Code and status.FromError read the error.
 func (e *Error) GRPCStatus() *status.Status { return status.New(e.Code, e.Message) }
 
-// callError converts the failure of a call that had this context and connection.
+// callError converts a gRPC error to an [*Error]. The call's context and connection show whether
+// the caller cancelled it.
 func callError(ctx context.Context, connection *grpc.ClientConn, err error) error {
 	if err == nil {
 		return nil

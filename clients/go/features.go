@@ -28,14 +28,14 @@ var Missing missing
 
 type missing struct{}
 
-// MarshalJSON keeps a stored applicant's value missing.
+// MarshalJSON writes null, so that the value is still missing when it is read back.
 func (missing) MarshalJSON() ([]byte, error) { return []byte("null"), nil }
 
 // unusable stands for a value that is not a scalar. The server is left to refuse it, because it
 // alone knows whether the name is a feature.
 type unusable struct{}
 
-// unusableValue is an empty list, which the server refuses for a feature and otherwise ignores.
+// unusableValue returns an empty list, which the server refuses for a feature and otherwise ignores.
 func unusableValue() *structpb.Value { return structpb.NewListValue(&structpb.ListValue{}) }
 
 const (

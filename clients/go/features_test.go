@@ -31,7 +31,7 @@ func TestNativeValuesAloneAndInABatch(t *testing.T) {
 	client := connect(t, testserver.Shared.Address)
 	batch := triad.Batch{Model: "loans", IncludeFeatures: true}
 	var alone []triad.Result
-	// Each value must fare as the conformance case that it stands under.
+	// Each value must have the outcome of the conformance case that it is listed under.
 	for name, values := range map[string][]any{
 		"null is missing": {
 			triad.Missing, &triad.Missing, stored["debt"], nil, (*float64)(nil), pointer((*int)(nil)), (*string)(nil),

@@ -24,7 +24,7 @@ import (
 	"triad.example/client/triadv1"
 )
 
-// No call changes a later answer, so all are retried. Five attempts span about a second and a half.
+// No call changes a later answer, so every RPC is safe to retry. Five attempts span about a second and a half.
 const serviceConfig = `{
   "loadBalancingConfig": [{"round_robin": {}}],
   "methodConfig": [{
@@ -63,7 +63,7 @@ func WithDigest(digest string) Option {
 }
 
 // WithTimeout sets the deadline, retries included, of a call whose context has none. The default
-// is 5 seconds. Batches have their own, and streams have none.
+// is 5 seconds. Batches use [WithBatchTimeout], and streams have no default deadline.
 func WithTimeout(timeout time.Duration) Option {
 	return func(s *settings) { s.timeout = timeout }
 }
@@ -73,7 +73,7 @@ func WithBatchTimeout(timeout time.Duration) Option {
 	return func(s *settings) { s.batchTimeout = timeout }
 }
 
-// WithReplicas adds "host:port" addresses. Calls take turns over those that are up.
+// WithReplicas adds "host:port" addresses. Calls go round-robin over those that are up.
 func WithReplicas(addresses ...string) Option {
 	return func(s *settings) { s.addresses = append(s.addresses, addresses...) }
 }
@@ -84,7 +84,7 @@ func WithTLS(caFile string) Option {
 }
 
 // WithClientCertificate turns mutual TLS on. The PEM files are read for each new connection, so
-// they may rotate.
+// they can be replaced while the client runs.
 func WithClientCertificate(certFile, keyFile string) Option {
 	return func(s *settings) { s.tls, s.certFile, s.keyFile = true, certFile, keyFile }
 }
@@ -111,7 +111,7 @@ func (s *settings) dial() (target string, options []grpc.DialOption, err error) 
 		// Ignore any service config published in DNS, which would replace the one above.
 		grpc.WithDisableServiceConfig(),
 		// By default gRPC refuses a reply over 4 MB, and never retries a request over 256 KB.
-		// A batch can pass both.
+		// A batch can exceed both limits.
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32), grpc.MaxRetryRPCBufferSize(math.MaxInt32)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
 		// By default gRPC would take up to two minutes to notice that a sidecar is back.
@@ -120,8 +120,8 @@ func (s *settings) dial() (target string, options []grpc.DialOption, err error) 
 			MinConnectTimeout: 20 * time.Second,
 		}),
 	}
-	// gRPC's own exception for loopback misses some ways to write it. It cannot be told to proxy
-	// only some replicas, so one local address turns the proxy off for all.
+	// gRPC bypasses the proxy for only some spellings of a loopback address. gRPC also cannot proxy
+	// only some replicas, so one local address turns the proxy off for all of them.
 	if slices.ContainsFunc(s.addresses, isLocal) {
 		options = append(options, grpc.WithNoProxy())
 	}
@@ -185,7 +185,8 @@ func (s *settings) credentials() (credentials.TransportCredentials, error) {
 	return credentials.NewTLS(config), nil
 }
 
-// isLocal judges by the text alone: a name is never looked up, since its address can change.
+// isLocal reports whether an address is on this machine. It never looks a host name up, because
+// the answer could change later.
 func isLocal(address string) bool {
 	if strings.HasPrefix(address, "unix:") || strings.HasPrefix(address, "unix-abstract:") {
 		return true

@@ -14,7 +14,7 @@ var errNotARequest = errors.New("triad: not a stored request: it must be one JSO
 	"fields of ExplainRequest and no others, and no digest may be empty")
 
 // MarshalJSON writes the request as an ExplainRequest in proto JSON, which grpcurl and the other
-// clients read. Sent later, it gets the answer that it would get now.
+// clients read. The stored request gets the same answer as the original.
 func (r Request) MarshalJSON() ([]byte, error) {
 	message := r.message("")
 	for name, value := range message.Features.Fields {
@@ -43,7 +43,7 @@ func (r *Request) UnmarshalJSON(data []byte) error {
 		Digest:      stored.GetExpectedDigest(),
 		Cutoff:      stored.Cutoff,
 	}
-	// Refuse what a Request cannot hold. An empty digest, for one, would turn into no check at all.
+	// Refuse what a Request cannot hold. An empty digest, for example, would be read as no digest.
 	resent := read.message("")
 	resent.Features = stored.Features
 	if !proto.Equal(resent, &stored) {

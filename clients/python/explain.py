@@ -28,7 +28,7 @@ METHODS = {"name": [{"service": "triad.v1.TriadService"}], "retryPolicy": RETRY}
 OPTIONS = [
     ("grpc.service_config", json.dumps({"methodConfig": [METHODS]})),
     ("grpc.max_receive_message_length", -1),  # A batch's reply outgrows the default of 4 MB.
-    # Left alone, gRPC sends even a loopback call to the proxy that the environment names.
+    # By default, gRPC sends even a loopback call to the proxy that the environment names.
     ("grpc.enable_http_proxy", 0),
 ]
 
@@ -49,7 +49,7 @@ def main() -> None:
             response = TriadServiceStub(channel).Explain(request, timeout=5)
         except grpc.RpcError as error:
             status, info = rpc_status.from_call(cast(grpc.Call, error)), ErrorInfo()
-            if status:  # There is none when gRPC itself failed the call.
+            if status:  # There is no status when gRPC itself failed the call.
                 status.details[0].Unpack(info)
             sys.exit(f"{info.reason or error.code().name}: {error.details()}")
     if response.model.placeholder:

@@ -19,7 +19,7 @@ export const UNSCORABLE: object = [];
 type Scalar = Exclude<FeatureValue, bigint> | object;
 type Row = ReadonlyMap<string, Scalar>;
 
-/** An applicant's values as they are sent. One that is `undefined` is left out. */
+/** Converts an applicant's values for sending. A value that is `undefined` is left out. */
 export function scalars(applicant: Applicant): Map<string, Scalar> {
   const entries: Iterable<[string, unknown]> =
     applicant instanceof Map ? applicant : Object.entries(applicant);
@@ -45,19 +45,19 @@ function scalar(value: unknown): Scalar {
   }
 }
 
-/** The names that every row has, or undefined if some row has a name that another lacks. */
+/** Returns the rows' names, or undefined if some row has a name that another lacks. */
 export function sharedNames(rows: readonly Row[]): string[] | undefined {
   const names = Array.from(rows[0]?.keys() ?? []);
   const alike = (row: Row) => row.size === names.length && names.every((name) => row.has(name));
   return rows.every(alike) ? names : undefined;
 }
 
-/** A column for each name: of numbers, or of text if any of its values is not a number. */
+/** Makes a column for each name: of numbers, or of text if any of its values is not a number. */
 export function columns(rows: readonly Row[], names: readonly string[]): Column[] {
   return names.map((name) => {
     const values = rows.map((row, index) => {
       const value = row.get(name);
-      if (value === undefined) throw omission(name, index);
+      if (value === undefined) throw omissionError(name, index);
       return value;
     });
     const missing = values.map((value) => value === null);
@@ -69,7 +69,7 @@ export function columns(rows: readonly Row[], names: readonly string[]): Column[
   });
 }
 
-/** No text can stand for these: any text, even a blank one, may be one of a model's levels. */
+/** Finds a value that no text can stand for, as even blank text may be a model's level. */
 function isUnscorable(value: unknown): boolean {
   return value === UNSCORABLE || value === Infinity || value === -Infinity;
 }
@@ -77,13 +77,13 @@ function isUnscorable(value: unknown): boolean {
 function asText(value: Scalar): string {
   if (typeof value === "string") return value;
   const number = typeof value === "object" ? NaN : Number(value);
-  if (!Number.isFinite(number)) return ""; // One of the column's masks speaks for this row.
+  if (!Number.isFinite(number)) return ""; // The row is marked missing or unscorable.
   // String() pads a large integer with zeros, which would spell another level.
   return String(Number.isInteger(number) ? BigInt(number) : number);
 }
 
-/** A column has no way to say that one row omits it, and calling it missing would be a guess. */
-function omission(feature: string, row: number): TriadError {
+/** Refuses the batch. A column cannot say that a row omits it, and "missing" would be a guess. */
+function omissionError(feature: string, row: number): TriadError {
   return new TriadError(
     `row ${row} omits '${feature}'; send null where it is missing`,
     status.INVALID_ARGUMENT,

@@ -22,7 +22,7 @@ import {
   type ModelSelector,
   type StreamResult,
 } from "./messages.js";
-import { Exchange, type Requests } from "./stream.js";
+import { OpenStream, type Requests } from "./stream.js";
 
 /** A client's settings. */
 export interface ClientOptions extends ConnectionOptions {
@@ -56,7 +56,7 @@ export class TriadClient {
   readonly #timeoutMs: number | undefined;
   readonly #digest: string | undefined;
   readonly #calls = new Set<Promise<unknown>>();
-  readonly #streams = new Set<Exchange>();
+  readonly #streams = new Set<OpenStream>();
   #closing: Promise<void> | undefined;
 
   /**
@@ -111,7 +111,7 @@ export class TriadClient {
     const { timeoutMs, metadata, signal } = this.#admit(options, TIMEOUT_MS);
     const { path, requestSerialize: encode, responseDeserialize: decode } = service.explainStream;
     const call = this.#channel.makeBidiStreamRequest(path, encode, decode, metadata);
-    const stream = new Exchange(call, timeoutMs, this.#digest);
+    const stream = new OpenStream(call, timeoutMs, this.#digest);
     const abort = () => {
       stream.stop(signal?.reason);
     };

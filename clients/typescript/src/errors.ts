@@ -28,7 +28,7 @@ export function invalidRequest(message: string): TriadError {
   return new TriadError(message, status.INVALID_ARGUMENT, "ERROR_REASON_INVALID_REQUEST");
 }
 
-/** A reply always has these parts. One that does not is no ground for a letter. */
+/** Throws if a reply lacks a part, because no letter may rest on an incomplete reply. */
 export function required<T>(part: T | undefined): T {
   if (part === undefined) throw new TriadError("the server's reply is incomplete", status.INTERNAL);
   return part;
@@ -39,7 +39,7 @@ export function errorFromMessage({ message, code, reason, metadata }: ErrorMessa
   return new TriadError(message, code, knownReason(reason), Object.fromEntries(metadata));
 }
 
-/** For a call that the caller did not cancel. */
+/** Converts the status of a failed call, which the caller must not have cancelled. */
 export function errorFromStatus({ details, code, metadata }: StatusObject): TriadError {
   if (code === status.CANCELLED) {
     // The server's gRPC layer cancels the calls that it has no room to queue.
@@ -57,7 +57,7 @@ function knownReason(name: string): ErrorReason | undefined {
 }
 
 /**
- * TRIAD's ErrorInfo within a trailer. grpc-js has no decoder for these three messages:
+ * Finds TRIAD's ErrorInfo within a trailer. grpc-js has no decoder for these three messages:
  * Status {details = 3}, Any {type_url = 1, value = 2} and
  * ErrorInfo {reason = 1, domain = 2, metadata = 3}.
  */

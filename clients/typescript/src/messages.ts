@@ -65,23 +65,23 @@ export interface BatchAnswer {
   features: FeatureColumn[];
 }
 
-export function selection(selector: ModelSelector, clientsDigest?: string) {
-  const { model = "", expectedModelDigest, expectedDigest = clientsDigest } = selector;
+export function selection(selector: ModelSelector, defaultDigest?: string) {
+  const { model = "", expectedModelDigest, expectedDigest = defaultDigest } = selector;
   return { model, expectedModelDigest, expectedDigest };
 }
 
-function shared(options: RequestOptions, clientsDigest?: string) {
+function commonFields(options: RequestOptions, defaultDigest?: string) {
   const { requestId = "", maxReasons = 0, cutoff } = options;
   if (maxReasons !== (maxReasons | 0)) throw invalidRequest("maxReasons must be a 32-bit integer");
   return {
-    ...selection(options, clientsDigest),
+    ...selection(options, defaultDigest),
     requestId,
     maxReasons,
     cutoff: optionalScore(cutoff),
   };
 }
 
-/** The encoder would send a score of null or "" as 0. NaN goes instead, which the server refuses. */
+/** Turns a score of null or "" into NaN, which the server refuses. The encoder would send 0. */
 function score(value: unknown): number {
   return typeof value === "number" ? value : NaN;
 }
@@ -92,11 +92,11 @@ function optionalScore(value: unknown): number | undefined {
 
 export function explainMessage(
   request: ExplainRequest,
-  clientsDigest?: string,
+  defaultDigest?: string,
 ): wire.ExplainRequest {
   const { features, expectedRawScore } = request;
   return {
-    ...shared(request, clientsDigest),
+    ...commonFields(request, defaultDigest),
     // Unlike assignment, fromEntries keeps a feature named __proto__.
     features: Object.fromEntries(scalars(features)),
     expectedRawScore: optionalScore(expectedRawScore),
@@ -106,7 +106,7 @@ export function explainMessage(
 export function batchMessage(
   request: BatchRequest,
   columns: Column[],
-  clientsDigest?: string,
+  defaultDigest?: string,
 ): wire.BatchExplainRequest {
   const { applicants, expectedRawScores, includeFeatures = false } = request;
   // Given an empty list, the server would check no score.
@@ -114,7 +114,7 @@ export function batchMessage(
     throw invalidRequest("expectedRawScores must have one score for each applicant");
   }
   return {
-    ...shared(request, clientsDigest),
+    ...commonFields(request, defaultDigest),
     columns,
     expectedRawScores: Array.from(expectedRawScores ?? [], score),
     includeFeatures,

@@ -4,8 +4,8 @@ import { ExplainResponse } from "./generated/triad/v1/service.js";
 import { answer, explainMessage, type Answer, type ExplainRequest } from "./messages.js";
 
 /**
- * The request as an `ExplainRequest` in proto JSON, which grpcurl and the other clients read. Sent
- * later, it gets the answer that it would get now.
+ * Writes the request as an `ExplainRequest` in proto JSON, which grpcurl and the other clients read.
+ * The stored request gets the same answer as the original.
  */
 export function requestToJson(request: ExplainRequest): string {
   const { features = {}, ...rest } = explainMessage(request);
@@ -35,12 +35,12 @@ export function requestFromJson(json: string): ExplainRequest {
   return request;
 }
 
-/** The answer as an `ExplainResponse` in proto JSON. */
+/** Writes the answer as an `ExplainResponse` in proto JSON. */
 export function answerToJson({ requestId, model, explanation }: Answer): string {
   return protoJson({ requestId, model, explanation });
 }
 
-/** What `getModel` describes, as a `Model` in proto JSON. */
+/** Writes what `getModel` describes, as a `Model` in proto JSON. */
 export function modelToJson(model: Model): string {
   return protoJson(model);
 }
@@ -52,7 +52,7 @@ export function answerFromJson(json: string): Answer {
   return answer({ ...response, model: response.model ?? ModelRef.fromJSON({}) });
 }
 
-/** Left alone, JSON.stringify writes a Map as {}, and a score or cutoff of NaN as null: not set. */
+/** Writes proto JSON. Plain JSON.stringify gives {} for a Map, and null (unset) for a NaN score. */
 function protoJson(message: object): string {
   return JSON.stringify(message, (_, value: unknown) => {
     if (value instanceof Map) return Object.fromEntries(value as Map<string, unknown>);
@@ -62,8 +62,8 @@ function protoJson(message: object): string {
 
 const NUMBER_AS_TEXT = /^(NaN|-?Infinity|-?\d+(\.\d+)?([eE][+-]?\d+)?)$/;
 
-// Each gives undefined for a value of the wrong type. The generated reader of requests would not
-// do: it ignores unknown fields, and reads a score of "" as 0.
+// Each reader returns undefined for a value of the wrong type. The generated fromJSON is not used,
+// because it ignores unknown fields, and reads a score of "" as 0.
 const READERS: {
   [Field in keyof ExplainRequest]-?: (value: unknown) => ExplainRequest[Field] | undefined;
 } = {

@@ -11,16 +11,16 @@ import {
 
 export type Requests = Iterable<ExplainRequest> | AsyncIterable<ExplainRequest>;
 
-// Requests taken from the source whose results the caller has not yet taken. HTTP/2's own window
-// is in bytes and grows to thousands of applicants. This is twice what the server works on at once.
+// The most requests that may be sent before the caller has read their results. It is twice what the
+// server works on at once. HTTP/2's own flow control counts bytes, and would allow thousands.
 export const WINDOW = 128;
 
 /** One open stream: writes while there is room in the window, and reads when the caller asks. */
-export class Exchange {
+export class OpenStream {
   readonly #call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>;
   readonly #timeoutMs: number;
-  readonly #clientsDigest: string | undefined;
-  #owed = 0;
+  readonly #defaultDigest: string | undefined;
+  #unanswered = 0;
   #sentAll = false;
   #reading = false;
   #makeRoom: (() => void) | undefined;
@@ -31,11 +31,11 @@ export class Exchange {
   constructor(
     call: ClientDuplexStream<ExplainStreamRequest, ExplainStreamResponse>,
     timeoutMs: number,
-    clientsDigest: string | undefined,
+    defaultDigest: string | undefined,
   ) {
     this.#call = call;
     this.#timeoutMs = timeoutMs;
-    this.#clientsDigest = clientsDigest;
+    this.#defaultDigest = defaultDigest;
     // Cancelling emits an error, possibly after the reader has gone. With no listener for it,
     // Node would end the process.
     call.on("error", () => undefined);
@@ -46,7 +46,7 @@ export class Exchange {
     this.#stopped ??= { error };
     this.#call.cancel();
     this.#makeRoom?.();
-    this.#watch();
+    this.#restartTimeout();
   }
 
   async *run(requests: Requests): AsyncGenerator<StreamResult, void> {
@@ -58,12 +58,12 @@ export class Exchange {
     void this.#write(requests);
     try {
       for (let reply; (reply = await this.#read(replies));) {
-        this.#owed--;
+        this.#unanswered--;
         this.#makeRoom?.();
         yield streamResult(reply);
       }
       if (this.#sourceFailure) throw this.#sourceFailure.error;
-      if (this.#owed || !this.#sentAll) {
+      if (this.#unanswered || !this.#sentAll) {
         throw new TriadError("the stream ended with applicants unanswered", status.UNAVAILABLE);
       }
     } finally {
@@ -75,26 +75,27 @@ export class Exchange {
     try {
       for await (const request of requests) {
         if (this.#stopped) return;
-        this.#call.write({ request: explainMessage(request, this.#clientsDigest) });
-        if (++this.#owed === 1) this.#watch();
-        if (!(await this.#room())) return;
+        this.#call.write({ request: explainMessage(request, this.#defaultDigest) });
+        if (++this.#unanswered === 1) this.#restartTimeout();
+        if (!(await this.#waitForRoom())) return;
       }
     } catch (error) {
       this.#sourceFailure = { error };
     }
     this.#sentAll = true;
     this.#call.end();
-    if (!this.#owed) this.#watch();
+    if (!this.#unanswered) this.#restartTimeout();
   }
 
-  async #room(): Promise<boolean> {
-    if (this.#owed >= WINDOW) await new Promise<void>((resolve) => (this.#makeRoom = resolve));
+  async #waitForRoom(): Promise<boolean> {
+    if (this.#unanswered >= WINDOW)
+      await new Promise<void>((resolve) => (this.#makeRoom = resolve));
     return !this.#stopped;
   }
 
   async #read(replies: AsyncIterator<ExplainStreamResponse, void>) {
     this.#reading = true;
-    this.#watch();
+    this.#restartTimeout();
     try {
       const reply = await replies.next();
       if (!this.#stopped) return reply.done ? undefined : reply.value;
@@ -102,15 +103,15 @@ export class Exchange {
       if (!this.#stopped) throw errorFromStatus(error as ServiceError);
     } finally {
       this.#reading = false;
-      this.#watch();
+      this.#restartTimeout();
     }
     throw this.#stopped.error;
   }
 
   /** Restarts the timeout. It runs only while the reader waits for a reply that the server owes. */
-  #watch(): void {
+  #restartTimeout(): void {
     clearTimeout(this.#timer);
-    if (this.#stopped || !this.#reading || !(this.#owed || this.#sentAll)) return;
+    if (this.#stopped || !this.#reading || !(this.#unanswered || this.#sentAll)) return;
     this.#timer = setTimeout(() => {
       this.stop(new TriadError(`no reply in ${this.#timeoutMs} ms`, status.DEADLINE_EXCEEDED));
     }, this.#timeoutMs);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { spawn, type ChildProcess } from "node:child_process";
+import { execFileSync, spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -15,6 +15,7 @@ export const ROOT = resolve(PACKAGE, "../..");
 /** The bundles and certificates, which the first server writes. */
 export const FOLDER = mkdtempSync(join(tmpdir(), "triad-"));
 
+const PYTHON = process.env.TRIAD_PYTHON ?? ".venv/bin/python";
 const started: Server[] = [];
 
 after(async () => {
@@ -37,6 +38,12 @@ export function connect(t: TestContext, target: string, options?: ClientOptions)
   return client;
 }
 
+/** Returns what `triad replay` prints for one row of a batch, with the applicant's values. */
+export function replay(record: string, row: number): string {
+  const command = ["-m", "triad_server", "replay", record, "--inputs", `--row=${row}`];
+  return execFileSync(PYTHON, command, { cwd: ROOT, encoding: "utf8" });
+}
+
 /** The conformance server, in a process of its own. */
 export class Server {
   address = "";
@@ -45,8 +52,7 @@ export class Server {
   readonly #closed: Promise<unknown>;
 
   private constructor(flags: string[]) {
-    const python = process.env.TRIAD_PYTHON ?? ".venv/bin/python";
-    const child = spawn(python, ["-m", "tests.conformance.server", FOLDER, ...flags], {
+    const child = spawn(PYTHON, ["-m", "tests.conformance.server", FOLDER, ...flags], {
       cwd: ROOT,
       stdio: ["ignore", "ignore", "pipe"],
     });

@@ -24,13 +24,14 @@ import (
 
 const mostCalls, mostCallers = 10_000_000, 10_000
 
-// report's rate and latencies cover the calls that succeeded, since a refusal is quick.
+// report is the result of a run. Its rate and latencies count only the calls that succeeded,
+// because quick refusals would make them look better.
 type report struct {
 	CallsPerSecond float64 `json:"calls_per_second"`
 	P50            float64 `json:"p50_ms"`
 	P99            float64 `json:"p99_ms"`
 	Errors         int     `json:"errors"`
-	// With -rate: the calls really sent a second, and the failures by kind.
+	// With -rate: the number of calls actually sent each second, and the failures by kind.
 	Offered  float64        `json:"offered_per_second,omitempty"`
 	Failures map[string]int `json:"failures,omitempty"`
 }
@@ -105,7 +106,7 @@ func run(address, file, model string, concurrency, calls int) (report, error) {
 	return summarize(slices.Concat(latencies...), calls, elapsed)
 }
 
-// connect returns a client that has made its connection, so that no clock times that.
+// connect returns a client that has made its connection, so that connecting is not timed.
 func connect(address, model string) (*triad.Client, error) {
 	// A retry would hide an error.
 	client, err := triad.New(address, triad.WithDialOptions(grpc.WithDisableRetry()))

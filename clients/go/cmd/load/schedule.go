@@ -18,7 +18,7 @@ import (
 
 const mostScheduled = 1_000_000
 
-// schedule is an open loop: calls leave on time, however slowly the earlier ones are answered.
+// schedule is an open-loop load: calls leave on time, however slowly the earlier ones are answered.
 type schedule struct {
 	rate     float64
 	calls    int
@@ -66,7 +66,7 @@ func (s schedule) offer(address, file, model string) (report, error) {
 			failures[status.Code(err).String()]++
 		}
 	}
-	// A goroutine that has finished takes another call, since growing a new one's stack is costly.
+	// Idle goroutines are reused, because growing a new goroutine's stack is costly.
 	toIdle := make(chan int)
 	defer close(toIdle)
 	for call := range s.calls {

@@ -29,9 +29,9 @@ type application struct {
 	Features    triad.Features `json:"features"`
 	RawScore    *float64       `json:"raw_score"`
 	ModelDigest string         `json:"model_digest"`
-	// Digest pins the approved wording and policy, so that a late letter is the one that was due.
+	// Digest pins the approved wording and policy, so that a late letter reads as a prompt one would.
 	Digest string `json:"digest,omitempty"`
-	// Cutoff is that of the application's pricing tier, if it has one.
+	// Cutoff is the cutoff of the application's pricing tier, if it has one.
 	Cutoff *float64 `json:"cutoff,omitempty"`
 }
 
@@ -94,7 +94,7 @@ func (e engine) catchUp(ctx context.Context) error {
 	return err
 }
 
-// explain prints a stored decline's reasons and forgets it, or says why it is kept.
+// explain prints a stored decline's reasons and deletes the decline, or says why it is kept.
 func (e engine) explain(ctx context.Context, stored string) error {
 	declined, err := read(stored)
 	if err != nil {

@@ -64,7 +64,7 @@ func Start(t *testing.T, flags ...string) *Server {
 	return server
 }
 
-// Signal does not wait for the signal's effect.
+// Signal sends the server a signal, and does not wait for its effect.
 func (s *Server) Signal(signal os.Signal) { s.process.Signal(signal) }
 
 // Stop ends the server and returns its log.

@@ -46,12 +46,12 @@ final class Addresses {
     // gRPC reads the target as a URI, whose path cannot hold an IPv6 address's brackets.
     String escaped = hosts.get(0).getAuthority().replace("[", "%5B").replace("]", "%5D");
     var channel = Grpc.newChannelBuilder("dns:///" + escaped, credentials);
-    // Left alone, gRPC can send even a loopback call to the proxy that the JVM's properties name.
+    // By default, gRPC can send even a loopback call to the proxy that the JVM's properties name.
     // Only its DNS resolver does so: sockets and lists of replicas never use a proxy.
     return areLocal() ? channel.proxyDetector(address -> null) : channel;
   }
 
-  /** The address is a URI, as in the server's log, so a space is written %20. */
+  /** Returns the path in a unix: address. The address is a URI, so a space is written %20. */
   private static Path socketPath(String address) {
     return Path.of(URI.create(address).getSchemeSpecificPart().replaceFirst("^//", ""));
   }
@@ -65,14 +65,14 @@ final class Addresses {
     return host;
   }
 
-  /** Judges by the text alone: a name is never looked up, since its address can change. */
+  /** Tells whether an address is on this machine, without DNS, whose answer can change. */
   private static boolean isLocal(URI address) {
     String host = address.getHost();
     if (!InetAddresses.isUriInetAddress(host)) {
       return host.equalsIgnoreCase("localhost");
     }
     InetAddress number = InetAddresses.forUriString(host);
-    // Dialling 0.0.0.0, where a server may say that it listens, reaches this machine.
+    // A server may log 0.0.0.0 as its address, and dialling that reaches this machine.
     return number.isLoopbackAddress() || number.isAnyLocalAddress();
   }
 }

@@ -33,7 +33,7 @@ public final class Applicant {
   static final Value UNUSABLE =
       Value.newBuilder().setListValue(ListValue.getDefaultInstance()).build();
 
-  private static final double EXACT_INTEGERS = 0x1p53;
+  private static final double EXACT_INTEGER_LIMIT = 0x1p53;
 
   final Struct features;
 
@@ -92,7 +92,9 @@ public final class Applicant {
     return builder.build();
   }
 
-  /** {@return a request for this applicant, on which to set an id, a cutoff or what is expected} */
+  /**
+   * {@return a request for this applicant, on which to set an id, a cutoff, a score or a digest}
+   */
   public ExplainRequest.Builder request() {
     return ExplainRequest.newBuilder().setFeatures(features);
   }
@@ -177,7 +179,7 @@ public final class Applicant {
     if (Double.isNaN(nearest)) {
       return MISSING;
     }
-    if (Double.isFinite(nearest) && Math.abs(nearest) >= EXACT_INTEGERS) {
+    if (Double.isFinite(nearest) && Math.abs(nearest) >= EXACT_INTEGER_LIMIT) {
       if (number instanceof BigDecimal decimal) {
         return textOf(decimal.stripTrailingZeros().toPlainString());
       } else if (number instanceof Long || number instanceof BigInteger) {

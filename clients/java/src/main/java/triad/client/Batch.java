@@ -26,7 +26,7 @@ public final class Batch {
   }
 
   /**
-   * {@return a request with the applicants as columns, on which to set what else is wanted}
+   * {@return a request with the applicants as columns, on which to set the other fields}
    *
    * <p>Only the names that every applicant has are sent, because a column cannot tell an omitted
    * value from a missing one. So if one applicant omits a feature of the model, the server refuses
@@ -98,7 +98,7 @@ public final class Batch {
     return column.build();
   }
 
-  /** No text can stand for these: any text, even a blank one, may be one of a model's levels. */
+  /** Finds a value that no text can stand for, as even blank text may be a model's level. */
   private static boolean isUnscorable(Value value) {
     return value.hasNumberValue()
         ? Double.isInfinite(value.getNumberValue())
@@ -114,7 +114,7 @@ public final class Batch {
     }
     double number = value.getNumberValue();
     if (!value.hasNumberValue() || Double.isInfinite(number)) {
-      return ""; // One of the column's masks speaks for this row.
+      return ""; // Ignored, because the row is marked missing or unscorable.
     }
     return number == Math.rint(number)
         ? new BigDecimal(number).toPlainString()

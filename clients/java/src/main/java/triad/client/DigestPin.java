@@ -11,7 +11,7 @@ import io.grpc.MethodDescriptor;
 import triad.v1.ExplainRequest;
 import triad.v1.ExplainStreamRequest;
 
-/** Gives the client's digest to each request that can carry one, and has none of its own. */
+/** An interceptor that adds the client's digest to each request whose digest is not set. */
 record DigestPin(String digest) implements ClientInterceptor {
   @Override
   public <Q, R> ClientCall<Q, R> interceptCall(

@@ -35,7 +35,7 @@ public final class ExplainStream implements AutoCloseable {
   private final ClientCall<ExplainStreamRequest, ExplainStreamResponse> call;
   private final Duration deadline;
   private final Semaphore window = new Semaphore(WINDOW, true);
-  // Callers' callbacks stay off gRPC's thread, where a slow one would look like a slow server.
+  // Callbacks run here, because on gRPC's thread a slow callback would look like a slow server.
   private final Executor delivery =
       new ThreadPoolExecutor(0, 1, 1, TimeUnit.SECONDS, new LinkedBlockingQueue<>());
   private final CompletableFuture<Void> ended = new CompletableFuture<>();
@@ -78,7 +78,7 @@ public final class ExplainStream implements AutoCloseable {
       if (failure == null) {
         unanswered.add(reply);
         call.sendMessage(message);
-        limit(reply);
+        enforceDeadline(reply);
       } else {
         reply.completeExceptionally(failure);
       }
@@ -95,7 +95,7 @@ public final class ExplainStream implements AutoCloseable {
     synchronized (lock) {
       if (!closed && failure == null) {
         call.halfClose();
-        limit(ended);
+        enforceDeadline(ended);
       }
       closed = true;
     }
@@ -114,8 +114,8 @@ public final class ExplainStream implements AutoCloseable {
     window.release();
   }
 
-  /** Ends the stream unless the server does what is awaited within the deadline. */
-  private void limit(CompletableFuture<?> awaited) {
+  /** Ends the stream unless the future completes within the deadline. */
+  private void enforceDeadline(CompletableFuture<?> awaited) {
     awaited
         .handle((result, error) -> false)
         .completeOnTimeout(true, deadline.toNanos(), TimeUnit.NANOSECONDS)

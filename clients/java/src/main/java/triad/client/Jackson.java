@@ -19,7 +19,7 @@ enum Jackson {
     this.textMethod = textMethod;
   }
 
-  /** The version whose JsonNode this value is, or null if it is no JsonNode. */
+  /** Returns the version of Jackson that a JsonNode is from, or null for any other value. */
   static Jackson ownerOf(Object value) {
     Class<?> type = value == null ? null : value.getClass();
     for (; type != null; type = type.getSuperclass()) {
@@ -36,7 +36,7 @@ enum Jackson {
     return (Boolean) call(node, "isObject");
   }
 
-  /** An object's child nodes, by name. */
+  /** Returns an object's child nodes, by name. */
   Map<String, Object> fieldsOf(Object node) {
     Object names = call(node, namesMethod);
     var each = names instanceof Iterable<?> all ? all.iterator() : (Iterator<?>) names;
@@ -46,8 +46,9 @@ enum Jackson {
   }
 
   /**
-   * The Java value that a node holds, or the node itself if it holds no single value. That includes
-   * the MissingNode that {@code path} gives for an absent name: a typo must not pass for null.
+   * Returns the Java value that a node holds, or the node itself if it holds no single value. That
+   * includes the MissingNode that {@code path} gives for an absent name: a typo must not pass for
+   * null.
    */
   Object scalarOf(Object node) {
     return switch (((Enum<?>) call(node, "getNodeType")).name()) {

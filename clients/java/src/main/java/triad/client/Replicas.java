@@ -20,11 +20,11 @@ final class Replicas extends NameResolverProvider {
   private static final String SCHEME = "triad-replicas";
 
   static {
-    // Older gRPC has only this one registry for the whole JVM, so the list travels in the target.
+    // Older gRPC has one resolver registry for the whole JVM, so the target string holds the list.
     NameResolverRegistry.getDefaultRegistry().register(new Replicas());
   }
 
-  /** The target for a channel to these hosts. */
+  /** Returns the target for a channel to these hosts. */
   static String target(List<URI> hosts) {
     String list = hosts.stream().map(URI::getAuthority).collect(Collectors.joining(","));
     return SCHEME + ":///" + URLEncoder.encode(list, UTF_8);
@@ -50,7 +50,7 @@ final class Replicas extends NameResolverProvider {
     return true;
   }
 
-  /** The lowest, so that it never becomes the default for the caller's other channels. */
+  /** Returns the lowest priority, so that the caller's other channels never default to this. */
   @Override
   protected int priority() {
     return 0;
@@ -89,7 +89,7 @@ final class Replicas extends NameResolverProvider {
     @Override
     public void shutdown() {}
 
-    /** A host that DNS does not know fails to connect, and gRPC then calls refresh again. */
+    /** Looks a host up. An unknown host fails to connect, and gRPC then calls refresh again. */
     private static EquivalentAddressGroup lookUp(URI host) {
       return new EquivalentAddressGroup(
           new InetSocketAddress(host.getHost(), host.getPort()),

@@ -50,7 +50,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
   private final Duration deadline;
   private final Duration batchDeadline;
   private final AtomicLong reconnectSecond = new AtomicLong();
-  // Each unary call holds one permit, so whoever gets them all knows that none is under way.
+  // Each unary call holds one permit, so close() waits for the calls by acquiring every permit.
   private final Semaphore permits = new Semaphore(Integer.MAX_VALUE);
   private volatile boolean closing;
 
@@ -61,8 +61,8 @@ public final class TriadClient implements Explainer, AutoCloseable {
   }
 
   /**
-   * {@return a builder for a client of these servers} Calls take turns over the replicas that are
-   * up: every address given, or every address that DNS has for a lone name.
+   * {@return a builder for a client of these servers} Calls go round-robin over the replicas that
+   * are up: every address given, or every address that DNS has for a lone name.
    *
    * @param addresses one or more of {@code HOST:PORT}, or one {@code unix:///PATH} on Linux
    * @throws IllegalArgumentException if they have another form
@@ -73,7 +73,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
 
   @Override
   public ExplainResponse explain(ExplainRequest request) {
-    return block(TriadServiceGrpc.getExplainMethod(), request, deadline);
+    return callAndWait(TriadServiceGrpc.getExplainMethod(), request, deadline);
   }
 
   /**
@@ -91,7 +91,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
    * @param request usually from {@link Batch#request}
    */
   public Batch explainBatch(BatchExplainRequest request) {
-    return new Batch(block(TriadServiceGrpc.getBatchExplainMethod(), request, batchDeadline));
+    return new Batch(callAndWait(TriadServiceGrpc.getBatchExplainMethod(), request, batchDeadline));
   }
 
   /**
@@ -111,7 +111,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
 
   /** {@return the loaded models, and the versions that they replaced} */
   public ListModelsResponse listModels() {
-    return block(
+    return callAndWait(
         TriadServiceGrpc.getListModelsMethod(), ListModelsRequest.getDefaultInstance(), deadline);
   }
 
@@ -131,7 +131,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
    * @param request the model's name and digests
    */
   public GetModelResponse getModel(GetModelRequest request) {
-    return block(TriadServiceGrpc.getGetModelMethod(), request, deadline);
+    return callAndWait(TriadServiceGrpc.getGetModelMethod(), request, deadline);
   }
 
   /**
@@ -153,7 +153,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
     var request = first.toBuilder();
     do {
       ListTermsResponse page =
-          block(TriadServiceGrpc.getListTermsMethod(), request.build(), deadline);
+          callAndWait(TriadServiceGrpc.getListTermsMethod(), request.build(), deadline);
       terms.addAll(page.getTermsList());
       request.setPageToken(page.getNextPageToken());
     } while (!request.getPageToken().isEmpty());
@@ -180,12 +180,12 @@ public final class TriadClient implements Explainer, AutoCloseable {
     }
   }
 
-  private <Q, R> R block(MethodDescriptor<Q, R> method, Q request, Duration limit) {
+  private <Q, R> R callAndWait(MethodDescriptor<Q, R> method, Q request, Duration limit) {
     if (!admit()) {
       throw closed();
     }
     try {
-      return ClientCalls.blockingUnaryCall(newCall(method, within(limit)), request);
+      return ClientCalls.blockingUnaryCall(newCall(method, optionsWithDeadline(limit)), request);
     } catch (StatusRuntimeException failure) {
       throw TriadException.of(failure);
     } finally {
@@ -200,7 +200,7 @@ public final class TriadClient implements Explainer, AutoCloseable {
     }
     ListenableFuture<R> call;
     try {
-      call = ClientCalls.futureUnaryCall(newCall(method, within(limit)), request);
+      call = ClientCalls.futureUnaryCall(newCall(method, optionsWithDeadline(limit)), request);
     } catch (RuntimeException unsent) {
       permits.release();
       throw unsent;
@@ -229,13 +229,14 @@ public final class TriadClient implements Explainer, AutoCloseable {
     return TriadException.of(Status.UNAVAILABLE.withDescription("the client is closed"));
   }
 
-  private static CallOptions within(Duration limit) {
+  private static CallOptions optionsWithDeadline(Duration limit) {
     return CallOptions.DEFAULT.withDeadlineAfter(limit.toNanos(), TimeUnit.NANOSECONDS);
   }
 
   private <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
     // After a long outage gRPC waits up to two minutes between attempts to connect, and calls would
-    // fail for that long with the sidecar back up. So while calls come, try once a second.
+    // fail for that long with the sidecar back up. So while calls arrive, the client reconnects
+    // once a second.
     if (channel.getState(false) == ConnectivityState.TRANSIENT_FAILURE) {
       long second = TimeUnit.NANOSECONDS.toSeconds(System.nanoTime());
       if (reconnectSecond.getAndSet(second) != second) {

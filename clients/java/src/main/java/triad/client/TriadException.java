@@ -84,9 +84,7 @@ public sealed class TriadException extends RuntimeException {
     }
   }
 
-  /**
-   * The message includes the cause, since gRPC describes every failed connection as "io exception".
-   */
+  /** Describes a status with its cause, since gRPC calls every failed connection "io exception". */
   private static String describe(Status status) {
     return Stream.of(status.getCode(), status.getDescription(), status.getCause())
         .filter(Objects::nonNull)
@@ -123,7 +121,7 @@ public sealed class TriadException extends RuntimeException {
       return of(Status.UNAVAILABLE.withDescription(status.getDescription()).withCause(closed));
     }
     // The server's gRPC layer cancels the calls that it has no room to queue.
-    if (status.getCode() == Status.Code.CANCELLED && !isCallersOwn(status)) {
+    if (status.getCode() == Status.Code.CANCELLED && !cancelledByCaller(status)) {
       String message = "the server dropped the call: " + status.getDescription();
       Status refused = Status.RESOURCE_EXHAUSTED.withDescription(message);
       return of(refused, ErrorReason.ERROR_REASON_OVERLOADED, Map.of());
@@ -131,8 +129,11 @@ public sealed class TriadException extends RuntimeException {
     return of(status, ErrorReason.ERROR_REASON_UNSPECIFIED, Map.of());
   }
 
-  /** An interrupt leaves a cause. A cancelled {@code io.grpc.Context} may leave only its name. */
-  private static boolean isCallersOwn(Status cancelled) {
+  /**
+   * Tells whether the caller cancelled. An interrupt sets the status's cause, and a cancelled
+   * {@code io.grpc.Context} may only be named in its description.
+   */
+  private static boolean cancelledByCaller(Status cancelled) {
     return cancelled.getCause() != null
         || String.valueOf(cancelled.getDescription()).contains("Context");
   }

@@ -18,7 +18,7 @@ public final class TriadJson {
   private TriadJson() {}
 
   /**
-   * {@return the request as JSON} Sent later, it gets the answer that it would get now.
+   * {@return the request as JSON} The stored request gets the same answer as the original.
    *
    * @param request usually from {@link Applicant#request}
    */
@@ -73,7 +73,7 @@ public final class TriadJson {
     return response.build();
   }
 
-  /** JSON has no NaN or infinity, so each becomes a value that the server treats the same way. */
+  /** Replaces NaN or infinity, which JSON lacks, with a value that the server treats alike. */
   private static Value storable(Value value) {
     return switch (value.getKindCase()) {
       case NULL_VALUE, STRING_VALUE, BOOL_VALUE -> value;
@@ -93,12 +93,12 @@ public final class TriadJson {
     try {
       return JsonFormat.printer().omittingInsignificantWhitespace().print(message);
     } catch (InvalidProtocolBufferException impossible) {
-      // Only a message that holds an Any can fail so, and these have none.
+      // Printing fails only for a message that holds an Any, and TRIAD's messages hold none.
       throw new IllegalStateException(impossible);
     }
   }
 
-  /** Drops the parser's own exception, whose message can quote an applicant's value. */
+  /** Tells whether the JSON parses. The parser's exception could quote an applicant's value. */
   private static boolean parses(JsonFormat.Parser parser, String json, Message.Builder message) {
     try (var strict = new JsonReader(new StringReader(json))) {
       // JsonFormat is lenient: it takes a bare None for text, and ignores a second object.

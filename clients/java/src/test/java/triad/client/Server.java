@@ -18,6 +18,8 @@ import org.junit.jupiter.api.function.Executable;
 public final class Server implements AutoCloseable {
   static final Path ROOT = Path.of("../..").toAbsolutePath().normalize();
   static final Path FOLDER = Path.of("target/conformance").toAbsolutePath();
+  private static final String PYTHON =
+      System.getenv().getOrDefault("TRIAD_PYTHON", ROOT + "/.venv/bin/python");
 
   /** Long enough that no test meets it by accident on a loaded machine. */
   static final Duration PATIENCE = Duration.ofSeconds(90);
@@ -29,8 +31,7 @@ public final class Server implements AutoCloseable {
   private final Path log;
 
   Server(String... flags) throws Exception {
-    String python = System.getenv().getOrDefault("TRIAD_PYTHON", ROOT + "/.venv/bin/python");
-    var command = new ArrayList<>(List.of(python, "-m", "tests.conformance.server", "" + FOLDER));
+    var command = new ArrayList<>(List.of(PYTHON, "-m", "tests.conformance.server", "" + FOLDER));
     command.addAll(List.of(flags));
     log = Files.createTempFile(Files.createDirectories(FOLDER), "server", ".log");
     process =
@@ -48,6 +49,17 @@ public final class Server implements AutoCloseable {
       shared = new Server();
     }
     return shared;
+  }
+
+  /** Returns what `triad replay` prints for one row of a batch, with the applicant's values. */
+  static String replay(Path record, int row) throws Exception {
+    var command =
+        List.of(PYTHON, "-m", "triad_server", "replay", "" + record, "--inputs", "--row=" + row);
+    var replay =
+        new ProcessBuilder(command).directory(ROOT.toFile()).redirectErrorStream(true).start();
+    var printed = new String(replay.getInputStream().readAllBytes(), UTF_8);
+    assertEquals(0, replay.waitFor(), printed);
+    return printed;
   }
 
   static void waitUntil(Callable<Boolean> condition) throws Exception {
