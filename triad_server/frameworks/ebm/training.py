@@ -12,7 +12,8 @@ from triad_server.frameworks.protocol import Fit, Source
 from triad_server.frameworks.training import FitOptions, Training
 from triad_server.model.columns import ColumnReader, recoding
 from triad_server.model.grid import slots_of
-from triad_server.model.schema import Schema
+from triad_server.model.schema import UNSEEN_LEVEL, Schema
+from triad_server.model.terms import cells_of
 
 _PAIRS = 10
 
@@ -29,6 +30,12 @@ def fit(
     source = EbmSource(export_of(ebm), ebm)
     # InterpretML orders the levels in its own way, and drops those that no row has.
     rows = ColumnReader(recoding(schema, source.model.schema), len(schema)).read(training.rows)
+    if (rows == UNSEEN_LEVEL).any():
+        # Rare levels were trained on as missing and are scored as unseen, so their weight moves.
+        for term, mass in zip(source.export.terms, ebm.bin_weights_, strict=True):
+            cells = cells_of(term.axes, source.model.schema, rows)
+            mass.flat = np.bincount(cells, training.weights, mass.size)
+        source = EbmSource(export_of(ebm), ebm)
     bags = [bag.scoring_model() for bag in each_bag(ebm)]
     scores = training.out_of_bag_predictions(lambda bag, chosen: bags[bag].raw_scores(rows[chosen]))
     return Fit(source, (), scores)

@@ -15,7 +15,7 @@ from triad_server.frameworks.lightgbm.source import LightGbmSource
 from triad_server.frameworks.protocol import Fit, Source
 from triad_server.frameworks.training import FitOptions, Training
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.schema import Schema
+from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.progress import progress_bar
 
 _MOST_ROUNDS = 3000
@@ -40,7 +40,8 @@ def fit(
     if options.kind == "gam":
         parameters["interaction_constraints"] = [[at] for at in range(len(schema))]
     recipe = Recipe(
-        inputs=training.rows,
+        # A rare level is encoded as unseen, which LightGBM treats as it does a missing value.
+        inputs=np.where(training.rows == UNSEEN_LEVEL, np.nan, training.rows),
         labels=training.labels.values,
         weights=training.weights,
         names=_names_for_lightgbm(schema.names),
