@@ -553,7 +553,7 @@ type Provenance struct {
 	sizeCache     protoimpl.SizeCache
 	unknownFields protoimpl.UnknownFields
 
-	// As Model.library.
+	// The same as Model.library.
 	Framework string `protobuf:"bytes,1,opt,name=framework,proto3" json:"framework,omitempty"`
 	// The number of training rows with a weight above zero.
 	TrainingRows int64 `protobuf:"varint,2,opt,name=training_rows,json=trainingRows,proto3" json:"training_rows,omitempty"`
@@ -567,13 +567,13 @@ type Provenance struct {
 	Versions map[string]string `protobuf:"bytes,6,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
 	// "AUC" or "R2", for a model that TRIAD fitted and measured on rows that it left out.
 	HoldoutMetric string `protobuf:"bytes,7,opt,name=holdout_metric,json=holdoutMetric,proto3" json:"holdout_metric,omitempty"`
-	// That measure.
+	// The value of holdout_metric.
 	HoldoutValue float64 `protobuf:"fixed64,8,opt,name=holdout_value,json=holdoutValue,proto3" json:"holdout_value,omitempty"`
 	// The training rows that the cutoff declines. Set when the bundle was built with that cutoff.
 	DeclinedRows *int64 `protobuf:"varint,9,opt,name=declined_rows,json=declinedRows,proto3,oneof" json:"declined_rows,omitempty"`
 	// The features under a monotone constraint.
 	Monotone []string `protobuf:"bytes,10,rep,name=monotone,proto3" json:"monotone,omitempty"`
-	// Those of them that seem to have special codes, which the constraint orders as amounts.
+	// The monotone features that seem to have special codes, which the constraint orders as amounts.
 	CodedMonotone []string `protobuf:"bytes,11,rep,name=coded_monotone,json=codedMonotone,proto3" json:"coded_monotone,omitempty"`
 }
 
@@ -696,7 +696,8 @@ type Feature struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Number or category.
 	Kind FeatureKind `protobuf:"varint,2,opt,name=kind,proto3,enum=triad.v1.FeatureKind" json:"kind,omitempty"`
-	// The levels that a categorical feature is known to have.
+	// A categorical feature's levels, except those that under five training rows had. The model may
+	// know such a level all the same, so do not refuse a value for being absent from this list.
 	Levels []string `protobuf:"bytes,3,rep,name=levels,proto3" json:"levels,omitempty"`
 	// The model has no score for a missing value, so null is an error.
 	RefusesMissing bool `protobuf:"varint,4,opt,name=refuses_missing,json=refusesMissing,proto3" json:"refuses_missing,omitempty"`
@@ -867,7 +868,7 @@ type Calibration struct {
 	ReadsProbability bool `protobuf:"varint,1,opt,name=reads_probability,json=readsProbability,proto3" json:"reads_probability,omitempty"`
 	// Without knots, the log-odds are slope * input + offset.
 	Slope float64 `protobuf:"fixed64,2,opt,name=slope,proto3" json:"slope,omitempty"`
-	// See slope.
+	// The offset in the formula at slope.
 	Offset float64 `protobuf:"fixed64,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Rising inputs. The probability is interpolated between them, and flat beyond them.
 	Knots []float64 `protobuf:"fixed64,4,rep,packed,name=knots,proto3" json:"knots,omitempty"`
@@ -960,7 +961,8 @@ type ReasonPolicy struct {
 	MinGap float64 `protobuf:"fixed64,5,opt,name=min_gap,json=minGap,proto3" json:"min_gap,omitempty"`
 	// The smallest share of the summed positive gaps that makes a reason.
 	MinShare float64 `protobuf:"fixed64,6,opt,name=min_share,json=minShare,proto3" json:"min_share,omitempty"`
-	// The same for a missing value, if larger. In a bundle of format 1, for any Group B reason.
+	// The smallest share for a missing value, where that is larger than min_share. In a bundle of
+	// format 1 it holds for every Group B reason.
 	MinInsufficientShare float64 `protobuf:"fixed64,7,opt,name=min_insufficient_share,json=minInsufficientShare,proto3" json:"min_insufficient_share,omitempty"`
 	// Set when scores are also given in points.
 	Points *PointsScale `protobuf:"bytes,8,opt,name=points,proto3" json:"points,omitempty"`
@@ -1293,7 +1295,7 @@ type FeatureCodes struct {
 	HighCode string `protobuf:"bytes,6,opt,name=high_code,json=highCode,proto3" json:"high_code,omitempty"`
 	// For a number that is too low. May be empty.
 	LowCode string `protobuf:"bytes,7,opt,name=low_code,json=lowCode,proto3" json:"low_code,omitempty"`
-	// The lender's word that code is true of both.
+	// The lender states that `code` is true both of a number that is too high and of one too low.
 	EitherWay bool `protobuf:"varint,8,opt,name=either_way,json=eitherWay,proto3" json:"either_way,omitempty"`
 }
 
@@ -1547,7 +1549,7 @@ type Term struct {
 	N []float64 `protobuf:"fixed64,5,rep,packed,name=n,proto3" json:"n,omitempty"`
 	// Empty unless the term is a line. A value x then contributes f + slope * (x - pivot).
 	Slope []float64 `protobuf:"fixed64,6,rep,packed,name=slope,proto3" json:"slope,omitempty"`
-	// See slope.
+	// The pivot of each bin, in the formula at slope.
 	Pivot []float64 `protobuf:"fixed64,7,rep,packed,name=pivot,proto3" json:"pivot,omitempty"`
 }
 
@@ -1646,7 +1648,8 @@ type Axis struct {
 	Edges []float64 `protobuf:"fixed64,3,rep,packed,name=edges,proto3" json:"edges,omitempty"`
 	// True when a value equal to an edge falls in the upper bin, not the lower.
 	EdgeInUpperBin bool `protobuf:"varint,4,opt,name=edge_in_upper_bin,json=edgeInUpperBin,proto3" json:"edge_in_upper_bin,omitempty"`
-	// A categorical feature's levels, one per slot.
+	// A categorical feature's levels, one per slot. A level that under five training rows had keeps
+	// its slot, and is named "(rare)".
 	Levels []string `protobuf:"bytes,5,rep,name=levels,proto3" json:"levels,omitempty"`
 }
 

@@ -319,7 +319,7 @@ class Provenance(_message.Message):
     MONOTONE_FIELD_NUMBER: _builtins.int
     CODED_MONOTONE_FIELD_NUMBER: _builtins.int
     framework: _builtins.str
-    """As Model.library."""
+    """The same as Model.library."""
     training_rows: _builtins.int
     """The number of training rows with a weight above zero."""
     fingerprint: _builtins.str
@@ -331,7 +331,7 @@ class Provenance(_message.Message):
     holdout_metric: _builtins.str
     """"AUC" or "R2", for a model that TRIAD fitted and measured on rows that it left out."""
     holdout_value: _builtins.float
-    """That measure."""
+    """The value of holdout_metric."""
     declined_rows: _builtins.int
     """The training rows that the cutoff declines. Set when the bundle was built with that cutoff."""
     @_builtins.property
@@ -344,7 +344,7 @@ class Provenance(_message.Message):
 
     @_builtins.property
     def coded_monotone(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those of them that seem to have special codes, which the constraint orders as amounts."""
+        """The monotone features that seem to have special codes, which the constraint orders as amounts."""
 
     def __init__(
         self,
@@ -398,7 +398,9 @@ class Feature(_message.Message):
     """The model has no score for a level that training never saw, so that is an error."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The levels that a categorical feature is known to have."""
+        """A categorical feature's levels, except those that under five training rows had. The model may
+        know such a level all the same, so do not refuse a value for being absent from this list.
+        """
 
     @_builtins.property
     def fill(self) -> _struct_pb2.Value:
@@ -478,7 +480,7 @@ class Calibration(_message.Message):
     slope: _builtins.float
     """Without knots, the log-odds are slope * input + offset."""
     offset: _builtins.float
-    """See slope."""
+    """The offset in the formula at slope."""
     @_builtins.property
     def knots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Rising inputs. The probability is interpolated between them, and flat beyond them."""
@@ -531,7 +533,9 @@ class ReasonPolicy(_message.Message):
     min_share: _builtins.float
     """The smallest share of the summed positive gaps that makes a reason."""
     min_insufficient_share: _builtins.float
-    """The same for a missing value, if larger. In a bundle of format 1, for any Group B reason."""
+    """The smallest share for a missing value, where that is larger than min_share. In a bundle of
+    format 1 it holds for every Group B reason.
+    """
     @_builtins.property
     def points(self) -> Global___PointsScale:
         """Set when scores are also given in points."""
@@ -691,7 +695,7 @@ class FeatureCodes(_message.Message):
     low_code: _builtins.str
     """For a number that is too low. May be empty."""
     either_way: _builtins.bool
-    """The lender's word that code is true of both."""
+    """The lender states that `code` is true both of a number that is too high and of one too low."""
     @_builtins.property
     def special(self) -> _containers.RepeatedCompositeFieldContainer[Global___SpecialValue]:
         """Special values of this feature alone."""
@@ -826,7 +830,7 @@ class Term(_message.Message):
 
     @_builtins.property
     def pivot(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """See slope."""
+        """The pivot of each bin, in the formula at slope."""
 
     def __init__(
         self,
@@ -870,7 +874,9 @@ class Axis(_message.Message):
 
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """A categorical feature's levels, one per slot."""
+        """A categorical feature's levels, one per slot. A level that under five training rows had keeps
+        its slot, and is named "(rare)".
+        """
 
     def __init__(
         self,

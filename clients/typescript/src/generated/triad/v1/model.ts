@@ -249,7 +249,7 @@ export interface Interval {
 
 /** Where a model came from. A bundle of format 1 has no fingerprint, seed or versions. */
 export interface Provenance {
-  /** As Model.library. */
+  /** The same as Model.library. */
   framework: string;
   /** The number of training rows with a weight above zero. */
   trainingRows: number;
@@ -265,7 +265,7 @@ export interface Provenance {
   versions: Map<string, string>;
   /** "AUC" or "R2", for a model that TRIAD fitted and measured on rows that it left out. */
   holdoutMetric: string;
-  /** That measure. */
+  /** The value of holdout_metric. */
   holdoutValue: number;
   /** The training rows that the cutoff declines. Set when the bundle was built with that cutoff. */
   declinedRows?:
@@ -273,7 +273,7 @@ export interface Provenance {
     | undefined;
   /** The features under a monotone constraint. */
   monotone: string[];
-  /** Those of them that seem to have special codes, which the constraint orders as amounts. */
+  /** The monotone features that seem to have special codes, which the constraint orders as amounts. */
   codedMonotone: string[];
 }
 
@@ -288,7 +288,10 @@ export interface Feature {
   name: string;
   /** Number or category. */
   kind: FeatureKind;
-  /** The levels that a categorical feature is known to have. */
+  /**
+   * A categorical feature's levels, except those that under five training rows had. The model may
+   * know such a level all the same, so do not refuse a value for being absent from this list.
+   */
   levels: string[];
   /** The model has no score for a missing value, so null is an error. */
   refusesMissing: boolean;
@@ -321,7 +324,7 @@ export interface Calibration {
   readsProbability: boolean;
   /** Without knots, the log-odds are slope * input + offset. */
   slope: number;
-  /** See slope. */
+  /** The offset in the formula at slope. */
   offset: number;
   /** Rising inputs. The probability is interpolated between them, and flat beyond them. */
   knots: number[];
@@ -345,7 +348,10 @@ export interface ReasonPolicy {
   minGap: number;
   /** The smallest share of the summed positive gaps that makes a reason. */
   minShare: number;
-  /** The same for a missing value, if larger. In a bundle of format 1, for any Group B reason. */
+  /**
+   * The smallest share for a missing value, where that is larger than min_share. In a bundle of
+   * format 1 it holds for every Group B reason.
+   */
   minInsufficientShare: number;
   /** Set when scores are also given in points. */
   points: PointsScale | undefined;
@@ -401,7 +407,7 @@ export interface FeatureCodes {
   highCode: string;
   /** For a number that is too low. May be empty. */
   lowCode: string;
-  /** The lender's word that code is true of both. */
+  /** The lender states that `code` is true both of a number that is too high and of one too low. */
   eitherWay: boolean;
 }
 
@@ -446,7 +452,7 @@ export interface Term {
   n: number[];
   /** Empty unless the term is a line. A value x then contributes f + slope * (x - pivot). */
   slope: number[];
-  /** See slope. */
+  /** The pivot of each bin, in the formula at slope. */
   pivot: number[];
 }
 
@@ -460,7 +466,10 @@ export interface Axis {
   edges: number[];
   /** True when a value equal to an edge falls in the upper bin, not the lower. */
   edgeInUpperBin: boolean;
-  /** A categorical feature's levels, one per slot. */
+  /**
+   * A categorical feature's levels, one per slot. A level that under five training rows had keeps
+   * its slot, and is named "(rare)".
+   */
   levels: string[];
 }
 
