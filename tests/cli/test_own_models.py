@@ -11,6 +11,7 @@ from interpret.glassbox import ExplainableBoostingClassifier
 from tests.support.boosters import train
 from triad_server import TriadExplainer
 from triad_server.bundle import file as bundle_file
+from triad_server.model.encoding import USUAL_MISSING
 from triad_server.wire.applicants import row_from_struct, rows_from_columns
 from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
@@ -94,4 +95,5 @@ def test_a_spelling_of_missing_holds_for_every_caller(triad):
     columns = [Column(name="amount", numbers=spelled["amount"]), Column(texts=spelled["home"])]
     assert np.isnan(rows_from_columns(columns, encoders)[0]).tolist() == [[1, 1], [1, 1], [0, 0]]
     triad("export m.triad --out .")
-    assert json.loads(Path("encoding.json").read_text())["missing_spellings"] == ["-999", "unknown"]
+    spellings = json.loads(Path("encoding.json").read_text())["missing_spellings"]
+    assert spellings == ["-999", "unknown", *sorted(USUAL_MISSING)]

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from tests.support.portfolios import make_portfolio
 from tests.support.processes import Server
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.build.fitting import Design, fit_model
+from triad_server.bundle import file as bundle_file
+from triad_server.engine.rare_levels import shown_levels
 from triad_server.frameworks.training import Bagging, Labels
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -81,6 +84,13 @@ def test_a_users_own_model_scores_them_and_shows_none(additive, triad, caplog):
     assert (
         "zookeeper" in json.loads(Path("scorer/encoding.json").read_text())["features"][1]["codes"]
     )
+
+
+def test_a_bundle_without_a_profile_is_judged_by_its_terms_counts(tmp_path):
+    explainer_of(train(X, Y, additive=True), X, Y).save(tmp_path / "m.triad")
+    model = bundle_file.load(tmp_path / "m.triad").model
+    older = replace(model, reference=replace(model.reference, profile=None))
+    assert shown_levels(older)["job"] == [None, *COMMON, None, None]
 
 
 def test_the_sidecar_shows_none(tmp_path):

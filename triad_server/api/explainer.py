@@ -68,7 +68,8 @@ class TriadExplainer:
     scores : array-like, optional
         Your own production raw score for each row of `X`. Every one must match the model's.
     keep : list of str, optional
-        Features that look like identifiers and are none.
+        Features to accept although they look like identifiers, phone numbers, dates of birth or
+        postcodes. The bundle then holds their extremes or levels.
     catalog : path, optional
         A TOML file of the lender's codes and wording. Without one, the wording is a placeholder.
     cutoff : float, optional
@@ -97,7 +98,7 @@ class TriadExplainer:
     min_share : float, default 0.05
         A reason's smallest share of the applicant's summed positive gaps.
     min_insufficient_share : float, optional
-        A larger share for a missing value.
+        The smallest share for a reason about a missing value, if larger than `min_share`.
     seed : int, default 0
         For the rows on which approximate mode estimates tau2, where there are over 20,000.
 
@@ -156,7 +157,7 @@ class TriadExplainer:
         if replicas is not None:
             sources = tie_replicas(fitted, list(map(read_model, replicas)), frame)
             fitted = replace(fitted, replica_sources=sources, seed=None)
-        self._model = _telling_of_cutoff(prepare(fitted, frame, sample_weight, settings, scores))
+        self._model = _with_cutoff_noted(prepare(fitted, frame, sample_weight, settings, scores))
 
     @classmethod
     @checked
@@ -220,7 +221,7 @@ class TriadExplainer:
         sample: int = 10_000,
         seed: int = 0,
     ) -> "Report":
-        """The validation report of `triad report`: letters, fair lending, outcomes and drift.
+        """Make the validation report of `triad report`: letters, fair lending, outcomes and drift.
 
         Parameters
         ----------
@@ -271,7 +272,7 @@ class TriadExplainer:
         target: str | None = None,
         adverse: Any = None,
     ) -> "Comparison":
-        """As `triad compare`: whose decision and letter change if `new` takes this one's place.
+        """Find whose decision and letter change if `new` replaces this explainer.
 
         Parameters
         ----------
@@ -309,7 +310,7 @@ class TriadExplainer:
     def with_catalog(
         self, catalog: CatalogLike, X: Data | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """The same model with other codes or wording, and no refit.
+        """Return the same model with other codes or wording, without a refit.
 
         Parameters
         ----------
@@ -337,20 +338,20 @@ class TriadExplainer:
         min_share: float | None = None,
         min_insufficient_share: float | None = None,
     ) -> Self:
-        """The same model with other settings, with no refit and no data.
+        """Return the same model with other settings, without a refit or any data.
 
         Parameters
         ----------
         cutoff, cutoff_probability, cutoff_points, baseline, points : optional
             As for the class. What is not given stays as it is.
         max_reasons, min_gap, min_share, min_insufficient_share : optional
-            Likewise.
+            As for the class.
         """
         changes = PolicyChanges(
             cutoff, cutoff_probability, cutoff_points, baseline, points,
             max_reasons, min_gap, min_share, min_insufficient_share,
         )  # fmt: skip
-        return self._of_model(_telling_of_cutoff(self._model.with_policy(changes)))
+        return self._of_model(_with_cutoff_noted(self._model.with_policy(changes)))
 
     @property
     def mode(self) -> Mode:
@@ -416,7 +417,7 @@ class TriadExplainer:
         return f"TriadExplainer({len(self._model.schema)} features, {self.mode})"
 
     def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
-        """It travels as its bundle, so a worker verifies it just as a server would."""
+        """Pickle the explainer as its bundle, so that a worker verifies it as a server would."""
         return self._from_bytes, (self._bundle.data,)
 
     @cached_property
@@ -424,7 +425,7 @@ class TriadExplainer:
         return bundle_file.bundle_of(self._model)
 
     def _digests(self) -> Digests:
-        """A method and no lambda, so that a result which holds it can be pickled."""
+        """Return the digests. Results hold this method, as a lambda could not be pickled."""
         return self._bundle.digests
 
     @classmethod
@@ -451,7 +452,7 @@ def _catalog(catalog: CatalogLike) -> Catalog:
         raise CatalogError(f"cannot read the catalog {catalog}: {error.strerror}") from None
 
 
-def _telling_of_cutoff(model: PreparedModel) -> PreparedModel:
+def _with_cutoff_noted(model: PreparedModel) -> PreparedModel:
     if summary := cutoff_summary(model):
         notices.note(f"the cutoff is {summary}")
     return model

@@ -1,4 +1,4 @@
-"""`triad fit` and `triad pack`: the build path, fed from a data file."""
+"""The work of `triad fit`, `triad pack` and `triad catalog`, which start from a data file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -39,6 +39,7 @@ def fit_file(
     settings: Preparation,
     allow_monotone_special: bool = False,
 ) -> PreparedModel:
+    """Fit a new model to a data file, and prepare it for a bundle."""
     frame = table.read(categorical=list(design.categorical), drop=roles.drop)
     data = split_training_data(frame, table, roles)
     keep = list(map(table.find, design.keep))
@@ -58,7 +59,7 @@ def fit_file(
         keep=[name for name in keep if name in features],
     )
     settings = replace(settings, adverse=data.adverse)
-    # These checks come before the fit, so that a slip costs no wait.
+    # These checks come before the fit, so that a mistake in the options is reported at once.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
     if settings.catalog:
         catalog = _without_unused(settings.catalog, table, features)
@@ -73,7 +74,7 @@ def fit_file(
 
 @dataclass(frozen=True)
 class OwnModel:
-    """A model's file, and what the user says of its columns. A fill is still text."""
+    """The user's model file and options for it. The values of `impute` are text, as typed."""
 
     path: Path
     replicas: Sequence[Path]
@@ -85,6 +86,7 @@ class OwnModel:
 def pack_file(
     own: OwnModel, table: Table, roles: Roles, bagging: Bagging, settings: Preparation
 ) -> PreparedModel:
+    """Prepare the user's own model for a bundle, from the file that it was trained on."""
     model, replicas = read_model(own.path), list(map(read_model, own.replicas))
     set_aside = set(map(table.find, [*roles.columns, *roles.drop]))
     names = match_columns(model.feature_names, [c for c in table.columns if c not in set_aside])
@@ -94,7 +96,8 @@ def pack_file(
         )
     declared = list(map(table.find, own.categorical))
     known = [name for name, is_one in zip(names, model.known_categorical, strict=True) if is_one]
-    # Read twice: the data says which levels are whose, and then the levels say how to read it.
+    # The file is read twice. The first reading shows which column each of the model's lists of
+    # levels belongs to. The second reads each column with the type and levels of its feature.
     first_look = table.read(only=names, categorical=[*declared, *known], for_model=True)
     fills = {table.find(name): text for name, text in own.impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
@@ -112,7 +115,8 @@ def pack_file(
     )
     notices.note(f"on this data, a {adverse} raw score is the adverse one")
     settings = replace(settings, adverse=adverse)
-    settings.reason_policy(fitted.scorer.link)  # Before the wait for the replicas.
+    # This refuses a mistake in the options now, before the slow refitting of the replicas.
+    settings.reason_policy(fitted.scorer.link)
     if replicas:
         sources = tie_replicas(fitted, replicas, first_look)
         fitted = with_given_replicas(
@@ -126,7 +130,10 @@ def pack_file(
 
 
 def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> Catalog:
-    """With no model to ask, every numeric column gets both directions."""
+    """Make a starter catalog for a data file.
+
+    No model yet says which way a number counts, so each gets codes for too high and for too low.
+    """
     frame = table.read(drop=drop)
     for text in table.notes:
         notices.note(text)
@@ -137,6 +144,7 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
 
 
 def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
+    """Read the value of an --impute option as a number if its column is numeric, else as text."""
     number = parse_number(text.strip())
     return (
         number if number is not None and column is not None and column.dtype.kind == "f" else text
@@ -144,7 +152,10 @@ def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
 
 
 def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
-    """The exported model must know the level 2 as a scorer's own pandas reads it: not as "2"."""
+    """Turn levels that all spell numbers into numbers.
+
+    A scorer's pandas reads such a column as numbers, and LightGBM does not match 2 with "2".
+    """
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return column
     levels = column.cat.categories
@@ -154,7 +165,7 @@ def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _without_unused(catalog: Catalog, table: Table, features: pd.DataFrame) -> Catalog:
-    """An entry for a column that was left out is no mistake."""
+    """Drop the catalog's entries for the columns that the fit leaves out."""
     left_out = set(table.columns).difference(features.columns)
     kept = {name: entry for name, entry in catalog.features.items() if name not in left_out}
     return replace(catalog, features=kept)

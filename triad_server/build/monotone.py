@@ -1,7 +1,7 @@
-"""Special codes on a monotone axis.
+"""Special codes in a feature that has a monotone constraint.
 
 A code such as -9 reaches the model as a number. A constraint then forces "no file" to score
-beyond every real value on its side, whatever the data says.
+at least as well, or as badly, as the smallest real value, whatever the data says.
 """
 
 import re
@@ -20,13 +20,13 @@ _NINES = re.compile(r"-?9+[6-9]")
 _SMALL_CODES = np.arange(-9, 0)
 
 
-def declared_codes(name: str, values: Floats, catalog: Catalog) -> list[float]:
-    """The catalog's special values that the training rows have."""
+def _declared_codes(name: str, values: Floats, catalog: Catalog) -> list[float]:
+    """List the catalog's special values that occur in a feature's training values."""
     return [special.value for special in catalog.specials_of(name) if special.value in values]
 
 
 def seems_coded(values: Floats) -> bool:
-    """A few small negative integers beside a count, or nines far beyond the other values."""
+    """Say whether values seem to hold codes: a few of -9 to -1, or an outlier such as 9999."""
     distinct = np.unique(values[np.isfinite(values)])
     negative = distinct[distinct < 0]
     if 0 < len(negative) <= 4 and np.isin(negative, _SMALL_CODES).all():
@@ -42,10 +42,10 @@ def seems_coded(values: Floats) -> bool:
 def coded_features(
     monotone: Iterable[str], schema: Schema, rows: Floats, catalog: Catalog
 ) -> tuple[str, ...]:
-    """The monotone features that have special codes, or seem to. The user is warned of them."""
+    """List the monotone features that have special codes, or seem to, and warn the user of them."""
     columns = ((name, rows[:, schema.positions[name]]) for name in monotone)
     coded = [
-        n for n, values in columns if declared_codes(n, values, catalog) or seems_coded(values)
+        n for n, values in columns if _declared_codes(n, values, catalog) or seems_coded(values)
     ]
     if coded:
         notices.warn(
@@ -56,8 +56,9 @@ def coded_features(
 
 
 def refuse_ordered_specials(frame: pd.DataFrame, monotone: Iterable[str], catalog: Catalog) -> None:
+    """Refuse a monotone constraint on a feature that has one of the catalog's special values."""
     for name in monotone:
-        if name in frame and declared_codes(name, frame[name].to_numpy(), catalog):
+        if name in frame and _declared_codes(name, frame[name].to_numpy(), catalog):
             raise InputError(
                 f"'{name}' has special values, which its monotone constraint would order as if "
                 "they were amounts. Drop the constraint, blank those cells, or accept that order "

@@ -24,15 +24,17 @@ from triad_server.reasons.ranking import Ranker
 from triad_server.reasons.rules import NEGLIGIBLE, Rulebook
 from triad_server.reasons.standing import UNUSUAL_ROWS, Direction
 
+# The training rows are split by score into about this many bands, of at least this many rows.
 _BANDS, _LEAST_BAND_ROWS = 100, 25
-# A mean of fewer scores would come close to being one applicant's.
+# The mean score of fewer rows than this would nearly reveal one applicant's score.
 _FEWEST_FOR_A_MEAN = 5
-# A feature with no more different values than this has each of them counted exactly.
+# A feature with at most this many distinct values gets an exact count for each value.
 _FEW_VALUES = 64
+# The share of the applicants that must have a value for it to count as a clean record.
 _CLEAN_SHARE = 0.25
 _BLOCK_ROWS = 8192
-# Of more letters than this, a sample is counted. The counts only show how a feature is cited.
-COUNTED_LETTERS = 100_000
+# Past this many letters a sample is counted, which is enough to show how a feature is cited.
+_MOST_LETTERS_COUNTED = 100_000
 
 
 def measure_reference(
@@ -44,7 +46,10 @@ def measure_reference(
     weights: Floats,
     raw_scores: Floats,
 ) -> Reference:
-    """From the served model alone, so that the replicas and their seed can change none of it."""
+    """Measure the training rows under the served model.
+
+    The replicas are not used, so their seed cannot change a reason's code or rank.
+    """
     schema = scorer.schema
     specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
     missing = np.isnan(rows)
@@ -91,7 +96,11 @@ def measure_reference(
 
 
 def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tuple[Floats, Floats]:
-    """By term and by feature, each column in one piece. Most models need only one such table."""
+    """Return every row's contributions by term, and by feature.
+
+    Both tables are column-major, since they are read a column at a time. Where each term has one
+    feature, they are the same table.
+    """
     membership = attribution.membership
     f = np.empty((len(rows), len(membership.terms)), order="F")
     by_feature = f if membership.one_to_one else np.empty(rows.shape, order="F")
@@ -107,10 +116,10 @@ def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tu
 def _clean_value(
     values: Floats, observed: Bools, adverse: Floats, support: Support
 ) -> float | None:
-    """A feature's clean record, such as no delinquencies.
+    """Find the value that stands for a clean record, such as 0 delinquencies, if there is one.
 
-    It is an end of the range that many applicants share, and that helps them on average.
-    Interactions can still give it an adverse TreeSHAP value, which would be no true reason.
+    That value is an end of the range which many applicants share, and which helps them on average.
+    Interactions can still give it an adverse TreeSHAP value, but it must not be cited as a reason.
     """
     for end in (support.low, support.high):
         at_end = (values == end) & observed
@@ -131,7 +140,10 @@ def _feature_profile(
     weights: Floats,
     is_linear: bool,
 ) -> FeatureProfile:
-    """`ordered` is `values`, sorted."""
+    """Count and average the training rows in each of a feature's bins or levels.
+
+    `ordered` is `values`, sorted. The "rest" is the raw score without this feature's contribution.
+    """
     is_number = ~np.isnan(ordered) & ~np.isin(ordered, list(specials)) & (not feature.categorical)
     ordered = ordered[is_number]
     axis = Axis(feature, line_cuts(ordered) if is_linear else cuts_at(ordered, SLOT_QUANTILES))
@@ -147,7 +159,8 @@ def _feature_profile(
         total = counted.sum()
         mean = float((counted * rest).sum() / total)
         deviation = float(np.sqrt((counted * (rest - mean) ** 2).sum() / total))
-    # The floor keeps roundoff from bearing a value out, where the rest is the same for everyone.
+    # Where the rest is the same for everyone, its standard error would be 0 without this floor,
+    # and roundoff would pass for a significant difference.
     spread = max(deviation, NEGLIGIBLE) * np.sqrt(np.bincount(slots, weights**2, size))
     rank_cuts = _rank_cuts(ordered)
     return FeatureProfile(
@@ -163,7 +176,10 @@ def _feature_profile(
 
 
 def _rank_cuts(ordered: Floats) -> Floats:
-    """Each percentile, and around every value whose exact rank a rule depends on."""
+    """Cut sorted values at each percentile, and around those whose exact rank a reason rule needs.
+
+    The rules need exact ranks at the quartiles and in both tails.
+    """
     if not len(ordered):
         return np.empty(0)
     exact = ordered[np.append(True, ordered[1:] != ordered[:-1])]
@@ -176,6 +192,7 @@ def _rank_cuts(ordered: Floats) -> Floats:
 
 
 def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Floats) -> ScoreBands:
+    """Group the rows into bands of rising score, and average each term's contribution `f` there."""
     scores, size = np.sort(raw_scores), max(_LEAST_BAND_ROWS, len(raw_scores) // _BANDS)
     ends = [0]
     while ends[-1] < len(scores):
@@ -184,7 +201,7 @@ def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Fl
     band = scores[ends[1:-1]].searchsorted(raw_scores, "right")
 
     def sums(table: Floats | Bools, counted: Bools | None = None) -> Floats:
-        """Band by term. A column at a time, since that is how the tables lie in memory."""
+        """Sum a table's weighted rows in each band, a column at a time as it lies in memory."""
         columns: Iterable[Floats] = (weights * column for column in table.T)
         if counted is not None:
             columns = map(np.multiply, columns, counted.T)
@@ -215,7 +232,10 @@ def _citations(
     f: Floats,
     raw_scores: Floats,
 ) -> Ints:
-    """Each feature gets a code of its own here, so that the counts hold for any later wording."""
+    """Count, by feature and direction, the training rows' letters that cite a number.
+
+    Each feature gets a reason code of its own here, so that the counts hold for any later catalog.
+    """
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, Catalog({}, {}), book.policy.sign)
     feature_of = np.arange(len(facts)).repeat([len(each.runs.keys) for each in facts])
@@ -227,8 +247,10 @@ def _citations(
     reader = StateReader([each.runs for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(book.policy.declined(raw_scores) | (book.policy.cutoff is None))
-    if len(mailed) > COUNTED_LETTERS:
-        mailed = np.sort(np.random.default_rng(0).choice(mailed, COUNTED_LETTERS, replace=False))
+    if len(mailed) > _MOST_LETTERS_COUNTED:
+        mailed = np.sort(
+            np.random.default_rng(0).choice(mailed, _MOST_LETTERS_COUNTED, replace=False)
+        )
     counts = np.zeros_like(reference.citations)
     for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
         states = reader.read(rows[block])

@@ -8,26 +8,31 @@ from triad_server.atomic import write_atomically
 from triad_server.bundle.file import Bundle
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.engine.prepared import PreparedModel
-from triad_server.model.encoding import stack_columns
+from triad_server.model.encoding import USUAL_MISSING, stack_columns
 from triad_server.model.schema import Feature
 
-# FeatureEncoder, in words, for whoever writes a scorer in another language.
+# How FeatureEncoder finds a level's code, in words, for the author of a scorer in any language.
 LEVEL_RULE = (
     "Null and NaN are missing. Write any other value as text: a whole number without a fraction, "
     "and a boolean as True or False.",
     "Text that is exactly a key of `codes` has that code.",
-    "Otherwise trim white space, from the text and from the keys. Text that is a decimal number "
-    "under 2^53 in size stands for its value, and true and false, in any case, for 1 and 0.",
-    "The text nan, in any case, is missing. So is one of `missing_spellings`, in any case or as an "
-    "equal number, unless it equals a key.",
-    "Where the feature `truncates`, the value must be a number: cut off its fraction.",
-    "A value that now equals one key has its code. One that equals several, or that is blank and "
-    "equals none, is an error. Any other is an unseen level.",
+    "Otherwise trim white space from the text and from the keys, and put any of up to 256 "
+    "characters in Unicode NFC. Text that is not blank and now matches one key has its code.",
+    "Text that is a decimal number under 2^53 in size stands for its value, and true and false, "
+    "in any case, for 1 and 0.",
+    "The text None is missing, and so is one of `missing_spellings`, in any case or as an equal "
+    "number, unless it equals a key.",
+    "Where the feature `truncates`, the value must be a number: cut off its fraction. But where "
+    "it has `negative_fractions_unseen`, a negative fraction is an unseen level.",
+    "A value that now equals one key has its code. One that equals several, that is blank, or "
+    "that would equal a key but for a decimal comma or thousands separators, is an error. Any "
+    "other is an unseen level.",
 )
 
 
 def export(bundle: Bundle, folder: Path) -> list[Path]:
-    # The digest goes last: a scorer that sees a new one finds the files that it names.
+    """Write the scorer's files into a folder, and return their paths."""
+    # The digest is written last, so a scorer that sees a new digest finds that model's files.
     contents = {
         **dict([bundle.model.native] if bundle.model.native else []),
         "encoding.json": _json(_encoding(bundle)),
@@ -50,13 +55,13 @@ def _encoding(bundle: Bundle) -> dict[str, object]:
         "adverse": policy.adverse,
         "cutoff": policy.cutoff,
         "points": asdict(policy.points) if policy.points else None,
-        "missing_spellings": model.missing_spellings,
+        "missing_spellings": [*model.missing_spellings, *sorted(USUAL_MISSING)],
         "level_rule": LEVEL_RULE,
-        "features": list(map(_describe, model.schema.features)),
+        "features": list(map(_feature_encoding, model.schema.features)),
     }
 
 
-def _describe(feature: Feature) -> dict[str, object]:
+def _feature_encoding(feature: Feature) -> dict[str, object]:
     described: dict[str, object] = {"name": feature.name, "kind": "numeric"}
     if feature.categorical:
         described |= {
@@ -66,7 +71,11 @@ def _describe(feature: Feature) -> dict[str, object]:
             "takes_unseen": feature.takes_unseen,
         }
     described["takes_missing"] = feature.takes_missing
-    optional = {"impute": feature.fill, "missing_marker": feature.missing_marker}
+    optional = {
+        "impute": feature.fill,
+        "missing_marker": feature.missing_marker,
+        "negative_fractions_unseen": feature.negative_fractions_unseen or None,
+    }
     return described | {name: value for name, value in optional.items() if value is not None}
 
 
@@ -80,7 +89,7 @@ def _test_vectors(bundle: Bundle) -> dict[str, object]:
 
 
 def _scored_check_rows(model: PreparedModel) -> list[dict[str, object]]:
-    """Scored as a caller's values are, so that a spelling of missing counts as missing."""
+    """Score the check rows as a request would be, where a spelling of missing means missing."""
     values, policy = model.check_rows.values, model.reason_policy
     columns = zip(model.encoders, zip(*values, strict=True), strict=True)
     rows, refused = stack_columns(encoder.encode_column(column) for encoder, column in columns)

@@ -24,11 +24,13 @@ from triad_server.frameworks.training import Bagging
 if TYPE_CHECKING:
     from triad_server.build.preparation import Preparation
 
-_SENSES = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
+_DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
 
 
 @dataclass(frozen=True)
 class DataFlags:
+    """The flags that give the columns of a training file their roles."""
+
     target: Annotated[str, Option(metavar="COL", help="The column of outcomes.")]
     adverse: Annotated[
         str, Option(metavar="VALUE", help="The target's bad value; high or low for a regression.")
@@ -59,7 +61,7 @@ def fit(
     ] = None,
     allow_monotone_special: Annotated[
         bool,
-        Option("--allow-monotone-special", help="Let that order special values as amounts too."),
+        Option("--allow-monotone-special", help="Let --monotone order special values too."),
     ] = False,
 ) -> None:
     """Fit a model to a data file, and write its bundle."""
@@ -72,7 +74,7 @@ def fit(
         model,
         categorical=columns.categorical or (),
         keep=columns.keep or (),
-        monotone=dict(map(_constraint, monotone or ())),
+        monotone=dict(map(_parse_monotone, monotone or ())),
     )
     roles = Roles(columns.target, columns.adverse, columns.weight, drop=columns.drop or ())
     bagging, settings = (
@@ -124,10 +126,10 @@ def pack(
         replica or (),
         columns.categorical or (),
         columns.keep or (),
-        dict(map(_fill, impute or ())),
+        dict(map(_parse_impute, impute or ())),
     )
     roles = Roles(columns.target, columns.adverse, columns.weight, score, columns.drop or ())
-    bagging = Bagging(method.bags, method.seed, _parameters(params) if params else {})
+    bagging = Bagging(method.bags, method.seed, _read_parameters(params) if params else {})
     settings = _settings(catalog, policy, method, reading)
     table = reading.open(data, [columns.target])
     build_and_save(lambda: pack_file(own, table, roles, bagging, settings), out)
@@ -136,7 +138,7 @@ def pack(
 def _settings(
     catalog: Path | None, policy: PolicyFlags, method: MethodFlags, reading: ReadFlags
 ) -> "Preparation":
-    """All but the adverse end, which the data decides."""
+    """Collect the bundle's settings, except the adverse end, which is found from the data later."""
     from triad_server.build.preparation import Preparation
     from triad_server.reasons.catalog_file import read_catalog
 
@@ -151,21 +153,21 @@ def _settings(
     )
 
 
-def _constraint(text: str) -> tuple[str, int]:
-    name, _, sense = text.rpartition("=")
-    if not name or sense.lower() not in _SENSES:
+def _parse_monotone(text: str) -> tuple[str, int]:
+    name, _, direction = text.rpartition("=")
+    if not name or direction.lower() not in _DIRECTIONS:
         raise InputError(f"--monotone takes COL=up or COL=down, not '{text}'")
-    return name, _SENSES[sense.lower()]
+    return name, _DIRECTIONS[direction.lower()]
 
 
-def _fill(text: str) -> tuple[str, str]:
+def _parse_impute(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals and value):
         raise InputError(f"--impute takes COL=VALUE, not '{text}'")
     return name, value
 
 
-def _parameters(path: Path) -> dict[str, Any]:
+def _read_parameters(path: Path) -> dict[str, Any]:
     try:
         parameters = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

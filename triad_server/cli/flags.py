@@ -29,7 +29,7 @@ Keep = Annotated[
 def require_output(
     out: Path, suffixes: tuple[str, ...], *inputs: Path, flag: str = "--out"
 ) -> None:
-    """Refuse a bad --out now, sooner than after a long job."""
+    """Refuse a bad output path before the long job that would write to it."""
     require_writable(out)
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{flag} {out} is one of the inputs; name another file")
@@ -59,19 +59,21 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _reading(text: str, metavar: str) -> Any:
+def _option(text: str, metavar: str) -> Any:
     return Option(help=text, metavar=metavar, rich_help_panel="Reading the data")
 
 
 @dataclass(frozen=True)
 class ReadFlags:
-    encoding: Annotated[str | None, _reading("If not Unicode; cp1252, say.", "NAME")] = None
-    delimiter: Annotated[str | None, _reading("Where the file leaves doubt.", "CHAR")] = None
-    decimal: Annotated[str | None, _reading("'.' or ',', where in doubt.", "CHAR")] = None
-    missing: Annotated[list[str] | None, _reading("Also means missing. Repeatable.", "TEXT")] = None
+    """The flags that say how to read a data file."""
+
+    encoding: Annotated[str | None, _option("If not Unicode; cp1252, say.", "NAME")] = None
+    delimiter: Annotated[str | None, _option("Where the file leaves doubt.", "CHAR")] = None
+    decimal: Annotated[str | None, _option("'.' or ',', where in doubt.", "CHAR")] = None
+    missing: Annotated[list[str] | None, _option("Also means missing. Repeatable.", "TEXT")] = None
 
     def open_for(self, model: "PreparedModel", path: Path) -> "Table":
-        """With the spellings of missing that the model's own training file had."""
+        """Open a file of applicants, with the spellings of missing that the model was built with."""
         missing = [*model.missing_spellings, *(self.missing or ())]
         return replace(self, missing=missing).open(path, model.schema.names)
 

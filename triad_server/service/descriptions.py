@@ -12,7 +12,7 @@ from triad_server.wire import metadata
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 _PAGE_TERMS = 50
-# A cell is three doubles, so this keeps a page near 2 MB, within a client's default limit.
+# A tensor's cell takes three doubles, so a page stays near 2 MB. Clients accept 4 MB by default.
 _PAGE_CELLS = 80_000
 
 

@@ -145,6 +145,7 @@ def term_message(term: TermData) -> pb.Term:
 
 
 def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
+    """Read a term. `replica_f` holds each replica's tensor, flattened, and may be empty."""
     axes = tuple(
         Axis(
             schema.features[schema.positions[a.feature]], floats_from(a.edges), a.edge_in_upper_bin
