@@ -155,7 +155,7 @@ def test_age_need_not_be_a_feature_but_must_be_in_years(line):
     evidence, findings = measure(line[1], frame.assign(age=years), age="age")
     assert (evidence.age_rule, evidence.ages.groups[1].ratio.value) == (None, 0.5 / 0.8)
     assert "'62 and over'" in findings["approval_disparity"].headline
-    for wrong in -365 * years, 2026 - years, frame["sex"], None:
+    for wrong in -365 * years, 365 * years, frame["sex"], None:
         with pytest.raises(DataError, match="ages in years"):
             measure(line[1], frame.assign(age=wrong), age="age")
 

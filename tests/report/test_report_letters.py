@@ -141,7 +141,7 @@ def test_blanks_that_training_never_saw_and_drift_are_found(exact_bundle):
     frame.loc[:39, "late"] = np.nan
     evidence, findings = measure(explainer, frame.assign(noise=frame["noise"].abs()))
     assert "for 40 applicants" in findings["unseen_missing"].headline
-    assert (evidence.look_imputed, evidence.drift.shift().drifted_features) == (["late"], ["noise"])
+    assert (evidence.look_imputed, evidence.drift.drifted_features) == (["late"], ["noise"])
     assert "'noise'" in findings["drift"].headline
     assert "out_of_range" not in findings
 

@@ -15,7 +15,7 @@ from triad_server.bundle.file import load
 from triad_server.data import open_table
 from triad_server.errors import DataError, InputError, ReconciliationError
 from triad_server.report.agreement import agreement
-from triad_server.report.applicants import ApplicantReader, Roles
+from triad_server.report.applicants import ApplicantReader, ReportColumns
 from triad_server.report.evidence import gather_evidence
 from triad_server.report.findings import findings_in
 from triad_server.report.sampling import draw_sample
@@ -27,7 +27,7 @@ def measure(tmp_path):
         if isinstance(source, TriadExplainer):
             source.save(tmp_path / "model.triad")
             source = load(tmp_path / "model.triad").model
-        reader = ApplicantReader(source, frame, Roles())
+        reader = ApplicantReader(source, frame, ReportColumns())
         evidence = gather_evidence(source, reader, cutoff, sample, 0)
         return evidence, {finding.headline for finding in findings_in(source, evidence)}
 
@@ -47,16 +47,15 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     reasons = reasons[result.decisions["declined"].to_numpy()[reasons["row"]]]
     on_missing = (reasons["subtype"] == "missing").groupby(reasons["row"])
 
-    assert (totals.rows, totals.failed_guard) == (len(X), 0)
+    assert (totals.explained.rows, totals.failed_guard) == (len(X), 0)
     assert totals.largest_error < 1e-12
     assert totals.channel_mass == approx(channel_mass(result).to_numpy())
-    assert totals.counts.knowledge_sum == approx(result.scores["KR"].sum())
-    assert totals.declines == (result.scores["raw_score"] > 0).sum()
-    assert totals.missing_any == on_missing.any().sum() > 0
-    assert totals.missing_first == on_missing.first().sum()
-    assert totals.missing_only == on_missing.all().sum()
+    assert totals.declines.rows == (result.scores["raw_score"] > 0).sum()
+    assert totals.missing_any.rows == on_missing.any().sum() > 0
+    assert totals.missing_first.rows == on_missing.first().sum()
+    assert totals.missing_only.rows == on_missing.all().sum()
     kinds = [reasons["group"] == "A", *(reasons["subtype"] == s for s in ("missing", "density"))]
-    assert totals.subtypes.tolist() == [kind.sum() for kind in kinds]
+    assert totals.subtypes.rows.tolist() == [kind.sum() for kind in kinds]
     assert {cited.code for cited in evidence.letters} == set(reasons["code"])
     for cited in evidence.letters:
         own = reasons[reasons["code"] == cited.code]
@@ -68,8 +67,8 @@ def test_the_sample_is_drawn_from_the_whole_file(exact_bundle, portfolio, tmp_pa
     frame = portfolio[0].sample(20_000, replace=True, random_state=0).assign(noise=range(20_000))
     frame.to_parquet(tmp_path / "long.parquet")
     table, random = open_table(tmp_path / "long.parquet"), np.random.default_rng(0)
-    reader = ApplicantReader(load(exact_bundle).model, table, Roles())
-    places = draw_sample(reader, 2000, random, id).rows[:, -1]
+    reader = ApplicantReader(load(exact_bundle).model, table, ReportColumns())
+    places = draw_sample(reader, 2000, random, id).applicants.rows[:, -1]
     assert len(set(places)) == 2000
     assert np.bincount((places // 5000).astype(int)) == approx([500] * 4, abs=70)
     assert places[:400].mean() == approx(10_000, abs=1000)
@@ -108,9 +107,12 @@ def test_rows_that_fail_the_guard_reach_no_other_figure(measure, exact_bundle, p
 
     evidence, findings = measure(off_where(lambda rows: np.isnan(rows[:, 0])), X)
     failed = X["income"].isna().sum()
-    assert (evidence.totals.failed_guard, evidence.totals.rows) == (failed, len(X) - failed)
+    assert (evidence.totals.failed_guard, evidence.totals.explained.rows) == (
+        failed,
+        len(X) - failed,
+    )
     assert evidence.totals.largest_error == approx(0.5)
-    assert evidence.totals.counts.missing[0] == 0
+    assert evidence.totals.missing[0].rows == 0
     assert f"{failed} rows failed the guard." in findings
     with pytest.raises(ReconciliationError):
         measure(off_where(lambda rows: 1), X)
@@ -120,7 +122,7 @@ def test_unreadable_rows_are_counted_by_feature(measure, exact_bundle, portfolio
     model, X = load(exact_bundle).model, portfolio[0].copy()
     X.loc[:2, "late"] = np.inf
     evidence, findings = measure(model, X)
-    assert (evidence.unreadable, evidence.totals.rows) == ({"late": 3}, len(X) - 3)
+    assert (evidence.unreadable, evidence.totals.explained.rows) == ({"late": 3}, len(X) - 3)
     assert "3 rows could not be read." in findings
     with pytest.raises(DataError, match="none of the rows can be read"):
         measure(model, X[:3])
@@ -133,12 +135,14 @@ def test_agreement_by_hand():
 
     ours = reasons([1, 2], [1, 2], [0], [3, 4], [])
     theirs = reasons([1, 2], [2, 1], [0, 5, 6], [4], [1])
-    assert vars(agreement(ours, theirs)) == {
+    assert vars(agreement(ours, theirs, np.ones(5))) == {
         "same_first": 2 / 4,
         "first_still_cited": 3 / 4,
         "kept": 3.5 / 4,
         "same_set": 2 / 4,
     }
+    weighted = agreement(ours, theirs, np.array([4.0, 1, 1, 2, 9]))
+    assert list(vars(weighted).values()) == [5 / 8, 6 / 8, 7 / 8, 5 / 8]
 
 
 @pytest.mark.parametrize("stored", [True, False])
@@ -181,7 +185,7 @@ def test_each_replica_is_measured_against_its_own_baseline(measure):
     assert not stability.drawn
     assert [replica.same_first for replica in stability.replicas] == approx(expected)
     assert max(expected) < 1
-    assert stability.still_leads.sum() / stability.leads.sum() == approx(np.mean(expected))
+    assert np.average(stability.stays_first, weights=stability.leads) == approx(np.mean(expected))
 
 
 def test_draws_stand_in_for_absent_replicas(measure, exact_bundle, portfolio):
@@ -234,6 +238,18 @@ def test_fidelity_and_missing_advantage_by_hand(measure, scorecard, adverse):
     assert helped["a"].if_blanked == approx(3 / 4, abs=0.15)
 
 
+def test_fidelity_and_missing_advantage_are_weighted(scorecard):
+    X, fit = scorecard
+    model, weights = fit("high", 0.5)._model, 1 + 9 * X["a"]
+    reader = ApplicantReader(model, X.assign(w=weights), ReportColumns(weight="w"))
+    evidence = gather_evidence(model, reader, None, 20_000, 0)
+    declined = 3 * X["a"] + X["b"] - 2 * X["c"].isna() > 0.5
+    gain = np.average(np.where(X["a"], 3, 1), weights=weights * declined)
+    assert evidence.fidelity.resets[0].cited.gain == approx(gain, abs=1e-5)
+    helped = {each.feature: each.if_blanked for each in evidence.missing_advantages}
+    assert helped["a"] == approx(3 * 10 / 13, abs=0.15)
+
+
 def test_reasons_that_point_the_wrong_way_fail_the_fidelity_test(measure, exact_bundle, portfolio):
     model = load(exact_bundle).model
     vars(model)["rulebook"] = replace(model, policy=replace(model.policy, adverse="low")).rulebook
@@ -256,12 +272,14 @@ def test_binned_values_are_means_of_lightgbms_own(measure, approximate_bundle, p
     shapes = {shape.feature: shape for shape in measure(model, X)[0].shapes.features}
     income, own = shapes["income"], pd.Series(values[:, 0])
     bins = own.groupby(pd.cut(X["income"], [-np.inf, *income.edges, np.inf]))
-    assert income.run.f == approx(bins.mean().to_numpy())
-    assert income.run.n.tolist() == bins.size().tolist()
+    assert income.numeric.f == approx(bins.mean().to_numpy())
+    assert income.numeric.n.tolist() == bins.size().tolist()
     assert income.named.f == approx([own[X["income"].isna()].mean()])
     assert (income.edges % 100 == 0).all()
 
-    late = shapes["late"].run
-    assert late.n.tolist() == X["late"].value_counts().sort_index().tolist()
-    assert np.isnan(late.f).tolist() == (late.n < 5).tolist()
-    assert np.isnan(late.f).any()
+    # Values that fewer than five rows have share a bin with the next value.
+    late, counts = shapes["late"].numeric, X["late"].value_counts().sort_index()
+    last = len(late.n) - 1
+    assert late.n.tolist() == [*counts[:last], counts[last:].sum()]
+    assert counts.min() < 5 <= late.n.min()
+    assert counts[last + 1 :].sum() < 5

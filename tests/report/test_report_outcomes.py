@@ -1,4 +1,4 @@
-"""Outcomes, against scikit-learn, SciPy, hand arithmetic and planted effects."""
+"""OutcomeFigures, against scikit-learn, SciPy, hand arithmetic and planted effects."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from tests.support.reports import applicants, line_on, measure
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.errors import DataError, InputError
-from triad_server.report.rates import rate_of
+from triad_server.report.rates import WeightedCount, rate_of
 
 TRAINING, NEW = applicants(2000), applicants(3000, seed=1)
 FEATURES, BAD = ["debt", "accounts"], {"target": "bad", "adverse": "1"}
@@ -24,10 +24,10 @@ def line():
 
 def test_wilsons_interval_by_hand():
     # (p + z²/2n ± z·sqrt(p(1 - p)/n + z²/4n²)) / (1 + z²/n), for 20 of 100.
-    assert vars(rate_of(20, 100)) == approx(
+    assert vars(rate_of(WeightedCount(np.array([[80.0] * 3, [20.0] * 3])))) == approx(
         {"value": 0.2, "low": 0.13337, "high": 0.28883}, abs=1e-5
     )
-    assert rate_of(1, 9) is None
+    assert rate_of(WeightedCount(np.array([[8.0] * 3, [1.0] * 3]))) is None
 
 
 @pytest.mark.parametrize("digits", [0, 9], ids=["tied scores", "distinct scores"])
@@ -114,7 +114,7 @@ def test_a_target_is_read_as_a_fit_reads_it(line, labels, adverse):
     frame = NEW[:400].assign(bad=NEW["bad"].map(dict(enumerate(labels))).astype(object))
     frame.loc[:99, "bad"] = None
     evidence = measure(line[1], frame, target="bad", adverse=adverse)[0]
-    assert (evidence.outcomes.unlabelled, evidence.totals.rows) == (100, 400)
+    assert (evidence.outcomes.unlabelled, evidence.totals.explained.rows) == (100, 400)
     assert evidence.outcomes.overall.bad_rate.value == approx(NEW["bad"][100:400].mean())
 
 

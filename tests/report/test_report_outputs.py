@@ -62,7 +62,18 @@ def test_odd_arguments_raise_only_triads_errors(exact_bundle, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     explainer, frame = TriadExplainer.load(exact_bundle), NEW.assign(**OTHERS, lists=[[1]] * 600)
     odd = ["x", "a\0b", ".", "lists", b"x", -1, 10**400, pd.NA, object(), [None], frame.head(0)]
-    for name in "data", "target", "adverse", "group", "age", "cutoff", "sample", "seed":
+    for name in (
+        "data",
+        "target",
+        "adverse",
+        "group",
+        "age",
+        "weight",
+        "as_of",
+        "cutoff",
+        "sample",
+        "seed",
+    ):
         for value in odd:
             with pytest.raises(TriadError):
                 explainer.report(**{"data": frame, **ROLES, name: value})

@@ -24,11 +24,11 @@ from triad_server.model.schema import Feature
 from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.report import charts
-from triad_server.report.applicants import ApplicantReader, Roles
+from triad_server.report.applicants import ApplicantReader, ReportColumns
 from triad_server.report.evidence import gather_evidence
 from triad_server.report.findings import findings_in
 from triad_server.report.page import render_page
-from triad_server.report.shapes import Bins, Shape, Surface
+from triad_server.report.shapes import Bins, FeatureShape, Surface
 from triad_server.report.templating import percent
 
 
@@ -45,7 +45,7 @@ def report_on(bundle, frame, folder, cutoff=None, sample=20_000):
         bundle = folder / "model.triad"
     frame.to_parquet(folder / "rows.parquet")
     loaded = load(bundle)
-    reader = ApplicantReader(loaded.model, open_table(folder / "rows.parquet"), Roles())
+    reader = ApplicantReader(loaded.model, open_table(folder / "rows.parquet"), ReportColumns())
     evidence = gather_evidence(loaded.model, reader, cutoff, sample, 0)
     findings = findings_in(loaded.model, evidence)
     page = render_page(loaded, evidence, findings, "model.triad", "rows.parquet")
@@ -113,7 +113,7 @@ def test_a_feature_with_many_levels_shows_the_commonest(tmp_path):
 
 def test_approximate_mode_says_what_is_sampled(approximate_bundle, portfolio, tmp_path):
     evidence, text = report_on(approximate_bundle, portfolio[0], tmp_path, sample=400)
-    assert evidence.totals.rows == 400
+    assert evidence.totals.explained.rows == 400
     assert "A random 400 of 1,500" in text
     assert "Binned TreeSHAP values" in text
     assert "This cutoff is assumed" in text
@@ -147,7 +147,7 @@ def test_special_values_have_their_own_slots(portfolio, tmp_path, mode):
     channels = explainer.explain(X[:1]).channels.set_index("feature")
     assert late.labels == ["-9 (missing)", "(missing)"]
     assert late.named.f[0] == approx(channels.loc["late", ["I", "D", "M"]].sum())
-    assert np.nansum([*late.named.n, *late.run.n]) == len(X)
+    assert np.nansum([*late.named.n, *late.numeric.n]) == len(X)
     assert "A monotone constraint orders special codes" in text
     assert "placeholder" not in text
 
@@ -175,9 +175,9 @@ def test_an_ebm_regression_with_a_pair_and_a_triple(portfolio, tmp_path):
 
     debt = next(shape for shape in evidence.shapes.features if shape.feature == "debt ratio")
     counts = np.bincount(debt.edges.searchsorted(X["debt ratio"], side="right"))
-    assert debt.run.n.tolist() == counts.tolist()
+    assert debt.numeric.n.tolist() == counts.tolist()
     assert len(counts) == 256
-    assert debt.run.f[0] == approx(
+    assert debt.numeric.f[0] == approx(
         np.average(ebm.term_scores_[2][1:5], weights=ebm.bin_weights_[2][1:5])
     )
 
@@ -186,7 +186,7 @@ def test_a_shape_is_drawn_to_its_scale():
     run = Bins(np.array([-1.0, 1.0]), np.array([0.0, 0.25]), np.array([30.0, 10.0]))
     never_missing = Bins(*np.zeros((3, 1)))
     chart = charts.shape_chart(
-        Shape("x", 1, 0.2, ["(missing)"], never_missing, run, np.ones(1), [])
+        FeatureShape("x", 1, 0.2, ["(missing)"], never_missing, run, np.ones(1), [])
     )
     y = {tick.text: approx(tick.at, abs=0.06) for tick in chart.scores}
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from triad_server import TriadExplainer, fit_bagged
-from triad_server.report.applicants import ApplicantReader, Roles
+from triad_server.report.applicants import ApplicantReader, ReportColumns
 from triad_server.report.evidence import gather_evidence
 from triad_server.report.findings import findings_in
 
@@ -25,10 +25,10 @@ def line_on(X, y, fit=None, **settings):
     return model, TriadExplainer(fit_bagged(model, X, y, n_bags=3), X, **settings)
 
 
-def measure(explainer, frame, sample=10_000, **roles):
+def measure(explainer, frame, sample=10_000, **columns):
     """The evidence, and the findings by id, without the cost of the page."""
     model = explainer._model
     evidence = gather_evidence(
-        model, ApplicantReader(model, frame, Roles(**roles)), None, sample, 0
+        model, ApplicantReader(model, frame, ReportColumns(**columns)), None, sample, 0
     )
     return evidence, {finding.id: finding for finding in findings_in(model, evidence)}

@@ -1,5 +1,6 @@
 """A validation report or a comparison from Python, on a frame or on a file."""
 
+from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from triad_server.data import ReadOptions, Table, open_table
 from triad_server.data.frames import Data, as_frame
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError
-from triad_server.report.applicants import Roles
+from triad_server.report.applicants import ReportColumns
 from triad_server.report.comparison.pairs import Both
 from triad_server.report.comparison.result import Comparison, make_comparison
 from triad_server.report.validation import Report, make_report
@@ -29,16 +30,20 @@ def report_on(
     *,
     sample: int,
     seed: int,
+    weight: str | None = None,
+    as_of: date | str | None = None,
 ) -> Report:
-    """`adverse_value` has a name of its own here, as `adverse` elsewhere is an end of the score."""
-    roles, name = Roles(target, adverse_value, group, age), "a frame"
+    """Make a report. `adverse_value` is the target's bad value, not an end of the score."""
+    day = as_of.date() if isinstance(as_of, datetime) else as_of
+    columns = ReportColumns(target, adverse_value, group, age, _text(weight), _text(day))
+    name = "a frame"
     source: Table | Data
     if isinstance(data, str | PathLike):
         source, name = _open(bundle.model, data), Path(data).name
     else:
         source = data
     names = f"Bundle {bundle.digest[:12]}", name
-    return make_report(bundle, source, roles, names, cutoff, sample, seed)
+    return make_report(bundle, source, columns, names, cutoff, sample, seed)
 
 
 @checked
@@ -48,6 +53,7 @@ def comparison_of(
     data: Data | str | PathLike[str],
     target: str | None = None,
     adverse_value: str | None = None,
+    weight: str | None = None,
 ) -> Comparison:
     sources: Both[Table | Data]
     if isinstance(data, str | PathLike):
@@ -60,7 +66,13 @@ def comparison_of(
         rows = data if isinstance(data, np.ndarray) else as_frame(data, features)
         sources, name = Both(rows, rows), "a frame"
     names = f"Bundle {old.digest[:12]}", f"Bundle {new.digest[:12]}", name
-    return make_comparison(Both(old, new), sources, Roles(target, adverse_value), names)
+    return make_comparison(
+        Both(old, new), sources, ReportColumns(target, adverse_value, weight=_text(weight)), names
+    )
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 @checked

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from triad_server.cli.console import note, say
-from triad_server.cli.flags import DataPath, ReadFlags, require_output
+from triad_server.cli.flags import DataPath, ReadFlags, Weight, require_output
 from triad_server.errors import ReconciliationError
 
 
@@ -19,23 +19,27 @@ def compare(
     target: Annotated[str | None, Option(metavar="COL", help="The outcome, for bad rates.")] = None,
     adverse: Annotated[str | None, Option(metavar="VALUE", help="The target's bad value.")] = None,
     json: Annotated[Path | None, Option(metavar="FILE.json", help="Write the figures too.")] = None,
+    weight: Weight = None,
 ) -> None:
     """Show whose decision and letter a new bundle changes, as one HTML file."""
     from triad_server.bundle import file as bundle_file
     from triad_server.progress import progress_bar
-    from triad_server.report.applicants import Roles
+    from triad_server.report.applicants import ReportColumns
     from triad_server.report.comparison.pairs import Both
     from triad_server.report.comparison.result import make_comparison
 
     require_output(out, (".html", ".htm"), old, new, data)
     if json:
         require_output(json, (".json",), old, new, data, out, flag="--json")
-    roles, bundles = Roles(target, adverse), Both(bundle_file.load(old), bundle_file.load(new))
+    columns, bundles = (
+        ReportColumns(target, adverse, weight=weight),
+        Both(bundle_file.load(old), bundle_file.load(new)),
+    )
     old_table, new_table = (reading.open_for(bundle.model, data) for bundle in bundles)
     with progress_bar("Comparing", 1.0) as advance:
         names = old.name, new.name, data.name
-        comparison = make_comparison(bundles, Both(old_table, new_table), roles, names, advance)
-    for text in old_table.notes:
+        comparison = make_comparison(bundles, Both(old_table, new_table), columns, names, advance)
+    for text in comparison.notes:
         note(text)
     for path in filter(None, (out, json)):
         comparison.save(path)

@@ -1,4 +1,4 @@
-"""Regulation B's rule on age, 12 CFR 1002.6(b)(2)(ii), put to the model itself.
+"""Regulation B's rule on age, 12 CFR 1002.6(b)(2)(ii), tested by scoring applicants again.
 
 A scoring system may use age, provided that the age of an elderly applicant, one of 62 or over, "is
 not assigned a negative factor or value". So no such age may score worse than the best younger one.
@@ -10,12 +10,13 @@ from itertools import pairwise
 import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.rare_levels import shown_levels
 from triad_server.errors import DataError
 from triad_server.method import guard
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.number_grammar import parse_number
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.report.applicants import NOT_GIVEN, OLDEST, ApplicantReader, Applicants
+from triad_server.report.age_column import AgeColumn
+from triad_server.report.applicants import NOT_GIVEN, Applicants
 from triad_server.report.groups import FEWEST_IN_GROUP
 
 ELDERLY = 62
@@ -38,49 +39,45 @@ class AgeBand:
 class AgeRule:
     """The mean raw score of the same applicants at each age. Positive is adverse.
 
-    `favoured_age` scores best under 62. `worst_age` scores worst from 62 on, and by `shortfall`
-    worse than that, which is 0 if it does not. Of this file's elderly applicants, `scored_worse`
-    would score better at the favoured age, and `would_be_approved` are declined only at their own.
-    Those two are None where there are too few elderly applicants to show.
+    `favoured_age` is the best-scoring age under 62, and `worst_age` the worst-scoring age from 62
+    on, or None if that age is a rare level. `shortfall` is how much worse the second scores than
+    the first, or 0. Of this file's elderly applicants, `scored_worse` would score better at the
+    favoured age, and `would_be_approved` are declined but would be approved at that age. Both
+    counts are None where there are too few elderly applicants to show.
     """
 
     favoured_age: int
-    worst_age: int
+    worst_age: int | None
     shortfall: float
     bands: list[AgeBand]
     scored_worse: int | None
     would_be_approved: int | None
 
 
-def require_years(reader: ApplicantReader) -> None:
-    if reader.ages <= reader.other_ages:
-        raise DataError(
-            f"--age takes a column of ages in years, up to {OLDEST}, and '{reader.age}' is not "
-            "one; for bands of age, use --group"
-        )
-
-
 def age_groups(ages: Floats) -> Ints:
-    """Positions in AGE_GROUPS."""
+    """Return each age's position in AGE_GROUPS, or NOT_GIVEN."""
     return np.where(np.isnan(ages), NOT_GIVEN, ages >= ELDERLY)
 
 
 class AgeProbe:
-    """Scores applicants again at other ages. `at` is the position of the age feature."""
+    """A test that scores applicants again at other ages, for a model that scores the age column."""
 
-    def __init__(self, model: PreparedModel, at: int, rows: Floats, deciding: ReasonPolicy) -> None:
-        self._model, self._at, self._deciding = model, at, deciding
-        self._ages, self._encoded = _scorable_ages(model, at)
+    def __init__(
+        self, model: PreparedModel, column: AgeColumn, sample: Applicants, deciding: ReasonPolicy
+    ) -> None:
+        self._model, self._at, self._deciding = model, model.schema.positions[column.name], deciding
+        self._ages, self._encoded, self._is_rare = _scorable_ages(model, column)
         self._is_elderly = self._ages >= ELDERLY
-        if self._is_elderly.all() or not self._is_elderly.any():
+        cannot_be_favoured = self._is_elderly | self._is_rare
+        if cannot_be_favoured.all() or not self._is_elderly.any():
             raise DataError(
-                f"the model's '{model.schema.names[at]}' lacks ages on one side of {ELDERLY}, so "
+                f"the model's '{column.name}' lacks ages on one side of {ELDERLY}, so "
                 "the rule cannot be tested; if it holds bands of age, use --group"
             )
-        rows = rows[:PROBED_ROWS]
-        self._harm = np.array([self._scores_at(rows, age).mean() for age in self._encoded])
-        self._harm *= deciding.sign
-        self._favoured = int(np.argmin(np.where(self._is_elderly, np.inf, self._harm)))
+        probed = sample[:PROBED_ROWS]
+        scores = [self._scores_at(probed.rows, age) for age in self._encoded]
+        self._harm = deciding.sign * np.average(scores, axis=1, weights=probed.weights)
+        self._favoured = int(np.argmin(np.where(cannot_be_favoured, np.inf, self._harm)))
         self._harm -= self._harm[self._favoured]
         self._elderly = self._scored_worse = self._would_be_approved = 0
 
@@ -106,7 +103,7 @@ class AgeProbe:
         enough = self._elderly >= FEWEST_IN_GROUP
         return AgeRule(
             favoured_age=int(ages[self._favoured]),
-            worst_age=int(ages[worst]),
+            worst_age=None if self._is_rare[worst] else int(ages[worst]),
             shortfall=float(harm[worst]) if harm[worst] > guard.TOLERANCE else 0.0,
             bands=bands,
             scored_worse=self._scored_worse if enough else None,
@@ -119,15 +116,17 @@ class AgeProbe:
         return self._model.scorer.raw_scores(aged)
 
 
-def _scorable_ages(model: PreparedModel, at: int) -> tuple[Floats, Floats]:
-    """Adult ages in years, and each as the model encodes it. A special value is no age."""
+def _scorable_ages(model: PreparedModel, column: AgeColumn) -> tuple[Floats, Floats, Bools]:
+    """List the adult ages that the model can score, their encodings, and which are rare levels."""
+    at = model.schema.positions[column.name]
     feature, first, end = model.schema.features[at], _BAND_STARTS[0], _BAND_STARTS[-1]
     if feature.categorical:
-        ages = np.array(list(map(parse_number, feature.levels)), dtype=np.float64)
-        encoded = np.array(feature.codes, dtype=np.float64)
+        ages, encoded = column.ages_of(feature.levels), np.array(feature.codes, dtype=np.float64)
+        is_rare = np.array([level is None for level in shown_levels(model)[feature.name]])
     else:
         ages = np.arange(first, end, dtype=np.float64)
-        encoded = model.encoders[at].with_blanks(ages)
+        encoded = model.encoders[at].with_blanks(column.numbers_for(ages))
+        is_rare = np.zeros(len(ages), dtype=np.bool_)
     real = (ages >= first) & (ages < end) & np.isfinite(encoded)
     real &= ~np.isin(encoded, model.facts[at].specials)
-    return ages[real], encoded[real]
+    return ages[real], encoded[real], is_rare[real]

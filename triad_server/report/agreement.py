@@ -12,8 +12,9 @@ from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import BaselineName
 from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.rules import Subtype
-from triad_server.report.declines import DeclineRule, baseline_rows, missing_terms
-from triad_server.report.sampling import Sample, in_blocks
+from triad_server.report.applicants import Applicants
+from triad_server.report.declines import DeclineRule, baseline_applicants, missing_terms
+from triad_server.report.sampling import blocks_of
 from triad_server.report.totals import largest_features, rows_and_ranks
 
 DRAWS = 8
@@ -41,16 +42,16 @@ class Stability:
     """How far the served reasons agree with those that each replica would give.
 
     `drawn` says that the model has no replicas, so draws from N(f, v) stood in for them. For each
-    code, `leads` counts the declines whose first reason it is, and `still_leads` how many of those
-    keep it first, averaged over replicas. `same_groups` is the share of declines whose reasons
-    would all keep their group under another set of replicas.
+    code, `leads` counts the declines whose first reason it is, and `stays_first` is the share of
+    those that keep it first, averaged over replicas. `same_groups` is the share of declines whose
+    reasons would all keep their group under another set of replicas.
     """
 
     declines: int
     drawn: bool
     replicas: list[Agreement]
     leads: Ints
-    still_leads: Floats
+    stays_first: Floats
     same_groups: float
 
     @property
@@ -67,72 +68,81 @@ class Overlap:
     agreement: Agreement
 
 
-def agreement(ours: Reasons, theirs: Reasons) -> Agreement:
+def agreement(ours: Reasons, theirs: Reasons, weights: Floats) -> Agreement:
     own, other = _code_table(ours), _code_table(theirs)
     has_reason = own[:, 0] != _NO_CODE
     own, other = own[has_reason], other[has_reason]
     given = own != _NO_CODE
     found = given & np.logical_or.reduce([own == codes[:, None] for codes in other.T])
     n_found, n_own, n_other = found.sum(axis=1), given.sum(axis=1), (other != _NO_CODE).sum(axis=1)
-    return Agreement(
-        same_first=float(np.mean(own[:, 0] == other[:, 0])),
-        first_still_cited=float(found[:, 0].mean()),
-        kept=float(np.mean(n_found / n_own)),
-        same_set=float(np.mean((n_found == n_own) & (n_own == n_other))),
-    )
+    same_first, same_set = own[:, 0] == other[:, 0], (n_found == n_own) & (n_own == n_other)
+    by_decline = np.array([same_first, found[:, 0], n_found / n_own, same_set])
+    return Agreement(*np.average(by_decline, axis=1, weights=weights[has_reason]).tolist())
 
 
 def measure_stability(
     model: PreparedModel,
-    declines: Floats,
+    declines: Applicants,
     explained: Explained,
-    peers: dict[str, Floats],
+    peers: dict[str, Applicants],
     random: np.random.Generator,
 ) -> Stability:
-    """`peers` holds the rows of each of the model's baselines."""
-    replicas = model.attribution.replica_contributions(declines)
-    fits = _drawn(model, declines, random) if replicas is None else _own(model, replicas, peers)
+    """Rank the declines' reasons under each replica. `peers` has each baseline's applicants."""
+    replicas, weights = model.attribution.replica_contributions(declines.rows), declines.weights
+    if replicas is None:
+        fits = _drawn_fits(model, declines.rows, random)
+    else:
+        fits = _replica_fits(model, replicas, peers)
     served, n_codes = model.reasons(explained), len(model.catalog.codes)
     first = _code_table(served)[:, 0]
-    led = first != _NO_CODE
-    agreements, still_leads = [], []
+    has_reason = first != _NO_CODE
+    agreements, still_first = [], []
     for f, baselines in fits:
         # The decision and the support weights stay the served model's: only the gaps move.
         parts = replace(explained.parts, term_contribution=f)
-        book = replace(model.rulebook, baselines=baselines)
-        reasons = model.reasons(replace(explained, parts=parts), book=book)
-        agreements.append(agreement(served, reasons))
-        same = led & (_code_table(reasons)[:, 0] == first)
-        still_leads.append(np.bincount(first[same], minlength=n_codes))
-    leads = np.bincount(first[led], minlength=n_codes)
-    same_groups = _same_groups(model, declines, explained, len(agreements), random)
+        rules = replace(model.rulebook, baselines=baselines)
+        reasons = model.reasons(replace(explained, parts=parts), book=rules)
+        agreements.append(agreement(served, reasons, weights))
+        same = has_reason & (_code_table(reasons)[:, 0] == first)
+        still_first.append(np.bincount(first[same], weights[same], n_codes))
+    leads = np.bincount(first[has_reason], minlength=n_codes)
+    lead_weights = np.bincount(first[has_reason], weights[has_reason], n_codes)
     return Stability(
-        int(led.sum()), replicas is None, agreements, leads, np.mean(still_leads, 0), same_groups
+        declines=int(has_reason.sum()),
+        drawn=replicas is None,
+        replicas=agreements,
+        leads=leads,
+        stays_first=np.mean(still_first, axis=0) / np.where(leads, lead_weights, 1),
+        same_groups=_same_groups(model, declines, explained, len(agreements), random),
     )
 
 
 def measure_overlap(
-    model: PreparedModel, explained: Explained, sample: Sample, rule: DeclineRule
+    model: PreparedModel,
+    explained: Explained,
+    weights: Floats,
+    sample: Applicants,
+    rule: DeclineRule,
 ) -> Overlap | None:
-    """None where the bundle lacks the cutoff baseline, and the sample cannot supply it."""
+    """Rank the declines' reasons against the other baseline, if the bundle or sample has it."""
     baselines = dict(model.baselines)
     if "cutoff" not in baselines:
-        if (peers := baseline_rows(model, sample, rule, "cutoff")) is None:
+        if (peers := baseline_applicants(model, sample, rule, "cutoff")) is None:
             return None
-        f, _ = model.attribution.contributions(peers)
-        baselines["cutoff"] = _baseline(f, missing_terms(model, peers))
+        f, _ = model.attribution.contributions(peers.rows)
+        baselines["cutoff"] = _baseline(model, f, peers)
     in_use = model.reason_policy.baseline
     name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
     other = replace(model.rulebook, policy=replace(rule.policy, baseline=name), baselines=baselines)
     ours, theirs = model.reasons(explained), model.reasons(explained, book=other)
-    return Overlap(len(explained.raw_scores), agreement(ours, theirs))
+    return Overlap(len(explained.raw_scores), agreement(ours, theirs, weights))
 
 
 _Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
 
 
-def _own(model: PreparedModel, replicas: Floats, peers: dict[str, Floats]) -> _Fits:
-    """Each replica's contributions, with baselines of its own.
+def _replica_fits(model: PreparedModel, replicas: Floats, peers: dict[str, Applicants]) -> _Fits:
+    """Pair each replica's contributions with baselines of its own.
 
     Those are the stored baselines, shifted by the mean difference between the replica and the
     served model on `peers`. The replica's plain mean on `peers` would also take in any drift
@@ -140,22 +150,22 @@ def _own(model: PreparedModel, replicas: Floats, peers: dict[str, Floats]) -> _F
     """
     attribution = model.attribution
     baselines = [dict(model.baselines) for _ in range(replicas.shape[1])]
-    for name, rows in peers.items():
+    for name, applicants in peers.items():
         blocks = []
-        for block in in_blocks(rows, _BLOCK_ROWS):
-            theirs = attribution.replica_contributions(block)
+        for block in blocks_of(applicants, _BLOCK_ROWS):
+            theirs = attribution.replica_contributions(block.rows)
             assert theirs is not None
-            blocks.append(theirs - attribution.contributions(block)[0][:, None])
-        stored, missing = model.baselines[name], missing_terms(model, rows)
+            blocks.append(theirs - attribution.contributions(block.rows)[0][:, None])
+        stored = model.baselines[name]
         for at, own in enumerate(baselines):
-            shift = _baseline(np.concatenate([block[:, at] for block in blocks]), missing)
+            shift = _baseline(model, np.concatenate([block[:, at] for block in blocks]), applicants)
             own[name] = Baseline(
                 stored.overall + shift.overall, stored.where_observed + shift.where_observed
             )
     return zip(replicas.transpose(1, 0, 2), baselines, strict=True)
 
 
-def _drawn(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _Fits:
+def _drawn_fits(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _Fits:
     f, v = model.attribution.contributions(rows)
     # An empty bin has no estimate, so it varies as much as its term does between bins.
     deviation = np.sqrt(np.where(np.isfinite(v), v, model.tau2))
@@ -164,17 +174,18 @@ def _drawn(model: PreparedModel, rows: Floats, random: np.random.Generator) -> _
 
 def _same_groups(
     model: PreparedModel,
-    declines: Floats,
+    declines: Applicants,
     explained: Explained,
     n_replicas: int,
     random: np.random.Generator,
 ) -> float:
-    """A group rests on v, the replicas' variance, which other replicas would put elsewhere.
+    """Estimate the share of declines whose reasons keep their groups under other replicas.
 
-    The ratio of two independent estimates of one variance has an F distribution, so each v is
-    multiplied by a draw from that, and the reasons are classed again.
+    A reason's group depends on v, the replicas' variance. The ratio of two independent estimates of
+    one variance has an F distribution, so each v is multiplied by a draw from that distribution,
+    and the reasons are classed again.
     """
-    f, v = model.attribution.contributions(declines)
+    f, v = model.attribution.contributions(declines.rows)
     served, freedom = model.reasons(explained), max(n_replicas - 1, 1)
     has_reason = np.diff(served.row_starts) > 0
     shares = []
@@ -184,23 +195,25 @@ def _same_groups(
         parts = decompose(f, other_v, model.tau2, states, membership)
         other = model.reasons(replace(explained, parts=parts))
         ours, theirs = (_in_group_b(each, len(model.schema)) for each in (served, other))
-        shares.append((ours == theirs).all(axis=1)[has_reason].mean())
+        shares.append(
+            np.average((ours == theirs).all(axis=1), weights=declines.weights * has_reason)
+        )
     return float(np.mean(shares))
 
 
 def _in_group_b(reasons: Reasons, n_features: int) -> Bools:
-    """Row by feature: whether it is the largest feature of a reason in Group B."""
+    """Mark, row by feature, the largest feature of each reason in Group B."""
     table = np.zeros((len(reasons.status), n_features), dtype=np.bool_)
     table[rows_and_ranks(reasons)[0], largest_features(reasons)] = reasons.subtype != Subtype.NONE
     return table
 
 
-def _baseline(f: Floats, missing: Bools) -> Baseline:
-    return Baseline.of(f, missing, np.ones(len(f)))
+def _baseline(model: PreparedModel, f: Floats, applicants: Applicants) -> Baseline:
+    return Baseline.of(f, missing_terms(model, applicants.rows), applicants.weights)
 
 
 def _code_table(reasons: Reasons) -> Ints:
-    """The reasons' codes as a table of row by rank, padded with _NO_CODE."""
+    """Lay the reasons' codes out as a table of row by rank, padded with _NO_CODE."""
     row, rank = rows_and_ranks(reasons)
     table = np.full((len(reasons.status), rank.max(initial=0) + 1), _NO_CODE)
     table[row, rank] = reasons.code

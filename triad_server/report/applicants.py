@@ -1,8 +1,9 @@
-"""A file or a frame as chunks of scored applicants, each with an outcome, a group and an age."""
+"""A file or a frame as chunks of scored applicants, with their outcomes, groups and weights."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -11,46 +12,65 @@ import pandas as pd
 from triad_server.data import Table
 from triad_server.data.frames import Data, as_frame, encode_frame
 from triad_server.data.levels import plain_spelling
-from triad_server.data.source import loose_name
+from triad_server.data.source import counted, loose_name
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError, InputError, TriadError
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.encoding import RowErrors, level_text
-from triad_server.model.number_grammar import parse_number
+from triad_server.model.encoding import FeatureEncoder, RowErrors, level_text
 from triad_server.model.schema import Feature
+from triad_server.report.age_column import AgeColumn
 
 # A progress callback. It is given the share of the work done since it was last called.
 Advance = Callable[[float], None]
 NOT_GIVEN = -1
 MOST_LABELS = 50
-OLDEST = 120
+# Weights are squared and summed, which past these limits could overflow or underflow.
+_LIGHTEST, _HEAVIEST = 1e-100, 1e100
 _CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True)
-class Roles:
-    """The columns that a report reads beside the features. `adverse` is the target's bad value."""
+class ReportColumns:
+    """The columns that a report reads beside the features.
+
+    `adverse` is the target's bad value. `as_of` is the day on which a birth date becomes an age, as
+    text such as 2025-06-30. It is today by default.
+    """
 
     target: str | None = None
     adverse: str | None = None
     group: str | None = None
     age: str | None = None
+    weight: str | None = None
+    as_of: str | None = None
 
     def __post_init__(self) -> None:
         if (self.target is None) != (self.adverse is None):
             raise InputError("--target and --adverse go together: the column, and its bad value")
 
+    @property
+    def day_of_ages(self) -> date:
+        try:
+            return date.today() if self.as_of is None else date.fromisoformat(self.as_of)
+        except ValueError:
+            raise InputError("--as-of takes a date, such as 2025-06-30") from None
+
 
 @dataclass(frozen=True, eq=False)
 class Applicants:
-    """`outcome` and `group` are positions in a Labels, or NOT_GIVEN. An unknown `age` is NaN."""
+    """Encoded rows, and what is known of each. An unknown `age` is NaN.
+
+    `outcome` and `group` are positions in the column's DistinctValues, or NOT_GIVEN. Without a
+    column of weights, every weight is 1.
+    """
 
     rows: Floats
     raw_scores: Floats
     outcome: Ints
     group: Ints
     age: Floats
-    numbers: Ints  # each row's, in the data
+    weights: Floats
+    row_numbers: Ints
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -63,8 +83,8 @@ class Applicants:
         return Applicants(*map(np.concatenate, pairs))
 
 
-class Labels:
-    """A column's few different values, numbered as they appear. Case and spacing do not count."""
+class DistinctValues:
+    """A column's few different values, numbered as they appear. Case and spacing are ignored."""
 
     def __init__(self, column: str | None, too_many: str) -> None:
         self._column, self._too_many = column, too_many
@@ -96,46 +116,80 @@ _Chunk = tuple[pd.DataFrame, Floats, RowErrors, Ints, float]
 
 
 class ApplicantReader:
-    """It can be read again and again. The counts are those of the latest reading.
+    """A source of applicants that can be read many times. Its counts are of the latest reading.
 
-    `unreadable` counts rows by the feature at fault, and under None those that are malformed.
+    `unreadable` counts rows by the feature at fault, and malformed rows under None. `weightless`
+    counts the rows of weight 0, which are left out as they are from a fit.
     """
 
-    def __init__(self, model: PreparedModel, data: Table | Data, roles: Roles) -> None:
-        self._model, self._data, self.roles = model, data, roles
+    def __init__(self, model: PreparedModel, data: Table | Data, columns: ReportColumns) -> None:
+        self._model, self._data, self.adverse = model, data, columns.adverse
         self._frame = None if isinstance(data, Table) else as_frame(data, model.schema.names)
-        self._columns = [
+        self.target, self.group, age, self.weight = (
             None if name is None else self._find(name)
-            for name in (roles.target, roles.group, roles.age)
-        ]
-        self.target, self.group, self.age = self._columns
+            for name in (columns.target, columns.group, columns.age, columns.weight)
+        )
         if self.target in model.schema.positions:
             raise DataError(f"the target '{self.target}' is one of the model's features")
-        self.outcomes = Labels(self.target, "a report's target has two: bad and good")
-        self.groups = Labels(self.group, "--group takes a column that names a few groups")
-        self.unreadable = Counter[str | None]()
+        if self.target is not None and self.target == self.weight:
+            raise DataError(f"'{self.target}' cannot be both the target and the weight")
+        as_of = columns.day_of_ages
+        self.age = None if age is None else AgeColumn(age, as_of)
+        self.outcomes = DistinctValues(self.target, "a report's target has two: bad and good")
+        self.groups = DistinctValues(self.group, "--group takes a column that names a few groups")
+        self.unreadable, self.weightless = Counter[str | None](), 0
         self.first_error: TriadError | None = None
-        # Of the ages that are given, how many are years of life and how many are not.
-        self.ages = self.other_ages = 0
+
+    @property
+    def lacks_weights(self) -> bool:
+        """Whether the model was fitted with weights, and these rows have none."""
+        return self._model.provenance.weighted and self.weight is None
 
     @property
     def notes(self) -> list[str]:
-        return self._data.notes if isinstance(self._data, Table) else []
+        notes = list(self._data.notes) if isinstance(self._data, Table) else []
+        if self.weightless:
+            notes.append(f"left out {counted(self.weightless, 'row')} of weight 0")
+        if self.age and self.age.holds_births:
+            notes.append(f"ages are as of {self.age.as_of}; --as-of gives another day")
+        return notes
 
     def chunks(self, advance: Advance) -> Iterator[Applicants]:
-        """The rows that can be scored."""
-        self.unreadable, self.ages, self.other_ages, done = Counter(), 0, 0, 0.0
+        """Yield the rows that can be scored, and that have any weight."""
+        self.unreadable, self.weightless, done = Counter(), 0, 0.0
         for frame, rows, errors, numbers, progress in self._read():
+            weights = self._weights(frame, errors, numbers)
             self.unreadable.update(error.metadata.get("feature") for error in errors.values())
             self.first_error = self.first_error or next(iter(errors.values()), None)
-            good = np.delete(np.arange(len(rows)), list(errors))
-            if len(good):
-                yield self._applicants(frame.iloc[good], rows[good], numbers[good])
+            self.weightless += int((weights == 0).sum())
+            if (good := weights > 0).any():
+                yield self._applicants(frame[good], rows[good], weights[good], numbers[good])
             advance(progress - done)
             done = progress
 
+    def _weights(self, frame: pd.DataFrame, errors: RowErrors, numbers: Ints) -> Floats:
+        """Read each row's weight, or NaN for a row that cannot be scored."""
+        weights, is_used = np.ones(len(frame)), np.ones(len(frame), dtype=np.bool_)
+        is_used[list(errors)] = False
+        if self.weight is not None:
+            cells, faults = encode_frame(frame, [FeatureEncoder(Feature(self.weight))])
+            weights = cells[:, 0]
+            is_bad = is_used & (weights != 0) & ~((weights >= _LIGHTEST) & (weights <= _HEAVIEST))
+            is_bad[list(faults.keys() - errors.keys())] = True
+            if self.weight not in self._model.schema.positions:
+                at_fault = (
+                    at for at, e in errors.items() if e.metadata.get("feature") == self.weight
+                )
+                is_bad[list(at_fault)] = True
+            if is_bad.any():
+                raise DataError(
+                    f"the weight '{self.weight}' is unusable in row {numbers[is_bad][0]} (the "
+                    f"first is 0); a weight is 0, or from {_LIGHTEST:g} to {_HEAVIEST:g}"
+                )
+        return np.where(is_used, weights, np.nan)
+
     def _find(self, name: str) -> str:
-        """A column's name in the frames that `_read` gives. A feature keeps the model's."""
+        """Find a column's name in the frames of `_read`, where a feature has the model's name."""
         if isinstance(table := self._data, Table):
             features = {table.find(each): each for each in self._model.schema.names}
             return features.get(table.find(name), table.find(name))
@@ -147,10 +201,14 @@ class ApplicantReader:
     def _read(self) -> Iterator[_Chunk]:
         model, data = self._model, self._data
         if isinstance(data, Table):
-            others = [n for n in dict.fromkeys(self._columns) if n and n not in model.schema.names]
-            # As text, so that no cell of them makes a row unreadable. "None" can name a group.
-            as_text = [Feature.of_levels(name, ["None"]) for name in others]
-            for chunk in data.chunks([*model.schema.features, *as_text]):
+            # Read as text, no cell of these columns makes a row unreadable. "None" is declared as a
+            # level, because it can name a group.
+            names = self.target, self.group, self.age.name if self.age else None
+            wanted = {name: Feature.of_levels(name, ["None"]) for name in names if name}
+            wanted |= {self.weight: Feature(self.weight)} if self.weight else {}
+            wanted |= {feature.name: feature for feature in model.schema.features}
+            in_order = dict.fromkeys([*model.schema.names, *wanted])
+            for chunk in data.chunks([wanted[name] for name in in_order]):
                 rows, errors = encode_frame(chunk.frame, model.encoders)
                 yield chunk.frame, rows, errors | chunk.errors, chunk.rows, chunk.progress
             return
@@ -158,36 +216,32 @@ class ApplicantReader:
         for start in range(0, len(self._frame), _CHUNK_ROWS):
             end = min(start + _CHUNK_ROWS, len(self._frame))
             frame = self._frame.iloc[start:end]
-            # An array stays one, so that the check for levels given as positions still sees it.
+            # Pass an array on as one: only an array is checked for levels given as positions.
             given = data[start:end] if isinstance(data, np.ndarray) else frame
             rows, errors = encode_frame(given, model.encoders)
             yield frame, rows, errors, np.arange(start, end), end / len(self._frame)
 
-    def _applicants(self, frame: pd.DataFrame, rows: Floats, numbers: Ints) -> Applicants:
+    def _applicants(
+        self, frame: pd.DataFrame, rows: Floats, weights: Floats, numbers: Ints
+    ) -> Applicants:
         outcome, group = (
             labels.positions_of(frame[name], numbers) if name else np.full(len(rows), NOT_GIVEN)
             for name, labels in ((self.target, self.outcomes), (self.group, self.groups))
         )
-        age = self._years(frame[self.age]) if self.age else np.full(len(rows), np.nan)
-        if (at := self._model.schema.positions.get(self.age or "")) is not None:
-            # A special value, such as 99 for "unknown", is no age.
-            age[np.isin(rows[:, at], self._model.facts[at].specials)] = np.nan
-        return Applicants(rows, self._model.scorer.raw_scores(rows), outcome, group, age, numbers)
-
-    def _years(self, cells: "pd.Series[Any]") -> Floats:
-        which, texts = _distinct_texts(cells)
-        years = np.array([*map(parse_number, texts), None], dtype=np.float64)[which]
-        given, possible = (
-            np.array([*map(bool, texts), False])[which],
-            (years > 0) & (years <= OLDEST),
-        )
-        self.ages += int(possible.sum())
-        self.other_ages += int((given & ~possible).sum())
-        return np.where(possible, years, np.nan)
+        age = np.full(len(rows), np.nan)
+        if self.age:
+            which, texts = _distinct_texts(frame[self.age.name])
+            cells = np.bincount(which[which >= 0], minlength=len(texts)).astype(np.float64)
+            age = np.append(self.age.read(texts, cells), np.nan)[which]
+            if (at := self._model.schema.positions.get(self.age.name)) is not None:
+                # A special value, such as 99 for "unknown", is no age.
+                age[np.isin(rows[:, at], self._model.facts[at].specials)] = np.nan
+        scores = self._model.scorer.raw_scores(rows)
+        return Applicants(rows, scores, outcome, group, age, weights, numbers)
 
 
 def _distinct_texts(cells: "pd.Series[Any]") -> tuple[Ints, list[str]]:
-    """Each cell's position among the texts, or -1 for a missing one."""
+    """List a column's different texts, after each cell's position in that list (-1 if blank)."""
     try:
         which, distinct = pd.factorize(cells)
     except (TypeError, NotImplementedError):

@@ -1,4 +1,4 @@
-"""The geometry of the report's charts. It holds no markup: the template writes and escapes that."""
+"""The geometry of the report's charts. The templates write the markup, and escape its text."""
 
 import base64
 import io
@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from triad_server.model.arrays import Floats
 from triad_server.model.terms import Axis
-from triad_server.report.shapes import Shape, Surface, slot_label
+from triad_server.report.shapes import FeatureShape, ShownLevels, Surface, slot_label
 
 LEFT, RIGHT = 46.0, 432.0
 TOP, BOTTOM = 8.0, 138.0
@@ -37,7 +37,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class ShapeChart:
-    """The strings are SVG path data. `empty` is the line over bins that training never saw."""
+    """A shape's chart. The strings are SVG path data; `empty` is over bins with no training row."""
 
     line: str
     empty: str
@@ -54,7 +54,7 @@ class ShapeChart:
 
 @dataclass(frozen=True)
 class HeatMap:
-    """`image` and `key` are PNG data addresses. The key runs from `low` to `high`."""
+    """A heat map. `image` and its colour `key` are PNG data URLs. The key is `low` to `high`."""
 
     title: str
     image: str
@@ -71,31 +71,34 @@ class SurfaceChart:
 
 
 def number(value: float, digits: int = 3) -> str:
-    """A few significant digits, and whole thousands sooner than an exponent."""
+    """Format a number to a few significant digits, and a large one in full, with no exponent."""
     if 10**digits <= abs(value) + 0.5 < 1e10:
         return f"{value:,.0f}".replace("-", "\N{MINUS SIGN}")
     text = f"{value + 0.0:,.{digits}g}".replace("inf", "∞")
     return text.replace("-", "\N{MINUS SIGN}", text.startswith("-"))
 
 
-def shape_chart(shape: Shape) -> ShapeChart:
-    n_named, n_run = len(shape.labels), len(shape.run.n)
+def shape_chart(shape: FeatureShape) -> ShapeChart:
+    n_named, n_numeric = len(shape.labels), len(shape.numeric.n)
     room = (RIGHT - LEFT) / max(n_named, 1)
-    width = min(_SLOT_WIDTH, room / 2) if n_run else room
+    width = min(_SLOT_WIDTH, room / 2) if n_numeric else room
     centres = LEFT + width * (np.arange(n_named) + 0.5)
-    borders = np.linspace(LEFT + width * n_named + _GAP, RIGHT, n_run + 1)
+    borders = np.linspace(LEFT + width * n_named + _GAP, RIGHT, n_numeric + 1)
     half = min(0.36 * width, 14)
     starts = np.concatenate((centres - half, borders[:-1]))
     ends = np.concatenate((centres + half, borders[1:]))
-    named, run = shape.named, shape.run
-    f, v, n = np.hstack([(named.f, named.v, named.n), (run.f, run.v, run.n)])
+    named, numeric = shape.named, shape.numeric
+    f, v, n = np.hstack([(named.f, named.v, named.n), (numeric.f, numeric.v, numeric.n)])
 
     drawn, empty = np.isfinite(f), n == 0
     reach = np.where(empty, 0, 2 * np.sqrt(v))
-    levels = np.array([f, f])  # At the start of each bin, and at its end.
+    heights = np.array([f, f])  # At the start of each bin, and at its end.
     if shape.ramps is not None:
-        levels[:, n_named:] = shape.ramps
-    low, high = (levels - reach)[:, drawn].min(initial=0), (levels + reach)[:, drawn].max(initial=0)
+        heights[:, n_named:] = shape.ramps
+    low, high = (
+        (heights - reach)[:, drawn].min(initial=0),
+        (heights + reach)[:, drawn].max(initial=0),
+    )
     margin = 0.05 * (high - low) or 1.0
     domain = low - margin, high + margin
 
@@ -110,8 +113,8 @@ def shape_chart(shape: Shape) -> ShapeChart:
     inset = np.where(ends - starts > 5, 0.5, 0)
     bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
     thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
-    steps = np.array([starts, ends, *y(levels)])
-    band = np.array([starts, ends, *y(levels + reach), *y(levels - reach)])
+    steps = np.array([starts, ends, *y(heights)])
+    band = np.array([starts, ends, *y(heights + reach), *y(heights - reach)])
     edges = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], shape.edges, strict=True)]
     return ShapeChart(
         line=_steps(steps[:, drawn & ~empty]),
@@ -124,12 +127,12 @@ def shape_chart(shape: Shape) -> ShapeChart:
         scores=[Tick(at, _brief(score)) for at, score in zip(y(scores), scores, strict=True)],
         names=[Tick(*each) for each in zip(centres, shape.labels, strict=True)],
         edges=_spaced(edges, _TICK_SPACING),
-        divider=borders[0] - _GAP / 2 if n_run and n_named else None,
+        divider=borders[0] - _GAP / 2 if n_numeric and n_named else None,
     )
 
 
 def surface_chart(surface: Surface) -> SurfaceChart:
-    (across, across_ticks), (up, up_ticks) = map(_map_axis, surface.axes)
+    (across, across_ticks), (up, up_ticks) = (_map_axis(a, surface.levels) for a in surface.axes)
     cells = surface.cells
     f, v, n = (each[np.ix_(across, up)].T[::-1] for each in (cells.f, cells.v, cells.n))
     deviation = np.where(n > 0, np.sqrt(v), np.nan)
@@ -142,18 +145,18 @@ def surface_chart(surface: Surface) -> SurfaceChart:
     return SurfaceChart(maps, across_ticks, up_ticks)
 
 
-def _map_axis(axis: Axis) -> tuple[list[int], list[Tick]]:
-    """The slot under each pixel, and the ticks. The missing slot stays wide enough to see."""
+def _map_axis(axis: Axis, levels: ShownLevels) -> tuple[list[int], list[Tick]]:
+    """Find the slot under each pixel, and the ticks. The missing slot stays wide enough to see."""
     count = axis.size - 1 - (not axis.feature.categorical)
     first = round(max(MAP_SIDE / (count + 1), 14))
     borders = np.linspace(first, MAP_SIDE, count + 1)
     slots = borders.searchsorted(np.arange(MAP_SIDE) + 0.5).tolist()
     if axis.feature.categorical:
         spans = enumerate(pairwise(borders), start=1)
-        ticks = [Tick(sum(span) / 2, slot_label(axis, slot)) for slot, span in spans]
+        ticks = [Tick(sum(span) / 2, slot_label(axis, slot, levels)) for slot, span in spans]
     else:
         ticks = [Tick(at, _edge(edge)) for at, edge in zip(borders[1:-1], axis.edges, strict=True)]
-    return slots, _spaced([Tick(first / 2, slot_label(axis, 0)), *ticks], _MAP_TICK_SPACING)
+    return slots, _spaced([Tick(first / 2, slot_label(axis, 0, levels)), *ticks], _MAP_TICK_SPACING)
 
 
 def _heat_map(
@@ -201,7 +204,7 @@ def _steps(steps: Floats) -> str:
 
 
 def _bands(bands: Floats) -> str:
-    """Boxes whose top and bottom may slope."""
+    """Trace boxes whose top and bottom may slope, as SVG path data."""
     return "".join(
         f"M{left:g} {top:g}{_across(right, top, end_top)}"
         f"V{end_bottom:g}{_across(left, end_bottom, bottom)}z"

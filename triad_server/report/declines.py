@@ -10,7 +10,7 @@ from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.baselines import NEAR_CUTOFF_ROWS, bands_near_cutoff, rows_near_cutoff
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
-from triad_server.report.sampling import Sample
+from triad_server.report.applicants import Applicants
 
 ASSUMED_SHARE = 0.2
 BASELINE_ROWS = 1000
@@ -20,16 +20,16 @@ BASELINE_ROWS = 1000
 class DeclineRule:
     """Who counts as declined. `policy` is the bundle's, with a cutoff from `source`.
 
-    It only picks the rows that the report measures. Their reasons stay those that the bundle
-    serves.
+    The cutoff only picks the rows to measure. Their reasons stay those that the bundle serves.
+    A "matched" cutoff declines as many applicants as another bundle does.
     """
 
     policy: ReasonPolicy
-    source: Literal["bundle", "given", "assumed"]
+    source: Literal["bundle", "given", "assumed", "matched"]
 
 
 def check_cutoff(policy: ReasonPolicy, cutoff: float | None) -> ReasonPolicy:
-    """The policy with the user's cutoff, if there is one."""
+    """Give the policy the user's cutoff, if any. Refuse one that differs from the bundle's."""
     if cutoff is None:
         return policy
     if policy.cutoff not in (None, cutoff):
@@ -40,21 +40,37 @@ def check_cutoff(policy: ReasonPolicy, cutoff: float | None) -> ReasonPolicy:
     return replace(policy, cutoff=cutoff)
 
 
-def decline_rule(policy: ReasonPolicy, cutoff: float | None, raw_scores: Floats) -> DeclineRule:
+def decline_rule(
+    policy: ReasonPolicy, cutoff: float | None, raw_scores: Floats, weights: Floats
+) -> DeclineRule:
     if policy.cutoff is not None:
         return DeclineRule(policy, "bundle")
     if cutoff is not None:
         return DeclineRule(check_cutoff(policy, cutoff), "given")
-    worst_approved = np.quantile(policy.sign * raw_scores, 1 - ASSUMED_SHARE, method="lower")
-    return DeclineRule(replace(policy, cutoff=policy.sign * float(worst_approved)), "assumed")
+    return DeclineRule(declining(ASSUMED_SHARE, policy, raw_scores, weights), "assumed")
 
 
-def baseline_rows(
-    model: PreparedModel, sample: Sample, rule: DeclineRule, name: BaselineName
-) -> Floats | None:
-    """A bundle holds no applicant, so the sample stands in. None where too few are near enough."""
+def declining(
+    share: float, policy: ReasonPolicy, raw_scores: Floats, weights: Floats
+) -> ReasonPolicy:
+    """Set a cutoff that declines the worst-scoring `share` of the weight, or less for ties."""
+    order = np.argsort(-policy.sign * raw_scores)
+    worst_first = policy.sign * raw_scores[order]
+    # The margin keeps roundoff from losing the row that completes the share exactly.
+    count = weights[order].cumsum().searchsorted(share * weights.sum() * (1 + 1e-10), "right")
+    worst_approved = np.append(worst_first, np.nextafter(worst_first[-1], -np.inf))[count]
+    return replace(policy, cutoff=policy.sign * float(worst_approved))
+
+
+def baseline_applicants(
+    model: PreparedModel, sample: Applicants, rule: DeclineRule, name: BaselineName
+) -> Applicants | None:
+    """Pick sampled applicants to stand for a baseline, since a bundle holds no applicant.
+
+    Return None where too few are approved near the cutoff.
+    """
     if name == "all":
-        return sample.rows[:BASELINE_ROWS]
+        return sample[:BASELINE_ROWS]
     scores, profile = sample.raw_scores, model.reference.profile
     try:
         if profile is None:
@@ -67,10 +83,10 @@ def baseline_rows(
                 near = np.sort(rows_near_cutoff(scores, rule.policy))
     except InputError:
         return None
-    return sample.rows[near[:BASELINE_ROWS]]
+    return sample[near[:BASELINE_ROWS]]
 
 
 def missing_terms(model: PreparedModel, rows: Floats) -> Bools:
-    """Row by term: whether any of the term's features is missing."""
+    """Mark, row by term, where any of the term's features is missing."""
     missing = model.states.read(rows).missing
     return model.attribution.membership.over_features(np.logical_or, missing)

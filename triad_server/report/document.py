@@ -12,9 +12,10 @@ from triad_server.errors import InputError
 
 
 @dataclass(frozen=True, repr=False)
-class Document:
+class PageAndFigures:
     html: str
     figures: dict[str, Any]
+    notes: list[str]
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page or the figures, whole or not at all.
@@ -35,6 +36,6 @@ class Document:
 
 
 def as_json(figures: dict[str, Any]) -> dict[str, Any]:
-    """Only what strict JSON can hold: a number that is not finite becomes None."""
+    """Convert figures to what strict JSON can hold. A number that is not finite becomes None."""
     plain: dict[str, Any] = orjson.loads(orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY))
     return plain

@@ -1,15 +1,16 @@
-"""What the model's own score does when inputs change. No attribution is trusted here."""
+"""What the model's own score does when inputs change. No test here relies on an attribution."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
-from triad_server.model.arrays import Bools, Floats
+from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.rules import NEGLIGIBLE
-from triad_server.report.sampling import Sample
+from triad_server.report.applicants import Applicants
 from triad_server.report.totals import Totals, rows_and_ranks
 
 DONORS = 4
@@ -58,7 +59,7 @@ class MissingAdvantage:
 
     `on_file` compares mean contributions, missing against observed. `if_blanked` is the mean move
     of the raw score when applicants who have a value leave it out. Either is None where the data
-    has no rows to measure it on.
+    has too few rows to measure it on.
     """
 
     feature: str
@@ -74,59 +75,67 @@ class MissingAdvantage:
 
 def measure_fidelity(
     model: PreparedModel,
-    declines: Floats,
+    declines: Applicants,
     reasons: Reasons,
-    peers: Floats,
+    peers: Applicants,
     deciding: ReasonPolicy,
     random: np.random.Generator,
 ) -> Fidelity:
     row, rank = rows_and_ranks(reasons)
     sizes = np.diff(reasons.feature_starts)
-    cited_at = np.full(declines.shape, np.inf)
+    cited_at = np.full(declines.rows.shape, np.inf)
     cited_at[row.repeat(sizes), reasons.features] = rank.repeat(sizes)
-    rows, cited_at = declines[np.unique(row)], cited_at[np.unique(row)]
-    before = np.tile(model.scorer.raw_scores(rows), (DONORS, 1))
+    declines, cited_at = declines[np.unique(row)], cited_at[np.unique(row)]
+    rows = declines.rows
+
+    def mean(by_decline: Floats | Bools | Ints) -> float:
+        return float(np.average(by_decline, weights=declines.weights))
 
     # The cited and the random features copy from the same donors. The random ones are drawn only
     # from features that the model uses, as the others would make the cited ones look better.
-    donors = peers[random.integers(len(peers), size=(DONORS, len(rows)))]
+    chances = peers.weights / peers.weights.sum()
+    donors = peers.rows[random.choice(len(peers), (DONORS, len(rows)), p=chances)]
     used = sorted(model.scorer.scored_features)
     drawn_at = np.full(donors.shape, np.inf)
     drawn_at[..., used] = random.random((DONORS, len(rows), len(used))).argsort(axis=2)
 
     def effect(reset: Bools) -> tuple[Effect, Floats]:
         after = model.scorer.raw_scores(np.where(reset, donors, rows).reshape(-1, rows.shape[1]))
-        gains = deciding.sign * (before - after.reshape(before.shape)).mean(axis=0)
-        return Effect(float(gains.mean()), float(np.mean(~deciding.declined(after)))), gains
+        after = after.reshape(DONORS, len(rows))
+        gains = deciding.sign * (declines.raw_scores - after).mean(axis=0)
+        approved = np.mean([~deciding.declined(scores) for scores in after], axis=0)
+        return Effect(mean(gains), mean(approved)), gains
 
     resets = []
     for depth in [*(depth for depth in _DEPTHS if depth <= rank.max()), None]:
         cited = cited_at < (depth or np.inf)
         count = cited.sum(axis=1, keepdims=True)
         (ours, gains), (chance, chance_gains) = effect(cited), effect(drawn_at < count)
-        wins = float(np.mean(gains > chance_gains + NEGLIGIBLE))
-        resets.append(Reset(depth, float(count.mean()), ours, chance, wins))
+        wins = mean(gains > chance_gains + NEGLIGIBLE)
+        resets.append(Reset(depth, mean(count[:, 0]), ours, chance, wins))
     return Fidelity(len(rows), resets)
 
 
 def missing_advantages(
-    model: PreparedModel, sample: Sample, totals: Totals
+    model: PreparedModel, sample: Applicants, totals: Totals
 ) -> list[MissingAdvantage]:
-    """The features where either gain is as large as a reason must be, largest first."""
+    """List the features where a blank gains as much as a reason's least gap, largest first."""
     policy, found = model.reason_policy, []
     missing = model.states.read(sample.rows).missing
     for at in sorted(model.scorer.scored_features):
         on_file = if_blanked = None
-        if 0 < (absent := int(totals.counts.missing[at])) < totals.rows:
-            observed_mean = totals.sum_where_observed[at] / (totals.rows - absent)
-            on_file = policy.sign * float(observed_mean - totals.sum_where_missing[at] / absent)
-        holders = np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]
-        if len(holders) and model.schema.features[at].takes_missing:
-            blanked = sample.rows[holders]
+        absent, present = totals.missing[at], totals.observed[at]
+        if min(absent.rows, present.rows) >= FEWEST_LEVEL_ROWS:
+            observed_mean = totals.sum_where_observed[at] / present.weight
+            missing_mean = totals.sum_where_missing[at] / absent.weight
+            on_file = policy.sign * float(observed_mean - missing_mean)
+        holders = sample[np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]]
+        if len(holders) >= FEWEST_LEVEL_ROWS and model.schema.features[at].takes_missing:
+            blanked = holders.rows.copy()
             blanked[:, at] = np.nan
-            change = sample.raw_scores[holders] - model.scorer.raw_scores(blanked)
-            if_blanked = policy.sign * float(change.mean())
+            change = holders.raw_scores - model.scorer.raw_scores(blanked)
+            if_blanked = policy.sign * float(np.average(change, weights=holders.weights))
         name, seen = model.schema.names[at], model.reference.support[at].missing_seen
-        found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
+        found.append(MissingAdvantage(name, absent.rows, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

@@ -6,13 +6,13 @@ from typing import Any
 from triad_server.bundle.file import Bundle
 from triad_server.engine.prepared import PreparedModel
 from triad_server.report.document import as_json
-from triad_server.report.evidence import Evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import Finding
 
 
-def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> dict[str, Any]:
+def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]) -> dict[str, Any]:
     model, totals, stability = bundle.model, evidence.totals, evidence.stability
-    shift, overlap = evidence.drift.shift(), evidence.overlap
+    shift, overlap = evidence.drift, evidence.overlap
     figures = {
         "digest": bundle.digest,
         "model_digest": bundle.model_digest,
@@ -21,19 +21,21 @@ def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> d
         "data": {
             "rows": evidence.readable,
             "declined": evidence.declined,
+            "declined_share": evidence.declined_share,
+            "weight": evidence.weight,
             "cutoff": evidence.rule.policy.cutoff,
             "cutoff_source": evidence.rule.source,
             "unreadable": evidence.unreadable.total(),
-            "explained": totals.rows,
+            "explained": totals.explained.rows,
             "failed_guard": totals.failed_guard,
-            "out_of_range": totals.rows_out_of_range,
+            "out_of_range": totals.out_of_range.rows,
             "unseen_missing": totals.rows_unseen_missing,
             "training_rows": evidence.training_rows,
         },
         "letters": {
-            "declines": totals.declines,
+            "declines": totals.declines.rows,
             "need_review": totals.without_reason,
-            "cite_missing": totals.missing_any,
+            "cite_missing": totals.missing_any.rows,
             "codes": evidence.letters,
         },
         "groups": evidence.groups,
@@ -45,7 +47,7 @@ def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> d
             "score_psi": shift.score_psi,
             "feature_psi": shift.feature_psi,
             "decline_rate": shift.decline_rate,
-            "training_decline_rate": evidence.drift.training_decline_rate,
+            "training_decline_rate": evidence.training_decline_rate,
         },
         "features": _features(model, evidence),
         "stability": stability and vars(stability.mean) | {"same_groups": stability.same_groups},
@@ -55,13 +57,13 @@ def figures_of(bundle: Bundle, evidence: Evidence, findings: list[Finding]) -> d
     return as_json(figures)
 
 
-def _features(model: PreparedModel, evidence: Evidence) -> dict[str, dict[str, object]]:
+def _features(model: PreparedModel, evidence: ReportEvidence) -> dict[str, dict[str, object]]:
     totals = evidence.totals
-    sizes = (totals.channel_sizes / totals.rows).T.tolist()
+    sizes = totals.mean_channel_sizes.T.tolist()
     return {
         name: {
             **dict(zip(("information", "density", "missingness"), sizes[at], strict=True)),
-            "missing": totals.counts.missing[at] / totals.rows,
+            "missing": totals.missing[at].share_of(totals.explained),
             "looks_imputed": name in evidence.look_imputed,
         }
         for at, name in enumerate(model.schema.names)

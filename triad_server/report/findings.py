@@ -9,11 +9,11 @@ from triad_server.data.source import counted
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
 from triad_server.monitoring.drift import PSI_THRESHOLD
-from triad_server.reasons.protected import names_age, prohibited_basis
+from triad_server.reasons.protected import names_age, names_birth_date, prohibited_basis
 from triad_server.report.age import ELDERLY
 from triad_server.report.declines import ASSUMED_SHARE
-from triad_server.report.evidence import Evidence
-from triad_server.report.groups import Comparison, GapPart, Group
+from triad_server.report.evidence import ReportEvidence
+from triad_server.report.groups import GapPart, Group, GroupComparison
 from triad_server.report.letters import Use
 
 LEAST_AGREEMENT = 0.8
@@ -40,6 +40,7 @@ _SECTIONS = {
     "age_cited": "letters",
     "score_does_not_rank": "outcomes",
     "training_data": "outcomes",
+    "weights_not_given": "identity",
     "reason_not_borne_out": "outcomes",
     "unseen_missing": "data",
     "miscalibrated": "outcomes",
@@ -84,11 +85,12 @@ class Finding:
         return _SECTIONS[self.id]
 
 
-def findings_in(model: PreparedModel, evidence: Evidence) -> list[Finding]:
+def findings_in(model: PreparedModel, evidence: ReportEvidence) -> list[Finding]:
     found = [
         *_of_letters(model, evidence),
         *_of_bases(model, evidence),
-        *(each for groups in (evidence.groups, evidence.ages) for each in _of_groups(groups)),
+        *_of_groups(evidence.groups, evidence.lacks_weights),
+        *_of_groups(evidence.ages, evidence.lacks_weights),
         *_of_outcomes(model, evidence),
         *_of_inputs(evidence),
         *_of_rows(evidence),
@@ -99,13 +101,13 @@ def findings_in(model: PreparedModel, evidence: Evidence) -> list[Finding]:
     return sorted(found, key=lambda finding: (finding.level != "resolve", harm.index(finding.id)))
 
 
-def _of_the_sample(evidence: Evidence) -> str:
-    """For a count that, in approximate mode, may not be of the whole file."""
-    explained = evidence.totals.counts.rows + evidence.totals.failed_guard
+def _of_the_sample(evidence: ReportEvidence) -> str:
+    """Return the words that say a count is of the sample alone, or "" if it is of the file."""
+    explained = evidence.totals.explained.rows + evidence.totals.failed_guard
     return f" in a sample of {evidence.sampled:,} rows" if explained < evidence.readable else ""
 
 
-def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+def _of_letters(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     totals = evidence.totals
     if model.catalog.placeholder:
         yield Finding(
@@ -129,11 +131,11 @@ def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             "no_reason",
             f"{counted(unexplained, 'decline')}{_of_the_sample(evidence)} would need review.",
-            f"That is out of {totals.declines:,} measured. The bundle has no reason to give, so "
-            "have a person write each letter, or give the bundle your cutoff.",
+            f"That is out of {totals.declines.rows:,} measured. The bundle has no reason to give, "
+            "so have a person write each letter, or give the bundle your cutoff.",
             "resolve",
         )
-    if totals.declines and (share := totals.missing_any / totals.declines) >= NOTABLE_MISSING_SHARE:
+    if (share := totals.missing_any.share_of(totals.declines)) >= NOTABLE_MISSING_SHARE:
         yield Finding(
             "missing_cited",
             f"{share:.0%} of declines cite a missing value.",
@@ -141,39 +143,41 @@ def _of_letters(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_both_ends(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
-    """One wording that is sent for high values and for low ones. TRIAD cannot read it."""
-    catalog, vouched, unvouched = model.catalog, [], []
+def _of_both_ends(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
+    """Find wording that is sent for both high and low values, and so may be false of one."""
+    catalog, either_way, unmarked = model.catalog, [], []
     for cited in evidence.letters:
         for name in dict.fromkeys(use.feature for use in cited.uses):
             entry, uses = catalog.features[name], [u for u in cited.uses if u.feature == name]
-            if cited.code != entry.code or not (_reach(uses, "high") and _reach(uses, "low")):
+            if cited.code != entry.code or not (
+                _cited_at_end(uses, "high") and _cited_at_end(uses, "low")
+            ):
                 continue
             if not catalog.minds_direction(name):
-                unvouched.append(name)
+                unmarked.append(name)
             elif not (entry.high_code or entry.low_code):
-                vouched.append(name)
-    if unvouched:
+                either_way.append(name)
+    if unmarked:
         yield Finding(
             "wording_at_both_ends",
-            f"One wording is sent for both high and low values of {name_some(unvouched)}.",
+            f"One wording is sent for both high and low values of {name_some(unmarked)}.",
             "Give each a high_code and a low_code, or either_way if its wording is true of both.",
             "resolve",
         )
-    if vouched:
+    if either_way:
         yield Finding(
             "wording_at_both_ends",
             f"Wording marked either_way is sent for both high and low values of "
-            f"{counted(len(vouched), 'feature')}.",
-            f"Read that it is true of both, for {name_some(vouched)}.",
+            f"{counted(len(either_way), 'feature')}.",
+            f"Read that it is true of both, for {name_some(either_way)}.",
         )
 
 
-def _reach(uses: list[Use], end: str) -> bool:
+def _cited_at_end(uses: list[Use], end: str) -> bool:
     return any(use.direction == end or f"{end}est_quarter" in use.places for use in uses)
 
 
-def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+def _of_bases(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     scored = [model.schema.names[at] for at in sorted(model.scorer.scored_features)]
     for name in scored:
         if basis := prohibited_basis(name):
@@ -189,14 +193,14 @@ def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
             "elderly_scored_worse",
             f"The model scores an applicant of {rule.worst_age} worse than one of "
             f"{rule.favoured_age}, for age alone."
-            if rule.shortfall
+            if rule.shortfall and rule.worst_age
             else f"The model scores some applicants of {ELDERLY} and over worse than it would at "
             f"{rule.favoured_age}.",
             f"Regulation B allows no negative factor for an age of {ELDERLY} or over. Train the "
             "model without age, or so that those ages score at least as well as any other.",
             "resolve",
         )
-    ages = [name for name in scored if names_age(name) or name == tested]
+    ages = [name for name in scored if names_age(name) or names_birth_date(name) or name == tested]
     if untested := [name for name in ages if name != tested]:
         yield Finding(
             "age_untested",
@@ -205,7 +209,7 @@ def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         )
     uses = [use for cited in evidence.letters for use in cited.uses if use.feature in ages]
     if uses:
-        share = sum(use.letters or 0 for use in uses) / evidence.totals.declines
+        share = sum(use.share or 0 for use in uses)
         yield Finding(
             "age_cited",
             f"Age is a reason on {f'{share:.0%} of the' if share >= 0.01 else 'a few'} letters.",
@@ -214,15 +218,16 @@ def _of_bases(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_groups(comparison: Comparison | None) -> Iterator[Finding]:
-    """Each finding names the group that fares worst, and counts the others."""
+def _of_groups(comparison: GroupComparison | None, lacks_weights: bool) -> Iterator[Finding]:
+    """Find disparities. Each finding names the group that fares worst, and counts the others."""
     if not comparison or not comparison.groups:
         return
     reference, *others = comparison.groups
     behind = [(g, g.ratio) for g in others if g.name is not None and g.ratio and g.ratio.high < 1]
 
     def subject(group: Group) -> str:
-        return f"The group {name_some([str(group.name)])} of {name_some([comparison.column])}"
+        the = "With each row counted once, the" if lacks_weights else "The"
+        return f"{the} group {name_some([str(group.name)])} of {name_some([comparison.column])}"
 
     if notable := [(group, ratio) for group, ratio in behind if ratio.value < NOTABLE_RATIO]:
         group, ratio = notable[0]
@@ -255,7 +260,7 @@ def _most_against(group: Group, size: Callable[[GapPart], float]) -> str | None:
     return name_some([max(parts, key=lambda name: size(parts[name]))]) if parts else None
 
 
-def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+def _of_outcomes(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     if (outcomes := evidence.outcomes) is None:
         return
     auc, holdout, overall = outcomes.auc, model.provenance.holdout, outcomes.overall
@@ -269,7 +274,13 @@ def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
             "resolve" if backwards else "review",
         )
         return  # Everything else about outcomes would only repeat this.
-    if holdout and holdout.metric == "AUC" and auc.high < holdout.value - NOTABLE_AUC_FALL:
+    # The holdout's AUC is weighted as the fit was, so an unweighted AUC cannot be compared with it.
+    if (
+        holdout
+        and holdout.metric == "AUC"
+        and not evidence.lacks_weights
+        and auc.high < holdout.value - NOTABLE_AUC_FALL
+    ):
         yield Finding(
             "auc_fell",
             f"The AUC is {auc.value:.2f}, down from {holdout.value:.2f} when the model was fitted.",
@@ -284,7 +295,8 @@ def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
             f"{'The' if band is overall else 'In one band of the score, the'} model predicts "
             f"{band.predicted:.1%} bad where {band.bad_rate.value:.1%} went bad.",
             "Calibrate it before its probabilities or points set a cutoff or a price. Class "
-            "weights and resampling cause this, as does overfitting.",
+            "weights and resampling cause this, as does overfitting. If these rows were sampled "
+            "unevenly, give --weight.",
         )
     if codes := [each.code for each in outcomes.codes if each.verdict == "no worse"]:
         yield Finding(
@@ -295,7 +307,7 @@ def _of_outcomes(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
+def _of_inputs(evidence: ReportEvidence) -> Iterator[Finding]:
     totals = evidence.totals
     if imputed := evidence.look_imputed:
         yield Finding(
@@ -312,7 +324,7 @@ def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
             "No data supports the model's score for that. Mend the feed, or send answers flagged "
             "unseen_missing to a person.",
         )
-    if shift := evidence.drift.shift():
+    if shift := evidence.drift:
         moved = ["the score"] * (shift.score_psi > PSI_THRESHOLD)
         moved += [name_some(shift.drifted_features)] * bool(shift.drifted_features)
         if moved:
@@ -322,7 +334,7 @@ def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
                 f"The PSI is over {PSI_THRESHOLD}. Check the feed and its units; if the change is "
                 "real, validate the model again.",
             )
-    if (share := totals.rows_out_of_range / totals.rows) >= NOTABLE_OUT_OF_RANGE_SHARE:
+    if (share := totals.out_of_range.share_of(totals.explained)) >= NOTABLE_OUT_OF_RANGE_SHARE:
         yield Finding(
             "out_of_range",
             f"{share:.0%} of rows have a value that lies outside the training data.",
@@ -330,7 +342,7 @@ def _of_inputs(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_rows(evidence: Evidence) -> Iterator[Finding]:
+def _of_rows(evidence: ReportEvidence) -> Iterator[Finding]:
     if failed := evidence.totals.failed_guard:
         yield Finding(
             "failed_guard",
@@ -344,6 +356,13 @@ def _of_rows(evidence: Evidence) -> Iterator[Finding]:
             "unreadable_rows",
             f"{counted(unreadable, 'row')} could not be read.",
             "They are left out of every figure. triad explain gives each one's error.",
+        )
+    if evidence.lacks_weights:
+        yield Finding(
+            "weights_not_given",
+            "The model was fitted with weights, and these rows have none.",
+            "Every figure counts each row once, and calibration and any fall in the AUC are not "
+            "judged. Give --weight: a column of 1s, if the rows are a plain sample of applicants.",
         )
     if evidence.rule.source == "assumed":
         yield Finding(
@@ -366,7 +385,7 @@ def _of_rows(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
+def _of_model(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     if coded := model.provenance.coded_monotone:
         yield Finding(
             "monotone_special_codes",
@@ -387,7 +406,7 @@ def _of_model(model: PreparedModel, evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _of_stability(evidence: Evidence) -> Iterator[Finding]:
+def _of_stability(evidence: ReportEvidence) -> Iterator[Finding]:
     stability, fidelity = evidence.stability, evidence.fidelity
     if stability and stability.same_groups < LEAST_AGREEMENT:
         yield Finding(

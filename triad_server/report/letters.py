@@ -7,12 +7,14 @@ from enum import IntEnum
 import numpy as np
 
 from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import level_text
 from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.reasons.standing import Direction, outer_quarters
 from triad_server.reasons.values import FeatureFacts
+from triad_server.report.applicants import Applicants
 from triad_server.report.rates import FEWEST_SHOWN, shown
 from triad_server.report.totals import largest_features, rows_and_ranks
 
@@ -20,7 +22,7 @@ from triad_server.report.totals import largest_features, rows_and_ranks
 TRIMMED = 4
 _DIGITS = 2
 _MOST_NAMED = 6
-# NaN equals nothing, so it cannot be a key.
+# What stands for a missing value in a Counter, where NaN cannot be a key.
 _BLANK = -np.inf
 
 
@@ -39,7 +41,7 @@ class Use:
 
     Numbers run from `low` to `high`, beside the `median` of all applicants, and `places` says where
     any of them stands. `named` lists the other values: missing, levels and special values.
-    `letters` is None where there are too few to show, and so is any value that too few share.
+    `share` is of all declines. A figure that rests on too few letters is None.
     """
 
     feature: str
@@ -47,6 +49,7 @@ class Use:
     group: str
     subtype: str | None
     letters: int | None
+    share: float | None
     low: float | None
     high: float | None
     median: float | None
@@ -56,75 +59,93 @@ class Use:
 
 @dataclass(frozen=True)
 class CitedCode:
-    """`letters` cite the code, and `first` of them lead with it. None is too few to show."""
+    """A code and its uses. `letters` cite it, which is `share` of declines, and `first` start so.
+
+    A figure that rests on too few letters is None.
+    """
 
     code: str
     wording: str
     letters: int | None
+    share: float | None
     first: int | None
     uses: list[Use]
 
 
-class Letters:
-    """Counts of the declines' reasons, by rounded value. A reason counts for its largest feature.
+class CitationTally:
+    """Counts of the declines' reasons, by the rounded value of each reason's largest feature.
 
-    `withheld` counts, by feature, the declines that got no letter because that feature's one
-    wording was approved for its other end. `withheld_letters` counts each such decline once.
+    `withheld` counts, by feature, the declines that got no letter because the feature's only
+    wording was approved for the other end of its range. `withheld_letters` counts each such
+    decline once.
     """
 
-    def __init__(self, model: PreparedModel, sample: Floats) -> None:
-        self._model = model
-        self._scales = [_Scale(*each) for each in zip(model.facts, sample.T, strict=True)]
+    def __init__(self, model: PreparedModel, sample: Applicants) -> None:
+        self._model, levels = model, shown_levels(model)
+        self._features = [
+            _FeatureValues(facts, levels[facts.feature.name], values, sample.weights)
+            for facts, values in zip(model.facts, sample.rows.T, strict=True)
+        ]
         # By code, feature, Direction and Subtype: the letters with each Place and value.
         self._cited = defaultdict[tuple[int, ...], Counter[tuple[Place, float]]](Counter)
+        self._weights = defaultdict[tuple[int, ...], float](float)
         self._first = np.zeros(len(model.catalog.codes), dtype=np.intp)
         self.withheld, self.withheld_letters = Counter[str](), 0
-        self._unguarded = replace(model, catalog=replace(model.catalog, either_way=True))
+        self._with_any_wording = replace(model, catalog=replace(model.catalog, either_way=True))
         values = model.reference.values(model.facts, model.catalog, model.reason_policy.sign)
         self._at_other_end: Bools = values["worded_for_other_end"]
 
-    def add(self, rows: Floats, explained: Explained, reasons: Reasons, declined: Bools) -> None:
+    def add(
+        self, applicants: Applicants, explained: Explained, reasons: Reasons, declined: Bools
+    ) -> None:
         row, rank = rows_and_ranks(reasons)
         lead = largest_features(reasons)
         np.add.at(self._first, reasons.code[declined[row] & (rank == 0)], 1)
         kinds = np.column_stack((reasons.code, lead, reasons.direction, reasons.subtype))
         for feature in np.unique(lead[declined[row]]).tolist():
             own = declined[row] & (lead == feature)
-            places, values = self._scales[feature].read(rows[row[own], feature])
-            cells = zip(kinds[own].tolist(), places.tolist(), values.tolist(), strict=True)
-            for kind, place, value in cells:
+            places, values = self._features[feature].read(applicants.rows[row[own], feature])
+            columns = kinds[own], places, values, applicants.weights[row[own]]
+            for kind, place, value, weight in zip(*(c.tolist() for c in columns), strict=True):
                 self._cited[tuple(kind)][place, value] += 1
+                self._weights[tuple(kind)] += weight
         unexplained = declined & (np.diff(reasons.row_starts) == 0)
         if unexplained.any() and self._at_other_end.any():
             self._add_withheld(explained, unexplained)
 
-    def codes(self) -> list[CitedCode]:
-        """The most cited first."""
+    def codes(self, declined_weight: float) -> list[CitedCode]:
+        """List the cited codes, the most cited first."""
         uses, letters = defaultdict[int, list[Use]](list), Counter[int]()
-        for kind, counts in sorted(self._cited.items(), key=lambda x: (-x[1].total(), x[0])):
-            uses[kind[0]].append(self._use(*kind[1:], counts=counts))
-            letters[kind[0]] += counts.total()
-        wording = list(self._model.catalog.codes.items())
-        return [
-            CitedCode(*wording[code], shown(count), shown(int(self._first[code])), uses[code])
-            for code, count in letters.most_common()
-        ]
+        shares = defaultdict[int, float](float)
+        for kind in sorted(self._cited, key=lambda kind: (-self._weights[kind], kind)):
+            share = float(self._weights[kind] / declined_weight)
+            uses[kind[0]].append(self._use(kind, share))
+            letters[kind[0]] += self._cited[kind].total()
+            shares[kind[0]] += share
+        wording, cited = list(self._model.catalog.codes.items()), []
+        for code in sorted(shares, key=lambda code: -round(shares[code], 12)):
+            count, first = shown(letters[code]), shown(int(self._first[code]))
+            cited.append(
+                CitedCode(*wording[code], count, count and shares[code], first, uses[code])
+            )
+        return cited
 
     def _add_withheld(self, explained: Explained, unexplained: Bools) -> None:
-        reasons = self._unguarded.reasons(explained)
+        reasons = self._with_any_wording.reasons(explained)
         row, lead = rows_and_ranks(reasons)[0], largest_features(reasons)
         at_fault = unexplained[row] & self._at_other_end[explained.parts.states.run[row, lead]]
         self.withheld.update(self._model.schema.names[at] for at in lead[at_fault])
         self.withheld_letters += len(np.unique(row[at_fault]))
 
-    def _use(self, *kind: int, counts: Counter[tuple[Place, float]]) -> Use:
-        scale, direction, subtype = self._scales[kind[0]], Direction(kind[1]), Subtype(kind[2])
+    def _use(self, kind: tuple[int, ...], share: float) -> Use:
+        feature, direction, subtype = self._features[kind[1]], Direction(kind[2]), Subtype(kind[3])
+        counts = self._cited[kind]
         numbers, named = Counter[float](), Counter[str]()
         for (place, value), count in counts.items():
             if place:
                 numbers[value] += count
             else:
-                named[scale.name_of(value)] += count
+                named[feature.name_of(value)] += count
         low = high = None
         if numbers.total() >= FEWEST_SHOWN:
             values, letters = zip(*sorted(numbers.items()), strict=True)
@@ -133,25 +154,34 @@ class Letters:
         common = sorted(named, key=lambda name: (-named[name], name))[:_MOST_NAMED]
         names = [name for name in common if named[name] >= FEWEST_SHOWN or name == "(missing)"]
         return Use(
-            feature=scale.facts.feature.name,
+            feature=feature.facts.feature.name,
             direction=direction.name.lower() if direction else None,
             group="B" if subtype else "A",
             subtype=subtype.name.lower() if subtype else None,
             letters=shown(counts.total()),
+            share=share if shown(counts.total()) else None,
             low=low,
             high=high,
-            median=scale.median if numbers else None,
+            median=feature.median if numbers else None,
             places=[Place(at).name.lower() for at in sorted({key[0] for key in counts}) if at],
             named=names + ["(others)"] * (0 < len(names) < len(named)),
         )
 
 
-class _Scale:
+class _FeatureValues:
     """How one feature's values are placed, rounded and named."""
 
-    def __init__(self, facts: FeatureFacts, sample: Floats) -> None:
+    def __init__(
+        self, facts: FeatureFacts, levels: list[str | None], sample: Floats, weights: Floats
+    ) -> None:
         self.facts, support = facts, facts.support
-        self._ordered = np.sort(sample[self._are_numbers(sample)])
+        self._levels = dict[float, str | None](zip(facts.feature.codes, levels, strict=True))
+        is_number = self._are_numbers(sample)
+        order = np.argsort(sample[is_number])
+        self._ordered, self._weight_up_to = (
+            sample[is_number][order],
+            weights[is_number][order].cumsum(),
+        )
         # Values that lie close together far from zero, such as years, need more digits.
         offset = max(support.low, -support.high) if support.low <= support.high else 0
         self._digits = _DIGITS + int(np.log10(np.clip(offset / support.spread, 1, 1e9)))
@@ -160,10 +190,13 @@ class _Scale:
     def median(self) -> float | None:
         if len(self._ordered) < FEWEST_SHOWN:
             return None
-        return _tidy(self._rounded(self._ordered[[len(self._ordered) // 2]])[0])
+        middle = self._weight_up_to.searchsorted(self._weight_up_to[-1] / 2, "right")
+        # One very heavy row could make an extreme value the median, and so put it on the page.
+        middle = min(max(middle, TRIMMED), len(self._ordered) - 1 - TRIMMED)
+        return _tidy(self._rounded(self._ordered[[middle]])[0])
 
     def read(self, values: Floats) -> tuple[Ints, Floats]:
-        """Each value's Place, and the value itself, rounded if it is an ordinary number."""
+        """Return each value's Place, and the value itself, rounded if it is an ordinary number."""
         is_number = self._are_numbers(values)
         places, shown = np.zeros(len(values), np.intp), np.where(np.isnan(values), _BLANK, values)
         if len(numbers := values[is_number]):
@@ -178,8 +211,8 @@ class _Scale:
             return "(missing)"
         if not feature.categorical:
             return f"{level_text(value)} (special)"
-        if value in feature.codes:
-            return feature.levels[feature.codes.index(int(value))]
+        if value in self._levels:
+            return RARE_LABEL if (level := self._levels[value]) is None else level
         return "(special)" if value in self.facts.specials else "(unseen)"
 
     def _are_numbers(self, values: Floats) -> Bools:
@@ -189,7 +222,7 @@ class _Scale:
     def _outer_quarters(self, numbers: Floats) -> tuple[Bools, Bools]:
         if self.facts.profile:
             return outer_quarters(self.facts.profile, numbers)
-        # A bundle of format 1 has no ranks of its training rows, so this file's stand in.
+        # A bundle of format 1 has no ranks of its training rows, so this file's ranks are used.
         ordered = self._ordered
         rank = (ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")) / 2
         return rank < len(ordered) / 4, rank > 3 * len(ordered) / 4
@@ -203,5 +236,5 @@ class _Scale:
 
 
 def _tidy(number: float) -> float:
-    """0.3 for 0.30000000000000004."""
+    """Remove roundoff, so that 0.30000000000000004 becomes 0.3."""
     return float(f"{number:.12g}") + 0.0

@@ -4,42 +4,51 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.stats import norm
 from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import roc_auc_score
 
 from triad_server.data.targets import adverse_level, require_two_values
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError
-from triad_server.model.arrays import Bools, Floats
+from triad_server.model.arrays import Bools, Ints
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 from triad_server.reasons.ranking import Reasons
 from triad_server.report.applicants import NOT_GIVEN, ApplicantReader, Applicants
-from triad_server.report.rates import CONFIDENCE, FEWEST_SHOWN, Estimate, rate_of, too_few
+from triad_server.report.rates import (
+    FEWEST_SHOWN,
+    Estimate,
+    WeightedCount,
+    rate_and_sample_size,
+    rate_of,
+    too_few,
+    z_score,
+)
 from triad_server.report.sampling import Sample
 from triad_server.report.totals import rows_and_ranks
 
 BANDS = 10
 _LEAST_BAND_ROWS = 30
 _CURVE_STEPS = 200
-# Many bands and codes are tested at once, so a verdict against any one of them needs more.
+# Many bands and codes are tested at once, so a verdict against one needs a wider interval.
 _STRICT_CONFIDENCE = 0.999
-# With many rows any error is significant. A smaller one than this share of the rate is no finding.
+# With many rows every error is significant, so a finding also needs this share of the real rate.
 _MATERIAL_ERROR = 0.15
-_Z = float(norm.ppf((1 + CONFIDENCE) / 2))
 
 Verdict = Literal["worse", "no worse", "unclear"]
 
 
 @dataclass(frozen=True)
 class Band:
-    """Some applicants' real bad rate, beside the model's `predicted` one where it gives any."""
+    """Some applicants' real bad rate, beside the rate that the model predicts, if it predicts one.
+
+    `miscalibrated` is None where the model was fitted with weights and the rows have none.
+    """
 
     rows: int
     mean_score: float
     bad_rate: Estimate
     predicted: float | None
-    miscalibrated: bool
+    miscalibrated: bool | None
 
 
 @dataclass(frozen=True)
@@ -59,8 +68,11 @@ class CodeOutcome:
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """`bands` run from the best scores to the worst. A side of the cutoff is None if too small."""
+class OutcomeFigures:
+    """How the score ranks and predicts outcomes. `bands` run from the best scores to the worst.
+
+    `approved` and `declined` are None where either has too few rows to show.
+    """
 
     target: str
     adverse: str
@@ -76,9 +88,9 @@ class Outcomes:
 
 
 def bad_outcome(reader: ApplicantReader, sample: Sample) -> int:
-    """The position of the target's bad value. As for a fit, "high" or "low" can name a number."""
+    """Find the position of the target's bad value. As in a fit, "high" or "low" can name it."""
     target, labels = str(reader.target), reader.outcomes
-    adverse = str(reader.roles.adverse)
+    adverse = str(reader.adverse)
     require_two_values(target, labels.names)
     numbers = [BOOLEANS.get(name, parse_number(name)) for name in labels.names]
     if (end := adverse.strip().casefold()) in ("high", "low") and None not in numbers:
@@ -97,106 +109,127 @@ def bad_outcome(reader: ApplicantReader, sample: Sample) -> int:
 
 
 class OutcomeTally:
-    """Sums by cell of the score. Each of the sample's scores is a cell, and so is each gap between.
+    """Sums by cell of the score. Each sampled score is a cell, and so is each gap between two.
 
-    So the AUC and KS are exact for a file that fits in the sample. For a longer one, only the
+    So the AUC and KS are exact for a file that fits in the sample. For a longer file, only the
     order of two scores within one gap is lost. Scores are signed here so that higher is worse.
     """
 
     def __init__(self, model: PreparedModel, reader: ApplicantReader, sample: Sample) -> None:
         self._model, self._sign = model, model.reason_policy.sign
-        self.bad = bad_outcome(reader, sample)
+        self.bad, self._lacks_weights = bad_outcome(reader, sample), reader.lacks_weights
         self._target, self._adverse = str(reader.target), reader.outcomes.names[self.bad]
-        scores = self._sign * sample.raw_scores
+        scores = self._sign * sample.applicants.raw_scores
         self._edges = np.unique(scores[np.isfinite(scores)])
+        # Quantiles of the sorted scores, between which the curve of bad rates counts as straight.
         self._steps = self._edges[:: max(1, len(self._edges) // _CURVE_STEPS)]
         self._unlabelled = 0
-        # Rows, bad rows, summed scores and summed probabilities: by cell, and by decision.
-        self._cells = np.zeros((4, 2 * len(self._edges) + 1))
-        self._sides = np.zeros((4, 2))
-        # By code: the bad rows that cite it. Then, with its gap and without it, the citing rows
-        # and their summed scores in each step of the score.
+        self._cells, self._sides = _BandSums(2 * len(self._edges) + 1), _BandSums(2)
+        # By code: the good and the bad declines that cite it.
         n_codes = len(model.catalog.codes)
-        self._cited_bad = np.zeros(n_codes, dtype=np.intp)
-        self._cited = np.zeros((2, 2, n_codes, len(self._steps) + 1))
+        self._cited = WeightedCount.zeros(n_codes, 2)
+        # By code and step of the score: those declines' weight and their weighted scores. The
+        # first axis is for their own scores, and then their scores without the reason's gap.
+        self._cited_weight, self._cited_scores = np.zeros((2, 2, n_codes, len(self._steps) + 1))
 
     def add_scores(self, applicants: Applicants, declined: Bools) -> None:
-        known = (applicants.outcome != NOT_GIVEN) & np.isfinite(applicants.raw_scores)
         self._unlabelled += int((applicants.outcome == NOT_GIVEN).sum())
-        raw_scores = applicants.raw_scores[known]
-        scores, ones = self._sign * raw_scores, np.ones(len(raw_scores))
-        probability = self._model.scales(raw_scores).get("probability", ones)
+        is_known = (applicants.outcome != NOT_GIVEN) & np.isfinite(applicants.raw_scores)
+        known = applicants[is_known]
+        scores = self._sign * known.raw_scores
+        probability = self._model.scales(known.raw_scores).get("probability", np.ones(len(known)))
         cell = self._edges.searchsorted(scores) + self._edges.searchsorted(scores, "right")
-        values = ones, applicants.outcome[known] == self.bad, scores, probability
-        for sums, at in (self._cells, cell), (self._sides, declined[known].astype(np.intp)):
-            sums[:] += np.array([np.bincount(at, each, sums.shape[1]) for each in values])
+        for sums, at in (self._cells, cell), (self._sides, declined[is_known].astype(np.intp)):
+            sums.outcomes.add(known.weights, (at, (known.outcome == self.bad).astype(np.intp)))
+            np.add.at(sums.scores, at, known.weights * scores)
+            np.add.at(sums.probabilities, at, known.weights * probability)
 
     def add_reasons(self, applicants: Applicants, reasons: Reasons, declined: Bools) -> None:
         row = rows_and_ranks(reasons)[0]
         counted = (declined & (applicants.outcome != NOT_GIVEN))[row]
         row, code, gap = row[counted], reasons.code[counted], reasons.gap[counted]
-        np.add.at(self._cited_bad, code[applicants.outcome[row] == self.bad], 1)
-        own = self._sign * applicants.raw_scores[row]
-        for (rows, sums), scores in zip(self._cited, (own, own - gap), strict=True):
-            at = code, self._steps.searchsorted(scores)
-            np.add.at(rows, at, 1)
-            np.add.at(sums, at, scores)
+        weights, own = applicants.weights[row], self._sign * applicants.raw_scores[row]
+        self._cited.add(weights, (code, (applicants.outcome[row] == self.bad).astype(np.intp)))
+        for without_gap, scores in enumerate((own, own - gap)):
+            at = without_gap, code, self._steps.searchsorted(scores)
+            np.add.at(self._cited_weight, at, weights)
+            np.add.at(self._cited_scores, at, weights * scores)
 
-    def measure(self) -> Outcomes:
-        cells = self._cells[:, self._cells[0] > 0]
-        rows, bad = cells[:2]
-        auc = _auc(rows - bad, bad)
-        hidden = too_few(self._sides[0].astype(np.intp))
+    def measure(self) -> OutcomeFigures:
+        occupied = np.flatnonzero(self._cells.outcomes.total(axis=1).rows)
+        cells = self._cells.outcomes[occupied]
+        auc = _auc(cells)
+        hidden = too_few(self._sides.outcomes.total(axis=1).rows)
         approved, declined = (
-            None if hidden[at] else self._band(self._sides[:, at]) for at in (0, 1)
+            None if hidden[at] else self._band(self._sides, np.array([at])) for at in (0, 1)
         )
-        return Outcomes(
+        bands = np.split(occupied, _band_borders(cells.total(axis=1)))
+        return OutcomeFigures(
             target=self._target,
             adverse=self._adverse,
             unlabelled=self._unlabelled,
             auc=auc,
             gini=Estimate(2 * auc.value - 1, 2 * auc.low - 1, 2 * auc.high - 1),
-            ks=_ks(rows - bad, bad),
-            overall=self._band(cells.sum(axis=1)),
+            ks=_ks(cells),
+            overall=self._band(self._cells, occupied),
             approved=approved,
             declined=declined,
-            bands=list(map(self._band, np.add.reduceat(cells, _band_starts(rows), axis=1).T)),
-            codes=self._codes(cells),
+            bands=[self._band(self._cells, band) for band in bands],
+            codes=self._codes(occupied),
         )
 
-    def _band(self, sums: Floats) -> Band:
-        rows, bad = int(sums[0]), int(sums[1])
-        rate, strict = rate_of(bad, rows), rate_of(bad, rows, _STRICT_CONFIDENCE)
+    def _bad_rates(self, outcomes: WeightedCount) -> tuple[Estimate, Estimate]:
+        """Estimate a bad rate with the usual interval, and with the strict one."""
+        # Where one good row in twenty was sampled, a band can lack good rows by chance. Its
+        # interval must then allow for rows as heavy as those of the heavier outcome.
+        everyone = self._sides.outcomes.total()
+        heavier = float((everyone.squares / everyone.weight).max())
+        rate = rate_of(outcomes, unseen_weight=heavier)
+        strict = rate_of(outcomes, _STRICT_CONFIDENCE, heavier)
         assert rate and strict
-        mean_score = self._sign * float(sums[2]) / rows
+        return rate, strict
+
+    def _band(self, sums: "_BandSums", chosen: Ints) -> Band:
+        outcomes = sums.outcomes[chosen].total()
+        (rate, strict), size = self._bad_rates(outcomes), outcomes.total()
+        mean_score = self._sign * float(sums.scores[chosen].sum() / size.weight)
         if not self._model.link.gives_probability:
-            return Band(rows, mean_score, rate, None, False)
-        predicted = float(sums[3]) / rows
+            return Band(size.rows, mean_score, rate, None, False)
+        predicted = float(sums.probabilities[chosen].sum() / size.weight)
         is_material = abs(predicted - rate.value) > _MATERIAL_ERROR * rate.value
         is_certain = not strict.low <= predicted <= strict.high
-        return Band(rows, mean_score, rate, predicted, is_material and is_certain)
+        miscalibrated = None if self._lacks_weights else is_material and is_certain
+        return Band(size.rows, mean_score, rate, predicted, miscalibrated)
 
-    def _codes(self, cells: Floats) -> list[CodeOutcome]:
-        rows, bad, scores = cells[:3]
-        curve = IsotonicRegression().fit(scores / rows, bad / rows, sample_weight=rows)
-        citing, sums = self._cited[:, 0], self._cited[:, 1]
-        rates = np.interp(sums / np.maximum(citing, 1), curve.X_thresholds_, curve.y_thresholds_)
-        cited = citing[0].sum(axis=1).astype(np.intp)
-        expected = (citing * rates).sum(axis=2) / np.maximum(cited, 1)
+    def _codes(self, occupied: Ints) -> list[CodeOutcome]:
+        good, bad = self._cells.outcomes[occupied].weight.T
+        weight = good + bad
+        curve = IsotonicRegression().fit(
+            self._cells.scores[occupied] / weight, bad / weight, weight
+        )
+        mean_scores = self._cited_scores / np.where(self._cited_weight, self._cited_weight, 1)
+        rates = np.interp(mean_scores, curve.X_thresholds_, curve.y_thresholds_)
+        expected_bad = (self._cited_weight * rates).sum(axis=2)
         found = []
         for at, code in enumerate(self._model.catalog.codes):
-            if (rate := rate_of(self._cited_bad[at], cited[at])) is None:
-                continue
-            with_gap, without = expected[:, at].tolist()
-            verdict = _verdict(self._cited_bad[at], cited[at], with_gap, without)
-            found.append(CodeOutcome(code, int(cited[at]), rate, with_gap, without, verdict))
+            if (cited := self._cited[at].total()).rows >= FEWEST_SHOWN:
+                rate, strict = self._bad_rates(self._cited[at])
+                with_gap, without = (expected_bad[:, at] / cited.weight).tolist()
+                verdict = _verdict(rate, strict, with_gap, without)
+                found.append(CodeOutcome(code, cited.rows, rate, with_gap, without, verdict))
         return sorted(found, key=lambda each: -each.rows)
 
 
-def _verdict(bad: int, cited: int, with_gap: float, without: float) -> Verdict:
-    """Too few rows to show that they did worse is no evidence that they did not."""
-    rate, strict = rate_of(bad, cited), rate_of(bad, cited, _STRICT_CONFIDENCE)
-    assert rate and strict
+class _BandSums:
+    """For each of some sets of applicants: its good and bad rows, and two weighted sums."""
+
+    def __init__(self, size: int) -> None:
+        self.outcomes = WeightedCount.zeros(size, 2)
+        self.scores, self.probabilities = np.zeros((2, size))
+
+
+def _verdict(rate: Estimate, strict: Estimate, with_gap: float, without: float) -> Verdict:
+    """Judge whether the cited did worse than like applicants. Too little evidence is "unclear"."""
     if rate.low > without:
         return "worse"
     is_nearer_without = rate.value < (with_gap + without) / 2
@@ -204,38 +237,42 @@ def _verdict(bad: int, cited: int, with_gap: float, without: float) -> Verdict:
     return "no worse" if is_nearer_without and falls_short else "unclear"
 
 
-def _auc(good: Floats, bad: Floats) -> Estimate:
-    """From the counts in cells of rising score, with DeLong's interval."""
-    cell = np.tile(np.arange(len(good)), 2)
-    labels, weights = np.repeat([0, 1], len(good)), np.concatenate((good, bad))
-    auc = float(roc_auc_score(labels, cell, sample_weight=weights))
-    goods_below = (good.cumsum() - good / 2) / good.sum()
+def _auc(cells: WeightedCount) -> Estimate:
+    """Estimate the AUC, with DeLong's interval, from good and bad rows in cells of rising score."""
+    good, bad = cells.weight.T
+    cell, labels = np.tile(np.arange(len(good)), 2), np.repeat([0, 1], len(good))
+    auc = float(roc_auc_score(labels, cell, sample_weight=np.concatenate((good, bad))))
     bads_above = 1 - (bad.cumsum() - bad / 2) / bad.sum()
-    variance = sum(
-        rows @ (share - auc) ** 2 / (rows.sum() * (rows.sum() - 1))
-        for rows, share in ((bad, goods_below), (good, bads_above))
-    )
+    goods_below = (good.cumsum() - good / 2) / good.sum()
+    variance = 0.0
+    for outcome, placement in enumerate((bads_above, goods_below)):
+        size = cells[:, outcome].total()
+        squared_errors = cells[:, outcome].squares @ (placement - auc) ** 2
+        variance += squared_errors / size.weight**2 * size.rows / (size.rows - 1)
     return _around(auc, variance)
 
 
-def _ks(good: Floats, bad: Floats) -> Estimate:
-    """The widest gap between the two cumulative shares, with its binomial interval there."""
-    totals = np.array([good.sum(), bad.sum()])
-    shares = np.array([good.cumsum(), bad.cumsum()]).T / totals
-    widest = shares[np.argmax(np.abs(shares[:, 0] - shares[:, 1]))]
-    return _around(float(np.ptp(widest)), (widest * (1 - widest) / totals).sum())
+def _ks(cells: WeightedCount) -> Estimate:
+    """Find the widest gap between good and bad rows' cumulative shares, with its interval there."""
+    shares = cells.weight.cumsum(axis=0) / cells.total().weight
+    end = np.argmax(np.abs(shares[:, 0] - shares[:, 1])) + 1
+    above_below = WeightedCount(np.stack((cells[end:].total().sums, cells[:end].total().sums)))
+    samples = [rate_and_sample_size(above_below[:, outcome]) for outcome in (0, 1)]
+    variance = sum(share * (1 - share) / size for share, size in samples)
+    return _around(abs(samples[0][0] - samples[1][0]), variance)
 
 
 def _around(value: float, variance: float) -> Estimate:
-    reach = _Z * float(np.sqrt(variance))
+    reach = z_score() * float(np.sqrt(variance))
     return Estimate(value, max(0.0, value - reach), min(1.0, value + reach))
 
 
-def _band_starts(rows: Floats) -> list[int]:
-    """The first cell of each band. Bands are about equal, none is small, and ties stay together."""
-    before, total = rows.cumsum() - rows, rows.sum()
+def _band_borders(cells: WeightedCount) -> list[int]:
+    """Find the cell that starts each band after the first, for bands of about equal weight."""
+    weight, rows_before, total = cells.weight, cells.rows.cumsum() - cells.rows, cells.total()
     starts = [0]
-    for at in np.flatnonzero(np.diff((before + rows / 2) * BANDS // total)) + 1:
-        if min(before[at] - before[starts[-1]], total - before[at]) >= _LEAST_BAND_ROWS:
+    for at in np.flatnonzero(np.diff((weight.cumsum() - weight / 2) * BANDS // total.weight)) + 1:
+        in_band, after = rows_before[at] - rows_before[starts[-1]], total.rows - rows_before[at]
+        if min(in_band, after) >= _LEAST_BAND_ROWS:
             starts.append(int(at))
-    return starts
+    return starts[1:]

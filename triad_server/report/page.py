@@ -7,7 +7,7 @@ from triad_server.method import guard
 from triad_server.model.additive import Tables
 from triad_server.monitoring import drift
 from triad_server.report import age, declines, fidelity, groups, letters, rates, shapes
-from triad_server.report.evidence import Evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import Finding
 from triad_server.report.templating import render
 
@@ -16,7 +16,11 @@ _QUOTED = age, declines, drift, fidelity, groups, guard, letters, rates, shapes
 
 
 def render_page(
-    bundle: Bundle, evidence: Evidence, findings: list[Finding], bundle_name: str, data_name: str
+    bundle: Bundle,
+    evidence: ReportEvidence,
+    findings: list[Finding],
+    bundle_name: str,
+    data_name: str,
 ) -> str:
     model = bundle.model
     cutoff = np.array([evidence.rule.policy.cutoff])
@@ -28,7 +32,6 @@ def render_page(
         "has_own_bags": isinstance(model.scorer.predictor, Tables),
         "codes": list(model.catalog.codes.items()),
         "findings": findings,
-        "shift": evidence.drift.shift(),
         "cutoff_scales": {name: value[0] for name, value in model.scales(cutoff).items()},
         "bundle_name": bundle_name,
         "data_name": data_name,

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import DataError
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Ints
 from triad_server.report.applicants import MOST_LABELS, Advance, ApplicantReader, Applicants
 
 BLOCK_ROWS = 2048
@@ -15,8 +14,9 @@ BLOCK_ROWS = 2048
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`applicants` are in random order, so the first n of any subset are a fair sample of it too.
+    """A uniform sample of a file's rows, each with its own weight.
 
+    `applicants` are in random order, so the first n of any subset are a fair sample of that subset.
     `readable` counts the whole file's rows, and `outcome_rows` those with each value of the target.
     """
 
@@ -24,19 +24,11 @@ class Sample:
     readable: int
     outcome_rows: Ints
 
-    @property
-    def rows(self) -> Floats:
-        return self.applicants.rows
-
-    @property
-    def raw_scores(self) -> Floats:
-        return self.applicants.raw_scores
-
 
 def draw_sample(
     reader: ApplicantReader, size: int, random: np.random.Generator, advance: Advance
 ) -> Sample:
-    """A uniform sample in one pass: each row draws a random key, and the smallest keys stay."""
+    """Draw a uniform sample in one pass: each row gets a random key, and the smallest keys stay."""
     kept: Applicants | None = None
     keys, readable, outcome_rows = np.empty(0), 0, np.zeros(MOST_LABELS, dtype=np.intp)
     for chunk in reader.chunks(advance):
@@ -45,20 +37,13 @@ def draw_sample(
         keys = np.concatenate((keys, random.random(len(chunk))))
         best = np.argsort(keys, kind="stable")[:size]
         kept, keys = (kept.joined(chunk) if kept else chunk)[best], keys[best]
+    if kept is None and reader.weightless:
+        raise DataError(f"the weight '{reader.weight}' is 0 in every row that can be read")
     if kept is None:
         cause = f"for one, {reader.first_error}" if reader.first_error else "there are none"
         raise DataError(f"none of the rows can be read; {cause}")
     return Sample(kept, readable, outcome_rows[: len(reader.outcomes.names)])
 
 
-def in_blocks(rows: Floats, size: int = BLOCK_ROWS) -> Iterator[Floats]:
-    return (rows[start : start + size] for start in range(0, len(rows), size))
-
-
-def reconciled_only(
-    model: PreparedModel, rows: Floats, explained: Explained
-) -> tuple[Floats, Explained]:
-    """The rows that pass the guard, and their channels."""
-    if explained.reconciled.all():
-        return rows, explained
-    return rows[explained.reconciled], model.explain(rows[explained.reconciled])
+def blocks_of(applicants: Applicants, size: int = BLOCK_ROWS) -> Iterator[Applicants]:
+    return (applicants[start : start + size] for start in range(0, len(applicants), size))

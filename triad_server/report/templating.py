@@ -12,7 +12,7 @@ from triad_server.report import charts
 
 
 def render(template: str, context: Mapping[str, object]) -> str:
-    """`template` is a file in templates/ that extends base.html."""
+    """Render a file of templates/ that extends base.html."""
     environment = Environment(
         loader=PackageLoader("triad_server.report"),
         autoescape=True,
@@ -29,19 +29,19 @@ def render(template: str, context: Mapping[str, object]) -> str:
         "largest_first": _largest_first,
     }
     environment.globals |= {"charts": charts, "version": version("triad-server")}
-    # A file's name, which the page shows, need not be Unicode.
+    # The page shows file names, which can hold bytes that are not valid UTF-8.
     return environment.get_template(template).render(context).encode(errors="replace").decode()
 
 
 def percent(share: float) -> str:
-    """Never rounds "a few" to none, or "nearly all" to all."""
+    """Format a share, without rounding "a few" to 0% or "nearly all" to 100%."""
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 - 1e-12 else f"{share:.1%}"
 
 
 def _aligned(value: float, largest: float) -> str:
-    """As many decimals as give a column's largest value four digits."""
+    """Format a value with the decimals that give its column's largest value four digits."""
     decimals = max(0, 3 - math.floor(math.log10(abs(largest) or 1)))
     return f"{value:z,.{decimals}f}".replace("-", "\N{MINUS SIGN}")
 
@@ -51,5 +51,5 @@ def _signed(value: float, decimals: int) -> str:
 
 
 def _largest_first(values: Floats | Ints) -> list[int]:
-    """The positions of the values above zero."""
+    """List the positions of the values above zero, the largest value's first."""
     return [at for at in np.argsort(-values, kind="stable").tolist() if values[at] > 0]

@@ -1,12 +1,12 @@
-"""The one path to a validation report, under the command and under Python."""
+"""A validation report, as both `triad report` and `TriadExplainer.report` make it."""
 
 from dataclasses import dataclass
 
 from triad_server.bundle.file import Bundle
 from triad_server.data import Table
 from triad_server.data.frames import Data
-from triad_server.report.applicants import Advance, ApplicantReader, Roles
-from triad_server.report.document import Document
+from triad_server.report.applicants import Advance, ApplicantReader, ReportColumns
+from triad_server.report.document import PageAndFigures
 from triad_server.report.evidence import gather_evidence
 from triad_server.report.figures import figures_of
 from triad_server.report.findings import Finding, findings_in
@@ -14,7 +14,7 @@ from triad_server.report.page import render_page
 
 
 @dataclass(frozen=True, repr=False)
-class Report(Document):
+class Report(PageAndFigures):
     """A validation report. It holds aggregates only: no applicant's record or id.
 
     Attributes
@@ -25,6 +25,8 @@ class Report(Document):
         The most harmful first. Each has an `id`, a `level`, a `headline` and an `action`.
     figures : dict
         What `triad report --json` writes: the digests, the findings and the measurements.
+    notes : list of str
+        How the data was read.
     """
 
     findings: list[Finding]
@@ -37,16 +39,16 @@ class Report(Document):
 def make_report(
     bundle: Bundle,
     data: Table | Data,
-    roles: Roles,
+    columns: ReportColumns,
     names: tuple[str, str],
     cutoff: float | None,
     sample_rows: int,
     seed: int,
     advance: Advance = lambda _: None,
 ) -> Report:
-    """`names` are what the page calls the bundle and the data."""
-    reader = ApplicantReader(bundle.model, data, roles)
+    """Measure a bundle on the data. `names` are what the page calls the bundle and the data."""
+    reader = ApplicantReader(bundle.model, data, columns)
     evidence = gather_evidence(bundle.model, reader, cutoff, sample_rows, seed, advance)
     findings = findings_in(bundle.model, evidence)
     page = render_page(bundle, evidence, findings, *names)
-    return Report(page, figures_of(bundle, evidence, findings), findings)
+    return Report(page, figures_of(bundle, evidence, findings), reader.notes, findings)

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.bundle.file import Bundle
-from triad_server.data import Table
-from triad_server.data.frames import Data
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.model.arrays import Ints
-from triad_server.report.applicants import Advance, ApplicantReader, Applicants, Roles
+from triad_server.report.applicants import Advance, ApplicantReader, Applicants
 from triad_server.report.comparison.letter_changes import LetterChanges, LetterTally
-from triad_server.report.comparison.pairs import Both, Deciding, PairReader, deciding_rules
+from triad_server.report.comparison.pairs import Both, PairReader, decline_rules
 from triad_server.report.comparison.settings import Changes, changes_between
 from triad_server.report.comparison.shifts import Shifts, ShiftTally
-from triad_server.report.comparison.swaps import Decisions, SwapTally
+from triad_server.report.comparison.swaps import DecisionChanges, SwapTally
+from triad_server.report.declines import DeclineRule
 from triad_server.report.outcomes import bad_outcome
 from triad_server.report.sampling import BLOCK_ROWS, draw_sample
 
@@ -50,7 +49,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Rows:
-    """The others sum to `total`. Every other figure is about the `compared` rows."""
+    """The rows of the data. The last five sum to `total`. All other figures are of `compared`."""
 
     total: int
     compared: int
@@ -66,8 +65,9 @@ class Figures:
     new: Side
     target: str | None
     adverse: str | None
+    weight: str | None
     rows: Rows
-    decisions: Decisions
+    decisions: DecisionChanges
     letters: LetterChanges
     shifts: Shifts | None
     changes: Changes
@@ -75,18 +75,16 @@ class Figures:
 
 def measure_change(
     bundles: Both[Bundle],
-    data: Both[Table | Data],
-    roles: Roles,
+    readers: Both[ApplicantReader],
     advance: Advance = lambda _: None,
 ) -> Figures:
-    """`data` holds the same rows twice, as each bundle is to read them."""
+    """Score and explain the same applicants under both bundles, and tally the differences."""
     models = Both(bundles.old.model, bundles.new.model)
-    readers = Both(*(ApplicantReader(*each, roles) for each in zip(models, data, strict=True)))
     pairs, labelled, bad = PairReader(readers), readers.old, None
     if labelled.target:
         sample = draw_sample(labelled, 1, np.random.default_rng(0), lambda _: None)
         bad = bad_outcome(labelled, sample)
-    rules = deciding_rules(models, pairs)
+    rules = decline_rules(models, pairs)
     swaps, shifts = SwapTally(bad), ShiftTally(bundles)
     letters = LetterTally(models)
     paired = compared = 0
@@ -98,9 +96,11 @@ def measure_change(
             declined = Both(
                 rules.old.policy.declined(old.raw_scores), rules.new.policy.declined(new.raw_scores)
             )
-            swaps.add(declined, applicants.outcome)
-            letters.add(Both(models.old.reasons(old), models.new.reasons(new)), declined)
-            shifts.add(Both(old, new), declined)
+            swaps.add(declined, applicants)
+            letters.add(
+                Both(models.old.reasons(old), models.new.reasons(new)), declined, applicants.weights
+            )
+            shifts.add(Both(old, new), declined, applicants.weights)
             for side, explained in enumerate((old, new)):
                 outside[side] += explained.parts.states.oov.sum(axis=0)
     if not compared:
@@ -114,6 +114,7 @@ def measure_change(
         new=_side(bundles.new, rules.new, readers.new, outside[1]),
         target=labelled.target,
         adverse=None if bad is None else labelled.outcomes.names[bad],
+        weight=labelled.weight,
         rows=Rows(total, compared, only_old, only_new, neither, paired - compared),
         decisions=swaps.measure(),
         letters=letters.measure(),
@@ -125,7 +126,7 @@ def measure_change(
 def _explained_blocks(
     models: Both[PreparedModel], chunk: Both[Applicants]
 ) -> Iterator[tuple[Applicants, Both[Explained]]]:
-    """The rows that pass both bundles' guards, with their channels under each."""
+    """Yield the rows that pass both bundles' guards, with their channels under each."""
 
     def explain(chosen: Ints) -> Both[Explained]:
         return Both(*(m.explain(own.rows[chosen]) for m, own in zip(models, chunk, strict=True)))
@@ -137,7 +138,7 @@ def _explained_blocks(
             yield chunk.old[passed], explained if len(passed) == len(block) else explain(passed)
 
 
-def _side(bundle: Bundle, rule: Deciding, reader: ApplicantReader, outside: Ints) -> Side:
+def _side(bundle: Bundle, rule: DeclineRule, reader: ApplicantReader, outside: Ints) -> Side:
     model, cutoff = bundle.model, np.array([rule.policy.cutoff])
     scales = {"raw_score": cutoff, **model.scales(cutoff)}
     return Side(

@@ -11,12 +11,12 @@ from triad_server.report.templating import percent
 
 
 def headlines(figures: Figures) -> list[str]:
-    """What changes for applicants."""
+    """Say what changes for applicants."""
     return [*_on_decisions(figures), *_on_letters(figures)]
 
 
-def cautions(figures: Figures) -> Iterator[str]:
-    """What must be resolved, or borne in mind, before the figures are relied on."""
+def cautions(figures: Figures, lacks_weights: bool) -> Iterator[str]:
+    """Say what must be resolved, or borne in mind, before the figures are relied on."""
     rows, letters = figures.rows, figures.letters
     if rows.failed_guard:
         yield f"The channels do not sum to the score on {counted(rows.failed_guard, 'row')}."
@@ -39,6 +39,11 @@ def cautions(figures: Figures) -> Iterator[str]:
             f"The new bundle has no reason for {counted(letters.needs_review_new, 'decline')}, "
             f"against {letters.needs_review_old:,} before. A person must review each."
         )
+    if lacks_weights:
+        yield (
+            "A model was fitted with weights, and these rows have none, so each counts once. If "
+            "they were sampled unevenly, give --weight."
+        )
     if figures.new.placeholder:
         yield "The new bundle's wording is a placeholder, unfit for a letter."
     if figures.old.cutoff_source == "assumed":
@@ -55,6 +60,10 @@ def cautions(figures: Figures) -> Iterator[str]:
             )
 
 
+def _share(figures: Figures, share: float) -> str:
+    return percent(share) + " by weight" * (figures.weight is not None)
+
+
 def _on_decisions(figures: Figures) -> Iterator[str]:
     decisions, applicants = figures.decisions, counted(figures.rows.compared, "applicant")
     if not decisions.changed:
@@ -63,8 +72,8 @@ def _on_decisions(figures: Figures) -> Iterator[str]:
     out, into = decisions.newly_declined, decisions.newly_approved
     yield (
         f"The decision changes for {decisions.changed:,} of {applicants} "
-        f"({percent(decisions.changed_share)}): {out.rows:,} newly declined, and {into.rows:,} "
-        "newly approved."
+        f"({_share(figures, decisions.changed_share)}): {out.rows:,} newly declined, and "
+        f"{into.rows:,} newly approved."
     )
     if out.bad_rate and into.bad_rate:
         apart = into.bad_rate.low > out.bad_rate.high or into.bad_rate.high < out.bad_rate.low
@@ -83,7 +92,8 @@ def _on_letters(figures: Figures) -> Iterator[str]:
         yield f"No letter changes, among {both}."
         return
     yield (
-        f"The letter changes for {letters.changed:,} of {both} ({percent(letters.changed_share)}), "
+        f"The letter changes for {letters.changed:,} of {both} "
+        f"({_share(figures, letters.changed_share)}), "
         f"and its first reason for {letters.first_reason_changed:,}."
     )
     if (move := next(iter(letters.first_reason_moves), None)) and move.letters:

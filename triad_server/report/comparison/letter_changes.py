@@ -7,7 +7,7 @@ from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from triad_server.engine.prepared import PreparedModel
-from triad_server.model.arrays import Bools
+from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.ranking import Reasons
 from triad_server.report.comparison.pairs import Both, shared_names
 from triad_server.report.rates import shown
@@ -15,7 +15,7 @@ from triad_server.report.totals import largest_features
 
 
 class _Letter(NamedTuple):
-    """An entry for each reason, in rank order. A subtype also tells the group."""
+    """One letter. Each list has an entry for each reason, in rank order."""
 
     codes: list[str]
     subtypes: list[int]
@@ -36,7 +36,7 @@ class Move:
 
 @dataclass(frozen=True)
 class CodeUse:
-    """All of each bundle's declines that cite a code, those that swap included."""
+    """How many of each bundle's declines cite a code, whether or not the other declines them."""
 
     code: str
     old: int | None
@@ -46,7 +46,7 @@ class CodeUse:
 
 @dataclass(frozen=True)
 class LetterChanges:
-    """A changed letter counts once, under the first of `codes` to `wording` that differs.
+    """The changed letters. Each counts under the first of `codes`, `order`, `group` and `wording`.
 
     `moves` pairs each code that leaves a letter with one that enters it: with one about the same
     feature if there is one, and otherwise in rank order.
@@ -74,12 +74,13 @@ class LetterTally:
         self._codes = Both(list(old), list(new))
         self._reworded = {code for code in old.keys() & new.keys() if old[code] != new[code]}
         self._kinds = Counter[str]()
+        self._compared_weight = self._changed_weight = 0.0
         self._first_moves = Counter[tuple[str | None, str | None]]()
         self._moves = Counter[tuple[str | None, str | None]]()
         self._citations = Both(Counter[str](), Counter[str]())
         self._needs_review = [0, 0]
 
-    def add(self, reasons: Both[Reasons], declined: Both[Bools]) -> None:
+    def add(self, reasons: Both[Reasons], declined: Both[Bools], weights: Floats) -> None:
         letters = [
             dict(_letters(*each))
             for each in zip(self._codes, self._features, reasons, declined, strict=True)
@@ -89,7 +90,10 @@ class LetterTally:
             self._needs_review[side] += sum(not letter.codes for letter in own.values())
         for row in letters[0].keys() & letters[1].keys():
             old, new = letters[0][row], letters[1][row]
-            self._kinds[self._kind_of_change(old, new)] += 1
+            kind = self._kind_of_change(old, new)
+            self._kinds[kind] += 1
+            self._compared_weight += float(weights[row])
+            self._changed_weight += float(weights[row]) * (kind != "none")
             self._moves.update(_replacements(old, new))
             if old.codes[:1] != new.codes[:1]:
                 self._first_moves.update(zip_longest(old.codes[:1], new.codes[:1]))
@@ -101,7 +105,7 @@ class LetterTally:
         return LetterChanges(
             compared=kinds.total(),
             changed=changed,
-            changed_share=changed / (kinds.total() or 1),
+            changed_share=self._changed_weight / (self._compared_weight or 1),
             codes=kinds["codes"],
             order=kinds["order"],
             group=kinds["group"],
@@ -125,7 +129,7 @@ class LetterTally:
 def _letters(
     codes: list[str], features: list[str], reasons: Reasons, declined: Bools
 ) -> Iterator[tuple[int, _Letter]]:
-    """Each declined row, with its letter."""
+    """Yield each declined row, with its letter."""
     cited, subtypes = [codes[at] for at in reasons.code.tolist()], reasons.subtype.tolist()
     largest = [features[at] for at in largest_features(reasons).tolist()]
     for row, (start, end) in enumerate(pairwise(reasons.row_starts.tolist())):

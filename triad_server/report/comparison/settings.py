@@ -10,7 +10,7 @@ from triad_server.report.comparison.pairs import Both, shared_names
 
 @dataclass(frozen=True)
 class Change:
-    """`old` or `new` is None where that bundle has no such thing."""
+    """One setting that differs. `old` or `new` is None where that bundle lacks the setting."""
 
     name: str
     old: object
@@ -19,7 +19,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Changes:
-    """`features` go by their types, `wording` by code, and `catalog` by the entry's key."""
+    """The settings that differ: features' types, each code's wording, and the catalog's entries."""
 
     model: bool
     policy: list[Change]
@@ -42,7 +42,7 @@ def changes_between(models: Both[PreparedModel], same_model: bool) -> Changes:
 
 
 def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[Change]:
-    """What is altered, then what is removed or added."""
+    """List the settings that are altered, and then those that are removed or added."""
     changes = (Change(name, old.get(name), new.get(name)) for name in {**old, **new})
     return sorted((c for c in changes if c.old != c.new), key=lambda c: None in (c.old, c.new))
 
@@ -65,7 +65,7 @@ def _types(model: PreparedModel, names: list[str]) -> dict[str, str]:
 
 
 def _entries(model: PreparedModel, names: list[str], shared: set[str]) -> dict[str, object]:
-    """Which code each value takes, for the features that both bundles have."""
+    """Flatten a catalog's settings, and its entries for the features that both bundles have."""
     catalog = model.catalog
     entries: dict[str, object] = {
         "placeholder": catalog.placeholder,

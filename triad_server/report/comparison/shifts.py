@@ -10,17 +10,18 @@ from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.link import Link, LinkKind
 from triad_server.report.comparison.pairs import Both, shared_names
-from triad_server.report.rates import FEWEST_SHOWN
+from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
 
 # By "I", "D" and "M", and under "total" for the whole contribution.
 ByChannel = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Shift:
-    """One feature, or all together. The shares are of each bundle's own summed |I| + |D| + |M|.
+class ContributionShift:
+    """How one feature's contribution moves, or all features' together where `feature` is None.
 
-    The rest are means of new less old, adverse positive, and are None without a common scale.
+    The shares are of each bundle's own summed |I| + |D| + |M|. The means are of the new
+    contribution less the old, signed so that positive is adverse; they need a common scale.
     """
 
     feature: str | None
@@ -34,16 +35,16 @@ class Shift:
 
 @dataclass(frozen=True)
 class Shifts:
-    """`intercept` is the shift that everyone shares. `features` has the largest change first."""
+    """Every feature's shift, the largest first. `intercept` is the shift that everyone shares."""
 
     scale: str | None
     intercept: float | None
-    overall: Shift
-    features: list[Shift]
+    overall: ContributionShift
+    features: list[ContributionShift]
 
 
 def common_scale(bundles: Both[Bundle]) -> tuple[str | None, Both[float]]:
-    """A unit that both raw scores are multiples of, if any, and each one's factor to it."""
+    """Find a unit that both raw scores convert to, if any, and each score's factor to it."""
     (old_unit, old_factor), (new_unit, new_factor) = (_unit_of(b.model.link) for b in bundles)
     old_sign, new_sign = (bundle.model.reason_policy.sign for bundle in bundles)
     if old_unit and old_unit == new_unit:
@@ -53,7 +54,7 @@ def common_scale(bundles: Both[Bundle]) -> tuple[str | None, Both[float]]:
 
 
 def _unit_of(link: Link) -> tuple[str | None, float]:
-    """What one of the raw score is worth. A regression's unit, or a bare point's, is unknown."""
+    """Return the raw score's unit and its factor. A regression or bare points have no unit."""
     calibration, is_probability = link.calibration, link.kind is LinkKind.PROBABILITY
     if calibration is None:
         units = {LinkKind.LOGIT: "log-odds", LinkKind.PROBABILITY: "probability"}
@@ -73,7 +74,7 @@ def _intercept_in(scale: str | None, model: PreparedModel) -> float:
 
 
 class ShiftTally:
-    """Its sums are channel by feature, with a last row and a last column for their totals."""
+    """Weighted sums, channel by feature, with a last row and a last column for their totals."""
 
     def __init__(self, bundles: Both[Bundle]) -> None:
         self._scale, self._factors = common_scale(bundles)
@@ -86,12 +87,12 @@ class ShiftTally:
         shape = len(CHANNELS) + 1, len(self._names) + 1
         self._sizes, self._absolute = np.zeros((2, *shape)), np.zeros(shape)
         # Over all rows, the newly declined and the newly approved.
-        self._sums, self._rows = np.zeros((3, *shape)), np.zeros(3)
+        self._sums, self._sets = np.zeros((3, *shape)), WeightedCount.zeros(3)
 
-    def add(self, explained: Both[Explained], declined: Both[Bools]) -> None:
+    def add(self, explained: Both[Explained], declined: Both[Bools], weights: Floats) -> None:
         change = np.zeros((len(CHANNELS), len(self._names), len(declined.old)))
         for side, way in enumerate((-1, 1)):
-            channels = explained[side].parts.channels.swapaxes(1, 2)
+            channels = explained[side].parts.channels.swapaxes(1, 2) * weights
             self._sizes[side][:-1, self._places[side]] += np.abs(channels).sum(axis=2)
             change[:, self._places[side]] += way * self._factors[side] * channels
         change = _with_totals(change)
@@ -99,25 +100,30 @@ class ShiftTally:
         everyone = np.ones_like(declined.old)
         sets = np.array([everyone, declined.new & ~declined.old, declined.old & ~declined.new])
         self._sums += np.einsum("cfr,sr->scf", change, sets)
-        self._rows += sets.sum(axis=1)
+        for at, members in enumerate(sets):
+            self._sets[at].add(weights[members])
 
     def measure(self) -> Shifts | None:
-        if self._rows[0] < FEWEST_SHOWN:
+        if self._sets[0].rows < FEWEST_SHOWN:
             return None
         sizes = [_with_totals(own[:-1, :-1]) for own in self._sizes]
         shares = [own / (own[-1, -1] or 1) for own in sizes]
         mean, *among_swapped = (
-            sums / rows if self._scale and rows >= FEWEST_SHOWN else None
-            for sums, rows in zip(self._sums, self._rows, strict=True)
+            sums / weight if self._scale and rows >= FEWEST_SHOWN else None
+            for sums, rows, weight in zip(
+                self._sums, self._sets.rows, self._sets.weight, strict=True
+            )
         )
-        absolute = self._absolute / self._rows[0] if self._scale else None
+        absolute = self._absolute / self._sets[0].weight if self._scale else None
 
-        def shift(name: str | None, at: int) -> Shift:
+        def shift(name: str | None, at: int) -> ContributionShift:
             own = (
                 share if name is None or at in places else None
                 for share, places in zip(shares, self._places, strict=True)
             )
-            return Shift(name, *(_column(t, at) for t in (*own, mean, absolute, *among_swapped)))
+            return ContributionShift(
+                name, *(_column(t, at) for t in (*own, mean, absolute, *among_swapped))
+            )
 
         size = (np.abs(shares[1] - shares[0]) if absolute is None else absolute)[:-1, :-1].sum(0)
         order = np.argsort(-size, kind="stable").tolist()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triad_server.model.arrays import Bools, Ints
-from triad_server.report.applicants import NOT_GIVEN
+from triad_server.model.arrays import Bools
+from triad_server.report.applicants import NOT_GIVEN, Applicants
 from triad_server.report.comparison.pairs import Both
-from triad_server.report.rates import FEWEST_SHOWN, Estimate, rate_of
+from triad_server.report.rates import FEWEST_SHOWN, Estimate, WeightedCount, rate_of
 
 # A set's number is 2 if the old bundle declines it, plus 1 if the new one does.
 _APPROVED_BY_BOTH, _NEWLY_DECLINED, _NEWLY_APPROVED, _DECLINED_BY_BOTH = range(4)
@@ -15,7 +15,7 @@ _APPROVED_BY_BOTH, _NEWLY_DECLINED, _NEWLY_APPROVED, _DECLINED_BY_BOTH = range(4
 
 @dataclass(frozen=True)
 class Cohort:
-    """`share` is of the rows compared. `bad_rate` is among the `labelled` ones, if enough."""
+    """A set of applicants. `share` is of all compared, and `bad_rate` of the `labelled` rows."""
 
     rows: int
     share: float
@@ -24,7 +24,7 @@ class Cohort:
 
 
 @dataclass(frozen=True)
-class Decisions:
+class DecisionChanges:
     changed: int
     changed_share: float
     newly_declined: Cohort
@@ -36,21 +36,22 @@ class Decisions:
 
 
 class SwapTally:
-    """`bad` is the position of the target's bad value, if there is a target."""
+    """Counts by pair of decisions. `bad` is the position of the target's bad value, if any."""
 
     def __init__(self, bad: int | None) -> None:
         self._bad = bad
-        self._rows, self._labelled, self._bads = np.zeros((3, 4), dtype=np.intp)
+        # Each set's applicants, and its good and bad ones.
+        self._applicants, self._outcomes = WeightedCount.zeros(4), WeightedCount.zeros(4, 2)
 
-    def add(self, declined: Both[Bools], outcome: Ints) -> None:
-        sets = 2 * declined.old + declined.new
-        self._rows += np.bincount(sets, minlength=4)
-        self._labelled += np.bincount(sets[outcome != NOT_GIVEN], minlength=4)
-        self._bads += np.bincount(sets[outcome == self._bad], minlength=4)
+    def add(self, declined: Both[Bools], applicants: Applicants) -> None:
+        sets, known = 2 * declined.old + declined.new, applicants.outcome != NOT_GIVEN
+        is_bad = (applicants.outcome[known] == self._bad).astype(np.intp)
+        self._applicants.add(applicants.weights, sets)
+        self._outcomes.add(applicants.weights[known], (sets[known], is_bad))
 
-    def measure(self) -> Decisions:
+    def measure(self) -> DecisionChanges:
         swapped = self._cohort(_NEWLY_DECLINED, _NEWLY_APPROVED)
-        return Decisions(
+        return DecisionChanges(
             changed=swapped.rows,
             changed_share=swapped.share,
             newly_declined=self._cohort(_NEWLY_DECLINED),
@@ -62,9 +63,10 @@ class SwapTally:
         )
 
     def _cohort(self, *sets: int) -> Cohort:
-        rows, labelled, bads = (n[list(sets)] for n in (self._rows, self._labelled, self._bads))
-        # A total's rate, less that of its large part, would give away that of its small one.
+        applicants, outcomes = self._applicants[list(sets)].total(), self._outcomes[list(sets)]
+        labelled = outcomes.total(axis=1).rows
+        # The rates of a total and of its large part would together give away its small part's rate.
         has_small_part = ((labelled > 0) & (labelled < FEWEST_SHOWN)).any()
-        rate = None if has_small_part else rate_of(bads.sum(), labelled.sum())
-        share = float(rows.sum() / self._rows.sum())
-        return Cohort(int(rows.sum()), share, int(labelled.sum()), rate)
+        rate = None if has_small_part else rate_of(outcomes.total())
+        share = float(applicants.share_of(self._applicants.total()))
+        return Cohort(applicants.rows, share, int(labelled.sum()), rate)
