@@ -4,8 +4,13 @@ A message may name a feature, a file or a limit. It never holds an applicant's v
 messages reach logs, traces and callers.
 """
 
+import unicodedata
 from enum import Enum, auto
 from typing import Any
+
+# Unicode's categories for control characters, format characters (such as a right-to-left
+# override), line and paragraph separators, and halves of surrogate pairs.
+_ESCAPED_CATEGORIES = {"Cc", "Cf", "Zl", "Zp", "Cs"}
 
 
 class Reason(Enum):
@@ -32,12 +37,13 @@ class TriadError(Exception):
     reason = Reason.INVALID_REQUEST
 
     def __init__(self, message: str, reason: Reason | None = None, **metadata: str) -> None:
-        super().__init__(message)
+        super().__init__(printable(message))
         self.reason = reason or self.reason
         self.metadata = metadata
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Subclasses take other arguments, and errors must cross process borders under Dask.
+        # Dask pickles errors. The default would call a subclass's constructor with the message
+        # alone, where subclasses take other arguments.
         return type(self).__new__, (type(self),), {**self.__dict__, "args": self.args}
 
 
@@ -69,7 +75,7 @@ class FeatureError(InputError):
 
 
 class LimitError(TriadError):
-    """Input past a stated limit. It gives both numbers."""
+    """Input past a stated limit. The message gives the input's size and the limit."""
 
     def __init__(
         self, name: str, actual: int, maximum: int, reason: Reason = Reason.LIMIT_EXCEEDED
@@ -90,6 +96,19 @@ class ReconciliationError(TriadError, RuntimeError):
 
     def __init__(self, detail: str) -> None:
         super().__init__(f"TRIAD reconciliation failed: {detail}")
+
+
+def printable(text: str) -> str:
+    """Escape every character that could steer a terminal or start a new line.
+
+    Errors, notices and the command line's output all pass through here, as they quote the names
+    and levels in users' files.
+    """
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in _ESCAPED_CATEGORIES else c for c in text
+    )
 
 
 def name_some(names: list[str], most: int = 10) -> str:

@@ -2,14 +2,16 @@
 
 import logging
 
+from triad_server.errors import printable
+
 _LOGGER = logging.getLogger("triad_server")
 
 
 def note(text: str) -> None:
-    """Something that was done or assumed. It is logged as a warning, so that Python shows it."""
-    _LOGGER.warning("%s", text, extra={"label": "note"})
+    """Report what was done or assumed, as a warning, since Python hides lower log levels."""
+    _LOGGER.warning("%s", printable(text), extra={"label": "note"})
 
 
 def warn(text: str) -> None:
-    """Something that may be wrong with the model."""
-    _LOGGER.warning("%s", text)
+    """Report something that may be wrong with the model."""
+    _LOGGER.warning("%s", printable(text))

@@ -11,9 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from triad_server.cli.console import one_line
 from triad_server.cli.serve import Parser
-from triad_server.errors import InputError
+from triad_server.errors import InputError, printable
 
 if TYPE_CHECKING:
     from triad_server.decisions.replay import Replayed
@@ -108,7 +107,7 @@ def _json(value: object) -> str:
 
 
 def _say(line: str) -> None:
-    print(one_line(line))
+    print(printable(line))
 
 
 def _time(text: str) -> datetime:

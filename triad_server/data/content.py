@@ -18,7 +18,11 @@ _GZIP, _ZIP = b"\x1f\x8b", b"PK\3\4"
 
 
 class Content:
-    """`size` and `first_bytes` are those of the unpacked data. A workbook is left as it is."""
+    """A file that may be compressed.
+
+    `size` and `first_bytes` describe the unpacked data, and `packed_size` the file on disk. A
+    workbook is a zip archive too, but `open` leaves it packed.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -28,8 +32,7 @@ class Content:
             if path.exists() and not path.is_file():
                 what = "a folder" if path.is_dir() else "a pipe or a device"
                 raise DataError(f"{path} is {what}; name one data file")
-            self.size = path.stat().st_size
-            self._most_bytes = max(ALWAYS_UNPACKED, MAX_EXPANSION * self.size)
+            self.size = self.packed_size = path.stat().st_size
             with self.open() as file:
                 signature = file.read(len(_ZIP))
             if signature == _ZIP:
@@ -37,8 +40,8 @@ class Content:
             elif signature.startswith(_GZIP):
                 self._is_gzip = True
                 with self.open() as file:
-                    # The size that a gzip file states may be false. Seeking stops at its true end.
-                    self.size = file.seek(self._most_bytes + 1)
+                    # A gzip file may state a false size. A seek stops at the true end of the data.
+                    self.size = file.seek(self.most_bytes() + 1)
             self.require_unpackable(self.size)
             with self.open() as file:
                 self.first_bytes = file.read(512)
@@ -57,18 +60,24 @@ class Content:
                 file = stack.enter_context(stack.enter_context(ZipFile(file)).open(self._member))
             yield file
 
-    def require_unpackable(self, size: int) -> None:
-        if size > self._most_bytes:
+    def most_bytes(self, expansion: int = MAX_EXPANSION) -> int:
+        """Return the size to which the file may unpack."""
+        return max(ALWAYS_UNPACKED, expansion * self.packed_size)
+
+    def require_unpackable(self, size: int, expansion: int = MAX_EXPANSION) -> None:
+        """Refuse the file if it may not unpack to `size` bytes."""
+        if size > self.most_bytes(expansion):
             raise DataError(
-                f"{self.path} unpacks to over {MAX_EXPANSION} times its size and over "
+                f"{self.path} unpacks to over {expansion:,} times its size and over "
                 f"{ALWAYS_UNPACKED >> 20} MiB, which is the limit; if you trust it, save the data "
-                "as plain CSV or as Parquet"
+                "as plain CSV"
             )
 
     def _look_into_zip(self) -> None:
         with ZipFile(self.path) as archive:
             members = [member for member in archive.infolist() if _is_users_file(member)]
-        # zipfile stops at a member's stated size, but only with these methods does it stop in time.
+        # zipfile cuts a member off at its stated size. But with bzip2 or LZMA it first unpacks a
+        # whole block, which can be huge.
         plain = all(member.compress_type in (ZIP_STORED, ZIP_DEFLATED) for member in members)
         if not plain or any(member.flag_bits & 1 for member in members):
             raise DataError(f"{self.path} has a password, or an unusual compression; unpack it")
@@ -98,6 +107,6 @@ class Content:
 
 
 def _is_users_file(member: ZipInfo) -> bool:
-    """macOS adds files of its own to an archive."""
+    """Tell the user's files from folders, and from the files that macOS adds to an archive."""
     name = member.filename
     return not (name.startswith("__MACOSX/") or name.endswith(("/", ".DS_Store")))

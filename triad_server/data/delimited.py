@@ -22,6 +22,9 @@ from triad_server.model.arrays import Ints
 
 MAX_LINE = 1_000_000
 MAX_CELL = 131_072
+# Splitting costs some 50 bytes for each delimiter. So no more characters are read at once than
+# this, or than the file has bytes on disk if that is more.
+_CHARACTERS_AT_ONCE = 8_000_000
 # Very wide rows make a shorter sample, so that a file past the limit on columns is refused soon.
 _SAMPLE_CELLS = 200_000
 # A tie goes to the earlier one. Commas and spaces come last, as numbers and prose hold them too.
@@ -70,8 +73,9 @@ class DelimitedFile(RecordFile):
             raise DataError(f"--encoding '{self._encoding}' is not a text encoding") from None
 
     def _read_lines(self, file: TextIOWrapper, count: int, done: int) -> list[str]:
-        """The next `count` lines, when `done` have been read."""
+        """Read up to `count` lines. `done` is the number of lines that were read before."""
         lines: list[str] = []
+        characters, most = 0, max(_CHARACTERS_AT_ONCE, self._content.packed_size)
         try:
             for line in islice(iter(partial(file.readline, MAX_LINE + 1), ""), count):
                 lines.append(line)
@@ -85,6 +89,8 @@ class DelimitedFile(RecordFile):
                         f"{self._path}, line {done + len(lines)}, is over the limit of "
                         f"{MAX_LINE:,} characters"
                     )
+                if (characters := characters + len(line)) > most:
+                    break
         except UnicodeError as error:
             number = done + len(lines) + 1
             if isinstance(error, UnicodeDecodeError):  # Decoding runs some lines ahead.

@@ -39,7 +39,7 @@ def open_source(path: Path, options: ReadOptions, expected: Sequence[str]) -> So
     if content.is_workbook:
         return Workbook(content, expected)
     if is_parquet:
-        return ParquetFile(path)
+        return ParquetFile(content)
     if start.startswith(SAS_SIGNATURE):
         return SasFile(content, options.encoding)
     return DelimitedFile(content, options, expected)

@@ -15,6 +15,9 @@ from triad_server.data.source import Batch, IsLevel, counted, loose_name
 from triad_server.errors import DataError
 from triad_server.model.arrays import Ints
 
+# Excel can export every row of a sheet, filled or not, and an applicant can take several lines. A
+# file with still more lines that start no applicant is damaged, and would only cost time.
+MAX_OTHER_ROWS, _OTHER_ROWS_PER_APPLICANT = 1_048_576, 25
 _TOTAL = r"(?i)^((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale)\s*(:|\(.*\))?$"
 _PHRASE = r"\pL\S* \S"
 
@@ -54,10 +57,17 @@ class RecordFile(ABC):
         """The records after the first `skip` lines, about `size` at a time."""
 
     def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]:
-        first_row = 0
+        first_row = n_applicants = 0
         skipped: Counter[str] = Counter()
         for records in self.records(self._layout.header_end, size):
             applicants, faults = self._sift(records, is_level, skipped)
+            n_applicants += len(applicants) - len(faults)
+            other_rows = records.places.max(initial=0) - n_applicants
+            if other_rows > MAX_OTHER_ROWS + _OTHER_ROWS_PER_APPLICANT * n_applicants:
+                raise DataError(
+                    f"{self._path} is over the limit of {MAX_OTHER_ROWS:,} {self.unit}s that are "
+                    "empty, malformed, inside quotes or copies of the header; delete them"
+                )
             cells, starts = records.cells.values, records.cells.offsets.to_numpy()
             for part in range(0, len(applicants), size):
                 kept = applicants[part : part + size]

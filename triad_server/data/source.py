@@ -8,6 +8,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from triad_server.model.arrays import Ints
+from triad_server.model.encoding import LONGEST_NORMALIZED
 
 # Whether a column may hold a text, such as "Total", that would otherwise mark a footer.
 IsLevel = Callable[[int, str], bool]
@@ -45,8 +46,10 @@ class Source(Protocol):
 
 
 def loose_name(name: str) -> str:
-    """A column name without its case, its padding, or the choice of space or underscore."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    """Reduce a column name to a key that ignores case, padding, and space versus underscore."""
+    if len(name) <= LONGEST_NORMALIZED:
+        name = unicodedata.normalize("NFKC", name)
+    return " ".join(name.casefold().replace("_", " ").split())
 
 
 def counted(count: int, noun: str) -> str:

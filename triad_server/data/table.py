@@ -47,13 +47,16 @@ def open_table(
     """Open a data file of any supported format. `expected` column names help to find the header."""
     if options.decimal not in (None, ".", ","):
         raise DataError("--decimal takes '.' or ','")
-    return Table(path, open_source(path, options, expected), options)
+    return Table(path, open_source(path, options, expected), options, expected)
 
 
 class Table:
     """Each way of reading passes over the file twice: to survey its columns, then to convert."""
 
-    def __init__(self, path: Path, source: Source, options: ReadOptions) -> None:
+    def __init__(
+        self, path: Path, source: Source, options: ReadOptions, expected: Sequence[str] = ()
+    ) -> None:
+        self._expected = expected
         self._path, self._source, self._decimal = path, source, options.decimal
         self._reader, self._missing = NumberReader(options.missing), options.missing
         self.columns, self.favours_point = source.columns, source.favours_point
@@ -132,6 +135,9 @@ class Table:
         """
         typed = self._match(features)
         declared = set(self._locate(categorical)) - typed.keys()
+        needed_columns = {
+            at for name in [*self._expected, *(only or ())] for at in self._candidates(name)
+        }
         self._locate([name for name in drop if not self._candidates(name)])
         chosen = range(len(self.columns)) if only is None else [*self._locate(only), *typed]
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
@@ -160,11 +166,14 @@ class Table:
                 values, problems = self._convert(batch, column, known, mark)
                 if problems:
                     at, name = min(problems), self.columns[column]
-                    others = f", --categorical '{name}' if it holds categories, or --drop '{name}'"
+                    advice = "fix the cells, or pass --missing TEXT if it means missing"
+                    if column not in typed:
+                        advice += f", or --categorical '{name}' if it holds categories"
+                    if column not in typed and column not in needed_columns:
+                        advice += f", or --drop '{name}'"
                     raise DataError(
                         f"{self._where(batch.places[at])}: a cell of the numeric column '{name}' "
-                        f"{problems[at]}; fix the cells, or pass --missing TEXT if it means "
-                        f"missing{'' if column in typed else others}"
+                        f"{problems[at]}; {advice}"
                     )
                 parts[column].append(values)
         self._places = pd.concat(places)

@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
+from functools import partial
 from itertools import islice
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,10 @@ from triad_server.model.encoding import level_text
 
 MAX_CELLS = 10_000_000
 MAX_SHEETS = 50
+MAX_ROWS = 1_048_576  # Excel's own limit.
+# openpyxl builds an object for each XML element, even an empty cell or an unused style. A real
+# workbook has about one element for each byte of its file, or fewer.
+MAX_ELEMENTS_PER_BYTE, ELEMENTS_ALWAYS_READ = 10, 300_000
 _ROWS_AT_A_TIME = 1024
 _ROWS = pa.large_list(pa.large_string())
 
@@ -30,6 +36,8 @@ class Workbook(RecordFile):
 
     def __init__(self, content: Content, expected: Sequence[str]) -> None:
         self._content, self._path = content, content.path
+        self._cells_read = 0
+        self._require_few_elements()
         self._rows, sheet_name = self._load(expected)
         self._width = int(np.diff(self._rows.offsets).max(initial=0))
         self._require_few_cells(len(self._rows) * self._width)
@@ -45,9 +53,9 @@ class Workbook(RecordFile):
             yield Records(cells, places, places[-1] / len(self._rows))
 
     def _padded(self, start: int, count: int) -> pa.LargeListArray:
-        """Rows of one width. A workbook does not store the empty cells at the end of a row."""
+        """Pad the filled rows to one width, as a workbook omits the empty cells at a row's end."""
         rows = self._rows[start : start + count].to_pylist()
-        return pa.array([row + [""] * (self._width - len(row)) for row in rows], _ROWS)
+        return pa.array([row and row + [""] * (self._width - len(row)) for row in rows], _ROWS)
 
     def _load(self, expected: Sequence[str]) -> tuple[pa.LargeListArray, str | None]:
         """The rows of the sheet that holds the data, and its name if there are others."""
@@ -61,16 +69,17 @@ class Workbook(RecordFile):
         # openpyxl warns of the styles and extensions that it skips, none of which holds data.
         with self._content.open() as file, warnings.catch_warnings(action="ignore"):
             try:
-                with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+                with closing(
+                    openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+                ) as book:
                     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
                     sheet = max(sheets[:MAX_SHEETS], key=merit)
+                    self._cells_read = 0  # The samples of all sheets shared one allowance.
                     rows = self._rows_of(sheet)
                     parts = iter(lambda: list(islice(rows, _ROWS_AT_A_TIME)), [])
                     cells = pa.chunked_array((pa.array(part, _ROWS) for part in parts), _ROWS)
                     return cells.combine_chunks(), sheet.title if len(sheets) > 1 else None
-            except DataError:
-                raise
-            except MemoryError:
+            except (DataError, MemoryError):
                 raise
             except Exception:  # openpyxl has no error of its own for a damaged file.
                 raise DataError(
@@ -79,17 +88,35 @@ class Workbook(RecordFile):
 
     def _rows_of(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # Some programs state too small a size, where openpyxl would stop.
-        cells = characters = 0
-        for row in sheet.iter_rows(values_only=True):
-            texts = list(map(_as_text, row))
-            cells += len(texts) or 1
-            self._require_few_cells(cells)
+        characters = 0
+        for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
+            if number > MAX_ROWS:
+                raise DataError(f"{self._path} has a row past Excel's limit of {MAX_ROWS:,}")
+            if not row:
+                yield []
+                continue
+            self._cells_read += len(row)
+            self._require_few_cells(self._cells_read)
+            texts = ["" if value is None else _as_text(value) for value in row]
             # A workbook stores a text once, however many cells show it.
             characters += sum(map(len, texts))
             self._content.require_unpackable(characters)
             while texts and not texts[-1]:
                 texts.pop()
             yield texts
+
+    def _require_few_elements(self) -> None:
+        elements = 0
+        with self._content.open() as file, ZipFile(file) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as part:
+                    for block in iter(partial(part.read, 1 << 20), b""):
+                        elements += block.count(b"<") - block.count(b"</")
+        if elements > max(ELEMENTS_ALWAYS_READ, MAX_ELEMENTS_PER_BYTE * self._content.packed_size):
+            raise DataError(
+                f"{self._path} has {elements:,} cells, styles and other elements, over the limit "
+                f"of {MAX_ELEMENTS_PER_BYTE} for each byte of the file; save the data as CSV"
+            )
 
     def _require_few_cells(self, cells: int) -> None:
         if cells > MAX_CELLS:
@@ -105,4 +132,4 @@ def _as_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
-    return "" if value is None else str(value)
+    return str(value)

@@ -23,6 +23,7 @@ USUAL_MISSING = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?", "."}
     # The rest of what pandas reads as missing. `MissingSpellings` has a rule for "None".
     | {"#n/a n/a", "#na", "-nan", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+    | {"#null!"}  # SPSS writes this in a workbook.
 )
 # Unicode normalization takes quadratic time on a long run of accents, so longer text is exempt.
 LONGEST_NORMALIZED = 256
@@ -220,7 +221,10 @@ class FeatureEncoder:
         if not text.strip():
             raise self._error("got blank text; send a missing value as null")
         if self.feature.truncates:
-            text = str(math.trunc(self._parse(text)))
+            number = self._parse(text)
+            if self.feature.negative_fractions_unseen and number < 0 and not number.is_integer():
+                return UNSEEN_LEVEL
+            text = str(math.trunc(number))
         meaning = meaning_of(text)
         if codes := self._codes_by_meaning.get(meaning):
             if len(codes) > 1:

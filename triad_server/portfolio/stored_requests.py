@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict, Parse, ParseError
 
 from triad_server.atomic import replacing
 from triad_server.errors import DataError, InputError, LimitError, TriadError
-from triad_server.service.engine import Applicant, explain_applicants, find_model
+from triad_server.service.engine import AcceptedRequest, explain_applicants, find_model
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
@@ -57,13 +57,13 @@ def _answers(
     registry: Registry, texts: list[str], max_reasons: int
 ) -> list[tuple[str, ExplainResponse | TriadError]]:
     requests = [ExplainRequest() for _ in texts]
-    accepted: dict[int, Applicant] = {}
+    accepted: dict[int, AcceptedRequest] = {}
     answers: dict[int, ExplainResponse | TriadError] = {}
     for at, (text, request) in enumerate(zip(texts, requests, strict=True)):
         try:
             _parse(text, request)
             request.max_reasons = request.max_reasons or max_reasons
-            accepted[at] = Applicant(request, find_model(registry, request))
+            accepted[at] = AcceptedRequest(request, find_model(registry, request))
         except TriadError as error:
             answers[at] = error
     outcomes = explain_applicants(list(accepted.values()), Limits(), "Explain", recorder=None)
