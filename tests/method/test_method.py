@@ -11,7 +11,7 @@ from triad_server.errors import InputError, ModelError
 from triad_server.method import guard
 from triad_server.method.channels import decompose, split, summarise
 from triad_server.method.exact import ExactAttribution
-from triad_server.method.replica_variance import replica_tables
+from triad_server.method.exact_terms import replica_tables
 from triad_server.method.shrinkage import support_weight
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.states import Runs, StateReader, Support

@@ -10,7 +10,6 @@ import numpy as np
 
 from triad_server.errors import ModelError
 from triad_server.method.attribution import Mode
-from triad_server.method.replica_variance import variance_over
 from triad_server.method.shrinkage import Shrinkage, Tau2Method, estimate_tau2
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import ColumnReader
@@ -136,7 +135,7 @@ class ApproximateAttribution:
         f, v = np.empty(rows.shape), np.empty(rows.shape)
         for block in _blocks(rows):
             values = self.shap.of(rows[block])
-            f[block], v[block] = values[:, 0], variance_over(self._replicas_in(values), axis=1)
+            f[block], v[block] = values[:, 0], self._replicas_in(values).var(axis=1, ddof=1)
         return f, v
 
     def served_contributions(self, rows: Floats) -> Floats:

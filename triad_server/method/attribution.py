@@ -10,7 +10,7 @@ Mode = Literal["exact", "approximate"]
 
 
 class Attribution(Protocol):
-    """Splits a raw score into an intercept and a contribution per term."""
+    """A way to split a raw score into an intercept and a contribution f for each term."""
 
     mode: Mode
     intercept: float
@@ -18,15 +18,15 @@ class Attribution(Protocol):
     decay: float
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
-        """f and its sampling variance v, as row by term. v is infinite in an empty bin."""
+        """Compute f and its sampling variance v, as row by term. An empty bin's v is infinite."""
 
     def served_contributions(self, rows: Floats) -> Floats:
-        """f alone, which costs less, and on which the replicas have no bearing."""
+        """Compute f alone, which costs less and does not depend on the replicas."""
 
     def replica_contributions(self, rows: Floats) -> Floats | None:
-        """Each replica's f, as row by replica by term, where the model brought its replicas."""
+        """Compute each replica's f, as row by replica by term. Return None without replicas."""
 
     def estimate_tau2(self, rows: Floats, weights: Floats, method: Tau2Method) -> Floats:
-        """Each term's signal variance, given some training rows to refer to."""
+        """Estimate each term's signal variance, from some of the training rows."""
 
     def shrinkage(self, tau2: Floats) -> list[Shrinkage]: ...

@@ -12,7 +12,11 @@ from triad_server.model.states import InputStates
 
 @dataclass(slots=True, eq=False)
 class Decomposition:
-    """`channels` stacks I, D and M, each as row by feature. `term_*` arrays are row by term."""
+    """Each contribution, split into Information, Density and Missingness (I, D and M).
+
+    `channels` stacks I, D and M, each as row by feature. `weight` is the support weight w, as row
+    by feature. The `term_*` arrays are row by term.
+    """
 
     channels: Floats
     weight: Floats
@@ -23,7 +27,7 @@ class Decomposition:
 
 @dataclass(slots=True, eq=False)
 class Summary:
-    """Per row. `totals` stacks the sums of I, D and M."""
+    """The scores that summarise each row's channels. `totals` stacks the sums of I, D and M."""
 
     totals: Floats
     magnitude: Floats
@@ -33,7 +37,7 @@ class Summary:
 
 
 def split(f: Floats, w: Floats, missing: Bools) -> Floats:
-    """I, D and M, stacked. D is the residual, so that they sum to f to within roundoff."""
+    """Split f into I, D and M, stacked. D is the residual, so the three sum to f."""
     supported = w * f
     channels = np.empty((3, *f.shape))
     information, density, missingness = channels[0], channels[1], channels[2]
@@ -59,6 +63,6 @@ def summarise(channels: Floats) -> Summary:
     totals, sizes = np.add.reduce(channels, 2), np.add.reduce(np.abs(channels), 2)
     epistemic = sizes[1] + sizes[2]
     magnitude = sizes[0] + epistemic
-    nothing = magnitude == 0
+    nothing = magnitude == 0  # A row with no contribution at all gets a ratio of 1.
     ratio = (sizes[0] + nothing) / (magnitude + nothing)
     return Summary(totals, magnitude, epistemic, totals[1] + totals[2], ratio)

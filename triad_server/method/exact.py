@@ -15,6 +15,8 @@ from triad_server.model.terms import TermData
 
 
 class ExactAttribution:
+    """The attribution of exact mode, with the cells of all the terms laid end to end."""
+
     mode: Mode = "exact"
 
     def __init__(
@@ -52,7 +54,8 @@ class ExactAttribution:
         tables = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
         cells = self._cells(rows)
         by_replica = tables[:, cells]
-        if self._has_lines:  # A replica's line is kept bin by bin, so it borrows the served slope.
+        if self._has_lines:
+            # Only a replica's mean in each bin is stored, so it takes the served model's slope.
             by_replica += self._rise_within(cells, rows)
         return by_replica.transpose(1, 0, 2)
 
@@ -70,11 +73,11 @@ class ExactAttribution:
         return f
 
     def _rise_within(self, cells: Ints, rows: Floats) -> Floats:
-        """What each line adds between the pivot of its bin and the value."""
+        """Compute what each linear term adds between the pivot of the value's bin and the value."""
         slope = self._slope[cells]
         with np.errstate(over="ignore"):  # The guard refuses a score that is not finite.
-            run = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
-            rise = slope * run
+            distance = np.where(slope == 0, 0, rows[:, self._line_features] - self._pivot[cells])
+            rise = slope * distance
         return np.where(np.isinf(rise), np.nan, rise)
 
     def _cells(self, rows: Floats) -> Ints:
@@ -86,6 +89,6 @@ class ExactAttribution:
 
 
 def _end_to_end(terms: Sequence[TermData], tables: list[Floats | None]) -> Floats:
-    """A table for each term, as one array. A term that has none gets zeros."""
+    """Join the terms' tables into one array, with zeros for a term whose table is None."""
     pairs = zip(terms, tables, strict=True)
     return np.concatenate([np.zeros(term.f.size) if own is None else own for term, own in pairs])

@@ -1,6 +1,6 @@
 """The step that gives an additive model's terms their training mass and their variance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.method.approximate import contributions_of
 from triad_server.method.exact import ExactAttribution
-from triad_server.method.replica_variance import replica_tables, variance_over
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.cuts import line_cuts
 from triad_server.model.grid import points_of, slots_of
@@ -63,6 +62,20 @@ def exact_attribution(
         intercept += mean
         terms.append(TermData(scores - mean, v, mass, term.axes, tables, term.slope, pivot))
     return ExactAttribution(model.schema, intercept, terms, decay)
+
+
+def replica_tables(
+    contributions: Iterable[Floats], cells: Ints, weights: Floats, shape: tuple[int, ...]
+) -> Floats:
+    """Centre each replica's term, and average it over the training rows in each cell.
+
+    The cells are the served model's. Merging in the replicas' own thresholds would leave narrow
+    bins with no training rows, where ordinary applicants would get w = 0.
+    """
+    size = int(np.prod(shape))
+    mass = np.bincount(cells, weights, size)
+    sums = [np.bincount(cells, weights * (f - mean_of(f, weights)), size) for f in contributions]
+    return (np.array(sums) / np.where(mass > 0, mass, 1)).reshape(-1, *shape)
 
 
 class _Replica:
@@ -167,6 +180,6 @@ def _from_replicas(
     unvisited: np.typing.NDArray[np.bool_],
 ) -> tuple[Floats, Floats]:
     tables = replica_tables(contributions, cells, weights, term.scores.shape)
-    v = variance_over(tables, axis=0)
+    v = tables.var(axis=0, ddof=1)
     # A cell with none of these rows has no estimate, and must not seem to have zero variance.
     return np.where(unvisited, v.max(), v), tables

@@ -1,4 +1,4 @@
-"""The comparisons that stand between a decomposition and its reader. NaN fails each of them."""
+"""The checks that a row must pass before its channels are shown. NaN fails each check."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
 
 
 def agrees(theirs: Floats, ours: Floats, tolerance: float, rounding: float = 0.0) -> Bools:
-    """Whether a score from elsewhere is our own, to within `tolerance * (1 + |score|)`.
+    """Tell whether a score from elsewhere equals ours, to within `tolerance * (1 + |score|)`.
 
     `rounding` is a further allowance, for a library that adds its trees in float32.
     """

@@ -32,7 +32,7 @@ class Shrinkage:
 
 
 def estimate_tau2(term: TermData, method: Tau2Method = DEFAULT_TAU2_METHOD) -> float:
-    """The variance of a term's signal between bins. Zero marks a pure-noise term.
+    """Estimate the variance of a term's signal between bins. Zero marks a pure-noise term.
 
     Parameters
     ----------
@@ -61,13 +61,13 @@ def sigma2_of(term: TermData) -> float:
 
 
 def support_weight(tau2: Floats, v: Floats) -> Floats:
-    """tau2 / (tau2 + v), and 0 for a pure-noise term even where v is 0."""
+    """Compute w = tau2 / (tau2 + v). The weight is 0 for a pure-noise term even where v is 0."""
     weight: Floats = tau2 / (tau2 + (tau2 == 0) + v)
     return weight
 
 
 def _most_likely_tau2(f2: Floats, v: Floats, share: Floats) -> float:
-    from scipy.optimize import brentq  # Slow to import, and serving never estimates.
+    from scipy.optimize import brentq  # SciPy is slow to import, and the server never needs it.
 
     def slope(tau2: float) -> float:
         return float(np.sum(share * (f2 / (tau2 + v) - 1) / (tau2 + v)))

@@ -13,15 +13,15 @@ LARGEST_FLOAT = float(np.finfo(np.float64).max)
 
 
 def starts_of(counts: Ints | list[int]) -> Ints:
-    """Where each of several runs starts when they are laid end to end, then their total length."""
+    """Find where lists of these lengths start when laid end to end, and append the total."""
     return np.concatenate(([0], np.cumsum(counts))).astype(np.intp)
 
 
 def largest_within(rising: Callable[[Floats], Floats], limits: Floats) -> Floats:
-    """For each limit, the largest finite x with `rising(x) <= limit`, or else minus infinity.
+    """Find for each limit the largest finite x with `rising(x) <= limit`, or else minus infinity.
 
     Inverting the function by algebra could land one float away, on the wrong side of a threshold.
-    This bisects the floats themselves, whose bits sort as integers do.
+    So this function bisects the floats themselves, whose bits sort as integers do.
     """
 
     def as_floats(ranks: NDArray[np.int64]) -> Floats:

@@ -9,9 +9,9 @@ _FEWEST_IN_A_LINES_BIN = 5
 
 
 def cuts_at(ordered: Floats, shares: Floats) -> Floats:
-    """A cut just above each of these quantiles of some sorted values.
+    """Place a cut just above each of these quantiles of some sorted values.
 
-    A value that many rows share, enough to be two of the quantiles, gets a cut below it too.
+    A value so common that it is two of the quantiles gets a cut below it too.
     """
     if not len(ordered):
         return np.empty(0)
@@ -22,9 +22,10 @@ def cuts_at(ordered: Floats, shares: Floats) -> Floats:
 
 
 def line_cuts(ordered: Floats) -> Floats:
-    """Quantile cuts that leave a few rows in every bin.
+    """Place quantile cuts for a linear term, leaving a few rows in every bin.
 
-    On a line, a bin's mean contribution gives away its mean value, which must be no one person's.
+    In a linear term, a bin's mean contribution gives away the bin's mean value. With one row in the
+    bin, that would be an applicant's own value.
     """
     cuts, kept, start = cuts_at(ordered, SLOT_QUANTILES), [], 0
     for cut, end in zip(cuts, ordered.searchsorted(cuts, "right"), strict=True):
@@ -35,7 +36,7 @@ def line_cuts(ordered: Floats) -> Floats:
 
 
 def cuts_above(ordered: Floats, values: Floats) -> Floats:
-    """A cut between each of these training values and the next larger one, if there is one."""
+    """Place a cut between each of these training values and the next larger one, if any."""
     return _cuts_before(ordered, ordered.searchsorted(values, "right"))
 
 
@@ -43,14 +44,14 @@ def cuts_below(ordered: Floats, values: Floats) -> Floats:
     return _cuts_before(ordered, ordered.searchsorted(values, "left"))
 
 
-def _cuts_before(ordered: Floats, places: np.typing.NDArray[np.intp]) -> Floats:
-    places = np.unique(places[(places > 0) & (places < len(ordered))])
-    pairs = zip(ordered[places - 1].tolist(), ordered[places].tolist(), strict=True)
+def _cuts_before(ordered: Floats, indices: np.typing.NDArray[np.intp]) -> Floats:
+    indices = np.unique(indices[(indices > 0) & (indices < len(ordered))])
+    pairs = zip(ordered[indices - 1].tolist(), ordered[indices].tolist(), strict=True)
     return np.array([_roundest_between(low, high) for low, high in pairs], dtype=np.float64)
 
 
 def _roundest_between(low: float, high: float) -> float:
-    """An exact midpoint would give away one value to someone who knows the other."""
+    """Pick a round number between two values. Their midpoint and either would reveal the other."""
     middle = low / 2 + high / 2
     for digits in range(17):
         if low < (rounded := float(f"{middle:.{digits}e}")) < high:

@@ -27,11 +27,11 @@ class LinkKind(StrEnum):
 
 @dataclass(frozen=True)
 class Calibration:
-    """A rising map to the probability, from the raw score or from the uncalibrated probability.
+    """A rising map from the model's own output to a calibrated probability.
 
-    With `knots` it interpolates between their `probabilities`, and is flat beyond them. Otherwise
-    the log-odds are `slope * input + offset`. Unless it `reads_probability`, a raw score that is a
-    probability is first turned into log-odds.
+    The map's input is the uncalibrated probability if `reads_probability`, and otherwise the
+    uncalibrated log-odds. With `knots`, the map interpolates between their `probabilities`, and is
+    flat beyond them. Without knots, the calibrated log-odds are `slope * input + offset`.
     """
 
     reads_probability: bool
@@ -51,10 +51,11 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Link:
-    """The prediction is the inverse link of `scale * raw score`, then any calibration.
+    """The map from a raw score to a prediction: the inverse link of `scale * raw score`.
 
-    The scale carries a steeper or flatter sigmoid, or the division of a sum of trees by their
-    number. A scorecard's `own_points` are `own_points[0] + own_points[1] * raw score`.
+    Any `calibration` follows that. The scale stands for a steeper or flatter sigmoid, or for the
+    division of a sum of trees by their number. A scorecard's own points are
+    `own_points[0] + own_points[1] * raw score`.
     """
 
     kind: LinkKind
@@ -71,9 +72,10 @@ class Link:
         return self.kind in (LinkKind.LOGIT, LinkKind.PROBABILITY) or self.calibration is not None
 
     def score_unit(self, raw_scores: Floats, weights: Floats | None = None) -> float:
-        """What counts as 1 in a limit that was set in log-odds, whose spread is about 1.
+        """Find the factor that puts a limit, stated in log-odds, on the scale of the raw scores.
 
-        Points spread wider, and probabilities less, so for them it is the scores' own spread.
+        Log-odds have a standard deviation of about 1. Raw scores that are points spread wider, and
+        probabilities less, so for both the factor is the scores' standard deviation.
         """
         if self.kind is not LinkKind.PROBABILITY and self.own_points != (0, 1):
             return 1.0
@@ -81,7 +83,7 @@ class Link:
         return math.sqrt(np.average(deviations**2, weights=weights)) or 1.0
 
     def odds(self, raw_scores: Floats, sign: float) -> tuple[Floats, Floats]:
-        """The probability and log-odds of the outcome that rises with `sign * raw score`."""
+        """Find the probability and log-odds of the outcome that `sign * raw score` raises."""
         value, is_log_odds = self.scale * raw_scores, self.kind is not LinkKind.PROBABILITY
         if calibration := self.calibration:
             if calibration.reads_probability and is_log_odds:

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from triad_server.model.arrays import Floats, starts_of
 
-Table = TypeVar("Table", bound=NDArray[Any])
+Array = TypeVar("Array", bound=NDArray[Any])
 
 
 class Membership:
-    """A member is one feature's place in one term. Every array has a row per applicant.
+    """The pairs of a term and one of its features. `term` and `feature` have an entry per pair.
 
-    Most models have one term per feature, in order. Then every move here is free.
+    Every array that the methods take has a row per applicant. Most models have one term for each
+    feature, in order. Such a model is `one_to_one`, and its arrays need no moving.
     """
 
     def __init__(self, terms: Sequence[Sequence[int]], n_features: int) -> None:
@@ -26,23 +27,23 @@ class Membership:
         self.equal_share: Floats = 1 / np.repeat(orders, orders)
         self._term_starts = starts_of(orders)[:-1]
 
-    def from_features(self, per_feature: Table) -> Table:
+    def from_features(self, per_feature: Array) -> Array:
         return per_feature if self.one_to_one else per_feature.take(self.feature, axis=1)  # type: ignore[return-value]
 
-    def from_terms(self, per_term: Table) -> Table:
+    def from_terms(self, per_term: Array) -> Array:
         return per_term if self.one_to_one else per_term.take(self.term, axis=1)  # type: ignore[return-value]
 
-    def to_terms(self, combine: np.ufunc, per_member: Table) -> Table:
+    def to_terms(self, combine: np.ufunc, per_pair: Array) -> Array:
         if self.one_to_one:
-            return per_member
-        return combine.reduceat(per_member, self._term_starts, axis=1)  # type: ignore[return-value]
+            return per_pair
+        return combine.reduceat(per_pair, self._term_starts, axis=1)  # type: ignore[return-value]
 
-    def over_features(self, combine: np.ufunc, per_feature: Table) -> Table:
-        """For each term, its features' entries combined."""
+    def over_features(self, combine: np.ufunc, per_feature: Array) -> Array:
+        """Combine the entries of each term's features."""
         return self.to_terms(combine, self.from_features(per_feature))
 
     def share_out(self, per_term: Floats, shares: Floats) -> Floats:
-        """Give each member its share of its term, and add up what each feature got."""
+        """Give each feature its share of each of its terms, and add up the feature's shares."""
         if self.one_to_one:
             return per_term
         n_rows = len(per_term)
@@ -52,7 +53,7 @@ class Membership:
         return sums.reshape(n_rows, self.n_features).astype(np.float64, copy=False)
 
     def mean_weight(self, weight: Floats, contribution: Floats, shares: Floats) -> Floats:
-        """Each feature's support weight: that of its terms, averaged by their size."""
+        """Average the support weights of each feature's terms, by the terms' absolute values."""
         if self.one_to_one:
             return weight
         # The floor keeps the mean defined where all of a feature's terms are zero.

@@ -1,4 +1,4 @@
-"""What each input is, apart from what the model makes of it: observed, missing, special or new."""
+"""The state of each input, whatever the model makes of it: observed, missing, special or unseen."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.grid import Grid, points_of
 from triad_server.model.schema import Feature
 
-# A feature's special values, encoded, each with whether it means missing.
+# Maps each of a feature's encoded special values to whether that value means missing.
 Specials = Mapping[float, bool]
 
 
@@ -17,7 +17,8 @@ Specials = Mapping[float, bool]
 class Support:
     """What training saw of one feature. Special values count toward neither range nor spread.
 
-    `clean_value` is a clean record, such as no delinquencies, which is never a reason.
+    `values_seen` lists the levels and special values that training had. `clean_value` is the value
+    of a clean record, such as no delinquencies, which is never given as a reason.
     """
 
     low: float
@@ -44,10 +45,12 @@ class Support:
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """One feature's values, cut into runs that behave alike. Each array has an entry per run.
+    """One feature's values, cut into runs: intervals whose values all have the same state.
 
-    `keys` holds each run's largest value. `special` is the place of a special value among the
-    feature's own, and otherwise -1. `seen` says whether training had anything like it.
+    Each array has an entry per run. `keys` holds the run's largest value. `special` is the index of
+    the run's special value among the feature's special values, or else -1. `oov` (out of
+    vocabulary) marks an unseen level, or a number outside the training range. `seen` says whether
+    training had that level, special value or blank; for a number, whether it had any number.
     """
 
     keys: Floats
@@ -58,7 +61,7 @@ class Runs:
 
     @classmethod
     def of(cls, feature: Feature, support: Support, specials: Specials, cuts: Floats) -> "Runs":
-        """`cuts` are further places at which a run must end."""
+        """Cut a feature's values wherever their state changes, and also at `cuts`."""
         marks = np.array([support.low, support.high, *feature.codes, *specials], dtype=np.float64)
         marks = marks[np.isfinite(marks)]
         below = np.nextafter(marks, -np.inf)
@@ -66,8 +69,8 @@ class Runs:
         points = points_of(keys)
         blank = np.isnan(points)
         special, missing = np.full(len(keys), -1), blank.copy()
-        for place, (value, means_missing) in enumerate(specials.items()):
-            special[points == value], missing[points == value] = place, means_missing
+        for index, (value, means_missing) in enumerate(specials.items()):
+            special[points == value], missing[points == value] = index, means_missing
 
         ordinary = ~blank & (special < 0)
         seen = np.where(blank, support.missing_seen, np.isin(points, support.values_seen))
@@ -79,12 +82,12 @@ class Runs:
 
     @property
     def points(self) -> Floats:
-        """An encoded value in each run. The first is NaN."""
+        """Pick an encoded value in each run. The first is NaN."""
         return points_of(self.keys)
 
     @property
     def ordinary(self) -> Bools:
-        """Neither missing nor special."""
+        """Mark the runs that are neither missing nor special."""
         ordinary: Bools = ~self.missing & (self.special < 0)
         return ordinary
 
@@ -94,7 +97,7 @@ class Runs:
 
 @dataclass(slots=True, eq=False)
 class InputStates:
-    """A row per applicant and a column per feature.
+    """The state of each input, in arrays of applicant by feature.
 
     `run` numbers the value's run, with the runs of all features laid end to end. `trust`
     multiplies the support weight: 0 for what training never saw, and less than 1 under decay.
@@ -110,7 +113,7 @@ class StateReader:
     def __init__(self, runs: Sequence[Runs], support: Sequence[Support], decay: float) -> None:
         self._grid = Grid([each.keys for each in runs])
         self._missing = np.concatenate([each.missing for each in runs])
-        # By run, as `InputStates.run` numbers them.
+        # Whether each run is a special value. `InputStates.run` indexes this array.
         self.special = np.concatenate([each.special >= 0 for each in runs])
         self._oov = np.concatenate([each.oov for each in runs])
         self._trust = np.concatenate([each.seen for each in runs]).astype(np.float64)

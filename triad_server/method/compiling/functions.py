@@ -85,7 +85,7 @@ class CompiledFunction:
             return self._ready
 
     def store(self, level: str, dispatcher: Function | None = None) -> Path:
-        """Save the function's machine code. Numba must be compiling for the processors of `level`."""
+        """Save the function's machine code. Numba must be compiling for that level."""
         parts = numba_internals.machine_code_of(dispatcher or self._dispatcher(), self._example)
         path = self._path(level)
         _FOLDER.mkdir(parents=True, exist_ok=True)

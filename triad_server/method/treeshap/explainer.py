@@ -13,7 +13,7 @@ from triad_server.method.treeshap.kernels import (
     ROW_LANES,
     Kernel,
 )
-from triad_server.method.treeshap.layout import POINT_LANES, Layout, expected_value, lay_out
+from triad_server.method.treeshap.layout import POINT_LANES, TreeLayout, expected_value, lay_out
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 
@@ -31,13 +31,15 @@ class TreeShap:
         self._n_features = forests[0].n_columns
         layout = lay_out(forests)
         self.n_splits = len(layout.splits)
-        self._alone = Kernel(ACROSS_POINTS, layout, self._n_features)
+        self._one_by_one = Kernel(ACROSS_POINTS, layout, self._n_features)
         blocks = Kernel(ACROSS_ROWS, layout, self._n_features)
-        self._in_blocks = blocks if blocks.scratch_bytes <= MAX_BLOCK_SCRATCH_BYTES else self._alone
+        self._in_blocks = (
+            blocks if blocks.scratch_bytes <= MAX_BLOCK_SCRATCH_BYTES else self._one_by_one
+        )
         self._rows_worth_a_block = _rows_worth_a_block(layout)
 
     def contributions(self, rows: Floats) -> Floats:
-        """Shape (rows, models, features). NaN in a row is a missing value."""
+        """Compute the SHAP values, as row by model by feature. NaN is a missing value."""
         # A fresh copy always has the one array type that the kernels were compiled for.
         rows = np.array(rows, dtype=np.float64, order="C")
         if rows.ndim != 2 or rows.shape[1] != self._n_features:
@@ -48,24 +50,24 @@ class TreeShap:
         if cut:
             self._in_blocks.run(rows[:cut], out[:cut])
         if cut < len(rows):
-            self._alone.run(rows[cut:], out[cut:])
+            self._one_by_one.run(rows[cut:], out[cut:])
         return out
 
     def warm_up(self) -> None:
-        """Compile both kernels, so that no later call has to."""
+        """Load or compile both kernels, so that no later call has to."""
         for function in COMPILED.values():
             function.prepare()
 
 
-def _rows_worth_a_block(layout: Layout) -> int:
-    """The fewest rows for which the kernel for batches beats taking them one at a time.
+def _rows_worth_a_block(layout: TreeLayout) -> int:
+    """Estimate the fewest rows for which the kernel for batches beats taking them one at a time.
 
-    That kernel works on a block of ROW_LANES rows, and takes as long however few of them are real.
-    It sweeps a tree once for each quadrature point, where the kernel for a lone row sweeps it once
-    for each vector of points. The constants were measured with AVX2 and AVX-512, and err towards
-    one at a time.
+    The kernel for batches works on a block of ROW_LANES rows, and takes as long however few of them
+    are real. It passes over a tree once for each quadrature point, whereas the kernel for a single
+    row passes once for each vector of points. The constants were measured with AVX2 and AVX-512,
+    and err towards one row at a time.
     """
     n_points, n_splits = layout.trees["n_points"], layout.trees["n_splits"]
-    block_sweeps = int((n_splits * n_points).sum())
-    lone_sweeps = int((n_splits * -(-n_points // POINT_LANES)).sum())
-    return 6 + math.ceil(2 * block_sweeps / max(lone_sweeps, 1))
+    block_passes = int((n_splits * n_points).sum())
+    single_passes = int((n_splits * -(-n_points // POINT_LANES)).sum())
+    return 6 + math.ceil(2 * block_passes / max(single_passes, 1))

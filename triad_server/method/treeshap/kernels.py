@@ -1,11 +1,11 @@
 """The compiled passes of TreeSHAP. The package's docstring derives them and names their terms.
 
-One source is compiled into two kernels. A vector holds several numbers, its lanes, that the
-processor works on at once. In the kernel for batches the lanes are rows. In the kernel for a lone
-row they are quadrature points.
+One source is compiled into two kernels. A SIMD vector holds several numbers, its lanes, that the
+processor works on at once. In the kernel for batches, each lane is a row. In the kernel for a
+single row, each lane is a quadrature point.
 
 Both kernels do the same operations in the same order for each row and point, so a row's result is
-the same to the last bit whichever runs.
+the same to the last bit whichever kernel runs.
 """
 
 from collections.abc import Callable
@@ -23,14 +23,14 @@ from triad_server.method.treeshap.lanes import (
 )
 from triad_server.method.treeshap.layout import (
     ABOVE_ROOT,
+    COPIES,
     FIRST_SLOT,
     LEAF,
     NAN_LEFT,
     POINT_LANES,
-    READINGS,
     ZERO_IS_MISSING,
-    Layout,
     Records,
+    TreeLayout,
     Words,
     empty_layout,
 )
@@ -50,17 +50,17 @@ def _read_rows(rows: Floats, row_lanes: int, cells: Slots) -> None:
     where it must go right, and as minus infinity where it must go left.
     """
     n_rows, n_features = rows.shape
-    reading = n_features * row_lanes
+    copy_size = n_features * row_lanes
     for row in range(n_rows):
         for feature in range(n_features):
             value = rows[row, feature]
             is_nan, is_zero = value != value, -ZERO_BAND <= value <= ZERO_BAND
             cell = feature * row_lanes + row
             cells[cell] = value
-            cells[cell + NAN_LEFT * reading] = -np.inf if is_nan else value
-            cell += ZERO_IS_MISSING * reading
+            cells[cell + NAN_LEFT * copy_size] = -np.inf if is_nan else value
+            cell += ZERO_IS_MISSING * copy_size
             cells[cell] = np.nan if is_zero else value
-            cells[cell + NAN_LEFT * reading] = -np.inf if is_nan | is_zero else value
+            cells[cell + NAN_LEFT * copy_size] = -np.inf if is_nan | is_zero else value
 
 
 @inlined
@@ -105,7 +105,7 @@ def _step_down(
     slope: Slots,
     reach: Slots,
 ) -> None:
-    """A split's `reach` and `blend` at the given quadrature points, from those of its parent.
+    """Compute a split's `reach` and `blend` at some quadrature points, from its parent's.
 
     `slope` is d(blend)/dt, times the point's weight.
     """
@@ -128,7 +128,7 @@ def _step_up(
     credit: Slots,
     at: int,
 ) -> None:
-    """Add a split's part of the integral to `credit[at]`, once its children have had their step.
+    """Add a split's part of the integral to `credit[at]`, after the steps of its children.
 
     `nodes` comes in holding the split's reach, and leaves holding its mean. Using one array for
     both keeps more of the work in the processor's cache.
@@ -158,14 +158,20 @@ def _collect(credit: Slots, row_lanes: int, point_lanes: int, out: Floats) -> No
 
 
 def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> Callable[..., None]:
-    """Both passes over one tree, for `point_lanes` points at a time.
+    """Make the function that runs both passes over one tree, `point_lanes` points at a time.
 
-    Credit is laid out for the kernel's full vectors. With half vectors, `spacing` is 2 to match.
+    The credit array is laid out for the kernel's full vectors. A function that works on half
+    vectors needs a `spacing` of 2, to find each feature's credit at the same address.
     """
     lanes = row_lanes * point_lanes
 
     def integrate(
-        tree: Any, splits: Records, layout: Layout, n_features: int, scratch: Floats, starts: Ints
+        tree: Any,
+        splits: Records,
+        layout: TreeLayout,
+        n_features: int,
+        scratch: Floats,
+        starts: Ints,
     ) -> None:
         columns = slots(scratch, starts[0], row_lanes)
         passed = slots(scratch, starts[1], row_lanes)
@@ -175,7 +181,7 @@ def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> Callable[...,
         nodes = slots(scratch, starts[5], lanes)
         passed[2 * ABOVE_ROOT] = nodes[ABOVE_ROOT] = 1.0
         nodes[LEAF] = 0.0
-        # A block is routed once for all points. A lone row is routed in its sweep.
+        # A block of rows is routed once for all points. A single row is routed in the pass down.
         if row_lanes > 1:
             for index in range(len(splits)):
                 _route(splits[index], FIRST_SLOT + index, columns, passed, pull)
@@ -186,7 +192,7 @@ def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> Callable[...,
             for index in range(len(splits)):
                 split, slot = splits[index], FIRST_SLOT + index
                 if row_lanes == 1:
-                    # A large model is slower to fetch than to work on, so start on the next tree.
+                    # Memory is slower than the arithmetic, so start to load the next tree.
                     prefetch(splits, index + len(splits))
                     _route(split, slot, columns, passed, pull)
                 _step_down(split, slot, point, weight, pull, blend, slope, nodes)
@@ -194,7 +200,7 @@ def _integrator(row_lanes: int, point_lanes: int, spacing: int) -> Callable[...,
                 split, slot = splits[np.uintp(index)], FIRST_SLOT + index
                 _step_up(split, slot, pull, blend, slope, nodes, credit, spacing * split["feature"])
 
-    # Numba names machine code after its function, and stored code must not share a name with other.
+    # Numba names machine code after its function, so each variant needs a name of its own.
     integrate.__qualname__ = f"integrate_{row_lanes}_by_{point_lanes}"
     return inlined(integrate)
 
@@ -205,7 +211,9 @@ def _specialise(row_lanes: int, point_lanes: int) -> CompiledFunction:
     few_points = point_lanes // 2
     integrate_few = _integrator(row_lanes, few_points, 2) if few_points else integrate
 
-    def explain(rows: Floats, out: Floats, layout: Layout, scratch: Floats, starts: Ints) -> None:
+    def explain(
+        rows: Floats, out: Floats, layout: TreeLayout, scratch: Floats, starts: Ints
+    ) -> None:
         n_rows, n_models, n_features = out.shape
         cells = slots(scratch, starts[0], 1)
         all_credit = slots(scratch, starts[6], 1)
@@ -249,10 +257,10 @@ COMPILED = {shape: _specialise(*shape) for shape in (ACROSS_ROWS, ACROSS_POINTS)
 class Kernel:
     """One of the two kernels, with a layout and the plan of scratch memory that it needs."""
 
-    def __init__(self, shape: tuple[int, int], layout: Layout, n_features: int) -> None:
+    def __init__(self, shape: tuple[int, int], layout: TreeLayout, n_features: int) -> None:
         row_lanes, point_lanes = shape
         n_slots = FIRST_SLOT + layout.trees["n_splits"].max(initial=0)
-        n_columns = READINGS * n_features + layout.trees["n_sets"].max(initial=0)
+        n_columns = COPIES * n_features + layout.trees["n_sets"].max(initial=0)
         sizes = np.array(
             [
                 n_columns * row_lanes,  # columns
@@ -270,7 +278,7 @@ class Kernel:
         self._layout = layout
 
     def run(self, rows: Floats, out: Floats) -> None:
-        """Both arrays must be contiguous, writable and of the right shape: nothing is checked."""
+        """Fill `out`. Nothing checks that the arrays are contiguous and of the right shape."""
         scratch = np.zeros(self._starts[-1] + _FLOATS_IN_A_CACHE_LINE)
         to_next_line = -scratch.ctypes.data // scratch.itemsize % _FLOATS_IN_A_CACHE_LINE
         self._explain(rows, out, self._layout, scratch[to_next_line:], self._starts)

@@ -1,4 +1,4 @@
-"""Vectors of float64 for Numba, whose own vectoriser gives up on loops that index through a tree.
+"""SIMD vectors of float64 for Numba, whose own vectoriser gives up on loops through a tree.
 
 These are LLVM's generic vectors, which it maps to whatever registers the processor has. A plain
 float stands for a vector of one lane, and is repeated when it meets a wider one. Each operation
@@ -56,7 +56,7 @@ def _widest(*operands: Any) -> Any:
 
 
 def _spread(builder: Any, value: Any, wanted: Any) -> Any:
-    """`value` at the wanted width: a plain float is repeated in every lane."""
+    """Widen `value` to the wanted type, by repeating a plain float in every lane."""
     if value.type == wanted:
         return value
     first = builder.insert_element(wanted(ir.Undefined), value, ir.IntType(32)(0))
@@ -64,7 +64,7 @@ def _spread(builder: Any, value: Any, wanted: Any) -> Any:
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """A code generator that calls `emit` with every operand at the width of the result."""
+    """Make a code generator that calls `emit` with every operand at the width of the result."""
 
     def generate(context: Any, builder: Any, call: Any, operands: Any) -> Any:
         wanted = context.get_value_type(call.return_type)
@@ -109,7 +109,7 @@ _define_arithmetic(operator.truediv, ir.IRBuilder.fdiv)
 
 @_intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, as one instruction where the processor has it.
+    """Compute a * b + c, as one instruction where the processor has it.
 
     Leaving this to fast-math could fuse it at one width and not at another, which round
     differently.
@@ -125,7 +125,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @_intrinsic
 def keep_if_at_most(_: Any, kept: Any, value: Any, limit: Any) -> Any:
-    """`kept` where value <= limit, and 0 elsewhere, NaN included."""
+    """Give `kept` where value <= limit, and 0 elsewhere, NaN included."""
 
     def emit(builder: Any, kept: Any, value: Any, limit: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<=", value, limit), kept, kept.type(None))

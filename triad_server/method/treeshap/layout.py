@@ -19,12 +19,12 @@ from triad_server.model.forest import Forest
 # roots and leaves need no code of their own. The splits' slots follow.
 ABOVE_ROOT, LEAF, FIRST_SLOT = 0, 1, 2
 
-# Each feature's value is copied into four columns, its readings, one for each rule for missing
-# values: NaN goes left or right, and zero counts as missing or not. A numeric split is then one
-# comparison with the right column. A tree's categorical splits get a column each, after those.
-NAN_LEFT, ZERO_IS_MISSING, READINGS = 1, 2, 4
+# Each feature's value is copied into four columns, one for each rule for missing values: NaN goes
+# left or right, and zero counts as missing or not. A numeric split is then one comparison with the
+# right copy. After those columns, each of a tree's categorical splits gets a column of its own.
+NAN_LEFT, ZERO_IS_MISSING, COPIES = 1, 2, 4
 
-# Quadrature points in one vector. A rule is padded to a multiple of this with points of weight 0.
+# The quadrature points in one SIMD vector. Points of weight 0 pad each rule to a multiple of this.
 POINT_LANES = 8
 
 SPLIT = np.dtype(
@@ -32,14 +32,14 @@ SPLIT = np.dtype(
         ("threshold", np.float64),
         ("left_share", np.float64),
         ("right_share", np.float64),
-        ("own_share", np.float64),  # of the branch that leads here
+        ("own_share", np.float64),  # the share of the branch that leads to this split
         ("feature_share", np.float64),  # z, over the splits above on the same feature
         ("left_value", np.float64),  # 0 unless the child is a leaf
         ("right_value", np.float64),
         ("column", np.uint32),
         ("feature", np.uint32),
         ("own_branch", np.uint32),
-        ("feature_branch", np.uint32),  # the nearest above that splits on the same feature
+        ("feature_branch", np.uint32),  # the nearest branch above on the same feature
         ("left_slot", np.uint32),
         ("right_slot", np.uint32),
     ]
@@ -58,7 +58,7 @@ Records = NDArray[Any]
 Words = NDArray[np.uint32]
 
 
-class Layout(NamedTuple):
+class TreeLayout(NamedTuple):
     """The trees of all models. Trees of one leaf credit no feature, and are left out."""
 
     model_starts: Ints
@@ -70,7 +70,7 @@ class Layout(NamedTuple):
     weights: Floats
 
 
-def lay_out(forests: Sequence[Forest]) -> Layout:
+def lay_out(forests: Sequence[Forest]) -> TreeLayout:
     trees, splits, sets = zip(*map(_tables, forests), strict=True)
     first_words = starts_of([len(forest.category_words) for forest in forests])
     for model_sets, first_word in zip(sets, first_words, strict=False):
@@ -83,7 +83,7 @@ def lay_out(forests: Sequence[Forest]) -> Layout:
     rules = [_gauss_legendre(size) for size in sizes.tolist()]
     all_trees["first_point"] = starts_of([rule.shape[1] for rule in rules])[rule_of_tree]
     points, weights = np.concatenate([np.empty((2, 0)), *rules], axis=1)
-    return Layout(
+    return TreeLayout(
         model_starts=starts_of([len(model_trees) for model_trees in trees]),
         trees=all_trees,
         splits=np.concatenate(splits),
@@ -94,14 +94,14 @@ def lay_out(forests: Sequence[Forest]) -> Layout:
     )
 
 
-def empty_layout() -> Layout:
-    """No trees, in arrays of the types that the kernels are compiled for."""
+def empty_layout() -> TreeLayout:
+    """Make a layout of no trees, in arrays of the types that the kernels are compiled for."""
     kinds = (np.intp, TREE, SPLIT, CATEGORY_SET, np.uint32, np.float64, np.float64)
-    return Layout._make(np.empty(0, kind) for kind in kinds)
+    return TreeLayout._make(np.empty(0, kind) for kind in kinds)
 
 
 def expected_value(forest: Forest) -> float:
-    """The mean score, with each leaf weighted by its share of its root's cover."""
+    """Compute the mean score, with each leaf weighted by its share of its root's cover."""
     children = _children(forest)
     is_leaf = children < 0
     leaves = ~children[is_leaf]
@@ -111,12 +111,12 @@ def expected_value(forest: Forest) -> float:
 
 
 def _tables(forest: Forest) -> tuple[Records, Records, Records]:
-    """One forest's trees, splits and category sets, without their places among other forests'."""
+    """Tabulate one forest's trees, splits and category sets. `lay_out` adds their offsets."""
     paths = _trace_paths(forest)
     order = np.lexsort((paths.depth, forest.split_tree))
     _, starts, n_splits = np.unique(forest.split_tree[order], return_index=True, return_counts=True)
     slot = np.empty_like(order)
-    slot[order] = FIRST_SLOT + _places_in_runs(n_splits)
+    slot[order] = FIRST_SLOT + _indices_within_groups(n_splits)
     splits = _splits(forest, paths, slot)[order]
 
     trees = np.zeros(len(starts), TREE)
@@ -128,7 +128,7 @@ def _tables(forest: Forest) -> tuple[Records, Records, Records]:
     categorical = order[is_categorical]
     sets = np.zeros(len(categorical), CATEGORY_SET)
     sets["feature"] = forest.column[categorical]
-    sets["column"] = READINGS * forest.n_columns + _places_in_runs(trees["n_sets"])
+    sets["column"] = COPIES * forest.n_columns + _indices_within_groups(trees["n_sets"])
     sets["first_word"] = forest.word_start[categorical]
     sets["n_codes"] = 32 * forest.word_count[categorical]
     sets["has_nan"] = forest.nan_left[categorical]
@@ -139,7 +139,7 @@ def _tables(forest: Forest) -> tuple[Records, Records, Records]:
 
 
 class _Paths(NamedTuple):
-    """What lies above each split. Here a branch is 2 * split + side, or -1 for none."""
+    """The path from the root to each split. A branch is 2 * split + side here, or -1 for none."""
 
     branch_share: Floats
     own_branch: Ints
@@ -152,7 +152,7 @@ class _Paths(NamedTuple):
 def _trace_paths(forest: Forest) -> _Paths:
     children = _children(forest)
     # A child that is leaf i is stored as ~i, which is negative. With the leaves' covers reversed at
-    # the end of the array, that index finds leaf i's.
+    # the end of the array, that negative index finds the cover of leaf i.
     cover = np.concatenate((forest.split_cover, forest.leaf_cover[::-1]))
     branch_share = _share(cover[children], np.repeat(forest.split_cover, 2))
     own_branch = np.full(len(forest.column), -1, dtype=np.intp)
@@ -175,7 +175,7 @@ def _trace_paths(forest: Forest) -> _Paths:
 
 
 def _nearest_on_same_feature(feature: Ints, own_branch: Ints) -> Ints:
-    """For each split, the nearest branch above it that splits on the same feature, or -1."""
+    """Find for each split the nearest branch above it that splits on the same feature, or -1."""
     branch = own_branch.copy()
     climbing = np.flatnonzero(branch >= 0)
     while len(climbing):
@@ -187,8 +187,8 @@ def _nearest_on_same_feature(feature: Ints, own_branch: Ints) -> Ints:
 
 def _splits(forest: Forest, paths: _Paths, slot: Ints) -> Records:
     splits = np.zeros(len(slot), SPLIT)
-    reading = NAN_LEFT * forest.nan_left + ZERO_IS_MISSING * forest.zero_is_missing
-    splits["column"] = reading * forest.n_columns + forest.column
+    copy = NAN_LEFT * forest.nan_left + ZERO_IS_MISSING * forest.zero_is_missing
+    splits["column"] = copy * forest.n_columns + forest.column
     splits["feature"] = forest.column
     splits["threshold"] = forest.last_left
     splits["feature_share"] = paths.feature_share
@@ -208,18 +208,18 @@ def _children(forest: Forest) -> Ints:
 
 
 def _share(part: Floats, whole: Floats) -> Floats:
-    """part / whole, or 0 under a split that no training row reached."""
+    """Divide part by whole, giving 0 under a split that no training row reached."""
     share: Floats = np.divide(part, whole, out=np.zeros_like(part), where=whole > 0)
     return share
 
 
-def _places_in_runs(counts: Ints) -> Ints:
+def _indices_within_groups(counts: Ints) -> Ints:
     starts = starts_of(counts)
     return np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
 
 
 def _points_needed(n_distinct: Ints) -> Ints:
-    """The quadrature points that make the integral exact for so many features on a path.
+    """Count the quadrature points that make the integral exact for so many features on a path.
 
     A large rule is slow to derive, so above 32 the number is rounded up to a power of two, and
     trees share their rules.
@@ -230,7 +230,7 @@ def _points_needed(n_distinct: Ints) -> Ints:
 
 @cache
 def _gauss_legendre(size: int) -> Floats:
-    """The points on [0, 1], then their weights.
+    """Compute a quadrature rule: a row of points on [0, 1], and a row of their weights.
 
     The points are a Legendre polynomial's roots, by Newton's method. NumPy's `leggauss` solves an
     eigenproblem instead, which takes seconds for a large rule and wakes the BLAS threads.
