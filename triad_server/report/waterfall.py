@@ -1,4 +1,4 @@
-"""One applicant's values, channels and reasons, from the intercept to the raw score."""
+"""A waterfall chart of one applicant's channels and reasons, from the intercept to the score."""
 
 import io
 import math
@@ -26,19 +26,19 @@ from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rules import Rulebook, Status, Subtype
 
 MAX_BARS = 300
-# Okabe and Ito's vermilion and blue, which every common colour blindness tells apart.
+# Okabe and Ito's vermilion and blue, which stay distinct under every common colour blindness.
 _WORSE, _BETTER, _GRAY, _INK, _FAINT = "#D55E00", "#0072B2", "#999999", "#222222", "#666666"
 _CITED = "#A8261D"
 _DPI = 120
-# Where the columns' headings stand, in bars from the intercept's.
+# The height of the columns' headings, in rows. The intercept is row 0, and rows count downward.
 _HEADING = -0.85
 _THICKNESS = 0.64
 _NAME_CHARACTERS, _VALUE_CHARACTERS, _REASON_CHARACTERS = 42, 24, 110
-# In inches.
+# In inches: a row's height, the plot's width, the margins above and below it, and a gap.
 _ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.36, 5.6, 1.1, 0.95, 0.16
 # DejaVu Sans comes with Matplotlib, and lacks Chinese, Japanese and Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
-# Users' text is never TeX or mathtext, whatever it holds and whatever their own style says.
+# Users' text is never parsed as TeX or mathtext, even if their Matplotlib settings ask for that.
 _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": False,
@@ -94,12 +94,12 @@ class _Bar:
 
 class _Waterfall(Figure):
     def _repr_png_(self) -> bytes:
-        """Jupyter shows a figure by itself only once pyplot has been used."""
+        """Draw the figure for Jupyter, which would otherwise show it only if pyplot was used."""
         return picture(self, "png")
 
 
 def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figure:
-    """At most `max_features` bars, unless the reasons cite more features than that leaves."""
+    """Draw a waterfall of `max_features` bars, or more if each cited feature needs its own."""
     model, policy = case.model, case.policy
     if error := case.explained.failures().get(case.at):
         raise error
@@ -133,7 +133,7 @@ def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figur
 
 
 def picture(figure: Figure, kind: str) -> bytes:
-    """PNG, or SVG whose text stays text. The same figure gives the same bytes."""
+    """Render a figure as PNG, or as SVG with real text. The same figure gives the same bytes."""
     content = io.BytesIO()
     metadata = {"Date": None, "Creator": None, "Description": figure.get_label()}
     with rc_context(_STYLE):
@@ -142,7 +142,7 @@ def picture(figure: Figure, kind: str) -> bytes:
 
 
 def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int], list[str]]:
-    """For each cited feature, the rank of its reason; and the reasons in words, under a heading."""
+    """Return the rank of each cited feature's reason, and the letter's lines, heading first."""
     if case.policy is None:
         return {}, []
     reasons = case.model.reasons(case.explained, max_reasons, case.book)
@@ -203,7 +203,7 @@ def _printable(text: str) -> str:
 
 
 def _shortened(text: str, width: int, most_lines: int = 2) -> str:
-    """Text in one line or two. A longer one loses its middle, as names differ at their ends."""
+    """Fit text into `most_lines`. Longer text loses its middle, as names differ at their ends."""
     text = _printable(text)
     lines = textwrap.wrap(text, width)
     if len(lines) <= most_lines:
@@ -214,7 +214,7 @@ def _shortened(text: str, width: int, most_lines: int = 2) -> str:
 
 
 def _number_format(largest: float) -> Number:
-    """The same decimals throughout, enough for three digits of the largest channel."""
+    """Make a formatter with fixed decimals, enough for three digits of the largest channel."""
     digits = math.floor(math.log10(largest or 1))
     form = f",.{max(0, 2 - digits)}f" if -4 <= digits < 9 else ".3g"
 
@@ -225,7 +225,7 @@ def _number_format(largest: float) -> Number:
     return number
 
 
-def _look(channel: str, worse: bool) -> dict[str, Any]:
+def _bar_style(channel: str, worse: bool) -> dict[str, Any]:
     colour = _WORSE if worse else _BETTER
     if channel == "D":
         return {"facecolor": "white", "edgecolor": colour, "hatch": "//////", "linewidth": 0.7}
@@ -233,22 +233,22 @@ def _look(channel: str, worse: bool) -> dict[str, Any]:
 
 
 def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -> None:
-    """One feature's bar. Channels that oppose its net sum run back in a second lane, to be seen."""
+    """Draw a feature's bar. Channels that oppose its sum go in a second strip, to stay visible."""
     net = 1 if channels.sum() >= 0 else -1
     supported_first = np.array([0, 2, 1])
-    lanes = [supported_first[way * channels[supported_first] > 0] for way in (net, -net)]
-    lanes = [lane for lane in lanes if len(lane)]
-    height, x = _THICKNESS / max(len(lanes), 1), start
-    for place, lane in enumerate(lanes):
+    strips = [supported_first[way * channels[supported_first] > 0] for way in (net, -net)]
+    strips = [strip for strip in strips if len(strip)]
+    height, x = _THICKNESS / max(len(strips), 1), start
+    for place, strip in enumerate(strips):
         top = y - _THICKNESS / 2 + place * height
-        for at in lane:
+        for at in strip:
             name, value = "IDM"[at], channels[at]
-            look = _look(name, sign * value > 0)
-            axes.add_patch(Rectangle((x, top), value, height, label=name, zorder=3, **look))
+            style = _bar_style(name, sign * value > 0)
+            axes.add_patch(Rectangle((x, top), value, height, label=name, zorder=3, **style))
             x += value
-    # An arrowhead shows the direction, which gray has no colour for and a short bar hides.
-    if lanes:
-        marker = CARETRIGHTBASE if channels[lanes[-1][0]] > 0 else CARETLEFTBASE
+    # An arrowhead shows the direction, which a gray bar or a very short one does not show.
+    if strips:
+        marker = CARETRIGHTBASE if channels[strips[-1][0]] > 0 else CARETLEFTBASE
         middle = y + (_THICKNESS - height) / 2
         axes.plot(x, middle, marker=marker, markersize=4, color=_INK, markeredgewidth=0, zorder=5)
 
@@ -286,11 +286,11 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
 
 
 def _draw_column(
-    axes: Axes, cells: dict[float, str], edge: int, offset: float, bold: bool = False, **look: Any
+    axes: Axes, cells: dict[float, str], edge: int, offset: float, bold: bool = False, **style: Any
 ) -> float:
-    """Right-aligned text by height, `offset` inches out from the plot's left (0) or right (1) edge.
+    """Draw a right-aligned column of text beside the plot, and return the next column's offset.
 
-    Returns the offset of whatever comes next.
+    `cells` are by row. `offset` is in inches from the plot's left (0) or right (1) `edge`.
     """
     figure, last = axes.figure, axes.get_ylim()[0] - 0.5
     texts = [
@@ -302,7 +302,7 @@ def _draw_column(
             va="center",
             linespacing=1.2,
             weight="normal" if 0 < y < last and not bold else "bold",
-            **look,
+            **style,
         )
         for y, cell in cells.items()
         if cell
@@ -331,7 +331,7 @@ def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
 def _draw_numbers(
     axes: Axes, bars: list[_Bar], intercept: float, score: float, number: Number
 ) -> float:
-    """A column for each channel, summed in the last line, and one for the totals."""
+    """Draw a column of numbers for each channel and for the totals, and return their width."""
     channels = np.array([bar.channels for bar in bars]).T
     last, offset = len(bars) + 1, _GAP
     for name, values in zip((*"IDM", "total"), (*channels, channels.sum(axis=0)), strict=True):
@@ -348,14 +348,14 @@ def _draw_numbers(
 
 
 def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, float]:
-    """Draw the digests, and the letter above them. Returns their width and height in inches."""
+    """Draw the digests, and the letter above them. Return their width and height in inches."""
     blocks: list[tuple[str, dict[str, Any]]] = [(origin, {"size": 7, "color": _FAINT})]
     if letter:
         blocks += [("\n".join(letter[1:]), {}), (letter[0], {"weight": "bold"})]
     width, height = 0.0, _GAP
-    for block, look in blocks:
+    for block, style in blocks:
         inches = figure.dpi_scale_trans
-        text = figure.text(_GAP, height, block, va="bottom", transform=inches, **look)
+        text = figure.text(_GAP, height, block, va="bottom", transform=inches, **style)
         text.set_linespacing(1.5)
         box = text.get_window_extent()
         width, height = max(width, box.width / _DPI), height + box.height / _DPI + _GAP / 2
@@ -379,11 +379,11 @@ def _draw_captions(figure: Figure, case: Case, title: str, foot: float) -> None:
     figure.text(_GAP / width, 1 - 0.56 / height, _facts(case), color=_FAINT)
     ways = ("worse", "better") if case.policy else ("up", "down")
     keys = [
-        Patch(label=f"{channel}: {meaning}, {way}", **_look(channel, way == ways[0]))
+        Patch(label=f"{channel}: {meaning}, {way}", **_bar_style(channel, way == ways[0]))
         for channel, meaning in (("I", "information"), ("D", "density"))
         for way in ways
     ]
-    keys.append(Patch(label="M: missingness", **_look("M", False)))
+    keys.append(Patch(label="M: missingness", **_bar_style("M", False)))
     figure.legend(
         handles=keys,
         loc="lower center",
