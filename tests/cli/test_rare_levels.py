@@ -50,7 +50,7 @@ def test_a_new_model_stores_none_and_its_library_agrees(kind, blanks, tmp_path):
     job = assert_scores(explainer, frame, theirs).channels.query("feature == 'job'")
     assert job["oov"].tolist() == [True] * 5 + [False] * 595
     assert job["missing"].tolist() == frame["job"].isna().tolist()
-    if kind == "gam":
+    if kind != "boosted":
         assert explainer.intercept == pytest.approx(theirs.mean(), abs=1e-9)
 
 

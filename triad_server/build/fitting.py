@@ -69,14 +69,11 @@ def fit_model(
     rows = plain_rows(features, schema)
     if original is not None:
         require_same_codes(original, features, schema, levels, rows)
-    is_rare = rows == UNSEEN_LEVEL
-    if with_rare_levels := list(compress(schema.names, is_rare.any(axis=0))):
+    if with_rare_levels := list(compress(schema.names, (rows == UNSEEN_LEVEL).any(axis=0))):
         notices.note(
             f"the model stores no level that under {FEWEST_LEVEL_ROWS} rows have, since that could "
             f"identify someone. Such levels of {name_some(with_rare_levels)} are scored as unseen"
         )
-    # The libraries have no code for a rare level, so they train on it as on a missing value.
-    rows[is_rare] = np.nan
     monotone = {name: sense for name, sense in design.monotone.items() if name not in left_out}
     options = FitOptions(design.kind, _directions(schema, monotone), design.n_rounds)
     trainer = trainer_of(design.kind)

@@ -8,7 +8,6 @@ import numpy as np
 from triad_server.engine.reference import Reference
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
-from triad_server.model.additive import Linear
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_below, line_cuts
 from triad_server.model.profile import FeatureProfile, Profile, ScoreBands, profile_slots
@@ -58,7 +57,7 @@ def measure_reference(
     membership = attribution.membership
     f, by_feature = _contributions(attribution, rows, missing)
 
-    support, features, is_linear = [], [], isinstance(scorer.predictor, Linear)
+    support, features, has_slope = [], [], not scorer.predictor.is_stepwise()
     for at, feature in enumerate(schema.features):
         values, own_f = np.ascontiguousarray(rows[:, at]), by_feature[:, at]
         ordered = np.sort(values)
@@ -77,7 +76,7 @@ def measure_reference(
                 own_f,
                 raw_scores,
                 weights,
-                is_linear,
+                has_slope,
             )
         )
     term_missing = membership.over_features(np.logical_or, missing)
@@ -138,7 +137,7 @@ def _feature_profile(
     contribution: Floats,
     raw_scores: Floats,
     weights: Floats,
-    is_linear: bool,
+    has_slope: bool,
 ) -> FeatureProfile:
     """Count and average the training rows in each of a feature's bins or levels.
 
@@ -146,7 +145,7 @@ def _feature_profile(
     """
     is_number = ~np.isnan(ordered) & ~np.isin(ordered, list(specials)) & (not feature.categorical)
     ordered = ordered[is_number]
-    axis = Axis(feature, line_cuts(ordered) if is_linear else cuts_at(ordered, SLOT_QUANTILES))
+    axis = Axis(feature, line_cuts(ordered) if has_slope else cuts_at(ordered, SLOT_QUANTILES))
     slots, size = profile_slots(axis, values, list(specials)), axis.size + len(specials)
     rows, mass = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
 

@@ -73,7 +73,7 @@ class ReadFlags:
     missing: Annotated[list[str] | None, _option("Also means missing. Repeatable.", "TEXT")] = None
 
     def open_for(self, model: "PreparedModel", path: Path) -> "Table":
-        """Open a file of applicants, with the spellings of missing that the model was built with."""
+        """Open a file of applicants, adding the model's own spellings of missing."""
         missing = [*model.missing_spellings, *(self.missing or ())]
         return replace(self, missing=missing).open(path, model.schema.names)
 
