@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -217,6 +218,8 @@ class TriadExplainer:
         adverse: Any = None,
         group: str | None = None,
         age: str | None = None,
+        as_of: date | str | None = None,
+        weight: str | None = None,
         cutoff: float | None = None,
         sample: int = 10_000,
         seed: int = 0,
@@ -235,7 +238,12 @@ class TriadExplainer:
         group : str, optional
             A column of groups to compare, such as sex or race. It need not be a feature.
         age : str, optional
-            A column of ages in years, for Regulation B's rule on applicants of 62 and over.
+            A column of ages, or of years or dates of birth, for Regulation B's rule on applicants
+            of 62 and over.
+        as_of : date or str, optional
+            The day on which to take ages from birth dates. Today by default.
+        weight : str, optional
+            A column of sample weights, for every rate, share and mean.
         cutoff : float, optional
             The raw score past which you decline, if the explainer has none.
         sample : int, default 10,000
@@ -260,9 +268,8 @@ class TriadExplainer:
         # The page's libraries are slow to load, and most programs never need them.
         from triad_server.api.reports import report_on
 
-        return report_on(
-            self._bundle, data, target, adverse, group, age, cutoff, sample=sample, seed=seed
-        )
+        options: dict[str, Any] = {"sample": sample, "seed": seed, "weight": weight, "as_of": as_of}
+        return report_on(self._bundle, data, target, adverse, group, age, cutoff, **options)
 
     def compare(
         self,
@@ -271,6 +278,7 @@ class TriadExplainer:
         *,
         target: str | None = None,
         adverse: Any = None,
+        weight: str | None = None,
     ) -> "Comparison":
         """Find whose decision and letter change if `new` replaces this explainer.
 
@@ -284,6 +292,8 @@ class TriadExplainer:
             The column of outcomes, for the bad rates of those who swap.
         adverse : optional
             The target's bad value, such as 1 or "Charged Off".
+        weight : str, optional
+            A column of sample weights, for every rate, share and mean.
 
         Returns
         -------
@@ -304,7 +314,7 @@ class TriadExplainer:
 
         if not isinstance(new, TriadExplainer):
             raise InputError("`new` must be a TriadExplainer; TriadExplainer.load opens a bundle")
-        return comparison_of(self._bundle, new._bundle, data, target, adverse)
+        return comparison_of(self._bundle, new._bundle, data, target, adverse, weight)
 
     @checked
     def with_catalog(
