@@ -7,7 +7,6 @@ applicant approved. It is scored as the feature's worst value instead.
 import numpy as np
 
 from triad_server.frameworks.training import spread_sample
-from triad_server.method.shapes import shapes_of
 from triad_server.model.arrays import Floats
 from triad_server.model.cuts import SLOT_QUANTILES
 from triad_server.model.grid import points_of
@@ -20,7 +19,7 @@ _TRIAL_CELLS = 8192
 def worst_values(model: ScoringModel, rows: Floats, sign: float) -> dict[int, float]:
     """For each feature that the model uses and that is never missing, the value that harms most."""
     never_blank = [at for at in sorted(model.scored_features) if not np.isnan(rows[:, at]).any()]
-    shapes = shapes_of(model)[1] if model.is_additive else []
+    shapes = model.terms()[1] if model.is_additive else []
     if shapes and all(len(shape.axes) == 1 for shape in shapes):
         by_feature = {model.schema.positions[shape.name]: shape for shape in shapes}
         # The first slot and the last, missing and unknown, hold no value.

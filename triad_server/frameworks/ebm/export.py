@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from triad_server.errors import ModelError
-from triad_server.model.additive import Table, Tables
+from triad_server.model.additive import ScoreTable, Tables
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
 from triad_server.model.link import Link, LinkKind
@@ -46,7 +46,7 @@ class Export:
     def scoring_model(self) -> ScoringModel:
         schema = self.schema
         tables = tuple(
-            Table(
+            ScoreTable(
                 tuple(schema.positions[name] for name in term.features),
                 tuple(map(_cuts, term.axes)),
                 term.scores,

@@ -19,8 +19,8 @@ from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
-from triad_server.model.evaluators import Predictor
 from triad_server.model.link import Link, LinkKind
+from triad_server.model.predictor import Predictor
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 
