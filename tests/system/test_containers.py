@@ -82,7 +82,7 @@ def test_the_image_describes_itself_and_its_bundles(sandbox, image, approximate_
     [
         "demo",
         "fit DATA --target BAD --adverse 1 --out /record/new.triad",
-        "pack BUNDLE DATA --target BAD --adverse 1 --out /record/new.triad",
+        "pack BUNDLE --data DATA --target BAD --adverse 1 --out /record/new.triad",
         "catalog BUNDLE --out /record/catalog.toml",
         "explain BUNDLE DATA --out /record/reasons.csv",
         "waterfall BUNDLE DATA --row 1 --out /record/waterfall.png",
