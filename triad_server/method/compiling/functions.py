@@ -153,7 +153,8 @@ def inlined(function: Function) -> Function:
     """Compile a function into its compiled callers. It cannot allocate, or be called by Python."""
     import numba
 
-    options = _options(allocates=False) | numba_internals.options(no_cpython_wrapper=True)
+    options = _options(allocates=False)
+    options |= numba_internals.options(no_cpython_wrapper=True)
     compiled: Function = numba.njit(forceinline=True, **options)(function)
     return compiled
 
@@ -170,7 +171,7 @@ def _register_helpers(module: str, allocates: bool) -> None:
 
     for value in vars(sys.modules[module]).values():
         if inspect.isfunction(value) and value.__module__ == module:
-            register_jitable(**_options(allocates))(value)  # type: ignore[no-untyped-call]
+            register_jitable(**_options(allocates))(value)
 
 
 def _this_processor() -> tuple[str, set[str]]:
