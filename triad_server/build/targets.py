@@ -1,4 +1,4 @@
-"""Labels, and which way a model points with respect to them."""
+"""Training labels, and whether a model's scores rise or fall with them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +16,10 @@ from triad_server.model.encoding import level_text
 from triad_server.model.link import Link, LinkKind
 from triad_server.reasons.policy import Adverse
 
-# A model points one way only if the rank correlation of its scores with the labels is this many
-# standard errors from zero, and this share of what a perfect ranking would have.
+# Scores count as rising or falling with the labels only if their rank correlation is this many
+# standard errors from zero, and at least this share of the correlation of a perfect ranking.
 _SIGNIFICANCE = 4.0
 _LEAST_SHARE_OF_PERFECT = 0.1
-
-
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10
 
 
@@ -41,7 +39,7 @@ def as_series(y: ArrayLike, n_rows: int) -> "pd.Series[Any]":
 
 
 def labels_for_fit(y: ArrayLike, n_rows: int, positive: object = None) -> Labels:
-    """Labels of 0 and 1 are binary as they stand; other pairs need `positive`."""
+    """Turn y into labels. Two values other than 0 and 1 need `positive`, which is labelled 1."""
     target = as_series(y, n_rows)
     classes = set(target.unique().tolist())
     if positive is not None:
@@ -58,7 +56,10 @@ def labels_for_fit(y: ArrayLike, n_rows: int, positive: object = None) -> Labels
 def labels_for_adverse(
     target: "pd.Series[Any]", adverse: str, where_is: Callable[[int], str]
 ) -> tuple[Labels, Adverse]:
-    """A file's labels and their bad end, from its bad value or, for numbers, "high" or "low"."""
+    """Turn a file's target into labels, and say whether high or low labels are adverse.
+
+    `adverse` is the target's bad value or, for a numeric target, "high" or "low".
+    """
     which, distinct = pd.factorize(target)
     levels = list(map(level_text, distinct.tolist()))
     name, wanted = str(target.name), adverse.strip().casefold()
@@ -78,7 +79,7 @@ def labels_for_adverse(
 
 
 def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICANCE) -> int:
-    """1 if the scores rise with the outcome, -1 if they fall, 0 if the data leaves doubt."""
+    """Return 1 if the scores rise with the outcome, -1 if they fall, and 0 if it is in doubt."""
     if not (np.ptp(scores) and np.ptp(outcome)):
         return 0
     ranks = np.array([pd.Series(values).rank() for values in (scores, outcome)])
@@ -99,7 +100,7 @@ def _unrelated() -> DataError:
 def labels_as_trained(
     y: ArrayLike, scores: Floats, binary: bool, classes: Sequence[object] | None
 ) -> Labels:
-    """The labels that an existing model saw, so that its replicas point the same way."""
+    """Recover the labels that a model was trained on, so that its replicas point the same way."""
     target = as_series(y, len(scores))
     distinct = sorted(target.unique().tolist())
     numeric = target.dtype.kind in "fiub"
@@ -121,13 +122,13 @@ def labels_as_trained(
 
 
 def _require_related(scores: Floats, labels: Floats) -> None:
-    """Even a weak model leans toward the labels that it saw. Shuffled ones fail this."""
+    """Refuse labels, such as shuffled ones, that do not correlate even weakly with the scores."""
     if np.ptp(scores) and not direction(scores, labels, significance=2):
         raise _unrelated()
 
 
 def adverse_end(scores: Floats, link: Link, labels: Labels, bad_label: Adverse) -> Adverse:
-    """The bad end of an existing model's raw score, given the bad end of its labels."""
+    """Say whether a high or a low raw score is adverse, given which labels are."""
     sense = direction(scores, labels.values)
     if not sense:
         raise _unrelated()

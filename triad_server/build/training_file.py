@@ -19,7 +19,7 @@ from triad_server.reasons.policy import Adverse
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that are no features. `adverse` is the target's bad value, or high or low."""
+    """The columns that are not features. `adverse` is the target's bad value, or high or low."""
 
     target: str
     adverse: str
@@ -34,7 +34,10 @@ class Roles:
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """`adverse` is the bad end of `labels`. A binary target's bad value is labelled 1."""
+    """A training file's columns, by role.
+
+    `adverse` says whether high or low labels are bad. A binary target's bad value is labelled 1.
+    """
 
     features: pd.DataFrame
     labels: Labels

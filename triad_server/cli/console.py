@@ -7,6 +7,7 @@ from triad_server.errors import printable as printable
 
 
 def say(text: str = "") -> None:
+    """Print lines on standard output."""
     print("\n".join(map(printable, text.split("\n"))))
 
 

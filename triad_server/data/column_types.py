@@ -10,7 +10,7 @@ _ARROW_TEXT = pa.string(), pa.large_string(), pa.string_view()
 
 
 def with_usual_types(frame: pd.DataFrame) -> pd.DataFrame:
-    """The same values. A column that is neither numbers nor text is left as it is."""
+    """Convert a frame's columns of numbers and text, keeping their values. Leave the others."""
     unusual = [at for at, dtype in enumerate(frame.dtypes.tolist()) if _is_unusual(dtype)]
     if unusual:
         frame = frame.copy(deep=False)

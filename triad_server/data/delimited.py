@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from triad_server.data.content import Content
-from triad_server.data.layout import SAMPLE_LINES, Layout, find_layout
+from triad_server.data.layout import SAMPLE_LINES, TableLayout, find_layout
 from triad_server.data.records import RecordFile, Records
 from triad_server.data.source import ReadOptions
 from triad_server.data.splitting import ALIGNED, split_records
@@ -25,15 +25,17 @@ MAX_CELL = 131_072
 # Splitting costs some 50 bytes for each delimiter. So no more characters are read at once than
 # this, or than the file has bytes on disk if that is more.
 _CHARACTERS_AT_ONCE = 8_000_000
-# Very wide rows make a shorter sample, so that a file past the limit on columns is refused soon.
+# The header is sought among this many cells, so that a file with too many columns fails quickly.
 _SAMPLE_CELLS = 200_000
-# A tie goes to the earlier one. Commas and spaces come last, as numbers and prose hold them too.
 _SPACES = [ALIGNED, " "]
+# In a tie the earlier delimiter wins. Commas and spaces come last, as numbers and prose hold them.
 _DELIMITERS = ["\t", ";", "|", ",", *_SPACES]
 _NAMED_DELIMITERS = {"tab": ["\t"], r"\t": ["\t"], "space": _SPACES, " ": _SPACES}
 
 
 class DelimitedFile(RecordFile):
+    """A CSV file, or other text whose cells are separated by one delimiter."""
+
     unit = "line"
 
     def __init__(self, content: Content, options: ReadOptions, expected: Sequence[str]) -> None:
@@ -53,7 +55,8 @@ class DelimitedFile(RecordFile):
     def records(self, skip: int, size: int) -> Iterator[Records]:
         with self._content.open() as raw, self._decoded(raw) as file:
             done = len(self._read_lines(file, skip, 0))
-            lines: list[str] = []  # Between rounds, those of a record whose quote is still open.
+            # The lines of a record whose quote is still open are kept for the next round.
+            lines: list[str] = []
             while more := self._read_lines(file, max(size, len(lines)), done + len(lines)):
                 lines += more
                 records, ends = split_records(lines, self._delimiter)
@@ -93,7 +96,7 @@ class DelimitedFile(RecordFile):
                     break
         except UnicodeError as error:
             number = done + len(lines) + 1
-            if isinstance(error, UnicodeDecodeError):  # Decoding runs some lines ahead.
+            if isinstance(error, UnicodeDecodeError):  # The decoder reads ahead of the lines.
                 number += error.object.count(b"\n", 0, error.start)
             raise DataError(
                 f"{self._path} is not {self._encoding} text (line {number}); name its "
@@ -140,18 +143,18 @@ def _candidates(delimiter: str | None) -> list[str]:
 
 def _best_split(
     sample: list[str], delimiters: list[str], expected: Sequence[str]
-) -> tuple[str, Layout | None]:
-    """The delimiter under which the lines look most like a table, and that table's layout."""
+) -> tuple[str, TableLayout | None]:
+    """Choose the delimiter that makes the lines most like a table, and give that layout."""
     layouts = {}
     for delimiter in delimiters:
         records, ends = split_records(sample, delimiter)
         count = np.searchsorted(records.offsets, _SAMPLE_CELLS)
         layout = find_layout(records[:count].to_pylist(), ends[:count].tolist(), expected)
-        # Any phrase splits at its spaces, so they count only if the rows split alike.
+        # Any phrase splits at its spaces, so a space is a delimiter only if the rows split alike.
         if layout and (layout.is_table or delimiter not in _SPACES or delimiters == _SPACES):
             layouts[delimiter] = layout
 
-    def merit(delimiter: str) -> tuple[int, ...]:
+    def fitness(delimiter: str) -> tuple[int, ...]:
         layout = layouts[delimiter]
         return (
             layout.expected_names,
@@ -162,5 +165,5 @@ def _best_split(
             sum(len(row) == layout.row_width for row in layout.body),
         )
 
-    best = max(layouts, key=merit, default=delimiters[0])
+    best = max(layouts, key=fitness, default=delimiters[0])
     return best, layouts.get(best)

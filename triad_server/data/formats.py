@@ -7,7 +7,7 @@ from triad_server.data.content import Content
 from triad_server.data.delimited import DelimitedFile
 from triad_server.data.parquet import ParquetFile
 from triad_server.data.sas import SAS_SIGNATURE, SasFile
-from triad_server.data.source import ReadOptions, Source
+from triad_server.data.source import FormatReader, ReadOptions
 from triad_server.data.workbook import Workbook
 from triad_server.errors import DataError
 
@@ -25,13 +25,13 @@ _UNSUPPORTED = {
 }
 
 
-def open_source(path: Path, options: ReadOptions, expected: Sequence[str]) -> Source:
+def open_source(path: Path, options: ReadOptions, expected: Sequence[str]) -> FormatReader:
     content = Content(path)
     start = content.first_bytes
     for signatures, what in _UNSUPPORTED.items():
         if start.startswith(signatures):
             raise DataError(f"{path} is {what}; save the data as CSV or Parquet")
-    # A column may be named PAR1, but in Parquet a control byte comes next.
+    # A text file's first column may be named PAR1. In Parquet, a control byte follows the name.
     is_parquet = start.startswith(b"PAR1") and start[4:5] not in b",;\t|_ "
     is_archive = start.startswith((b"\x1f\x8b", b"PK\3\4")) or start[257:263] == b"ustar\0"
     if content.is_packed and (is_parquet or is_archive):

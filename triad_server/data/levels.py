@@ -52,7 +52,7 @@ def read_levels(cells: pa.Array, encoder: FeatureEncoder, decimal_mark: str | No
 
 
 def plain_spelling(level: str) -> str:
-    """One spelling for "1", "01" and "1.0", and one for "TRUE" and "true"."""
+    """Give "1", "01" and "1.0" one spelling, and likewise "TRUE" and "true"."""
     value = parse_number(level)
     if value is None:
         return level.lower() if level.lower() in BOOLEANS else level
@@ -63,7 +63,7 @@ def plain_spelling(level: str) -> str:
 
 
 def as_category(texts: Texts, respell: bool) -> pd.Categorical:
-    """With `respell`, the spellings of one number become one level."""
+    """Make a sorted category. With `respell`, the spellings of one number become one level."""
     codes, found = pd.factorize(texts)
     spelled = [plain_spelling(text) if respell else text for text in found]
     positions = {level: at for at, level in enumerate(sorted(set(spelled), key=_numbers_first))}
@@ -72,7 +72,7 @@ def as_category(texts: Texts, respell: bool) -> pd.Categorical:
 
 
 def slight_difference(levels: Collection[str]) -> str | None:
-    """What alone sets two levels apart, if it looks like a slip of typing."""
+    """Name the difference between two levels that looks like a typing error, if there is one."""
     if len({level.casefold() for level in levels}) < len(levels):
         return "case"
     if len({loose_name(level).rstrip(".") for level in levels}) < len(levels):

@@ -10,7 +10,7 @@ _DEFAULT_NAME = re.compile(r"Column_[0-9]+|feature_[0-9]+")
 
 
 def with_underscores(name: str) -> str:
-    """Libraries turn a name's spaces into underscores, or make users replace the rest of these."""
+    """Replace the characters that LightGBM changes or refuses in a feature's name."""
     return re.sub(r'[\x00-\x20",:\[\]{}\\]', "_", name)
 
 
@@ -19,7 +19,7 @@ def is_unnamed(features: Sequence[str]) -> bool:
 
 
 def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """The user's name for each feature. A model trained on an array knows them by position."""
+    """Name the column of each feature. A model trained on an array is matched by position."""
     if set(features) <= set(columns):
         return list(features)
     if is_unnamed(features):
@@ -31,8 +31,8 @@ def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
         return list(columns)
     alike = defaultdict(list)
     for column in columns:
-        alike[_loosely(column)].append(column)
-    matches = {name: _best(name, alike[_loosely(name)]) for name in features}
+        alike[_loose_key(column)].append(column)
+    matches = {name: _closest(name, alike[_loose_key(name)]) for name in features}
     if absent := [name for name, found in matches.items() if not found]:
         raise DataError(f"the data has no column for the model's features {name_some(absent)}")
     for name, found in matches.items():
@@ -41,9 +41,9 @@ def match_columns(features: Sequence[str], columns: Sequence[str]) -> list[str]:
     return [found[0] for found in matches.values()]
 
 
-def _loosely(name: str) -> str:
+def _loose_key(name: str) -> str:
     return with_underscores(name.strip()).strip("_").casefold()
 
 
-def _best(feature: str, candidates: list[str]) -> list[str]:
+def _closest(feature: str, candidates: list[str]) -> list[str]:
     return [c for c in candidates if with_underscores(c) == feature] or candidates

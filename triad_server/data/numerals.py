@@ -24,11 +24,11 @@ MISSING = USUAL_MISSING | {""}
 _WORDS = BOOLEANS | {
     sign + word: math.inf for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
-# Such a cell is a fraction under one decimal mark, and thousands under the other.
-_EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+# A cell such as 1,234 is a fraction with one decimal mark, and a whole number with the other.
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _CURRENCY = r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR"
 # What people put around a number: signs, brackets for a negative, a currency, a percent sign.
-_DRESSED = re.compile(
+_FORMATTED_NUMBER = re.compile(
     rf"(?P<before>[-+( ]*+)(?P<prefix>{_CURRENCY})?(?P<between>[-+( ]*)"
     r"(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)(?P<exponent>[eE][-+]?\d+)?"
     rf"(?P<close>\)?) ?(?P<suffix>%|{_CURRENCY})?(?P<after> ?[-)]?)",
@@ -41,7 +41,10 @@ _LONGEST_NUMBER = 400
 
 
 class Form(IntEnum):
-    """What a cell holds, and what that says about the decimal mark. From WHOLE on, a number."""
+    """What a cell holds, and what it shows of the decimal mark.
+
+    The order matters: WHOLE and every later form is a number.
+    """
 
     MISSING = 0
     TEXT = 1
@@ -53,17 +56,17 @@ class Form(IntEnum):
 
 
 @dataclass(frozen=True)
-class Numbers:
+class ParsedNumbers:
     """A column's cells as numbers, before the file's decimal mark is known."""
 
     values: Floats  # 1.234 and 1,234 are both held as the fraction
     forms: Ints
-    # The first cell with each unit: "%", a currency, or "" for a bare number other than zero.
+    # Where each unit first appears: "%", a currency, or "" for a bare number other than zero.
     units: dict[str, int]
 
-    def under(self, mark: str | None) -> tuple[Floats, dict[int, str]]:
-        """The values under a decimal mark, and the problem with each cell that has none."""
-        foreign, grouped = (
+    def with_decimal_mark(self, mark: str | None) -> tuple[Floats, dict[int, str]]:
+        """Return the values given the decimal mark, and the problem with each unreadable cell."""
+        wrong_mark, grouped = (
             (Form.POINT, Form.EITHER_DOT) if mark == "," else (Form.COMMA, Form.EITHER_COMMA)
         )
         values = self.values.copy()
@@ -72,7 +75,7 @@ class Numbers:
         for bad, problem in (
             (np.isinf(values), "is infinite"),
             (self.forms == Form.TEXT, "is not a number"),
-            (self.forms == foreign, "does not use the file's decimal mark"),
+            (self.forms == wrong_mark, "does not use the file's decimal mark"),
         ):
             values[bad] = np.nan
             problems |= dict.fromkeys(np.flatnonzero(bad).tolist(), problem)
@@ -80,17 +83,19 @@ class Numbers:
 
 
 def with_certain_point(number: str) -> str:
-    """Spell a number so that its point cannot be taken for a mark of thousands."""
-    return number + "0" if re.match(_EITHER, number) else number
+    """Write 1.234 as 1.2340, so that its point cannot be taken for a thousands separator."""
+    return number + "0" if re.match(_AMBIGUOUS, number) else number
 
 
 class NumberReader:
+    """A reader of cells as numbers. `extra_missing` are the user's own spellings of missing."""
+
     def __init__(self, extra_missing: Sequence[str]) -> None:
         self._missing = MissingSpellings(extra_missing)
         common = [*MISSING, *map(str.upper, MISSING), "NaN", *self._missing.texts]
         self._common_missing = pa.array(common, pa.large_string())
 
-    def read(self, cells: pa.Array) -> Numbers:
+    def read(self, cells: pa.Array) -> ParsedNumbers:
         units: dict[str, int] = {}
         if pa.types.is_large_string(cells.type):
             cells = pc.utf8_trim_whitespace(cells)
@@ -98,7 +103,7 @@ class NumberReader:
             plain = np.isfinite(values)
             rest = np.flatnonzero(forms == Form.TEXT)
         else:
-            # pyarrow rounds a decimal correctly only by way of its text.
+            # pyarrow may round wrongly from decimal to double, but not from text to double.
             exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
             values = np.array(exact.cast(pa.float64(), safe=False))
             plain, rest = ~np.isnan(values), np.arange(0)
@@ -119,7 +124,7 @@ class NumberReader:
             values[declared], forms[declared], plain[declared] = np.nan, Form.MISSING, False
         if (bare := plain & (values != 0)).any():
             units[""] = int(bare.argmax())
-        return Numbers(values, forms, units)
+        return ParsedNumbers(values, forms, units)
 
     def _read_plain(self, cells: pa.Array) -> tuple[Floats, Ints]:
         """Read all the bare numbers at once. Other cells are marked as text, for `read_one`."""
@@ -143,13 +148,15 @@ class NumberReader:
         return values, forms
 
     def read_one(self, text: str) -> tuple[float, Form, str]:
-        """A cell's value, form and unit."""
+        """Return one cell's value, form and unit."""
         if not text or self._missing.include(text, categorical=False):
             return math.nan, Form.MISSING, ""
         if (word := text.lower()) in _WORDS:
             return _WORDS[word], Form.WHOLE, ""
         not_a_number = math.nan, Form.TEXT, ""
-        match = len(text) <= _LONGEST_NUMBER and _DRESSED.fullmatch(text.translate(_TYPOGRAPHY))
+        match = len(text) <= _LONGEST_NUMBER and _FORMATTED_NUMBER.fullmatch(
+            text.translate(_TYPOGRAPHY)
+        )
         if not match:
             return not_a_number
         signs = "".join(match.group("before", "between", "close", "after")).replace(" ", "")
@@ -160,7 +167,7 @@ class NumberReader:
             return not_a_number
         if len(marks) == 1:
             form = Form.POINT if marks == ["."] else Form.COMMA
-        elif re.match(_EITHER, digits):
+        elif re.match(_AMBIGUOUS, digits):
             form = Form.EITHER_DOT if "." in digits else Form.EITHER_COMMA
         else:
             form = Form.WHOLE
@@ -174,11 +181,11 @@ class NumberReader:
 
 
 def _point_forms(numbers: pa.Array) -> Ints:
-    """WHOLE, POINT or EITHER_DOT for each bare number."""
+    """Classify each bare number as WHOLE, POINT or EITHER_DOT."""
     points = np.asarray(pc.find_substring(numbers, ".").fill_null(-1))
     forms = np.where(points < 0, Form.WHOLE, Form.POINT)
     decimals = np.asarray(pc.binary_length(numbers)) - points - 1
     three = np.flatnonzero((points > 0) & (decimals == 3))
-    either = np.asarray(pc.match_substring_regex(numbers.take(three), _EITHER))
+    either = np.asarray(pc.match_substring_regex(numbers.take(three), _AMBIGUOUS))
     forms[three[either]] = Form.EITHER_DOT
     return forms

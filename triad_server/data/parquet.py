@@ -24,6 +24,8 @@ _SCAN_ROWS, _SCAN_TEXT_ROWS = 8192, 64
 
 
 class ParquetFile:
+    """A Parquet file, of which only the needed columns are decoded."""
+
     unit = "row"
     favours_point = True
     has_one_dialect = False

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from triad_server.data.layout import SAMPLE_LINES, Layout
+from triad_server.data.layout import SAMPLE_LINES, TableLayout
 from triad_server.data.source import Batch, IsLevel, counted, loose_name
 from triad_server.errors import DataError
 from triad_server.model.arrays import Ints
@@ -24,19 +24,21 @@ _PHRASE = r"\pL\S* \S"
 
 @dataclass(frozen=True)
 class Records:
+    """Consecutive rows as they were split, with the line or row number at which each starts."""
+
     cells: pa.LargeListArray  # a list of texts for each record; their lengths may differ
     places: Ints
     progress: float
 
 
 class RecordFile(ABC):
-    """A source whose rows are whatever someone typed, under a header that had to be found."""
+    """The base of the text and workbook readers, where a row may be a title, footer or blank."""
 
     unit: str
     favours_point = True
     has_one_dialect = True
 
-    def __init__(self, path: Path, layout: Layout | None) -> None:
+    def __init__(self, path: Path, layout: TableLayout | None) -> None:
         if layout is None:
             raise DataError(
                 f"{path} is empty, or has no header in its first {SAMPLE_LINES} {self.unit}s"
@@ -54,13 +56,13 @@ class RecordFile(ABC):
 
     @abstractmethod
     def records(self, skip: int, size: int) -> Iterator[Records]:
-        """The records after the first `skip` lines, about `size` at a time."""
+        """Yield the records after the first `skip` lines, about `size` at a time."""
 
     def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]:
         first_row = n_applicants = 0
         skipped: Counter[str] = Counter()
         for records in self.records(self._layout.header_end, size):
-            applicants, faults = self._sift(records, is_level, skipped)
+            applicants, faults = self._find_applicants(records, is_level, skipped)
             n_applicants += len(applicants) - len(faults)
             other_rows = records.places.max(initial=0) - n_applicants
             if other_rows > MAX_OTHER_ROWS + _OTHER_ROWS_PER_APPLICANT * n_applicants:
@@ -84,10 +86,10 @@ class RecordFile(ABC):
             first_row += len(records.cells)
         self.notes |= {what: f"skipped {counted(n, what)}" for what, n in skipped.items() if n}
 
-    def _sift(
+    def _find_applicants(
         self, records: Records, is_level: IsLevel, skipped: Counter[str]
     ) -> tuple[Ints, dict[int, str]]:
-        """The records to keep, and what is wrong with those of them that cannot be scored."""
+        """Return the records to keep, and the fault of each kept record that cannot be scored."""
         names, width = self._layout.names, self._layout.row_width
         cells, bounds = records.cells.values, records.cells.offsets.to_numpy()
         is_blank = pc.or_(pc.equal(pc.binary_length(cells), 0), pc.utf8_is_space(cells))
@@ -98,29 +100,36 @@ class RecordFile(ABC):
         skipped["empty row"] += len(records.cells) - len(kept)
 
         firsts, lasts, starts = filled[edges[kept]], filled[edges[kept + 1] - 1], bounds[kept]
-        widths, reaches = np.diff(bounds)[kept], lasts - starts + 1
-        leads = pc.utf8_trim_whitespace(cells.take(firsts))
-        is_ragged = (widths != width) | (reaches > len(names))
-        is_total = np.asarray(pc.match_substring_regex(leads, _TOTAL))
-        is_remark = (firsts == lasts) & (len(names) > 2)
-        is_remark[is_remark] = pc.match_substring_regex(leads.filter(is_remark), _PHRASE)
-        like_header = np.asarray(pc.is_in(leads, pa.array(names, leads.type)))
+        widths, filled_widths = np.diff(bounds)[kept], lasts - starts + 1
+        first_texts = pc.utf8_trim_whitespace(cells.take(firsts))
+        is_ragged = (widths != width) | (filled_widths > len(names))
+        is_total = np.asarray(pc.match_substring_regex(first_texts, _TOTAL))
+        is_lone_phrase = (firsts == lasts) & (len(names) > 2)
+        is_lone_phrase[is_lone_phrase] = pc.match_substring_regex(
+            first_texts.filter(is_lone_phrase), _PHRASE
+        )
+        like_header = np.asarray(pc.is_in(first_texts, pa.array(names, first_texts.type)))
 
         faults, repeats = {}, []
-        for at in np.flatnonzero(is_ragged | is_total | is_remark | like_header):
-            record, column, lead = int(kept[at]), int(firsts[at] - starts[at]), leads[at].as_py()
+        for at in np.flatnonzero(is_ragged | is_total | is_lone_phrase | like_header):
+            record, column, first_text = (
+                int(kept[at]),
+                int(firsts[at] - starts[at]),
+                first_texts[at].as_py(),
+            )
             if like_header[at] and self._repeats_header(records, record):
                 repeats.append(at)
             elif is_ragged[at]:
-                found, due = (
-                    (widths[at], width) if widths[at] != width else (reaches[at], len(names))
+                found, expected = (
+                    (widths[at], width) if widths[at] != width else (filled_widths[at], len(names))
                 )
                 faults[record] = (
-                    f"has {counted(found, 'cell')} where {due} are expected; correct the "
+                    f"has {counted(found, 'cell')} where {expected} are expected; correct the "
                     f"{self.unit}, or delete it if it is a footer"
                 )
-            elif not is_level(column, lead) and (
-                is_total[at] or (is_remark[at] and not self._layout.could_be_a_value(column, lead))
+            elif not is_level(column, first_text) and (
+                is_total[at]
+                or (is_lone_phrase[at] and not self._layout.could_be_a_value(column, first_text))
             ):
                 faults[record] = "looks like a total or a footer, not an applicant; delete it"
         skipped[f"repeated header {self.unit}"] += len(repeats)

@@ -16,6 +16,8 @@ SAS_SIGNATURE = bytes(12) + bytes.fromhex("c2ea8160b31411cfbd92080009c7318c181f1
 
 
 class SasFile:
+    """A SAS data set, read through pandas."""
+
     unit = "row"
     favours_point = True
     has_one_dialect = False
@@ -27,7 +29,7 @@ class SasFile:
             self.columns = [name.strip() for name in reader.column_names]
             if not all(self.columns):
                 raise ValueError("SAS names every column")
-            # SAS can compress its rows, and pandas makes room for as many as the header states.
+            # SAS can compress its rows, and pandas allocates as many rows as the header states.
             content.require_unpackable(reader.row_count * reader.row_length)
 
     @contextmanager

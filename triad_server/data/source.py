@@ -10,7 +10,8 @@ import pyarrow as pa
 from triad_server.model.arrays import Ints
 from triad_server.model.encoding import LONGEST_NORMALIZED
 
-# Whether a column may hold a text, such as "Total", that would otherwise mark a footer.
+# Given a column's position and a text such as "Total", says whether the text is a level of that
+# column. If it is not, the text marks a footer.
 IsLevel = Callable[[int, str], bool]
 
 
@@ -26,21 +27,23 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Batch:
-    cells: dict[
-        int, pa.Array
-    ]  # by column: text as written, or numbers that the file stores as such
-    rows: Ints
-    places: Ints  # where a user finds each row, in the source's unit
-    faults: dict[int, str]  # position of a row that is not a record -> what is wrong with it
+    """Consecutive rows of a file. Each column's cells are text, or numbers if stored as such."""
+
+    cells: dict[int, pa.Array]  # by the column's position in the file
+    rows: Ints  # 0 is the first record under the header
+    places: Ints  # the line or row number that a message gives for each row
+    faults: dict[int, str]  # what is wrong with each malformed row, by its position in the batch
     progress: float  # the share of the file that has been read
 
 
-class Source(Protocol):
+class FormatReader(Protocol):
+    """The reader of one file format."""
+
     columns: list[str]
-    notes: dict[str, str]  # by topic, so that a second pass repeats nothing
-    unit: str  # what a message counts: "line" or "row"
+    notes: dict[str, str]  # for the user; keyed by topic, so a second pass adds no copies
+    unit: str  # what `Batch.places` counts: "line" or "row"
     favours_point: bool  # "1.234" is a fraction unless other cells say otherwise
-    has_one_dialect: bool  # any column may show the decimal mark of the others
+    has_one_dialect: bool  # all columns share one decimal mark, so any column can reveal it
 
     def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]: ...
 
@@ -53,4 +56,5 @@ def loose_name(name: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Write "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

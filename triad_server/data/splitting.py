@@ -1,8 +1,8 @@
 """Split lines of text into records, with pyarrow's CSV reader.
 
-That reader wants every row to have the same number of cells, and people's files do not: they
-have titles, footers and broken rows, and each must keep its line number. So the reader is given
-one cell to a row, with a mark where each line ended, and the marks then group the cells.
+That reader needs every row to have the same number of cells. People's files have titles, footers
+and broken rows, each of which must keep its line number. So the text is rewritten with one cell to
+a row, and a marker cell where each line ended. The markers then group the cells into records.
 """
 
 import re
@@ -17,14 +17,14 @@ from triad_server.model.arrays import Ints
 # The delimiter of columns that are lined up with any number of spaces.
 ALIGNED = "  "
 
-# Neither can be in the text: its lines end in "\n" alone, and a NUL is refused as binary data.
+# Neither character is in the text: its lines end in "\n" alone, and a NUL is refused earlier.
 _CELL_END, _MARK = "\r", "\0"
 _LINE_END = _CELL_END + _MARK + _CELL_END
 _QUOTED_CELL = re.compile(r'(\r) *+("(?:[^"]++|"")*+"?)')
 
 
 def split_records(lines: list[str], delimiter: str) -> tuple[pa.LargeListArray, Ints]:
-    """The records, and how many lines had been used at the end of each.
+    """Return the records, and the number of the line on which each ends, counting from 1.
 
     A last record whose quote is still open is left out, so some lines may remain unused.
     """
@@ -50,7 +50,8 @@ def split_records(lines: list[str], delimiter: str) -> tuple[pa.LargeListArray, 
 
 
 def _read_cells(text: str, separator: str, skip_empty: bool) -> pa.Array:
-    # pyarrow needs an ASCII delimiter that the text does not hold. The file's own is gone by now.
+    # pyarrow needs an ASCII delimiter that is not in the text. The file's own delimiter has been
+    # replaced throughout, so it serves if it is ASCII.
     if not separator.isascii():
         separator, text = "\x1f", text.replace("\x1f", " ")
     data = text.encode(errors="replace")

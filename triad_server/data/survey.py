@@ -10,7 +10,7 @@ from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import Batch
 from triad_server.model.arrays import Ints
 
-_FEW = 10
+_FEW = 10  # distinct values
 
 
 @dataclass
@@ -19,9 +19,9 @@ class ColumnSurvey:
 
     # How many cells have each form.
     forms: Ints = field(default_factory=lambda: np.zeros(len(Form), np.intp))
-    first_place: dict[Form, int] = field(default_factory=dict)
-    units: dict[str, int] = field(default_factory=dict)  # each with its first place
-    # Different values, collected only until there are more than a few.
+    first_line: dict[Form, int] = field(default_factory=dict)  # where each form first appears
+    units: dict[str, int] = field(default_factory=dict)  # where each unit first appears
+    # Distinct values. Collecting stops once there are more than `_FEW`.
     some_numbers: set[float] = field(default_factory=set)
     some_texts: set[str] = field(default_factory=set)
 
@@ -36,6 +36,7 @@ class ColumnSurvey:
 def survey(
     batches: Iterable[Batch], columns: Sequence[int], reader: NumberReader
 ) -> dict[int, ColumnSurvey]:
+    """Count the forms and units of these columns' cells, over the whole file."""
     surveys = {column: ColumnSurvey() for column in columns}
     for batch in batches:
         for column, seen in surveys.items():
@@ -43,7 +44,7 @@ def survey(
             numbers = reader.read(cells)
             counts = np.bincount(numbers.forms, minlength=len(Form))
             for form in np.flatnonzero((counts > 0) & (seen.forms == 0)).tolist():
-                seen.first_place[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
+                seen.first_line[Form(form)] = batch.places[np.argmax(numbers.forms == form)]
             seen.forms += counts
             for unit, at in numbers.units.items():
                 seen.units.setdefault(unit, batch.places[at])
@@ -57,18 +58,18 @@ def survey(
 
 
 def decimal_mark(surveys: Iterable[ColumnSurvey], favours_point: bool = False) -> str | None:
-    """The mark that the cells establish, if they do."""
+    """Return the decimal mark that the cells show, or None if they leave it in doubt."""
     columns = np.array([seen.forms for seen in surveys]).reshape(-1, len(Form))
     forms = columns.sum(axis=0)
-    for mark, own, foreign, grouped in (
+    for mark, own, rival, grouped in (
         (".", Form.POINT, Form.COMMA, Form.EITHER_COMMA),
         (",", Form.COMMA, Form.POINT, Form.EITHER_DOT),
     ):
-        # A clear majority is enough, so that one stray cell does not refuse the file. But cells
-        # such as 1,234 grow a thousandfold under this mark, so many of them need more evidence,
-        # and their own column must not favour the other mark.
-        wins = forms[own] > 4 * forms[foreign] and forms[own] >= min(5, forms[grouped] / 10)
-        dissents = (columns[:, foreign] > columns[:, own]) & (columns[:, grouped] > 0)
+        # A clear majority is enough, so that one stray cell does not refuse the file. But choosing
+        # the point turns a cell such as 1,234 into thousands, and likewise for the comma. So many
+        # such cells need more evidence, and their own column must not favour the other mark.
+        wins = forms[own] > 4 * forms[rival] and forms[own] >= min(5, forms[grouped] / 10)
+        dissents = (columns[:, rival] > columns[:, own]) & (columns[:, grouped] > 0)
         if wins and not dissents.any():
             return mark
     has_commas = forms[Form.COMMA] or forms[Form.EITHER_COMMA]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from triad_server.data.formats import open_source
 from triad_server.data.levels import as_category, distinct_texts, read_levels, slight_difference
 from triad_server.data.numerals import Form, NumberReader
-from triad_server.data.source import Batch, IsLevel, ReadOptions, Source, counted, loose_name
+from triad_server.data.source import Batch, FormatReader, IsLevel, ReadOptions, counted, loose_name
 from triad_server.data.survey import ColumnSurvey, decimal_mark, survey
 from triad_server.errors import DataError, FeatureError, InputError, TriadError, name_some
 from triad_server.model.arrays import Ints
@@ -26,7 +26,7 @@ MAX_COLUMNS = 10_000
 _BATCH_ROWS = 8192
 _DEFAULTS = ReadOptions()
 # The encoder of each categorical column, by the column's position.
-_Categorical = dict[int, FeatureEncoder]
+_Encoders = dict[int, FeatureEncoder]
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Chunk:
     rows: Ints  # 0 is the first record under the header; skipped rows keep their numbers
     errors: dict[int, TriadError]  # by position in the chunk
     carried: dict[str, list[str | None]]  # columns such as an id, as text
-    progress: float
-    as_written: Callable[[int], list[str | None]]  # by position: the text of each feature's cell
+    progress: float  # the share of the file that has been read
+    as_written: Callable[[int], list[str | None]]  # a row's position -> its features' cells
 
 
 def open_table(
@@ -51,16 +51,20 @@ def open_table(
 
 
 class Table:
-    """Each way of reading passes over the file twice: to survey its columns, then to convert."""
+    """An open data file.
+
+    `chunks` and `read` each pass over the file twice: first to find the columns' types and the
+    decimal mark, and then to convert the cells. `expected` are columns that the caller needs.
+    """
 
     def __init__(
-        self, path: Path, source: Source, options: ReadOptions, expected: Sequence[str] = ()
+        self, path: Path, source: FormatReader, options: ReadOptions, expected: Sequence[str] = ()
     ) -> None:
         self._expected = expected
         self._path, self._source, self._decimal = path, source, options.decimal
         self._reader, self._missing = NumberReader(options.missing), options.missing
         self.columns, self.favours_point = source.columns, source.favours_point
-        self._places = pd.Series([], dtype=np.intp)  # of the rows that `read` returned
+        self._places = pd.Series([], dtype=np.intp)  # the line of each row that `read` returned
         if len(self.columns) > MAX_COLUMNS:
             raise DataError(
                 f"{path} has {len(self.columns):,} columns, over the limit of {MAX_COLUMNS:,}"
@@ -71,30 +75,33 @@ class Table:
 
     @property
     def notes(self) -> list[str]:
-        """What the user should be told. It is complete once reading has finished."""
+        """List what the user should be told. The list is complete once reading has finished."""
         return list(self._source.notes.values())
 
     def find(self, name: str) -> str:
-        """The header's own spelling of a column name."""
+        """Return the header's own spelling of a column name."""
         return self.columns[self._locate([name])[0]]
 
     def where_is(self, row: int) -> str:
-        """Such as "data.csv, line 402", for a label in the index of the frame from `read`."""
+        """Locate a row of the frame from `read`, by its index label: "data.csv, line 402"."""
         return self._where(int(self._places.loc[row]))
 
     def chunks(
         self, features: Sequence[Feature], *, carry: Sequence[str] = (), size: int = _BATCH_ROWS
     ) -> Iterator[Chunk]:
-        """At most `size` rows at a time, typed for a known model. Bad rows stay in place."""
-        typed = self._match(features)
+        """Yield up to `size` rows at a time, typed as a model's features.
+
+        A bad row stays in its chunk, with an error. The columns in `carry` come along as text.
+        """
+        feature_at = self._feature_columns(features)
         carried = dict(zip(carry, self._locate(carry), strict=True))
-        known = self._encoders(typed)
+        encoders = self._encoders(feature_at)
 
         def is_level(column: int, text: str) -> bool:
-            return _is_known(known.get(column), text)
+            return _has_level(encoders.get(column), text)
 
-        surveys = self._survey(list(typed), is_level)
-        mark = self._settle(surveys, typed.keys() - known.keys(), is_level)
+        surveys = self._survey(list(feature_at), is_level)
+        mark = self._decimal_mark(surveys, feature_at.keys() - encoders.keys(), is_level)
 
         def chunk(batch: Batch) -> Chunk:
             errors: dict[int, TriadError] = {
@@ -102,22 +109,24 @@ class Table:
                 for at, fault in batch.faults.items()
             }
             columns = {}
-            for column, feature in typed.items():
-                values, problems = self._convert(batch, column, known, mark)
+            for column, feature in feature_at.items():
+                values, problems = self._convert(batch, column, encoders, mark)
                 for at in problems.keys() - errors.keys():
                     problem = f"{problems[at]} ({self._where(batch.places[at])})"
                     errors[at] = FeatureError(feature.name, problem)
                 columns[feature.name] = pd.Series(values, dtype=values.dtype)
-            ids = {name: _ids(batch.cells[column]) for name, column in carried.items()}
+            ids = {name: _stripped_texts(batch.cells[column]) for name, column in carried.items()}
             frame = pd.DataFrame(columns, pd.RangeIndex(len(batch.rows)))
 
             def as_written(at: int) -> list[str | None]:
-                return [_ids(batch.cells[column][at : at + 1])[0] for column in typed]
+                return [
+                    _stripped_texts(batch.cells[column][at : at + 1])[0] for column in feature_at
+                ]
 
             in_order = dict(sorted(errors.items()))
             return Chunk(frame, batch.rows, in_order, ids, batch.progress, as_written)
 
-        return map(chunk, self._batches([*typed, *carried.values()], is_level, size))
+        return map(chunk, self._batches([*feature_at, *carried.values()], is_level, size))
 
     def read(
         self,
@@ -128,34 +137,37 @@ class Table:
         drop: Sequence[str] = (),
         for_model: bool = False,
     ) -> pd.DataFrame:
-        """The whole file, indexed by source row. `features` need not be repeated in `only`.
+        """Read the whole file into a frame, indexed by row number. A bad row is an error.
+
+        `features` are read as a model types them, even if `only` omits them. Other columns are
+        typed by their cells, unless they are listed in `categorical`.
 
         `for_model` is for a first look at an existing model's columns, before their levels are
-        known. "None" is then missing, so that it does not count as a level that the model lacks.
+        known. "None" is then missing, as pandas read it for training, and not a level.
         """
-        typed = self._match(features)
-        declared = set(self._locate(categorical)) - typed.keys()
+        feature_at = self._feature_columns(features)
+        declared = set(self._locate(categorical)) - feature_at.keys()
         needed_columns = {
             at for name in [*self._expected, *(only or ())] for at in self._candidates(name)
         }
         self._locate([name for name in drop if not self._candidates(name)])
-        chosen = range(len(self.columns)) if only is None else [*self._locate(only), *typed]
+        chosen = range(len(self.columns)) if only is None else [*self._locate(only), *feature_at]
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
-        names = {at: typed[at].name if at in typed else self.columns[at] for at in wanted}
+        names = {at: feature_at[at].name if at in feature_at else self.columns[at] for at in wanted}
         self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
-        no_levels = self._encoder(Feature.of_levels("", [] if for_model else ["None"]))
-        known = self._encoders(typed) | dict.fromkeys(declared, no_levels)
+        new_column_encoder = self._encoder(Feature.of_levels("", [] if for_model else ["None"]))
+        encoders = self._encoders(feature_at) | dict.fromkeys(declared, new_column_encoder)
 
         def is_level(column: int, text: str) -> bool:
-            return column in declared or _is_known(known.get(column), text)
+            return column in declared or _has_level(encoders.get(column), text)
 
         surveys = self._survey(wanted, is_level)
-        known |= {
-            at: no_levels
+        encoders |= {
+            at: new_column_encoder
             for at in wanted
-            if at not in typed and at not in known and not surveys[at].is_numeric
+            if at not in feature_at and at not in encoders and not surveys[at].is_numeric
         }
-        mark = self._settle(surveys, set(wanted) - known.keys(), is_level)
+        mark = self._decimal_mark(surveys, set(wanted) - encoders.keys(), is_level)
         places = []
         parts: dict[int, list[NDArray[Any]]] = {at: [] for at in wanted}
         for batch in self._batches(wanted, is_level):
@@ -163,13 +175,13 @@ class Table:
                 raise DataError(f"{self._where(batch.places[at])}, {fault}")
             places.append(pd.Series(batch.places, batch.rows))
             for column in wanted:
-                values, problems = self._convert(batch, column, known, mark)
+                values, problems = self._convert(batch, column, encoders, mark)
                 if problems:
                     at, name = min(problems), self.columns[column]
                     advice = "fix the cells, or pass --missing TEXT if it means missing"
-                    if column not in typed:
+                    if column not in feature_at:
                         advice += f", or --categorical '{name}' if it holds categories"
-                    if column not in typed and column not in needed_columns:
+                    if column not in feature_at and column not in needed_columns:
                         advice += f", or --drop '{name}'"
                     raise DataError(
                         f"{self._where(batch.places[at])}: a cell of the numeric column '{name}' "
@@ -180,12 +192,12 @@ class Table:
         columns: dict[str, Any] = {}
         for at, name in names.items():
             values = np.concatenate(parts.pop(at))
-            if at not in typed and at not in declared and pd.isna(values).all():
+            if at not in feature_at and at not in declared and pd.isna(values).all():
                 if not name.startswith("Unnamed: "):  # An unnamed, empty column is a margin.
                     columns[name] = np.full(len(values), np.nan)
             else:
-                columns[name] = as_category(values, at in declared) if at in known else values
-                if at in known and (how := slight_difference(columns[name].categories)):
+                columns[name] = as_category(values, at in declared) if at in encoders else values
+                if at in encoders and (how := slight_difference(columns[name].categories)):
                     note = f"column '{name}' has levels that differ only in {how}; they stay apart"
                     self._source.notes[note] = note
         return pd.DataFrame(columns, self._places.index, copy=False)
@@ -194,10 +206,12 @@ class Table:
         return f"{self._path}, {self._source.unit} {place}"
 
     def _candidates(self, name: str) -> list[int]:
+        """List the columns with exactly this name or, failing that, with a similar one."""
         loose = self._by_loose_name.get(loose_name(name), [])
         return [at for at in loose if self.columns[at] == name] or loose
 
     def _locate(self, names: Sequence[str]) -> list[int]:
+        """Return the position of each name's column. Refuse an absent or ambiguous name."""
         found = [self._candidates(name) for name in names]
         if absent := [name for name, places in zip(names, found, strict=True) if not places]:
             near = [
@@ -217,7 +231,7 @@ class Table:
                 )
         return [places[0] for places in found]
 
-    def _match(self, features: Sequence[Feature]) -> dict[int, Feature]:
+    def _feature_columns(self, features: Sequence[Feature]) -> dict[int, Feature]:
         columns = self._locate([feature.name for feature in features])
         for column, uses in Counter(columns).most_common(1):
             if uses > 1:
@@ -227,8 +241,10 @@ class Table:
                 )
         return dict(zip(columns, features, strict=True))
 
-    def _encoders(self, typed: dict[int, Feature]) -> _Categorical:
-        return {at: self._encoder(feature) for at, feature in typed.items() if feature.categorical}
+    def _encoders(self, feature_at: dict[int, Feature]) -> _Encoders:
+        return {
+            at: self._encoder(feature) for at, feature in feature_at.items() if feature.categorical
+        }
 
     def _encoder(self, feature: Feature) -> FeatureEncoder:
         return FeatureEncoder(feature, missing_spellings=self._missing)
@@ -245,10 +261,10 @@ class Table:
     def _survey(self, columns: Sequence[int], is_level: IsLevel) -> dict[int, ColumnSurvey]:
         return survey(self._batches(columns, is_level), columns, self._reader)
 
-    def _settle(
+    def _decimal_mark(
         self, surveys: dict[int, ColumnSurvey], numeric: Collection[int], is_level: IsLevel
     ) -> str | None:
-        """The file's decimal mark, or None if no value depends on it. Refuses ambiguous numbers."""
+        """Find the file's decimal mark, or None if no value depends on it. Refuse ambiguity."""
         for at in sorted(numeric):
             units = surveys[at].units
             if len(units.keys() - {""}) > 1 or units.keys() == {"%", ""}:
@@ -263,39 +279,39 @@ class Table:
         if self._source.has_one_dialect:
             others = [at for at in range(len(self.columns)) if at not in surveys]
             surveys = surveys | (self._survey(others, is_level) if others else {})
-        # Only columns of numbers have a say: a code such as 1.2 in a text column shows nothing.
-        voters = [seen for at, seen in surveys.items() if at in numeric or seen.is_numeric]
-        if mark := decimal_mark(voters, self._source.favours_point):
+        # Only numeric columns are evidence: in a text column, 1.2 may be a code.
+        evidence = [seen for at, seen in surveys.items() if at in numeric or seen.is_numeric]
+        if mark := decimal_mark(evidence, self._source.favours_point):
             return mark
         for form in Form.COMMA, Form.EITHER_COMMA, Form.EITHER_DOT, Form.POINT:
             for at in sorted(numeric):
-                if form in surveys[at].first_place:
+                if form in surveys[at].first_line:
                     raise DataError(
-                        f"{self._where(surveys[at].first_place[form])}: column "
+                        f"{self._where(surveys[at].first_line[form])}: column "
                         f"'{self.columns[at]}' is ambiguous, as the file does not settle whether "
                         "its decimal mark is a point or a comma; pass --decimal . or --decimal ,"
                     )
         return None
 
     def _convert(
-        self, batch: Batch, column: int, known: _Categorical, mark: str | None
+        self, batch: Batch, column: int, encoders: _Encoders, mark: str | None
     ) -> tuple[NDArray[Any], dict[int, str]]:
-        """A column's values and its bad cells. The columns in `known` are categorical."""
+        """Return a column's values, and the problem with each cell that has no value."""
         cells, problems = batch.cells[column], dict[int, str]()
         values: NDArray[Any]
-        if column in known:
-            values = read_levels(cells, known[column], mark)
+        if column in encoders:
+            values = read_levels(cells, encoders[column], mark)
         else:
-            values, problems = self._reader.read(cells).under(mark)
+            values, problems = self._reader.read(cells).with_decimal_mark(mark)
         values[list(batch.faults)] = None
         return values, problems
 
 
-def _is_known(encoder: FeatureEncoder | None, text: str) -> bool:
+def _has_level(encoder: FeatureEncoder | None, text: str) -> bool:
     return encoder is not None and encoder.levels.find(text) is not None
 
 
-def _ids(cells: pa.Array) -> list[str | None]:
+def _stripped_texts(cells: pa.Array) -> list[str | None]:
     texts, which = distinct_texts(cells)
     stripped = [(text or "").strip() or None for text in texts]
     return [stripped[at] for at in which.tolist()]

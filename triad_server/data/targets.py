@@ -10,9 +10,9 @@ from triad_server.model.arrays import Ints
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 
-# More than this, and the column is no list of class labels: its values stay out of messages.
+# A column with more values than this may hold personal data, so messages do not list them.
 _MOST_LABELS_SHOWN = 5
-# Beside two common values, so few rows are slips and not a class of their own.
+# Further values that fill no more than this share of the rows are typing errors, not classes.
 _STRAY_SHARE = 0.02
 
 
@@ -24,9 +24,9 @@ def adverse_level(
     where_first: Callable[[int], str],
     otherwise: str = "",
 ) -> int:
-    """The position of the bad value among `levels`, which are in their order of appearance.
+    """Find the position of the bad value among `levels`, which are in order of appearance.
 
-    `rows` counts each level, and `where_first` says where the level at a position first stands.
+    `rows` counts the rows of each level. `where_first` locates the first row of a level.
     `otherwise` is the advice for a target that has more than two values.
     """
     require_two_values(target, levels)

@@ -30,7 +30,7 @@ _ROWS = pa.large_list(pa.large_string())
 
 
 class Workbook(RecordFile):
-    """The sheet is held in memory, because parsing it is too slow to repeat."""
+    """The sheet that holds the data. It is kept in memory, as parsing is too slow to repeat."""
 
     unit = "row"
 
@@ -58,10 +58,10 @@ class Workbook(RecordFile):
         return pa.array([row and row + [""] * (self._width - len(row)) for row in rows], _ROWS)
 
     def _load(self, expected: Sequence[str]) -> tuple[pa.LargeListArray, str | None]:
-        """The rows of the sheet that holds the data, and its name if there are others."""
+        """Return the rows of the sheet that holds the data, and its name if there are others."""
         import openpyxl  # Here, so that reading other files does not wait for the import.
 
-        def merit(sheet: Any) -> int:
+        def fitness(sheet: Any) -> int:
             sample = list(islice(self._rows_of(sheet), SAMPLE_LINES))
             layout = find_layout(sample, range(len(sample)), expected)
             return layout.expected_names if layout else -1
@@ -73,7 +73,7 @@ class Workbook(RecordFile):
                     openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
                 ) as book:
                     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-                    sheet = max(sheets[:MAX_SHEETS], key=merit)
+                    sheet = max(sheets[:MAX_SHEETS], key=fitness)
                     self._cells_read = 0  # The samples of all sheets shared one allowance.
                     rows = self._rows_of(sheet)
                     parts = iter(lambda: list(islice(rows, _ROWS_AT_A_TIME)), [])
@@ -87,7 +87,7 @@ class Workbook(RecordFile):
                 ) from None
 
     def _rows_of(self, sheet: Any) -> Iterator[list[str]]:
-        sheet.reset_dimensions()  # Some programs state too small a size, where openpyxl would stop.
+        sheet.reset_dimensions()  # openpyxl stops at the stated size, which may be too small.
         characters = 0
         for number, row in enumerate(sheet.iter_rows(values_only=True), start=1):
             if number > MAX_ROWS:
@@ -98,7 +98,7 @@ class Workbook(RecordFile):
             self._cells_read += len(row)
             self._require_few_cells(self._cells_read)
             texts = ["" if value is None else _as_text(value) for value in row]
-            # A workbook stores a text once, however many cells show it.
+            # A workbook stores a text once, so its unpacked size does not bound the cells' text.
             characters += sum(map(len, texts))
             self._content.require_unpackable(characters)
             while texts and not texts[-1]:

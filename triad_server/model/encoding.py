@@ -132,8 +132,6 @@ class FeatureEncoder:
 
     def encode(self, value: object) -> float:
         """Encode one value, or raise a FeatureError that says why it cannot be scored."""
-        if self.takes_numbers and type(value) is float and math.isfinite(value):
-            return value
         encoded = self._encode(value)
         if math.isnan(encoded) and not self.feature.takes_missing:
             raise self._error("is missing, and the model has no score for a missing value")

@@ -23,34 +23,36 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass
-class Tally:
+class RequestCounts:
+    """How many stored requests were explained and how many failed, and the first failure."""
+
     explained: int = 0
     failed: int = 0
     first_failure: str = ""
 
 
-def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int) -> Tally:
+def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int) -> RequestCounts:
     """Write a line for each request: its ExplainResponse, or its `requestId`, `model` and `error`.
 
     `max_reasons` is for the requests that have none of their own.
     """
-    registry, tally, texts = Registry(), Tally(), _json_values(path)
+    registry, counts, texts = Registry(), RequestCounts(), _json_values(path)
     registry.put(served)
     model = MessageToDict(served.ref)
     with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         while some := list(islice(texts, served.slice_rows)):
             for request_id, answer in _answers(registry, some, max_reasons):
                 if isinstance(answer, TriadError):
-                    tally.failed += 1
-                    number = tally.explained + tally.failed
-                    tally.first_failure = tally.first_failure or f"request {number}: {answer}"
+                    counts.failed += 1
+                    number = counts.explained + counts.failed
+                    counts.first_failure = counts.first_failure or f"request {number}: {answer}"
                     error = MessageToDict(error_message(answer))
                     line = {"requestId": request_id, "model": model, "error": error}
                 else:
-                    tally.explained += 1
+                    counts.explained += 1
                     line = MessageToDict(answer)
                 print(json.dumps(line, ensure_ascii=False, separators=(",", ":")), file=file)
-    return tally
+    return counts
 
 
 def _answers(
@@ -82,7 +84,7 @@ def _parse(text: str, request: ExplainRequest) -> None:
             Parse(text, request)
             return
     except ParseError:
-        pass  # Its message can quote an applicant's value.
+        pass  # The parser's message can quote an applicant's value.
     fields = ", ".join(field.json_name for field in ExplainRequest.DESCRIPTOR.fields)
     raise InputError(
         f"it is not an ExplainRequest: one JSON object, with no fields but {fields}, each given "
@@ -91,7 +93,7 @@ def _parse(text: str, request: ExplainRequest) -> None:
 
 
 def _json_values(path: Path) -> Iterator[str]:
-    """The text of each, however they are laid out in lines, as grpcurl takes them."""
+    """Yield the text of each JSON value in a file. As for grpcurl, line breaks do not matter."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -1,6 +1,5 @@
 """Applicants as protobuf carries them, turned into encoded rows."""
 
-import math
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
@@ -14,7 +13,7 @@ from triad_server.wire.metadata import floats_from
 
 
 def native(value: Value) -> object:
-    """A scalar as Python holds it. Anything else is passed on, for the encoder to refuse."""
+    """Convert a protobuf scalar to Python. Pass anything else on, for the encoder to refuse."""
     kind = value.WhichOneof("kind")
     if kind == "number_value":
         return value.number_value
@@ -26,18 +25,13 @@ def native(value: Value) -> object:
 def row_from_struct(
     features: Struct, encoders: Sequence[FeatureEncoder], max_nesting: int
 ) -> list[float]:
-    """One applicant's encoded values, in the model's order. Other names are ignored."""
+    """Encode one applicant's values, in the model's order. Ignore names that the model lacks."""
     fields, row = features.fields, []
-    value_named = fields.get
     try:
         for encoder in encoders:
-            if (value := value_named(encoder.feature.name)) is None:
+            if (value := fields.get(encoder.feature.name)) is None:
                 raise _omission(encoders, fields)
-            # A shortcut for ordinary numbers. number_value is 0 for every other kind of value, so
-            # those, and a true 0, go through the encoder.
-            number = value.number_value
-            plain = number and encoder.takes_numbers and math.isfinite(number)
-            row.append(number if plain else encoder.encode(native(value)))
+            row.append(encoder.encode(native(value)))
     finally:
         # A request that nests too deeply is refused for that, whatever else is wrong with it. The
         # check is skipped when every field was encoded, as all of them are then scalars.
@@ -57,7 +51,7 @@ def _check_nesting(features: Struct, maximum: int) -> None:
 
 
 def columns_in_order(columns: Iterable[Column], encoders: Sequence[FeatureEncoder]) -> list[Column]:
-    """The model's columns, checked to be of one length. Others are ignored."""
+    """Pick a batch's columns in the model's order, and check that they have one length."""
     wanted = {encoder.feature.name for encoder in encoders}
     by_name: dict[str, Column] = {}
     for column in columns:
