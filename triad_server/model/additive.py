@@ -68,9 +68,6 @@ class ScoreTable:
         return list(zip(self.columns, self.cuts, strict=True))
 
 
-Table = ScoreTable
-
-
 @dataclass(frozen=True, eq=False)
 class Tables(_Sum):
     """A predictor whose raw score is `base_score` plus one cell from each table."""

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from triad_server.errors import ModelError, name_some
+from triad_server.errors import FeatureError, ModelError, TriadError, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.expressions import Expression
 
@@ -113,3 +113,13 @@ class Schema:
             return rows
         derived = [expression.evaluate(rows) for expression in self.expressions.values()]
         return np.column_stack((rows[:, : len(self.fields)], *derived))
+
+    def errors_of_derived(self, rows: Floats) -> dict[int, TriadError]:
+        """Refuse each row in which a derived feature is missing, if the model cannot score that."""
+        problem = "cannot be computed, and the model has no score for a missing value"
+        return {
+            row: FeatureError(self.names[at], problem)
+            for at in self.expressions
+            if not self.features[at].takes_missing
+            for row in np.flatnonzero(np.isnan(rows[:, at])).tolist()
+        }

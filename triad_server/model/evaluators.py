@@ -1,3 +1,0 @@
-from triad_server.model.predictor import Predictor
-
-__all__ = ["Predictor"]
