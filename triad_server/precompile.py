@@ -7,8 +7,9 @@ import sys
 
 from triad_server.method.compiling.functions import LEVELS
 from triad_server.method.treeshap import kernels
+from triad_server.reasons import rulebook
 
-FUNCTIONS = [*kernels.COMPILED.values()]
+FUNCTIONS = [*kernels.COMPILED.values(), rulebook.COMPILED.rules]
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from triad_server.bundle import container
 from triad_server.bundle import file as bundle_file
 from triad_server.bundle.encode import model_digest
 from triad_server.bundle.export import export
+from triad_server.engine.deciding import decide
 from triad_server.errors import BundleError, InputError
 from triad_server.model.schema import Schema
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
@@ -82,8 +83,8 @@ def test_every_truncation_and_flipped_bit_is_refused(exact_bundle):
 
 def test_a_newer_format_says_to_upgrade(exact_bundle):
     data = exact_bundle.read_bytes()
-    with pytest.raises(BundleError, match=r"version 3.*upgrade"):
-        bundle_file.from_bytes(data[:8] + struct.pack("<I", 3) + data[12:])
+    with pytest.raises(BundleError, match=r"version 4.*upgrade"):
+        bundle_file.from_bytes(data[:8] + struct.pack("<I", 4) + data[12:])
 
 
 def test_a_small_file_that_inflates_past_the_limit_is_refused(monkeypatch):
@@ -116,7 +117,7 @@ def test_the_model_digest_is_the_hash_of_one_json_list(exact_bundle, identity):
 
 def test_the_header_is_as_documented(exact_bundle):
     data = exact_bundle.read_bytes()
-    assert data[:20] == b"TRIAD\r\n\x1a" + struct.pack("<IQ", 2, len(data) - 52)
+    assert data[:20] == b"TRIAD\r\n\x1a" + struct.pack("<IQ", 3, len(data) - 52)
     assert data[20:52] == hashlib.sha256(data[52:]).digest()
     assert pb.Bundle.FromString(zlib.decompress(data[52:])).model_digest
 
@@ -180,7 +181,7 @@ def test_a_sealed_bundle_with_any_field_cleared_is_refused_or_still_answers(kind
             except BundleError:
                 refused += 1
             else:
-                assert model.explain(np.full((1, 5), np.nan)).reconciled.all()
+                assert not decide(model, np.full((1, 5), np.nan)).errors
     assert refused > 20
 
 

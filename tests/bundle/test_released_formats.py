@@ -52,7 +52,7 @@ def test_it_gives_the_answers_that_it_gave_when_saved(name, tmp_path):
 def test_format_1_gains_a_profile_from_its_own_training_rows_alone(kind):
     old, (X, _) = TriadExplainer.load(FIXTURES / f"format-1-{kind}.triad"), make_portfolio(400)
     catalog = replace(old._model.catalog, either_way=True)
-    with pytest.raises(InputError, match="a bundle of format 1 lacks"):
+    with pytest.raises(InputError, match="this bundle lacks"):
         old.with_policy(cutoff=0.0)
     with pytest.raises(DataError, match="not the model's 400 training rows"):
         old.with_catalog(catalog, make_portfolio(400, seed=1)[0])

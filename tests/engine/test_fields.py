@@ -13,19 +13,20 @@ from triad_server.api import explanation as frames
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
 from triad_server.engine import fields
-from triad_server.engine.fields import Choice, Field, Results, Text, TextList
-from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.deciding import decide
+from triad_server.engine.fields import Choice, Field, Text, TextList
 from triad_server.errors import InputError
 from triad_server.portfolio import json_lines
-from triad_server.portfolio.scoring import Scored
+from triad_server.portfolio.scoring import ScoredChunk
 from triad_server.portfolio.wide import wide_table
-from triad_server.wire import batches, explanations
+from triad_server.reasons.rulebook import Rulebook
+from triad_server.wire import batches, explanations, json_answers
 from triad_server.wire.generated.v1 import batch_pb2, errors_pb2
 from triad_server.wire.generated.v1 import explanation_pb2 as pb
 
 TYPES = {
     "number": {Declared.TYPE_DOUBLE},
-    "integer": {Declared.TYPE_UINT32, Declared.TYPE_INT64, Declared.TYPE_UINT64},
+    "integer": {Declared.TYPE_UINT32},
     "flag": {Declared.TYPE_BOOL},
     "channels": {Declared.TYPE_MESSAGE},
     Choice: {Declared.TYPE_ENUM},
@@ -43,7 +44,7 @@ MESSAGES = [
 @pytest.fixture(scope="module")
 def results(exact_bundle, portfolio):
     model = bundle_file.load(exact_bundle).model
-    return Results(model, model.explain(encode_all(portfolio[0][:30], model.encoders)))
+    return decide(model, encode_all(portfolio[0][:30], model.encoders))
 
 
 def is_repeated(field):
@@ -85,7 +86,7 @@ def test_a_batchs_columns_have_the_fields_per_feature():
 
 def test_a_field_that_can_be_absent_is_optional(approximate_bundle, portfolio):
     model = bundle_file.load(approximate_bundle).model
-    results = Results(model, model.explain(encode_all(portfolio[0][:3], model.encoders)))
+    results = decide(model, encode_all(portfolio[0][:3], model.encoders))
     absent = [
         message.DESCRIPTOR.fields_by_name[field.name]
         for table, message, _ in MESSAGES
@@ -102,9 +103,9 @@ def test_a_choice_refuses_numbers_that_would_index_from_the_end():
 
 
 def test_channels_and_scores_rank_nothing(results, monkeypatch):
-    monkeypatch.delattr(PreparedModel, "reasons")
+    monkeypatch.delattr(Rulebook, "reasons")
     result = frames.TriadExplanation(
-        replace(results.model, policy=None), results.explained, None, None
+        decide(replace(results.model, policy=None), results.rows), None, None
     )
     assert list(result.scores)[:4] == ["raw_score", "ES", "ES_signed", "KR"]
     assert list(result.channels)[:8] == ["row", "feature", "I", "D", "M", "w", "oov", "missing"]
@@ -146,7 +147,7 @@ def extended_contract():
         label = Declared.LABEL_REPEATED if many else Declared.LABEL_OPTIONAL
         message.field.add(name="side", number=90, type_name=".triad.v1.Side", label=label)
         count = message.field.add(name="new_count", number=91, label=label)
-        count.type = Declared.TYPE_INT64 if name == "Reason" else Declared.TYPE_UINT32
+        count.type = Declared.TYPE_UINT32
         if not many:
             count.proto3_optional, count.oneof_index = True, len(message.oneof_decl)
             message.oneof_decl.add(name="_new_count")
@@ -162,7 +163,7 @@ def extended(monkeypatch):
     """The new message classes, and a list that makes the counts absent while it is empty."""
     explanation, column = extended_contract()
     monkeypatch.setattr(explanations, "Explanation", explanation)
-    monkeypatch.setattr(json_lines, "Explanation", explanation)
+    monkeypatch.setattr(json_answers, "Explanation", explanation)
     monkeypatch.setattr(batches, "FeatureColumn", column)
     counts = list(COUNTS)
 
@@ -173,9 +174,9 @@ def extended(monkeypatch):
         )
 
     for table, lines in {
-        "PER_APPLICANT": (Field("new_flag", "flag", lambda r: np.arange(r.n_rows) % 2 == 1),),
+        "PER_APPLICANT": (Field("new_flag", "flag", lambda r: np.arange(len(r)) % 2 == 1),),
         "PER_REASON": added(lambda r: r.reasons.gap),
-        "PER_FEATURE": added(lambda r: r.explained.parts.weight),
+        "PER_FEATURE": added(lambda r: r.parts.weight),
     }.items():
         monkeypatch.setattr(fields, table, getattr(fields, table) + lines)
     return explanation, column, counts
@@ -189,13 +190,14 @@ def repeats(actual, pattern):
 
 def test_new_fields_reach_every_output_and_may_come_and_go(results, extended):
     explanation, _, counts = extended
-    model, explained, reasons = results.model, results.explained, results.reasons
+    model = results.model
+    printer = json_answers.JsonPrinter(model, canonical=True)
     writer = explanations.ExplanationWriter(model)
-    scored = Scored(np.arange(30), [None] * 30, explained, reasons, {}, 1.0)
+    scored = ScoredChunk(np.arange(30), [None] * 30, results, 1.0)
     digests, named = fields.Digests("a", "b"), {"digest": "a", "modelDigest": "b"}
     for expected in COUNTS, [None], COUNTS:
         counts[:] = [count for count in expected if count is not None]
-        answers = list(map(explanation.FromString, writer.write(explained, reasons, True)))
+        answers = list(map(explanation.FromString, writer.write(results, True)))
         assert repeats([answer.new_flag for answer in answers], [False, True])
         for name in "reasons", "features":
             entries = [entry for answer in answers for entry in getattr(answer, name)]
@@ -203,12 +205,12 @@ def test_new_fields_reach_every_output_and_may_come_and_go(results, extended):
             sent = [entry.new_count if entry.HasField("new_count") else None for entry in entries]
             assert repeats(sent, expected)
 
-        lines = map(json.loads, json_lines.json_lines(model, digests, scored).splitlines())
+        lines = map(json.loads, json_lines.json_lines(printer, digests, scored).splitlines())
         for row, (line, answer) in enumerate(zip(lines, answers, strict=True)):
             assert line == {"row": row, "id": None, **json_format.MessageToDict(answer), **named}
 
-        result = frames.TriadExplanation(model, explained, None, None)
-        wide = wide_table(model, digests, scored, len(model.schema), True).to_pylist()
+        result = frames.TriadExplanation(results, None, None)
+        wide = wide_table(digests, scored, len(model.schema), True).to_pylist()
         assert repeats(result.decisions["new_flag"].tolist(), [False, True])
         assert repeats([line["new_flag"] for line in wide], [False, True])
         for frame, prefix in (
@@ -229,8 +231,9 @@ def test_new_fields_reach_a_batchs_columns(results, extended):
     class Response:
         features = tuple(extended[1]() for _ in results.model.schema.names)
 
-    batches.add_feature_columns(Response, results, {1: InputError("refused")})
+    batches.add_feature_columns(
+        Response, decide(results.model, results.rows, refused={1: InputError("no")})
+    )
     for name, pattern in ("side", [0, 5, 3]), ("new_count", COUNTS):
-        expected = cycle(pattern, results.explained.parts.weight)
-        expected[1] = 0
+        expected = np.insert(cycle(pattern, results.parts.weight[1:]), 1, 0, axis=0)
         assert [list(getattr(each, name)) for each in Response.features] == expected.T.tolist()

@@ -13,6 +13,8 @@ import pytest
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
+from triad_server.engine.deciding import decide
+from triad_server.errors import InputError
 from triad_server.monitoring.drift import (
     PSI_THRESHOLD,
     FileDrift,
@@ -20,6 +22,7 @@ from triad_server.monitoring.drift import (
     training_decline_rate,
     window_sample,
 )
+from triad_server.monitoring.tally import Tally
 from triad_server.reasons.scales import PolicyChanges
 
 CATALOG = """
@@ -60,13 +63,17 @@ def small(tmp_path_factory):
 
 
 def explained_by(model, X):
-    return model.explain(encode_all(X, model.encoders))
+    return decide(model, encode_all(X, model.encoders))
 
 
 def measured(model, X):
-    drift, explained = FileDrift(model), explained_by(model, X)
-    drift.add(explained, model.reasons(explained))
+    (drift := FileDrift(model)).add(explained_by(model, X))
     return drift
+
+
+def latest(model, X):
+    (window := Window(model, model.reference.profile)).add(explained_by(model, X))
+    return window.shift(model)
 
 
 def psi(*shares):
@@ -76,13 +83,13 @@ def psi(*shares):
 def test_the_training_rows_have_not_drifted(small):
     shift = measured(small, TRAINING).shift()
     assert (shift.feature_psi, shift.score_psi) == ({"amount": 0, "home": 0}, 0)
-    assert shift.decline_rate == training_decline_rate(small) == 0.3
+    assert latest(small, TRAINING).decline_rate == training_decline_rate(small) == 0.3
 
 
 def test_psi_is_the_sum_over_values_missing_special_and_unseen(small):
     amounts = {1: 50, 2: 200, 77: 50, None: 25, -9: 175}
-    drift = measured(small, frame(amounts, {"own": 300, "OWN": 90, "boat": 10, None: 100}))
-    shift = drift.shift()
+    X = frame(amounts, {"own": 300, "OWN": 90, "boat": 10, None: 100})
+    shift = measured(small, X).shift()
     # 77 is outside the range, "boat" is rare enough to count as unseen, and empty means 0.001.
     assert shift.feature_psi == {
         "amount": psi((0.1, 0.4), (0.4, 0.3), (0.1, 0.001), (0.05, 0.2), (0.35, 0.1)),
@@ -91,7 +98,7 @@ def test_psi_is_the_sum_over_values_missing_special_and_unseen(small):
     assert shift.score_psi == psi((0.5, 0.7), (0.5, 0.3))
     assert shift.drifted_features == ["home", "amount"]
     assert shift.unseen_missing == {}  # The model makes no use of `home`.
-    assert (drift.outcomes.declines, shift.decline_rate) == (250, 0.5)
+    assert latest(small, X) == replace(shift, decline_rate=0.5)
 
 
 def test_a_continuous_feature_is_measured_in_tenths(tmp_path):
@@ -100,22 +107,22 @@ def test_a_continuous_feature_is_measured_in_tenths(tmp_path):
     assert measured(model, X.mask(X < 50 / 7)).shift().unseen_missing == {"x": 0.025}
     drift = measured(model, X[:1000])
     assert drift.shift().feature_psi["x"] == psi(*[(0.2, 0.1), (0.001, 0.1)] * 5)
-    assert drift.shift().decline_rate is drift.decline_rate is drift.training_decline_rate is None
+    assert latest(model, X).decline_rate is training_decline_rate(model) is None
 
 
 def test_too_few_rows_have_counts_but_no_psi(small):
-    drift = measured(small, TRAINING[:499])
-    assert (drift.shift(), drift.outcomes.declines, drift.decline_rate) == (None, 99, 99 / 499)
+    (tally := Tally(small)).add(explained_by(small, TRAINING[:499]))
+    assert (measured(small, TRAINING[:499]).shift(), tally.declines, tally.rows) == (None, 99, 499)
     assert measured(small, TRAINING[:500]).shift()
-    assert FileDrift(small).decline_rate is None
 
 
 def test_a_bundle_of_format_1_has_counts_but_no_psi():
     model = bundle_file.load(Path(__file__).parents[1] / "fixtures/format-1-gam.triad").model
-    drift, explained = FileDrift(model), model.explain(np.full((600, len(model.schema)), np.nan))
-    drift.add(explained, reasons := model.reasons(explained))
-    assert (drift.rows, drift.shift()) == (600, None)
-    assert sum(drift.outcomes.codes.values()) == len(reasons.code) > 0
+    decisions = decide(model, np.full((600, len(model.schema)), np.nan))
+    (drift := FileDrift(model)).add(decisions)
+    (tally := Tally(model)).add(decisions)
+    assert (tally.rows, drift.shift()) == (600, None)
+    assert tally.codes.sum() == len(decisions.reasons.code) > 0
 
 
 def test_the_training_decline_rate_follows_a_new_cutoff(small):
@@ -130,16 +137,13 @@ def test_failed_rows_count_nowhere_however_the_rows_are_split(exact_bundle, port
     rows, failed = encode_all(X, model.encoders), np.arange(1500) % 5 == 0
     drift, window = FileDrift(model), Window(model, model.reference.profile)
     for start in range(0, 1500, size):
-        explained = model.explain(rows[start : start + size])
-        positions = np.flatnonzero(failed[start : start + size]).tolist()
-        drift.add(explained, model.reasons(explained), positions)
-        window.add(explained, positions)
+        refused = dict.fromkeys(np.flatnonzero(failed[start : start + size]), InputError("no"))
+        decisions = decide(model, rows[start : start + size], refused=refused)
+        drift.add(decisions)
+        window.add(decisions)
 
-    good = TriadExplainer.load(exact_bundle).explain(X[~failed])
-    assert (drift.rows, drift.outcomes.declines) == (1200, good.decisions["declined"].sum())
-    assert +Counter(drift.outcomes.codes) == Counter(good.reasons()["code"])
     assert drift.shift() == measured(model, X[~failed]).shift()
-    assert window.shift(model) == measured(model, X[~failed][-1000:]).shift()
+    assert window.shift(model) == latest(model, X[~failed][-1000:])
 
 
 def test_a_window_waits_for_enough_applicants_and_takes_the_cutoff_that_it_is_given(small):

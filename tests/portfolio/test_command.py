@@ -13,9 +13,9 @@ import pytest
 
 from tests.support.processes import run_triad, wait_until
 from triad_server import TriadError, TriadExplainer, fit_lgbm_gam
-from triad_server.engine.prepared import PreparedModel
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.rulebook import Rulebook
 
 MESSY = """Book of loans
 id,income,debt ratio,late,job,noise
@@ -190,7 +190,7 @@ def test_a_users_mistake_exits_2_with_one_message(exact_bundle, data):
 @pytest.mark.usefixtures("small_chunks")
 @pytest.mark.parametrize("kind", FORMATS)
 def test_an_interrupted_run_leaves_the_old_file(triad, exact_bundle, data, kind, monkeypatch):
-    out, calls, true = data.with_name(f"out.{kind}"), iter(range(5, -1, -1)), PreparedModel.reasons
+    out, calls, true = data.with_name(f"out.{kind}"), iter(range(5, -1, -1)), Rulebook.reasons
 
     def interrupted(*arguments):
         if not next(calls):
@@ -198,7 +198,7 @@ def test_an_interrupted_run_leaves_the_old_file(triad, exact_bundle, data, kind,
         return true(*arguments)
 
     out.write_text("old")
-    monkeypatch.setattr(PreparedModel, "reasons", interrupted)
+    monkeypatch.setattr(Rulebook, "reasons", interrupted)
     assert triad("explain", exact_bundle, data, "--out", out).exit_code == 130
     assert out.read_text() == "old"
     assert set(data.parent.iterdir()) == {data, out}
@@ -218,6 +218,16 @@ def test_a_terminated_run_leaves_no_scratch_file(exact_bundle, data):
 
 
 @pytest.mark.usefixtures("small_chunks")
+def test_a_row_that_fails_the_guard_gets_no_waterfall(triad, exact_bundle, data, monkeypatch):
+    true = ScoringModel.raw_scores
+    monkeypatch.setattr(
+        ScoringModel, "raw_scores", lambda m, rows: true(m, rows) + (len(rows) == 1)
+    )
+    with pytest.raises(RuntimeError, match="TRIAD reconciliation failed"):
+        triad("waterfall", exact_bundle, data, "--row", 0, "--out", data.with_name("w.png"))
+    assert not data.with_name("w.png").exists()
+
+
 def test_a_waterfall_counts_rows_as_explain_does(triad, exact_bundle, messy):
     messy.write_text(MESSY + "f,30000,0.1,0,sales,0\n" * 5 + "g,9000,0.7,3,sales,0\n")
     out, svg = messy.with_name("out.csv"), messy.with_name("w.svg")

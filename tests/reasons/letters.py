@@ -1,6 +1,7 @@
-"""One applicant, described by hand, taken through both the plain rules and the array version."""
+"""One applicant, described by hand, taken through the rules both interpreted and compiled."""
 
 from dataclasses import dataclass, fields
+from unittest.mock import patch
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from triad_server.model.membership import Membership
 from triad_server.model.states import InputStates
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Ranker
-from triad_server.reasons.rules import Rulebook
-from triad_server.reasons.values import VALUE, Value
+from triad_server.reasons.rule_set import RuleSet
+from triad_server.reasons.rulebook import COMPILED, Rulebook
+from triad_server.reasons.values import VALUE_FACTS, ValueFacts, number_factors
 
 A, MISSING, DENSITY = "none", "missing", "density"
 
@@ -26,11 +27,14 @@ class Input:
     density_code: str | None = None
     baseline: float = 0
     where_observed: float = 0
-    cutoff_baseline: float | None = None
+    cutoff_baseline: float = 0
     thin: bool = False
     borne_out: bool = False
     clean: bool = False
     worded_for_other_end: bool = False
+
+    def own_code(self, name):
+        return (self.missing and self.missing_code) or self.code or name
 
 
 def assert_same_reasons(ours, theirs):
@@ -39,48 +43,59 @@ def assert_same_reasons(ours, theirs):
         assert np.array_equal(own, other) and np.shape(own) == np.shape(other), field.name
 
 
+def both_ways(rulebook, *arguments):
+    """Rank with the interpreter and with Numba, which must agree to the last bit."""
+    with patch.object(COMPILED, "pays_for", side_effect=[False, True]):
+        interpreted, compiled = rulebook.reasons(*arguments), rulebook.reasons(*arguments)
+    assert_same_reasons(interpreted, compiled)
+    return interpreted
+
+
+def described_terms(inputs, terms=None):
+    """By each term's features, its f, its w, and its two means under each baseline."""
+    if terms:
+        means = {"all": (0, 0), "cutoff": (0, 0)}
+        return {term: (f, w, means) for term, (f, w) in terms.items()}
+    return {
+        (name,): (
+            i.information + i.density,
+            abs(i.information) / max(abs(i.information) + abs(i.density), 1e-300),
+            {"all": (i.baseline, i.where_observed), "cutoff": (i.cutoff_baseline,) * 2},
+        )
+        for name, i in inputs.items()
+    }
+
+
 def rank(
     inputs, score=0.0, most=0, codes=None, terms=None, inquiries=(), format_1=False, **settings
 ):
     """`terms` maps members to (f, w), in place of a term per input."""
     names, values = list(inputs), list(inputs.values())
-    own = [(i.missing and i.missing_code) or i.code or name for name, i in inputs.items()]
+    own = [i.own_code(name) for name, i in inputs.items()]
     codes = list(codes or dict.fromkeys([*own, *(i.density_code for i in values)]))
+    flags = ("missing", "clean", "thin", "borne_out", "worded_for_other_end")
     table = [
-        Value(
+        ValueFacts(
             codes.index(code),
             codes.index(i.density_code or code),
-            i.missing,
-            i.clean,
-            i.thin,
-            i.borne_out,
-            worded_for_other_end=i.worded_for_other_end,
+            is_inquiry=code in inquiries,
+            **{flag: getattr(i, flag) for flag in flags},
         )
         for code, i in zip(own, values, strict=True)
     ]
-    channels = np.array([[[i.information, i.density, 0] for i in values]]).transpose(2, 0, 1)
-    missing = np.array([[i.missing for i in values]])
-    f = channels.sum(axis=0)
-    w = np.abs(channels[0]) / np.maximum(np.abs(channels).sum(axis=0), 1e-300)
-    everyone = Baseline(*np.array([(i.baseline, i.where_observed) for i in values]).T)
-    near = np.array([i.cutoff_baseline or 0.0 for i in values])
-    members = [[at] for at in range(len(names))]
-    if terms:
-        members = [list(map(names.index, term)) for term in terms]
-        f, w = np.array([list(terms.values())]).transpose(2, 0, 1)
-        everyone, near = Baseline(*np.zeros((2, len(terms)))), np.zeros(len(terms))
-    states = InputStates(np.arange(len(names))[None], missing, missing & False, w)
-    policy = ReasonPolicy(**{"adverse": "high"} | settings)
-    baselines = {"all": everyone, "cutoff": Baseline(near, near)}
-    book = Rulebook(policy, baselines, members, set(map(codes.index, inquiries)), format_1)
-    ranker = Ranker(np.array(table, VALUE), Membership(members, len(names)))
-    parts, scores = Decomposition(channels, w, states, f, w), np.array([score])
-
-    reasons = ranker.rank(parts, scores, book, most)
-    # A limit for each row is what a batch brings, so this takes the array version.
-    assert_same_reasons(
-        reasons, ranker.rank(parts, scores, book, np.array([most or policy.max_reasons]))
+    described = described_terms(inputs, terms)
+    f, w, means = zip(*described.values(), strict=True)
+    rulebook = Rulebook(
+        ReasonPolicy(**{"adverse": "high"} | settings),
+        {n: Baseline(*np.array([m[n] for m in means], float).T) for n in ("all", "cutoff")},
+        RuleSet(frozenset()) if format_1 else RuleSet(),
+        Membership([list(map(names.index, term)) for term in described], len(names)),
+        number_factors(np.array(table, VALUE_FACTS)),
     )
+    channels = np.array([[[i.information, i.density, 0] for i in values]], float).transpose(2, 0, 1)
+    missing, f, w = np.array([[i.missing for i in values]]), *np.array([[f], [w]], float)
+    states = InputStates(np.arange(len(names))[None], missing, missing & False, w)
+    reasons = both_ways(rulebook, Decomposition(channels, w, states, f, w), np.array([score]), most)
     lines = zip(reasons.code, reasons.gap, reasons.subtype, strict=True)
     return [(codes[c], round(g, 9), (A, MISSING, DENSITY)[s]) for c, g, s in lines], reasons
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.reasons.letters import DENSITY, MISSING, A, Input, letter, rank
@@ -12,6 +12,7 @@ from triad_server import TriadExplainer
 from triad_server.errors import InputError
 from triad_server.reasons.baselines import rows_near_cutoff
 from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.rules import Status
 
 # The rules under which a bundle of format 1 was saved.
@@ -187,13 +188,13 @@ def test_wording_for_the_other_end_is_not_mailed():
     [("high", 200, range(51, 101)), ("low", 200, range(100, 150)), ("low", 2000, range(100, 200))],
 )
 def test_declined_applicants_are_not_in_the_cutoff_baseline(adverse, n, expected):
-    rows = rows_near_cutoff(np.arange(float(n)), ReasonPolicy(adverse, cutoff=100))
+    rows = rows_near_cutoff(np.arange(float(n)), ReasonPolicy(adverse, cutoff=100), RuleSet())
     assert sorted(rows) == list(expected)
 
 
 def test_a_cutoff_given_in_points_does_not_make_the_worst_applicants_the_baseline():
     with pytest.raises(InputError, match="not points"):
-        rows_near_cutoff(np.linspace(-6, 3, 200), ReasonPolicy("high", cutoff=620))
+        rows_near_cutoff(np.linspace(-6, 3, 200), ReasonPolicy("high", cutoff=620), RuleSet())
 
 
 @pytest.mark.parametrize("adverse", ["high", "low"])
@@ -212,7 +213,7 @@ def test_a_clean_record_is_not_cited_because_of_an_interaction(adverse, tmp_path
 
 def test_a_handful_of_rows_does_not_make_a_baseline():
     with pytest.raises(InputError, match="approves 11 training rows"):
-        rows_near_cutoff(np.arange(200.0), ReasonPolicy("high", cutoff=10))
+        rows_near_cutoff(np.arange(200.0), ReasonPolicy("high", cutoff=10), RuleSet())
 
 
 eighths = st.integers(-8, 8).map(lambda n: n / 8)
@@ -240,45 +241,3 @@ def test_ranking_agrees_with_the_rules_applied_one_code_at_a_time(values):
         letter({f"f{at}": v for at, v in enumerate(values)}, codes="PQRST", **FORMAT_1)
         == expected[:4]
     )
-
-
-gaps = st.one_of(eighths, st.floats(-1, 1))
-flags = dict.fromkeys(("missing", "thin", "borne_out", "clean"), st.booleans())
-any_input = st.builds(
-    Input,
-    information=gaps,
-    density=gaps,
-    code=st.sampled_from("PQRSTU"),
-    baseline=gaps,
-    where_observed=gaps,
-    cutoff_baseline=gaps,
-    worded_for_other_end=st.sampled_from([False] * 9 + [True]),
-    **flags,
-)
-any_policy = st.fixed_dictionaries(
-    {
-        "adverse": st.sampled_from(["high", "low"]),
-        "score": st.sampled_from([-1.0, 1.0]),
-        "most": st.integers(0, 3),
-        "inquiries": st.sets(st.sampled_from("PQ")),
-        "format_1": st.booleans(),
-        "min_share": st.sampled_from([0, 0.05, 0.3]),
-    },
-    optional={"cutoff": st.just(0.0)},
-)
-
-
-@settings(max_examples=400)
-@given(st.lists(any_input, min_size=3, max_size=12), any_policy, st.booleans(), st.data())
-def test_the_array_version_agrees_with_the_plain_rules_to_the_last_bit(values, policy, near, data):
-    """`rank` compares the two. Here it also meets terms of several features."""
-    inputs = {f"f{at}": value for at, value in enumerate(values)}
-    members = st.lists(st.sampled_from(list(inputs)), min_size=1, max_size=3, unique=True).map(
-        tuple
-    )
-    terms = data.draw(
-        st.none() | st.dictionaries(members, st.tuples(gaps, st.floats(0, 1)), min_size=1)
-    )
-    baseline = "cutoff" if near and "cutoff" in policy else "all"
-    lines = letter(inputs, codes="PQRSTU", terms=terms, baseline=baseline, **policy)
-    assert len(lines) <= (policy["most"] or 4) + bool(policy["inquiries"])

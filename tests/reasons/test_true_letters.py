@@ -14,6 +14,7 @@ from triad_server.model.profile import FeatureProfile
 from triad_server.model.schema import Feature
 from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.standing import borne_out, borne_out_with_worse_values, directions_of
 
 N = 4000
@@ -108,9 +109,9 @@ def test_directions_follow_the_gains_worked_out_by_hand(harms, expected):
     rows, cuts = np.array([20, 10, 30, 30, 10]), np.arange(4) + 0.5
     slots = np.array([0, *harms, 0.0])
     profile = FeatureProfile(
-        Axis(Feature("x"), cuts), np.pad(rows, 1), slots, slots, slots, 0, cuts, rows
+        Axis(Feature("x"), cuts), *[np.pad(rows, 1)] * 2, slots, slots, slots, 0, cuts, rows, None
     )
-    found = directions_of(profile, np.arange(5.0), sign=1, score_unit=1)
+    found = directions_of(profile, np.arange(5.0), sign=1, score_unit=1, rules=RuleSet())
     assert [(None, "high", "low")[way] for way in found] == expected
 
 
@@ -118,10 +119,17 @@ def test_a_common_value_is_not_called_insufficient_because_its_bin_is_narrow():
     """Each adverse bin is two errors worse: two together are 2.83, and three are 3.46."""
     harm, rest = np.array([0, 3, 2, 1, -6, 0.0]), np.array([0, 2, 2, 2, -6, 0.0])
     rows, cuts, errors = np.full(6, 200), np.arange(3) + 0.5, np.ones(6)
-    profile = FeatureProfile(Axis(Feature("x"), cuts), rows, harm, rest, errors, 0, cuts, rows[:4])
+    profile = FeatureProfile(
+        Axis(Feature("x"), cuts), rows, rows, harm, rest, errors, 0, cuts, rows[:4], None
+    )
     bins = np.arange(1, 5)
-    assert not borne_out(profile, bins, sign=1).any()
-    assert borne_out_with_worse_values(profile, bins, 1).tolist() == [False, False, True, False]
+    assert not borne_out(profile, bins, 1, RuleSet()).any()
+    assert borne_out_with_worse_values(profile, bins, 1, RuleSet()).tolist() == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_low_score_being_the_bad_one_does_not_reverse_the_direction():

@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex
 
 from triad_server import TriadError, TriadExplainer, fit_bagged, fit_lgbm_gam
 from triad_server.bundle.file import load
+from triad_server.engine.deciding import decide
 from triad_server.engine.fields import Digests
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.report.waterfall import Case, draw_waterfall, picture
@@ -23,7 +24,8 @@ AWKWARD = ["$a$ over $\\frac{", "Доход_%^&<b>", "年収", "bell\x07", "long
 
 
 def draw(model, explained, most):
-    return draw_waterfall(Case(model, Digests("a", "b"), explained, [None] * 5, 0), most)
+    decision = replace(explained, model=model, rulebook=model.policy and model.rulebook)
+    return draw_waterfall(Case(decision, Digests("a", "b"), [None] * 5, 0), most)
 
 
 def line_of(figure, name):
@@ -56,7 +58,7 @@ def model(exact_bundle):
 
 @pytest.fixture
 def explained(model):
-    return model.explain(np.array([[np.nan, 0.1, 40, 0, 0]]))
+    return decide(model, np.array([[np.nan, 0.1, 40, 0, 0]]))
 
 
 @pytest.fixture(scope="module")
@@ -113,16 +115,14 @@ def test_marks_cutoff_and_mode_are_shown_where_known(model, explained, approxima
     assert "cutoff 0.00" in height
     assert "1 missing\n1 oov" in texts(draw(replace(model, policy=None), explained, 1))
     other = load(approximate_bundle).model
-    shown = " ".join(texts(draw(other, other.explain(np.zeros((1, 5))), 20)))
+    shown = " ".join(texts(draw(other, decide(other, np.zeros((1, 5))), 20)))
     assert "approximate mode" in shown
     assert "cutoff" not in shown
 
 
-def test_no_bars_and_an_unreconciled_row_are_refused(model, explained):
+def test_no_bars_are_refused(model, explained):
     with pytest.raises(TriadError, match="from 1 to 300"):
         draw(model, explained, 0)
-    with pytest.raises(RuntimeError, match="TRIAD reconciliation failed"):
-        draw(model, replace(explained, reconciled=np.array([False])), 20)
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")

@@ -143,8 +143,7 @@ class InProcess:
 
     @property
     def explained(self):
-        self.served.catch_up()
-        return int(self.served.counts.statuses.sum())
+        return int(self.served.tally.statuses.sum())
 
     @contextmanager
     def busy(self):

@@ -80,7 +80,7 @@ def test_every_rpc_records_what_it_got_and_gave(mode, request, portfolio, folder
         assert began <= datetime.fromisoformat(record["time"]) <= datetime.now(UTC)
         assert options.items() <= (record["options"] | {"request_id": record["request_id"]}).items()
         assert (record["digest"], record["model_digest"]) == (ref.digest, ref.model_digest)
-        assert (record["format"], record["triad_version"]) == (1, version("triad-server"))
+        assert (record["format"], record["triad_version"]) == (2, version("triad-server"))
     assert b"078-05" not in files_of(folder)[0].read_bytes()
     assert (folder / "bundles" / f"{ref.digest}.triad").read_bytes() == bundle.read_bytes()
     for path in (folder.parent, *folder.parent.rglob("*")):

@@ -29,7 +29,6 @@ def stand_in(scorer, cutoff=0, wording=0, name="m"):
     served.ref = ModelRef(name=name, model_digest=scorer, digest=f"{scorer}/{cutoff}/{wording}")
     served.model = SimpleNamespace(reason_policy=SimpleNamespace(adverse="high", cutoff=cutoff))
     served.pinned_at, served.held_calls, served.window = float("-inf"), 0, None
-    served.catch_up = lambda: None
     return served
 
 

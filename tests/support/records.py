@@ -28,8 +28,13 @@ def chained(lines):
     """The lines with their hashes made anew."""
     previous, made = b"", []
     for line in lines:
-        entry = line[: line.rindex(b',"hash":')]
-        previous = hashlib.sha256(previous + entry).hexdigest().encode()
+        entry = covered = line[: line.rindex(b',"hash":')]
+        if b',"salt":"' in entry:
+            start, end = entry.index(b',"salt":"'), entry.rindex(b',"personal_hash":')
+            personal_hash = hashlib.sha256(entry[start:end]).hexdigest().encode()
+            entry = entry[:end] + b',"personal_hash":"' + personal_hash + b'"'
+            covered = entry[:start] + personal_hash
+        previous = hashlib.sha256(previous + covered).hexdigest().encode()
         made.append(entry + b',"hash":"' + previous + b'"}\n')
     return made
 

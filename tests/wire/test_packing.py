@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
-from triad_server.engine.fields import Results
+from triad_server.engine.deciding import decide
 from triad_server.errors import FeatureError, Reason, TriadError
 from triad_server.reasons.catalog import Catalog, FeatureCodes
 from triad_server.wire import batches, responses
@@ -111,8 +111,7 @@ def built_by_field(result, with_features):
 @pytest.mark.parametrize("with_features", [True, False])
 def test_explanations_equal_those_built_field_by_field(case, with_features):
     model, rows, result = case
-    explained = model.explain(rows)
-    packed = ExplanationWriter(model).write(explained, model.reasons(explained), with_features)
+    packed = ExplanationWriter(model).write(decide(model, rows), with_features)
     expected = list(built_by_field(result, with_features))
     assert {len(e.reasons) > 0 for e in expected} == {True, False}
     assert any(len(reason.features) > 1 for e in expected for reason in e.reasons)
@@ -126,8 +125,7 @@ def test_few_explanations_equal_those_built_field_by_field(case, count):
     model, rows, result = case
     writer, parsed = ExplanationWriter(model), []
     for start in range(0, len(rows), count):
-        explained = model.explain(rows[start : start + count])
-        packed = writer.write(explained, model.reasons(explained), with_features=True)
+        packed = writer.write(decide(model, rows[start : start + count]), with_features=True)
         parsed += map(pb.Explanation.FromString, packed)
     assert parsed == list(built_by_field(result, with_features=True))
 
@@ -147,10 +145,10 @@ def test_a_batch_packed_in_slices_equals_one_built_whole(case):
     error = FeatureError(NAMES[1], "is infinite")
     response = BatchExplainResponse(features=[FeatureColumn(name=name) for name in NAMES])
     for part, failed in ((rows[:1], {}), (rows[1:], {2: error})):
-        explained = model.explain(part)
-        packed = ExplanationWriter(model).write(explained, model.reasons(explained), False)
-        batches.add_results(response, [failed.get(at, data) for at, data in enumerate(packed)])
-        batches.add_feature_columns(response, Results(model, explained), failed)
+        decisions = decide(model, part, refused=failed)
+        packed = ExplanationWriter(model).write(decisions, False)
+        batches.add_results(response, decisions.in_input_order(packed))
+        batches.add_feature_columns(response, decisions)
 
     results = [BatchResult(explanation=each) for each in built_by_field(result, False)]
     results[3] = BatchResult(error=error_message(error))

@@ -21,6 +21,7 @@ from triad_server.build.rewording import with_catalog
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import Data, as_frame, encode_features, feature_columns
 from triad_server.engine.cutoff_summary import cutoff_summary
+from triad_server.engine.deciding import decide
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance
@@ -199,16 +200,16 @@ class TriadExplainer:
         -------
         TriadExplanation
         """
-        book = None if cutoff is None else self._model.rulebook_at(cutoff)
         # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
         given = feature_columns(X, self._model.encoders).copy()
-        explained = self._model.explain(encode_features(given, self._model.encoders))
-        if failures := explained.failures():
+        rows = encode_features(given, self._model.encoders)
+        decisions = decide(self._model, rows, cutoff=cutoff)
+        if failures := decisions.errors:
             raise ReconciliationError(
                 f"the channels and the intercept do not sum to the raw score on {len(failures)} "
-                f"of {len(explained.raw_scores)} rows, the first being row {min(failures)}"
+                f"of {len(rows)} rows, the first being row {min(failures)}"
             )
-        return TriadExplanation(self._model, explained, given, self._digests, book)
+        return TriadExplanation(decisions, given, self._digests)
 
     def report(
         self,

@@ -1,7 +1,7 @@
 """The result of `TriadExplainer.explain`, as frames that are built on first use."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -11,17 +11,18 @@ from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
 from triad_server.engine import fields
-from triad_server.engine.fields import Choice, Digests, Field, Kind, Results, Text, TextList
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.fields import Choice, Digests, Field, Kind, Text, TextList
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
+from triad_server.lazy import lazy
 from triad_server.model.encoding import level_text
-from triad_server.reasons.rules import Rulebook
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CHANNELS = tuple(fields.CHANNELS.values())
-# These frames order their columns otherwise than files do. Columns not named here come after.
+# These two frames have another order of columns than files have. Other columns follow these.
 _CHANNELS_ORDER = (*CHANNELS, "w", "oov", "missing")
 _DECISIONS_ORDER = ("reason_status", "baseline", "declined", "probability", "points")
 
@@ -50,28 +51,23 @@ class TriadExplanation:
     """
 
     def __init__(
-        self,
-        model: PreparedModel,
-        explained: Explained,
-        given: pd.DataFrame,
-        digests: Callable[[], Digests],
-        book: Rulebook | None = None,
+        self, decisions: Decisions, given: pd.DataFrame, digests: Callable[[], Digests]
     ) -> None:
-        self._model, self._explained, self._book = model, explained, book
+        self._decisions, self._model = decisions, decisions.model
         # Digests take a pass over the whole model, so they are worked out only for a waterfall.
         self._given, self._digests = given, digests
-        self.intercept = model.attribution.intercept
-        self.mode = model.attribution.mode
+        self.intercept = self._model.attribution.intercept
+        self.mode = self._model.attribution.mode
 
     def __len__(self) -> int:
-        return len(self._explained.raw_scores)
+        return len(self._decisions)
 
     def __repr__(self) -> str:
         return (
             f"TriadExplanation({len(self)} rows, {len(self._model.schema)} features, {self.mode})"
         )
 
-    @cached_property
+    @lazy
     def channels(self) -> pd.DataFrame:
         """Each feature's contribution to each row's raw score, split into three channels.
 
@@ -98,11 +94,11 @@ class TriadExplanation:
             {
                 "row": np.repeat(np.arange(len(self)), len(names)),
                 "feature": names.take(np.tile(np.arange(len(names)), len(self))),
-                **_columns(fields.PER_FEATURE, self._results(), _CHANNELS_ORDER),
+                **_columns(fields.PER_FEATURE, self._decisions, _CHANNELS_ORDER),
             }
         )
 
-    @cached_property
+    @lazy
     def scores(self) -> pd.DataFrame:
         """Each row's raw score, and how much of it rests on weak support.
 
@@ -121,9 +117,9 @@ class TriadExplanation:
         >>> least_supported = result.scores.nsmallest(3, "KR")
         """
         table = (field for field in fields.PER_APPLICANT if field.frame == "scores")
-        return pd.DataFrame(_columns(table, self._results()))
+        return pd.DataFrame(_columns(table, self._decisions))
 
-    @cached_property
+    @lazy
     def decisions(self) -> pd.DataFrame:
         """Whether each row is declined, and whether reasons were found for it.
 
@@ -151,7 +147,7 @@ class TriadExplanation:
         >>> for_a_person = result.decisions.query("reason_status == 'needs_review'")
         """
         table = (field for field in fields.PER_APPLICANT if field.frame == "decisions")
-        return pd.DataFrame(_columns(table, self._results(), _DECISIONS_ORDER))
+        return pd.DataFrame(_columns(table, self._decisions, _DECISIONS_ORDER))
 
     @checked
     def reasons(self, max_reasons: int = 0) -> pd.DataFrame:
@@ -186,11 +182,10 @@ class TriadExplanation:
         --------
         >>> letters = result.reasons(max_reasons=2).groupby("row")["text"].agg(list)
         """
-        reasons = self._model.reasons(self._explained, max_reasons, self._book)
-        row = np.repeat(np.arange(len(self)), np.diff(reasons.row_starts))
-        rank = np.arange(len(row)) - reasons.row_starts[row] + 1
-        columns = _columns(fields.PER_REASON, Results(self._model, self._explained, reasons))
-        return pd.DataFrame({"row": row, "rank": rank, **columns})
+        decisions = self._limited_to(max_reasons)
+        row, row_starts = decisions.reasons.row, decisions.reasons.row_starts
+        rank = np.arange(len(row)) - row_starts[row] + 1
+        return pd.DataFrame({"row": row, "rank": rank, **_columns(fields.PER_REASON, decisions)})
 
     @checked
     def waterfall(self, row: int = 0, max_features: int = 20, max_reasons: int = 0) -> "Figure":
@@ -223,18 +218,20 @@ class TriadExplanation:
             raise InputError(f"there is no row {row}: the rows run from 0 to {len(self) - 1}")
         cells = [column.iloc[row] for _, column in self._given.items()]
         values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
-        case = Case(self._model, self._digests(), self._explained, values, row, row, self._book)
+        case = Case(self._decisions[row : row + 1], self._digests(), values, row)
         return draw_waterfall(case, max_features, max_reasons)
 
-    def _results(self) -> Results:
-        return Results(self._model, self._explained, book=self._book)
+    def _limited_to(self, max_reasons: int) -> Decisions:
+        return replace(self._decisions, max_reasons=max_reasons) if max_reasons else self._decisions
 
 
-def _columns(table: Iterable[Field], results: Results, first: Iterable[str] = ()) -> dict[str, Any]:
-    """The fields as a frame's columns, starting with those of `first` that the results have."""
+def _columns(
+    table: Iterable[Field], decisions: Decisions, first: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Turn fields into a frame's columns, with the columns named in `first` at the front."""
     columns = {
-        name: _column(results.model, kind, values)
-        for name, kind, values in fields.columns(table, results)
+        name: _column(decisions.model, kind, values)
+        for name, kind, values in fields.columns(table, decisions)
     }
     return {name: columns[name] for name in first if name in columns} | columns
 

@@ -23,6 +23,7 @@ from triad_server.data.frames import checked_weights, encode_all, plain_rows
 from triad_server.engine.check_rows import require_agreement
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance, fingerprint_of
+from triad_server.engine.verification import verify
 from triad_server.errors import DataError, InputError, ModelError, name_some
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.predictions import FLOAT32_TOLERANCE, require_same_predictions
@@ -33,9 +34,9 @@ from triad_server.method.exact_terms import exact_attribution
 from triad_server.method.shrinkage import DEFAULT_DECAY, DEFAULT_TAU2_METHOD, Tau2Method
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
-from triad_server.reasons.baselines import baselines_of
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import Adverse, ReasonPolicy
+from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.scales import PolicyChanges
 
 # The replicas' TreeSHAP on every row of a large portfolio would take long, and add nothing to tau2.
@@ -115,8 +116,9 @@ def prepare(
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
 
     attribution = _attribution(fitted, rows, weights, settings)
-    reference = measure_reference(scorer, attribution, catalog, policy, rows, weights, raw_scores)
-    assert reference.profile is not None
+    reference = measure_reference(
+        scorer, attribution, catalog, policy, RuleSet(), rows, weights, raw_scores
+    )
     if policy and not settings.catalog:
         catalog = placeholder_catalog(schema, reference, policy.sign)
     has_cutoff = policy is not None and policy.cutoff is not None
@@ -128,7 +130,7 @@ def prepare(
         reference=reference,
         catalog=catalog,
         policy=policy,
-        baselines=baselines_of(reference.profile.bands, policy),
+        baselines=reference.baselines(policy),
         missing_spellings=settings.missing_spellings,
         check_rows=check_rows_of(fitted, attribution.mode),
         native=fitted.source.native,
@@ -147,7 +149,7 @@ def prepare(
             coded_monotone=coded_features(fitted.source.monotone, schema, rows, catalog),
         ),
     )
-    model.verify()
+    verify(model)
     if noise := name_some([row.term for row in model.shrinkage if row.tau2 == 0], 30):
         notices.warn(f"pure-noise terms (tau2 = 0), whose whole contribution goes to D: {noise}")
     if settings.catalog:

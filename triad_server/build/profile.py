@@ -15,13 +15,12 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Specials, StateReader, Support
 from triad_server.model.terms import Axis
-from triad_server.reasons.baselines import baselines_of
-from triad_server.reasons.batch import gap_shares
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Ranker
-from triad_server.reasons.rules import NEGLIGIBLE, Rulebook
-from triad_server.reasons.standing import UNUSUAL_ROWS, Direction
+from triad_server.reasons.rule_set import RuleSet
+from triad_server.reasons.rulebook import Rulebook, gap_shares
+from triad_server.reasons.rules import NEGLIGIBLE
+from triad_server.reasons.standing import Direction
 
 # The training rows are split by score into about this many bands, of at least this many rows.
 _BANDS, _LEAST_BAND_ROWS = 100, 25
@@ -41,6 +40,7 @@ def measure_reference(
     attribution: Attribution,
     catalog: Catalog,
     policy: ReasonPolicy | None,
+    rule_set: RuleSet,
     rows: Floats,
     weights: Floats,
     raw_scores: Floats,
@@ -82,6 +82,7 @@ def measure_reference(
     term_missing = membership.over_features(np.logical_or, missing)
     profile = Profile(features, _score_bands(raw_scores, f, term_missing, weights))
     reference = Reference(
+        rule_set,
         support,
         profile,
         np.zeros((len(schema), len(Direction)), dtype=np.intp),
@@ -89,8 +90,7 @@ def measure_reference(
     )
     if policy is None:
         return reference
-    book = Rulebook(policy, baselines_of(profile.bands, policy), membership.terms)
-    citations = _citations(reference, schema, attribution, catalog, book, rows, f, raw_scores)
+    citations = _citations(reference, schema, attribution, catalog, policy, rows, f, raw_scores)
     return replace(reference, citations=citations)
 
 
@@ -165,12 +165,14 @@ def _feature_profile(
     return FeatureProfile(
         axis=axis,
         rows=rows,
+        weight=mass.astype(np.float64),
         contribution=means(contribution),
         rest=np.where(rows >= _FEWEST_FOR_A_MEAN, means(rest), mean),
         rest_error=np.divide(spread, mass, out=np.full(size, np.inf), where=mass > 0),
         observed_rest=mean,
         rank_cuts=rank_cuts,
         rank_rows=np.diff(ordered.searchsorted(rank_cuts, "right"), prepend=0, append=len(ordered)),
+        whole_numbers=bool((ordered == np.rint(ordered)).all()),
     )
 
 
@@ -184,7 +186,7 @@ def _rank_cuts(ordered: Floats) -> Floats:
     exact = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     if len(exact) > _FEW_VALUES:
         quartiles = np.add.outer([len(ordered) // 4, 3 * len(ordered) // 4], [-1, 0, 1]).ravel()
-        tail = min(UNUSUAL_ROWS, len(ordered) // 50 + 1)
+        tail = min(RuleSet.unusual_rows, len(ordered) // 50 + 1)
         exact = np.concatenate((ordered[:tail], ordered[-tail:], ordered[quartiles]))
     percentiles = cuts_at(ordered, np.arange(1, 100) / 100)
     return np.unique([*percentiles, *cuts_below(ordered, exact), *cuts_above(ordered, exact)])
@@ -226,7 +228,7 @@ def _citations(
     schema: Schema,
     attribution: Attribution,
     catalog: Catalog,
-    book: Rulebook,
+    policy: ReasonPolicy,
     rows: Floats,
     f: Floats,
     raw_scores: Floats,
@@ -236,16 +238,17 @@ def _citations(
     Each feature gets a reason code of its own here, so that the counts hold for any later catalog.
     """
     facts = reference.facts(schema, catalog)
-    values = reference.values(facts, Catalog({}, {}), book.policy.sign)
+    values = reference.values(facts, Catalog({}, {}), policy.sign)
     feature_of = np.arange(len(facts)).repeat([len(each.runs.keys) for each in facts])
-    values["code"] = values["density_code"] = feature_of
+    values["code"] = values["density_code"] = values["factor"] = feature_of
     is_number = np.concatenate(
         [each.runs.ordinary & (not each.feature.categorical) for each in facts]
     )
-    ranker = Ranker(values, attribution.membership)
+    baselines, membership = reference.baselines(policy), attribution.membership
+    rulebook = Rulebook(policy, baselines, reference.rule_set, membership, values)
     reader = StateReader([each.runs for each in facts], reference.support, decay=0)
 
-    mailed = np.flatnonzero(book.policy.declined(raw_scores) | (book.policy.cutoff is None))
+    mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
     if len(mailed) > _MOST_LETTERS_COUNTED:
         mailed = np.sort(
             np.random.default_rng(0).choice(mailed, _MOST_LETTERS_COUNTED, replace=False)
@@ -256,8 +259,7 @@ def _citations(
         # Channels and weights only classify a reason, so none are needed to count them.
         unused = np.zeros((3, *states.run.shape))
         parts = Decomposition(unused, unused[0], states, f[block], np.ones_like(f[block]))
-        reasons = ranker.rank(parts, raw_scores[block], book)
-        row = np.arange(len(block)).repeat(np.diff(reasons.row_starts))
-        cited = is_number[states.run[row, reasons.code]]
+        reasons = rulebook.reasons(parts, raw_scores[block])
+        cited = is_number[states.run[reasons.row, reasons.code]]
         np.add.at(counts, (reasons.code[cited], reasons.direction[cited]), 1)
     return counts

@@ -13,10 +13,12 @@ from triad_server.build.wording import require_true_wording
 from triad_server.data.frames import encode_all, plain_rows
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import fingerprint_of
+from triad_server.engine.verification import verify
 from triad_server.errors import CatalogError, DataError
 from triad_server.model.arrays import Floats
-from triad_server.reasons.baselines import Baseline, baselines_of
+from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.rule_set import RuleSet
 
 
 def with_catalog(
@@ -25,7 +27,7 @@ def with_catalog(
     frame: pd.DataFrame | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> PreparedModel:
-    """New special values need the training rows. With them, format 1 gains a profile."""
+    """Swap the catalog. New special values need the training rows, which are measured again."""
 
     def specials(of: Catalog) -> list[list[tuple[float, bool]]]:
         return [[(s.value, s.missing) for s in of.specials_of(n)] for n in model.schema.names]
@@ -63,15 +65,16 @@ def _measured_again(
         )
     rows = encode_all(frame, catalog.encoders(schema))
     scores = model.scorer.raw_scores(rows)
+    # A bundle that gains a profile also gains the rules that read one.
+    rule_set = model.reference.rule_set if model.reference.profile else RuleSet()
     reference = measure_reference(
-        model.scorer, model.attribution, catalog, policy, rows, weights, scores
+        model.scorer, model.attribution, catalog, policy, rule_set, rows, weights, scores
     )
-    assert reference.profile is not None
     reworded = replace(
         model,
         catalog=catalog,
         reference=reference,
-        baselines=baselines_of(reference.profile.bands, policy),
+        baselines=reference.baselines(policy),
         provenance=replace(
             provenance,
             fingerprint=fingerprint,
@@ -79,15 +82,15 @@ def _measured_again(
             coded_monotone=coded_features(provenance.monotone, schema, rows, catalog),
         ),
     )
-    reworded.verify()
+    verify(reworded)
     return reworded
 
 
 def _give_the_same_baseline(model: PreparedModel, frame: pd.DataFrame, weights: Floats) -> bool:
-    """Format 1 has no fingerprint, but its means over the training rows serve as one."""
+    """Recognise the training rows of a bundle without a fingerprint, by their contributions."""
     rows = encode_all(frame, model.encoders)
     if model.attribution.mode == "approximate" and len(rows) > REFERENCE_ROWS:
-        # It took them from a sample, whose seed it does not hold. This is the default one.
+        # The stored means are of a sample. The bundle does not hold its seed, so try the default.
         chosen = np.random.default_rng(0).choice(len(rows), REFERENCE_ROWS, replace=False)
         rows, weights = rows[chosen], weights[chosen]
     missing = model.attribution.membership.over_features(

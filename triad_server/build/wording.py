@@ -23,9 +23,9 @@ class OneWordingError(CatalogError):
 
 
 def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Catalog:
-    """With two more codes for each feature that can be too high and can be too low.
+    """Make placeholders, with two more codes for a feature that can be too high and too low.
 
-    That depends on the profile alone, so another cutoff does not rename any code.
+    Which features those are depends on the profile alone, so another cutoff renames no code.
     """
     catalog = Catalog.from_names(schema.names)
     facts = reference.facts(schema, catalog)
@@ -38,19 +38,19 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Ca
 
 
 def starter_catalog(model: PreparedModel) -> Catalog:
-    """A bundle's own catalog, with what it lacks to be accepted from a file."""
+    """Return a bundle's catalog, with the codes that it would need to be accepted from a file."""
     return model.catalog.with_direction_codes(cited_in_several_ways(model))
 
 
 def cited_in_several_ways(model: PreparedModel) -> list[str]:
-    """The features for which the training rows' letters need more than one wording."""
+    """List the features for which the training rows' letters need more than one wording."""
     several = np.count_nonzero(model.reference.citations, axis=1) > 1
     names = (name for name, needs in zip(model.schema.names, several, strict=True) if needs)
     return [name for name in names if not model.catalog.minds_direction(name)]
 
 
 def require_true_wording(model: PreparedModel) -> None:
-    """TRIAD cannot read English, so the lender must say that one wording is safe for both ends."""
+    """Refuse one wording for both ends of a feature, unless the lender says it is true of both."""
     entries = model.catalog.features.values()
     if model.reference.profile is None and any(e.high_code or e.low_code for e in entries):
         raise CatalogError(f"high_code and low_code need {NO_PROFILE}")

@@ -6,10 +6,10 @@ import zlib
 
 from triad_server.errors import BundleError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 512 * 2**20
 
-# The line ends show a file that was copied as text.
+# Copying a file as text changes the line ends in the magic number, so that damage is noticed.
 MAGIC = b"TRIAD\r\n\x1a"
 # Bytes of the body to inflate in one go.
 _PIECE = 2**16
@@ -24,7 +24,7 @@ def wrap(payload: bytes) -> bytes:
 
 
 def unwrap(data: bytes) -> tuple[int, memoryview]:
-    """The format version, and the payload."""
+    """Check the header and the checksum, and return the format version and the payload."""
     if not data or not MAGIC.startswith(data[: len(MAGIC)]):
         raise BundleError("not a TRIAD bundle; `triad fit` and `triad pack` make one")
     if len(data) < _HEADER.size:
@@ -44,7 +44,7 @@ def unwrap(data: bytes) -> tuple[int, memoryview]:
 
 
 def _inflated(body: memoryview) -> bytearray:
-    """A piece at a time, since zlib would join its own pieces with the GIL held."""
+    """Decompress a piece at a time, since zlib holds the GIL while it joins one large result."""
     inflater, payload = zlib.decompressobj(), bytearray()
     for start in range(0, len(body), _PIECE):
         room = MAX_BYTES + 1 - len(payload)

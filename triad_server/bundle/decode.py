@@ -1,4 +1,4 @@
-"""The messages of bundle format 2 as a prepared model. Nothing in them is taken on trust.
+"""The messages of a bundle as a prepared model. Nothing in them is taken on trust.
 
 Each function raises ValueError or LookupError where the parts do not fit together.
 """
@@ -27,19 +27,20 @@ from triad_server.model.states import Support
 from triad_server.model.terms import Axis
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.standing import Direction
 from triad_server.wire import metadata
 from triad_server.wire.applicants import native
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v3 import rules_pb2
 from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
 from triad_server.wire.metadata import floats_from
 
 
-def model_from(parts: Parts[pb.Bundle]) -> PreparedModel:
-    models = Parts(pb.Content, parts.one("content"), "model", "approximate")
-    bundle, content = parts.rest, models.known()
+def model_from(parts: Parts[pb.Bundle], models: Parts[pb.Content]) -> PreparedModel:
+    bundle, content = parts.rest, models.rest
     schema = schema_from(content.features)
     scorer = scoring_model_from(models.one("model"), schema)
     catalog = metadata.catalog_from(content.catalog)
@@ -56,7 +57,7 @@ def model_from(parts: Parts[pb.Bundle]) -> PreparedModel:
     baselines = {"all": _baseline(content.all_baseline, n_terms)}
     if content.policy.HasField("cutoff"):
         baselines["cutoff"] = _baseline(content.cutoff_baseline, n_terms)
-    # The name becomes a file's, in a folder that the user chose.
+    # `triad export` writes a file of this name, so the name must not be a path.
     _require(bundle.native_name.replace(".", "", 1).isalnum() or not bundle.native_name, "export")
     return PreparedModel(
         scorer=scorer,
@@ -129,8 +130,9 @@ def _reference(
     content: pb.Content, scorer: ScoringModel, catalog: Catalog, n_terms: int
 ) -> Reference:
     schema, support = scorer.schema, list(map(_support, content.support))
+    rule_set = _rule_set(content.rule_set)
     if not content.HasField("profile"):
-        return Reference(support, None, np.zeros((len(schema), len(Direction)), dtype=np.intp))
+        return Reference(rule_set, support, None, np.zeros((len(schema), len(Direction)), np.intp))
     messages = content.profile.features
     features = [
         _feature_profile(message, feature, len(catalog.specials_of(feature.name)))
@@ -138,7 +140,14 @@ def _reference(
     ]
     citations = np.array([_counts(message.citations, len(Direction)) for message in messages])
     profile = Profile(features, _bands(content.profile.bands, n_terms))
-    return Reference(support, profile, citations, profile.bands.score_unit(scorer.link))
+    return Reference(rule_set, support, profile, citations, profile.bands.score_unit(scorer.link))
+
+
+def _rule_set(message: rules_pb2.RuleSet) -> RuleSet:
+    if not set(message.rules) <= set(Rule):
+        raise ValueError("it has a reason rule that this release does not know of; upgrade TRIAD")
+    values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
+    return RuleSet(**values | {"rules": frozenset(map(Rule, message.rules))})
 
 
 def _feature_profile(
@@ -150,12 +159,14 @@ def _feature_profile(
     return FeatureProfile(
         axis=axis,
         rows=_counts(message.rows, size),
+        weight=_finite(message.weight or message.rows, size),
         contribution=_finite(message.contribution, size),
         rest=_finite(message.rest, size),
         rest_error=errors,
         observed_rest=message.observed_rest,
         rank_cuts=Axis(feature, floats_from(message.rank_cuts)).edges,
         rank_rows=_counts(message.rank_rows, len(message.rank_cuts) + 1),
+        whole_numbers=message.whole_numbers if message.HasField("whole_numbers") else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""A prepared model as the messages of bundle format 2."""
+"""A prepared model as the messages of a bundle."""
 
 import hashlib
 import json
@@ -17,6 +17,7 @@ from triad_server.wire import metadata
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
+from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet
 
 _PIECE = 2**18
 
@@ -34,11 +35,12 @@ def bundle_message(model: PreparedModel) -> pb.Bundle:
 
 
 def model_digest(model: ScoringModel) -> str:
-    """Scorers send this to name their model, so its recipe can never change."""
+    """Hash the model and its encoding. Scorers pin the hash, so the recipe can never change."""
     encoding = [
         [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in model.schema.features
     ]
-    # The hash of these four as one JSON list. A long identity goes in pieces, not to hold the GIL.
+    # This hashes the JSON of [identity, link, scale, encoding]. The identity can be very long, so
+    # it goes in pieces, to let other threads have the GIL.
     identity, rest = _identity(model), [model.link.kind.value, model.link.scale, encoding]
     hashed = hashlib.sha256(b'["')
     for start in range(0, len(identity), _PIECE):
@@ -54,7 +56,7 @@ def _identity(model: ScoringModel) -> str:
 
 
 def _content(model: PreparedModel) -> pb.Content:
-    attribution = model.attribution
+    attribution, rule_set = model.attribution, model.reference.rule_set
     return pb.Content(
         features=(
             shared.EncodedFeature(
@@ -82,6 +84,7 @@ def _content(model: PreparedModel) -> pb.Content:
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
         profile=_profile(model.reference),
         missing_spellings=model.missing_spellings,
+        rule_set=RuleSet(**vars(rule_set) | {"rules": sorted(rule_set.rules)}),
     )
 
 
@@ -111,12 +114,14 @@ def _profile(reference: Reference) -> profile_pb.Profile | None:
         profile_pb.FeatureProfile(
             edges=each.axis.edges.tolist(),
             rows=each.rows.tolist(),
+            weight=None if (each.weight == each.rows).all() else each.weight.tolist(),
             contribution=each.contribution.tolist(),
             rest=each.rest.tolist(),
             rest_error=each.rest_error.tolist(),
             observed_rest=each.observed_rest,
             rank_cuts=each.rank_cuts.tolist(),
             rank_rows=each.rank_rows.tolist(),
+            whole_numbers=each.whole_numbers,
             citations=citations.tolist(),
         )
         for each, citations in zip(profile.features, reference.citations, strict=True)

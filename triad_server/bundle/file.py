@@ -8,11 +8,12 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from triad_server.atomic import write_atomically
-from triad_server.bundle import container, decode
+from triad_server.bundle import container, decode, migration
 from triad_server.bundle.encode import bundle_message, model_digest
 from triad_server.bundle.parts import Parts
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.verification import verify
 from triad_server.errors import BundleError, TriadError
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 
@@ -21,7 +22,7 @@ SUFFIX = ".triad"
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """`data` is the whole file, so a bundle that is saved again keeps its format and its digest."""
+    """A model and its file. Saving writes `data` unchanged, so the format and the digest stay."""
 
     model: PreparedModel
     digest: str
@@ -48,15 +49,16 @@ def from_bytes(data: bytes) -> Bundle:
     try:
         old_content = None
         if version == 1:
-            # Only here does serving need the frameworks, which would slow every start.
-            from triad_server.bundle import format_1
-
-            payload, old_content = format_1.migrated(payload)
+            payload, old_content = migration.from_format_1(payload)
         parts = Parts(pb.Bundle, payload, "content", "native_model")
-        model = decode.model_from(parts)
+        content = Parts(pb.Content, parts.one("content"), "model", "approximate")
+        content.known()
+        if version <= 2:
+            migration.complete_format_2(content.rest)
+        model = decode.model_from(parts, content)
         if model_digest(model.scorer) != parts.rest.model_digest:
             raise ValueError("its model_digest is not that of its model")
-        model.verify()
+        verify(model)
     except (TriadError, DecodeError, ValueError, LookupError, TypeError) as error:
         raise BundleError(f"the bundle fails verification: {error}") from None
     digest = _digest(old_content or parts.one("content"))
@@ -64,7 +66,7 @@ def from_bytes(data: bytes) -> Bundle:
 
 
 def load(path: Path, loaded: Iterable[Bundle] = ()) -> Bundle:
-    """A file with the very bytes of a bundle in `loaded` is not decoded and verified again."""
+    """Open a bundle. If one in `loaded` has the same bytes, return that one without decoding."""
     try:
         if not path.is_file():
             raise BundleError("it is a folder" if path.is_dir() else "there is no such file")
@@ -81,7 +83,7 @@ def load(path: Path, loaded: Iterable[Bundle] = ()) -> Bundle:
 
 
 def is_bundle(path: Path) -> bool:
-    """By its first bytes, or by a name that says that it should be one."""
+    """Say whether a path is meant as a bundle, by its suffix or else by its first bytes."""
     if path.suffix == SUFFIX or not path.is_file():
         return path.suffix == SUFFIX
     with path.open("rb") as file:

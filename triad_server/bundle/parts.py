@@ -1,8 +1,8 @@
 """Parse a large message a part at a time.
 
-Protobuf holds the GIL for the whole of a parse, and of each copy of a field. With a large model
-that would stall the calls to every other, for most of a second. So this only finds where a
-message's bulky fields lie, and protobuf parses each on its own.
+Protobuf holds the GIL for the whole of a parse, and of each copy of a field. Loading a large
+model would then stall the calls to every other model, for most of a second. So this module only
+finds where a message's bulky fields lie, and protobuf parses each of those fields on its own.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class Parts(Generic[M]):
         self.rest, self._rest_size = kind.FromString(bytes(rest)), len(rest)
 
     def known(self) -> M:
-        """`rest`, unless it has a field at any depth that this release does not know."""
+        """Return `rest`, or raise if it has a field, however deep, that this release lacks."""
         self.rest.DiscardUnknownFields()
         if self.rest.ByteSize() != self._rest_size:
             raise ValueError("it holds something that this release does not know of; upgrade TRIAD")
@@ -46,14 +46,14 @@ class Parts(Generic[M]):
         return self._payloads[name]
 
     def one(self, name: str) -> memoryview:
-        """Empty if the field is absent."""
+        """Return the bytes of a bulky field that is not repeated, or no bytes if it is absent."""
         if len(payloads := self._payloads[name]) > 1:
             raise ValueError(f"its {name} stands twice")
         return payloads[0] if payloads else memoryview(b"")
 
 
 def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
-    """Each field's tag, all of its bytes, and those after its tag and any length."""
+    """Yield each field's tag, its whole bytes, and its payload without the tag and length."""
     end = 0
     for _ in range(_MOST_FIELDS):
         if (start := end) == len(data):
@@ -73,7 +73,7 @@ def _fields(data: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
 
 
 def _varint(data: memoryview, start: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Read a varint, and return its value and the position after it."""
     number = 0
     for place, byte in enumerate(data[start : start + 10]):
         number |= (byte & 0x7F) << 7 * place

@@ -47,12 +47,12 @@ def explain(
     require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.output import write_scored
-    from triad_server.portfolio.scoring import Scored, plain_id_column, score_table
+    from triad_server.portfolio.scoring import ScoredChunk, plain_id_column, score_table
     from triad_server.portfolio.summary import RunSummary
     from triad_server.progress import progress_bar
 
     loaded = bundle_file.load(bundle)
-    model, tally = loaded.model, RunSummary(loaded.model)
+    model, summary = loaded.model, RunSummary(loaded.model)
     table = reading.open_for(model, data)
     if id_column is None and (id_column := plain_id_column(table, model)):
         note(f"carrying column '{id_column}' as the id; --id names another")
@@ -64,19 +64,19 @@ def explain(
 
     with progress_bar("Explaining", 1.0) as advance:
 
-        def watched() -> Iterator[Scored]:
+        def watched() -> Iterator[ScoredChunk]:
             done = 0.0
             for scored in chunks:
-                tally.add(scored)
+                summary.add(scored)
                 yield scored
                 advance(scored.progress - done)
                 done = scored.progress
 
         write_scored(out, loaded, watched(), n_columns, channels)
 
-    for text in (*table.notes, *tally.notes()):
+    for text in (*table.notes, *summary.notes()):
         note(text)
-    _conclude(loaded, out, "row", tally.counts.rows, tally.counts.failed, tally.first_failure)
+    _conclude(loaded, out, "row", summary.tally.rows, summary.tally.failed, summary.first_failure)
 
 
 def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int) -> None:
@@ -86,8 +86,8 @@ def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int)
     from triad_server.service.served import ServedModel
 
     loaded = bundle_file.load(bundle)
-    tally = answer_requests(ServedModel(bundle.stem, loaded), requests, out, max_reasons)
-    _conclude(loaded, out, "request", tally.explained, tally.failed, tally.first_failure)
+    totals = answer_requests(ServedModel(bundle.stem, loaded), requests, out, max_reasons)
+    _conclude(loaded, out, "request", totals.explained, totals.failed, totals.first_failure)
 
 
 def _conclude(
@@ -128,8 +128,8 @@ def waterfall(
 
     loaded, kind = bundle_file.load(bundle), out.suffix.lower()[1:]
     table = reading.open_for(loaded.model, data)
-    explained, cells = explain_row(loaded.model, table, row)
-    case = Case(loaded.model, loaded.digests, explained, cells, row)
+    decisions, cells = explain_row(loaded.model, table, row)
+    case = Case(decisions, loaded.digests, cells, row)
     with warnings.catch_warnings(record=True) as caught, replacing(out) as scratch:
         figure = draw_waterfall(case, max_features, max_reasons)
         scratch.write_bytes(picture(figure, kind))

@@ -69,13 +69,13 @@ class RecordFolder:
         if bundle.digest not in self._file.digests:
             if not (path := bundle_path(self._path, bundle.digest)).exists():
                 _write_private(path, bundle.data)
-            # Also when it exists, as the replica that wrote it may not have got this far.
+            # Flush even if the bundle exists: the replica that wrote it may not have flushed yet.
             _sync_folder(path.parent)
             self._file.digests.add(bundle.digest)
 
 
 class _OpenFile:
-    """`digests` are those of the bundles that are known to be kept."""
+    """The file being appended to. `digests` lists the bundles that are known to be on disk."""
 
     def __init__(self, path: Path, now: datetime) -> None:
         self.day, self.size = now.date(), 0
@@ -85,7 +85,7 @@ class _OpenFile:
         self._descriptor = os.open(path, flags, _PRIVATE_FILE)
 
     def is_intact(self) -> bool:
-        """False after a fault, or once someone has moved or emptied the file, as to free a disk."""
+        """Tell whether the file is usable: no write failed, and nobody moved or emptied it."""
         try:
             return self._trusted and self._path.stat().st_size == self.size
         except OSError:
@@ -95,7 +95,7 @@ class _OpenFile:
         data, last_hash = chain.lines(self._last_hash, entries)
         try:
             if not self.size:
-                _sync_folder(self._path.parent)  # Or a power cut could lose the file's name.
+                _sync_folder(self._path.parent)  # A power cut could lose the file's name.
             unwritten = memoryview(data)
             while unwritten:
                 unwritten = unwritten[os.write(self._descriptor, unwritten) :]
@@ -124,7 +124,7 @@ class _OpenFile:
 
     def _sync(self) -> None:
         # After a failed fsync the kernel may drop the unwritten pages, and report success next
-        # time. Nothing more may then follow them in this file.
+        # time. So no more lines may go into this file.
         self._trusted = False
         os.fsync(self._descriptor)
         self._trusted = True
@@ -138,7 +138,7 @@ class _OpenFile:
 
 
 def _make_private_folder(path: Path) -> None:
-    """Make it and its parents. One that exists, such as a volume's root, keeps its permissions."""
+    """Make a folder and its parents. An existing folder, such as a volume, keeps its mode."""
     if not path.is_dir():
         _make_private_folder(path.parent)
         path.mkdir(_PRIVATE_FOLDER, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The thread that writes the record. All that arrives during one fsync shares the next."""
+"""The thread that writes the record. Entries that arrive during one fsync share the next."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from triad_server.bundle.file import Bundle
 from triad_server.decisions.folder import RecordFolder
 
-# Past this, a disk that has stalled fails calls at once, and memory stops growing.
+# When this much is waiting, as on a stalled disk, new calls fail at once and memory stops growing.
 _MOST_WAITING_BYTES = 64 * 2**20
 # Entries that nobody waits for are written this often.
 _FLUSH_SECONDS = 0.05
@@ -21,7 +21,7 @@ class _Job(NamedTuple):
 
 
 class Journal:
-    """`report` hears of each write: None if it succeeded, or else the exception.
+    """A queue of entries. `report` is called after each write, with its exception or None.
 
     `written` and `dropped` count entries.
     """
@@ -43,10 +43,10 @@ class Journal:
     ) -> None:
         """Queue entries, from any thread. `when_done` is told whether they are safely on disk.
 
-        Without it they neither wake the writer nor cause an fsync.
+        Entries without `when_done` neither wake the writer nor cause an fsync.
         """
         size = sum(map(len, entries))
-        # What nobody waits for gets half the room, so that it cannot crowd out an answer.
+        # Entries that nobody waits for get half the room, so that they cannot crowd out an answer.
         room = _MOST_WAITING_BYTES if when_done else _MOST_WAITING_BYTES // 2
         with self._lock:
             if accepted := self._waiting_bytes < room and not self._closing:
@@ -84,7 +84,7 @@ class Journal:
         try:
             self._folder.append(entries, {job.bundle for job in jobs if job.bundle}, bool(waiters))
             self.written += len(entries)
-        except Exception as error:  # Whatever it is, the waiters must hear, and the thread live on.
+        except Exception as error:  # After any failure, tell the waiters and keep running.
             failure = error.with_traceback(None)
             with self._lock:
                 self.dropped += len(entries)

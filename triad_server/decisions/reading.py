@@ -23,7 +23,7 @@ _REQUIRED = {
 
 @dataclass(frozen=True)
 class Record:
-    """`intact` says that its hash is right for its own text and for the line before."""
+    """One line. `intact` says that its hashes are right for its text and for the line before."""
 
     place: str
     members: dict[str, Any]
@@ -32,7 +32,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Flaw:
-    """Something wrong with a file. A `harmless` one is what a crash leaves."""
+    """Something to report about a file. A crash or an erasure leaves a `harmless` flaw."""
 
     place: str
     problem: str
@@ -41,7 +41,7 @@ class Flaw:
 
 @dataclass(frozen=True)
 class Search:
-    """`since` is included and `until` is not."""
+    """Which records to find. `since` is included and `until` is not."""
 
     request_id: str | None = None
     row: int | None = None
@@ -58,7 +58,7 @@ class Search:
         )
 
     def may_be_in(self, file: Path) -> bool:
-        """A file is named for the day on which it was written.
+        """Say whether a file can hold a wanted record, from the day in the file's name.
 
         A decision made just before midnight may be written just after.
         """
@@ -85,7 +85,7 @@ def _read_file(path: Path, search: Search) -> Iterator[Record | Flaw]:
     # The seal is read first, as a running server may add lines and then seal the file meanwhile.
     seal_path = path.with_suffix(SEAL_SUFFIX)
     seal = seal_path.read_bytes() if seal_path.exists() else None
-    # Parsing a line costs more than hashing it, so it is spared those that lack the wanted id.
+    # Parsing a line costs more than hashing it, so a line that lacks the wanted id is not parsed.
     needle = b"" if search.request_id is None else orjson.dumps(search.request_id)
     previous, count = chain.START, 0
     with path.open("rb") as file:
@@ -93,18 +93,17 @@ def _read_file(path: Path, search: Search) -> Iterator[Record | Flaw]:
             if not (line := raw.removeprefix(BOM_UTF8).strip()):
                 continue
             place = f"{path.name}:{number}"
-            if not (parts := chain.split(line)):
+            if not (checked := chain.check(previous, line)):
                 if raw.endswith(b"\n"):
                     yield Flaw(place, "the line is not a record, or was altered")
                 else:
                     yield Flaw(place, "the last line is unfinished, as a crash leaves it", True)
                 continue
-            entry, stated = parts
-            if not (intact := chain.link(previous, entry) == stated):
+            if not checked.intact:
                 yield Flaw(place, "the line was altered, or one before it was removed or moved")
-            previous, count = stated, count + 1
+            previous, count = checked.stated_hash, count + 1
             if needle in line:
-                yield from _parsed(line, place, intact, search)
+                yield from _parsed(line, place, checked.intact, search)
     if seal is not None and not _fits(seal, count, previous):
         yield Flaw(path.name, "its lines are not those that it had when it was sealed")
 
@@ -114,6 +113,11 @@ def _parsed(line: bytes, place: str, intact: bool, search: Search) -> Iterator[R
         members = orjson.loads(line)
         if members["format"] > FORMAT:
             yield Flaw(place, f"the record has format {members['format']}: use a newer TRIAD")
+        elif "erased" in members:
+            if search.wants(members):
+                yield Flaw(
+                    place, f"the applicant's values were erased at {members['erased']}", True
+                )
         elif _REQUIRED - members.keys():
             yield Flaw(place, f"the record lacks '{min(_REQUIRED - members.keys())}'")
         elif search.wants(members):

@@ -15,17 +15,17 @@ import numpy as np
 import orjson
 
 from triad_server.bundle import file as bundle_file
-from triad_server.decisions.answers import AnswerPrinter
+from triad_server.bundle.file import Bundle
 from triad_server.decisions.corrections import causes_of_difference
-from triad_server.decisions.deciding import decide
+from triad_server.decisions.entries import outcomes
 from triad_server.decisions.folder import bundle_path
 from triad_server.decisions.reading import Flaw, Record
 from triad_server.decisions.values import struct_of_inputs
-from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.errors import BundleError, Reason, TriadError
 from triad_server.wire.applicants import row_from_struct
 from triad_server.wire.errors import reason_name
-from triad_server.wire.generated.v1.model_pb2 import ModelRef
+from triad_server.wire.json_answers import JsonPrinter
 
 _RECORDS_AT_ONCE = 128
 _BUNDLES_KEPT = 8
@@ -63,21 +63,15 @@ class Replayed:
     causes: list[str] = field(default_factory=list)
 
 
-class _Kept(NamedTuple):
-    model: PreparedModel
-    ref: ModelRef
-    printer: AnswerPrinter
-
-
 class _Question(NamedTuple):
     replayed: Replayed
     row: list[float]
     expected_score: float
-    most: int
+    max_reasons: int
 
 
 def replayed(folder: Path, found: Iterable[Record | Flaw]) -> Iterator[Replayed | Flaw]:
-    """Each record with its differences, in the same order. Flaws pass through."""
+    """Yield each record with its differences, in the order given. Flaws pass through."""
     replayer, rest = _Replayer(folder), iter(found)
     while chunk := list(islice(rest, _RECORDS_AT_ONCE)):
         results = [Replayed(each) if isinstance(each, Record) else each for each in chunk]
@@ -119,7 +113,7 @@ class _Replayer:
                     each.causes = causes_of_difference(each.record.members, model)
 
     def _question(self, replayed: Replayed) -> _Question | None:
-        """None if the record is settled without a decision."""
+        """Encode a record's applicant. None if the record is settled without a decision."""
         members = replayed.record.members
         error, options = members["error"], members["options"]
         if error and (members["inputs"] is None or error["reason"] not in _REPEATABLE):
@@ -128,8 +122,8 @@ class _Replayer:
         if not (error or isinstance(members["answer"], dict)):
             raise TypeError("neither an answer nor an error")
         kept = self._require(members["digest"])
-        then = {name: members[name] for name in ("model_digest", "placeholder")}
-        replayed.differences += _differences(then, {name: getattr(kept.ref, name) for name in then})
+        now = {"model_digest": kept.model_digest, "placeholder": kept.model.catalog.placeholder}
+        replayed.differences += _differences({name: members[name] for name in now}, now)
         try:
             features = struct_of_inputs(members["inputs"])
             row = row_from_struct(features, kept.model.encoders, _NESTING)
@@ -137,38 +131,33 @@ class _Replayer:
             replayed.differences += _compared(members, refusal)
             return None
         expected = options["expected_raw_score"]
-        most = int(options["max_reasons"]) or kept.model.reason_policy.max_reasons
-        if not 0 < most < 2**31:
+        if not 0 <= (most := int(options["max_reasons"])) < 2**31:
             raise ValueError(most)
         return _Question(replayed, row, math.nan if expected is None else float(expected), most)
 
     def _decide(
         self, questions: list[_Question], digest: str, cutoff: float | None, tolerance: float
     ) -> None:
-        kept = self._require(digest)
-        records, rows, expected, most = zip(*questions, strict=True)
+        model = self._require(digest).model
+        records, rows, expected, max_reasons = zip(*questions, strict=True)
         decisions = decide(
-            kept.model,
-            kept.ref,
+            model,
             np.array(rows),
-            refused={},
-            expected_scores=np.array(expected),
-            tolerance=tolerance,
-            most=np.array(most),
-            book=kept.model.rulebook_at(cutoff),
+            expected=ScoreCheck(np.array(expected), tolerance, {}),
+            cutoff=cutoff,
+            max_reasons=np.array(max_reasons),
         )
-        answers, features = kept.printer.print(decisions, with_features=True)
-        for at, each in enumerate(records):
-            now = decisions.failed.get(at) or (answers[at], features[at])
+        printed = outcomes(JsonPrinter(model, canonical=False), decisions, with_features=True)
+        for each, now in zip(records, decisions.in_input_order(printed), strict=True):
             each.differences += _compared(each.record.members, now)
 
-    def _require(self, digest: str) -> _Kept:
+    def _require(self, digest: str) -> Bundle:
         if isinstance(kept := self._kept(digest), str):
             raise BundleError(kept)
         return kept
 
-    def _load(self, digest: str) -> _Kept | str:
-        """The bundle, or what is wrong with it, which is worth remembering too."""
+    def _load(self, digest: str) -> Bundle | str:
+        """Load a kept bundle, or say what is wrong with it. Either result is worth caching."""
         if not re.fullmatch("[0-9a-f]{64}", digest):
             return "the record's digest is malformed"
         try:
@@ -177,27 +166,26 @@ class _Replayer:
             return str(error)
         if bundle.digest != digest:
             return f"{path} is not the bundle that answered: its digest is {bundle.digest}"
-        model = bundle.model
-        ref = ModelRef(model_digest=bundle.model_digest, placeholder=model.catalog.placeholder)
-        return _Kept(model, ref, AnswerPrinter(model))
+        return bundle
 
 
-def _compared(members: dict[str, Any], now: TriadError | tuple[bytes, bytes]) -> list[str]:
-    """`now` is an error, or the printed answer and features. An error's wording may change."""
+def _compared(members: dict[str, Any], now: TriadError | bytes) -> list[str]:
+    """List how a record differs from today's outcome. Errors are compared by reason alone."""
     outcome_then = members["error"]["reason"] if members["error"] else "an answer"
     outcome_now = reason_name(now.reason) if isinstance(now, TriadError) else "an answer"
     if outcome_then != outcome_now:
         return [f"the outcome was {outcome_then}, and is now {outcome_now}"]
     if isinstance(now, TriadError):
         return []
-    found = list(_differences(_ESSENTIALS | members["answer"], orjson.loads(now[0]), "answer"))
+    printed = orjson.loads(b"{%b}" % now)
+    found = list(_differences(_ESSENTIALS | members["answer"], printed["answer"], "answer"))
     if members["features"] is not None:
-        found += _differences(members["features"], orjson.loads(now[1]), "features")
+        found += _differences(members["features"], printed["features"], "features")
     return found
 
 
 def _differences(then: Any, now: Any, where: str = "") -> Iterator[str]:
-    """Members that only `now` has do not count, as a later TRIAD may add fields."""
+    """Yield each difference. A member that only `now` has is none: a release may add fields."""
     if then == now:
         return
     if isinstance(then, dict) and isinstance(now, dict):
@@ -215,7 +203,7 @@ def _are_close(then: float, now: float) -> bool:
 
 
 def _shown(value: Any) -> str:
-    """As JSON. A list of reasons is shown by their codes."""
+    """Print a value as JSON, and a list of reasons as their codes."""
     if isinstance(value, list):
         value = [each.get("code", each) if isinstance(each, dict) else each for each in value]
     return orjson.dumps(value).decode()

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import orjson
 from google.protobuf.struct_pb2 import Struct, Value
-from numpy.typing import NDArray
 
 from triad_server.wire.applicants import native, row_count
 from triad_server.wire.generated.v1.batch_pb2 import Column
+from triad_server.wire.json_answers import printed
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
@@ -36,7 +36,7 @@ def unspelled(value: Any) -> Any:
 
 
 def inputs_of_struct(features: Struct, names: Iterable[str], longest: float = math.inf) -> bytes:
-    """A JSON object of the named features that were sent, or null if a text is past `longest`."""
+    """Print the named features that were sent, or null if a text is longer than `longest`."""
     fields = features.fields
     inputs: dict[str, object] = {}
     for name in names:
@@ -61,25 +61,14 @@ class BatchInputs:
     """A batch's columns, of one length, from which a slice of rows at a time is printed."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self._template = object_template({column.name: b"%b" for column in columns})
+        keys = (orjson.dumps(column.name).replace(b"%", b"%%") for column in columns)
+        self._template = b"{%b}" % b",".join(key + b":%b" for key in keys)
         self._columns = list(map(_ColumnCells, columns))
 
     def rows(self, start: int, end: int) -> list[bytes]:
-        """A JSON object for each row."""
+        """Print a JSON object for each row."""
         cells = (column.between(start, end) for column in self._columns)
         return list(map(self._template.__mod__, zip(*cells, strict=True)))
-
-
-def object_template(members: Mapping[str, bytes]) -> bytes:
-    """A JSON object for the % operator to fill. Each member is itself a template."""
-    keys = (orjson.dumps(name).replace(b"%", b"%%") for name in members)
-    return b"{%b}" % b",".join(map(b":".join, zip(keys, members.values(), strict=True)))
-
-
-def printed(values: NDArray[Any]) -> list[bytes]:
-    """Each number or boolean as the shortest text that reads back the same; null if not finite."""
-    listed = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)
-    return listed[1:-1].split(b",") if len(values) else []
 
 
 def _unusual(value: Value) -> object:

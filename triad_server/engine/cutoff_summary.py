@@ -7,7 +7,7 @@ from triad_server.reasons.baselines import declined_share
 
 
 def cutoff_summary(model: PreparedModel) -> str | None:
-    """On every scale that the model has, with the share that it declines. None without a cutoff."""
+    """State the cutoff on each scale, with the share that it declines. None without a cutoff."""
     if model.policy is None or model.policy.cutoff is None:
         return None
     cutoff, provenance, profile = model.policy.cutoff, model.provenance, model.reference.profile

@@ -1,19 +1,18 @@
 """The fields of a result, listed once. The wire, the frames and the result files all follow.
 
 To add a field, give it a line in one of the three tables below and a line in its message in
-explanation.proto. A field per feature also needs one in FeatureColumn, in batch.proto.
+explanation.proto. A field per feature also needs a line in FeatureColumn, in batch.proto.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
-from triad_server.reasons.ranking import Reasons
-from triad_server.reasons.rules import Rulebook, Status, Subtype
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.prepared import PreparedModel
+from triad_server.reasons.rules import Status, Subtype
 from triad_server.reasons.standing import Direction
 
 # Each channel's name in the proto, and its column in frames and files.
@@ -21,41 +20,17 @@ CHANNELS = {"information": "I", "density": "D", "missingness": "M"}
 
 
 class Digests(NamedTuple):
-    """The fields of ModelRef that say which bundle answered. Every line of a file ends in them."""
+    """The fields of ModelRef that say which bundle answered. Each line of a file has them."""
 
     digest: str
     model_digest: str
 
 
-class Results:
-    """What fields are read from. Unless `reasons` are given, they are ranked when first read.
-
-    That is under `book`, or else under the model's own rules.
-    """
-
-    def __init__(
-        self,
-        model: PreparedModel,
-        explained: Explained,
-        reasons: Reasons | None = None,
-        book: Rulebook | None = None,
-    ) -> None:
-        self.model, self.explained, self._book = model, explained, book
-        self.n_rows = len(explained.raw_scores)
-        self.scales = model.scales(explained.raw_scores)
-        if reasons is not None:
-            self.reasons = reasons
-
-    @cached_property
-    def reasons(self) -> Reasons:
-        return self.model.reasons(self.explained, book=self._book)
-
-
 class Choice:
-    """An enum. The field's array holds small numbers, or booleans, and `names` names each.
+    """An enum. The field's array holds small numbers, or booleans, and `names` maps them to names.
 
-    A name is the proto's without its prefix, in lower case; None is its UNSPECIFIED. Frames and
-    files show that name, unless `labels` gives another for it.
+    A name is the proto's enum value in lower case, without its prefix, and None is UNSPECIFIED.
+    Frames and files show the name, unless `labels` has a replacement for it.
     """
 
     def __init__(
@@ -85,35 +60,35 @@ class TextList:
     among: Callable[[PreparedModel], Collection[str]]
 
 
-# An "integer" runs from 0 to 2**32 - 1. "channels" are three arrays of numbers, stacked.
+# An "integer" is a uint32. "channels" are three arrays of numbers, stacked.
 Kind = Literal["number", "integer", "flag", "channels"] | Choice | Text | TextList
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """`name` is the proto's, and also the column's unless `column` gives a shorter one.
+    """One field of a result. `name` is the proto's, and the column's unless `column` is given.
 
-    `read` gives the values, or None where these results lack the field, which is then `optional`
-    in the proto and left out of every output. `frame` chooses the frame of TriadExplanation that
-    shows a field per applicant. `in_wide` says whether CSV and Parquet files have the field.
+    `read` returns the values, or None where these decisions lack the field. Such a field is
+    `optional` in the proto, and is left out of every output. `frame` names the frame of
+    TriadExplanation that shows a per-applicant field. `in_wide` is False for a field that CSV and
+    Parquet files leave out.
     """
 
     name: str
     kind: Kind
-    read: Callable[[Results], Any]
+    read: Callable[[Decisions], Any]
     column: str = ""
     frame: Literal["scores", "decisions"] | None = "decisions"
     in_wide: bool = True
 
 
-def _intercepts(results: Results) -> Any:
-    return np.array([results.model.attribution.intercept]).repeat(results.n_rows)
+def _declined(decisions: Decisions) -> Any:
+    declined = decisions.reasons.declined
+    return declined if decisions.policy and decisions.policy.cutoff is not None else None
 
 
-def _unseen_missing(results: Results) -> Any:
-    if not np.count_nonzero(results.explained.parts.states.oov):  # As for most lone applicants.
-        return np.zeros(results.n_rows, np.bool_)
-    return np.logical_or.reduce(results.model.unseen_missing(results.explained), 1)
+def _training_rows(decisions: Decisions) -> Any:
+    return decisions.reasons.training_rows if decisions.model.reference.profile else None
 
 
 _STATUS = Choice({status: status.name.lower() for status in Status})
@@ -129,62 +104,62 @@ _GROUP = Choice(
 
 # The message Explanation. An array has an entry per row.
 PER_APPLICANT = (
-    Field("raw_score", "number", lambda r: r.explained.raw_scores, frame="scores"),
-    Field("probability", "number", lambda r: r.scales.get("probability")),
-    Field("points", "number", lambda r: r.scales.get("points")),
-    Field("declined", "flag", lambda r: r.reasons.declined),
-    Field("intercept", "number", _intercepts, frame=None),
-    Field("totals", "channels", lambda r: r.explained.summary.totals, frame=None),
-    Field("epistemic_score", "number", lambda r: r.explained.summary.epistemic, "ES", "scores"),
+    Field("raw_score", "number", lambda d: d.raw_scores, frame="scores"),
+    Field("probability", "number", lambda d: d.scales.get("probability")),
+    Field("points", "number", lambda d: d.scales.get("points")),
+    Field("declined", "flag", _declined),
+    Field(
+        "intercept", "number", lambda d: np.full(len(d), d.model.attribution.intercept), frame=None
+    ),
+    Field("totals", "channels", lambda d: d.summary.totals, frame=None),
+    Field("epistemic_score", "number", lambda d: d.summary.epistemic, "ES", "scores"),
     Field(
         "signed_epistemic_score",
         "number",
-        lambda r: r.explained.summary.signed_epistemic,
+        lambda d: d.summary.signed_epistemic,
         "ES_signed",
         "scores",
     ),
-    Field(
-        "knowledge_ratio", "number", lambda r: r.explained.summary.knowledge_ratio, "KR", "scores"
-    ),
-    Field("reason_status", _STATUS, lambda r: r.reasons.status),
-    Field("baseline", _BASELINE, lambda r: r.reasons.against_cutoff),
-    Field("unseen_missing", "flag", _unseen_missing),
+    Field("knowledge_ratio", "number", lambda d: d.summary.knowledge_ratio, "KR", "scores"),
+    Field("reason_status", _STATUS, lambda d: d.reasons.status),
+    Field("baseline", _BASELINE, lambda d: d.reasons.against_cutoff),
+    Field("unseen_missing", "flag", lambda d: d.unseen_missing.any(axis=1)),
 )
 
 # The message Reason. An array has an entry per reason, with all rows' reasons laid end to end.
 PER_REASON = (
-    Field("code", Text(lambda model: model.catalog.codes.keys()), lambda r: r.reasons.code),
-    Field("text", Text(lambda model: model.catalog.codes.values()), lambda r: r.reasons.code),
-    Field("gap", "number", lambda r: r.reasons.gap),
-    Field("group", _GROUP, lambda r: r.reasons.subtype),
-    Field("subtype", _SUBTYPE, lambda r: r.reasons.subtype),
+    Field("code", Text(lambda model: model.catalog.codes.keys()), lambda d: d.reasons.code),
+    Field("text", Text(lambda model: model.catalog.codes.values()), lambda d: d.reasons.code),
+    Field("gap", "number", lambda d: d.reasons.gap),
+    Field("group", _GROUP, lambda d: d.reasons.subtype),
+    Field("subtype", _SUBTYPE, lambda d: d.reasons.subtype),
     Field(
         "features",
         TextList(lambda model: model.schema.names),
-        lambda r: (r.reasons.feature_starts, r.reasons.features),
+        lambda d: (d.reasons.feature_starts, d.reasons.features),
     ),
-    Field("channels", "channels", lambda r: r.reasons.channels, in_wide=False),
-    Field("direction", _DIRECTION, lambda r: r.reasons.direction),
-    Field("training_rows", "integer", lambda r: r.reasons.training_rows),
+    Field("channels", "channels", lambda d: d.reasons.channels, in_wide=False),
+    Field("direction", _DIRECTION, lambda d: d.reasons.direction),
+    Field("training_rows", "integer", _training_rows),
 )
 
 # The messages FeatureExplanation and FeatureColumn. An array is row by feature, and holds no text.
 PER_FEATURE = (
-    Field("channels", "channels", lambda r: r.explained.parts.channels),
-    Field("support_weight", "number", lambda r: r.explained.parts.weight, "w"),
-    Field("missing", "flag", lambda r: r.explained.parts.states.missing),
-    Field("oov", "flag", lambda r: r.explained.parts.states.oov),
+    Field("channels", "channels", lambda d: d.parts.channels),
+    Field("support_weight", "number", lambda d: d.parts.weight, "w"),
+    Field("missing", "flag", lambda d: d.parts.states.missing),
+    Field("oov", "flag", lambda d: d.parts.states.oov),
 )
 
 
-def present(fields: Iterable[Field], results: Results) -> Iterator[tuple[Field, Any]]:
-    """The fields that these results have, each with its values."""
-    return ((field, values) for field in fields if (values := field.read(results)) is not None)
+def present(fields: Iterable[Field], decisions: Decisions) -> Iterator[tuple[Field, Any]]:
+    """Yield the fields that these decisions have, each with its values."""
+    return ((field, values) for field in fields if (values := field.read(decisions)) is not None)
 
 
-def columns(fields: Iterable[Field], results: Results) -> Iterator[tuple[str, Kind, Any]]:
-    """The name, kind and values of each column that the fields make. Channels make three."""
-    for field, values in present(fields, results):
+def columns(fields: Iterable[Field], decisions: Decisions) -> Iterator[tuple[str, Kind, Any]]:
+    """Yield the name, kind and values of each column. A field of channels makes three columns."""
+    for field, values in present(fields, decisions):
         if field.kind == "channels":
             for column, channel in zip(CHANNELS.values(), values, strict=True):
                 yield column, "number", channel

@@ -1,16 +1,15 @@
-"""A prepared model, and the one path from encoded rows to guarded explanations."""
+"""A prepared model: everything that an answer depends on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from triad_server.engine.channel_table import ChannelTable, table_of
-from triad_server.engine.check_rows import CheckRows, replay_contributions, replay_scores
+from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.provenance import NativeFile, Provenance
-from triad_server.engine.reference import NO_PROFILE, Reference
+from triad_server.engine.reference import Reference
 from triad_server.errors import InputError, ReconciliationError
+from triad_server.lazy import lazy
 from triad_server.method import guard
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition, Summary, decompose, summarise
@@ -21,11 +20,10 @@ from triad_server.model.link import Link
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import StateReader
-from triad_server.reasons.baselines import Baseline, baselines_of
+from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Ranker, Reasons
-from triad_server.reasons.rules import Rulebook
+from triad_server.reasons.rulebook import Reasons, Rulebook
 from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
 from triad_server.reasons.values import FeatureFacts
 
@@ -51,10 +49,10 @@ class Explained:
 
 @dataclass(frozen=True, eq=False)
 class PreparedModel:
-    """Everything that an answer depends on. Without a policy it gives channels but no reasons.
+    """A model with its variances, wording and policy. Without a policy it gives no reasons.
 
-    `missing_spellings` are the further spellings of missing with which its data was read. They
-    hold for every caller too.
+    `missing_spellings` are the extra spellings of a missing value with which the training data was
+    read. They mean missing for every caller too.
     """
 
     scorer: ScoringModel
@@ -83,11 +81,11 @@ class PreparedModel:
     def link(self) -> Link:
         return self.scorer.link
 
-    @cached_property
+    @lazy
     def encoders(self) -> list[FeatureEncoder]:
         return self.catalog.encoders(self.schema, self.missing_spellings)
 
-    @cached_property
+    @lazy
     def states(self) -> StateReader:
         runs = [facts.runs for facts in self.facts]
         return StateReader(runs, self.reference.support, self.attribution.decay)
@@ -106,8 +104,8 @@ class PreparedModel:
         return self.policy
 
     def explain(self, rows: Floats) -> Explained:
-        table = self._channel_table if len(rows) == 1 else None
-        parts = (table and table.look_up(rows)) or self._decompose(rows)
+        f, v = self.attribution.contributions(rows)
+        parts = decompose(f, v, self.tau2, self.states.read(rows), self.attribution.membership)
         summary = summarise(parts.channels)
         raw_scores = self.scorer.raw_scores(rows)
         reconciled = guard.reconciles(summary, self.attribution.intercept, raw_scores)
@@ -117,34 +115,32 @@ class PreparedModel:
         self, explained: Explained, most: Ints | int = 0, book: Rulebook | None = None
     ) -> Reasons:
         """Under the model's own rulebook, unless another is given."""
-        return self._ranker.rank(explained.parts, explained.raw_scores, book or self.rulebook, most)
+        return (book or self.rulebook).reasons(explained.parts, explained.raw_scores, most)
 
     def unseen_missing(self, explained: Explained) -> Bools:
         """Row by feature: a scored feature is missing, as it never was in training."""
         states = explained.parts.states
         return states.missing & states.oov & self.scorer.is_scored
 
-    @cached_property
+    @lazy
     def rulebook(self) -> Rulebook:
-        return Rulebook(
-            self.reason_policy,
-            dict(self.baselines),
-            self.attribution.membership.terms,
-            {self.catalog.positions[code] for code in self.catalog.inquiry_codes},
-            replicas_may_choose=self.reference.profile is None,
-        )
+        policy, reference = self.reason_policy, self.reference
+        values = reference.values(self.facts, self.catalog, policy.sign)
+        membership = self.attribution.membership
+        return Rulebook(policy, self.baselines, reference.rule_set, membership, values)
 
     def rulebook_at(self, cutoff: float | None) -> Rulebook:
-        """The rules under another cutoff, such as that of one pricing tier."""
+        """Return the rulebook under another cutoff, such as the cutoff of one pricing tier."""
         if cutoff is None:
             return self.rulebook
-        if (book := self._rulebooks.get(cutoff)) is None:
+        if (rulebook := self._rulebooks.get(cutoff)) is None:
             policy = self.reason_policy.with_cutoff(cutoff)
-            book = replace(self.rulebook, policy=policy, baselines=self._baselines_under(policy))
+            baselines = self._baselines_under(policy)
+            rulebook = replace(self.rulebook, policy=policy, baselines=baselines)
             if len(self._rulebooks) >= _MOST_CUTOFFS_KEPT:
                 self._rulebooks.clear()
-            self._rulebooks[cutoff] = book
-        return book
+            self._rulebooks[cutoff] = rulebook
+        return rulebook
 
     def with_policy(self, changes: PolicyChanges) -> "PreparedModel":
         policy, provenance = changes.applied_to(self.reason_policy, self.link), self.provenance
@@ -154,43 +150,18 @@ class PreparedModel:
         return replace(self, policy=policy, baselines=baselines, provenance=provenance)
 
     def scales(self, raw_scores: Floats) -> dict[str, Floats]:
-        """The score as the adverse outcome's `probability` and as `points`, where it has them."""
+        """Convert raw scores to `probability` and to `points`, where the model has those scales."""
         return scales_of(raw_scores, self.link, self.policy) if self.policy else {}
 
-    def verify(self) -> None:
-        """Replay the check rows through the serving path."""
-        # The library scored each value as it stands, even one that a caller would mean as missing.
-        rows = self.check_rows.encoded(self.catalog.encoders(self.schema))
-        explained = self.explain(rows)
-        replay_scores(self.check_rows, explained.raw_scores, self.scorer.rounding)
-        if failures := explained.failures():
-            raise next(iter(failures.values()))
-        replay_contributions(self.check_rows, rows, self.attribution, self.scorer.rounding)
-
-    @cached_property
+    @lazy
     def facts(self) -> list[FeatureFacts]:
         return self.reference.facts(self.schema, self.catalog)
 
-    def _decompose(self, rows: Floats) -> Decomposition:
-        f, v = self.attribution.contributions(rows)
-        return decompose(f, v, self.tau2, self.states.read(rows), self.attribution.membership)
-
-    @cached_property
-    def _channel_table(self) -> ChannelTable | None:
-        return table_of(self.attribution, [facts.runs for facts in self.facts], self._decompose)
-
-    @cached_property
-    def _ranker(self) -> Ranker:
-        values = self.reference.values(self.facts, self.catalog, self.reason_policy.sign)
-        return Ranker(values, self.attribution.membership, self.reference.profile is not None)
-
-    @cached_property
+    @lazy
     def _rulebooks(self) -> dict[float, Rulebook]:
         return {}
 
-    def _baselines_under(self, policy: ReasonPolicy) -> dict[str, Baseline]:
+    def _baselines_under(self, policy: ReasonPolicy) -> Mapping[str, Baseline]:
         if policy.cutoff == self.reason_policy.cutoff:
-            return dict(self.baselines)
-        if self.reference.profile is None:
-            raise InputError(f"another cutoff needs {NO_PROFILE}")
-        return baselines_of(self.reference.profile.bands, policy)
+            return self.baselines
+        return self.reference.baselines(policy)

@@ -27,10 +27,10 @@ class Holdout(NamedTuple):
 
 @dataclass(frozen=True)
 class Provenance:
-    """A bundle of format 1 has no `fingerprint`, `seed` or `versions`.
+    """`fingerprint`, `seed` and `versions` are empty where a bundle did not record them.
 
-    `seed` is that of the replicas, where TRIAD fitted them. `coded_monotone` lists the `monotone`
-    features that seem to have special codes.
+    `seed` is the replicas' seed, if TRIAD fitted the replicas. `coded_monotone` lists the
+    `monotone` features that seem to have special codes.
     """
 
     framework: str
@@ -40,13 +40,13 @@ class Provenance:
     seed: int | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     holdout: Holdout | None = None
-    # Of the training rows, under the cutoff with which the bundle was built.
+    # The training rows that the cutoff declines, if the bundle was built with that cutoff.
     declined_rows: int | None = None
     monotone: tuple[str, ...] = ()
     coded_monotone: tuple[str, ...] = ()
 
     def facts(self) -> dict[str, str]:
-        """For people. What is unknown or empty is left out."""
+        """Describe the provenance for people, leaving out what is unknown or empty."""
         facts = {
             "training rows": f"{self.training_rows}{', weighted' * self.weighted}",
             "data fingerprint": self.fingerprint,
@@ -61,7 +61,7 @@ class Provenance:
 
 
 def fingerprint_of(rows: Floats, weights: Floats) -> str:
-    """A SHA-256 of encoded rows and their weights, in any order. Its recipe can never change.
+    """Hash encoded rows and their weights, in any order. Bundles store it, so it never changes.
 
     The numbers are rounded to float32, because two readers of one CSV can differ in the last bit.
     """

@@ -1,32 +1,37 @@
-"""What training saw, as the channels and the rules read it."""
+"""What training saw, and the rules by which letters read it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from triad_server.errors import InputError
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.profile import Profile
 from triad_server.model.schema import Schema
 from triad_server.model.states import Runs, Support
+from triad_server.reasons.baselines import Baseline, baselines_of
 from triad_server.reasons.catalog import Catalog
-from triad_server.reasons.values import FeatureFacts, Values, values_of
+from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.rule_set import Rule, RuleSet
+from triad_server.reasons.values import FeatureFacts, ValueTable, number_factors, value_table
 
 NO_PROFILE = (
-    "a profile of the training rows, which a bundle of format 1 lacks. Add one with `triad reword "
-    "--data`, or build the bundle again"
+    "a profile of the training rows, which this bundle lacks. Add one with `triad reword --data`, "
+    "or build the bundle again"
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """It depends on the catalog's special values, and on nothing else in it.
+    """Measurements of the training rows. They depend on the catalog's special values alone.
 
     `citations` is feature by Direction: how many of the training rows' letters cite an ordinary
-    value of a numeric feature in that way. A bundle of format 1 has no `profile`, and no citations.
-    `score_unit` is that of the model's link.
+    value of a numeric feature in that direction. Without a `profile` the citations are all zero.
+    `score_unit` is `Link.score_unit` of the training rows' scores.
     """
 
+    rule_set: RuleSet
     support: Sequence[Support]
     profile: Profile | None
     citations: Ints
@@ -43,13 +48,19 @@ class Reference:
                 np.append(profile.axis.edges, profile.rank_cuts) if profile else np.empty(0)
             )
             runs = Runs.of(encoder.feature, support, specials, cuts)
-            if profile:  # A bundle of format 1 keeps the flags that it gave.
+            if Rule.FLAG_UNSEEN_BLANK in self.rule_set:
                 runs = runs.flagging_unseen_blank()
             facts.append(FeatureFacts(encoder.feature, support, list(specials), runs, profile))
         return facts
 
-    def values(self, facts: Sequence[FeatureFacts], catalog: Catalog, sign: float) -> Values:
-        pairs = zip(facts, self.citations, strict=True)
-        return np.concatenate(
-            [values_of(each, catalog, sign, cited, self.score_unit) for each, cited in pairs]
-        )
+    def values(self, facts: Sequence[FeatureFacts], catalog: Catalog, sign: float) -> ValueTable:
+        tables = [
+            value_table(each, catalog, sign, citations, self.score_unit, self.rule_set)
+            for each, citations in zip(facts, self.citations, strict=True)
+        ]
+        return number_factors(np.concatenate(tables, dtype=tables[0].dtype))
+
+    def baselines(self, policy: ReasonPolicy | None) -> dict[str, Baseline]:
+        if self.profile is None:
+            raise InputError(f"another cutoff needs {NO_PROFILE}")
+        return baselines_of(self.profile.bands, policy, self.rule_set)

@@ -17,7 +17,6 @@ from triad_server.engine.provenance import NativeFile
 from triad_server.frameworks.training import FitOptions, Labels, Training
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
-from triad_server.model.link import Link
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.policy import Adverse
@@ -200,14 +199,6 @@ class Trainer(Protocol):
 
     def with_blanks_as(self, source: Source, values: Mapping[int, float]) -> Source:
         """A fitted model, edited to score a blank in each of these features as the given value."""
-
-
-class Format1Reader(Protocol):
-    """Bundle format 1 holds a model as its library's own text. No new framework needs this."""
-
-    NATIVE_NAME: str
-
-    def read_scoring_text(self, text: str, schema: Schema, link: Link) -> ScoringModel: ...
 
 
 def is_from(model: object, package: str) -> bool:

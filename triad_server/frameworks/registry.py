@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from triad_server.errors import ModelError
-from triad_server.frameworks.protocol import Format1Reader, Framework, ModelFile, Trained, Trainer
+from triad_server.frameworks.protocol import Framework, ModelFile, Trained, Trainer
 
 # Each is a folder beside this file. The first that recognises a model reads it.
 NAMES = (
@@ -40,15 +40,6 @@ def trainer_of(kind: str) -> Trainer:
     """What fits a new model of a kind that `triad fit` offers."""
     (name,) = (name for name in NAMES if kind in _framework(name).FITS)
     return cast(Trainer, import_module(f"{__package__}.{name}.training"))
-
-
-def format_1_reader(name: str) -> Format1Reader:
-    try:
-        return cast(
-            Format1Reader, import_module(f"{__package__}.{NAMES[NAMES.index(name)]}.format_1")
-        )
-    except (ValueError, ModuleNotFoundError):
-        raise ModelError("its library is not one that the format knows") from None
 
 
 def _framework(name: str) -> Framework:

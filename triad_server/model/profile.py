@@ -15,22 +15,25 @@ from triad_server.model.terms import Axis
 class FeatureProfile:
     """One feature, slot by slot: missing, the bins or levels, unknown, then each special value.
 
-    For a slot's training rows, `contribution` is the feature's mean contribution, `rest` the mean
-    of the rest of the score, and `rest_error` the standard error of that. `observed_rest` is the
-    mean of the rest over all rows that have a value.
+    `rows` and `weight` count a slot's training rows. `contribution` is the feature's mean
+    contribution in the slot. `rest` is the mean of the rest of the score there, and `rest_error` is
+    the standard error of that mean. `observed_rest` is the same mean over all rows with a value.
 
-    `rank_cuts` divide a numeric feature's ordinary values more finely, most of all in the tails,
-    and `rank_rows` counts the rows between them.
+    `rank_cuts` divide a numeric feature's ordinary values more finely, above all in the tails, and
+    `rank_rows` counts the rows between the cuts. `whole_numbers` says that every ordinary training
+    value was a whole number, and is None where that was not measured.
     """
 
     axis: Axis
     rows: Ints
+    weight: Floats
     contribution: Floats
     rest: Floats
     rest_error: Floats
     observed_rest: float
     rank_cuts: Floats
     rank_rows: Ints
+    whole_numbers: bool | None
 
     def slots_of(self, values: Floats, specials: Sequence[float]) -> Ints:
         return profile_slots(self.axis, values, specials)
@@ -40,8 +43,8 @@ class FeatureProfile:
 class ScoreBands:
     """The training rows in bands of rising raw score. Equal scores share a band.
 
-    The last three arrays are band by term: each term's mean, its mean where it is observed, and
-    the weight of the rows where it is.
+    The last three arrays are band by term: each term's mean, its mean over the rows where
+    the term is observed, and the summed weight of those rows.
     """
 
     lowest: Floats
@@ -51,6 +54,10 @@ class ScoreBands:
     overall: Floats
     where_observed: Floats
     observed_weight: Floats
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.rows.sum())
 
     def score_unit(self, link: Link) -> float:
         return link.score_unit((self.lowest + self.highest) / 2, self.weight)
@@ -63,7 +70,7 @@ class Profile:
 
     @property
     def n_rows(self) -> int:
-        return int(self.bands.rows.sum())
+        return self.bands.n_rows
 
 
 def profile_slots(axis: Axis, values: Floats, specials: Sequence[float]) -> Ints:

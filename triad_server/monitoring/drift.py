@@ -8,16 +8,15 @@ profile's slots are pooled into few, and nothing is measured on few applicants.
 """
 
 import threading
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.profile import FeatureProfile, Profile
 from triad_server.reasons.baselines import declined_share
-from triad_server.reasons.ranking import Reasons
 from triad_server.reasons.values import FeatureFacts
 
 # The usual mark of a major shift. deploy/prometheus/alerts.yaml has the same number.
@@ -55,68 +54,24 @@ class Shift:
         return sorted(over, key=lambda name: -self.feature_psi[name])
 
 
-class Outcomes:
-    """Counts of declines, and of the reasons given under each code. It takes no lock."""
-
-    def __init__(self, model: PreparedModel) -> None:
-        self.declines = 0
-        self._codes = list(model.catalog.codes)
-        self._given = [0] * len(self._codes)
-
-    def add(self, reasons: Reasons, failed: Collection[int] = ()) -> None:
-        """`failed` holds the positions of the rows that got an error."""
-        codes, declined = reasons.code, reasons.declined
-        if failed:
-            good = _without(failed, len(reasons.status))
-            codes = codes[good.repeat(np.diff(reasons.row_starts))]
-            declined = None if declined is None else declined[good]
-        if declined is not None:
-            self.declines += declined.tolist().count(True)
-        # For a lone applicant's few reasons, a loop is quicker than any call to NumPy.
-        for code in codes.tolist():
-            self._given[code] += 1
-
-    @property
-    def codes(self) -> dict[str, int]:
-        """Every code of the catalog, in its order."""
-        return dict(zip(self._codes, self._given, strict=True))
-
-
 class FileDrift:
-    """All the measures for a file: `add` each chunk, then read. Memory does not grow with it.
-
-    `rows` counts the rows that got an answer. `training_decline_rate` is None without a cutoff,
-    or where the bundle does not know it.
-    """
+    """The drift of a whole file, added a chunk at a time. Memory does not grow with the file."""
 
     def __init__(self, model: PreparedModel) -> None:
-        self.rows = 0
-        self.outcomes = Outcomes(model)
-        self.training_decline_rate = training_decline_rate(model)
-        self._has_cutoff = model.reason_policy.cutoff is not None
         profile = model.reference.profile
         self._slots = PsiSlots(model, profile) if profile else None
-        self._counts = np.zeros(len(self._slots.training) if self._slots else 0)
+        self._rows, self._counts = 0, np.zeros(len(self._slots.training) if self._slots else 0)
 
-    def add(self, explained: Explained, reasons: Reasons, failed: Collection[int] = ()) -> None:
-        """`failed` holds the positions of the rows that got an error, which count nowhere."""
-        good = _without(failed, len(explained.raw_scores))
-        self.rows += int(good.sum())
-        self.outcomes.add(reasons, failed)
-        if slots := self._slots:
-            self._counts += slots.count(
-                explained.parts.states.run[good], explained.raw_scores[good]
-            )
-
-    @property
-    def decline_rate(self) -> float | None:
-        return self.outcomes.declines / self.rows if self._has_cutoff and self.rows else None
+    def add(self, decisions: Decisions) -> None:
+        self._rows += len(decisions)
+        if self._slots:
+            self._counts += self._slots.count(decisions.parts.states.run, decisions.raw_scores)
 
     def shift(self) -> Shift | None:
         """Measure the drift. None for too few rows, and for a bundle without a profile."""
-        if self._slots is None or self.rows < FEWEST_APPLICANTS:
+        if self._slots is None or self._rows < FEWEST_APPLICANTS:
             return None
-        return self._slots.shift(self._counts / self.rows, self.decline_rate)
+        return self._slots.shift(self._counts / self._rows, decline_rate=None)
 
 
 class Window:
@@ -133,21 +88,14 @@ class Window:
         self._added = 0
         self._lock = threading.Lock()
 
-    def add(
-        self, explained: Explained, failed: Collection[int] = (), sampled: Bools | None = None
-    ) -> None:
-        """`failed` holds the positions of the rows that got an error. `sampled` selects rows."""
-        runs, scores = explained.parts.states.run, explained.raw_scores
-        if failed or sampled is not None:
-            kept = _without(failed, len(scores)) & (True if sampled is None else sampled)
-            runs, scores = runs[kept], scores[kept]
+    def add(self, decisions: Decisions, sampled: Bools | None = None) -> None:
+        """Add the answered rows. `sampled` selects among all the rows that `decide` was given."""
+        runs, scores = decisions.parts.states.run, decisions.raw_scores
+        if sampled is not None:
+            runs, scores = runs[kept := sampled[decisions.positions]], scores[kept]
         with self._lock:
-            if len(scores) == 1:
-                at = self._added % WINDOW
-                self._runs[at], self._scores[at] = runs[0], scores[0]
-            else:
-                places = np.arange(self._added, self._added + len(scores))[-WINDOW:] % WINDOW
-                self._runs[places], self._scores[places] = runs[-WINDOW:], scores[-WINDOW:]
+            places = np.arange(self._added, self._added + len(scores))[-WINDOW:] % WINDOW
+            self._runs[places], self._scores[places] = runs[-WINDOW:], scores[-WINDOW:]
             self._added += len(scores)
 
     def shift(self, model: PreparedModel) -> Shift | None:
@@ -272,9 +220,3 @@ def _pooled(rows: Ints, most: int) -> Ints:
     shares = min(most, max(2, total // _TRAINING_ROWS_A_SLOT))
     share = np.minimum((2 * rows.cumsum() - rows) * shares // (2 * total), shares - 1)
     return np.unique(share, return_inverse=True)[1]
-
-
-def _without(positions: Collection[int], n_rows: int) -> Bools:
-    kept = np.ones(n_rows, dtype=np.bool_)
-    kept[list(positions)] = False
-    return kept

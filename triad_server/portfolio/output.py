@@ -13,8 +13,9 @@ import pyarrow.parquet
 from triad_server.atomic import replacing
 from triad_server.bundle.file import Bundle
 from triad_server.portfolio.json_lines import json_lines
-from triad_server.portfolio.scoring import Scored
+from triad_server.portfolio.scoring import ScoredChunk
 from triad_server.portfolio.wide import wide_table
+from triad_server.wire.json_answers import JsonPrinter
 
 # Text that a spreadsheet would run as a formula; the last four signs are full-width - = + and @.
 # Text that already has apostrophes in front matches too. Otherwise the ids =1 and '=1 would both be
@@ -26,15 +27,16 @@ _ROW_GROUP_BYTES = 16 << 20
 
 
 def write_scored(
-    path: Path, bundle: Bundle, chunks: Iterable[Scored], max_reasons: int, with_features: bool
+    path: Path, bundle: Bundle, chunks: Iterable[ScoredChunk], max_reasons: int, with_features: bool
 ) -> None:
-    """The suffix of `path` chooses the format. There is at least one chunk."""
-    model, digests = bundle.model, bundle.digests
-    tables = (wide_table(model, digests, scored, max_reasons, with_features) for scored in chunks)
+    """Write one or more chunks, in the format that the suffix of `path` names."""
+    digests = bundle.digests
+    tables = (wide_table(digests, scored, max_reasons, with_features) for scored in chunks)
     with replacing(path) as scratch, scratch.open("wb") as file:
         match path.suffix.lower():
             case ".jsonl":
-                file.writelines(json_lines(model, digests, scored) for scored in chunks)
+                printer = JsonPrinter(bundle.model, canonical=True)
+                file.writelines(json_lines(printer, digests, scored) for scored in chunks)
             case ".parquet":
                 _write_parquet(file, tables, bundle)
             case _:
@@ -67,13 +69,13 @@ def _write_csv(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
 
 
 def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A column as CSV holds it: lists are joined, and text like a formula gets an apostrophe."""
+    """Join a column's lists, and put an apostrophe before text that looks like a formula."""
     if pa.types.is_list(column.type):
         column = pc.binary_join(column, "; ")
     if not pa.types.is_string(column.type):
         return column
-    runs = pc.match_substring_regex(column, _FORMULA)
-    if not pc.any(runs).as_py():
+    is_formula = pc.match_substring_regex(column, _FORMULA)
+    if not pc.any(is_formula).as_py():
         return column
-    runs = pc.and_not(runs, pc.match_substring_regex(column, _NEGATIVE_NUMBER))
-    return pc.if_else(runs, pc.binary_join_element_wise("'", column, ""), column)
+    is_formula = pc.and_not(is_formula, pc.match_substring_regex(column, _NEGATIVE_NUMBER))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)

@@ -4,20 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
-
 from triad_server.data import Chunk, Table
 from triad_server.data.frames import encode_frame
 from triad_server.data.source import loose_name
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions, decide
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
-from triad_server.model.arrays import Bools, Ints
-from triad_server.model.encoding import RowErrors
-from triad_server.reasons.ranking import Reasons
+from triad_server.model.arrays import Ints
 
 _CHUNK_ROWS = 8192
-# A wide model gets shorter chunks, to save memory. But each column of a chunk has a fixed cost, so
-# without a floor the time would grow with the square of the features.
+# A model with many features gets shorter chunks, to save memory. But each column of a chunk has a
+# fixed cost, so without a floor on the rows the time would grow with the square of the features.
 _CHUNK_CELLS, _FEWEST_CHUNK_ROWS = 131_072, 1024
 # A chunk is explained in parts of this many cells. In JSON a cell is some 150 bytes of text, copied
 # several times.
@@ -25,28 +22,21 @@ _PART_CELLS, _JSON_PART_CELLS = 2**20, 32_768
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
-    """The answers for one chunk of a file.
+class ScoredChunk:
+    """The decisions on one chunk of a file.
 
-    `rows` are the records' numbers in the file, and `progress` is the share of it read so far.
-    `errors` is keyed by position in the chunk. Those rows have numbers too, which must not be
-    shown.
+    `rows` and `ids` cover the failed rows too. `rows` are the records' numbers in the file, and
+    `progress` is the share of the file that has been read so far.
     """
 
     rows: Ints
     ids: list[str | None]
-    explained: Explained
-    reasons: Reasons
-    errors: RowErrors
+    decisions: Decisions
     progress: float
-
-    @property
-    def failed(self) -> Bools:
-        return np.isin(np.arange(len(self.rows)), list(self.errors))
 
 
 def plain_id_column(table: Table, model: PreparedModel) -> str | None:
-    """The one column that is named id, in any case, and is no feature."""
+    """Find the one column that is named id, in upper or lower case, and is not a feature."""
     features = {table.find(name) for name in model.schema.names if loose_name(name) == "id"}
     named = [name for name in table.columns if loose_name(name) == "id" and name not in features]
     return named[0] if len(named) == 1 else None
@@ -54,35 +44,28 @@ def plain_id_column(table: Table, model: PreparedModel) -> str | None:
 
 def score_table(
     model: PreparedModel, table: Table, id_column: str | None, max_reasons: int, for_json: bool
-) -> Iterator[Scored]:
+) -> Iterator[ScoredChunk]:
     """Check the whole file's columns now, and explain each chunk only when it is asked for."""
 
     size = max(1, (_JSON_PART_CELLS if for_json else _PART_CELLS) // len(model.schema))
 
-    def score(chunk: Chunk) -> Iterator[Scored]:
+    def score(chunk: Chunk) -> Iterator[ScoredChunk]:
         rows, refused = encode_frame(chunk.frame, model.encoders)
         unread = refused | chunk.errors
         no_ids: list[str | None] = [None] * len(rows)
         ids = no_ids if id_column is None else chunk.carried[id_column]
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            explained = model.explain(rows[part])
             errors = {at - start: unread[at] for at in unread if start <= at < part.stop}
-            yield Scored(
-                chunk.rows[part],
-                ids[part],
-                explained,
-                model.reasons(explained, max_reasons),
-                explained.failures() | errors,
-                chunk.progress,
-            )
+            decisions = decide(model, rows[part], refused=errors, max_reasons=max_reasons)
+            yield ScoredChunk(chunk.rows[part], ids[part], decisions, chunk.progress)
 
     carry = [] if id_column is None else [id_column]
     return chain.from_iterable(map(score, _chunks(model, table, carry)))
 
 
-def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Explained, list[str | None]]:
-    """One record alone, by the number that `score_table` gives it, and its cells as written."""
+def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Decisions, list[str | None]]:
+    """Decide on one record, numbered as by `score_table`. Also return its cells as written."""
     last = -1
     for chunk in _chunks(model, table, []):
         if (last := int(chunk.rows[-1])) < row:
@@ -93,7 +76,10 @@ def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Explained
         rows, refused = encode_frame(chunk.frame.iloc[[at]], model.encoders)
         if error := chunk.errors.get(at) or refused.get(0):
             raise InputError(f"row {row} cannot be explained: {error}")
-        return model.explain(rows), chunk.as_written(at)
+        decisions = decide(model, rows)
+        if decisions.errors:
+            raise decisions.errors[0]
+        return decisions, chunk.as_written(at)
     raise InputError(f"there is no row {row}: the rows run from 0 to {last}")
 
 

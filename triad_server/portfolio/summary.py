@@ -1,13 +1,13 @@
-"""What explaining a file came to, and the signs that the file does not belong to its model."""
+"""The totals of an explained file, and the signs that the file does not belong to its model."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from triad_server.data.source import counted
 from triad_server.engine.prepared import PreparedModel
-from triad_server.monitoring.counts import Counts
-from triad_server.monitoring.drift import PSI_THRESHOLD, FileDrift
-from triad_server.portfolio.scoring import Scored
+from triad_server.monitoring.drift import PSI_THRESHOLD, FileDrift, training_decline_rate
+from triad_server.monitoring.tally import Tally
+from triad_server.portfolio.scoring import ScoredChunk
 from triad_server.reasons.rules import Status
 
 # A few numbers always fall outside the training range, so only a larger share gets a warning.
@@ -19,34 +19,33 @@ _MOST_LISTED = 10
 
 class RunSummary:
     def __init__(self, model: PreparedModel) -> None:
-        self._schema = model.schema
-        self.counts, self._drift = Counts(len(model.schema)), FileDrift(model)
-        self.first_failure = ""
+        self._model, self._drift = model, FileDrift(model)
+        self.tally, self.first_failure = Tally(model), ""
 
-    def add(self, scored: Scored) -> None:
-        if scored.errors and not self.counts.failed:
-            at = min(scored.errors)
-            self.first_failure = f"row {scored.rows[at]}: {scored.errors[at]}"
-        self.counts.add(scored.explained, scored.reasons, scored.errors)
-        self._drift.add(scored.explained, scored.reasons, scored.errors)
+    def add(self, scored: ScoredChunk) -> None:
+        if (errors := scored.decisions.errors) and not self.first_failure:
+            self.first_failure = f"row {scored.rows[min(errors)]}: {errors[min(errors)]}"
+        self.tally.add(scored.decisions)
+        self._drift.add(scored.decisions)
 
     def notes(self) -> Iterator[str]:
-        """For whoever ran the file."""
+        """Yield the totals and the warnings, for whoever ran the file."""
         yield from self._measures()
         yield from self._warnings()
 
     def _measures(self) -> Iterator[str]:
-        drift = self._drift
-        if drift.decline_rate is not None:
-            training = drift.training_decline_rate
+        model, tally = self._model, self.tally
+        if model.reason_policy.cutoff is not None and tally.rows:
+            training = training_decline_rate(model)
             yield (
-                f"declined {drift.outcomes.declines:,} of {counted(drift.rows, 'row')} "
-                f"({drift.decline_rate:.1%})"
+                f"declined {tally.declines:,.0f} of {counted(tally.rows, 'row')} "
+                f"({tally.declines / tally.rows:.1%})"
                 + ("" if training is None else f", against {training:.1%} in training")
             )
-        if given := (+Counter(drift.outcomes.codes)).most_common():
+        by_code = Counter(dict(zip(model.catalog.codes, tally.codes.astype(int), strict=True)))
+        if given := (+by_code).most_common():
             yield "reasons by code: " + _listed([f"{code} {count:,}" for code, count in given])
-        if not (shift := drift.shift()):
+        if not (shift := self._drift.shift()):
             return
         verdict = ", so it has drifted" if shift.score_psi > PSI_THRESHOLD else ""
         yield f"the score's PSI against training is {shift.score_psi:.2f}{verdict}"
@@ -56,22 +55,22 @@ class RunSummary:
             yield f"no feature has a PSI over {PSI_THRESHOLD}"
 
     def _warnings(self) -> Iterator[str]:
-        counts = self.counts
-        per_feature = zip(self._schema.features, counts.oov, counts.missing, strict=True)
+        tally = self.tally
+        per_feature = zip(self._model.schema.features, tally.oov, tally.missing, strict=True)
         for feature, oov, missing in per_feature:
-            if oov > (0 if feature.categorical else _MANY_OUT_OF_RANGE * counts.rows):
+            if oov > (0 if feature.categorical else _MANY_OUT_OF_RANGE * tally.rows):
                 what, check = (
                     ("a level that training never saw", "spelling and case")
                     if feature.categorical
                     else ("outside its training range", "unit")
                 )
                 yield (
-                    f"'{feature.name}' is {what} in {oov:,} of "
-                    f"{counted(counts.rows, 'row')}; check its {check}"
+                    f"'{feature.name}' is {what} in {oov:,.0f} of "
+                    f"{counted(tally.rows, 'row')}; check its {check}"
                 )
-            if missing == counts.rows >= _ROWS_TO_CALL_EMPTY:
+            if missing == tally.rows >= _ROWS_TO_CALL_EMPTY:
                 yield f"'{feature.name}' is missing in every row; check that it was exported"
-        if needs_review := int(counts.statuses[Status.NEEDS_REVIEW]):
+        if needs_review := int(tally.statuses[Status.NEEDS_REVIEW]):
             yield (
                 f"no true reason exists for {counted(needs_review, 'decline')}: see the "
                 "rows whose status is needs review"

@@ -9,14 +9,12 @@ from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.profile import ScoreBands
 from triad_server.reasons.policy import ReasonPolicy
-
-NEAR_CUTOFF_SHARE = 0.05
-NEAR_CUTOFF_ROWS = 50
+from triad_server.reasons.rule_set import RuleSet
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """Each term's mean over the baseline rows, and over those of them where it is observed."""
+    """Each term's mean over the baseline's rows, and over the rows where the term is observed."""
 
     overall: Floats
     where_observed: Floats
@@ -39,28 +37,32 @@ class Baseline:
         return cls(overall, np.divide(sums, mass, out=overall.copy(), where=mass > 0))
 
 
-def baselines_of(bands: ScoreBands, policy: ReasonPolicy | None) -> dict[str, Baseline]:
+def baselines_of(
+    bands: ScoreBands, policy: ReasonPolicy | None, rules: RuleSet
+) -> dict[str, Baseline]:
     baselines = {"all": Baseline.of_bands(bands, slice(None))}
     if policy and policy.cutoff is not None:
-        baselines["cutoff"] = Baseline.of_bands(bands, bands_near_cutoff(bands, policy))
+        baselines["cutoff"] = Baseline.of_bands(bands, bands_near_cutoff(bands, policy, rules))
     return baselines
 
 
-def bands_near_cutoff(bands: ScoreBands, policy: ReasonPolicy) -> Ints:
-    """The fewest whole bands, just on the approved side, that make a baseline."""
-    declined = policy.declined(bands.lowest), policy.declined(bands.highest)
-    whole = np.flatnonzero(~np.logical_or(*declined))
-    at_most = int(bands.rows[~np.logical_and(*declined)].sum())
-    if at_most < NEAR_CUTOFF_ROWS or not 0 < len(whole) < len(bands.rows):
-        approved = round((1 - declined_share(bands, policy)) * bands.rows.sum())
-        raise _unusable(policy, approved, int(bands.rows.sum()), bands.lowest[0], bands.highest[-1])
-    nearest = whole[::-1] if policy.adverse == "high" else whole
-    enough = bands.rows[nearest].cumsum().searchsorted(_rows_wanted(int(bands.rows.sum())))
-    return nearest[: enough + 1]
+def bands_near_cutoff(bands: ScoreBands, policy: ReasonPolicy, rules: RuleSet) -> Ints:
+    """Choose the fewest whole bands, just on the approved side, that hold enough rows."""
+    declined, n_rows = (policy.declined(bands.lowest), policy.declined(bands.highest)), bands.n_rows
+    approved = np.flatnonzero(~np.logical_or(*declined))
+    most_approved_rows = bands.rows[~np.logical_and(*declined)].sum()
+    if most_approved_rows < rules.baseline_rows or not 0 < len(approved) < len(bands.rows):
+        n_approved = round((1 - declined_share(bands, policy)) * n_rows)
+        raise _unusable(policy, rules, n_approved, n_rows, bands.lowest[0], bands.highest[-1])
+    nearest = approved[::-1] if policy.adverse == "high" else approved
+    return nearest[: bands.rows[nearest].cumsum().searchsorted(_rows_wanted(n_rows, rules)) + 1]
 
 
 def declined_share(bands: ScoreBands, policy: ReasonPolicy) -> float:
-    """Of the training rows. In the band that the cutoff divides, they count as evenly spread."""
+    """Estimate the share of training rows that the cutoff declines.
+
+    In the one band that the cutoff divides, the scores are taken to be evenly spread.
+    """
     assert policy.cutoff is not None
     declined = policy.declined(bands.lowest), policy.declined(bands.highest)
     shares = np.logical_and(*declined).astype(np.float64)
@@ -70,23 +72,23 @@ def declined_share(bands: ScoreBands, policy: ReasonPolicy) -> float:
     return float(np.average(shares, weights=bands.rows))
 
 
-def rows_near_cutoff(raw_scores: Floats, policy: ReasonPolicy) -> Ints:
-    """The same choice among single rows, for a file that stands in for the training rows."""
-    approved = np.flatnonzero(~policy.declined(raw_scores))
-    if not NEAR_CUTOFF_ROWS <= len(approved) < len(raw_scores):
-        raise _unusable(policy, len(approved), len(raw_scores), raw_scores.min(), raw_scores.max())
+def rows_near_cutoff(raw_scores: Floats, policy: ReasonPolicy, rules: RuleSet) -> Ints:
+    """Choose the rows just on the approved side, in a file that stands in for the training rows."""
+    approved, n_rows = np.flatnonzero(~policy.declined(raw_scores)), len(raw_scores)
+    if not rules.baseline_rows <= len(approved) < n_rows:
+        raise _unusable(policy, rules, len(approved), n_rows, raw_scores.min(), raw_scores.max())
     nearest = np.argsort(-policy.sign * raw_scores[approved], kind="stable")
-    return approved[nearest[: _rows_wanted(len(raw_scores))]]
+    return approved[nearest[: _rows_wanted(n_rows, rules)]]
 
 
-def _rows_wanted(n_rows: int) -> int:
-    return max(NEAR_CUTOFF_ROWS, math.ceil(NEAR_CUTOFF_SHARE * n_rows))
+def _rows_wanted(n_rows: int, rules: RuleSet) -> int:
+    return max(rules.baseline_rows, math.ceil(rules.baseline_share * n_rows))
 
 
 def _unusable(
-    policy: ReasonPolicy, approved: int, rows: int, low: float, high: float
+    policy: ReasonPolicy, rules: RuleSet, approved: int, rows: int, low: float, high: float
 ) -> InputError:
-    fewest = max(NEAR_CUTOFF_ROWS, math.ceil(rows / 100))
+    fewest = max(rules.baseline_rows, math.ceil(rows / 100))
     return InputError(
         f"the cutoff approves {approved} training rows of {rows}. It must decline some, and "
         f"approve enough to compare an applicant with: about {fewest}, or more where scores tie. "

@@ -26,12 +26,12 @@ class FeatureCodes:
     special: tuple[SpecialValue, ...] = ()
     high_code: str | None = None
     low_code: str | None = None
-    # The lender's word that `code` is true of a value that is too high and of one too low.
+    # The lender states that `code` is true both of a value that is too high and of one too low.
     either_way: bool = False
 
     @property
     def observed_codes(self) -> list[str]:
-        """The codes that an ordinary value can take."""
+        """List the codes that an ordinary value can take."""
         codes = (self.code, self.high_code, self.low_code, self.density_code)
         return [code for code in codes if code is not None]
 
@@ -66,7 +66,7 @@ class Catalog:
 
     @classmethod
     def from_names(cls, names: list[str]) -> "Catalog":
-        """Placeholder codes and wording, for a model that has no catalog yet."""
+        """Make placeholder codes and wording, for a model that has no catalog yet."""
         codes: dict[str, str] = {}
         features: dict[str, FeatureCodes] = {}
         taken = set(names)
@@ -97,15 +97,15 @@ class Catalog:
         return replace(self, codes=codes, features=features, placeholder=placeholder)
 
     def minds_direction(self, name: str) -> bool:
-        """Whether the lender has said what to write when the feature is too high, or too low."""
+        """Tell whether the lender has said what to write for a value that is too high or low."""
         entry = self.features[name]
-        # Where `code` is the wording of one end as well, the other end needs its own.
+        # If one end reuses `code`, that says nothing yet about the wording of the other end.
         has_other_wording = {entry.high_code, entry.low_code} - {None, "", entry.code}
         return bool(self.either_way or entry.either_way or has_other_wording)
 
     @property
     def inquiry_codes(self) -> set[str]:
-        """The listed codes, and those that take their place for a high, low or unusual value."""
+        """List the inquiry codes, and the codes that replace them for a high, low or rare value."""
         entries = (entry for entry in self.features.values() if entry.code in self.inquiries)
         return {*self.inquiries, *(code for entry in entries for code in entry.observed_codes)}
 
@@ -133,7 +133,7 @@ class Catalog:
 
     def encoded_specials(self, encoder: FeatureEncoder) -> Specials:
         specials = self.specials_of(encoder.feature.name)
-        # A special value has its place even where the model cannot score it.
+        # A special value gets a number even if the model would refuse it as an unseen level.
         lenient = FeatureEncoder(
             replace(encoder.feature, takes_unseen=True), [s.value for s in specials]
         )
@@ -154,7 +154,7 @@ class Catalog:
             self._check_code(entry, special.code)
 
     def _check_density_codes(self) -> None:
-        """A density code stands in for one code alone, or a letter could cite it twice."""
+        """Require each density code to replace only one code, or a letter could cite it twice."""
         entries = self.features.values()
         stands_for = {special.code: special.code for special in self.special}
         for entry in entries:

@@ -61,16 +61,16 @@ class ReasonPolicy:
 
     @property
     def sign(self) -> float:
-        """Multiplies a raw score so that positive means adverse."""
+        """The factor, 1 or -1, that makes a raw score larger when it is more adverse."""
         return 1.0 if self.adverse == "high" else -1.0
 
     def with_cutoff(self, cutoff: float) -> "ReasonPolicy":
-        """A first cutoff brings its own baseline. A later one keeps the chosen baseline."""
+        """Set the cutoff. A policy that had no cutoff also switches to the cutoff's baseline."""
         baseline = "cutoff" if self.cutoff is None else self.baseline
         return replace(self, cutoff=cutoff, baseline=baseline)
 
     def declined(self, raw_scores: Floats) -> Bools:
-        """A score equal to the cutoff is approved. Without a cutoff nobody is declined."""
+        """Mark the declines. A score equal to the cutoff is approved, as are all without one."""
         if self.cutoff is None:
             return np.zeros(len(raw_scores), dtype=np.bool_)
         return raw_scores > self.cutoff if self.adverse == "high" else raw_scores < self.cutoff

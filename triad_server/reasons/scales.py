@@ -11,7 +11,7 @@ from triad_server.reasons.policy import BaselineName, PointsScale, ReasonPolicy
 
 
 def scales_of(raw_scores: Floats, link: Link, policy: ReasonPolicy) -> dict[str, Floats]:
-    """The adverse outcome's `probability`, and `points`, where the model has them."""
+    """Compute the adverse outcome's `probability`, and `points`, where the model has them."""
     scales = {}
     if link.gives_probability:
         scales["probability"], log_odds = link.odds(raw_scores, policy.sign)
@@ -68,7 +68,7 @@ class PolicyChanges:
 
 
 def _last_approved(scale: str, value: float, link: Link, policy: ReasonPolicy) -> float:
-    """The most adverse raw score whose probability, or points, is no worse than `value`."""
+    """Find the most adverse raw score whose probability, or points, is no worse than `value`."""
     if scale not in scales_of(np.zeros(1), link, policy):
         remedy = "give its scale with --points" if link.gives_probability else "give a raw score"
         raise InputError(f"this model's score has no {scale}; for a cutoff, {remedy}")

@@ -6,16 +6,7 @@ import numpy as np
 
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.profile import FeatureProfile
-
-# A direction needs this much to be gained by moving, and this many times more one way.
-LEAST_GAIN = 0.005
-DECISIVE_RATIO = 3
-# Standard errors by which the rest of the score must be worse, to bear a value out.
-BORNE_OUT_ERRORS = 3
-# Replicas agree on a level with a handful of rows, so a count must say that it is thin.
-RARE_ROWS = 30
-# A value is unusual when fewer training rows than both of these are as extreme.
-UNUSUAL_ROWS, UNUSUAL_SHARE = 100, 0.02
+from triad_server.reasons.rule_set import RuleSet
 
 
 class Direction(IntEnum):
@@ -24,70 +15,70 @@ class Direction(IntEnum):
     LOW = 2
 
 
-def directions_of(profile: FeatureProfile, values: Floats, sign: float, score_unit: float) -> Ints:
-    """Whether each ordinary value of a numeric feature is too high, too low, or neither.
+def directions_of(
+    profile: FeatureProfile, values: Floats, sign: float, score_unit: float, rules: RuleSet
+) -> Ints:
+    """Say whether each ordinary value of a numeric feature is too high, too low, or neither.
 
-    A value is too high when the applicant would gain by having a lower one, and hardly by having a
-    higher one. Each other bin counts by its share of the rows. That is never said of a value in
-    the lowest quarter, which a reader would not recognise as high. Too low is the reverse.
+    A value is too high when the applicant would gain by having a lower value, and hardly gain by
+    having a higher one. Each other bin counts by its share of the training rows. A value in the
+    lowest quarter is never called too high, as a reader would not recognise it as high. "Too low"
+    is the mirror image.
     """
     bins = slice(1, profile.axis.size - 1)
     harm, rows = sign * profile.contribution[bins], profile.rows[bins]
-    # From the bin of each row of this table, to the bin of each column.
+    # gain[i, j] is what an applicant gains by moving from bin i to bin j.
     gain = np.maximum(0, harm[:, None] - harm) * rows / max(rows.sum(), 1)
     own = profile.axis.edges.searchsorted(values)
     by_lowering, by_raising = np.tril(gain).sum(axis=1)[own], np.triu(gain).sum(axis=1)[own]
-
     in_lowest_quarter, in_highest_quarter = outer_quarters(profile, values)
-    matters = by_lowering + by_raising >= LEAST_GAIN * score_unit
-    too_high = matters & (by_lowering >= DECISIVE_RATIO * by_raising) & ~in_lowest_quarter
-    too_low = matters & (by_raising >= DECISIVE_RATIO * by_lowering) & ~in_highest_quarter
+    matters = by_lowering + by_raising >= rules.least_gain * score_unit
+    too_high = matters & (by_lowering >= rules.decisive_ratio * by_raising) & ~in_lowest_quarter
+    too_low = matters & (by_raising >= rules.decisive_ratio * by_lowering) & ~in_highest_quarter
     return np.select([too_high, too_low], [Direction.HIGH, Direction.LOW], Direction.NONE)
 
 
 def outer_quarters(profile: FeatureProfile, values: Floats) -> tuple[Bools, Bools]:
-    """Which numbers are in the lowest quarter, and the highest. Ties take their middle rank."""
+    """Mark the numbers in the lowest quarter, and in the highest. Ties take their middle rank."""
     below, tied, above = _ranks(profile, values)
     quarter = (below + tied + above) / 4
     return below + tied / 2 <= quarter, above + tied / 2 <= quarter
 
 
-def borne_out(profile: FeatureProfile, slots: Ints, sign: float) -> Bools:
-    """Whether people with such a value are worse risks on their other features too."""
+def borne_out(profile: FeatureProfile, slots: Ints, sign: float, rules: RuleSet) -> Bools:
+    """Say whether the applicants in each slot are worse risks on their other features too."""
     excess = sign * (profile.rest[slots] - profile.observed_rest)
-    is_worse: Bools = excess > BORNE_OUT_ERRORS * profile.rest_error[slots]
+    is_worse: Bools = excess > rules.borne_out_errors * profile.rest_error[slots]
     return is_worse
 
 
-def borne_out_with_worse_values(profile: FeatureProfile, slots: Ints, sign: float) -> Bools:
-    """The same test, on each ordinary slot together with those that count against one more.
+def borne_out_with_worse_values(
+    profile: FeatureProfile, slots: Ints, sign: float, rules: RuleSet
+) -> Bools:
+    """Apply `borne_out` to each ordinary slot, pooled with all the slots that are more adverse.
 
-    One bin often has too few rows to show a real difference, which would leave the group of a
-    common value to the replicas' seed.
+    One bin often has too few rows to show a real difference, and the group of a common value
+    would then depend on the replicas' seed.
     """
     ordinary = slice(1, profile.axis.size - 1)
     benefit = -sign * profile.contribution[ordinary]
     worst_first = benefit.argsort()
     precision = profile.rest_error[ordinary][worst_first] ** -2.0
     excess = sign * (profile.rest[ordinary][worst_first] - profile.observed_rest)
-    is_worse = (excess * precision).cumsum() > BORNE_OUT_ERRORS * np.sqrt(precision.cumsum())
+    is_worse = (excess * precision).cumsum() > rules.borne_out_errors * np.sqrt(precision.cumsum())
     of_slot = np.zeros(len(profile.rows), dtype=np.bool_)
     of_slot[ordinary] = is_worse[benefit[worst_first].searchsorted(benefit, "right") - 1]
     return of_slot[slots]
 
 
 def rows_as_extreme(profile: FeatureProfile, values: Floats) -> Ints:
-    """The training rows with each number or one further out, on its nearer side of the range."""
+    """Count the training rows that have each number, or one further out in the nearer tail."""
     below, tied, above = _ranks(profile, values)
     return tied + np.minimum(below, above)
 
 
-def are_unusual(training_rows: Ints, n_rows: int) -> Bools:
-    return (training_rows < UNUSUAL_ROWS) & (training_rows < UNUSUAL_SHARE * n_rows)
-
-
 def _ranks(profile: FeatureProfile, values: Floats) -> tuple[Ints, Ints, Ints]:
-    """The training rows below each value, about level with it, and above it."""
+    """Count the training rows below each value, about equal to it, and above it."""
     cell, up_to = profile.rank_cuts.searchsorted(values), profile.rank_rows.cumsum()
     tied = profile.rank_rows[cell]
     return up_to[cell] - tied, tied, up_to[-1] - up_to[cell]

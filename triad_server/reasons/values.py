@@ -13,20 +13,25 @@ from triad_server.model.schema import Feature
 from triad_server.model.states import Runs, Support
 from triad_server.reasons import standing
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.standing import Direction
 
 
-class Value(NamedTuple):
-    """All that the rules need to know of one input. A code is a position in the catalog."""
+class ValueFacts(NamedTuple):
+    """All that the rules know of one input value. A code is a position in the catalog."""
 
     code: int
-    # The code of a density reason. It differs from `code` only in a bundle without a profile.
+    # The code to cite if the reason turns out to be one of density.
     density_code: int
+    # Values whose gaps are summed into one reason have the same factor. See `number_factors`.
+    factor: int = 0
+    is_inquiry: bool = False
     missing: bool = False
     # A clean record, such as no delinquencies.
     clean: bool = False
-    # Too few training rows have it for it to be called derogatory, whatever the replicas say.
+    # Too few training rows have the value for it to be called derogatory, whatever replicas say.
     thin: bool = False
+    # Applicants with this value are worse risks on their other features too.
     borne_out: bool = False
     direction: int = Direction.NONE
     training_rows: int = 0
@@ -34,16 +39,20 @@ class Value(NamedTuple):
     worded_for_other_end: bool = False
 
 
-# An array of these has the fields of Value.
-VALUE = np.dtype(
-    [(name, np.intp if kind is int else kind) for name, kind in Value.__annotations__.items()]
+VALUE_FACTS = np.dtype(
+    [
+        (name, np.uint32 if kind is int else kind)
+        for name, kind in ValueFacts.__annotations__.items()
+    ],
+    align=True,
 )
-Values = NDArray[np.void]
+# A structured array with the fields of ValueFacts.
+ValueTable = NDArray[np.void]
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureFacts:
-    """One feature as training saw it. `specials` are encoded. Format 1 has no `profile`."""
+    """One feature as training saw it. `specials` has the special values, encoded."""
 
     feature: Feature
     support: Support
@@ -52,18 +61,23 @@ class FeatureFacts:
     profile: FeatureProfile | None
 
 
-def values_of(
-    facts: FeatureFacts, catalog: Catalog, sign: float, citations: Ints, score_unit: float
-) -> Values:
-    """An entry for each of the feature's runs.
+def value_table(
+    facts: FeatureFacts,
+    catalog: Catalog,
+    sign: float,
+    citations: Ints,
+    score_unit: float,
+    rules: RuleSet,
+) -> ValueTable:
+    """Describe each of a feature's runs.
 
     `citations` counts the training rows' letters that cite the feature, by Direction.
     """
     runs, name = facts.runs, facts.feature.name
-    values = np.zeros(len(runs.keys), VALUE)
+    values = np.zeros(len(runs.keys), VALUE_FACTS)
     values["missing"] = runs.missing
     values["clean"] = runs.points == facts.support.clean_value
-    unusual = _add_standing(values, facts, sign, score_unit)
+    unusual = _add_standing(values, facts, sign, score_unit, rules)
     # A feature that the model never uses needs no entry: it has no gap to add to any code.
     if (entry := catalog.features.get(name)) is None:
         return values
@@ -75,53 +89,61 @@ def values_of(
     for place, special in enumerate(catalog.specials_of(name)):
         code[runs.special == place] = position[special.code]
     values["code"] = values["density_code"] = code
-
-    if entry.density_code and facts.profile is None:
-        values["density_code"][runs.ordinary] = position[entry.density_code]
-    elif entry.density_code:
-        # Only facts of the training rows choose this wording, and its reason is then in Group B.
+    if entry.density_code and Rule.DENSITY_CODE_BY_RARITY in rules:
         values["code"][unusual] = values["density_code"][unusual] = position[entry.density_code]
         values["thin"] |= unusual
+    elif entry.density_code:
+        values["density_code"][runs.ordinary] = position[entry.density_code]
+    values["is_inquiry"] = np.isin(values["code"], [position[c] for c in catalog.inquiry_codes])
     if not (catalog.placeholder or catalog.minds_direction(name)):
         takes_the_wording = runs.ordinary & (code == values["code"])
         values["worded_for_other_end"] = takes_the_wording & _at_other_end(values, facts, citations)
     return values
 
 
-def _at_other_end(values: Values, facts: FeatureFacts, citations: Ints) -> Bools | bool:
-    """Where training cited a feature at one end alone, its one wording may be about that end.
+def number_factors(values: ValueTable) -> ValueTable:
+    """Number the codes that are in use from 0, in the catalog's order, which breaks ties."""
+    values["factor"] = np.unique(values["code"], return_inverse=True)[1]
+    return values
 
-    A new applicant, or another cutoff, can still have it cited at the other.
+
+def _at_other_end(values: ValueTable, facts: FeatureFacts, citations: Ints) -> Bools | bool:
+    """Mark the values at the end of a feature that no training row's letter cited.
+
+    Where training cited one end alone, the feature's one wording may be about that end. A new
+    applicant, or another cutoff, can still have the feature cited at the other end.
     """
-    ways = np.flatnonzero(citations).tolist()
-    if facts.profile is None or ways not in ([Direction.HIGH], [Direction.LOW]):
+    cited_as = np.flatnonzero(citations).tolist()
+    if facts.profile is None or cited_as not in ([Direction.HIGH], [Direction.LOW]):
         return False
     lowest, highest = standing.outer_quarters(facts.profile, facts.runs.points)
-    quarter, way = (
-        (lowest, Direction.LOW) if ways == [Direction.HIGH] else (highest, Direction.HIGH)
+    quarter, direction = (
+        (lowest, Direction.LOW) if cited_as == [Direction.HIGH] else (highest, Direction.HIGH)
     )
-    at_other_end: Bools = quarter | (values["direction"] == way)
+    at_other_end: Bools = quarter | (values["direction"] == direction)
     return at_other_end
 
 
-def _add_standing(values: Values, facts: FeatureFacts, sign: float, score_unit: float) -> Bools:
-    """Fill in what the profile knows. Returns which ordinary values may be worded as unusual."""
+def _add_standing(
+    values: ValueTable, facts: FeatureFacts, sign: float, score_unit: float, rules: RuleSet
+) -> Bools:
+    """Fill in what the profile knows, and return which values may be worded as unusual."""
     runs, profile = facts.runs, facts.profile
     if profile is None:
         return np.zeros(len(values), dtype=np.bool_)
     slots = profile.slots_of(runs.points, facts.specials)
     rows = profile.rows[slots]
     is_number = runs.ordinary & (not facts.feature.categorical)
-    numbers = runs.points[is_number]
-    rows[is_number] = standing.rows_as_extreme(profile, numbers) * ~runs.oov[is_number]
+    if len(numbers := runs.points[is_number]):
+        rows[is_number] = standing.rows_as_extreme(profile, numbers) * ~runs.oov[is_number]
+        directions = standing.directions_of(profile, numbers, sign, score_unit, rules)
+        values["direction"][is_number] = directions
     values["training_rows"] = rows
-    values["direction"][is_number] = (
-        standing.directions_of(profile, numbers, sign, score_unit) if len(numbers) else 0
-    )
-    values["thin"] = ~is_number & ~runs.missing & (rows < standing.RARE_ROWS)
-    unusual = runs.ordinary & standing.are_unusual(rows, int(profile.rows.sum()))
-    # An unusual value borrows no support from others: the model may only be guessing there.
-    pooled = standing.borne_out_with_worse_values(profile, slots, sign) & ~unusual
-    values["borne_out"] = (standing.borne_out(profile, slots, sign) | pooled) & ~runs.oov
+    values["thin"] = ~is_number & ~runs.missing & (rows < rules.thin_rows)
+    usual_from = min(rules.unusual_rows, rules.unusual_share * profile.rows.sum())
+    unusual: Bools = runs.ordinary & (rows < usual_from)
+    # An unusual value borrows no support from other values: the model may only be guessing there.
+    pooled = standing.borne_out_with_worse_values(profile, slots, sign, rules) & ~unusual
+    values["borne_out"] = (standing.borne_out(profile, slots, sign, rules) | pooled) & ~runs.oov
     unusual &= values["thin"] | ~values["borne_out"]
     return unusual

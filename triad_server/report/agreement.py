@@ -10,7 +10,7 @@ from triad_server.method.channels import decompose
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import BaselineName
-from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.report.applicants import Applicants
 from triad_server.report.declines import DeclineRule, baseline_applicants, missing_terms

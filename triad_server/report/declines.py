@@ -8,7 +8,7 @@ import numpy as np
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Bools, Floats
-from triad_server.reasons.baselines import NEAR_CUTOFF_ROWS, bands_near_cutoff, rows_near_cutoff
+from triad_server.reasons.baselines import bands_near_cutoff, rows_near_cutoff
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
 from triad_server.report.applicants import Applicants
 
@@ -74,13 +74,13 @@ def baseline_applicants(
     scores, profile = sample.raw_scores, model.reference.profile
     try:
         if profile is None:
-            near = np.sort(rows_near_cutoff(scores, rule.policy))
+            near = np.sort(rows_near_cutoff(scores, rule.policy, model.reference.rule_set))
         else:
-            bands = bands_near_cutoff(profile.bands, rule.policy)
+            bands = bands_near_cutoff(profile.bands, rule.policy, model.reference.rule_set)
             low, high = profile.bands.lowest[bands.min()], profile.bands.highest[bands.max()]
             near = np.flatnonzero((scores >= low) & (scores <= high))
-            if len(near) < NEAR_CUTOFF_ROWS:
-                near = np.sort(rows_near_cutoff(scores, rule.policy))
+            if len(near) < model.reference.rule_set.baseline_rows:
+                near = np.sort(rows_near_cutoff(scores, rule.policy, model.reference.rule_set))
     except InputError:
         return None
     return sample[near[:BASELINE_ROWS]]

@@ -8,7 +8,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.report.applicants import Applicants
 from triad_server.report.totals import Totals, rows_and_ranks

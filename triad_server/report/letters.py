@@ -10,7 +10,7 @@ from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import level_text
-from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.reasons.standing import Direction, outer_quarters
 from triad_server.reasons.values import FeatureFacts

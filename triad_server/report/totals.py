@@ -5,7 +5,7 @@ import numpy as np
 from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.method import guard
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.reasons.ranking import Reasons
+from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.report.rates import WeightedCount
 

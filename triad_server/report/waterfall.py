@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,13 @@ from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.transforms import ScaledTranslation
 
+from triad_server.engine.deciding import Decisions
 from triad_server.engine.fields import Digests
-from triad_server.engine.prepared import Explained, PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import level_text
 from triad_server.model.link import LinkKind
-from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rules import Rulebook, Status, Subtype
+from triad_server.reasons.rules import Status, Subtype
 
 MAX_BARS = 300
 # Okabe and Ito's vermilion and blue, which stay distinct under every common colour blindness.
@@ -65,22 +64,15 @@ Number = Callable[[float, str], str]
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """The applicant at position `at` of `explained`, who is number `row` in the user's data.
+    """One answered applicant, who is number `row` in the user's data.
 
-    `values` has each feature's value as it was given, or None. `book` replaces the model's rules.
+    `values` has each feature's value as it was given, or None.
     """
 
-    model: PreparedModel
+    decision: Decisions
     digests: Digests
-    explained: Explained
     values: Sequence[str | None]
     row: int
-    at: int = 0
-    book: Rulebook | None = None
-
-    @property
-    def policy(self) -> ReasonPolicy | None:
-        return self.book.policy if self.book else self.model.policy
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +92,11 @@ class _Waterfall(Figure):
 
 def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figure:
     """Draw a waterfall of `max_features` bars, or more if each cited feature needs its own."""
-    model, policy = case.model, case.policy
-    if error := case.explained.failures().get(case.at):
-        raise error
-    number = _number_format(np.abs(case.explained.parts.channels[:, case.at]).max())
+    model, policy = case.decision.model, case.decision.policy
+    number = _number_format(np.abs(case.decision.parts.channels[:, 0]).max())
     ranks, letter = _letter(case, max_reasons, number)
     bars = _bars(case, ranks, max_features)
-    score = float(case.explained.raw_scores[case.at])
+    score = float(case.decision.raw_scores[0])
     ends = np.cumsum([model.attribution.intercept, *(bar.channels.sum() for bar in bars)])
     origin = "\n".join(f"{name} {text}" for name, text in case.digests._asdict().items())
     installed = fontManager.get_font_names()
@@ -143,38 +133,38 @@ def picture(figure: Figure, kind: str) -> bytes:
 
 def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int], list[str]]:
     """Return the rank of each cited feature's reason, and the letter's lines, heading first."""
-    if case.policy is None:
+    if case.decision.policy is None:
         return {}, []
-    reasons = case.model.reasons(case.explained, max_reasons, case.book)
-    codes, starts = list(case.model.catalog.codes.items()), reasons.feature_starts
-    peers = "those just approved" if reasons.against_cutoff[case.at] else "all applicants"
-    unfit = "; the wording is a placeholder" * case.model.catalog.placeholder
+    reasons = replace(case.decision, max_reasons=max_reasons).reasons
+    codes, starts = list(case.decision.model.catalog.codes.items()), reasons.feature_starts
+    peers = "those just approved" if reasons.against_cutoff[0] else "all applicants"
+    unfit = "; the wording is a placeholder" * case.decision.model.catalog.placeholder
     ranks: dict[int, int] = {}
     lines = []
-    for rank, at in enumerate(range(*reasons.row_starts[case.at : case.at + 2]), start=1):
+    for at, rank in enumerate(range(1, len(reasons.code) + 1)):
         ranks |= dict.fromkeys(reasons.features[starts[at] : starts[at + 1]].tolist(), rank)
         code, text = codes[reasons.code[at]]
         facts = f"{_GROUPS[Subtype(reasons.subtype[at])]}; gap {number(reasons.gap[at], '')}"
         line = _printable(f"{rank}. {text}  ({code}; {facts})")
         lines += textwrap.wrap(line, _REASON_CHARACTERS, subsequent_indent="    ", max_lines=8)
     if not lines:
-        return {}, ["Reasons", _WITHOUT_REASONS[Status(reasons.status[case.at])]]
+        return {}, ["Reasons", _WITHOUT_REASONS[Status(reasons.status[0])]]
     return ranks, [f"Reasons, by their gap to {peers}{unfit}", *lines]
 
 
 def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
-    names, parts = case.model.schema.names, case.explained.parts
+    names, parts = case.decision.model.schema.names, case.decision.parts
     if not 1 <= min(most, len(names)) <= MAX_BARS:
         raise InputError(f"a waterfall has from 1 to {MAX_BARS} bars, and {most} were asked for")
     if len(ranks) >= MAX_BARS:
         raise InputError(
             f"a waterfall has at most {MAX_BARS} bars, and the reasons cite {len(ranks)} features"
         )
-    channels = parts.channels[:, case.at]
+    channels = parts.channels[:, 0]
     flags = {
-        "special": case.model.states.special[parts.states.run[case.at]],
-        "missing": parts.states.missing[case.at],
-        "oov": parts.states.oov[case.at],
+        "special": case.decision.model.states.special[parts.states.run[0]],
+        "missing": parts.states.missing[0],
+        "oov": parts.states.oov[0],
     }
     # Order by the channels' absolute sizes. By their net sum, a feature whose channels cancel would
     # be folded into the last bar.
@@ -184,7 +174,7 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
     bars = []
     for at in (at for at in order if at not in folded):
         marks = ", ".join(mark for mark, flagged in flags.items() if flagged[at])
-        fill = case.model.schema.features[at].fill
+        fill = case.decision.model.schema.features[at].fill
         if fill is not None and flags["missing"][at] and not flags["special"][at]:
             marks += f"\nimputed as {_shortened(level_text(fill), _VALUE_CHARACTERS, 1)}"
         name = _shortened(names[at], _NAME_CHARACTERS)
@@ -254,7 +244,7 @@ def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -
 
 
 def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Number) -> None:
-    last, policy = len(ends), case.policy
+    last, policy = len(ends), case.decision.policy
     steps, tall = np.arange(last), last > 25
     axes.vlines(ends, steps, steps + 1, color=_INK, linewidth=0.7, zorder=4)
     axes.plot([ends[0], score], [0, last], "o", color=_INK, markersize=6, zorder=5)
@@ -267,7 +257,7 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
         # The label runs toward the plot's middle, and so clears the columns' headings.
         side = "left" if policy.cutoff < axes.dataLim.intervalx.mean() else "right"
         axes.annotate(label, (policy.cutoff, -0.5), (0, lift), textcoords="offset points", ha=side)
-    link = case.model.link
+    link = case.decision.model.link
     unit = {LinkKind.LOGIT: "log-odds", LinkKind.PROBABILITY: "probability"}.get(link.kind)
     label = "raw score"
     if unit and link.scale == 1:
@@ -363,21 +353,20 @@ def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, f
 
 
 def _facts(case: Case) -> str:
-    model, explained, row = case.model, case.explained, case.at
-    score, policy, facts = explained.raw_scores[[row]], case.policy, []
+    decision, policy, facts = case.decision, case.decision.policy, []
     if policy and policy.cutoff is not None:
-        facts.append("declined" if policy.declined(score)[0] else "approved")
+        facts.append("declined" if decision.reasons.declined[0] else "approved")
     forms = {"probability": "adverse probability {:.1%}", "points": "{:.0f} points"}
-    facts += [forms[name].format(values[0]) for name, values in model.scales(score).items()]
-    facts.append(f"knowledge ratio {explained.summary.knowledge_ratio[row]:.2f}")
-    return "  ·  ".join([*facts, f"{model.attribution.mode} mode"])
+    facts += [forms[name].format(values[0]) for name, values in decision.scales.items()]
+    facts.append(f"knowledge ratio {decision.summary.knowledge_ratio[0]:.2f}")
+    return "  ·  ".join([*facts, f"{decision.model.attribution.mode} mode"])
 
 
 def _draw_captions(figure: Figure, case: Case, title: str, foot: float) -> None:
     width, height = figure.get_size_inches()
     figure.text(_GAP / width, 1 - 0.32 / height, title, size=13, weight="bold")
     figure.text(_GAP / width, 1 - 0.56 / height, _facts(case), color=_FAINT)
-    ways = ("worse", "better") if case.policy else ("up", "down")
+    ways = ("worse", "better") if case.decision.policy else ("up", "down")
     keys = [
         Patch(label=f"{channel}: {meaning}, {way}", **_bar_style(channel, way == ways[0]))
         for channel, meaning in (("I", "information"), ("D", "density"))

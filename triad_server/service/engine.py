@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.decisions.deciding import Decisions, decide
 from triad_server.decisions.values import BatchInputs
-from triad_server.engine.fields import Results
+from triad_server.engine.deciding import Decisions, ScoreCheck, decide
 from triad_server.errors import InputError, LimitError, TriadError
+from triad_server.model.arrays import Floats
 from triad_server.monitoring.drift import window_sample
-from triad_server.reasons.rules import Rulebook
 from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
@@ -40,7 +39,6 @@ class Answer(NamedTuple):
     receipt: Receipt | None
 
 
-Applicant = AcceptedRequest  # Until portfolio/stored_requests.py uses the new name.
 Outcome = Answer | TriadError
 # A request's index in its micro-batch, the request, and its encoded row.
 _Encoded = tuple[int, pb.ExplainRequest, list[float]]
@@ -62,18 +60,18 @@ def explain_applicants(
 ) -> list[Outcome]:
     """Explain together the requests that share a model and cutoff. Each succeeds or fails alone."""
     results: dict[int, Outcome] = {}
-    groups: dict[tuple[ServedModel, Rulebook], list[_Encoded]] = {}
+    groups: dict[tuple[ServedModel, float | None], list[_Encoded]] = {}
     for at, (request, served) in enumerate(waiting):
         try:
-            row, book = _encoded_row(request, served, limits), _rulebook(request, served)
+            row, cutoff = _encoded_row(request, served, limits), _cutoff(request, served)
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups.setdefault((served, book), []).append((at, request, row))
-    for (served, book), group in groups.items():
+            groups.setdefault((served, cutoff), []).append((at, request, row))
+    for (served, cutoff), group in groups.items():
         indices, requests, rows = zip(*group, strict=True)
         try:
-            decisions = _decide_together(served, book, requests, rows, limits)
+            decisions = _decide_together(served, cutoff, requests, rows, limits)
             answers = served.answers(decisions, with_features=True)
             receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
             for at, request, answer in zip(indices, requests, answers, strict=True):
@@ -89,7 +87,7 @@ def explain_applicants(
 
 def _decide_together(
     served: ServedModel,
-    book: Rulebook,
+    cutoff: float | None,
     requests: Sequence[pb.ExplainRequest],
     rows: Sequence[list[float]],
     limits: Limits,
@@ -97,16 +95,14 @@ def _decide_together(
     expected = [
         r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
     ]
-    most = [r.max_reasons or book.policy.max_reasons for r in requests]
+    unchecked = all(map(math.isnan, expected))
     return decide(
         served.model,
-        served.ref,
         np.array(rows),
-        refused={},
-        expected_scores=None if all(map(math.isnan, expected)) else np.array(expected),
-        tolerance=limits.score_tolerance,
-        most=most[0] if len(most) == 1 else np.array(most),
-        book=book,
+        expected=None if unchecked else _score_check(served, np.array(expected), limits),
+        cutoff=cutoff,
+        max_reasons=np.array([request.max_reasons for request in requests]),
+        may_load_compiler=False,
     )
 
 
@@ -121,7 +117,7 @@ class BatchJob:
         recorder: Recorder | None,
     ) -> None:
         _check_options(request)
-        model, self._book = served.model, _rulebook(request, served)
+        model, self._cutoff = served.model, _cutoff(request, served)
         columns = list(request.columns)
         n_rows = applicants.row_count(columns[0])
         self._request, self._served, self._limits = request, served, limits
@@ -147,21 +143,18 @@ class BatchJob:
         refused = self._refused.keys() & range(start, end) if self._refused else ()
         decisions = decide(
             served.model,
-            served.ref,
             self._rows[start:end],
             refused={row - start: self._refused[row] for row in refused},
-            expected_scores=self._expected[start:end],
-            tolerance=self._limits.score_tolerance,
-            most=self._request.max_reasons,
-            book=self._book,
+            expected=_score_check(served, self._expected[start:end], self._limits),
+            cutoff=self._cutoff,
+            max_reasons=self._request.max_reasons,
         )
-        self.failures += decisions.failed.values()
+        self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
         answers = served.answers(decisions, with_features=False, sampled=sampled)
         batches.add_results(self.response, answers)
         if self._request.include_features:
-            results = Results(served.model, decisions.explained, decisions.reasons)
-            batches.add_feature_columns(self.response, results, decisions.failed)
+            batches.add_feature_columns(self.response, decisions)
         if not (self._recorder and self._inputs):
             return None
         inputs = self._inputs.rows(start, end)
@@ -197,8 +190,15 @@ def _check_options(request: _Explaining) -> None:
         raise InputError("max_reasons cannot be negative")
 
 
-def _rulebook(request: _Explaining, served: ServedModel) -> Rulebook:
-    return served.model.rulebook_at(request.cutoff if request.HasField("cutoff") else None)
+def _cutoff(request: _Explaining, served: ServedModel) -> float | None:
+    cutoff = request.cutoff if request.HasField("cutoff") else None
+    served.model.rulebook_at(cutoff)  # This refuses a cutoff that the model cannot use.
+    return cutoff
+
+
+def _score_check(served: ServedModel, scores: Floats, limits: Limits) -> ScoreCheck:
+    metadata = {"model": served.ref.name, "model_digest": served.ref.model_digest}
+    return ScoreCheck(scores, limits.score_tolerance, metadata)
 
 
 def _unusable_score() -> InputError:

@@ -13,8 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from triad_server.decisions.journal import Journal
-from triad_server.monitoring.counts import KNOWLEDGE_BUCKETS
 from triad_server.monitoring.drift import training_decline_rate
+from triad_server.monitoring.tally import KNOWLEDGE_BUCKETS
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.service.admission.limits import ConcurrencyLimit
 from triad_server.service.logs import JsonLines
@@ -92,30 +92,29 @@ class ModelCollector(Collector):
             for served in versions.kept
         ]
         for version, served in loaded:
-            served.catch_up()
-            model, counts = _model_labels(served), served.counts
+            model, tally = _model_labels(served), served.tally
             mode = served.model.attribution.mode
             info.add_metric([*model, served.ref.model_digest[:12], mode, version], 1)
             held.add_metric(model, served.held_calls)
-            with served.counts_lock:
+            with served.tally_lock:
                 for status in Status:
-                    applicants.add_metric([*model, status.name.lower()], counts.statuses[status])
+                    applicants.add_metric([*model, status.name.lower()], tally.statuses[status])
                 for subtype in Subtype:
                     group = "insufficient" if subtype else "derogatory"
                     reasons.add_metric(
-                        [*model, group, subtype.name.lower()], counts.subtypes[subtype]
+                        [*model, group, subtype.name.lower()], tally.subtypes[subtype]
                     )
-                declines.add_metric(model, served.outcomes.declines)
-                given = served.outcomes.codes
+                declines.add_metric(model, tally.declines)
+                given = dict(zip(served.model.catalog.codes, tally.codes.tolist(), strict=True))
                 for at, name in enumerate(served.model.schema.names):
-                    missing.add_metric([*model, name], counts.missing[at])
-                    oov.add_metric([*model, name], counts.oov[at])
-                at_most = counts.knowledge.cumsum().tolist()
+                    missing.add_metric([*model, name], tally.missing[at])
+                    oov.add_metric([*model, name], tally.oov[at])
+                at_most = tally.knowledge.cumsum().tolist()
                 buckets = [
                     *zip(map(str, KNOWLEDGE_BUCKETS), at_most, strict=True),
                     ("+Inf", at_most[-1]),
                 ]
-                knowledge.add_metric(model, buckets, counts.knowledge_sum)
+                knowledge.add_metric(model, buckets, tally.knowledge_sum)
             for code, count in given.items():
                 codes.add_metric([*model, code], count)
         yield from (info, held, applicants, reasons, declines, codes, missing, oov, knowledge)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triad_server.decisions import entries
-from triad_server.decisions.deciding import Decisions
 from triad_server.decisions.entries import NULL
 from triad_server.decisions.folder import RecordFolder
 from triad_server.decisions.journal import Journal
 from triad_server.decisions.values import inputs_of_struct
+from triad_server.engine.deciding import Decisions
 from triad_server.errors import Reason, TriadError
 from triad_server.service.call import Call
 from triad_server.service.logs import log
@@ -66,16 +66,13 @@ class Recorder:
         decisions: Decisions,
     ) -> Receipt | None:
         """Record the requests that were answered. `refusal` records each of the others."""
-        names = served.model.schema.names
-        written = entries.answered(
-            [entries.heading(rpc, r.request_id, served.ref, r, self._tolerance) for r in requests],
-            [entries.expected_score(request) for request in requests],
-            [NULL] * len(requests),
-            [inputs_of_struct(request.features, names) for request in requests],
-            *served.printer.print(decisions, with_features=True),
-        )
-        answered = [entry for row, entry in enumerate(written) if row not in decisions.failed]
-        return self._awaited(answered, served) if answered else None
+        written, outcomes = [], entries.outcomes(served.printer, decisions, with_features=True)
+        for at, outcome in zip(decisions.positions.tolist(), outcomes, strict=True):
+            request = requests[at]
+            call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
+            inputs = inputs_of_struct(request.features, served.model.schema.names)
+            written.append(call.entry(None, entries.expected_score(request), inputs, outcome))
+        return self._awaited(written, served) if written else None
 
     def rows(
         self,
@@ -86,16 +83,12 @@ class Recorder:
         decisions: Decisions,
     ) -> Receipt | None:
         """Record a slice of a batch, with the rows that failed."""
-        count, rpc = len(inputs), "BatchExplain"
-        start = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
-        scores = request.expected_raw_scores[first_row : first_row + count]
-        expected = entries.expected_scores(scores) or [NULL] * count
-        numbers = [b"%d" % row for row in range(first_row, first_row + count)]
-        answers = served.printer.print(decisions, request.include_features)
-        written = entries.answered([start] * count, expected, numbers, inputs, *answers)
-        for at, error in decisions.failed.items():
-            written[at] = entries.failed(start, expected[at], numbers[at], inputs[at], error)
-        if len(decisions.failed) < count:
+        rpc, rows = "BatchExplain", range(first_row, first_row + len(inputs))
+        call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
+        scores = request.expected_raw_scores[rows.start : rows.stop] or [None] * len(rows)
+        outcomes = entries.outcomes(served.printer, decisions, request.include_features)
+        written = list(map(call.entry, rows, scores, inputs, decisions.in_input_order(outcomes)))
+        if len(decisions):
             return self._awaited(written, served)
         self.journal.add(written, served.bundle)
         return None
@@ -112,8 +105,8 @@ class Recorder:
         inputs, ref = NULL, served.ref if served else _NO_MODEL
         if served and isinstance(request, pb.ExplainRequest):
             inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
-        start = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
-        entry = entries.failed(start, entries.expected_score(request), NULL, inputs, error)
+        heading = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
+        entry = heading.entry(None, entries.expected_score(request), inputs, error)
         self.journal.add([entry], served.bundle if served else None)
 
     def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:

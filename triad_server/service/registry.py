@@ -63,8 +63,6 @@ class Registry:
     def put(self, served: ServedModel) -> list[ServedModel]:
         """Make this the current version of its model. Returns those evicted to make room."""
         old = self.models.get(served.ref.name, Versions((), {}))
-        for each in old.kept:
-            each.catch_up()
         # New wording or a new cutoff goes on with the same latest applicants.
         window = next((v for v in old.watched if _same_drift(v, served)), served).window
         # A version that comes back, as in a rollback, keeps its counts.

@@ -2,22 +2,21 @@
 
 import math
 import threading
-from collections import deque
-from functools import cached_property
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import numpy as np
 
 from triad_server.bundle.file import Bundle
-from triad_server.decisions.answers import AnswerPrinter
-from triad_server.decisions.deciding import Decisions
+from triad_server.engine.deciding import Decisions, decide
 from triad_server.errors import TriadError
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.arrays import Bools
-from triad_server.monitoring.counts import Counts
-from triad_server.monitoring.drift import Outcomes, Window
+from triad_server.monitoring.drift import Window
+from triad_server.monitoring.tally import Tally
 from triad_server.wire.explanations import ExplanationWriter
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
+from triad_server.wire.json_answers import JsonPrinter
 from triad_server.wire.metadata import MODES
 
 TRIAD_VERSION = version("triad-server")
@@ -26,8 +25,6 @@ _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
 # With at most this many splits in all its trees, TreeSHAP takes about a millisecond an applicant.
 _CHEAP_SPLITS = 100_000
-# Lone applicants are counted this many at a time, which takes a third as long for each.
-_COUNTED_TOGETHER = 16
 
 
 class ServedModel:
@@ -37,7 +34,7 @@ class ServedModel:
     applicant takes so little time that an idle event loop may explain it without a worker.
     `pinned_at` is when a request last selected it by a digest. `held_calls` counts the requests
     that it kept from a newer version with another cutoff. `window` holds its latest applicants, and
-    is None for a bundle without a profile. Call `catch_up` before reading it or the counts.
+    is None for a bundle without a profile.
     """
 
     def __init__(self, name: str, bundle: Bundle) -> None:
@@ -53,12 +50,10 @@ class ServedModel:
         )
         self.ref_bytes = self.ref.SerializeToString()
         self.pinned_at, self.held_calls = -math.inf, 0
-        self.counts, self.counts_lock = Counts(len(model.schema)), threading.Lock()
-        self.outcomes = Outcomes(model)
-        self._uncounted: deque[tuple[Decisions, Bools | None]] = deque()
+        self.tally, self.tally_lock = Tally(model), threading.Lock()
         profile = model.reference.profile
         self.window = Window(model, profile) if profile else None
-        self._writer = ExplanationWriter(model)
+        self._writer, self.printer = ExplanationWriter(model), JsonPrinter(model, canonical=False)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
         self.is_cheap = self.holds_gil = True
         if isinstance(model.attribution, ApproximateAttribution):
@@ -66,34 +61,19 @@ class ServedModel:
             self.is_cheap = model.attribution.n_splits <= _CHEAP_SPLITS
             model.attribution.warm_up()
         # One throwaway answer fills the caches, so that the first real call is not slow.
-        blank = model.explain(np.full((1, len(model.schema)), np.nan))
-        self._writer.write(blank, model.reasons(blank), with_features=True)
-
-    @cached_property
-    def printer(self) -> AnswerPrinter:
-        return AnswerPrinter(self.model)
+        blank = decide(model, np.full((1, len(model.schema)), np.nan), may_load_compiler=False)
+        self._writer.write(blank, with_features=True)
 
     def answers(
         self, decisions: Decisions, with_features: bool, sampled: Bools | None = None
-    ) -> list[bytes | TriadError]:
+    ) -> Sequence[bytes | TriadError]:
         """Count the decisions, and give each row's serialized Explanation, or why it has none.
 
         If `sampled` is given, only those rows enter the window.
         """
-        explained, reasons = decisions.explained, decisions.reasons
-        results: list[bytes | TriadError] = [*self._writer.write(explained, reasons, with_features)]
-        for row, error in decisions.failed.items():
-            results[row] = error
-        self._uncounted.append((decisions, sampled))
-        if len(results) > 1 or len(self._uncounted) >= _COUNTED_TOGETHER:
-            self.catch_up()
-        return results
-
-    def catch_up(self) -> None:
-        with self.counts_lock:
-            while self._uncounted:
-                (explained, reasons, failed), sampled = self._uncounted.popleft()
-                self.counts.add(explained, reasons, failed)
-                self.outcomes.add(reasons, failed)
-                if self.window:
-                    self.window.add(explained, failed, sampled)
+        explanations = self._writer.write(decisions, with_features)
+        with self.tally_lock:
+            self.tally.add(decisions)
+        if self.window:
+            self.window.add(decisions, sampled)
+        return decisions.in_input_order(explanations)

@@ -1,13 +1,14 @@
 """A BatchExplainResponse, built up slice by slice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from triad_server.engine import fields
-from triad_server.engine.fields import CHANNELS, Choice, Results
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.fields import CHANNELS, Choice
 from triad_server.errors import TriadError
 from triad_server.wire.errors import error_message
 from triad_server.wire.explanations import enum_numbers
@@ -28,30 +29,32 @@ def add_results(response: BatchExplainResponse, results: Sequence[bytes | TriadE
     response.MergeFromString(b"".join(each_delimited(field, entries)))
 
 
-def add_feature_columns(
-    response: BatchExplainResponse, results: Results, failed: Mapping[int, TriadError]
-) -> None:
-    """Append to each column. Merging a packed list into a message extends the one that it has."""
-    tables = list(_packed_tables(results, list(failed)))
+def add_feature_columns(response: BatchExplainResponse, decisions: Decisions) -> None:
+    """Append each row to each FeatureColumn. Merging a packed list extends the message's list."""
+    tables = list(_packed_tables(decisions))
     for at, column in enumerate(response.features):
         column.MergeFromString(
             b"".join([delimited(number, table[:, at].tobytes()) for number, table in tables])
         )
 
 
-def _packed_tables(results: Results, failed: list[int]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Each list of FeatureColumn: its number, and its values' wire bytes, as row by feature."""
+def _packed_tables(decisions: Decisions) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yield the field number and the row-by-feature wire values of each list of FeatureColumn."""
+    shape = len(decisions) + len(decisions.errors), len(decisions.model.schema)
     declared = FeatureColumn.DESCRIPTOR.fields_by_name
-    for field, values in fields.present(fields.PER_FEATURE, results):
+    for field, values in fields.present(fields.PER_FEATURE, decisions):
         kind, tables = field.kind, {field.name: values}
         if kind == "channels":
             kind, tables = "number", dict(zip(CHANNELS, values, strict=True))
         for name, table in tables.items():
             if isinstance(kind, Choice):
-                packed: NDArray[Any] = enum_numbers(kind, declared[name]).take(table)
-            else:
-                packed = table.astype("<f8" if kind == "number" else table.dtype)
-            packed[failed] = np.nan if kind == "number" else 0
+                table = enum_numbers(kind, declared[name]).take(table)  # noqa: PLW2901
+            packed = (
+                np.full(shape, np.nan, "<f8")
+                if kind == "number"
+                else np.zeros_like(table, shape=shape)
+            )
+            packed[decisions.positions] = table
             if kind == "integer":
                 packed = np.moveaxis(integer_bytes(packed), 0, -1)
             yield declared[name].number, packed

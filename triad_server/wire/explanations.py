@@ -1,7 +1,7 @@
-"""Explained rows as serialized Explanation messages, with the fields of `engine.fields`.
+"""Decisions as serialized Explanation messages, with the fields of `engine.fields`.
 
-Protobuf lets a message's fields come in any order. So each message is a stamp that holds all its
-fields of fixed width, followed by its texts and its reasons, whose lengths vary.
+Protobuf lets a message's fields come in any order. So all the fields of fixed width are written
+first, by filling one byte template for all rows, and the texts and the reasons follow.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from google.protobuf.descriptor import Descriptor, EnumValueDescriptor, FieldDes
 from numpy.typing import NDArray
 
 from triad_server.engine import fields
-from triad_server.engine.fields import CHANNELS, Choice, Field, Results, Text, TextList
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.fields import CHANNELS, Choice, Field, Text, TextList
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Ints
-from triad_server.reasons.ranking import Reasons
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.packing import Stamp, Template, delimited, each_delimited, integer_bytes
 
-# The names of the optional fields that some results lack. Each such set needs its own stamp.
+# The names of the optional fields that some decisions lack. Each such set needs its own stamp.
 Absent = tuple[str, ...]
 Arrays = list[NDArray[Any]]
 
@@ -29,7 +29,7 @@ class ExplanationWriter:
     """Writes one model's answers. Several threads may use it at once."""
 
     def __init__(self, model: PreparedModel) -> None:
-        self._model = model
+        self._names = model.schema.names
         explanation: Any = Explanation.DESCRIPTOR
         self._reasons_field = explanation.fields_by_name["reasons"]
         self._features_field = explanation.fields_by_name["features"]
@@ -39,19 +39,18 @@ class ExplanationWriter:
         self._stamps: dict[tuple[Absent, Absent | None], Stamp] = {}
         self._reason_stamps: dict[Absent, Stamp] = {}
 
-    def write(self, explained: Explained, reasons: Reasons, with_features: bool) -> list[bytes]:
-        """An Explanation for each row."""
-        results = Results(self._model, explained, reasons)
-        stamped, texts = self._stamped(results, with_features), self._applicant.texts(results)
-        listed = _joined(self._reasons(results), reasons.row_starts)
+    def write(self, decisions: Decisions, with_features: bool) -> list[bytes]:
+        """Serialize an Explanation for each answered row."""
+        stamped, texts = self._stamped(decisions, with_features), self._applicant.texts(decisions)
+        listed = _joined(self._reasons(decisions), decisions.reasons.row_starts)
         return list(map(b"".join, zip(stamped, listed, *texts, strict=True)))
 
-    def _stamped(self, results: Results, with_features: bool) -> list[bytes]:
-        """Each row's fields of fixed width, and its features, whose names are the same for all."""
-        absent, doubles, smalls = self._applicant.numbers(results)
+    def _stamped(self, decisions: Decisions, with_features: bool) -> list[bytes]:
+        """Write each row's fields of fixed width, and its features, whose names never vary."""
+        absent, doubles, smalls = self._applicant.numbers(decisions)
         absent_per_feature = None
         if with_features:
-            absent_per_feature, feature_doubles, feature_smalls = self._feature.numbers(results)
+            absent_per_feature, feature_doubles, feature_smalls = self._feature.numbers(decisions)
             doubles += [each.swapaxes(-1, -2) for each in feature_doubles]
             smalls += [each.swapaxes(-1, -2) for each in feature_smalls]
         if (key := (absent, absent_per_feature)) not in self._stamps:
@@ -63,18 +62,18 @@ class ExplanationWriter:
         if absent_per_feature is not None:
             field, numbers = self._features_field, self._feature.templates(absent_per_feature)
             name_number = field.message_type.fields_by_name["name"].number
-            names = (Template(delimited(name_number, n.encode())) for n in self._model.schema.names)
+            names = (Template(delimited(name_number, n.encode())) for n in self._names)
             entries = [Template.message(field.number, [name, *numbers]) for name in names]
             parts.append(Template.repeated(entries))
         return Stamp(parts)
 
-    def _reasons(self, results: Results) -> list[bytes]:
-        """Every reason of every row, as an entry of Explanation.reasons."""
-        absent, doubles, smalls = self._reason.numbers(results)
+    def _reasons(self, decisions: Decisions) -> list[bytes]:
+        """Write every reason of every row as an entry of Explanation.reasons."""
+        absent, doubles, smalls = self._reason.numbers(decisions)
         if absent not in self._reason_stamps:
             self._reason_stamps[absent] = Stamp(self._reason.templates(absent))
         stamped = self._reason_stamps[absent].fill(doubles, smalls)
-        messages = map(b"".join, zip(stamped, *self._reason.texts(results), strict=True))
+        messages = map(b"".join, zip(stamped, *self._reason.texts(decisions), strict=True))
         return each_delimited(self._reasons_field.number, messages)
 
 
@@ -97,13 +96,13 @@ class _Message:
             else:
                 self._fixed.append((field, None))
 
-    def numbers(self, results: Results) -> tuple[Absent, Arrays, Arrays]:
-        """The absent fields, then the doubles and the single bytes for the gaps of `templates`."""
+    def numbers(self, decisions: Decisions) -> tuple[Absent, Arrays, Arrays]:
+        """Return the absent fields, and the doubles and single bytes that fill `templates`."""
         absent: Absent = ()
         doubles: Arrays = []
         smalls: Arrays = []
         for field, enum in self._fixed:
-            kind, values = field.kind, field.read(results)
+            kind, values = field.kind, field.read(decisions)
             if values is None:
                 absent += (field.name,)
             elif kind in ("number", "channels"):
@@ -123,11 +122,11 @@ class _Message:
             if field.name not in absent
         ]
 
-    def texts(self, results: Results) -> list[list[bytes]]:
-        """For each field of text, its bytes in each message."""
+    def texts(self, decisions: Decisions) -> list[list[bytes]]:
+        """Return, for each text field, the bytes of that field in each message."""
         columns = []
         for field, encoded in self._texts:
-            if (values := field.read(results)) is None:
+            if (values := field.read(decisions)) is None:
                 continue
             if isinstance(field.kind, Text):
                 columns.append([encoded[at] for at in values.tolist()])
@@ -138,7 +137,7 @@ class _Message:
 
 
 def enum_values(choice: Choice, declared: Any) -> list[EnumValueDescriptor]:
-    """The value of the proto field's enum for each of the choice's names."""
+    """Look up each of the choice's names in the enum of a proto field."""
     enum = declared.enum_type
     prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
     return [enum.values_by_name[prefix + (name or "unspecified").upper()] for name in choice.names]
@@ -160,7 +159,5 @@ def _template(field: Field, declared: Any) -> Template:
 
 
 def _joined(entries: list[bytes], starts: Ints) -> list[bytes]:
-    """The entries from each start up to the next, as one."""
-    if len(starts) == 2:
-        return [b"".join(entries)]
+    """Join the entries from each start up to the next start."""
     return [b"".join(entries[start:end]) for start, end in pairwise(starts.tolist())]

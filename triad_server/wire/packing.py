@@ -5,7 +5,6 @@ numbers have fixed widths, so a whole batch is written by copying arrays into a 
 generated classes parse the result.
 """
 
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,15 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Floats
 
 # Protobuf's wire types, which make up the low three bits of a field's tag.
 VARINT, FIXED64, DELIMITED = 0, 1, 2
 # A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
 _INTEGER_SHIFTS = np.arange(0, 35, 7)[:, None]
 _MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])[:, None]
-# Up to this many messages, the number of NumPy calls matters more than the work in them.
-_FEW = 8
 
 
 @lru_cache(maxsize=4096)
@@ -33,18 +30,18 @@ def varint(number: int) -> bytes:
 
 
 def delimited(field: int, payload: bytes) -> bytes:
-    """A string, a message or a packed list."""
+    """Encode a string, a message or a packed list as a field."""
     return varint(field << 3 | DELIMITED) + varint(len(payload)) + payload
 
 
 def each_delimited(field: int, payloads: Iterable[bytes]) -> list[bytes]:
-    """As `delimited`, for many payloads of one field."""
+    """Apply `delimited` to many payloads of one field."""
     tag = varint(field << 3 | DELIMITED)
     return [tag + varint(len(payload)) + payload for payload in payloads]
 
 
 def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """Integers from 0 to 2**32 - 1 as varints of five bytes, which lie along a new first axis.
+    """Encode integers from 0 to 2**32 - 1 as varints of five bytes, along a new first axis.
 
     Parsers accept a varint that is longer than it need be, so every integer fits the same gap.
     """
@@ -56,8 +53,8 @@ def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 class Template:
     """Encoded fields, with gaps where their values go.
 
-    `doubles` holds the offset in `blank` of each gap of eight bytes. `smalls` holds that of each
-    gap of one byte: a boolean, an enum, or a part of an integer.
+    `doubles` holds the offset in `blank` of each gap of eight bytes. `smalls` holds the offset of
+    each gap of one byte: a boolean, an enum, or a part of an integer.
     """
 
     blank: bytes = b""
@@ -81,9 +78,9 @@ class Template:
 
     @classmethod
     def repeated(cls, entries: Sequence["Template"]) -> "Template":
-        """Entries that have the same gaps, ordered as every entry's first, then every second, ...
+        """Join entries that have the same gaps, listing all first gaps, then all second gaps, ...
 
-        Tables with a column per entry then fill them when simply put side by side.
+        In that order, tables with a column per entry fill the gaps when put side by side.
         """
 
         def regrouped(gaps: tuple[int, ...]) -> tuple[int, ...]:
@@ -116,42 +113,24 @@ class Stamp:
         template = Template.join(parts)
         self._blank = np.frombuffer(template.blank, dtype=np.uint8)[None]
         self._whole: np.dtype[Any] = np.dtype((np.void, len(template.blank)))
-        # `fill` lays the blank, the doubles' bytes and the smalls side by side. This says from
-        # where among them each byte of one message comes.
+        # `fill` lays the blank, the doubles' bytes and the smalls side by side in one row.
+        # `_sources` gives the position in that row of each byte of the message.
         double_bytes = (np.array(template.doubles)[:, None] + np.arange(8)).ravel().tolist()
         gaps, size = [*double_bytes, *template.smalls], len(template.blank)
         self._sources = np.arange(size)
         self._sources[gaps] = size + np.arange(len(gaps))
-        self._n_doubles, self._few_sources = len(template.doubles), dict[int, Ints]()
 
     def fill(self, doubles: Sequence[Floats], smalls: Sequence[NDArray[Any]]) -> list[bytes]:
-        """A message for each place along the arrays' last axis.
+        """Write a message for each position along the arrays' last axis.
 
-        Their other axes follow the order of the template's gaps, counting on from one array to the
-        next. `smalls` hold booleans or bytes.
+        The arrays' other axes, one array after another, follow the order of the template's gaps.
+        `smalls` hold booleans or bytes.
         """
-        count = doubles[0].shape[-1]
-        if count <= _FEW and sys.byteorder == "little":
-            arrays: list[NDArray[Any]] = [self._blank, *doubles, *smalls]
-            pieces = b"".join([each.tobytes() for each in arrays])
-            filled: NDArray[Any] = np.frombuffer(pieces, np.uint8).take(self._sources_for(count))
-        else:
-            by_double, by_small = (
-                np.concatenate([each.reshape(-1, count) for each in kind]).T
-                for kind in (doubles, smalls)
-            )
-            double_bytes = np.ascontiguousarray(by_double, "<f8").view(np.uint8)
-            table = np.concatenate((self._blank.repeat(count, 0), double_bytes, by_small), 1)
-            filled = table.take(self._sources, 1).ravel()
-        encoded: list[bytes] = filled.view(self._whole).tolist()
+        if not (count := doubles[0].shape[-1]):
+            return []
+        by_double = np.concatenate([each.reshape(-1, count) for each in doubles]).T
+        by_small = np.concatenate([each.reshape(-1, count) for each in smalls]).T
+        double_bytes = np.ascontiguousarray(by_double, "<f8").view(np.uint8)
+        table = np.concatenate((self._blank.repeat(count, 0), double_bytes, by_small), 1)
+        encoded: list[bytes] = table.take(self._sources, 1).ravel().view(self._whole).tolist()
         return encoded
-
-    def _sources_for(self, count: int) -> Ints:
-        """As `_sources` for `count` messages, from one blank and then each array's own bytes."""
-        if (sources := self._few_sources.get(count)) is None:
-            size, n_double_bytes = self._blank.size, 8 * self._n_doubles
-            at, message = self._sources - size, np.arange(count)[:, None]
-            double = 8 * (at // 8 * count + message) + at % 8
-            gap = size + np.where(at < n_double_bytes, double, at * count + message)
-            sources = self._few_sources[count] = np.where(at < 0, self._sources, gap).ravel()
-        return sources

@@ -1,11 +1,11 @@
-"""The messages around one Explanation, as bytes: parsing it only to serialize it again is slow."""
+"""The messages around one Explanation, as bytes: parsing one only to serialize it is slow."""
 
 from triad_server.wire.generated.v1.service_pb2 import ExplainResponse, ExplainStreamResponse
 from triad_server.wire.packing import delimited
 
 
 def unary(request_id: str, model: bytes, explanation: bytes) -> bytes:
-    """An ExplainResponse, from a serialized ModelRef and Explanation."""
+    """Serialize an ExplainResponse, from a serialized ModelRef and Explanation."""
     return (
         delimited(ExplainResponse.REQUEST_ID_FIELD_NUMBER, request_id.encode())
         + delimited(ExplainResponse.MODEL_FIELD_NUMBER, model)
@@ -14,6 +14,6 @@ def unary(request_id: str, model: bytes, explanation: bytes) -> bytes:
 
 
 def streamed(request_id: str, response: bytes) -> bytes:
-    """An ExplainStreamResponse, from a serialized ExplainResponse."""
+    """Serialize an ExplainStreamResponse, from a serialized ExplainResponse."""
     named = delimited(ExplainStreamResponse.REQUEST_ID_FIELD_NUMBER, request_id.encode())
     return named + delimited(ExplainStreamResponse.RESPONSE_FIELD_NUMBER, response)

@@ -184,10 +184,13 @@ class EncodedFeature(_message.Message):
     CODES_FIELD_NUMBER: _builtins.int
     TRUNCATES_FIELD_NUMBER: _builtins.int
     MISSING_MARKER_FIELD_NUMBER: _builtins.int
+    NEGATIVE_FRACTIONS_UNSEEN_FIELD_NUMBER: _builtins.int
     truncates: _builtins.bool
     """The model takes codes as plain numbers, and cuts off their fractions."""
     missing_marker: _builtins.str
     """A value, such as "-999", that the model's own imputer takes for missing. Format 1 has none."""
+    negative_fractions_unseen: _builtins.bool
+    """With truncates: a negative fraction is an unseen level, and not code 0. Since format 3."""
     @_builtins.property
     def feature(self) -> _model_pb2.Feature:
         """The name, kind and levels."""
@@ -203,10 +206,11 @@ class EncodedFeature(_message.Message):
         codes: _abc.Iterable[_builtins.int] | None = ...,
         truncates: _builtins.bool = ...,
         missing_marker: _builtins.str | None = ...,
+        negative_fractions_unseen: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker", "feature", b"feature", "missing_marker", b"missing_marker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker", "codes", b"codes", "feature", b"feature", "missing_marker", b"missing_marker", "truncates", b"truncates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker", "codes", b"codes", "feature", b"feature", "missing_marker", b"missing_marker", "negative_fractions_unseen", b"negative_fractions_unseen", "truncates", b"truncates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__missing_marker: _TypeAlias = _typing.Literal["missing_marker"]  # noqa: Y015
     _WhichOneofArgType__missing_marker: _TypeAlias = _typing.Literal["_missing_marker", b"_missing_marker"]  # noqa: Y015

@@ -585,8 +585,12 @@ class FeatureProfile(_message.Message):
     RANK_CUTS_FIELD_NUMBER: _builtins.int
     RANK_ROWS_FIELD_NUMBER: _builtins.int
     CITATIONS_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    WHOLE_NUMBERS_FIELD_NUMBER: _builtins.int
     observed_rest: _builtins.float
     """The mean of the rest of the score over all rows that have a value."""
+    whole_numbers: _builtins.bool
+    """Whether every ordinary training value was a whole number. Not set before format 3."""
     @_builtins.property
     def edges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The rising edges between a numeric feature's bins. A value equal to one is in the lower bin."""
@@ -619,6 +623,10 @@ class FeatureProfile(_message.Message):
     def citations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The training rows' letters that cite a number: with no direction, as too high, and as too low."""
 
+    @_builtins.property
+    def weight(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The summed weight of each slot's rows. Empty where that equals rows, and before format 3."""
+
     def __init__(
         self,
         *,
@@ -631,12 +639,16 @@ class FeatureProfile(_message.Message):
         rank_cuts: _abc.Iterable[_builtins.float] | None = ...,
         rank_rows: _abc.Iterable[_builtins.int] | None = ...,
         citations: _abc.Iterable[_builtins.int] | None = ...,
+        weight: _abc.Iterable[_builtins.float] | None = ...,
+        whole_numbers: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers", "whole_numbers", b"whole_numbers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "contribution", b"contribution", "edges", b"edges", "observed_rest", b"observed_rest", "rank_cuts", b"rank_cuts", "rank_rows", b"rank_rows", "rest", b"rest", "rest_error", b"rest_error", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers", "citations", b"citations", "contribution", b"contribution", "edges", b"edges", "observed_rest", b"observed_rest", "rank_cuts", b"rank_cuts", "rank_rows", b"rank_rows", "rest", b"rest", "rest_error", b"rest_error", "rows", b"rows", "weight", b"weight", "whole_numbers", b"whole_numbers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__whole_numbers: _TypeAlias = _typing.Literal["whole_numbers"]  # noqa: Y015
+    _WhichOneofArgType__whole_numbers: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__whole_numbers) -> _WhichOneofReturnType__whole_numbers | None: ...
 
 Global___FeatureProfile: _TypeAlias = FeatureProfile  # noqa: Y015
 

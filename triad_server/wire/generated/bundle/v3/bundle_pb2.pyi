@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as _bundle_pb2
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as _bundle_pb2_1
+from triad_server.wire.generated.bundle.v3 import rules_pb2 as _rules_pb2
 from triad_server.wire.generated.bundle.v3 import scoring_model_pb2 as _scoring_model_pb2
 from triad_server.wire.generated.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
@@ -89,6 +90,7 @@ class Content(_message.Message):
     CUTOFF_BASELINE_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
     MISSING_SPELLINGS_FIELD_NUMBER: _builtins.int
+    RULE_SET_FIELD_NUMBER: _builtins.int
     tau2_method: _builtins.str
     """"mom" or "mle"."""
     @_builtins.property
@@ -133,11 +135,15 @@ class Content(_message.Message):
 
     @_builtins.property
     def profile(self) -> _bundle_pb2_1.Profile:
-        """Absent only in a bundle that was made from one of format 1, without its training data."""
+        """Aggregates of the training rows. Absent only in a bundle that began in format 1."""
 
     @_builtins.property
     def missing_spellings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The further spellings of missing with which the training data was read."""
+
+    @_builtins.property
+    def rule_set(self) -> _rules_pb2.RuleSet:
+        """The rules by which letters are written."""
 
     def __init__(
         self,
@@ -155,10 +161,11 @@ class Content(_message.Message):
         cutoff_baseline: _bundle_pb2.BaselineMeans | None = ...,
         profile: _bundle_pb2_1.Profile | None = ...,
         missing_spellings: _abc.Iterable[_builtins.str] | None = ...,
+        rule_set: _rules_pb2.RuleSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "model", b"model", "policy", b"policy", "profile", b"profile"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "features", b"features", "missing_spellings", b"missing_spellings", "model", b"model", "policy", b"policy", "profile", b"profile", "support", b"support", "tau2", b"tau2", "tau2_method", b"tau2_method"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "features", b"features", "missing_spellings", b"missing_spellings", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set", "support", b"support", "tau2", b"tau2", "tau2_method", b"tau2_method"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_attribution: _TypeAlias = _typing.Literal["exact", "approximate"]  # noqa: Y015
     _WhichOneofArgType_attribution: _TypeAlias = _typing.Literal["attribution", b"attribution"]  # noqa: Y015
