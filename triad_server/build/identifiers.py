@@ -60,7 +60,9 @@ def identifying_content(name: str, column: "pd.Series[Any]", kept: bool = False)
     if not kept and names_birth_date(name) and column.dtype.kind == "M":
         return BIRTH_DATE
     values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    if values.dtype.kind not in "fiu" and pd.api.types.infer_dtype(values) != "string":
+    may_be_text = values.dtype in (object, "str", "string")
+    is_text = may_be_text and pd.api.types.infer_dtype(values) == "string"
+    if not is_text and values.dtype.kind not in "fiu":
         return None  # Schema inference refuses any other type that a model cannot read.
     counts = column.value_counts()
     counts = counts[counts > 0]
