@@ -31,8 +31,8 @@ def full(*_):
 def test_files_rotate_by_size_and_by_day_and_are_sealed(tmp_path):
     start = datetime(2026, 2, 28, 23, 59, 56, tzinfo=UTC)
     clock = (start + timedelta(seconds=n) for n in range(9))
-    # A line has 82 bytes, so the third passes the size.
-    with closing(RecordFolder(tmp_path, 200, clock.__next__)) as folder:
+    # A line has 207 bytes, so the third passes the size.
+    with closing(RecordFolder(tmp_path, 500, clock.__next__)) as folder:
         for number in range(6):
             append(folder, number)
     assert numbers_by_file(tmp_path) == [[0, 1, 2], [3], [4, 5]]
