@@ -15,6 +15,7 @@ from interpret.glassbox import ExplainableBoostingClassifier
 
 from tests.support.boosters import train
 from triad_server import TriadError, TriadExplainer, fit_bagged, fit_lgbm_gam
+from triad_server.data.frames import as_frame
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -250,7 +251,8 @@ def test_a_masked_value_is_missing(reference):
 )
 def test_long_codes_beside_missing_ones_stay_apart(reference, build, dtype):
     X = build((2**60, None, 2**60 + 1), dtype)
-    explainer = TriadExplainer(fit(X, categorical=["x"]), X, adverse="high")
+    # A fit takes numbers for levels only from pandas, where LightGBM can look them up too.
+    explainer = TriadExplainer(fit(as_frame(X), categorical=["x"]), X, adverse="high")
     assert_scores(explainer, X, reference(WORDS)[1])
 
 
