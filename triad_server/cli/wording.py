@@ -50,7 +50,8 @@ def catalog(
         write_atomically(out, catalog_toml(starter).encode())
         say(f"Wrote {out}: {len(starter.features)} features, {len(starter.codes)} codes")
     else:
-        say(catalog_toml(starter))
+        for line in catalog_toml(starter).split("\n"):
+            say(line)
 
 
 def reword(
