@@ -106,9 +106,12 @@ def printable(text: str) -> str:
     """
     if text.isprintable():
         return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in _ESCAPED_CATEGORIES else c for c in text
-    )
+    return "".join(ascii(c)[1:-1] if _must_be_escaped(c) else c for c in text)
+
+
+def _must_be_escaped(character: str) -> bool:
+    # A soft hyphen is harmless, and its escape would not be valid in a printed TOML catalog.
+    return character != "\N{SOFT HYPHEN}" and unicodedata.category(character) in _ESCAPED_CATEGORIES
 
 
 def name_some(names: list[str], most: int = 10) -> str:
