@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from triad_server import TriadError, fit_lgbm_gam, notices
+from triad_server.cli.console import say
 
 STEERING = "a\x1b[2J\x9b\u202e\nerror: b"
 ESCAPED = r"a\x1b[2J\x9b\u202e\nerror: b"
@@ -16,6 +17,11 @@ def test_a_name_in_a_note_or_an_error_stays_text_on_one_line(triad):
     done = triad("fit d.csv --target bad --adverse 1 --bags 2 --out m.triad")
     assert done.status == 0 and f"'{ESCAPED}'" in done.err
     triad(f"fit d.csv --target '{STEERING}' --adverse 1 --out m.triad").refused(ESCAPED)
+
+
+def test_a_name_cannot_start_a_line_of_standard_output(capsys):
+    say(STEERING)
+    assert capsys.readouterr().out == ESCAPED + "\n"
 
 
 def test_python_escapes_names_in_warnings_and_errors(caplog):

@@ -7,8 +7,8 @@ from triad_server.errors import printable as printable
 
 
 def say(text: str = "") -> None:
-    """Print lines on standard output."""
-    print("\n".join(map(printable, text.split("\n"))))
+    """Print one line on standard output."""
+    print(printable(text))
 
 
 def note(text: str) -> None:

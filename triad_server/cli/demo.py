@@ -51,12 +51,14 @@ def demo(
 
     no_proxy = [("grpc.enable_http_proxy", 0)]
     with _serving(bundle) as address, grpc.insecure_channel(address, no_proxy) as channel:
-        say(f"\nAsking a server at {address} about two applicants who differ only in x0.")
+        say()
+        say(f"Asking a server at {address} about two applicants who differ only in x0.")
         explain = TriadServiceStub(channel).Explain
         requests = [ExplainRequest(features=features) for features in _APPLICANTS.values()]  # type: ignore[arg-type]
         _compare([explain(each, timeout=30).explanation for each in requests])
 
-    say("Their scores are alike, but only one has a bad record. Try it, in two terminals:\n")
+    say("Their scores are alike, but only one has a bad record. Try it, in two terminals:")
+    say()
     say(f"  {shlex.join([*_own_command(), 'serve', str(bundle)])}")
     call = f"grpcurl -plaintext -d @ {DEFAULT_ADDRESS} triad.v1.TriadService/Explain"
     say(f"  {call} < {shlex.quote(str(request))}")
