@@ -8,7 +8,7 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.method.approximate import contributions_of
 from triad_server.method.exact import ExactAttribution
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.cuts import line_cuts
 from triad_server.model.grid import points_of, slots_of
 from triad_server.model.scoring_model import ScoringModel
@@ -79,6 +79,8 @@ def replica_tables(
 
 
 class _Replica:
+    """A replica, whose terms are put on the served model's scale."""
+
     def __init__(self, model: ScoringModel, scale: float, rows: Floats) -> None:
         self._model, self._scale, self._rows = model, scale, rows
         if model.is_additive:
@@ -93,9 +95,8 @@ class _Replica:
             return self._scale * self._shap[:, self._model.schema.positions[term.name]]
         if term.features not in self._terms:
             raise ModelError(f"a replica lacks the term '{term.name}'; fix its interactions")
-        return self._scale * self._terms[term.features].contributions(
-            self._model.schema, self._rows
-        )
+        own = self._terms[term.features]
+        return self._scale * own.contributions(self._model.schema, self._rows)
 
     def steps(self, term: UncentredTerm) -> UncentredTerm | None:
         """Return this replica's version of a term, if that is a step function of one feature."""
@@ -157,6 +158,7 @@ def _own_mass(
 def _own_variance(
     term: UncentredTerm, own: Sequence[OwnStatistics], mass: Floats
 ) -> tuple[Floats, Floats | None] | None:
+    """Return a term's variance and bags from the model's own statistics, if it has usable ones."""
     if not (own and term.origins) or any(own[n].variance is None for n in term.origins):
         return None
 
@@ -177,7 +179,7 @@ def _from_replicas(
     contributions: Iterator[Floats],
     cells: Ints,
     weights: Floats,
-    unvisited: np.typing.NDArray[np.bool_],
+    unvisited: Bools,
 ) -> tuple[Floats, Floats]:
     tables = replica_tables(contributions, cells, weights, term.scores.shape)
     v = tables.var(axis=0, ddof=1)

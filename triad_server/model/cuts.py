@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 
 SLOT_QUANTILES = np.array([0.5, 2, *range(5, 100, 5), 98, 99.5]) / 100
 _FEWEST_IN_A_LINES_BIN = 5
@@ -44,7 +44,7 @@ def cuts_below(ordered: Floats, values: Floats) -> Floats:
     return _cuts_before(ordered, ordered.searchsorted(values, "left"))
 
 
-def _cuts_before(ordered: Floats, indices: np.typing.NDArray[np.intp]) -> Floats:
+def _cuts_before(ordered: Floats, indices: Ints) -> Floats:
     indices = np.unique(indices[(indices > 0) & (indices < len(ordered))])
     pairs = zip(ordered[indices - 1].tolist(), ordered[indices].tolist(), strict=True)
     return np.array([_roundest_between(low, high) for low, high in pairs], dtype=np.float64)

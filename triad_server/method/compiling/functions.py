@@ -27,6 +27,7 @@ import numpy as np
 from triad_server import notices
 from triad_server.atomic import replacing
 from triad_server.method.compiling import numba_internals
+from triad_server.method.compiling.numba_internals import PARTS
 
 Function = Callable[..., None]
 
@@ -43,6 +44,8 @@ _PACKAGE = Path(__file__).parents[2]
 _FOLDER = Path(sys.prefix, "share", "triad")
 # A file of another release is deleted once it is this old. Until then, that release may be in use.
 _STALE_SECONDS = 7 * 24 * 3600
+# Whoever sets one of these gets code that is compiled as they say, and never stored code.
+_COMPILER_SETTINGS = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_DISABLE_JIT")
 
 _PREPARING = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -75,13 +78,8 @@ class CompiledFunction:
         """Load the stored machine code, or else compile the function, so that no call has to."""
         with _PREPARING:
             if self._ready is None:
-                # Whoever tells Numba how to compile gets just that.
-                told = os.environ.keys() & {
-                    "NUMBA_CPU_NAME",
-                    "NUMBA_CPU_FEATURES",
-                    "NUMBA_DISABLE_JIT",
-                }
-                self._ready = self._compile() if told else self._load() or self._compile_and_keep()
+                overridden = any(name in os.environ for name in _COMPILER_SETTINGS)
+                self._ready = self._compile() if overridden else self._load() or self._keep()
             return self._ready
 
     def store(self, level: str, dispatcher: Function | None = None) -> Path:
@@ -104,9 +102,10 @@ class CompiledFunction:
         dispatcher(*self._example)
         return dispatcher
 
-    def _compile_and_keep(self) -> Function:
+    def _keep(self) -> Function:
+        """Compile the function, and store its code for this processor if that is possible."""
         dispatcher = self._compile()
-        with suppress(Exception):  # Whatever prevents this, it only costs the next start some time.
+        with suppress(Exception):  # A failure here only costs the next start some time.
             self.store(_this_processor()[0], dispatcher)
         return dispatcher
 
@@ -120,9 +119,7 @@ class CompiledFunction:
             # The archive checks each part against its CRC. The parts are named after the file, so
             # a file that was made for anything else lacks them.
             with ZipFile(path) as archive:
-                parts = {
-                    name: archive.read(f"{path.stem}/{name}") for name in numba_internals.PARTS
-                }
+                parts = {name: archive.read(f"{path.stem}/{name}") for name in PARTS}
             dispatcher: Function = self._dispatcher()
             numba_internals.install(dispatcher, self._example, parts, self._allocates)
             dispatcher(*self._example)
