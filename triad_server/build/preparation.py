@@ -195,8 +195,8 @@ def _require_the_librarys_link(fitted: FittedModel, rows: Floats) -> None:
     if theirs is None:
         return
     theirs = 1 - theirs if source.falls_with_target else theirs
-    # The source is the model inside any calibration, which was proved when it was read.
-    link = replace(scorer.link, calibration=None)
+    # A wrapper's calibration was proved when it was read. A scorecard's calibration is its link.
+    link = scorer.link if scorer.link.own_points else replace(scorer.link, calibration=None)
     require_same_predictions(scorer, link, sample, theirs, source.scored_by, FLOAT32_TOLERANCE)
 
 
