@@ -47,7 +47,7 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     reasons = reasons[result.decisions["declined"].to_numpy()[reasons["row"]]]
     on_missing = (reasons["subtype"] == "missing").groupby(reasons["row"])
 
-    assert (totals.explained.rows, totals.failed_guard) == (len(X), 0)
+    assert (totals.explained.rows, totals.explained.failed) == (len(X), 0)
     assert totals.largest_error < 1e-12
     assert totals.channel_mass == approx(channel_mass(result).to_numpy())
     assert totals.declines.rows == (result.scores["raw_score"] > 0).sum()
@@ -55,7 +55,7 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     assert totals.missing_first.rows == on_missing.first().sum()
     assert totals.missing_only.rows == on_missing.all().sum()
     kinds = [reasons["group"] == "A", *(reasons["subtype"] == s for s in ("missing", "density"))]
-    assert totals.subtypes.rows.tolist() == [kind.sum() for kind in kinds]
+    assert totals.declines.subtypes.tolist() == [kind.sum() for kind in kinds]
     assert {cited.code for cited in evidence.letters} == set(reasons["code"])
     for cited in evidence.letters:
         own = reasons[reasons["code"] == cited.code]
@@ -107,12 +107,12 @@ def test_rows_that_fail_the_guard_reach_no_other_figure(measure, exact_bundle, p
 
     evidence, findings = measure(off_where(lambda rows: np.isnan(rows[:, 0])), X)
     failed = X["income"].isna().sum()
-    assert (evidence.totals.failed_guard, evidence.totals.explained.rows) == (
+    assert (evidence.totals.explained.failed, evidence.totals.explained.rows) == (
         failed,
         len(X) - failed,
     )
-    assert evidence.totals.largest_error == approx(0.5)
-    assert evidence.totals.missing[0].rows == 0
+    assert evidence.totals.largest_error < 1e-12
+    assert evidence.totals.explained.missing[0] == 0
     assert f"{failed} rows failed the guard." in findings
     with pytest.raises(ReconciliationError):
         measure(off_where(lambda rows: 1), X)
@@ -130,8 +130,9 @@ def test_unreadable_rows_are_counted_by_feature(measure, exact_bundle, portfolio
 
 def test_agreement_by_hand():
     def reasons(*lists):
-        starts = np.cumsum([0, *map(len, lists)])
-        return SimpleNamespace(row_starts=starts, code=np.hstack(lists).astype(int), status=lists)
+        cells = [(row, *each) for row, own in enumerate(lists) for each in enumerate(own)]
+        row, rank, code = np.array(cells).T
+        return SimpleNamespace(row=row, rank=rank, code=code, status=lists)
 
     ours = reasons([1, 2], [1, 2], [0], [3, 4], [])
     theirs = reasons([1, 2], [2, 1], [0, 5, 6], [4], [1])

@@ -126,6 +126,30 @@ def test_without_weights_a_sound_weighted_model_gets_no_false_finding(weighted, 
     assert "give --weight" in " ".join(weighted[1].compare(weighted[1], frame).summary)
 
 
+def test_drift_compares_weights_with_weights_where_the_bundle_has_them():
+    def tilted(seed):
+        """Nine in ten of the rows with little debt are dropped, and the rest weigh ten."""
+        frame = applicants(12_000, seed)
+        frame = frame[(frame["debt"] > 0) | (frame.index % 10 == 0)]
+        return frame.assign(w=np.where(frame["debt"] > 0, 1.0, 10.0))
+
+    X, y, weights = (tilted(0)[columns] for columns in (FEATURES, "bad", "w"))
+    model = LogisticRegression().fit(X, y, weights)
+    fitted = fit_bagged(model, X, y, n_bags=2, sample_weight=weights)
+    explainer, population = TriadExplainer(fitted, X, adverse="high"), applicants(3000, seed=1)
+    for frame in tilted(1), population.assign(w=1):
+        for weight in "w", None:
+            assert measure(explainer, frame, weight=weight)[0].drift.feature_psi["debt"] < 0.05
+    assert "'debt'" in measure(explainer, tilted(1).assign(w=1), weight="w")[1]["drift"].headline
+
+    # An older bundle has only rows for its features' slots.
+    for feature in explainer._model.reference.profile.features:
+        feature.weight[:] = feature.rows
+    made = explainer.report(tilted(1), weight="w")
+    assert made.figures["drift"]["feature_psi"]["debt"] < 0.05
+    assert "assumes that both were sampled alike" in made.html
+
+
 def test_intervals_are_as_wide_as_the_spread_between_samples(weighted):
     estimates = []
     for seed in range(1, 61):

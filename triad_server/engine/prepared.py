@@ -3,19 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.provenance import NativeFile, Provenance
 from triad_server.engine.reference import Reference
-from triad_server.errors import InputError, ReconciliationError
+from triad_server.errors import InputError
 from triad_server.lazy import lazy
-from triad_server.method import guard
 from triad_server.method.attribution import Attribution
-from triad_server.method.channels import Decomposition, Summary, decompose, summarise
 from triad_server.method.shrinkage import Shrinkage, Tau2Method
-from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.encoding import FeatureEncoder, RowErrors
+from triad_server.model.arrays import Floats
+from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.link import Link
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -23,28 +19,12 @@ from triad_server.model.states import StateReader
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rulebook import Reasons, Rulebook
+from triad_server.reasons.rulebook import Rulebook
 from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
 from triad_server.reasons.values import FeatureFacts
 
 # A lender has a few pricing tiers. The bound is for a caller that sends ever new cutoffs.
 _MOST_CUTOFFS_KEPT = 64
-
-
-@dataclass(slots=True, eq=False)
-class Explained:
-    """Channels for some rows. Those of a row that is not `reconciled` must reach nobody."""
-
-    parts: Decomposition
-    summary: Summary
-    raw_scores: Floats
-    reconciled: Bools
-
-    def failures(self) -> RowErrors:
-        if np.count_nonzero(self.reconciled) == len(self.reconciled):
-            return {}
-        error = ReconciliationError("the channels and the intercept do not sum to the raw score")
-        return dict.fromkeys(np.flatnonzero(~self.reconciled).tolist(), error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,25 +82,6 @@ class PreparedModel:
                 "build the explainer with adverse='high' or adverse='low'"
             )
         return self.policy
-
-    def explain(self, rows: Floats) -> Explained:
-        f, v = self.attribution.contributions(rows)
-        parts = decompose(f, v, self.tau2, self.states.read(rows), self.attribution.membership)
-        summary = summarise(parts.channels)
-        raw_scores = self.scorer.raw_scores(rows)
-        reconciled = guard.reconciles(summary, self.attribution.intercept, raw_scores)
-        return Explained(parts, summary, raw_scores, reconciled)
-
-    def reasons(
-        self, explained: Explained, most: Ints | int = 0, book: Rulebook | None = None
-    ) -> Reasons:
-        """Under the model's own rulebook, unless another is given."""
-        return (book or self.rulebook).reasons(explained.parts, explained.raw_scores, most)
-
-    def unseen_missing(self, explained: Explained) -> Bools:
-        """Row by feature: a scored feature is missing, as it never was in training."""
-        states = explained.parts.states
-        return states.missing & states.oov & self.scorer.is_scored
 
     @lazy
     def rulebook(self) -> Rulebook:

@@ -8,7 +8,7 @@ profile's slots are pooled into few, and nothing is measured on few applicants.
 """
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,21 +57,44 @@ class Shift:
 class FileDrift:
     """The drift of a whole file, added a chunk at a time. Memory does not grow with the file."""
 
-    def __init__(self, model: PreparedModel) -> None:
-        profile = model.reference.profile
+    def __init__(self, model: PreparedModel, has_weights: bool = False) -> None:
+        self._model, self._has_weights, profile = model, has_weights, model.reference.profile
         self._slots = PsiSlots(model, profile) if profile else None
-        self._rows, self._counts = 0, np.zeros(len(self._slots.training) if self._slots else 0)
+        self._rows, self._weight, self._squared_weights = 0, 0.0, 0.0
+        size = len(self._slots.training) if self._slots else 0
+        self._rows_in_slots, self._weight_in_slots = np.zeros((2, size))
 
-    def add(self, decisions: Decisions) -> None:
-        self._rows += len(decisions)
+    def add(self, decisions: Decisions, weights: Floats | None = None) -> None:
+        runs, scores = decisions.parts.states.run, decisions.raw_scores
+        self._rows += len(scores)
+        self._weight += len(scores) if weights is None else float(weights.sum())
+        self._squared_weights += len(scores) if weights is None else float(weights @ weights)
         if self._slots:
-            self._counts += self._slots.count(decisions.parts.states.run, decisions.raw_scores)
+            self._rows_in_slots += (rows := self._slots.count(runs, scores))
+            weighted = rows if weights is None else self._slots.count(runs, scores, weights)
+            self._weight_in_slots += weighted
 
-    def shift(self) -> Shift | None:
-        """Measure the drift. None for too few rows, and for a bundle without a profile."""
-        if self._slots is None or self._rows < FEWEST_APPLICANTS:
+    def shift(self, decline_rate: float | None = None) -> Shift | None:
+        """Measure the drift. None for too small a sample, and for a bundle without a profile."""
+        profile, slots = self._model.reference.profile, self._slots
+        # Kish's effective sample size, which without weights is the number of rows.
+        sample_size = round(self._weight**2 / (self._squared_weights or 1))
+        if not (profile and slots) or sample_size < FEWEST_APPLICANTS:
             return None
-        return self._slots.shift(self._counts / self._rows, decline_rate=None)
+        shares = self._weight_in_slots / self._weight
+        by_weight = PsiSlots(self._model, profile, weighted=True).shift(shares, decline_rate)
+        by_rows = slots.shift(self._rows_in_slots / self._rows, decline_rate)
+        if self._has_weights:
+            rows_only = lacks_feature_weights(self._model)
+            return replace(by_weight, feature_psi=by_rows.feature_psi) if rows_only else by_weight
+        # A file without weights may be sampled as the training rows were, or may be the population
+        # that weighted training rows stand for. Only a difference from both is drift.
+        pairs = by_rows.feature_psi.items()
+        return replace(
+            by_rows,
+            score_psi=min(by_rows.score_psi, by_weight.score_psi),
+            feature_psi={name: min(psi, by_weight.feature_psi[name]) for name, psi in pairs},
+        )
 
 
 class Window:
@@ -129,38 +152,46 @@ def window_sample(n_rows: int) -> Bools | None:
     return sampled
 
 
-def training_decline_rate(model: PreparedModel) -> float | None:
+def training_decline_rate(model: PreparedModel, weighted: bool = False) -> float | None:
+    """Return the declined share of the training rows, or of their weight, if the bundle has it."""
     policy, provenance, profile = model.reason_policy, model.provenance, model.reference.profile
     if policy.cutoff is None:
         return None
+    if weighted and provenance.weighted and profile:
+        return declined_share(replace(profile.bands, rows=profile.bands.weight), policy)  # type: ignore[arg-type]
     if provenance.declined_rows is not None:
         return provenance.declined_rows / provenance.training_rows
     return declined_share(profile.bands, policy) if profile else None
+
+
+def lacks_feature_weights(model: PreparedModel) -> bool:
+    """Say whether a model was fitted with weights, yet its profile counts only features' rows."""
+    features = model.reference.profile.features if model.reference.profile else ()
+    return model.provenance.weighted and all((f.weight == f.rows).all() for f in features)
 
 
 class PsiSlots:
     """The pooled slots of each feature and then of the score, numbered end to end.
 
     `of_run` gives the slot of each run of InputStates, and `training` each slot's share.
-    `weighted` makes the score's shares those of the training weights. The features' shares are
-    always of training rows, because a profile holds no weights for them.
+    That share is of the training rows or, if `weighted`, of their weight.
     """
 
     def __init__(self, model: PreparedModel, profile: Profile, weighted: bool = False) -> None:
-        of_run, rows = zip(*map(_feature_slots, model.facts, profile.features), strict=True)
+        pairs = zip(model.facts, profile.features, strict=True)
+        of_run, sums = zip(*(_feature_slots(*pair, weighted) for pair in pairs), strict=True)
         bands = profile.bands
         of_band = _pooled(bands.rows, _NUMBER_SLOTS)
         firsts = np.flatnonzero(np.diff(of_band)) + 1
         # Halfway between two bands, so that roundoff moves no score that many applicants share.
         self._score_cuts = bands.highest[firsts - 1] / 2 + bands.lowest[firsts] / 2
-        in_band = bands.weight * (profile.n_rows / bands.weight.sum()) if weighted else bands.rows
-        rows = (*rows, np.bincount(of_band, in_band))
+        sums = (*sums, np.bincount(of_band, bands.weight if weighted else bands.rows))
 
         self._names = model.schema.names
-        self._starts = starts_of([len(each) for each in rows])[:-1]
+        self._starts = starts_of([len(each) for each in sums])[:-1]
         self._run_keys = np.concatenate([facts.runs.keys for facts in model.facts])
         self.of_run: Ints = np.concatenate(list(map(np.add, of_run, self._starts)))
-        self.training: Floats = np.concatenate(rows) / profile.n_rows
+        self.training: Floats = np.concatenate([each / each.sum() for each in sums])
         # A feature's first slot is missing.
         self._never_missing = np.flatnonzero(
             (self.training[self._starts[:-1]] == 0) & model.scorer.is_scored
@@ -170,13 +201,10 @@ class PsiSlots:
 
     def count(self, runs: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
         """Count the applicants in each slot, or sum their weights."""
-        size, of_scores = (
-            len(self.training),
-            self._starts[-1] + self._score_cuts.searchsorted(scores),
-        )
+        of_scores = self._starts[-1] + self._score_cuts.searchsorted(scores)
         slots = np.column_stack((self.of_run.take(runs), of_scores))
         of_cells = None if weights is None else weights.repeat(slots.shape[1])
-        return np.bincount(slots.ravel(), of_cells, size).astype(np.float64)
+        return np.bincount(slots.ravel(), of_cells, len(self.training)).astype(np.float64)
 
     def shift(self, shares: Floats, decline_rate: float | None) -> Shift:
         now, then = np.maximum([shares, self.training], self._least_share)
@@ -189,8 +217,10 @@ class PsiSlots:
         return all(np.array_equal(own, theirs[name]) for name, own in vars(self).items())
 
 
-def _feature_slots(facts: FeatureFacts, profile: FeatureProfile) -> tuple[Ints, Floats]:
-    """Find the pooled slot of each of a feature's runs, and the training rows in each slot.
+def _feature_slots(
+    facts: FeatureFacts, profile: FeatureProfile, weighted: bool
+) -> tuple[Ints, Floats]:
+    """Find the pooled slot of each of a feature's runs, and each slot's training rows or weight.
 
     The slots are missing, unseen, each special value, and then the pooled bins or levels. A number
     outside the training range counts as unseen.
@@ -211,7 +241,9 @@ def _feature_slots(facts: FeatureFacts, profile: FeatureProfile) -> tuple[Ints, 
     runs = facts.runs
     of_run = of_slot[profile.slots_of(runs.points, facts.specials)]
     of_run[runs.oov & runs.ordinary] = unseen
-    return of_run, np.bincount(of_slot, profile.rows).astype(np.float64)
+    return of_run, np.bincount(of_slot, profile.weight if weighted else profile.rows).astype(
+        np.float64
+    )
 
 
 def _pooled(rows: Ints, most: int) -> Ints:

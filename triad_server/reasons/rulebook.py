@@ -45,6 +45,16 @@ class Reasons:
     status: Ints
     against_cutoff: Bools
 
+    @property
+    def rank(self) -> Ints:
+        """Each reason's place in its row's list, from 0."""
+        return np.arange(len(self.row)) - self.row_starts[self.row]
+
+    @property
+    def largest_feature(self) -> Ints:
+        """The feature that gives each reason its direction and its group."""
+        return self.features[self.feature_starts[:-1]]
+
 
 @dataclass(frozen=True, eq=False)
 class Rulebook:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.prepared import PreparedModel
 from triad_server.method.channels import decompose
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.baselines import Baseline
@@ -15,7 +16,6 @@ from triad_server.reasons.rules import Subtype
 from triad_server.report.applicants import Applicants
 from triad_server.report.declines import DeclineRule, baseline_applicants, missing_terms
 from triad_server.report.sampling import blocks_of
-from triad_server.report.totals import largest_features, rows_and_ranks
 
 DRAWS = 8
 _BLOCK_ROWS = 256
@@ -81,27 +81,27 @@ def agreement(ours: Reasons, theirs: Reasons, weights: Floats) -> Agreement:
 
 
 def measure_stability(
-    model: PreparedModel,
-    declines: Applicants,
-    explained: Explained,
+    declines: Decisions,
+    weights: Floats,
     peers: dict[str, Applicants],
     random: np.random.Generator,
 ) -> Stability:
     """Rank the declines' reasons under each replica. `peers` has each baseline's applicants."""
-    replicas, weights = model.attribution.replica_contributions(declines.rows), declines.weights
+    model = declines.model
+    replicas = model.attribution.replica_contributions(declines.rows)
     if replicas is None:
         fits = _drawn_fits(model, declines.rows, random)
     else:
         fits = _replica_fits(model, replicas, peers)
-    served, n_codes = model.reasons(explained), len(model.catalog.codes)
+    served, n_codes = declines.reasons, len(model.catalog.codes)
     first = _code_table(served)[:, 0]
     has_reason = first != _NO_CODE
     agreements, still_first = [], []
     for f, baselines in fits:
         # The decision and the support weights stay the served model's: only the gaps move.
-        parts = replace(explained.parts, term_contribution=f)
+        parts = replace(declines.parts, term_contribution=f)
         rules = replace(model.rulebook, baselines=baselines)
-        reasons = model.reasons(replace(explained, parts=parts), book=rules)
+        reasons = replace(declines, parts=parts, rulebook=rules).reasons
         agreements.append(agreement(served, reasons, weights))
         same = has_reason & (_code_table(reasons)[:, 0] == first)
         still_first.append(np.bincount(first[same], weights[same], n_codes))
@@ -113,18 +113,18 @@ def measure_stability(
         replicas=agreements,
         leads=leads,
         stays_first=np.mean(still_first, axis=0) / np.where(leads, lead_weights, 1),
-        same_groups=_same_groups(model, declines, explained, len(agreements), random),
+        same_groups=_same_groups(declines, weights, len(agreements), random),
     )
 
 
 def measure_overlap(
-    model: PreparedModel,
-    explained: Explained,
+    declines: Decisions,
     weights: Floats,
     sample: Applicants,
     rule: DeclineRule,
 ) -> Overlap | None:
     """Rank the declines' reasons against the other baseline, if the bundle or sample has it."""
+    model = declines.model
     baselines = dict(model.baselines)
     if "cutoff" not in baselines:
         if (peers := baseline_applicants(model, sample, rule, "cutoff")) is None:
@@ -134,8 +134,8 @@ def measure_overlap(
     in_use = model.reason_policy.baseline
     name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
     other = replace(model.rulebook, policy=replace(rule.policy, baseline=name), baselines=baselines)
-    ours, theirs = model.reasons(explained), model.reasons(explained, book=other)
-    return Overlap(len(explained.raw_scores), agreement(ours, theirs, weights))
+    theirs = replace(declines, rulebook=other).reasons
+    return Overlap(len(declines), agreement(declines.reasons, theirs, weights))
 
 
 _Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
@@ -173,9 +173,8 @@ def _drawn_fits(model: PreparedModel, rows: Floats, random: np.random.Generator)
 
 
 def _same_groups(
-    model: PreparedModel,
-    declines: Applicants,
-    explained: Explained,
+    declines: Decisions,
+    weights: Floats,
     n_replicas: int,
     random: np.random.Generator,
 ) -> float:
@@ -185,26 +184,25 @@ def _same_groups(
     one variance has an F distribution, so each v is multiplied by a draw from that distribution,
     and the reasons are classed again.
     """
+    model = declines.model
     f, v = model.attribution.contributions(declines.rows)
-    served, freedom = model.reasons(explained), max(n_replicas - 1, 1)
+    served, freedom = declines.reasons, max(n_replicas - 1, 1)
     has_reason = np.diff(served.row_starts) > 0
     shares = []
     for _ in range(DRAWS):
         other_v = v * random.f(freedom, freedom, v.shape)
-        states, membership = explained.parts.states, model.attribution.membership
+        states, membership = declines.parts.states, model.attribution.membership
         parts = decompose(f, other_v, model.tau2, states, membership)
-        other = model.reasons(replace(explained, parts=parts))
+        other = replace(declines, parts=parts).reasons
         ours, theirs = (_in_group_b(each, len(model.schema)) for each in (served, other))
-        shares.append(
-            np.average((ours == theirs).all(axis=1), weights=declines.weights * has_reason)
-        )
+        shares.append(np.average((ours == theirs).all(axis=1), weights=weights * has_reason))
     return float(np.mean(shares))
 
 
 def _in_group_b(reasons: Reasons, n_features: int) -> Bools:
     """Mark, row by feature, the largest feature of each reason in Group B."""
     table = np.zeros((len(reasons.status), n_features), dtype=np.bool_)
-    table[rows_and_ranks(reasons)[0], largest_features(reasons)] = reasons.subtype != Subtype.NONE
+    table[reasons.row, reasons.largest_feature] = reasons.subtype != Subtype.NONE
     return table
 
 
@@ -214,7 +212,7 @@ def _baseline(model: PreparedModel, f: Floats, applicants: Applicants) -> Baseli
 
 def _code_table(reasons: Reasons) -> Ints:
     """Lay the reasons' codes out as a table of row by rank, padded with _NO_CODE."""
-    row, rank = rows_and_ranks(reasons)
+    row, rank = reasons.row, reasons.rank
     table = np.full((len(reasons.status), rank.max(initial=0) + 1), _NO_CODE)
     table[row, rank] = reasons.code
     return table

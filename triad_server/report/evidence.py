@@ -6,9 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled
+from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
-from triad_server.monitoring.drift import Shift
+from triad_server.monitoring.drift import (
+    FileDrift,
+    Shift,
+    lacks_feature_weights,
+    training_decline_rate,
+)
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.report.age import AGE_GROUPS, AgeProbe, AgeRule, age_groups
 from triad_server.report.agreement import Overlap, Stability, measure_overlap, measure_stability
@@ -19,7 +25,6 @@ from triad_server.report.declines import (
     check_cutoff,
     decline_rule,
 )
-from triad_server.report.drift import DriftTally
 from triad_server.report.fidelity import (
     Fidelity,
     MissingAdvantage,
@@ -44,7 +49,8 @@ class ReportEvidence:
 
     `declined` counts among all the `readable` rows, and `totals` only among those explained. A
     measurement is None where it was not asked for, or where the data cannot support it. `weight`
-    names the column of weights. `lacks_weights` says that only the fit had weights.
+    names the column of weights. `lacks_weights` says that only the fit had weights, and
+    `psi_is_of_rows` that the features' PSI cannot use the weights.
     """
 
     readable: int
@@ -67,6 +73,7 @@ class ReportEvidence:
     age_rule: AgeRule | None
     training_rows: TrainingRows
     drift: Shift | None
+    psi_is_of_rows: bool
     training_decline_rate: float | None
     look_imputed: list[str]
     shapes: Shapes
@@ -101,6 +108,7 @@ def gather_evidence(
     unused = [
         n for at, n in enumerate(model.schema.names) if at not in model.scorer.scored_features
     ]
+    explained = tallies.totals.explained
     return ReportEvidence(
         readable=sample.readable,
         declined=tallies.declined.rows,
@@ -124,8 +132,11 @@ def gather_evidence(
         else None,
         age_rule=tallies.age_probe.measure() if tallies.age_probe else None,
         training_rows=tallies.training_rows.verdict(),
-        drift=tallies.drift.measure(),
-        training_decline_rate=tallies.drift.training_decline_rate,
+        drift=tallies.drift.shift(
+            explained.declines / explained.weight if rule.source == "bundle" else None
+        ),
+        psi_is_of_rows=lacks_feature_weights(model),
+        training_decline_rate=training_decline_rate(model, weighted=reader.weight is not None),
         look_imputed=_look_imputed(model, sampled),
         shapes=shapes,
         noise_terms=[s.term for s in model.shrinkage if not s.tau2 and s.term not in unused],
@@ -146,7 +157,7 @@ class _Tallies:
         self._model, self._deciding = model, deciding
         self.scored, self.declined = WeightedCount.zeros(), WeightedCount.zeros()
         self.totals, self.letters = Totals(model), CitationTally(model, sample.applicants)
-        self.drift = DriftTally(model, reader.weight is not None)
+        self.drift = FileDrift(model, has_weights=reader.weight is not None)
         self.training_rows = TrainingRowsCheck(model)
         self.outcomes = OutcomeTally(model, reader, sample) if reader.target else None
         self.groups, self.ages = GroupTally(model), GroupTally(model)
@@ -170,22 +181,21 @@ class _Tallies:
             self.age_probe.add(applicants, declined)
 
     def add_reasons(self, applicants: Applicants) -> None:
-        explained = self._model.explain(applicants.rows)
-        self.totals.add_guard(explained)
-        if not (applicants := applicants[explained.reconciled]):
-            return
-        if not explained.reconciled.all():
-            explained = self._model.explain(applicants.rows)
-        reasons = self._model.reasons(explained)
-        declined = self._deciding.declined(explained.raw_scores)
-        weights = applicants.weights
-        self.totals.add(explained, reasons, declined, weights)
-        self.letters.add(applicants, explained, reasons, declined)
-        self.drift.add(explained, weights)
-        self.groups.add_reasons(applicants.group, explained, reasons, declined, weights)
-        self.ages.add_reasons(age_groups(applicants.age), explained, reasons, declined, weights)
+        decisions = decide(self._model, applicants.rows)
+        applicants = applicants[decisions.positions]
+        self.totals.add(decisions, applicants.weights)
+        self.drift.add(decisions, applicants.weights)
+        self.groups.add_channels(applicants.group, decisions, applicants.weights)
+        self.ages.add_channels(age_groups(applicants.age), decisions, applicants.weights)
+
+        is_declined = self._deciding.declined(decisions.raw_scores)
+        declined, declines = applicants[is_declined], decisions[is_declined]
+        self.totals.add_declines(declines, declined.weights)
+        self.letters.add(declines, declined.weights)
+        self.groups.add_reasons(declined.group, declines.reasons, declined.weights)
+        self.ages.add_reasons(age_groups(declined.age), declines.reasons, declined.weights)
         if self.outcomes:
-            self.outcomes.add_reasons(applicants, reasons, declined)
+            self.outcomes.add_reasons(declined, declines.reasons)
 
 
 def _add_up(
@@ -238,15 +248,12 @@ def _probe_declines(
     model: PreparedModel, sample: Applicants, rule: DeclineRule, random: np.random.Generator
 ) -> tuple[Stability | None, Overlap | None, Fidelity | None]:
     """Run the tests that score or rank some of the sample's declines again."""
-    declines = sample[rule.policy.declined(sample.raw_scores)][:PROBED_DECLINES]
-    if declines:
-        declines = declines[model.explain(declines.rows).reconciled]
-    if not declines:
+    declined = sample[rule.policy.declined(sample.raw_scores)][:PROBED_DECLINES]
+    declines = decide(model, declined.rows) if declined else None
+    if not declines or np.count_nonzero(np.diff(declines.reasons.row_starts)) < FEWEST_SHOWN:
         return None, None, None
-    reasons = model.reasons(explained := model.explain(declines.rows))
-    if np.count_nonzero(np.diff(reasons.row_starts)) < FEWEST_SHOWN:
-        return None, None, None
-    overlap = measure_overlap(model, explained, declines.weights, sample, rule)
+    weights = declined.weights[declines.positions]
+    overlap = measure_overlap(declines, weights, sample, rule)
     in_use = model.reason_policy.baseline
     peers: dict[str, Applicants] = {
         name: found
@@ -255,6 +262,6 @@ def _probe_declines(
     }
     if in_use not in peers:
         return None, overlap, None
-    stability = measure_stability(model, declines, explained, peers, random)
-    fidelity = measure_fidelity(model, declines, reasons, peers[in_use], rule.policy, random)
+    stability = measure_stability(declines, weights, peers, random)
+    fidelity = measure_fidelity(declines, weights, peers[in_use], rule.policy, random)
     return stability, overlap, fidelity

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.report.applicants import Applicants
-from triad_server.report.totals import Totals, rows_and_ranks
+from triad_server.report.totals import Totals
 
 DONORS = 4
 BLANKED_ROWS = 500
@@ -74,22 +74,21 @@ class MissingAdvantage:
 
 
 def measure_fidelity(
-    model: PreparedModel,
-    declines: Applicants,
-    reasons: Reasons,
+    declines: Decisions,
+    weights: Floats,
     peers: Applicants,
     deciding: ReasonPolicy,
     random: np.random.Generator,
 ) -> Fidelity:
-    row, rank = rows_and_ranks(reasons)
+    model, reasons = declines.model, declines.reasons
+    row, rank, has_reason = reasons.row, reasons.rank, np.unique(reasons.row)
     sizes = np.diff(reasons.feature_starts)
     cited_at = np.full(declines.rows.shape, np.inf)
     cited_at[row.repeat(sizes), reasons.features] = rank.repeat(sizes)
-    declines, cited_at = declines[np.unique(row)], cited_at[np.unique(row)]
-    rows = declines.rows
+    rows, cited_at = declines.rows[has_reason], cited_at[has_reason]
 
     def mean(by_decline: Floats | Bools | Ints) -> float:
-        return float(np.average(by_decline, weights=declines.weights))
+        return float(np.average(by_decline, weights=weights[has_reason]))
 
     # The cited and the random features copy from the same donors. The random ones are drawn only
     # from features that the model uses, as the others would make the cited ones look better.
@@ -102,7 +101,7 @@ def measure_fidelity(
     def effect(reset: Bools) -> tuple[Effect, Floats]:
         after = model.scorer.raw_scores(np.where(reset, donors, rows).reshape(-1, rows.shape[1]))
         after = after.reshape(DONORS, len(rows))
-        gains = deciding.sign * (declines.raw_scores - after).mean(axis=0)
+        gains = deciding.sign * (declines.raw_scores[has_reason] - after).mean(axis=0)
         approved = np.mean([~deciding.declined(scores) for scores in after], axis=0)
         return Effect(mean(gains), mean(approved)), gains
 
@@ -124,10 +123,11 @@ def missing_advantages(
     missing = model.states.read(sample.rows).missing
     for at in sorted(model.scorer.scored_features):
         on_file = if_blanked = None
-        absent, present = totals.missing[at], totals.observed[at]
-        if min(absent.rows, present.rows) >= FEWEST_LEVEL_ROWS:
-            observed_mean = totals.sum_where_observed[at] / present.weight
-            missing_mean = totals.sum_where_missing[at] / absent.weight
+        absent, absent_weight = int(totals.missing_rows[at]), totals.explained.missing[at]
+        present_weight = totals.explained.weight - absent_weight
+        if min(absent, totals.explained.rows - absent) >= FEWEST_LEVEL_ROWS and present_weight > 0:
+            observed_mean = totals.sum_where_observed[at] / present_weight
+            missing_mean = totals.sum_where_missing[at] / absent_weight
             on_file = policy.sign * float(observed_mean - missing_mean)
         holders = sample[np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]]
         if len(holders) >= FEWEST_LEVEL_ROWS and model.schema.features[at].takes_missing:
@@ -136,6 +136,6 @@ def missing_advantages(
             change = holders.raw_scores - model.scorer.raw_scores(blanked)
             if_blanked = policy.sign * float(np.average(change, weights=holders.weights))
         name, seen = model.schema.names[at], model.reference.support[at].missing_seen
-        found.append(MissingAdvantage(name, absent.rows, seen, on_file, if_blanked))
+        found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

@@ -27,7 +27,7 @@ def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]
             "cutoff_source": evidence.rule.source,
             "unreadable": evidence.unreadable.total(),
             "explained": totals.explained.rows,
-            "failed_guard": totals.failed_guard,
+            "failed_guard": totals.explained.failed,
             "out_of_range": totals.out_of_range.rows,
             "unseen_missing": totals.rows_unseen_missing,
             "training_rows": evidence.training_rows,
@@ -63,7 +63,7 @@ def _features(model: PreparedModel, evidence: ReportEvidence) -> dict[str, dict[
     return {
         name: {
             **dict(zip(("information", "density", "missingness"), sizes[at], strict=True)),
-            "missing": totals.missing[at].share_of(totals.explained),
+            "missing": totals.explained.missing[at] / totals.explained.weight,
             "looks_imputed": name in evidence.look_imputed,
         }
         for at, name in enumerate(model.schema.names)

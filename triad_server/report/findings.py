@@ -81,7 +81,7 @@ class Finding:
 
     @property
     def section(self) -> str:
-        """The anchor of its evidence in the page."""
+        """The id of the page's section that has the evidence."""
         return _SECTIONS[self.id]
 
 
@@ -103,7 +103,7 @@ def findings_in(model: PreparedModel, evidence: ReportEvidence) -> list[Finding]
 
 def _of_the_sample(evidence: ReportEvidence) -> str:
     """Return the words that say a count is of the sample alone, or "" if it is of the file."""
-    explained = evidence.totals.explained.rows + evidence.totals.failed_guard
+    explained = evidence.totals.explained.rows + evidence.totals.explained.failed
     return f" in a sample of {evidence.sampled:,} rows" if explained < evidence.readable else ""
 
 
@@ -343,7 +343,7 @@ def _of_inputs(evidence: ReportEvidence) -> Iterator[Finding]:
 
 
 def _of_rows(evidence: ReportEvidence) -> Iterator[Finding]:
-    if failed := evidence.totals.failed_guard:
+    if failed := evidence.totals.explained.failed:
         yield Finding(
             "failed_guard",
             f"{counted(failed, 'row')} failed the guard.",

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.rulebook import Reasons
 from triad_server.report.applicants import MOST_LABELS, NOT_GIVEN, Applicants
@@ -17,7 +18,6 @@ from triad_server.report.rates import (
     too_few,
     z_score,
 )
-from triad_server.report.totals import rows_and_ranks
 
 FEWEST_IN_GROUP = 30
 # A small group can have the best rate by luck, and so cannot be the reference for the others.
@@ -81,16 +81,15 @@ class GroupTally:
         is_bad = (applicants.outcome[known] == bad).astype(np.intp)
         self._outcomes.add(applicants.weights[known], (group[known], is_bad))
 
-    def add_reasons(
-        self, group: Ints, explained: Explained, reasons: Reasons, declined: Bools, weights: Floats
-    ) -> None:
+    def add_channels(self, group: Ints, decisions: Decisions, weights: Floats) -> None:
         self._explained.add(weights, group)
-        self._declines.add(weights[declined], group[declined])
-        row = rows_and_ranks(reasons)[0]
-        row, code = row[declined[row]], reasons.code[declined[row]]
-        self._citations.add(weights[row], (group[row], code))
         for at in np.unique(group):
-            self._channels[at] += weights[group == at] @ explained.parts.channels[:, group == at]
+            self._channels[at] += weights[group == at] @ decisions.parts.channels[:, group == at]
+
+    def add_reasons(self, group: Ints, reasons: Reasons, weights: Floats) -> None:
+        """Count the reasons of some declined applicants."""
+        self._declines.add(weights, group)
+        self._citations.add(weights[reasons.row], (group[reasons.row], reasons.code))
 
     def measure(self, column: str, names: Sequence[str], to_first: bool = False) -> GroupComparison:
         """Compare each group with the best-approved one or, with `to_first`, with the first."""

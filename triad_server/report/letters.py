@@ -6,17 +6,16 @@ from enum import IntEnum
 
 import numpy as np
 
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions
+from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import level_text
-from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.reasons.standing import Direction, outer_quarters
 from triad_server.reasons.values import FeatureFacts
 from triad_server.report.applicants import Applicants
 from triad_server.report.rates import FEWEST_SHOWN, shown
-from triad_server.report.totals import largest_features, rows_and_ranks
 
 # A range leaves out this many of the most extreme values at each end, and is rounded.
 TRIMMED = 4
@@ -95,23 +94,21 @@ class CitationTally:
         values = model.reference.values(model.facts, model.catalog, model.reason_policy.sign)
         self._at_other_end: Bools = values["worded_for_other_end"]
 
-    def add(
-        self, applicants: Applicants, explained: Explained, reasons: Reasons, declined: Bools
-    ) -> None:
-        row, rank = rows_and_ranks(reasons)
-        lead = largest_features(reasons)
-        np.add.at(self._first, reasons.code[declined[row] & (rank == 0)], 1)
+    def add(self, declines: Decisions, weights: Floats) -> None:
+        reasons = declines.reasons
+        row, lead = reasons.row, reasons.largest_feature
+        np.add.at(self._first, reasons.code[reasons.rank == 0], 1)
         kinds = np.column_stack((reasons.code, lead, reasons.direction, reasons.subtype))
-        for feature in np.unique(lead[declined[row]]).tolist():
-            own = declined[row] & (lead == feature)
-            places, values = self._features[feature].read(applicants.rows[row[own], feature])
-            columns = kinds[own], places, values, applicants.weights[row[own]]
+        for feature in np.unique(lead).tolist():
+            own = lead == feature
+            places, values = self._features[feature].read(declines.rows[row[own], feature])
+            columns = kinds[own], places, values, weights[row[own]]
             for kind, place, value, weight in zip(*(c.tolist() for c in columns), strict=True):
                 self._cited[tuple(kind)][place, value] += 1
                 self._weights[tuple(kind)] += weight
-        unexplained = declined & (np.diff(reasons.row_starts) == 0)
+        unexplained = np.diff(reasons.row_starts) == 0
         if unexplained.any() and self._at_other_end.any():
-            self._add_withheld(explained, unexplained)
+            self._add_withheld(declines[unexplained])
 
     def codes(self, declined_weight: float) -> list[CitedCode]:
         """List the cited codes, the most cited first."""
@@ -130,10 +127,10 @@ class CitationTally:
             )
         return cited
 
-    def _add_withheld(self, explained: Explained, unexplained: Bools) -> None:
-        reasons = self._with_any_wording.reasons(explained)
-        row, lead = rows_and_ranks(reasons)[0], largest_features(reasons)
-        at_fault = unexplained[row] & self._at_other_end[explained.parts.states.run[row, lead]]
+    def _add_withheld(self, unexplained: Decisions) -> None:
+        reasons = replace(unexplained, rulebook=self._with_any_wording.rulebook).reasons
+        row, lead = reasons.row, reasons.largest_feature
+        at_fault = self._at_other_end[unexplained.parts.states.run[row, lead]]
         self.withheld.update(self._model.schema.names[at] for at in lead[at_fault])
         self.withheld_letters += len(np.unique(row[at_fault]))
 
@@ -222,7 +219,7 @@ class _FeatureValues:
     def _outer_quarters(self, numbers: Floats) -> tuple[Bools, Bools]:
         if self.facts.profile:
             return outer_quarters(self.facts.profile, numbers)
-        # A bundle of format 1 has no ranks of its training rows, so this file's ranks are used.
+        # A bundle without a profile has no ranks of its training rows, so the file's are used.
         ordered = self._ordered
         rank = (ordered.searchsorted(numbers) + ordered.searchsorted(numbers, "right")) / 2
         return rank < len(ordered) / 4, rank > 3 * len(ordered) / 4

@@ -24,7 +24,6 @@ from triad_server.report.rates import (
     z_score,
 )
 from triad_server.report.sampling import Sample
-from triad_server.report.totals import rows_and_ranks
 
 BANDS = 10
 _LEAST_BAND_ROWS = 30
@@ -144,10 +143,10 @@ class OutcomeTally:
             np.add.at(sums.scores, at, known.weights * scores)
             np.add.at(sums.probabilities, at, known.weights * probability)
 
-    def add_reasons(self, applicants: Applicants, reasons: Reasons, declined: Bools) -> None:
-        row = rows_and_ranks(reasons)[0]
-        counted = (declined & (applicants.outcome != NOT_GIVEN))[row]
-        row, code, gap = row[counted], reasons.code[counted], reasons.gap[counted]
+    def add_reasons(self, applicants: Applicants, reasons: Reasons) -> None:
+        """Count the reasons of some declined applicants."""
+        is_known = applicants.outcome[reasons.row] != NOT_GIVEN
+        row, code, gap = reasons.row[is_known], reasons.code[is_known], reasons.gap[is_known]
         weights, own = applicants.weights[row], self._sign * applicants.raw_scores[row]
         self._cited.add(weights, (code, (applicants.outcome[row] == self.bad).astype(np.intp)))
         for without_gap, scores in enumerate((own, own - gap)):

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.stats import norm
 
 from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.monitoring.tally import Tally
 
 CONFIDENCE = 0.95
 # A figure about fewer applicants would come close to being about one of them.
@@ -46,7 +47,7 @@ class WeightedCount:
     def total(self, axis: int = 0) -> "WeightedCount":
         return WeightedCount(self.sums.sum(axis=axis))
 
-    def share_of(self, whole: "WeightedCount") -> Any:
+    def share_of(self, whole: "WeightedCount | Tally") -> Any:
         return self.weight / (whole.weight or 1)
 
     @property

@@ -25,7 +25,7 @@ class TrainingRowsCheck:
         ends = [(support.low, support.high) for support in model.reference.support]
         self._ends = _as_float32(np.array(ends).T)
         self._rows_at_ends = np.zeros(self._ends.shape, dtype=np.intp)
-        # By feature and slot: training's rows less this file's. Format 1 has no profile.
+        # By feature and slot: training's rows less this file's, if the bundle has a profile.
         self._unmatched = [(f, f.profile.rows.copy()) for f in model.facts if f.profile]
 
     def add(self, rows: Floats) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.bundle.file import Bundle
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.deciding import Decisions, decide
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.model.arrays import Ints
 from triad_server.report.applicants import Advance, ApplicantReader, Applicants
@@ -17,7 +18,7 @@ from triad_server.report.comparison.shifts import Shifts, ShiftTally
 from triad_server.report.comparison.swaps import DecisionChanges, SwapTally
 from triad_server.report.declines import DeclineRule
 from triad_server.report.outcomes import bad_outcome
-from triad_server.report.sampling import BLOCK_ROWS, draw_sample
+from triad_server.report.sampling import blocks_of, draw_sample
 
 
 @dataclass(frozen=True)
@@ -91,18 +92,16 @@ def measure_change(
     outside = [np.zeros(len(model.schema), dtype=np.intp) for model in models]
     for chunk in pairs.chunks(advance):
         paired += len(chunk.old)
-        for applicants, (old, new) in _explained_blocks(models, chunk):
+        for applicants, (old, new) in _decided_blocks(models, chunk):
             compared += len(applicants)
             declined = Both(
                 rules.old.policy.declined(old.raw_scores), rules.new.policy.declined(new.raw_scores)
             )
             swaps.add(declined, applicants)
-            letters.add(
-                Both(models.old.reasons(old), models.new.reasons(new)), declined, applicants.weights
-            )
+            letters.add(Both(old.reasons, new.reasons), declined, applicants.weights)
             shifts.add(Both(old, new), declined, applicants.weights)
-            for side, explained in enumerate((old, new)):
-                outside[side] += explained.parts.states.oov.sum(axis=0)
+            for side, decisions in enumerate((old, new)):
+                outside[side] += decisions.parts.states.oov.sum(axis=0)
     if not compared:
         raise ReconciliationError("no row's channels sum to its raw score under both bundles")
 
@@ -123,19 +122,15 @@ def measure_change(
     )
 
 
-def _explained_blocks(
+def _decided_blocks(
     models: Both[PreparedModel], chunk: Both[Applicants]
-) -> Iterator[tuple[Applicants, Both[Explained]]]:
-    """Yield the rows that pass both bundles' guards, with their channels under each."""
-
-    def explain(chosen: Ints) -> Both[Explained]:
-        return Both(*(m.explain(own.rows[chosen]) for m, own in zip(models, chunk, strict=True)))
-
-    for start in range(0, len(chunk.old), BLOCK_ROWS):
-        block = np.arange(start, min(start + BLOCK_ROWS, len(chunk.old)))
-        explained = explain(block)
-        if len(passed := block[explained.old.reconciled & explained.new.reconciled]):
-            yield chunk.old[passed], explained if len(passed) == len(block) else explain(passed)
+) -> Iterator[tuple[Applicants, Both[Decisions]]]:
+    """Yield the rows that pass both bundles' guards, with their decisions under each."""
+    for old_block, new_block in zip(*map(blocks_of, chunk), strict=True):
+        old, new = decide(models.old, old_block.rows), decide(models.new, new_block.rows)
+        passed, in_old, in_new = np.intersect1d(old.positions, new.positions, True, True)
+        if len(passed):
+            yield old_block[passed], Both(old[in_old], new[in_new])
 
 
 def _side(bundle: Bundle, rule: DeclineRule, reader: ApplicantReader, outside: Ints) -> Side:

@@ -11,7 +11,6 @@ from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.rulebook import Reasons
 from triad_server.report.comparison.pairs import Both, shared_names
 from triad_server.report.rates import shown
-from triad_server.report.totals import largest_features
 
 
 class _Letter(NamedTuple):
@@ -131,7 +130,7 @@ def _letters(
 ) -> Iterator[tuple[int, _Letter]]:
     """Yield each declined row, with its letter."""
     cited, subtypes = [codes[at] for at in reasons.code.tolist()], reasons.subtype.tolist()
-    largest = [features[at] for at in largest_features(reasons).tolist()]
+    largest = [features[at] for at in reasons.largest_feature.tolist()]
     for row, (start, end) in enumerate(pairwise(reasons.row_starts.tolist())):
         if declined[row]:
             yield row, _Letter(cited[start:end], subtypes[start:end], largest[start:end])

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.bundle.file import Bundle
+from triad_server.engine.deciding import Decisions
 from triad_server.engine.fields import CHANNELS
-from triad_server.engine.prepared import Explained, PreparedModel
+from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.link import Link, LinkKind
 from triad_server.report.comparison.pairs import Both, shared_names
@@ -89,10 +90,10 @@ class ShiftTally:
         # Over all rows, the newly declined and the newly approved.
         self._sums, self._sets = np.zeros((3, *shape)), WeightedCount.zeros(3)
 
-    def add(self, explained: Both[Explained], declined: Both[Bools], weights: Floats) -> None:
+    def add(self, decisions: Both[Decisions], declined: Both[Bools], weights: Floats) -> None:
         change = np.zeros((len(CHANNELS), len(self._names), len(declined.old)))
         for side, way in enumerate((-1, 1)):
-            channels = explained[side].parts.channels.swapaxes(1, 2) * weights
+            channels = decisions[side].parts.channels.swapaxes(1, 2) * weights
             self._sizes[side][:-1, self._places[side]] += np.abs(channels).sum(axis=2)
             change[:, self._places[side]] += way * self._factors[side] * channels
         change = _with_totals(change)
