@@ -12,8 +12,8 @@ from triad_server import ReconciliationError, TriadExplainer, fit_lgbm_gam
 from triad_server.atomic import replacing
 from triad_server.bundle import container
 from triad_server.bundle import file as bundle_file
-from triad_server.bundle.encode import model_digest
 from triad_server.bundle.export import export
+from triad_server.bundle.scoring_models import model_digest
 from triad_server.engine.deciding import decide
 from triad_server.errors import BundleError, InputError
 from triad_server.model.schema import Schema

@@ -24,7 +24,7 @@ from sklearn.svm import LinearSVC
 
 from tests.frameworks.cases import BAD, X
 from triad_server import TriadExplainer, fit_bagged
-from triad_server.bundle.encode import model_digest
+from triad_server.bundle.scoring_models import model_digest
 from triad_server.errors import ModelError
 
 ROWS = X[["debt ratio", "late", "noise"]]

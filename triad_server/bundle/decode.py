@@ -41,13 +41,12 @@ from triad_server.wire.metadata import floats_from
 
 def model_from(parts: Parts[pb.Bundle], models: Parts[pb.Content]) -> PreparedModel:
     bundle, content = parts.rest, models.rest
-    schema = schema_from(content.features)
-    scorer = scoring_model_from(models.one("model"), schema)
+    scorer = scoring_model_from(models.one("model"), schema_from(content.features))
     catalog = metadata.catalog_from(content.catalog)
     attribution: Attribution
     if content.HasField("exact"):
         _require(not models.each("approximate"), "mode")
-        attribution = _exact(content.exact, schema)
+        attribution = _exact(content.exact, scorer.schema)
     else:
         attribution = _approximate(models.one("approximate"), scorer)
     exported = NativeFile(bundle.native_name, bytes(parts.one("native_model")))

@@ -1,25 +1,19 @@
 """A prepared model as the messages of a bundle."""
 
-import hashlib
-import json
-
 from google.protobuf.struct_pb2 import ListValue
 
-from triad_server.bundle.scoring_models import scoring_message
+from triad_server.bundle.scoring_models import identity_of, model_digest, scoring_message
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import Reference
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.exact import ExactAttribution
-from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet
-
-_PIECE = 2**18
 
 
 def bundle_message(model: PreparedModel) -> pb.Bundle:
@@ -34,27 +28,6 @@ def bundle_message(model: PreparedModel) -> pb.Bundle:
     )
 
 
-def model_digest(model: ScoringModel) -> str:
-    """Hash the model and its encoding. Scorers pin the hash, so the recipe can never change."""
-    encoding = [
-        [f.name, f.categorical, f.levels, f.codes, f.truncates] for f in model.schema.features
-    ]
-    # This hashes the JSON of [identity, link, scale, encoding]. The identity can be very long, so
-    # it goes in pieces, to let other threads have the GIL.
-    identity, rest = _identity(model), [model.link.kind.value, model.link.scale, encoding]
-    hashed = hashlib.sha256(b'["')
-    for start in range(0, len(identity), _PIECE):
-        hashed.update(json.dumps(identity[start : start + _PIECE])[1:-1].encode())
-    hashed.update(f'", {json.dumps(rest)[1:]}'.encode())
-    return hashed.hexdigest()
-
-
-def _identity(model: ScoringModel) -> str:
-    if model.identity:
-        return model.identity
-    return hashlib.sha256(scoring_message(model).SerializeToString(deterministic=True)).hexdigest()
-
-
 def _content(model: PreparedModel) -> pb.Content:
     attribution, rule_set = model.attribution, model.reference.rule_set
     return pb.Content(
@@ -67,7 +40,7 @@ def _content(model: PreparedModel) -> pb.Content:
             )
             for f in model.schema.features
         ),
-        model=scoring_message(model.scorer, _identity(model.scorer)),
+        model=scoring_message(model.scorer, identity_of(model.scorer)),
         exact=_exact(attribution) if isinstance(attribution, ExactAttribution) else None,
         approximate=pb.Approximate(
             replicas=map(scoring_message, attribution.replicas),

@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 
 from triad_server.atomic import write_atomically
 from triad_server.bundle import container, decode, migration
-from triad_server.bundle.encode import bundle_message, model_digest
+from triad_server.bundle.encode import bundle_message
 from triad_server.bundle.parts import Parts
+from triad_server.bundle.scoring_models import model_digest
 from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.verification import verify

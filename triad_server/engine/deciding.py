@@ -124,7 +124,7 @@ def decide(
     `may_load_compiler` is False for single calls, which must not make a server load Numba.
     """
     rulebook = model.rulebook_at(cutoff) if model.policy or cutoff is not None else None
-    attribution = model.attribution
+    attribution, rows = model.attribution, model.schema.with_derived(rows)
     f, v = attribution.contributions(rows)
     parts = decompose(f, v, model.tau2, model.states.read(rows), attribution.membership)
     summary, raw_scores = summarise(parts.channels), model.scorer.raw_scores(rows)
@@ -134,7 +134,7 @@ def decide(
     if unreconciled := (~reconciled).nonzero()[0].tolist():
         error = ReconciliationError("the channels and the intercept do not sum to the raw score")
         errors |= dict.fromkeys(unreconciled, error)
-    errors |= refused or {}
+    errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
 
     positions = np.arange(len(rows))
     decisions = Decisions(

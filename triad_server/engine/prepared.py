@@ -63,7 +63,8 @@ class PreparedModel:
 
     @lazy
     def encoders(self) -> list[FeatureEncoder]:
-        return self.catalog.encoders(self.schema, self.missing_spellings)
+        """Return an encoder for each field that callers send. `decide` derives the rest."""
+        return self.catalog.encoders(Schema(self.schema.fields), self.missing_spellings)
 
     @lazy
     def states(self) -> StateReader:

@@ -5,7 +5,6 @@ import numpy as np
 from triad_server.engine.prepared import PreparedModel
 from triad_server.method.exact import ExactAttribution
 from triad_server.model.arrays import Floats
-from triad_server.model.forest import Forest
 from triad_server.model.terms import TermData
 
 # The lowest and highest value on each scale: "raw_score", and any of "probability" and "points".
@@ -17,19 +16,14 @@ def possible_range(model: PreparedModel) -> Ranges:
 
     Each term or tree gives its own extremes, so with interactions no applicant may reach them.
     """
-    attribution, forest = model.attribution, model.scorer.predictor
+    attribution = model.attribution
     if isinstance(attribution, ExactAttribution):
         if any(term.slope is not None for term in attribution.terms):
             return {}
         ends = np.sum([_extremes(term) for term in attribution.terms], axis=0)
         return _on_each_scale(model, ends + attribution.intercept)
-    assert isinstance(forest, Forest)
-    children, trees = np.append(forest.left, forest.right), np.tile(forest.split_tree, 2)
-    tree, value = trees[children < 0], forest.leaf_score[~children[children < 0]]
-    order = np.lexsort((value, tree))
-    _, firsts, counts = np.unique(tree[order], return_index=True, return_counts=True)
-    ends = value[order][[firsts, firsts + counts - 1]].sum(axis=1)
-    return _on_each_scale(model, ends + forest.constant)
+    bounds = np.array(model.scorer.predictor.score_bounds())
+    return _on_each_scale(model, bounds) if np.isfinite(bounds).all() else {}
 
 
 def training_range(model: PreparedModel) -> Ranges:

@@ -18,7 +18,8 @@ def verify(model: PreparedModel) -> None:
     """Take the check rows through the serving path, and compare with the library's results."""
     check, rounding = model.check_rows, model.scorer.rounding
     # The library scored each value as it stands, even a value that a caller would mean as missing.
-    rows = check.encoded(model.catalog.encoders(model.schema))
+    encoders = model.catalog.encoders(model.schema)[: len(model.schema.fields)]
+    rows = model.schema.with_derived(check.encoded(encoders))
     scores = model.scorer.raw_scores(rows)
     require_agreement(check.raw_scores, scores, rounding, check.scored_by, "check rows")
     for error in decide(model, rows).errors.values():
