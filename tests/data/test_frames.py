@@ -241,6 +241,12 @@ def test_an_array_of_any_numeric_type(reference, dtype):
     np.testing.assert_array_equal(fit(array).booster.predict(frame, raw_score=True), scores)
 
 
+def test_a_sparse_matrix_holds_zeros_where_it_has_no_entry(reference):
+    explainer, frame = reference(WHOLE)[0], plain(WHOLE).replace({"x": {5: 0}})
+    scores = explainer.explain(frame).scores["raw_score"].to_numpy()
+    assert_scores(explainer, scipy.sparse.coo_array(frame), scores)
+
+
 def test_a_masked_value_is_missing(reference):
     explainer, scores = reference(GAPS)
     assert_scores(explainer, np.ma.masked_equal(plain(WHOLE).replace({"x": {5: -1}}), -1), scores)
@@ -264,7 +270,6 @@ def test_the_callers_frame_is_left_as_it_was():
 
 NO_FRAMES = {
     "dask": dd.from_pandas(plain(WHOLE)[["other", "x"]]),
-    "sparse": scipy.sparse.csr_array(plain(WHOLE)),
     "pandas series": pd.Series(OTHER),
     "polars series": pl.Series(OTHER),
     "arrow column": pa.chunked_array([OTHER]),

@@ -85,10 +85,49 @@ def test_a_file_that_has_two_scores_is_refused_with_a_remedy_that_works(tmp_path
 def test_an_old_file_scores_as_its_own_version_did(name):
     frame, y = portfolio()
     frame = frame if "categories" in name else frame.drop(columns="job")
-    explainer = explainer_of(OLD / name, frame, y, params={"max_depth": 2})
+    params = None if name.startswith("1.") else {"max_depth": 2}
+    explainer = explainer_of(OLD / name, frame, y, params=params)
     theirs = json.loads((OLD / name).with_suffix(".scores").read_text())
     ours = explainer.explain(frame.head(30)).scores["raw_score"]
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=5e-7)
+
+
+def test_replicas_take_the_parameters_that_a_version_1_wrapper_saved(tmp_path):
+    numbers, path = X.drop(columns="job"), tmp_path / "m.json"
+    own = {"learning_rate": 0.2, "gamma": 1, "monotone_constraints": (0, -1, 0, 0)}
+    original = classifier(tree_method="exact", enable_categorical=False, **own).fit(numbers, BAD)
+    booster = original.get_booster().copy()
+    saved = own | {
+        "n_estimators": 4,
+        "subsample": None,
+        "kwargs": {"max_depth": 3},
+        "n_classes_": 2,
+    }
+    booster.set_attr(scikit_learn=json.dumps(saved))
+    booster.save_model(path)
+    from_file, from_object = bagged(path, numbers), bagged(original, numbers)
+    assert from_file.replicas[0].get_dump() == from_object.replicas[0].get_dump()
+    assert from_file.source.monotone == ["debt ratio"]
+    assert len(bagged(path, numbers, params={"max_depth": 1}).replicas[0].get_dump()[0]) < 150
+    with pytest.raises(ModelError, match="no training parameters"):
+        bagged(OLD / "2.1.4-dart.json", portfolio()[0].drop(columns="job"), portfolio()[1])
+
+
+@pytest.mark.parametrize(
+    ("start", "item", "count"),
+    [
+        (b'{"learner":[', b"0,", 10_000_001),
+        (b'{"learner":[', b"[],", 2_000_001),
+        (b'{"learner":[', b'"ab",', 2_000_001),
+        (b"{i\x07learner[", b"Z", 2_000_001),
+        (b"{i\x07learner[$U#l" + (10_000_001).to_bytes(4), b"\1", 10_000_001),
+    ],
+    ids=["numbers", "lists", "strings", "untyped UBJSON", "typed UBJSON"],
+)
+def test_a_huge_list_is_refused_before_it_is_parsed(start, item, count, tmp_path):
+    (tmp_path / "model").write_bytes(start + item * count)
+    with pytest.raises(ModelError, match="over the limit of 10,000,000 values"):
+        read_model(tmp_path / "model")
 
 
 def test_an_old_logitraw_file_that_xgboost_now_scores_otherwise_is_refused():

@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import make_pipeline
 
 from tests.support.portfolios import applicants_of, requests_of
 from tests.support.processes import Server
@@ -84,6 +87,7 @@ def test_each_objective_has_its_link_and_its_base_score(objective, link, more):
     model = regressor(objective=objective, **more).fit(X, y)
     assert_scores(model, X, model.predict(X, output_margin=True))
     fitted = bagged(model, y=y)
+    assert TriadExplainer(fitted, X).feature_names == list(X)  # The build proves the link.
     assert fitted.scorer.link.kind == link
     served, replica = (
         json.loads(each.save_config())["learner"]["objective"]
@@ -198,6 +202,63 @@ def test_an_array_of_codes_takes_unseen_and_negative_ones():
     applicants[:, 3] = np.resize([0, 1, 2, 3, 3.5, 4, 40, -1, np.nan], len(array))
     frame = pd.DataFrame(applicants, columns=explainer_of(model, array).feature_names)
     assert_scores(model, frame, model.predict(applicants, output_margin=True), array)
+
+
+@pytest.mark.parametrize("columns", [None, ["late"], ["late", "late"]], ids=str)
+def test_a_negative_fraction_is_no_category_code_even_in_a_saved_bundle(columns, tmp_path):
+    frame, y = X[["late"]], (X["late"] == 0) ^ (X["noise"] > 1)
+    width = len(columns or frame.columns)
+    model = classifier(feature_types=["c"] * width, max_depth=1, missing=-2, max_cat_to_onehot=9)
+    if columns:
+        branches = [(str(n), "passthrough", [name]) for n, name in enumerate(columns)]
+        model = make_pipeline(ColumnTransformer(branches), model)
+    applicants = pd.DataFrame({"late": [-0.5, -1e-9, 0, 0.5, 1.5, -1, -2, -2.5]})
+    given = (lambda rows: rows) if columns else pd.DataFrame.to_numpy
+    theirs = model.fit(given(frame), y).predict(given(applicants), output_margin=True)
+    assert theirs[0] != theirs[2]
+    explainer_of(model, frame, y).save(tmp_path / "m.triad")
+    ours = TriadExplainer.load(tmp_path / "m.triad").explain(applicants).scores["raw_score"]
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+SPARSE = sparse.csr_matrix(NUMBERS.fillna(0).to_numpy())
+# No late payment is riskier than one, so the trees send an absent entry to the side of many.
+U_SHAPED = (BAD | (X["late"] == 0) & (X["noise"] > -1)).astype(int)
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array])
+@pytest.mark.parametrize("is_wrapper", [True, False])
+def test_a_model_from_a_sparse_matrix_scores_a_zero_as_absent(container, is_wrapper, tmp_path):
+    model = classifier(max_depth=1, n_estimators=12, missing=2).fit(SPARSE, U_SHAPED)
+    booster, dense = model.get_booster(), SPARSE.toarray()
+    theirs = booster.inplace_predict(
+        SPARSE, predict_type="margin", missing=2 if is_wrapper else np.nan
+    )
+    assert np.abs(model.predict(dense, output_margin=True) - theirs).max() > 0.1
+    explainer = explainer_of(model if is_wrapper else booster, container(SPARSE), U_SHAPED)
+    explainer.save(tmp_path / "m.triad")
+    for applicants in SPARSE, dense:
+        explained = TriadExplainer.load(tmp_path / "m.triad").explain(applicants)
+        np.testing.assert_allclose(explained.scores["raw_score"], theirs, atol=1e-6)
+        assert not explained.channels["missing"][dense.ravel() == 0].any()
+
+
+def test_a_sparse_matrix_that_stores_zeros_is_refused_with_a_remedy_that_works():
+    stored = SPARSE.copy()
+    stored.data[::7] = 0
+    model = classifier().fit(stored, BAD)
+    with pytest.raises(DataError, match=r"stores some zeros.*NaN for each entry"):
+        bagged(model, stored)
+    entries, dense = stored.tocoo(), np.full(stored.shape, np.nan)
+    dense[entries.row, entries.col] = entries.data
+    assert_scores(
+        model, pd.DataFrame(dense).add_prefix("Column_"), model.predict(stored, output_margin=True)
+    )
+
+
+def test_a_sparse_matrix_too_large_to_make_dense_is_refused():
+    with pytest.raises(DataError, match="268,435,456 cells"):
+        bagged(classifier().fit(SPARSE, BAD), sparse.coo_array((10**9, 4)))
 
 
 def test_a_model_without_saved_levels_takes_them_in_the_order_of_the_data():

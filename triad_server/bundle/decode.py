@@ -87,6 +87,7 @@ def schema_from(messages: Iterable[shared.EncodedFeature]) -> Schema:
             takes_missing=not feature.refuses_missing,
             takes_unseen=not feature.refuses_unseen,
             fill=fill if isinstance(fill, str | float) else None,
+            negative_fractions_unseen=message.negative_fractions_unseen,
             missing_marker=message.missing_marker if message.HasField("missing_marker") else None,
         )
 

@@ -36,6 +36,7 @@ def _content(model: PreparedModel) -> pb.Content:
                 feature=metadata.feature_message(f),
                 codes=f.codes,
                 truncates=f.truncates,
+                negative_fractions_unseen=f.negative_fractions_unseen,
                 missing_marker=f.missing_marker,
             )
             for f in model.schema.features

@@ -1,5 +1,6 @@
 """DataFrames and arrays, turned into encoded rows."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
@@ -38,11 +39,26 @@ Data = pd.DataFrame | ArrowFrame | LazyFrame | ArrayLike
 Order = Literal["C", "F"]
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+# A sparse matrix is made dense, which at this limit takes 2 GiB.
+MAX_SPARSE_CELLS = 2**28
+
+# What the conversion to a frame hides can change a library's scores, so the frame's `attrs` keep
+# it: whether the data was a sparse matrix, whether that stored zeros, and any narrow float types.
+WAS_SPARSE, STORED_ZEROS, NARROW_FLOATS = "triad sparse", "triad zeros", "triad narrow floats"
+_NARROW_TYPES = {
+    **dict.fromkeys(("float32", "Float32", "float[pyarrow]"), "float32"),
+    **dict.fromkeys(("float16", "halffloat[pyarrow]"), "float16"),
+}
 
 
 def as_frame(data: Data, names: Sequence[str] | None = None) -> pd.DataFrame:
-    """A pandas frame with text column names. A plain array takes `names`, or default ones."""
-    return with_usual_types(_with_named_columns(data, names))
+    """Convert to a pandas frame with text column names. An array takes `names`, or default ones."""
+    given = _with_named_columns(data, names)
+    frame = with_usual_types(given).copy(deep=False)
+    types = ((name, _NARROW_TYPES.get(dtype.name)) for name, dtype in given.dtypes.items())
+    if narrow := {name: numpy_type for name, numpy_type in types if numpy_type}:
+        frame.attrs[NARROW_FLOATS] = frame.attrs.get(NARROW_FLOATS, {}) | narrow
+    return frame
 
 
 def _with_named_columns(data: Data, names: Sequence[str] | None) -> pd.DataFrame:
@@ -50,6 +66,8 @@ def _with_named_columns(data: Data, names: Sequence[str] | None) -> pd.DataFrame
         frame = data
     elif isinstance(data, ArrowFrame | LazyFrame):
         frame = _from_arrow(data)
+    elif hasattr(type(data), "tocsr"):  # Asking SciPy would cost every command its import.
+        frame = _from_sparse(data, names)
     else:
         frame = _from_array(data, names)
     if frame.columns.inferred_type != "string" or frame.columns.hasnans:
@@ -58,7 +76,7 @@ def _with_named_columns(data: Data, names: Sequence[str] | None) -> pd.DataFrame
 
 
 def feature_columns(data: Data, encoders: Sequence[FeatureEncoder]) -> pd.DataFrame:
-    """A column for each feature, in order, with its values as they were given."""
+    """Select a column for each feature, in order, with its values as they were given."""
     names = [encoder.feature.name for encoder in encoders]
     frame = _with_named_columns(data, names)
     if frame.columns.tolist() != names:
@@ -71,19 +89,19 @@ def feature_columns(data: Data, encoders: Sequence[FeatureEncoder]) -> pd.DataFr
 def encode_frame(
     data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C"
 ) -> tuple[Floats, RowErrors]:
-    """Encoded rows, and the error of each row that cannot be scored. Columns go by name."""
+    """Encode a frame's columns by name, and give the error of each row that cannot be scored."""
     return _encoded(feature_columns(data, encoders), encoders, order)
 
 
 def encode_all(data: Data, encoders: Sequence[FeatureEncoder], order: Order = "C") -> Floats:
-    """As `encode_frame`, but the first bad row fails the call."""
+    """Encode as `encode_frame` does, but raise the error of the first bad row."""
     return encode_features(feature_columns(data, encoders), encoders, order)
 
 
 def encode_features(
     frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order = "C"
 ) -> Floats:
-    """As `encode_all`, for what `feature_columns` gave."""
+    """Encode the result of `feature_columns`, and raise the error of the first bad row."""
     rows, errors = _encoded(frame, encoders, order)
     if errors:
         row = min(errors)
@@ -92,14 +110,14 @@ def encode_features(
 
 
 def plain_rows(data: Data, schema: Schema, order: Order = "C") -> Floats:
-    """Encoded rows for a model alone, with no catalog."""
+    """Encode rows for a model alone, without a catalog's special values."""
     return encode_all(data, [FeatureEncoder(feature) for feature in schema.features], order)
 
 
 def infer_schema(
     frame: pd.DataFrame, categorical: Collection[Hashable]
 ) -> tuple[Schema, list[list[Any]]]:
-    """A new model's features, and each categorical one's levels as the frame types them."""
+    """Choose a new model's features, and list each categorical one's levels in their own types."""
     declared = [str(name) for name in categorical]
     if unknown := [name for name in declared if name not in frame.columns]:
         raise DataError(f"X has no column for the categorical {name_some(unknown)}")
@@ -117,7 +135,7 @@ def infer_schema(
 
 
 def typed_levels_in(column: "pd.Series[Any]", feature: Feature) -> list[object]:
-    """Each of a feature's levels as a column types it, or as text if the column lacks it."""
+    """List a feature's levels in the column's own types, or as text where the column lacks one."""
     typed = pd.factorize(column)[1].tolist()
     codes, _ = FeatureEncoder(feature).encode_column(typed)
     by_code = dict(zip(codes.tolist(), typed, strict=True))
@@ -165,10 +183,10 @@ def _encoded(
 def _plain_numbers(
     frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order
 ) -> tuple[Floats, list[bool]]:
-    """The numeric columns of numeric features, with zeros for the rest, and which those are.
+    """Convert the numeric columns of numeric features, and say which columns those are.
 
-    They are converted in one call. For a single applicant, a call to pandas for each column would
-    take longer than the explanation, and even asking for the columns' types takes a tenth of it.
+    The other columns are left as zeros. The conversion is one call, because for a single applicant
+    a call to pandas for each column would take longer than the explanation.
     """
     plain = [not encoder.feature.categorical for encoder in encoders]
     if len(frame) == 1 and all(plain):
@@ -202,6 +220,17 @@ def _from_arrow(data: ArrowFrame | LazyFrame) -> pd.DataFrame:
     return pd.DataFrame(arrays).set_axis([table.field(at).name for at in kept], axis="columns")
 
 
+def _from_sparse(matrix: Any, names: Sequence[str] | None) -> pd.DataFrame:
+    if math.prod(matrix.shape) > MAX_SPARSE_CELLS:
+        raise DataError(
+            f"X is a sparse matrix of over {MAX_SPARSE_CELLS:,} cells, counting those that it "
+            "leaves out, which is the limit; give a sample of its rows"
+        )
+    frame = _from_array(matrix.toarray(), names)
+    frame.attrs = {WAS_SPARSE: True, STORED_ZEROS: not matrix.tocsr().data.all()}
+    return frame
+
+
 def _from_array(data: Any, names: Sequence[str] | None) -> pd.DataFrame:
     if hasattr(type(data), "columns"):  # As an array, it would be matched by position.
         raise DataError(
@@ -231,7 +260,7 @@ def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
-    if _is_foreign(column):
+    if _is_unsupported_type(column):
         return encoder.encode_repeats([None, object()], np.array(column.notna(), np.intp))
     try:
         which, distinct = pd.factorize(column)
@@ -243,20 +272,23 @@ def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[F
     return encoder.encode_repeats([None, *values], which + 1)
 
 
-def _is_foreign(column: "pd.Series[Any]") -> bool:
-    """Dates, durations, lists and the like: the other Arrow types have been converted by now."""
+def _is_unsupported_type(column: "pd.Series[Any]") -> bool:
+    """Say whether a column holds dates, durations, lists or the like.
+
+    Arrow columns of numbers and text have been converted by now, so any Arrow column counts.
+    """
     return column.dtype.kind in "mMc" or isinstance(column.dtype, pd.ArrowDtype)
 
 
 def _levels_of(column: "pd.Series[Any]") -> list[Any]:
     with suppress(TypeError):  # A cell holds a list or the like.
-        if not _is_foreign(column):
+        if not _is_unsupported_type(column):
             return pd.Categorical(column).categories.tolist()
     raise DataError(f"column '{column.name}' holds values that are neither numbers nor text")
 
 
 def _holds_levels(column: "pd.Series[Any]") -> bool:
-    kind = str(column.dtype) if _is_foreign(column) else pd.api.types.infer_dtype(column)
+    kind = str(column.dtype) if _is_unsupported_type(column) else pd.api.types.infer_dtype(column)
     if kind == "categorical" or kind in _NUMERIC_KINDS:
         return kind == "categorical"
     if kind not in ("string", "mixed", "mixed-integer"):
@@ -270,7 +302,7 @@ def _holds_levels(column: "pd.Series[Any]") -> bool:
 
 
 def _refuse_level_codes(frame: pd.DataFrame, encoders: Sequence[FeatureEncoder]) -> None:
-    """Some libraries take an array of level positions. Read as values, they would all be unseen."""
+    """Refuse an array of level positions, which some libraries take: all would be unseen."""
     for feature in (encoder.feature for encoder in encoders if encoder.feature.levels):
         numeric_levels = pd.to_numeric(pd.Series(feature.levels), errors="coerce").notna().any()
         if not numeric_levels and frame[feature.name].notna().any():

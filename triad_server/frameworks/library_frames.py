@@ -13,7 +13,7 @@ _UNSEEN_TEXT = "(a level that training never saw)"
 
 
 def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
-    """The form of frame that a Source is promised."""
+    """Decode rows into the form of frame that the methods of a Source take."""
     columns: dict[str, Floats | pd.Series[Any]] = {}
     for feature, values in zip(source.model.schema.features, rows.T, strict=True):
         if feature.categorical:
@@ -27,6 +27,6 @@ def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
 
 
 def unseen_level(levels: Sequence[object]) -> object:
-    """A level of the same type that is not among them."""
+    """Make up a level that is of the same type as these levels, and is not among them."""
     numbers = [v for v in levels if isinstance(v, int | float) and not isinstance(v, bool)]
     return max(numbers) + 1 if numbers else _UNSEEN_TEXT

@@ -1,4 +1,4 @@
-"""XGBoost's own objects: a booster beside its checked document."""
+"""An XGBoost booster, held together with its checked content."""
 
 import json
 import math
@@ -12,14 +12,17 @@ import xgboost
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
-from triad_server.frameworks.xgboost.document import Document, read_document
+from triad_server.frameworks.xgboost.document import SavedBooster, read_document
 
 
 @dataclass(frozen=True, eq=False)
 class XgboostModel:
-    """`booster` is TRIAD's own copy. `missing` is a number that stands for a missing value."""
+    """A booster, its checked content, and the wrapper or file that it came from.
 
-    document: Document
+    `booster` is TRIAD's own copy. `missing` is the number that stands for a missing value.
+    """
+
+    document: SavedBooster
     booster: xgboost.Booster
     missing: float = math.nan
     wrapper: Any = None
@@ -32,11 +35,11 @@ class XgboostModel:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The booster's training parameters, or XGBoost's defaults if it was loaded from a file."""
+        """Get the training parameters. A booster loaded from a file gives XGBoost's defaults."""
         return dict(json.loads(self.booster.save_config())["learner"])
 
 
-def load_booster(document: Document) -> xgboost.Booster:
+def load_booster(document: SavedBooster) -> xgboost.Booster:
     version = [int(part) for part in re.findall("[0-9]+", xgboost.__version__)[:3]]
     with as_model_error("load the model"):
         booster = xgboost.Booster({"nthread": 1}, model_file=document.checked_json(version))
@@ -46,7 +49,7 @@ def load_booster(document: Document) -> xgboost.Booster:
 
 @contextmanager
 def as_model_error(action: str) -> Iterator[None]:
-    """XGBoost's message, without its time, source line and stack trace."""
+    """Turn XGBoost's error into a ModelError, without its time, source line and stack trace."""
     try:
         yield
     except (ValueError, TypeError) as error:

@@ -1,4 +1,4 @@
-"""All that an XGBoost model's JSON or UBJSON says, checked."""
+"""The content of an XGBoost model's JSON or UBJSON, read and checked."""
 
 import json
 import math
@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.json_limits import require_small_json
 from triad_server.frameworks.xgboost.fields import (
     Fields,
     count,
@@ -32,8 +33,12 @@ _MOST_FEATURES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Document:
-    """`names` and `levels` are empty where the model has none. `weights` are dart's, or ones."""
+class SavedBooster:
+    """The checked content of a saved booster.
+
+    `names` and `levels` are empty where the model saved none. `weights` has dart's weight for each
+    tree, and is all ones for other boosters.
+    """
 
     forest: Forest
     trees: list[Tree]
@@ -43,13 +48,15 @@ class Document:
     objective_settings: dict[str, dict[str, str]]
     base_score: float
     base_was_estimated: bool
-    # Each node of the first tree has the value that it would take as a leaf.
+    # For each node of the first tree, the value that the node would have if it were a leaf.
     first_node_values: Floats
     names: list[str]
     is_categorical: list[bool]
     levels: list[SavedLevels]
     cats: Fields
     attributes: Fields
+    # The wrapper's own parameters, which only XGBoost 1.x saved. None stands for a default.
+    wrapper_parameters: Fields
 
     @property
     def rounds(self) -> int:
@@ -57,7 +64,7 @@ class Document:
 
     @property
     def best_rounds(self) -> int:
-        """The rounds that the wrappers score with. Early stopping leaves later ones behind."""
+        """Count the rounds that the wrappers score with: those up to `best_iteration`."""
         return min(count(self.attributes, "best_iteration", str(self.rounds)) + 1, self.rounds)
 
     @property
@@ -69,7 +76,7 @@ class Document:
         return rounding_bound(self.forest, self.weights, self.forest.base_score != self.base_score)
 
     def checked_json(self, version: list[int]) -> bytearray:
-        """The model for XGBoost to load, written from checked values alone."""
+        """Write the model as JSON for XGBoost to load, from checked values alone."""
         n_trees, n_columns = len(self.trees), self.forest.n_columns
         model: Fields = {
             "gbtree_model_param": {
@@ -101,10 +108,14 @@ class Document:
         return bytearray(json.dumps({"learner": learner, "version": version}).encode())
 
 
-def read_document(content: bytes | str) -> Document:
-    """Bytes are UBJSON, and text is JSON."""
+def read_document(content: bytes | str) -> SavedBooster:
+    """Read and check a model, from UBJSON bytes or from JSON text."""
+    if isinstance(content, str):
+        require_small_json(content)
     try:
         parsed = json.loads(content) if isinstance(content, str) else parse_ubjson(content)
+    except ModelError:
+        raise
     except (ValueError, RecursionError):
         raise damaged("it is cut short, or is not valid JSON or UBJSON") from None
     learner = field(parsed, "learner", dict)
@@ -138,7 +149,7 @@ def read_document(content: bytes | str) -> Document:
     names, cats = texts(learner, "feature_names"), field(model, "cats", dict, {})
     require(len(set(names)) == len(names) in (0, n_features), "feature_names does not fit")
     levels = read_levels(cats, n_features)
-    return Document(
+    return SavedBooster(
         forest=forest,
         trees=trees,
         weights=weights,
@@ -153,7 +164,21 @@ def read_document(content: bytes | str) -> Document:
         levels=levels,
         cats=cats,
         attributes=attributes,
+        wrapper_parameters=_wrapper_parameters(attributes),
     )
+
+
+def _wrapper_parameters(attributes: Fields) -> Fields:
+    """Read the parameters that an XGBoost 1.x wrapper saved in the attribute `scikit_learn`."""
+    text = field(attributes, "scikit_learn", str, "{}")
+    require_small_json(text)
+    try:
+        saved = dict(json.loads(text))
+        saved |= saved.pop("kwargs", None) or {}
+    except (ValueError, TypeError, RecursionError):
+        raise damaged("its scikit_learn attribute is malformed") from None
+    # From version 2 the attribute only says whether the wrapper is a classifier.
+    return saved if "n_estimators" in saved else {}
 
 
 def _refuse_other_kinds(booster: Fields, settings: Fields) -> None:
@@ -172,7 +197,11 @@ def _refuse_other_kinds(booster: Fields, settings: Fields) -> None:
 
 
 def _trees_per_round(sizes: Fields, attributes: Fields) -> int:
-    """Before version 1.6, a forest shows only in counting its best round in trees as well."""
+    """Find how many trees each boosting round added, which is over 1 for a random forest.
+
+    Before version 1.6 a file does not state that number. It is then the number of trees up to the
+    best round, divided by the number of those rounds.
+    """
     if "num_parallel_tree" in sizes or not {"best_iteration", "best_ntree_limit"} <= set(
         attributes
     ):
@@ -181,7 +210,7 @@ def _trees_per_round(sizes: Fields, attributes: Fields) -> int:
 
 
 def _weights(booster: Fields, model: Fields, n_trees: int) -> Floats:
-    """Newer versions keep dart's weights inside an ordinary booster."""
+    """Read dart's weight for each tree. Newer versions keep them inside an ordinary booster."""
     weights = reals(model if "weight_drop" in model else booster, "weight_drop")
     if not len(weights) and booster["name"] != "dart":
         return np.ones(n_trees)
@@ -196,7 +225,7 @@ def _objective(fields: Fields) -> tuple[str, dict[str, dict[str, str]]]:
 
 
 def _base_score(settings: Fields) -> float:
-    """From version 3.1 it is a list of one number, in a string."""
+    """Read `base_score`, which from version 3.1 is a list of one number, in a string."""
     number = parse_number(field(settings, "base_score", str).removeprefix("[").removesuffix("]"))
     base_score = float(reals({"": [math.nan if number is None else number]}, "")[0])
     require(math.isfinite(base_score), "base_score is not a number")

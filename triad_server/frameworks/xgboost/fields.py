@@ -1,4 +1,4 @@
-"""The fields of a parsed model, each of the type that XGBoost writes or else refused."""
+"""Readers for the fields of a parsed model, which refuse a value of the wrong type."""
 
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ def require(condition: bool | np.bool_, detail: str) -> None:
 
 
 def field(fields: object, key: str, kind: type[T], default: T | None = None) -> T:
-    """`default` stands in for a field that older versions do not write."""
+    """Read a field of one type. `default` stands in for a field that old versions omit."""
     value = fields.get(key, default) if isinstance(fields, dict) else None
     if not isinstance(value, kind):
         raise damaged(f"{key} is absent or malformed")
@@ -30,7 +30,7 @@ def field(fields: object, key: str, kind: type[T], default: T | None = None) -> 
 
 
 def count(fields: object, key: str, default: str | None = None) -> int:
-    """XGBoost writes its settings as text."""
+    """Read a whole number, which XGBoost writes as text."""
     text = field(fields, key, str, default)
     require(text.isascii() and text.isdigit() and len(text) < 10, f"{key} is not a count")
     return int(text)
@@ -47,13 +47,13 @@ def integers(fields: Fields, key: str) -> Ints:
 
 
 def reals(fields: Fields, key: str) -> Floats:
-    """JSON has the shortest decimals that name each float32, and not its exact value."""
+    """Read a list of float32 values. JSON has rounded decimals, so they are cast to float32."""
     with np.errstate(over="ignore", invalid="ignore"):
         return _numbers(fields, key, "iuf").astype(np.float32).astype(np.float64)
 
 
 def _numbers(fields: Fields, key: str, kinds: str) -> NDArray[Any]:
-    """An absent list is empty."""
+    """Read a list of numbers whose NumPy kind is among `kinds`. An absent list is empty."""
     values = fields.get(key, [])
     if isinstance(values, list) and set(map(type, values)) <= {int, float, bool}:
         values = np.array(values)

@@ -16,7 +16,11 @@ _INTEGER_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
 
 @dataclass(frozen=True)
 class SavedLevels:
-    """Integers of a `type`, or else the bytes of texts that begin at `offsets`."""
+    """One feature's levels, as XGBoost saved them.
+
+    If `type` is set, `values` are integer levels of that type. Otherwise `values` are the bytes of
+    text levels, each of which begins at one of the `offsets`.
+    """
 
     values: list[int]
     offsets: list[int]
@@ -31,10 +35,11 @@ class SavedLevels:
         return {"values": self.values} | more
 
     def read(self, in_data: Sequence[Any]) -> "pd.Index[Any] | None":
-        """The levels in the order of their codes, or None if XGBoost garbled them beyond repair.
+        """List the levels in the order of their codes, or return None if they cannot be recovered.
 
-        XGBoost 3.1 and 3.2 count a text's characters and then cut that many bytes, which spoils
-        all levels from the first accent on. The data's levels stand in if they would spoil alike.
+        XGBoost 3.1 and 3.2 count a text's characters and then save that many bytes, which garbles
+        every level from the first non-ASCII letter on. The data's own levels are used instead,
+        provided that saving them would give the same garbled bytes.
         """
         if self.type is not None:
             numbers: pd.Index[Any] = pd.Index(
@@ -52,7 +57,7 @@ class SavedLevels:
 
 
 def read_levels(cats: Fields, n_features: int) -> list[SavedLevels]:
-    """An entry for each feature, or none at all for a model that has no saved levels."""
+    """Read the levels of each feature. The list is empty if the model saved no levels."""
     columns = [_read_one(column) for column in field(cats, "enc", list, [])]
     if not any(columns):
         return []

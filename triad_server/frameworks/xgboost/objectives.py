@@ -1,4 +1,4 @@
-"""What each of XGBoost's objectives makes of a raw score, and of the `base_score` in a file."""
+"""The link of each of XGBoost's objectives, and the raw score that boosting starts from."""
 
 import math
 
@@ -25,7 +25,7 @@ def link_of(objective: str) -> LinkKind:
 
 
 def starting_score(objective: str, base_score: float) -> float:
-    """`base_score` is on the scale of `predict`, which for logitraw is the raw one."""
+    """Convert `base_score` from the scale of `predict` to that of the raw score."""
     kind = LinkKind.IDENTITY if objective == "binary:logitraw" else link_of(objective)
     if kind is LinkKind.LOGIT:
         require(0 < base_score < 1, "base_score is not a probability")

@@ -1,44 +1,47 @@
-"""Notice a model trained from a `base_margin`, which XGBoost does not save.
+"""Tests for a model trained from a `base_margin` (an offset), which XGBoost does not save.
 
-XGBoost sets `base_score` to the labels' weighted mean, with or without a margin. Where that mean is
-this data's, the data and its weights are the training's, and the first tree shows whether every row
-began at `base_score`. Where it is not, weights could explain anything, and nothing is concluded.
+XGBoost sets `base_score` to the labels' weighted mean, with or without an offset. If `base_score`
+equals this data's mean, then the data and weights are those of training, and the first tree shows
+whether every row began at `base_score`. If not, unknown weights could explain any first tree, and
+nothing is concluded.
 """
 
 import numpy as np
 
-from triad_server.frameworks.xgboost.document import Document
+from triad_server.frameworks.xgboost.document import SavedBooster
 from triad_server.model.arrays import Floats
 
 _STANDARD_ERRORS, _SPLIT_ERRORS = 6, 4
 
 
-def shows_offset(document: Document, labels: Floats, weights: Floats | None) -> bool:
+def shows_offset(document: SavedBooster, labels: Floats, weights: Floats | None) -> bool:
+    """Say whether the first tree proves that some rows did not begin at `base_score`."""
     weights = np.ones(len(labels)) if weights is None else weights
     mean, hessian = document.base_score, _row_hessian(document)
     same_data = np.isclose(np.average(labels, weights=weights), mean, rtol=1e-6, atol=0)
     if hessian is None or not same_data or not document.base_was_estimated:
         return False
     covers = document.trees[0].cover
-    # The first tree saw a share of the rows, or all of them with their weights in another unit.
+    # The cover that one unit of weight can have: the row's hessian, if the first tree saw a
+    # subsample, or the root's cover per unit, if it saw all rows with rescaled weights.
     units = [hessian] * bool(covers[0] <= 1.001 * hessian * weights.sum())
     units.append(covers[0] / weights.sum())
     if (weights == weights.round()).all():
-        # Rows that began alike have one hessian, so a node has a whole number of them.
+        # Rows that began at one score share one hessian, so each cover is a whole multiple of it.
         units = [unit for unit in units if unit and _are_whole(covers / unit)]
     if not units or not units[0]:
         return True
-    # At the mean the gradients cancel, but for rounding and for the luck of a subsample.
+    # At the mean the gradients sum to zero, apart from rounding and a subsample's sampling error.
     gradients = weights * (mean - labels) * units[0] / hessian
     share = covers[0] / units[0] / weights.sum()
-    luck = np.sqrt(max(share * (1 - share), 0) * (gradients @ gradients))
+    sampling_error = np.sqrt(max(share * (1 - share), 0) * (gradients @ gradients))
     rounding = 1e-5 * (np.abs(gradients).sum() + abs(mean) * covers[0] / hessian)
     at_root = np.abs(document.first_node_values[:1]).sum() * covers[0]
-    return bool(at_root > _STANDARD_ERRORS * luck + rounding)
+    return bool(at_root > _STANDARD_ERRORS * sampling_error + rounding)
 
 
-def had_other_weights(document: Document, labels: Floats, weights: Floats | None) -> bool:
-    """Whether `base_score` is too far from this data's mean for a mere split to explain it."""
+def had_other_weights(document: SavedBooster, labels: Floats, weights: Floats | None) -> bool:
+    """Say whether `base_score` is too far from this data's mean for sampling error to explain."""
     gap = abs(np.average(labels, weights=weights) - document.base_score)
     error = labels.std() / np.sqrt(len(labels))
     is_a_mean = document.base_was_estimated and _row_hessian(document) is not None
@@ -49,8 +52,11 @@ def _are_whole(numbers: Floats) -> bool:
     return bool(np.allclose(numbers, numbers.round(), rtol=1e-5, atol=0.01))
 
 
-def _row_hessian(document: Document) -> float | None:
-    """That of a row of weight 1 at `base_score`, if it does not depend on the row's label."""
+def _row_hessian(document: SavedBooster) -> float | None:
+    """Compute the hessian of a row of weight 1 whose score is `base_score`.
+
+    The result is None where that hessian depends on the row's label, or is not known.
+    """
     mean, parameters = document.base_score, document.objective_parameters
     if parameters.get("scale_pos_weight", "1") != "1":
         return None

@@ -22,17 +22,19 @@ _MAIN_NAMES = {
     "alpha": "reg_alpha",
     "gamma": "min_split_loss",
 }
-# What belongs to the original run (its machine, data and stopping), not to the model. A user may
-# well pass these, in a copy of a wrapper's get_params().
-_NOT_CARRIED = {
+# Parameters that replicas do not take, since they describe the original run (its machine, data and
+# early stopping) and not the model. A user may well pass them, in a copy of get_params().
+_NOT_FOR_REPLICAS = {
     "callbacks", "device", "early_stopping_rounds", "enable_categorical", "eval_metric",
     "feature_types", "gpu_id", "importance_type", "missing", "n_estimators", "n_jobs", "nthread",
     "num_boost_round", "predictor", "random_state", "seed", "use_label_encoder",
     "validate_parameters", "verbosity",
 }  # fmt: skip
+_DART_PARAMETERS = ("sample_type", "normalize_type", "rate_drop", "one_drop", "skip_drop")
 
 
 def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
+    """Gather the model's own training parameters, and apply the user's over them."""
     document, given = model.document, bagging.params
     if document.objective.startswith(("rank:", "survival:")):
         raise ModelError(f"TRIAD cannot refit a ranking or survival model: {_OWN_REPLICAS}")
@@ -54,21 +56,23 @@ def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
     if (document.weights != 1).any():
         parameters["booster"] = "dart"
     if _remembers_training(model):
-        parameters |= _carried(_tree_parameters(model.settings))
+        parameters |= _for_replicas(_tree_parameters(model.settings))
+    elif document.wrapper_parameters:
+        parameters |= _saved_by_wrapper(model)
     elif not given:
         raise ModelError(
-            "an XGBoost file holds no training parameters, and nor does a model that was loaded "
-            "from one, so TRIAD cannot refit it. Give them, as a JSON file with --params or as "
+            "this XGBoost model holds no training parameters, as saving a model drops them, so "
+            "TRIAD cannot refit it. Give them, as a JSON file with --params or as "
             f'params={{"max_depth": 4, "learning_rate": 0.1, ...}}; or {_OWN_REPLICAS}'
         )
-    parameters |= _carried(given)
+    parameters |= _for_replicas(given)
     if isinstance(directions := parameters.get("monotone_constraints"), list):
         parameters["monotone_constraints"] = tuple(directions)
     return parameters | {"seed": bagging.seed, "nthread": 1}
 
 
 def refuse_unknown(parameters: Mapping[str, Any], given: Mapping[str, Any], data: Any) -> None:
-    """XGBoost only warns of a misspelt parameter, and then trains another model than was meant."""
+    """Refuse a misspelt parameter. XGBoost itself only warns, and trains without it."""
     with warnings.catch_warnings(record=True) as caught, as_model_error("take these parameters"):
         warnings.simplefilter("always")
         with xgboost.config_context(verbosity=1):
@@ -79,16 +83,31 @@ def refuse_unknown(parameters: Mapping[str, Any], given: Mapping[str, Any], data
         raise InputError(f"XGBoost has no use for the parameters {name_some(unknown)}")
 
 
-def monotone_directions(model: XgboostModel) -> list[int]:
-    text = _tree_parameters(model.settings).get("monotone_constraints", "")
-    return list(map(int, re.findall("-?[0-9]+", text)))
+def monotone_features(model: XgboostModel) -> list[bool]:
+    """Say of each feature in turn whether it has a monotone constraint. The list may stop short."""
+    document = model.document
+    constraints = document.wrapper_parameters.get("monotone_constraints")
+    if isinstance(constraints, dict):
+        return [constraints.get(name) in (1, -1) for name in document.names]
+    text = str(constraints or _tree_parameters(model.settings).get("monotone_constraints", ""))
+    return [bool(direction.strip("0")) for direction in re.findall("[0-9]+", text)]
 
 
-def _carried(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def _saved_by_wrapper(model: XgboostModel) -> dict[str, Any]:
+    """Pick the training parameters from among all that an XGBoost 1.x wrapper saved of itself."""
+    known = {*_tree_parameters(model.settings), *_DART_PARAMETERS}
+    saved = {k: v for k, v in model.document.wrapper_parameters.items() if k in known}
+    # Version 2 changed the default method from "exact" to "hist". A GPU's method is "hist" too.
+    method = saved.get("tree_method") or "auto"
+    saved["tree_method"] = "exact" if method == "auto" else str(method).removeprefix("gpu_")
+    return _for_replicas(saved)
+
+
+def _for_replicas(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {
         _MAIN_NAMES.get(name, name): value
         for name, value in parameters.items()
-        if name not in _NOT_CARRIED and value not in (None, "", "()")
+        if name not in _NOT_FOR_REPLICAS and value not in (None, "", "()")
     }
 
 
@@ -105,9 +124,11 @@ def _tree_parameters(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _remembers_training(model: XgboostModel) -> bool:
-    """A loaded booster reports XGBoost's defaults, as does one that was really trained with them.
+    """Say whether the booster still holds the parameters that it was trained with.
 
-    Training also leaves a metric behind. So does `eval`, which is why the trees must agree.
+    A booster that was loaded from a file reports XGBoost's defaults, and so does one that was
+    really trained with the defaults. Training leaves an evaluation metric in the configuration, but
+    so does a call to `eval`. The trees must therefore look grown with the defaults as well.
     """
     if model.file is not None:
         return False
@@ -120,13 +141,17 @@ def _remembers_training(model: XgboostModel) -> bool:
 
 
 def _grown_with_defaults(model: XgboostModel) -> bool:
-    """With a learning rate of 0.3 and a lambda of 1, two leaves' gradients sum to their split's."""
+    """Test whether the first tree fits the default depth (6), learning rate (0.3) and lambda (1).
+
+    Those values give each leaf's gradient from its value and its cover. The gradients of two
+    sibling leaves must then sum to the gradient of their parent.
+    """
     document = model.document
     tree, as_leaf = document.trees[0], document.first_node_values
     if len(document.forest.levels) > 6:
         return False
     if document.objective in ("reg:absoluteerror", "reg:quantileerror"):
-        return True  # These set their leaves afterwards, from quantiles.
+        return True  # These objectives set leaves from quantiles, so the test cannot be made.
     splits = np.flatnonzero(
         (tree.left > 0) & (tree.left[tree.left] < 0) & (tree.left[tree.right] < 0)
     )

@@ -1,6 +1,5 @@
 """A user's XGBoost object or file, checked, and ready to be tied to its data."""
 
-import json
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -15,8 +14,8 @@ from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed_features
 from triad_server.frameworks.xgboost.booster import XgboostModel, load_booster
-from triad_server.frameworks.xgboost.document import Document, read_document
-from triad_server.frameworks.xgboost.fields import damaged, field
+from triad_server.frameworks.xgboost.document import SavedBooster, read_document
+from triad_server.frameworks.xgboost.fields import damaged
 from triad_server.frameworks.xgboost.schema import inputs_of, refuse_doubtful_codes
 from triad_server.frameworks.xgboost.source import XgboostSource
 
@@ -24,7 +23,7 @@ _UNFITTED = "the XGBoost model is not fitted"
 
 
 @dataclass(frozen=True, eq=False)
-class TrainedBooster(Trained):
+class TrainedXgboost(Trained):
     model: XgboostModel
     framework = XgboostSource.framework
 
@@ -47,7 +46,7 @@ class TrainedBooster(Trained):
         return XgboostSource(model, inputs)
 
     def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
-        """What the replica does not say, its levels and `missing`, is as in the served model."""
+        """Tie a replica, which takes from the served model what it lacks: levels and `missing`."""
         if not isinstance(served, XgboostSource):
             return super().tie_as_replica(served, frame)
         model, names = self.model, match_columns(self.feature_names, list(frame.columns))
@@ -57,7 +56,8 @@ class TrainedBooster(Trained):
         blank = np.full(len(frame), -1)
         as_served = {name: pd.Categorical.from_codes(blank, known[name]) for name in known}
         typed = frame.assign(**as_served)[names]
-        return XgboostSource(model, inputs_of(model.document, typed, known, model.missing))
+        inputs = inputs_of(model.document, typed, known, model.missing)
+        return XgboostSource(model, replace(inputs, is_sparse=served.inputs.is_sparse))
 
 
 def from_object(model: object) -> Trained | None:
@@ -68,7 +68,7 @@ def from_object(model: object) -> Trained | None:
         # Like the wrapper's predict, this stops at best_iteration.
         booster = whole.booster[: whole.document.best_rounds]
         missing = math.nan if model.missing is None else float(model.missing)
-        return TrainedBooster(XgboostModel.of(booster, missing, model))
+        return TrainedXgboost(XgboostModel.of(booster, missing, model))
     if not isinstance(model, xgboost.Booster):
         return None
     held = _copy_of(model)
@@ -80,7 +80,7 @@ def from_object(model: object) -> Trained | None:
         )
     # A wrapper that loads the exported file must use every round too.
     held.booster.set_attr(best_iteration=None, best_score=None)
-    return TrainedBooster(held)
+    return TrainedXgboost(held)
 
 
 def from_file(file: ModelFile, is_ubjson: bool) -> Trained:
@@ -98,7 +98,7 @@ def from_file(file: ModelFile, is_ubjson: bool) -> Trained:
         else NativeFile("model.json", file.text.encode(errors="replace"))
     )
     missing = _saved_missing(document)
-    return TrainedBooster(XgboostModel(document, load_booster(document), missing, file=native))
+    return TrainedXgboost(XgboostModel(document, load_booster(document), missing, file=native))
 
 
 def _copy_of(booster: xgboost.Booster) -> XgboostModel:
@@ -109,10 +109,9 @@ def _copy_of(booster: xgboost.Booster) -> XgboostModel:
     return XgboostModel.of(copy, math.nan)
 
 
-def _saved_missing(document: Document) -> float:
-    """Before version 2, a wrapper saved its own parameters, and took `missing` back from them."""
+def _saved_missing(document: SavedBooster) -> float:
+    missing = document.wrapper_parameters.get("missing")
     try:
-        missing = json.loads(field(document.attributes, "scikit_learn", str, "{}")).get("missing")
         return math.nan if missing is None else float(missing)
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+    except (ValueError, TypeError, OverflowError):
         raise damaged("its scikit_learn attribute is malformed") from None

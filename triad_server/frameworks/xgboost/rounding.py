@@ -1,9 +1,9 @@
-"""How far XGBoost's float32 raw score can be from the exact sum of its leaves.
+"""A bound on how far XGBoost's float32 raw score can be from the exact sum of its leaves.
 
-Each addition is off by at most half the spacing of float32 at its result. No running sum can leave
-the range between the sums of the trees' lowest and of their highest leaves. Those half spacings,
-added up, are a bound for every input. A statistical bound would be smaller but unsafe: where leaves
-are tiny beside the score, their errors all lean one way.
+Each addition is off by at most half the spacing of float32 at its result. Each running sum lies
+between the sum of the trees' lowest leaves and the sum of their highest leaves. Adding up the half
+spacings at those extremes gives a bound for every input. A statistical bound would be smaller but
+unsafe: where leaves are tiny beside the score, their rounding errors all have one sign.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _UNIT = 2.0**-24
 
 
 def rounding_bound(forest: Forest, weights: Floats, base_has_link: bool) -> float:
-    """`weights` are dart's, which `forest` has in its leaves already."""
+    """Compute the bound. `weights` are dart's, and the leaves of `forest` include them already."""
     lowest, highest = _leaf_ranges(forest)
     largest, base = np.maximum(-lowest, highest), forest.base_score
     # The base score goes through a float32 logarithm. Before a logit, 1 / p - 1 loses digits.
@@ -28,7 +28,7 @@ def rounding_bound(forest: Forest, weights: Floats, base_has_link: bool) -> floa
         total = error
         reach = np.maximum(-(start + lowest.cumsum()), start + highest.cumsum())
         for size, leaf in zip(reach.tolist(), largest.tolist(), strict=True):
-            # Leaving a leaf out altogether is as wrong as an addition can be.
+            # At worst an addition loses the whole leaf, so the leaf bounds its error too.
             total += min(_half_spacing(size + total), leaf)
         return float(total)
 

@@ -11,24 +11,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from triad_server.data.frames import STORED_ZEROS, WAS_SPARSE
 from triad_server.errors import DataError
-from triad_server.frameworks.xgboost.document import Document
+from triad_server.frameworks.xgboost.document import SavedBooster
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature, Schema
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """`categories` has the pandas categories of each feature that XGBoost is not given as codes."""
+    """The form in which the model takes its features.
+
+    `categories` has the pandas categories of each feature that XGBoost is not given as codes.
+    `is_sparse` says that the model takes a sparse matrix, and so scores a zero as missing.
+    """
 
     schema: Schema
     categories: dict[str, "pd.Index[Any]"]
+    is_sparse: bool
 
 
 def inputs_of(
-    document: Document, frame: pd.DataFrame, declared: Collection[str], missing: float
+    document: SavedBooster, frame: pd.DataFrame, declared: Collection[str], missing: float
 ) -> Inputs:
-    """`frame` has just the model's columns. `declared` names those that were pandas categories."""
+    """Work out the model's features and their levels.
+
+    `frame` has just the model's columns. `declared` names those that were pandas categories.
+    """
+    if frame.attrs.get(STORED_ZEROS):
+        raise DataError(
+            "X is a sparse matrix that stores some zeros. XGBoost reads those as numbers, and the "
+            "entries that are left out as missing, so give X as a dense array with NaN for each "
+            "entry that is left out. Callers then send null for such an entry"
+        )
     features, categories = [], {}
     for at, (label, column) in enumerate(frame.items()):
         name = str(label)
@@ -41,11 +56,14 @@ def inputs_of(
             feature = Feature.of_levels(name, list(map(level_text, levels)))
             features.append(replace(feature, takes_unseen=False))
             categories[name] = levels
-    return Inputs(Schema(tuple(features)), categories)
+    return Inputs(Schema(tuple(features)), categories, frame.attrs.get(WAS_SPARSE, False))
 
 
 def refuse_doubtful_codes(inputs: Inputs, frame: pd.DataFrame) -> None:
-    """A data file cannot say whether its 1, 2, 3 were codes, or categories with codes 0, 1, 2."""
+    """Refuse a column of numbers that might be levels and not their codes.
+
+    A data file cannot say whether its 1, 2, 3 were codes, or categories with the codes 0, 1, 2.
+    """
     for feature in (each for each in inputs.schema.features if each.truncates):
         if set(frame[feature.name].dropna()) != set(range(len(feature.codes))):
             raise _no_levels(feature.name)
@@ -59,15 +77,15 @@ def _numeric(name: str, column: "pd.Series[Any]", missing: float) -> Feature:
                 f"the data does not belong to the model: column '{name}' holds text, and the "
                 "model reads it as numbers"
             )
-    # A zero is scored as missing where the model says so, but no letter may call it missing.
+    # With missing=0 a zero is scored as missing, but a letter must not call a real zero missing.
     is_marker = np.isfinite(missing) and missing != 0
     return Feature(name, missing_marker=level_text(missing) if is_marker else None)
 
 
 def _levels(
-    document: Document, at: int, name: str, column: "pd.Series[Any]", declared: bool
+    document: SavedBooster, at: int, name: str, column: "pd.Series[Any]", declared: bool
 ) -> "pd.Index[Any] | None":
-    """None for a column of codes."""
+    """Find a categorical feature's levels, or return None if the column holds their codes."""
     if document.levels and (saved := document.levels[at]):
         levels = saved.read(column.astype("category").cat.categories.tolist())
         if levels is None:
@@ -90,7 +108,7 @@ def _levels(
     return levels
 
 
-def _codes_in_splits(document: Document, column: int) -> set[int]:
+def _codes_in_splits(document: SavedBooster, column: int) -> set[int]:
     return {
         code
         for tree in document.trees
@@ -101,9 +119,11 @@ def _codes_in_splits(document: Document, column: int) -> set[int]:
 
 
 def _coded(name: str, column: "pd.Series[Any]", known: set[int], missing: float) -> Feature:
+    """Make the feature for a column that holds category codes, which are then its levels."""
     numbers = np.append(column.dropna().unique().astype(np.float64), missing)
     codes = tuple(sorted(known.union(map(int, numbers[np.abs(numbers) < 2**31]))))
-    return Feature(name, True, tuple(map(str, codes)), codes, truncates=True)
+    levels = tuple(map(str, codes))
+    return Feature(name, True, levels, codes, truncates=True, negative_fractions_unseen=True)
 
 
 def _no_levels(name: str) -> DataError:

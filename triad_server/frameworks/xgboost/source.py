@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from importlib.metadata import packages_distributions
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xgboost
+from scipy.sparse import csr_matrix
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.frameworks.protocol import Source
@@ -18,7 +20,7 @@ from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error
 from triad_server.frameworks.xgboost.objectives import link_of
 from triad_server.frameworks.xgboost.offset import had_other_weights, shows_offset
 from triad_server.frameworks.xgboost.parameters import (
-    monotone_directions,
+    monotone_features,
     refuse_unknown,
     replica_parameters,
 )
@@ -31,7 +33,7 @@ from triad_server.model.link import Link
 from triad_server.model.schema import Feature
 from triad_server.model.scoring_model import ScoringModel
 
-# Beyond this, XGBoost's float32 TreeSHAP loses too many digits to check ours against.
+# With more features on a path, XGBoost's float32 TreeSHAP is too inexact to check TRIAD's against.
 _MOST_FEATURES_ON_A_PATH = 12
 
 
@@ -42,11 +44,11 @@ class XgboostSource(Source):
 
     def __init__(self, held: XgboostModel, inputs: Inputs) -> None:
         self.held, self.inputs = held, inputs
-        self._given: Mapping[str, Any] = {}
+        self._given_parameters: Mapping[str, Any] = {}
         document, schema = held.document, inputs.schema
         self.model = ScoringModel(
             schema,
-            tuple(_column(at, held.missing) for at in range(len(schema))),
+            tuple(_column(at, held.missing, inputs.is_sparse) for at in range(len(schema))),
             document.forest,
             Link(link_of(document.objective)),
             document.rounding,
@@ -54,12 +56,11 @@ class XgboostSource(Source):
         is_classifier = isinstance(held.wrapper, xgboost.XGBClassifier)
         self.binary = is_classifier or document.objective.startswith("binary:")
         self.classes = [0, 1] if self.binary else None
-        directions = zip(schema.names, monotone_directions(held), strict=False)
-        self.monotone = [name for name, direction in directions if direction]
+        self.monotone = list(compress(schema.names, monotone_features(held)))
 
     @cached_property
     def packages(self) -> Sequence[str]:  # type: ignore[override]
-        """It is published as both xgboost and xgboost-cpu."""
+        """Name the installed distribution, which may be xgboost or xgboost-cpu."""
         return packages_distributions().get("xgboost", [])
 
     @cached_property
@@ -74,14 +75,19 @@ class XgboostSource(Source):
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         if (wrapper := self.held.wrapper) is None:
             return self._predict(frame, output_margin=True)
-        with as_model_error("score this data"):
-            scores = wrapper.predict(
-                self._typed(frame), output_margin=True, validate_features=False
-            )
-        return np.asarray(scores, dtype=np.float64)
+        return self._call_wrapper(wrapper.predict, frame, output_margin=True)
+
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
+        if self.held.document.objective == "binary:logitraw":
+            return None  # Under this objective even predict_proba gives the raw score.
+        if (wrapper := self.held.wrapper) is None:
+            return self._predict(frame)
+        if isinstance(wrapper, xgboost.XGBClassifier):
+            return self._call_wrapper(wrapper.predict_proba, frame)[:, 1]
+        return self._call_wrapper(wrapper.predict, frame)
 
     def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
-        """NaN for a level that a replica never saw, since XGBoost has no values for one."""
+        """Get XGBoost's own TreeSHAP values, with NaN for a row whose level the model never saw."""
         forest = self.held.document.forest
         if min(len(forest.levels), forest.n_columns) > _MOST_FEATURES_ON_A_PATH:
             return None
@@ -98,19 +104,21 @@ class XgboostSource(Source):
 
     def why_replicas(self) -> str | None:
         why = super().why_replicas()
+        if self.held.document.wrapper_parameters:
+            return why
         return why and f"{why}. For a model from a file, refitting needs params={{...}} or --params"
 
     def with_parameters(self, params: Mapping[str, Any]) -> Source:
-        told = copy(self)
-        told._given = params
-        return told
+        with_params = copy(self)
+        with_params._given_parameters = params
+        return with_params
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        # Sampling by gradient reweights the rows, so the first tree then shows nothing.
-        if labels is None or "gradient_based" in f"{self.held.settings} {self._given}":
+        # Sampling by gradient reweights the rows, so the first tree cannot show an offset.
+        if labels is None or "gradient_based" in f"{self.held.settings} {self._given_parameters}":
             return None
         if had_other_weights(self.held.document, labels.values, weights):
-            return False  # They would set the model apart from its replicas as an offset does.
+            return False  # Unknown weights would look like an offset beside the replicas.
         return shows_offset(self.held.document, labels.values, weights) or None
 
     def refit(self, training: Training) -> list[Source]:
@@ -145,20 +153,25 @@ class XgboostSource(Source):
     def _feature_types(self) -> list[str]:
         return ["c" if is_one else "float" for is_one in self.held.document.is_categorical]
 
-    def _predict(self, frame: pd.DataFrame, **what: Any) -> Floats:
+    def _call_wrapper(self, method: Any, frame: pd.DataFrame, **options: Any) -> Floats:
+        with as_model_error("score this data"):
+            values = method(self._library_input(frame), validate_features=False, **options)
+        return np.asarray(values, dtype=np.float64)
+
+    def _predict(self, frame: pd.DataFrame, **options: Any) -> Floats:
         with as_model_error("score this data"):
             data = xgboost.DMatrix(
-                self._typed(frame),
+                self._library_input(frame),
                 missing=self.held.missing,
                 feature_types=self._feature_types,
                 enable_categorical=True,
                 nthread=1,
             )
-            values = self.library_object.predict(data, validate_features=False, **what)
+            values = self.library_object.predict(data, validate_features=False, **options)
         return np.asarray(values, dtype=np.float64)
 
-    def _typed(self, frame: pd.DataFrame) -> pd.DataFrame | Floats:
-        """Levels go in as they are where the model can look them up, and otherwise as codes."""
+    def _library_input(self, frame: pd.DataFrame) -> Any:
+        """Build XGBoost's input: levels where the model has saved them, and otherwise codes."""
         saved, codes, columns = self.held.document.levels, self._codes(frame), dict[str, Any]()
         for at, name in enumerate(self.model.schema.names):
             if name not in codes:
@@ -168,10 +181,13 @@ class XgboostSource(Source):
             else:
                 column = np.where(codes[name] < 0, np.nan, codes[name])
             columns[f"f{at}"] = column
-        return pd.DataFrame(columns) if saved else np.column_stack(list(columns.values()))
+        if saved:
+            return pd.DataFrame(columns)
+        array = np.column_stack(list(columns.values()))
+        return csr_matrix(array) if self.inputs.is_sparse else array
 
     def _codes(self, frame: pd.DataFrame) -> dict[str, Ints]:
-        """For each pandas category, as pandas has them: -1 for a missing value or unseen level."""
+        """Encode each categorical column as pandas does, with -1 for missing or unseen."""
         return {
             feature.name: pd.Index(feature.levels).get_indexer(
                 pd.Index(frame[feature.name].map(level_text, na_action="ignore"), dtype=object)
@@ -181,10 +197,14 @@ class XgboostSource(Source):
         }
 
 
-def _column(at: int, missing: float) -> Column:
-    """Every value that rounds to `missing` in float32 is missing, a category's code included."""
+def _column(at: int, missing: float, is_sparse: bool) -> Column:
+    """Make the column that turns into NaN each value, or category code, that XGBoost calls missing.
+
+    Those are the values that round to `missing` in float32, and in a sparse matrix zero.
+    """
+    column = Column.replacing(at, 0.0, 0.0, np.nan) if is_sparse else Column(at)
     if not math.isfinite(missing):
-        return Column(at)
+        return column
     rounded = np.array([missing], dtype=np.float32).astype(np.float64)
     below, high = (largest_passing(rounded, sign, "float32")[0] for sign in ("<", "<="))
-    return Column.replacing(at, np.nextafter(below, np.inf), high, np.nan)
+    return column.then(Column.replacing(at, np.nextafter(below, np.inf), high, np.nan))

@@ -1,4 +1,4 @@
-"""XGBoost's trees, checked. XGBoost trusts these numbers: a bad child crashes or hangs it."""
+"""XGBoost's trees, read and checked. A bad child index would crash or hang XGBoost itself."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,11 @@ _NO_PARENT = 2**31 - 1
 
 
 def read_tree(fields: Fields) -> Tree:
-    """XGBoost sends a split's listed categories right, so those splits' sides change places."""
+    """Read one tree.
+
+    XGBoost sends a split's listed categories right, and a Tree sends them left, so the children of
+    each categorical split are swapped.
+    """
     n_nodes = count(fields.get("tree_param"), "num_nodes")
     left, right, column, default_left = (
         integers(fields, key)
@@ -28,7 +32,8 @@ def read_tree(fields: Fields) -> Tree:
     condition, cover = reals(fields, "split_conditions"), reals(fields, "sum_hessian")
     lengths = set(map(len, (left, right, column, default_left, condition, cover)))
     require(lengths == {n_nodes} and n_nodes > 0, "a tree's lists differ in length")
-    # XGBoost's fastest predictor takes this for granted, and its others do not.
+    # XGBoost's fastest predictor assumes that a right child follows the left one. Its other
+    # predictors do not, so a file that breaks the rule would have two scores.
     is_sound = np.where(left == -1, right == -1, (left > 0) & (right == left + 1))
     require(is_sound.all(), "a split's children are not neighbours")
     sets = _category_sets(fields, left)
@@ -47,7 +52,7 @@ def read_tree(fields: Fields) -> Tree:
 
 
 def weighted_forest(trees: Sequence[Tree], weights: Floats, n_columns: int, base: float) -> Forest:
-    """Dart gives each tree a weight."""
+    """Join the trees into a Forest, with each tree's leaves multiplied by its weight."""
     bits = sum(max(codes, default=0) for tree in trees for codes in tree.codes_sent_left.values())
     if bits > _MOST_CATEGORY_BITS:
         raise ModelError("the model's category codes are too large: number the levels from 0")
@@ -62,7 +67,7 @@ def weighted_forest(trees: Sequence[Tree], weights: Floats, n_columns: int, base
 
 
 def checked_fields(tree: Tree, number: int, n_columns: int) -> Fields:
-    """A tree of a sound forest as XGBoost loads it. Nodes that pruning cut off become leaves."""
+    """Write a checked tree in XGBoost's own form. Nodes that pruning cut off become leaves."""
     n_nodes, nodes = len(tree.left), np.zeros(1, dtype=np.intp)
     left, parents = np.full(n_nodes, -1), np.zeros(n_nodes, dtype=np.intp)
     parents[0] = _NO_PARENT
