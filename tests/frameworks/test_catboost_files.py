@@ -2,9 +2,11 @@
 
 import json
 import sys
+import tracemalloc
 
 import catboost
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -16,7 +18,7 @@ from triad_server import TriadExplainer, fit_bagged
 from triad_server.data.frames import plain_rows
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks import catboost as framework
-from triad_server.frameworks.registry import read_model
+from triad_server.frameworks.registry import MAX_MODEL_BYTES, read_model
 
 RAW, BAD = make_portfolio(600)
 X = filled(RAW)
@@ -91,6 +93,43 @@ def test_statistics_that_json_would_round_are_refused(tmp_path):
     model = train(X, y, loss_function="RMSE", simple_ctr=means, combinations_ctr=means)
     with pytest.raises(ModelError, match="pass the object"):
         read_model(saved(model, tmp_path))
+
+
+def test_an_old_file_without_output_options_is_refitted_alike(model, tmp_path):
+    old = model.copy()
+    del old.get_metadata()["output_options"]
+    replicas = (fit_bagged(each, X, BAD, 2).replicas[0] for each in (saved(old, tmp_path), model))
+    assert_allclose(*(replica.predict(X, "RawFormulaVal") for replica in replicas), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("item", "count", "message"),
+    [
+        ("0", 10_000_002, "over the limit"),
+        ("{}", 2_000_001, "over the limit"),
+        ("0", 10**6, "damaged"),
+    ],
+)
+def test_a_huge_list_is_refused_in_little_memory(item, count, message, tmp_path):
+    path = tmp_path / "model.json"
+    path.write_text('{"oblivious_trees": [' + ",".join([item] * count) + "]}")
+    tracemalloc.start()
+    try:
+        with pytest.raises(ModelError, match=message):
+            read_model(path)
+        # Reading reserves room for the largest file that is allowed.
+        assert tracemalloc.get_traced_memory()[1] < MAX_MODEL_BYTES + 2**25
+    finally:
+        tracemalloc.stop()
+
+
+def test_too_many_conditions_on_levels_are_refused(model, tmp_path):
+    content = json.loads((path := saved(model, tmp_path)).read_text())
+    content["features_info"]["ctrs"][-1]["borders"] += list(range(100, 40_100))
+    path.write_text(json.dumps(content))
+    levels = [*X["job"].unique(), *map(str, range(500))]
+    with pytest.raises(ModelError, match="times their levels, are over the limit"):
+        read_model(path).tie(X.assign(job=pd.Categorical(X["job"], levels)), ())
 
 
 def places(node):

@@ -154,6 +154,7 @@ def test_links(loss, kind):
             fit_bagged(model, X, -AMOUNT)
     else:
         assert_allclose(model.predict(X), (np.exp if kind == "log" else np.array)(raw(model, X)))
+        assert_scores(explainer_of(model, y=AMOUNT), X, raw(model, X))  # The build proves the link.
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,16 @@ def test_a_replica_on_the_same_rows_is_the_model(parameters, monkeypatch, tmp_pa
     assert fitted.source.monotone == list(parameters.get("monotone_constraints", ()))
     assert fitted.replicas[0].get_param("thread_count") == 1
     assert (model.get_params(), list(tmp_path.iterdir())) == (before, [])
+
+
+def test_copies_of_a_row_do_not_leak_its_label_into_a_replicas_statistics():
+    """The branch is noise. With the leak, it moves a replica's scores by about 0.7."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"job": random.integers(500, size=2500), "debt": random.normal(size=2500)})
+    y = (random.logistic(size=2500) + frame["debt"] > 1.5).astype(int)
+    model = train(frame, y, iterations=40, depth=3, feature_weights=None)
+    for replica in fit_bagged(model, frame, y, n_bags=2, keep=["job"]).replicas:
+        assert raw(replica, frame.assign(debt=0.0)).std() < 0.35
 
 
 def test_params_reach_the_replicas_and_a_bad_one_is_named():
@@ -292,4 +303,4 @@ def test_the_report_draws_no_bin_for_the_border_that_sets_blanks_apart(nan_mode)
     assert len(real) == len(model.get_borders()[0]) - 1
     income = measure_shapes(explainer_of(model, y=y)._model, np.empty((0, 5))).features[0]
     assert_allclose(income.edges, real, rtol=1e-6)
-    assert (len(income.run.n), income.run.n.sum()) == (len(real) + 1, X["income"].count())
+    assert (len(income.numeric.n), income.numeric.n.sum()) == (len(real) + 1, X["income"].count())

@@ -1,19 +1,20 @@
-"""CatBoost's JSON form of a model, checked.
+"""CatBoost's JSON form of a model, read and checked.
 
-CatBoost trusts every index and length in a file, and a wrong one crashes the process. So it only
-ever loads what `Export.for_catboost` writes from the checked fields.
+CatBoost trusts every index and length in a file, and a wrong one crashes the process. So CatBoost
+is only ever given what `CatBoostJson.for_catboost` writes from the checked fields.
 """
 
 import json
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from triad_server.errors import ModelError, name_some
+from triad_server.frameworks.json_limits import require_small_json
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _MAX_SYMMETRIC_DEPTH = 16
@@ -28,30 +29,33 @@ Weight = Annotated[Float32, Field(ge=0)]
 Hash = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 TableKey = Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,19})$")]
 Count = Annotated[float, Field(gt=-(2**31), lt=2**31)]
+T = TypeVar("T")
+# By default pydantic reports every wrong item, which for a long list takes gigabytes.
+Items = Annotated[list[T], Field(fail_fast=True)]
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class _Feature(_Part):
-    """`feature_index` counts the features of one kind, and `flat_feature_index` all of them."""
+class _SavedFeature(_Part):
+    """A feature. `feature_index` numbers it within its kind, and `flat_feature_index` among all."""
 
     feature_index: Index
     flat_feature_index: Index
     feature_id: str = ""
 
 
-class NumericFeature(_Feature):
-    borders: list[Float32] | None = None
+class NumericFeature(_SavedFeature):
+    borders: Items[Float32] | None = None
     has_nans: bool
     nan_value_treatment: Literal["AsIs", "AsFalse", "AsTrue"]
 
 
-class CategoricalFeature(_Feature):
-    """`values` holds the hashes of the levels that have a one-hot split."""
+class CategoricalFeature(_SavedFeature):
+    """A categorical feature. `values` holds the hashes of the levels that have a one-hot split."""
 
-    values: Annotated[list[Hash], Field(min_length=1)] | None = None
+    values: Annotated[Items[Hash], Field(min_length=1)] | None = None
 
 
 class _Element(_Part):
@@ -64,12 +68,12 @@ class Statistic(_Part):
     """A target statistic, which CatBoost calls a CTR. Several can read one table of counts."""
 
     identifier: str
-    elements: Annotated[list[_Element], Field(min_length=1)]
+    elements: Annotated[Items[_Element], Field(min_length=1)]
     ctr_type: Literal[
         "Borders", "Buckets", "Counter", "FeatureFreq",
         "BinarizedTargetMeanValue", "FloatTargetMeanValue",
     ]  # fmt: skip
-    borders: Annotated[list[Float32], Field(min_length=1)]
+    borders: Annotated[Items[Float32], Field(min_length=1)]
     prior_numerator: Float32
     prior_denomerator: Float32
     shift: Float32
@@ -89,10 +93,13 @@ class Statistic(_Part):
         return self.ctr_type.endswith("MeanValue")
 
 
-class Table(_Part):
-    """`hash_map` is flat: each level's key, and then its counts, in runs of `hash_stride`."""
+class CountTable(_Part):
+    """The counts behind a target statistic.
 
-    hash_map: list[TableKey | Count]
+    `hash_map` is flat: each level takes `hash_stride` items, which are its key and then its counts.
+    """
+
+    hash_map: Items[TableKey | Count]
     hash_stride: Annotated[int, Field(ge=2, le=257)]
     counter_denominator: Index
 
@@ -110,9 +117,9 @@ class Table(_Part):
 
 
 class _FeaturesInfo(_Part):
-    float_features: list[NumericFeature] = []
-    categorical_features: list[CategoricalFeature] = []
-    ctrs: list[Statistic] = []
+    float_features: Items[NumericFeature] = []
+    categorical_features: Items[CategoricalFeature] = []
+    ctrs: Items[Statistic] = []
 
 
 class _Split(_Part):
@@ -120,11 +127,11 @@ class _Split(_Part):
 
 
 class SymmetricTree(_Part):
-    """Every node of a depth has the same split. Split i gives bit i of the leaf's number."""
+    """A tree whose nodes at one depth share a split. Split i gives bit i of the leaf's number."""
 
-    splits: list[_Split] | None = None
-    leaf_values: list[Float32]
-    leaf_weights: list[Weight]
+    splits: Items[_Split] | None = None
+    leaf_values: Items[Float32]
+    leaf_weights: Items[Weight]
 
 
 class Leaf(_Part):
@@ -139,15 +146,15 @@ class Branch(_Part):
 
 
 class _Outputs(_Part):
-    scale_and_bias: tuple[float, list[float]] = (1.0, [])
+    scale_and_bias: tuple[float, Items[float]] = (1.0, [])
 
 
-class Export(_Part):
+class CatBoostJson(_Part):
     features_info: _FeaturesInfo
-    ctr_data: dict[str, Table] | None = None
-    oblivious_trees: list[SymmetricTree] | None = None
-    trees: list[Branch | Leaf] | None = None
-    scale_and_bias: tuple[Float32, list[Float32]]
+    ctr_data: dict[str, CountTable] | None = None
+    oblivious_trees: Items[SymmetricTree] | None = None
+    trees: Items[Branch | Leaf] | None = None
+    scale_and_bias: tuple[Float32, Items[Float32]]
     model_info: dict[str, Any] | None = None
 
     @cached_property
@@ -170,7 +177,11 @@ class Export(_Part):
 
     @property
     def n_conditions(self) -> int:
-        """A `split_index` counts through all numeric borders, one-hot levels and statistics."""
+        """Count the conditions that a `split_index` can name.
+
+        They are numbered through the numeric borders, the one-hot levels and the statistics'
+        borders.
+        """
         info = self.features_info
         return (
             sum(len(feature.borders or ()) for feature in info.float_features)
@@ -179,7 +190,7 @@ class Export(_Part):
         )
 
     def info(self, *keys: str) -> Any:
-        """An entry of `model_info`, which holds some of its JSON as text. None if it is absent."""
+        """Look up an entry of `model_info`, parsing JSON that is held as text. None if absent."""
         entry: Any = self.model_info
         for key in keys:
             try:
@@ -192,22 +203,27 @@ class Export(_Part):
     def loss(self) -> str:
         return str(self.info("params", "loss_function", "type"))
 
-    def table_of(self, statistic: Statistic) -> Table:
+    def table_of(self, statistic: Statistic) -> CountTable:
         table = (self.ctr_data or {}).get(statistic.identifier)
         if table is None:
             raise _damaged("a target statistic has no table of counts")
         return table
 
+    @cached_property
+    def tables(self) -> list[tuple[Statistic, CountTable]]:
+        """List each table of counts once, with one of the statistics that read it."""
+        readers = {(s.identifier, s.feature_index, s.ctr_type): s for s in self.features_info.ctrs}
+        return [(statistic, self.table_of(statistic)) for statistic in readers.values()]
+
     @property
     def loads_exactly(self) -> bool:
-        """Loading JSON, CatBoost cuts off the fractions of the sums behind a mean statistic."""
-        tables = map(self.table_of, self.features_info.ctrs)
-        return not any(n % 1 for table in tables for each in table.counts.values() for n in each)
+        """Say whether CatBoost loads this JSON without loss. It truncates fractional counts."""
+        return not any(n % 1 for _, t in self.tables for each in t.counts.values() for n in each)
 
     def for_catboost(self) -> str:
+        """Write the model as JSON for CatBoost to load, from checked values alone."""
         content = self.model_dump(exclude_none=True, exclude={"ctr_data"})
-        for statistic in self.features_info.ctrs:
-            table = self.table_of(statistic)
+        for statistic, table in self.tables:
             element = statistic.elements[0].model_dump(exclude_none=True)
             name = json.dumps({"identifier": [element], "type": statistic.ctr_type})
             runs = ([str(key), *map(int, counts)] for key, counts in table.counts.items())
@@ -217,9 +233,10 @@ class Export(_Part):
         return json.dumps(content, ensure_ascii=False)
 
 
-def read_export(text: str) -> Export:
+def read_export(text: str) -> CatBoostJson:
+    require_small_json(text)
     try:
-        export = Export.model_validate_json(text)
+        export = CatBoostJson.model_validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         if first["type"] != "json_invalid" and _has_several_outputs(text):
@@ -231,12 +248,14 @@ def read_export(text: str) -> Export:
     _check_features(export)
     for statistic in export.features_info.ctrs:
         _check_statistic(export, statistic)
+    n_tables = len(export.ctr_data or ())
+    _require(len(export.tables) <= n_tables, "unlike statistics share a table of counts")
     _check_trees(export)
     return export
 
 
 def nodes_of(tree: Branch | Leaf) -> Iterator[Branch | Leaf]:
-    """Breadth first, so the children of the k-th branch are nodes 2k + 1 and 2k + 2."""
+    """Walk a tree breadth first, so the children of branch k are the nodes 2k + 1 and 2k + 2."""
     nodes = [tree]
     for node in nodes:
         yield node
@@ -244,7 +263,7 @@ def nodes_of(tree: Branch | Leaf) -> Iterator[Branch | Leaf]:
             nodes += [node.left, node.right]
 
 
-def _check_features(export: Export) -> None:
+def _check_features(export: CatBoostJson) -> None:
     info = export.features_info
     in_order = [f.flat_feature_index for f in export.features] == list(range(len(export.features)))
     for kind in info.float_features, info.categorical_features:
@@ -255,8 +274,8 @@ def _check_features(export: Export) -> None:
     _require(all(each == sorted(each) for each in lists), "some borders are out of order")
 
 
-def _check_statistic(export: Export, statistic: Statistic) -> None:
-    info, members = export.features_info, list[_Feature]()
+def _check_statistic(export: CatBoostJson, statistic: Statistic) -> None:
+    info, members = export.features_info, list[_SavedFeature]()
     for element in statistic.elements:
         numeric = element.combination_element == "float_feature"
         at = element.float_feature_index if numeric else element.cat_feature_index
@@ -280,7 +299,7 @@ def _check_statistic(export: Export, statistic: Statistic) -> None:
     _require(fits and of_levels and bool(table.counts), "a statistic does not fit its table")
 
 
-def _check_trees(export: Export) -> None:
+def _check_trees(export: CatBoostJson) -> None:
     _require(bool(export.oblivious_trees) != bool(export.trees), "it has no trees, or two kinds")
     _require(None in (export.oblivious_trees, export.trees), "it has two kinds of trees")
     splits = []

@@ -1,4 +1,4 @@
-"""CatBoost reads and writes a model only by way of a file, so these go through a temporary one.
+"""Saving and loading CatBoost models, which CatBoost does only through a file.
 
 Run as a program, this module turns a .cbm file into JSON.
 """
@@ -16,8 +16,8 @@ import catboost
 
 from triad_server.errors import ModelError, name_some
 
-# For any fit. By default CatBoost takes every core, and writes a folder named catboost_info.
-ALONE_AND_QUIET = {"thread_count": 1, "allow_writing_files": False, "logging_level": "Silent"}
+# Every fit needs these: by default CatBoost takes every core, and writes a folder catboost_info.
+ONE_THREAD_NO_OUTPUT = {"thread_count": 1, "allow_writing_files": False, "logging_level": "Silent"}
 
 _MOST_SECONDS = 120
 _MOST_MEMORY = 4 * 2**30
@@ -56,7 +56,7 @@ def loaded(checked_json: str) -> catboost.CatBoost:
 
 
 def json_of_binary(content: bytes) -> str:
-    """A damaged .cbm file can crash or hang CatBoost, so it is opened in a process of its own."""
+    """Convert a .cbm file to JSON in a child process: a damaged one can crash or hang CatBoost."""
     command = [sys.executable, "-P", "-m", __name__]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Each thread reserves memory.
     try:

@@ -1,4 +1,4 @@
-"""A model holds only hashes of its levels, so their names must come from the training data."""
+"""The levels of categorical features. A model holds only hashes, so the data gives the names."""
 
 import json
 from collections.abc import Callable, Collection, Sequence
@@ -11,28 +11,28 @@ import pandas as pd
 
 from triad_server.data.numerals import MISSING
 from triad_server.errors import DataError
-from triad_server.frameworks.catboost.export import CategoricalFeature, Export
-from triad_server.frameworks.catboost.files import ALONE_AND_QUIET, saved
+from triad_server.frameworks.catboost.export import CatBoostJson, CategoricalFeature
+from triad_server.frameworks.catboost.files import ONE_THREAD_NO_OUTPUT, saved
 from triad_server.model.encoding import level_text
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 
 # For each level's text, the key by which the model knows it.
 Keys = dict[str, int]
 
-_MIXER = 0x4906BA494954CB65
+_HASH_MULTIPLIER = 0x4906BA494954CB65
 _WIDEST_CODE = 6
-# A file's reader takes these for blanks until it is told that they are levels. The hashes tell.
+# A file's reader takes these words for missing, unless the model's hashes show them to be levels.
 _BLANK_WORDS = sorted({"None", "NaN", *MISSING, *map(str.upper, MISSING)} - {""})
 
 
 def key_of(level_hash: int) -> int:
-    """The key of a level in a table of counts, from its 32-bit hash."""
+    """Compute a level's key in a table of counts from the level's 32-bit hash."""
     signed = (level_hash + 2**31) % 2**32 - 2**31
-    return _MIXER * _MIXER * signed % 2**64
+    return _HASH_MULTIPLIER * _HASH_MULTIPLIER * signed % 2**64
 
 
-def levels_in(export: Export, columns: Sequence["pd.Series[Any]"]) -> list[Keys]:
-    """The levels of each categorical feature's column, spelt as they were in training."""
+def levels_in(export: CatBoostJson, columns: Sequence["pd.Series[Any]"]) -> list[Keys]:
+    """Find the levels of each categorical feature's column, spelt as they were in training."""
     spellings = [_spellings(column) for column in columns]
     keys = _keys(set(_BLANK_WORDS).union(*chain.from_iterable(spellings)))
     features = export.features_info.categorical_features
@@ -45,6 +45,7 @@ def levels_in(export: Export, columns: Sequence["pd.Series[Any]"]) -> list[Keys]
 def _best_spelling(
     column: "pd.Series[Any]", ways: list[list[str]], keys: Keys, known: set[int]
 ) -> Keys:
+    """Choose the spelling of a column's levels that gives every key that the model knows."""
     words = {word: keys[word] for word in _BLANK_WORDS if keys[word] in known}
     how = f"--impute '{column.name}=WORD', or impute={{...}} in Python"
     if column.isna().any() and not words:
@@ -64,16 +65,19 @@ def _best_spelling(
     return best
 
 
-def _known_keys(export: Export, feature: CategoricalFeature) -> set[int]:
+def _known_keys(export: CatBoostJson, feature: CategoricalFeature) -> set[int]:
     known = set(map(key_of, feature.values or ()))
-    for statistic in export.features_info.ctrs:
+    for statistic, table in export.tables:
         if statistic.feature_index == feature.feature_index:
-            known.update(export.table_of(statistic).counts)
+            known.update(table.counts)
     return known
 
 
 def _spellings(column: "pd.Series[Any]") -> list[list[str]]:
-    """CatBoost hashes a level's text, and a file's 1 may have been "1.0", "001" or True."""
+    """Spell a column's levels in each way that training may have spelt them.
+
+    CatBoost hashes a level's text, and a file's 1 may have been "1.0", "001" or True.
+    """
     values = pd.Categorical(column).categories.tolist()
     ways: list[Callable[[Any], str]] = [level_text]
     ways += [_as_number(level_text), _as_number(str), _as_number(_as_boolean)]
@@ -99,12 +103,16 @@ def _with_zeros(width: int, number: float) -> str:
 
 
 def _keys(levels: Collection[str]) -> Keys:
-    """CatBoost's one public way to its hashes: any model's export lists those of a given pool."""
-    keys, carrier = Keys(), catboost.CatBoost(ALONE_AND_QUIET | {"iterations": 1})
-    carrier.fit(_pool(["a", "b"], label=[0, 1]))
-    # Of two levels that share a hash it lists one, so the other is asked for again.
+    """Have CatBoost hash some levels.
+
+    The only public way is to export any model with a pool of data: the export lists that pool's
+    hashes.
+    """
+    keys, tiny_model = Keys(), catboost.CatBoost(ONE_THREAD_NO_OUTPUT | {"iterations": 1})
+    tiny_model.fit(_pool(["a", "b"], label=[0, 1]))
+    # The export lists only one of two levels that share a hash, so the other takes a second round.
     while rest := [level for level in levels if level not in keys]:
-        listed = json.loads(saved(carrier, "json", _pool(rest)))["features_info"]
+        listed = json.loads(saved(tiny_model, "json", _pool(rest)))["features_info"]
         keys |= {entry["value"]: key_of(entry["hash"]) for entry in listed["cat_features_hash"]}
         if keys.keys().isdisjoint(rest):
             raise DataError("a categorical feature has a level whose text CatBoost cannot store")

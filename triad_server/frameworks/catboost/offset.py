@@ -1,15 +1,16 @@
-"""Notice a model trained from a `baseline`, which CatBoost does not save."""
+"""Tests for a model trained from a `baseline` (an offset), which CatBoost does not save."""
 
 import numpy as np
 
-from triad_server.frameworks.catboost.export import Export, Leaf, nodes_of
+from triad_server.frameworks.catboost.export import CatBoostJson, Leaf, nodes_of
 
-# CatBoost starts these from the labels' average, unless it is given a baseline or told not to.
+# Under these losses CatBoost starts from the labels' average, unless it is given a baseline or is
+# told not to.
 _START_FROM_AVERAGE = ("RMSE", "MAE", "Quantile", "MAPE")
 _SLACK = 1.01
 
 
-def shows_offset(export: Export) -> bool:
+def shows_offset(export: CatBoostJson) -> bool:
     if export.loss in _START_FROM_AVERAGE:
         chosen = export.info("params", "flat_params", "boost_from_average")
         used = export.info("params", "boosting_options", "boost_from_average")
@@ -17,8 +18,11 @@ def shows_offset(export: Export) -> bool:
     return export.loss in ("Logloss", "CrossEntropy") and _first_loss_is_out_of_reach(export)
 
 
-def _first_loss_is_out_of_reach(export: Export) -> bool:
-    """From a score of 0, one tree can move the log loss no further than its largest leaf allows."""
+def _first_loss_is_out_of_reach(export: CatBoostJson) -> bool:
+    """Say whether the log loss after the first tree is impossible without an offset.
+
+    From a score of 0, one tree can move the log loss no further than its largest leaf allows.
+    """
     try:
         history = export.info("training", "metrics", "learn_metrics_history")
         loss, n_grown = float(history[0][export.loss]), len(history)

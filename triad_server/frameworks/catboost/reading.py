@@ -8,7 +8,7 @@ import pandas as pd
 
 from triad_server.data.names import match_columns
 from triad_server.errors import ModelError
-from triad_server.frameworks.catboost.export import CategoricalFeature, Export, read_export
+from triad_server.frameworks.catboost.export import CatBoostJson, CategoricalFeature, read_export
 from triad_server.frameworks.catboost.files import json_of, json_of_binary, loaded
 from triad_server.frameworks.catboost.levels import levels_in
 from triad_server.frameworks.catboost.source import CatBoostSource
@@ -18,8 +18,8 @@ from triad_server.model.schema import Feature, Schema
 
 @dataclass(frozen=True, eq=False)
 class TrainedCatBoost(Trained):
-    live: catboost.CatBoost
-    export: Export
+    library_model: catboost.CatBoost
+    export: CatBoostJson
     framework = CatBoostSource.framework
 
     @property
@@ -38,7 +38,7 @@ class TrainedCatBoost(Trained):
         features = list(map(Feature, names))
         for at, keys in zip(places, levels, strict=True):
             features[at] = replace(Feature.of_levels(names[at], list(keys)), takes_missing=False)
-        return CatBoostSource(self.live, self.export, Schema(tuple(features)), levels)
+        return CatBoostSource(self.library_model, self.export, Schema(tuple(features)), levels)
 
 
 def from_object(model: object) -> Trained | None:

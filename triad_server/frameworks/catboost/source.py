@@ -11,9 +11,9 @@ import pandas as pd
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
-from triad_server.frameworks.catboost.export import Export, read_export
+from triad_server.frameworks.catboost.export import CatBoostJson, read_export
 from triad_server.frameworks.catboost.files import (
-    ALONE_AND_QUIET,
+    ONE_THREAD_NO_OUTPUT,
     catboost_errors,
     json_of,
     loaded,
@@ -40,15 +40,16 @@ _LOSSES = {
 }  # fmt: skip
 _LINKS = {loss: kind for kind, losses in _LOSSES.items() for loss in losses}
 
-# What belongs to the original run (its labels, metrics, files and stopping), not to the model.
-# Automatic class weights and posterior sampling are carried as the numbers that they came to.
-_NOT_CARRIED = {
+# Parameters that replicas do not take, since they describe the original run (its labels, metrics,
+# files and early stopping) and not the model. Automatic class weights and posterior sampling are
+# left out too: CatBoost has already resolved them into other parameters.
+_NOT_FOR_REPLICAS = {
     "auto_class_weights", "best_model_min_trees", "class_names", "classes_count", "custom_metric",
     "eval_fraction", "eval_metric", "input_borders", "od_pval", "od_type", "od_wait",
     "pool_metainfo_options", "posterior_sampling", "target_border", "use_best_model",
 }  # fmt: skip
 # A model can be free of combinations of features by chance, and its replicas must be so too.
-_FOR_EVERY_REPLICA = ALONE_AND_QUIET | {"max_ctr_complexity": 1}
+_FOR_EVERY_REPLICA = ONE_THREAD_NO_OUTPUT | {"max_ctr_complexity": 1}
 
 
 class CatBoostSource(Source):
@@ -57,9 +58,13 @@ class CatBoostSource(Source):
     scored_by = "catboost.CatBoost.predict"
 
     def __init__(
-        self, live: catboost.CatBoost, export: Export, schema: Schema, levels: Sequence[Keys]
+        self,
+        library_model: catboost.CatBoost,
+        export: CatBoostJson,
+        schema: Schema,
+        levels: Sequence[Keys],
     ) -> None:
-        self._live, self._export, self._levels = live, export, levels
+        self._library_model, self._export, self._levels = library_model, export, levels
         self.model = ScoringModel(
             schema,
             tuple(map(Column, range(len(schema)))),
@@ -74,29 +79,43 @@ class CatBoostSource(Source):
 
     @property
     def library_object(self) -> catboost.CatBoost:
-        return self._live
+        return self._library_model
 
     @cached_property
     def native(self) -> NativeFile:  # type: ignore[override]
-        return NativeFile("model.cbm", saved(self._live, "cbm"))
+        return NativeFile("model.cbm", saved(self._library_model, "cbm"))
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
         if self._export.bias or self._export.scale != 1:
-            return False  # It holds its start: CatBoost's own, or one that the user has set.
+            return False  # The model holds its own starting score, so none is missing.
         return shows_offset(self._export) or None
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         with catboost_errors("score the data"):
             pool = self._pool(frame)
-            return np.asarray(self._live.predict(pool, "RawFormulaVal", thread_count=1))
+            return np.asarray(self._library_model.predict(pool, "RawFormulaVal", thread_count=1))
+
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
+        with catboost_errors("score the data"):
+            pool = self._pool(frame)
+            if self.model.link.kind is LinkKind.LOGIT:
+                return np.asarray(self._library_model.predict(pool, "Probability", thread_count=1))[
+                    :, 1
+                ]
+            # Only a CatBoostRegressor applies its loss's link, and it leaves out LogLinQuantile's.
+            is_regressor = isinstance(self._library_model, catboost.CatBoostRegressor)
+            if is_regressor and self._export.loss != "LogLinQuantile":
+                return np.asarray(self._library_model.predict(pool, thread_count=1))
+        return None
 
     def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
-        """None where ShapValues is absent, or depends on which other rows it is given.
+        """Get CatBoost's own ShapValues, or None where they cannot serve as a check.
 
-        It refuses a scaled model. And if a leaf that no training row reached has a value, as under
-        a monotone constraint, it adds the given rows to the covers.
+        CatBoost refuses to compute them for a scaled model. And if a leaf that no training row
+        reached has a value, as under a monotone constraint, CatBoost adds the explained rows to the
+        covers, so one row's values depend on the other rows.
         """
-        export, forest, model = self._export, self.model.predictor, self._live
+        export, forest, model = self._export, self.model.predictor, self._library_model
         assert isinstance(forest, Forest)
         if export.scale != 1 or forest.leaf_value[forest.leaf_cover == 0].any():
             return None
@@ -118,15 +137,18 @@ class CatBoostSource(Source):
 
     def refit(self, training: Training) -> list[Source]:
         parameters = self._parameters() | dict(training.bagging.params) | _FOR_EVERY_REPLICA
-        frame, labels, weights = training.frame(), training.labels.values, training.weights
+        frame, labels = training.frame(), training.labels.values
 
         def fit_one(rows: Ints) -> Source:
+            weights = None if training.weights is None else training.weights[rows]
+            if self._export.features_info.ctrs:
+                # A row's target statistic comes from the labels of other rows, so a copy of the
+                # row would leak its label. Copies therefore go in as one row with their weight.
+                applicants = 2 * training.copy_groups[rows] + (labels[rows] > 0)
+                _, first, which = np.unique(applicants, return_index=True, return_inverse=True)
+                rows, weights = rows[first], np.bincount(which, weights).astype(np.float64)
             with catboost_errors("fit a replica"):
-                pool = self._pool(
-                    frame.iloc[rows],
-                    label=labels[rows],
-                    weight=None if weights is None else weights[rows],
-                )
+                pool = self._pool(frame.iloc[rows], label=labels[rows], weight=weights)
                 replica = catboost.CatBoost(parameters).fit(pool)
             scale, bias = replica.get_scale_and_bias()
             replica.set_scale_and_bias(scale * abs(self._export.scale), bias)
@@ -136,7 +158,7 @@ class CatBoostSource(Source):
         return training.fit_each(fit_one)
 
     def _parameters(self) -> dict[str, Any]:
-        """As CatBoost resolved them: its defaults would change with the number of trees."""
+        """Get the parameters as CatBoost resolved them, since its defaults vary with the data."""
         export = self._export
         if self.model.link.kind is LinkKind.UNKNOWN or export.info("params", "task_type") != "CPU":
             raise ModelError(
@@ -145,8 +167,11 @@ class CatBoostSource(Source):
                 "and pass replicas=[...] or --replica"
             )
         with catboost_errors("read the model's parameters"):
-            resolved = self._live.get_all_params()
-        carried = {name: value for name, value in resolved.items() if name not in _NOT_CARRIED}
+            # Old versions saved no output_options. get_all_params needs some, but no replica does.
+            copy = self._library_model.copy()
+            copy.get_metadata()["output_options"] = "{}"
+            resolved = copy.get_all_params()
+        carried = {name: value for name, value in resolved.items() if name not in _NOT_FOR_REPLICAS}
         if "monotone_constraints" in carried:
             carried["monotone_constraints"] = self._directions()
         if texts := carried.get("per_float_feature_quantization"):
@@ -155,12 +180,15 @@ class CatBoostSource(Source):
         return carried | {"iterations": export.n_trees}
 
     def _directions(self) -> dict[int, Any]:
-        """The monotone constraints. Those that are saved count the numeric features alone."""
-        keys = "params", "tree_learner_options", "monotone_constraints"
+        """Map each monotone feature's position to its direction.
+
+        The saved constraints number the numeric features alone.
+        """
+        saved = self._export.info("params", "tree_learner_options", "monotone_constraints")
         return {
             feature.flat_feature_index: direction
             for feature in self._export.features_info.float_features
-            if (direction := self._export.info(*keys, str(feature.feature_index)))
+            if isinstance(saved, dict) and (direction := saved.get(str(feature.feature_index)))
         }
 
     def _pool(self, frame: pd.DataFrame, **targets: Floats | None) -> catboost.Pool:
@@ -168,7 +196,7 @@ class CatBoostSource(Source):
         return catboost.Pool(
             frame,
             cat_features=[feature.flat_feature_index for feature in categories],
-            feature_names=self._live.feature_names_,
+            feature_names=self._library_model.feature_names_,
             thread_count=1,
             **targets,
         )

@@ -1,8 +1,8 @@
-"""A checked export as a Forest, with one column for each feature.
+"""A CatBoost model's trees as a Forest, with one column for each feature.
 
-A split on a target statistic or a one-hot level becomes a split on a set of levels. All splits on
-a feature then count as one player in TreeSHAP, as they do in CatBoost's own ShapValues. With a
-column for each statistic the scores would be the same, but the contributions would not.
+A split on a target statistic or a one-hot level becomes a split on a set of levels. All splits on a
+feature then count as one player in TreeSHAP, as they do in CatBoost's own ShapValues. With a column
+for each statistic the scores would be the same, but the contributions would not.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from triad_server.errors import ModelError
 from triad_server.frameworks.catboost.export import (
     Branch,
-    Export,
+    CatBoostJson,
+    CountTable,
     Leaf,
     Statistic,
     SymmetricTree,
-    Table,
     nodes_of,
 )
 from triad_server.frameworks.catboost.levels import Keys, key_of
@@ -27,6 +28,8 @@ from triad_server.model.forest import Forest
 from triad_server.model.trees import Tree, bitset_of, forest_of
 
 _UNSEEN_KEY = -1
+# Each condition on a categorical feature is tested on each of the feature's levels.
+_MOST_LEVEL_TESTS = 20_000_000
 
 
 class _Condition(NamedTuple):
@@ -40,8 +43,8 @@ class _Condition(NamedTuple):
     swapped: bool = False
 
 
-def read_forest(export: Export, levels: Sequence[Keys]) -> Forest:
-    """`levels` has an entry for each categorical feature, in the order of its codes."""
+def read_forest(export: CatBoostJson, levels: Sequence[Keys]) -> Forest:
+    """Build the Forest. `levels` has each categorical feature's levels, in code order."""
     trees = [*map(_symmetric, export.oblivious_trees or ()), *map(_nested, export.trees or ())]
     # Until the `replace` below, a split's column is the number of its condition.
     forest = forest_of(trees, export.n_conditions, export.bias, "<=", "float32")
@@ -64,13 +67,22 @@ def read_forest(export: Export, levels: Sequence[Keys]) -> Forest:
     )
 
 
-def _conditions(export: Export, levels: Sequence[Keys]) -> Iterator[_Condition]:
+def _conditions(export: CatBoostJson, levels: Sequence[Keys]) -> Iterator[_Condition]:
     info = export.features_info
     for number in info.float_features:
         nan_left = not (number.has_nans and number.nan_value_treatment == "AsTrue")
         for border in number.borders or ():
             yield _Condition(number.flat_feature_index, float(np.float32(border)), nan_left)
     keys = [[*each.values(), _UNSEEN_KEY] for each in levels]
+    n_tests = sum(
+        len(c.values or ()) * len(keys[c.feature_index]) for c in info.categorical_features
+    )
+    n_tests += sum(len(each.borders) * len(keys[each.feature_index]) for each in info.ctrs)
+    if n_tests > _MOST_LEVEL_TESTS:
+        raise ModelError(
+            "the model's conditions on categories, times their levels, are over the limit of "
+            f"{_MOST_LEVEL_TESTS:,}. Pool the rare levels"
+        )
     for category, own in zip(info.categorical_features, keys, strict=True):
         for chosen in map(key_of, category.values or ()):
             yield _on_levels(category.flat_feature_index, np.array([k == chosen for k in own]))
@@ -82,13 +94,13 @@ def _conditions(export: Export, levels: Sequence[Keys]) -> Iterator[_Condition]:
 
 
 def _on_levels(column: int, holds: Bools) -> _Condition:
-    """`holds` has an entry for each level, and a last one for an unseen level."""
+    """Make a condition on levels. `holds` has its truth for each level, then for an unseen one."""
     unlike_unseen = np.flatnonzero(holds != holds[-1]).tolist()
     return _Condition(column, words=bitset_of(unlike_unseen), swapped=not holds[-1])
 
 
-def _values(statistic: Statistic, table: Table, keys: Sequence[int]) -> NDArray[np.float32]:
-    """A statistic for each key, in CatBoost's own float32 arithmetic."""
+def _values(statistic: Statistic, table: CountTable, keys: Sequence[int]) -> NDArray[np.float32]:
+    """Compute a statistic for each level's key, in CatBoost's own float32 arithmetic."""
     nothing = [0.0] * (table.hash_stride - 1)
     counts = np.array([table.counts.get(key, nothing) for key in keys])
     border, whole = statistic.target_border_idx, counts.sum(axis=1)
@@ -110,7 +122,7 @@ def _values(statistic: Statistic, table: Table, keys: Sequence[int]) -> NDArray[
 
 
 def _symmetric(tree: SymmetricTree) -> Tree:
-    """The last split is the root, as it is in CatBoost's ShapValues."""
+    """Expand a symmetric tree. Its last split is the root, as in CatBoost's ShapValues."""
     splits = [split.split_index for split in reversed(tree.splits or ())]
 
     def sums_below(leaves: Floats) -> Floats:
@@ -121,7 +133,7 @@ def _symmetric(tree: SymmetricTree) -> Tree:
     cover = sums_below(np.array(tree.leaf_weights))
     condition = np.repeat([*splits, 0], 2 ** np.arange(len(splits) + 1))
     node = np.arange(len(cover))
-    # Many branches hold no training row and score 0 throughout. One leaf does the same, faster.
+    # Many subtrees hold no training row and score 0 throughout. Each becomes one leaf, for speed.
     is_split = (node < len(values) - 1) & (cover + sums_below(np.abs(values)) > 0)
     return _tree(np.where(is_split, 2 * node + 1, -1), condition, sums_below(values), cover)
 
