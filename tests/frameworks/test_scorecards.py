@@ -159,7 +159,7 @@ def test_a_replica_is_what_optbinning_fits_on_its_resample_with_the_same_bins():
     card = fit(np.arange(len(rows)))
     before = card.estimator_.coef_.copy()
     fitted = fit_bagged(card, rows, BAD, n_bags=2, seed=5, sample_weight=weights)
-    training = Training(rows.to_numpy(), None, Labels(BAD, True), None, Bagging(2, 5))
+    training = Training(rows.to_numpy(), None, Labels(BAD.to_numpy(), True), None, Bagging(2, 5))
     ours = fitted.replica_scorers[1].raw_scores(rows.to_numpy())
     theirs = fit(training.resample(1)).score(rows)
     assert ours - ours.mean() == approx(theirs - theirs.mean(), abs=1e-5)
@@ -199,6 +199,13 @@ def test_what_cannot_be_read_is_refused_by_name(card):
     odd.binning_process_.get_binned_variable("job").cat_unknown = 0.5
     with pytest.raises(ModelError, match="'job'; check its cat_unknown"):
         explainer_of(odd)
+
+
+def test_an_optbinning_without_the_private_attributes_is_refused_plainly(card):
+    changed = copy.copy(card)
+    del changed._metric_missing
+    with pytest.raises(ModelError, match="Install the optbinning that"):
+        explainer_of(changed)
 
 
 def test_its_printed_table_gives_the_same_points(tmp_path):

@@ -1,6 +1,9 @@
 """Plain tables of points. Expected values are worked out by hand."""
 
+import csv
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -136,6 +139,7 @@ def test_any_text_is_read_or_refused(bins_of, bins):
         (TABLE + "Intercept,,1\n", "line 22 gives the base points a second time"),
         (TABLE.replace("self", "indépendant"), r"\(line 16\); save it as CSV UTF-8"),
         ("feature,bin,points\n" + "a,b,1\n" * 10_001, "limit of 10,000 bins"),
+        ("feature,bin,points\n" + f"a,{'b; ' * 40_000},1\n" * 5, "500,000 characters"),
         ("Variable,Bin,Count,Points\nlate,Special,12,3\nlate,1,5,3\n", "line 2: .* which values"),
         (TABLE + "late,Special,40\nnoise,Special,55\n", "line 23: .* which values"),
     ],
@@ -162,13 +166,62 @@ def test_other_is_a_level_where_the_data_has_one_of_that_name(bins_of):
         bins_of(["a%,%Other"], ["pilot"], seen=["a"])
 
 
+def test_a_level_of_the_data_that_has_no_points_is_refused_with_the_cause(bins_of):
+    with pytest.raises(ModelError, match=r"line 3: .* read as the level 'Other'.* bin named Else"):
+        bins_of(["a", "Other"], ["a"], seen=["a", "b", "Other"])
+    with pytest.raises(ModelError, match="no points for 2 of the data's levels") as caught:
+        bins_of(["a", "b"], ["a"], seen=["a", "secret", "c"])
+    assert "secret" not in str(caught.value)
+
+
+WITHOUT_BASE = TABLE.replace("base points,,500\n", "")
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "Base points,,500",
+        "Scorecard 2024\nIntercept,500\n",
+        "BASE_POINTS: 500",
+        ",constant = 500.0",
+    ],
+)
+def test_base_points_may_stand_above_the_header(saved, tmp_path, titles):
+    text = f"{titles}\n{WITHOUT_BASE}"
+    book = openpyxl.Workbook()
+    for row in csv.reader(text.splitlines()):
+        book.active.append(row)
+    book.save(tmp_path / "points.xlsx")
+    for path in saved(text, "utf-8-sig"), tmp_path / "points.xlsx":
+        assert tie_to_data(read_model(path), X).raw_scores(X).tolist() == POINTS.tolist()
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "Base score,600\nPDO,20",
+        "Base points 600 at odds of 50",
+        "Start with,,500",
+        'Base points,,"1,500"',
+        "Intercept,,1\nBase points,,2",
+    ],
+)
+def test_a_title_that_may_hold_base_points_is_refused_until_a_row_settles_it(saved, titles):
+    with pytest.raises(ModelError, match=r"line 1, above the header, .* row named 'base points'"):
+        read_model(saved(f"{titles}\n{WITHOUT_BASE}"))
+    settled = read_model(saved(f"{titles}\n{TABLE}"))
+    assert tie_to_data(settled, X).raw_scores(X).tolist() == POINTS.tolist()
+
+
 def test_a_misspelt_level_beside_other_gets_a_warning(bins_of, caplog):
     bins_of(["ofice", "Other"], ["office"])
-    assert "lists 'ofice', which the data lacks" in caplog.text
+    assert "line 2 of the table lists a level of 'age' that the data lacks" in caplog.text
 
 
 def test_what_optbinning_leaves_out_of_its_table_gets_a_warning(saved, caplog):
-    tie_to_data(read_model(saved("Variable,Bin,Points\nlate,Special,0\nlate,1,3\n")), X)
+    tie_to_data(
+        read_model(saved("Variable,Bin,Points\nlate,Special,0\nlate,Else,3\nlate,1,3\n")), X
+    )
     assert "Special of 'late' names no value" in caplog.text and "intercept_" in caplog.text
 
 
@@ -191,7 +244,7 @@ def test_a_data_file_is_refused_without_its_cells(saved):
 
 def test_decimal_points_equal_to_the_cutoff_are_approved(saved):
     assert 10.1 + 20.2 < 30.3
-    fitted = fit_bagged(saved(TABLE.replace("base points,,500\n", "")), X, BAD, n_bags=2)
+    fitted = fit_bagged(saved(WITHOUT_BASE), X, BAD, n_bags=2)
     explainer, points = TriadExplainer(fitted, X, adverse="low"), (POINTS - 500).round(1)
     for cutoff in np.unique(points[table_points(X)[:, :2].sum(axis=1) == 10.1 + 20.2]):
         decisions = explainer.with_policy(cutoff_points=cutoff).explain(X).decisions

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from triad_server.data.source import loose_name
 from triad_server.model.arrays import Ints
 from triad_server.model.encoding import FeatureEncoder, level_text, normalized
-from triad_server.model.encoding import KnownLevels as KnownLevels
 from triad_server.model.number_grammar import BOOLEANS, parse_number, without_separators
 
 Texts = NDArray[np.object_]

@@ -40,7 +40,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Item:
-    """One thing that a bin lists. In quotes it is a level, whatever it looks like."""
+    """One range, number, level or word that a bin lists. In quotes it is always a level."""
 
     text: str
     quoted: bool = False
@@ -51,13 +51,16 @@ class Item:
 
 
 def is_printed_list(text: str) -> bool:
-    """Two numbers in square brackets could also be an interval, and do not count."""
+    """Say whether a bin is a printed list. "[1, 2]" could be an interval, and does not count."""
     printed = _SCORECARDPY_JOINT not in text and _PRINTED_LIST.fullmatch(text)
     return bool(printed) and _ends(text) is None
 
 
 def items_of(text: str, feature: str, among_lists: bool) -> list[Item]:
-    """`among_lists` says that the feature's other bins show "[1, 2]" to be two levels."""
+    """Split a bin's text into its items.
+
+    `among_lists` says that the feature's other bins are lists, so that "[1, 2]" is two levels.
+    """
     if _SCORECARDPY_JOINT in text:
         # scorecardpy has no bin for other levels, so its "Other" is always a level of that name.
         items = [Item(part.strip()) for part in text.split(_SCORECARDPY_JOINT) if part.strip()]
@@ -83,8 +86,8 @@ def is_range(item: Item) -> bool:
     return not item.quoted and _ends(item.text) is not None
 
 
-class Numbers:
-    """Reads the numbers in a table's bins, under the decimal mark that its ranges show."""
+class BinNumberReader:
+    """A reader of the numbers in a table's bins, under the decimal mark that its ranges show."""
 
     def __init__(self, items: Iterable[Item], favours_point: bool) -> None:
         ends = (end for item in items for end in _ends(item.text) or ())
@@ -138,6 +141,7 @@ _End = tuple[str, bool]
 
 
 def _ends(text: str) -> tuple[_End, _End] | None:
+    """Find the two ends of a range, or return None if the text is no range."""
     if len(text) > _LONGEST_RANGE:
         return None
     text = " ".join(text.translate(_SYMBOLS).split())
@@ -164,12 +168,12 @@ def _ends(text: str) -> tuple[_End, _End] | None:
 
 
 def _with_x(text: str, feature: str) -> str:
-    """A comparison may name its feature."""
+    """Put x in place of the feature's name in a comparison, such as "age < 25"."""
     return re.sub(rf"(?<![\w.]){re.escape(feature)}(?= ?[<>≤≥])", "x", text)
 
 
 def _infinity(text: str) -> float:
-    """Signed infinity, or 0 for any other text."""
+    """Read a signed infinity, or return 0 for any other text."""
     return float(text) if re.fullmatch("[-+]?inf(inity)?", text, re.I | re.A) else 0.0
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import NotFittedError
 
 from triad_server.errors import ModelError
 from triad_server.model.arrays import LARGEST_FLOAT, Floats
@@ -23,22 +24,23 @@ _UNSEEN = "\0a level that no binning has"
 
 
 def selected_binnings(process: Any) -> dict[str, Any]:
-    """A BinningProcess's binning of each variable that it keeps, in the order of its output."""
-    if not getattr(process, "_is_fitted", False):
-        raise ModelError("the BinningProcess is not fitted")
-    names = map(str, process.get_support(names=True))
+    """Get the binning of each variable that a BinningProcess keeps, in its output's order."""
+    try:
+        names = map(str, process.get_support(names=True))
+    except NotFittedError:
+        raise ModelError("the BinningProcess is not fitted") from None
     return {name: process.get_binned_variable(name) for name in names}
 
 
 def transform_options(process: Any, name: str, **given: object) -> dict[str, Any]:
-    """The options with which `process.transform(X, **given)` transforms one variable."""
+    """Get the options with which `process.transform(X, **given)` transforms one variable."""
     options = given | (process.binning_transform_params or {}).get(name, {})
     known = ("metric", "metric_special", "metric_missing")
     return {option: options[option] for option in known if options.get(option) is not None}
 
 
 def feature_of(name: str, binning: Any) -> tuple[Feature, list[object]]:
-    """The feature that a binning reads, and its levels as the binning types them."""
+    """Make the feature that a binning reads, and list its levels in the binning's own types."""
     _require_steps(name, binning)
     if binning.dtype != "categorical":
         return Feature(name), []
@@ -58,9 +60,9 @@ def feature_of(name: str, binning: Any) -> tuple[Feature, list[object]]:
 def binned_column(
     binning: Any, at: int, feature: Feature, levels: Sequence[object], options: Mapping[str, Any]
 ) -> Column:
-    """The column that `binning.transform(x, **options)` makes of the feature at position `at`.
+    """Make the column that `binning.transform(x, **options)` gives for the feature at `at`.
 
-    `levels` are a categorical feature's, typed as the binning would be given them.
+    `levels` are a categorical feature's levels, in the types that the binning expects.
     """
     _require_steps(feature.name, binning)
     if options.get("metric") == "bins":
@@ -106,7 +108,10 @@ def _of_levels(
 
 
 def _tops(splits: ArrayLike, levels: list[object], binning: Any) -> Floats:
-    """A value equal to a split is in the upper bin. A level or special code is a bin by itself."""
+    """List the largest value of each bin but the last.
+
+    A value equal to a split is in the upper bin. A level or special code is a bin by itself.
+    """
     alone = [float(v) for v in (*levels, *_special_codes(binning)) if isinstance(v, numbers.Real)]
     starts = np.append(np.asarray(splits, dtype=np.float64), alone)
     tops = np.append(np.nextafter(starts, -np.inf), alone)
@@ -128,5 +133,7 @@ def _require_steps(name: str, binning: Any) -> None:
             f"feature '{name}' is binned by a {kinds[0]}, which TRIAD cannot read; use "
             "OptimalBinning or ContinuousOptimalBinning"
         )
-    if not binning._is_fitted:
-        raise ModelError(f"the binning of feature '{name}' is not fitted")
+    try:
+        _ = binning.status
+    except NotFittedError:
+        raise ModelError(f"the binning of feature '{name}' is not fitted") from None

@@ -16,19 +16,19 @@ from triad_server.model.columns import Column
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """What the estimator reads of one variable: a weight of evidence, or a mean of the target.
+class BinEvidence:
+    """The estimator's input for one variable: each bin's weight of evidence, or mean target.
 
-    `bins` holds each slot's bin number, or -1. A bin that is not `measured` was given its value,
-    as a missing value is given 0, and keeps it.
+    `bins` holds each slot's bin number, or -1. `is_estimated` is false for a bin whose value was
+    set by hand, as a missing value's is set to 0. Such a bin keeps its value in a replica.
     """
 
     bins: Column
     values: Column
-    measured: np.typing.NDArray[np.bool_]
+    is_estimated: np.typing.NDArray[np.bool_]
 
     def refitted(self, rows: Floats, labels: Labels, weights: Floats) -> Column:
-        size, y = len(self.measured), labels.values
+        size, y = len(self.is_estimated), labels.values
         bins = self.bins.of(rows[:, self.bins.feature]).astype(np.intp)
 
         def summed(amounts: Floats) -> Floats:
@@ -44,18 +44,21 @@ class Evidence:
                 neutral = float(np.average(y, weights=weights))
         values = np.where(np.isfinite(values), values, neutral)
         slots = self.bins.constants.astype(np.intp)
-        changes = (slots >= 0) & self.measured[slots]
+        changes = (slots >= 0) & self.is_estimated[slots]
         return replace(self.bins, constants=np.where(changes, values[slots], self.values.constants))
 
 
 def refit_card(
     served: Source,
     estimator: Any,
-    evidence: Sequence[Evidence],
+    evidence: Sequence[BinEvidence],
     points_per_unit: float,
     training: Training,
 ) -> list[Source]:
-    """Each is put on the served scorecard's scale. Only differences of points matter in one."""
+    """Fit the replicas, on the served scorecard's scale of points.
+
+    A replica has no base points, since only the differences between its bins are used.
+    """
     if training.bagging.params:
         raise ModelError("a Scorecard holds its own parameters, and takes no `params`")
 

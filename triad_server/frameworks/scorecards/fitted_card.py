@@ -23,7 +23,8 @@ from triad_server.frameworks.scorecards.binning import (
     selected_binnings,
     transform_options,
 )
-from triad_server.frameworks.scorecards.card_replicas import Evidence, refit_card
+from triad_server.frameworks.scorecards.card_replicas import BinEvidence, refit_card
+from triad_server.frameworks.scorecards.optbinning_private import fit_metrics
 from triad_server.frameworks.scorecards.points import FRAMEWORK, by_bin, points_model
 from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats
@@ -33,8 +34,8 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.reasons.policy import Adverse
 
 _BIN_NUMBERS = {"metric": "indices", "metric_special": "empirical", "metric_missing": "empirical"}
-# In log-odds. Roundoff is far below this, and a rounded point far above.
-_ON_THE_LINE = 1e-10
+# How far a bin may be from the line, in log-odds. Roundoff is far less, and rounded points more.
+_LINE_TOLERANCE = 1e-10
 # An outcome that is commoner than this is taken to be the good one.
 _MOST_ADVERSE_SHARE = 0.6
 
@@ -43,7 +44,7 @@ class TrainedScorecard(Trained):
     framework = FRAMEWORK
 
     def __init__(self, card: Any) -> None:
-        if not getattr(card, "_is_fitted", False):
+        if getattr(card, "estimator_", None) is None:
             raise ModelError("the Scorecard is not fitted")
         self._card, self._binnings = card, selected_binnings(card.binning_process_)
 
@@ -63,13 +64,17 @@ class TrainedScorecard(Trained):
 
 @dataclass(frozen=True, eq=False)
 class _Variable:
-    """`points` and `evidence` have the same slots. A categorical one's last is an unseen level."""
+    """One variable of a scorecard.
+
+    `points` and `evidence` have the same slots. If the variable is categorical, the last slot is
+    for an unseen level.
+    """
 
     own_name: str
     feature: Feature
     levels: Sequence[object]
     points: Column
-    evidence: Evidence
+    evidence: BinEvidence
 
     @property
     def known_slots(self) -> slice:
@@ -86,9 +91,7 @@ def _variable(card: Any, at: int, own_name: str, name: str) -> _Variable:
             f"Scorecard.score fails where binning_transform_params sets a metric, as for '{name}'; "
             "remove it, or use a Pipeline of the BinningProcess and the estimator"
         )
-    fitting = transform_options(
-        process, own_name, metric_special=card._metric_special, metric_missing=card._metric_missing
-    )
+    fitting = transform_options(process, own_name, **fit_metrics(card))
     scored_bins, bins, values = (
         binned_column(binning, at, feature, levels, options)
         for options in (scoring, _BIN_NUMBERS, fitting)
@@ -98,11 +101,11 @@ def _variable(card: Any, at: int, own_name: str, name: str) -> _Variable:
     if not np.isfinite(points).all() or np.abs(scored_bins.constants).max() >= len(points):
         raise ModelError(f"the Scorecard has no points for some values of '{name}'")
     # The table lists the ordinary bins, then the special ones, and last that of a missing value.
-    measured = np.full(len(points), fitting["metric_special"] == "empirical")
-    measured[: len(binning.splits) + (not feature.categorical)] = True
-    measured[-1] = fitting["metric_missing"] == "empirical"
+    is_estimated = np.full(len(points), fitting["metric_special"] == "empirical")
+    is_estimated[: len(binning.splits) + (not feature.categorical)] = True
+    is_estimated[-1] = fitting["metric_missing"] == "empirical"
     # An unseen level has the bin number -1, so `score` gives it the points of a missing value.
-    evidence = Evidence(bins, values, measured)
+    evidence = BinEvidence(bins, values, is_estimated)
     return _Variable(own_name, feature, levels, by_bin(scored_bins, points), evidence)
 
 
@@ -113,19 +116,19 @@ class ScorecardSource(Source):
 
     def __init__(self, card: Any, variables: Sequence[_Variable]) -> None:
         self._card, self._variables = card, variables
-        self.binary = card._target_dtype == "binary"
+        self.binary = "Event" in card.table("detailed")
         if self.binary:
             self.classes = card.estimator_.classes_.tolist()
         line = _line_of(card.estimator_, variables, float(card.intercept_))
         self._points_per_unit, self.falls_with_target = line.slope, line.slope < 0
         features = [variable.feature for variable in variables]
         odds = self._odds(line) if self.binary else None
-        if odds and (torn := [v.feature.name for v in line.off_when_unseen]):
+        if odds and (refused := [v.feature.name for v in line.off_when_unseen]):
             notices.note(
-                f"an unseen level of {name_some(torn)} will be an error for that applicant: "
+                f"an unseen level of {name_some(refused)} will be an error for that applicant: "
                 "optbinning's score and predict_proba contradict each other on it"
             )
-            features = [replace(f, takes_unseen=f.name not in torn) for f in features]
+            features = [replace(f, takes_unseen=f.name not in refused) for f in features]
         columns = [variable.points for variable in variables]
         self.model = points_model(Schema(tuple(features)), columns, float(card.intercept_), odds)
 
@@ -140,23 +143,31 @@ class ScorecardSource(Source):
         return False
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        """Where a probability is reported, this proves it too, on the same rows."""
-        # The scorecard asks for every variable, though it reads only those that it selected.
-        given = frame.set_axis([variable.own_name for variable in self._variables], axis=1)
-        given = given.reindex(columns=self._card.binning_process_.variable_names)
-        points: Floats = self._card.score(given)
-        if self.model.link.gives_probability:
+        """Get the points, and prove that the link gives predict_proba on the same rows.
+
+        optbinning looks points and probabilities up apart, so they can disagree in a single bin.
+        The build's proof of the link, on a sample of rows, could miss that bin.
+        """
+        points: Floats = self._card.score(self._library_input(frame))
+        if (theirs := self.library_predictions(frame)) is not None:
             ours, _ = self.model.link.odds(points, np.sign(self._points_per_unit))
-            theirs = self._card.predict_proba(given)[:, 1]
             require_agreement(theirs, ours, 0.0, "optbinning's predict_proba", "rows")
         return points
 
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
+        if not self.model.link.gives_probability:
+            return None
+        return np.asarray(self._card.predict_proba(self._library_input(frame)))[:, 1]
+
     def why_not_adverse(self, adverse: Adverse) -> str | None:
-        """Points may run either way, and a slip of habit would reverse every letter."""
+        """Object if the end named as adverse stands for the outcome that most training rows had.
+
+        Points may run either way, and naming the wrong end would reverse every letter.
+        """
         if not (self.binary and self._points_per_unit):
             return None
-        binning = self._card.binning_process_.get_binned_variable(self._variables[0].own_name)
-        events = binning._n_event.sum() / (binning._n_event.sum() + binning._n_nonevent.sum())
+        table = self._card.table("detailed")
+        events = table["Event"].sum() / table["Count"].sum()
         share = events if (adverse == "low") == self.falls_with_target else 1 - events
         if share <= _MOST_ADVERSE_SHARE:
             return None
@@ -171,7 +182,12 @@ class ScorecardSource(Source):
         evidence = [variable.evidence for variable in self._variables]
         return refit_card(self, self._card.estimator_, evidence, self._points_per_unit, training)
 
-    def _odds(self, line: "_Line") -> Calibration | None:
+    def _library_input(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Add the variables that the scorecard did not select: it asks for them, and reads none."""
+        given = frame.set_axis([variable.own_name for variable in self._variables], axis=1)
+        return given.reindex(columns=self._card.binning_process_.variable_names)
+
+    def _odds(self, line: "_PointsLine") -> Calibration | None:
         if line.is_exact and _is_logistic(self._card.estimator_):
             # A link gives the odds of whichever outcome the points rise with.
             return Calibration(False, 1 / abs(line.slope), -line.offset / abs(line.slope))
@@ -183,8 +199,12 @@ class ScorecardSource(Source):
 
 
 @dataclass(frozen=True)
-class _Line:
-    """The points are `offset + slope *` the estimator's linear score, exactly or at best."""
+class _PointsLine:
+    """The best straight line from the estimator's linear score to the points.
+
+    `is_exact` says that every bin lies on the line. `off_when_unseen` lists the variables for which
+    an unseen level does not.
+    """
 
     slope: float
     offset: float
@@ -192,8 +212,8 @@ class _Line:
     off_when_unseen: list[_Variable]
 
 
-def _line_of(estimator: Any, variables: Sequence[_Variable], base: float) -> _Line:
-    """Measured from the bins themselves, so that it holds under every method of scaling."""
+def _line_of(estimator: Any, variables: Sequence[_Variable], base: float) -> _PointsLine:
+    """Fit the line to the bins themselves, so that it holds under every method of scaling."""
     coefficients = np.ravel(estimator.coef_).astype(np.float64)
     scores = [c * v.evidence.values.constants for c, v in zip(coefficients, variables, strict=True)]
     points = [variable.points.constants for variable in variables]
@@ -206,14 +226,14 @@ def _line_of(estimator: Any, variables: Sequence[_Variable], base: float) -> _Li
     slope = float(run @ rise / (run @ run)) if run.any() else 0.0
     first_score = np.sum(getattr(estimator, "intercept_", 0)) + sum(each[0] for each in scores)
     offset = base + sum(each[0] for each in points) - slope * first_score
-    allowed = _ON_THE_LINE * abs(slope)
+    allowed = _LINE_TOLERANCE * abs(slope)
     off_when_unseen = [
         variable
         for variable, p, s in zip(variables, points, scores, strict=True)
         if not abs(p[-1] - p[0] - slope * (s[-1] - s[0])) < allowed
     ]
     is_exact = bool((np.abs(rise - slope * run) < allowed).all())
-    return _Line(slope, float(offset), is_exact, off_when_unseen)
+    return _PointsLine(slope, float(offset), is_exact, off_when_unseen)
 
 
 def _is_logistic(estimator: Any) -> bool:
@@ -225,4 +245,4 @@ def _is_logistic(estimator: Any) -> bool:
         pd.DataFrame(probes, columns=getattr(estimator, "feature_names_in_", None))
     )
     ours = expit(probes @ coefficients + getattr(estimator, "intercept_", 0))
-    return bool(np.allclose(theirs[:, 1], ours, rtol=0, atol=_ON_THE_LINE))
+    return bool(np.allclose(theirs[:, 1], ours, rtol=0, atol=_LINE_TOLERANCE))

@@ -1,4 +1,4 @@
-"""What every scorecard comes to: a sum of points, with one column of them for each feature."""
+"""The form that all scorecards share: a sum of points, with one column for each feature."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,10 @@ FRAMEWORK = "scorecards"
 def points_model(
     schema: Schema, columns: Sequence[Column], base: float, odds: Calibration | None = None
 ) -> ScoringModel:
-    """`odds` turns the points into log-odds. NaN marks a slot that no applicant may reach."""
+    """Build the model that adds up the points.
+
+    `odds` turns the points into log-odds. NaN in a column marks a slot that no applicant may reach.
+    """
     points = np.nan_to_num(np.concatenate([[base], *(column.constants for column in columns)]))
     printed = (n for n in range(MOST_DECIMALS + 1) if (points.round(n) == points).all())
     predictor = Linear(base, np.ones(len(columns)), decimals=next(printed, 0))
@@ -33,7 +36,7 @@ def points_model(
 
 
 def by_bin(bins: Column, values: Floats) -> Column:
-    """`bins` holds each slot's bin number, or NaN. The result holds that bin's value."""
+    """Replace each slot's bin number with that bin's value. A slot with NaN keeps NaN."""
     numbers = np.nan_to_num(bins.constants).astype(np.intp)
     return replace(bins, constants=np.where(np.isnan(bins.constants), np.nan, values[numbers]))
 

@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 
 from triad_server import notices
-from triad_server.data.levels import KnownLevels
-from triad_server.errors import ModelError, name_some
+from triad_server.errors import ModelError
 from triad_server.frameworks.scorecards.bin_text import (
+    BinNumberReader,
     Item,
-    Numbers,
     Span,
     Word,
     is_printed_list,
     is_range,
     items_of,
 )
-from triad_server.frameworks.scorecards.table_file import Row
+from triad_server.frameworks.scorecards.table_file import BinRow
 from triad_server.model.arrays import LARGEST_FLOAT
 from triad_server.model.columns import Column
-from triad_server.model.encoding import level_text, meaning_of
+from triad_server.model.encoding import FeatureEncoder, KnownLevels, level_text, meaning_of
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 from triad_server.model.schema import Feature
 
@@ -32,9 +31,9 @@ _FORMS = "write a bin as [1.5, 3), >= 3, a number, a list of them, Missing or Ot
 
 
 class FeatureBins:
-    """`seen` holds the levels that the data has. A bin that spells one of them is that level."""
+    """One feature's bins. `seen` holds the data's levels: a bin that spells one is that level."""
 
-    def __init__(self, name: str, rows: Sequence[Row], seen: Collection[str] = ()) -> None:
+    def __init__(self, name: str, rows: Sequence[BinRow], seen: Collection[str] = ()) -> None:
         self._name, self._rows, self._seen = name, rows, seen
         self._known = KnownLevels(seen)
         among_lists = any(is_printed_list(row.bin) for row in rows)
@@ -53,13 +52,17 @@ class FeatureBins:
         return any(is_range(item) and not self._is_seen(item) for _, item in self.items)
 
     @property
-    def special(self) -> Row | None:
-        """optbinning prints a bin named Special, and not the values that belong in it."""
+    def special(self) -> BinRow | None:
+        """Find the bin Special, which optbinning prints without the values that belong in it."""
         numbers = (number for number, item in self.items if self._word(item) is Word.SPECIAL)
         return next((self._rows[number] for number in numbers), None)
 
-    def read(self, at: int, numbers: Numbers) -> tuple[Feature, Column]:
-        """The column holds NaN for what the table has no points for, and the feature refuses it."""
+    def read(self, at: int, numbers: BinNumberReader) -> tuple[Feature, Column]:
+        """Make the feature, and a column that maps each value to the number of its row.
+
+        The column holds NaN for a value that the table has no points for, and the feature refuses
+        it.
+        """
         words: dict[object, int] = {}
         for number, item in self.items:
             if word := self._word(item):
@@ -74,8 +77,10 @@ class FeatureBins:
             column = Column.of_levels(at, feature, list(levels.values()), missing, other)
         return replace(feature, takes_missing=Word.MISSING in words), column
 
-    def _of_numbers(self, at: int, numbers: Numbers, missing: float, other: float) -> Column:
-        """A single number is a special code, and overrides the range that it lies in."""
+    def _of_numbers(
+        self, at: int, numbers: BinNumberReader, missing: float, other: float
+    ) -> Column:
+        """Make a numeric feature's column. A single number overrides the range that it lies in."""
         spans: list[tuple[Span, int]] = []
         singles: dict[float, int] = {}
         for number, item in self._values():
@@ -112,7 +117,8 @@ class FeatureBins:
                 )
         return Column.of_bins(at, tops, bins, missing)
 
-    def _levels(self, numbers: Numbers, missing: float, other: float) -> dict[str, float]:
+    def _levels(self, numbers: BinNumberReader, missing: float, other: float) -> dict[str, float]:
+        """Map each level that the table lists, or that the data has, to the number of its row."""
         only_numbers = bool(self._seen) and all(map(_is_number, self._seen))
         levels: dict[str, float] = {}
         claimed: dict[str, int] = {}
@@ -130,31 +136,52 @@ class FeatureBins:
         if not levels:
             raise self._error(0, f"leaves the feature with no level and no range: {_FORMS}")
 
-        # The data's own levels in the bin Other are no strangers, and get their own mass.
+        # A level of the data that falls in the bin Other is not unseen, so it is listed as a level.
         unlisted = sorted(level for level in self._seen if meaning_of(level) not in claimed)
         absent = claimed.keys() - set(map(meaning_of, self._seen))
         if unlisted and absent and not math.isnan(other):
-            names = name_some([level for level in levels if meaning_of(level) in absent])
+            where = self._rows[min(claimed[level] for level in absent)].where
             notices.warn(
-                f"the table's '{self._name}' lists {names}, which the data lacks, while other "
-                "levels fall in its bin Other; check the spelling"
+                f"{where} of the table lists a level of '{self._name}' that the data lacks, while "
+                "other levels fall in its bin Other; check the spelling"
             )
         for level in unlisted:
             if not math.isnan(row := missing if Item(level).word is Word.MISSING else other):
                 levels[level] = row
         return levels
 
+    def require_points_for_every_level(self, feature: Feature) -> None:
+        levels = self._seen if feature.categorical else ()
+        if not (lacking := FeatureEncoder(feature).encode_column(levels)[1]):
+            return
+        problem = (
+            f"has no points for {len(lacking)} of the data's levels. List each level, or add a "
+            "bin named Else for the rest"
+        )
+        for number, item in self.items:
+            if item.word is Word.OTHER:
+                raise self._error(
+                    number,
+                    f"is read as the level '{item.text}', as the data has a level of that name, "
+                    f"and so the table {problem}",
+                )
+        raise ModelError(f"{self._rows[0].where}: the feature '{self._name[:80]}' {problem}")
+
     def _values(self) -> list[tuple[int, Item]]:
         return [(number, item) for number, item in self.items if not self._word(item)]
 
     def _word(self, item: Item) -> Word | None:
-        """Where the data has a level named Other, that bin is the level, and takes no stranger."""
+        """Read an item as Missing, Other or Special.
+
+        If the data has a level named Other or Special, that bin holds only the level of that name.
+        """
         return item.word if item.word is Word.MISSING or not self._is_seen(item) else None
 
     def _is_seen(self, item: Item) -> bool:
         return self._known.find(item.text) is not None
 
     def _claim(self, claimed: dict[Any, int], key: object, number: int) -> None:
+        """Record that a row holds a key, and refuse the table if another row does too."""
         if claimed.setdefault(key, number) != number:
             raise self._overlap(claimed[key], number)
 

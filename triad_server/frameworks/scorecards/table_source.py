@@ -13,10 +13,10 @@ from triad_server import notices
 from triad_server.data.names import match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.protocol import Source, Trained
-from triad_server.frameworks.scorecards.bin_text import Numbers
+from triad_server.frameworks.scorecards.bin_text import BinNumberReader
 from triad_server.frameworks.scorecards.points import FRAMEWORK, PointsSource, by_bin, points_model
 from triad_server.frameworks.scorecards.table_bins import FeatureBins
-from triad_server.frameworks.scorecards.table_file import PointsTable, Row
+from triad_server.frameworks.scorecards.table_file import BinRow, PointsTable
 from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.columns import Column
@@ -53,7 +53,7 @@ class TrainedTable(Trained):
                     names, table.features.values(), self._ranged, strict=True
                 )
             ]
-            numbers = Numbers(
+            numbers = BinNumberReader(
                 (item for bins in each for _, item in bins.items), table.favours_point
             )
             features, columns = zip(
@@ -61,13 +61,15 @@ class TrainedTable(Trained):
             )
             if specials := {n: b.special for n, b in zip(names, each, strict=True) if b.special}:
                 _check_optbinnings_omissions(specials, table.base, points)
+            for bins, feature in zip(each, features, strict=True):
+                bins.require_points_for_every_level(feature)
         except ModelError as error:
             raise ModelError(f"cannot use the model {table.name[:200]}: {error}") from None
         return TableSource(Schema(features), columns, points, table.base or 0.0)
 
 
 class TableSource(PointsSource):
-    """Each of `bins` gives a value its place in that feature's `points`."""
+    """A tied table. Each column in `bins` maps a value to its index in the feature's `points`."""
 
     packages = ("scikit-learn",)
 
@@ -78,7 +80,7 @@ class TableSource(PointsSource):
         self._bins, self._starts = bins, starts_of([len(each) for each in points])
 
     def refit(self, training: Training) -> list[Source]:
-        """A logistic regression with a coefficient for each bin, scaled to the table's points."""
+        """Fit logistic regressions with a coefficient for each bin, on the table's scale."""
         if training.bagging.params:
             raise ModelError("a table of points takes no training parameters")
         rows, y = training.rows, training.labels.values
@@ -108,7 +110,7 @@ def _logistic(inputs: Any, y: Floats, weights: Floats) -> Any:
 
 
 def _points_per_log_odds(totals: Floats, y: Floats, weights: Floats) -> float:
-    """The table does not state its scale, so it is measured from how the outcomes follow it."""
+    """Estimate the table's scale, which it does not state, from how outcomes follow its totals."""
     if not np.ptp(totals):
         raise DataError("the table gives every row of this data the same points")
     standard = (totals - totals.mean()) / totals.std()
@@ -125,11 +127,15 @@ def _levels_in(column: "pd.Series[Any]", has_ranges: bool) -> set[str]:
 
 
 def _check_optbinnings_omissions(
-    specials: dict[str, Row], base: float | None, points: Sequence[Floats]
+    specials: dict[str, BinRow], base: float | None, points: Sequence[Floats]
 ) -> None:
-    """Its table leaves out the special codes, and the intercept of points that start at 0."""
+    """Refuse or warn of what optbinning's printed table leaves out.
+
+    The table names no special codes, and lacks the intercept where each feature's points start at
+    0.
+    """
     start_at_zero = not any(each.min() for each in points)
-    # Otherwise every feature's empty bin has the same points, give or take their rounding.
+    # Unless points start at 0, every unused Special bin has the same points, up to rounding.
     usual = mode(row.points for row in specials.values())
     for name, row in specials.items():
         if row.is_used or (not start_at_zero and abs(row.points - usual) > 1):
