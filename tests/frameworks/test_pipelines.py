@@ -7,13 +7,15 @@ import category_encoders
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 import sklearn
 import xgboost
 from interpret.glassbox import ExplainableBoostingClassifier
 from optbinning import BinningProcess
 from pytest import approx
-from sklearn.base import clone
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
@@ -21,17 +23,18 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler, TargetEncoder
 
 from tests.frameworks.cases.pipelines import NUMBERS, imputed_and_one_hot
 from tests.support.boosters import QUIET
 from tests.support.portfolios import columns_of, make_portfolio, requests_of
 from tests.support.processes import Server
+from tests.support.scorecards import PDO, fit_card
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.bundle import file as bundle_file
 from triad_server.bundle.export import export
-from triad_server.errors import DataError, ModelError
+from triad_server.errors import DataError, InputError, ModelError, TriadError
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -240,11 +243,102 @@ def test_replicas_may_be_the_users_own_pipelines():
     assert scores.to_numpy() == approx(pipeline.predict(X, raw_score=True))
 
 
-def test_a_scaler_that_rounds_float32_across_thresholds_is_refused():
-    frame = X[NUMBERS].astype(np.float32)
+@pytest.mark.parametrize(
+    "narrowed",
+    [
+        lambda frame: frame.astype(np.float32),
+        lambda frame: frame.astype(np.float16),
+        lambda frame: polars.DataFrame({name: frame[name].to_numpy(np.float32) for name in frame}),
+    ],
+    ids=["float32", "float16", "polars"],
+)
+def test_a_scaler_that_rounds_across_thresholds_must_be_refitted_in_float64(narrowed):
+    frame = narrowed(X[NUMBERS] / 7)
     pipeline = make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=20, n_jobs=1))
-    with pytest.raises(ModelError, match="round the float32 columns 'income'"):
+    with pytest.raises(
+        ModelError, match=r"round the float32 columns 'income'.* refit the pipeline"
+    ):
         fit_bagged(pipeline.fit(frame, BAD), frame, BAD)
+    wide = pd.DataFrame(frame.to_numpy().astype(np.float64), columns=NUMBERS)
+    scores = fit_bagged(pipeline.fit(wide, BAD), wide, BAD, n_bags=2).raw_scores(wide)
+    assert scores == approx(pipeline.predict(wide, output_margin=True), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [xgboost.XGBClassifier(n_estimators=12, max_depth=1, n_jobs=1), LogisticRegression()],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_pipeline_fitted_on_a_sparse_matrix_takes_one(model):
+    matrix = sparse.csr_matrix(X[NUMBERS].fillna(0).to_numpy())
+    y = (BAD | (X["late"] == 0) & (X["noise"] > -1)).astype(int)
+    pipeline = make_pipeline(MaxAbsScaler(), model).fit(matrix, y)
+    decisions = explainer_of(pipeline, matrix, y).explain(matrix.toarray()).decisions
+    expected = pipeline.predict_proba(matrix)[:, 1]
+    assert decisions["probability"].to_numpy() == approx(expected, abs=1e-6)
+
+
+def test_a_scorecard_may_stand_behind_an_imputer():
+    frame, imputer = X[["income", "debt ratio"]], SimpleImputer().set_output(transform="pandas")
+    card = fit_card(imputer.fit_transform(frame), BAD, **PDO)
+    fitted = fit_bagged(make_pipeline(imputer, card), frame, BAD, n_bags=2)
+    decisions = TriadExplainer(fitted, frame, adverse="low").explain(frame).decisions
+    filled = imputer.transform(frame)
+    assert decisions["points"].to_numpy() == approx(card.score(filled))
+    assert decisions["probability"].to_numpy() == approx(card.predict_proba(filled)[:, 1])
+    with pytest.raises(InputError, match="pass adverse='low'"):
+        TriadExplainer(fitted, frame, adverse="high")
+
+
+@pytest.mark.parametrize("step", ["passthrough", StandardScaler()], ids=["passed", "scaled"])
+def test_an_infinity_is_refused_under_the_users_name_for_its_column(step):
+    steps = make_column_transformer((step, ["late", "noise"]))
+    pipeline = make_pipeline(steps, lightgbm.LGBMClassifier(n_estimators=2, **QUIET)).fit(X, BAD)
+    with pytest.raises(TriadError, match=r"'noise'.* infinit"):
+        fit_bagged(pipeline, X.assign(noise=X["noise"].mask(X.index == 3, np.inf)), BAD)
+
+
+def test_the_final_models_refusal_names_the_users_column():
+    steps = make_column_transformer(("passthrough", ["late", "noise"]))
+    pipeline = make_pipeline(steps, xgboost.XGBClassifier(n_estimators=2, n_jobs=1)).fit(X, BAD)
+    with pytest.raises(DataError, match="'noise' holds text"):
+        fit_bagged(pipeline, X.assign(noise="loud"), BAD)
+
+
+class AddRatio(TransformerMixin, BaseEstimator):
+    def fit(self, frame, y=None):
+        return self
+
+    def transform(self, frame):
+        return frame.assign(ratio=frame["late"] / (1 + frame["debt ratio"]))
+
+
+@pytest.mark.parametrize("nest", [lambda step: step, make_pipeline, make_union])
+def test_a_first_step_that_records_no_inputs_is_refused_by_name(nest):
+    frame = X[["late", "debt ratio"]]
+    pipeline = make_pipeline(nest(AddRatio()), LogisticRegression()).fit(frame, BAD)
+    with pytest.raises(ModelError, match=r"addratio' \(AddRatio\)"):
+        fit_bagged(pipeline, frame, BAD)
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [TargetEncoder(), category_encoders.LeaveOneOutEncoder(), category_encoders.CatBoostEncoder()],
+    ids=lambda step: type(step).__name__,
+)
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_copies_of_a_row_do_not_leak_its_label_into_a_replicas_statistics(encoder, output, caplog):
+    """The branch is noise. With the leak, its coefficient in a replica is about 3."""
+    random = np.random.default_rng(0)
+    branch = [f"b{number}" for number in random.integers(150, size=2000)]
+    frame = pd.DataFrame({"branch": branch, "debt": random.normal(size=2000)})
+    y = (random.logistic(size=2000) + frame["debt"] > 1.5).astype(int)
+    steps = make_column_transformer((encoder, ["branch"]), remainder="passthrough")
+    pipeline = make_pipeline(steps.set_output(transform=output), LogisticRegression(C=100))
+    replicas = fit_bagged(pipeline.fit(frame, y), frame, y, n_bags=4).replicas
+    assert np.mean([replica[-1].coef_[0, 0] for replica in replicas]) < 0.7
+    assert len({np.asarray(replica[0].transform(frame))[0, 0] for replica in replicas}) == 4
+    assert "refit the model alone" not in caplog.text
 
 
 def test_a_sparse_matrix_that_reaches_xgboost_unseen_is_refused():

@@ -1,8 +1,8 @@
 """scikit-learn Pipelines: preprocessing around a model that another framework reads.
 
 `steps` says what each kind of step does to a column, and `tracing` follows every raw field through
-them. That gives the places at which a column can change; `probing` asks the fitted steps for the
-values in between.
+the steps. That gives the values of a field at which a column can jump. `probing` then runs the
+fitted steps on one value between each two jumps, to learn what the column holds there.
 """
 
 from triad_server.frameworks.protocol import ModelFile, Trained, is_from

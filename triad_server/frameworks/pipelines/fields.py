@@ -2,40 +2,41 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from triad_server.errors import DataError, ModelError
-from triad_server.frameworks.pipelines.preprocessing import Field
+from triad_server.frameworks.pipelines.preprocessing import RawField
 from triad_server.frameworks.pipelines.steps import plain_levels
 from triad_server.frameworks.pipelines.tracing import Trace
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature
 
 
-def field_of(name: str, column: "pd.Series[Any]", markers: Sequence[Any]) -> Field:
-    """An imputer's own word for missing is used if it has one, and otherwise the data's."""
+def field_of(name: str, column: "pd.Series[Any]", markers: Sequence[Any]) -> RawField:
+    """Describe a raw field. Its blank is an imputer's `missing_values`, or else the data's own."""
     values, absent = np.asarray(column), column.isna().to_numpy()
     holds_objects = values.dtype == object
     # None and pd.NA can stand only among objects.
     own = [marker for marker in markers if holds_objects or not pd.isna(marker)]
     blank = [*own, *(values[absent][:1] if holds_objects else ()), np.nan][0]
     ordinary = [*plain_levels(values[~absent][:1]), None][0]
-    return Field(name, blank, ordinary, holds_objects)
+    return RawField(name, blank, ordinary, holds_objects)
 
 
 def feature_of(
     name: str, column: "pd.Series[Any]", at: int, trace: Trace
 ) -> tuple[Feature, list[object]]:
-    """The feature, and its levels as the pipeline types them."""
+    """Make a raw field's feature, and list its levels in the types that the pipeline expects."""
     markers = plain_levels(trace.markers[at])
     if len(markers) > 1:
         raise ModelError(f"the pipeline has several values that mean that '{name}' is missing")
     marker = level_text(markers[0]) if markers else None
     numeric = Feature(name, missing_marker=marker)
-    if at in trace.levels and at not in trace.measured:
+    if at in trace.levels and at not in trace.used_as_numbers:
         levels = plain_levels(trace.levels[at])
     elif column.dtype.kind in "fiub":
         return numeric, []
@@ -51,5 +52,8 @@ def feature_of(
     ):
         raise DataError(f"column '{name}' has levels that are neither finite numbers nor text")
     levels.sort(key=lambda level: (isinstance(level, str), level))
-    texts, codes = tuple(map(level_text, levels)), tuple(range(len(levels)))
-    return Feature(name, True, texts, codes, at in trace.truncated, missing_marker=marker), levels
+    feature = replace(Feature.of_levels(name, list(map(level_text, levels))), missing_marker=marker)
+    if coded := trace.taken_as_codes.get(at):
+        negative_unseen = coded.negative_fractions_unseen
+        feature = replace(feature, truncates=True, negative_fractions_unseen=negative_unseen)
+    return feature, levels

@@ -1,4 +1,4 @@
-"""Run a pipeline's fitted steps on fields in TRIAD's form, and encode what comes out."""
+"""Running a pipeline's fitted steps on fields in TRIAD's form."""
 
 import copy
 import warnings
@@ -14,16 +14,18 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from triad_server.data.frames import as_frame
+from triad_server.model.arrays import Ints
 
-# What the libraries' steps raise on values that they cannot take. TRIAD's own are ValueErrors.
+# What steps raise on values that they cannot take. TRIAD's own errors are ValueErrors too.
 STEP_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
-    """A raw column. `blank` is how the pipeline's training data said that it was missing.
+class RawField:
+    """A column of the pipeline's input.
 
-    `ordinary` is a value that the pipeline takes. It stands in wherever the field does not matter.
+    `blank` is the value by which the training data said that the field was missing. `ordinary` is a
+    value that the pipeline accepts, which is used wherever this field does not matter.
     """
 
     name: str
@@ -32,7 +34,7 @@ class Field:
     holds_objects: bool
 
     def typed(self, column: "pd.Series[Any]") -> "pd.Series[Any]":
-        """Numbers get a numeric type if they had one in training, and a blank its own spelling."""
+        """Give a column the type that it had in training, with `blank` for each missing value."""
         values = column.to_numpy(copy=True)
         if values.dtype != object and not isinstance(self.blank, int | float | np.number):
             if not isinstance(self.blank, str):  # Among numbers, None and pd.NA are NaN.
@@ -47,17 +49,19 @@ class Field:
 class Preprocessing:
     """All the steps before the model.
 
-    `labels` are their own names for the fields, or None if they were fitted on an array. `settings`
-    are scikit-learn's, which can decide the type of a step's output, and which a thread lacks.
+    `labels` are the steps' own names for the fields, or None if they were fitted on an array.
+    `settings` is scikit-learn's configuration, which can decide the type of a step's output. It is
+    kept here because a new thread does not inherit it.
     """
 
     steps: Any
-    fields: Sequence[Field]
+    fields: Sequence[RawField]
     labels: Sequence[object] | None
     settings: Mapping[str, Any]
+    takes_sparse: bool
 
     def inputs(self, columns: "Mapping[str, pd.Series[Any]] | pd.DataFrame") -> Any:
-        """What the first step takes, from equally long columns for some of the fields."""
+        """Build the first step's input from equally long columns for some of the fields."""
         length = len(next(column for _, column in columns.items()))
         typed = {
             at: field.typed(
@@ -67,7 +71,7 @@ class Preprocessing:
             )
             for at, field in enumerate(self.fields)
         }
-        return labelled(pd.DataFrame(typed), self.labels)
+        return first_input(pd.DataFrame(typed), self.labels, self.takes_sparse)
 
     def transform(self, columns: "Mapping[str, pd.Series[Any]] | pd.DataFrame") -> Any:
         with self.running():
@@ -75,29 +79,44 @@ class Preprocessing:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """The steps' warnings, of unseen levels and the like, would be of our made-up rows."""
+        """Apply `settings`, and silence the steps' warnings, which would be about made-up rows."""
         with sklearn.config_context(**self.settings), warnings.catch_warnings(action="ignore"):
             yield
 
 
 def transformed(step: Any, given: Any) -> Any:
-    """What a fitted step gives. It gets a copy, since one with copy=False writes over its input."""
+    """Run a fitted step on a copy of its input, since a step with copy=False overwrites that."""
     if step is None or isinstance(step, str):
         return given
     if not isinstance(step, Pipeline):
         return step.transform(copy.deepcopy(given))
-    # A Pipeline's own transform takes one that ends in a BinningProcess for unfitted.
+    # Pipeline.transform wrongly calls a pipeline unfitted if it ends in a BinningProcess.
     for _, inner in step.steps:
         given = transformed(inner, given)
     return given
 
 
-def labelled(frame: pd.DataFrame, labels: Sequence[object] | None) -> Any:
-    return frame.to_numpy() if labels is None else frame.set_axis(list(labels), axis="columns")
+def first_input(frame: pd.DataFrame, labels: Sequence[object] | None, takes_sparse: bool) -> Any:
+    """Put the raw fields in the kind of container that the pipeline was fitted on."""
+    if takes_sparse:
+        return sparse.csr_matrix(frame.infer_objects().to_numpy())
+    if labels is None:
+        return frame.to_numpy()
+    labelled = frame.set_axis(list(labels), axis="columns")
+    labelled.attrs = {}  # They describe the user's data, and must not reach the final model's.
+    return labelled
+
+
+def take(table: Any, places: Sequence[int] | Ints, axis: int) -> Any:
+    """Select rows or columns by position, from any container that passes between steps."""
+    if isinstance(table, pd.DataFrame):
+        return table.take(places, axis=cast(Any, axis))
+    table = table.tocsr() if sparse.issparse(table) else table
+    return table[:, places] if axis else table[places]
 
 
 def as_table(output: Any, names: Sequence[str], absent_is_missing: bool = False) -> pd.DataFrame:
-    """The steps' output, of whichever type, under the final model's names for its columns."""
+    """Convert the steps' output to a frame, with the final model's names for the columns."""
     if sparse.issparse(output):
         entries = sparse.coo_array(cast(Any, output))
         output = np.full(entries.shape, np.nan if absent_is_missing else 0.0)

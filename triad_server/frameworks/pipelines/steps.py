@@ -1,4 +1,4 @@
-"""What each supported step does to its columns, short of the constants that it gives them."""
+"""What each supported step does to its columns, apart from the constants that it outputs."""
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ from triad_server.frameworks.scorecards import binning
 from triad_server.model.columns import Column, Scaling
 from triad_server.model.forest import largest_passing
 
-# category_encoders' lookups. Those that learn a number for each level come first.
+# The encoders of category_encoders that learn a number for each level, and those that do not.
 _LEARNT_LOOKUPS = (
     "CatBoostEncoder", "CountEncoder", "CountTargetEncoder", "GLMMEncoder", "JamesSteinEncoder",
     "LeaveOneOutEncoder", "MEstimateEncoder", "QuantileEncoder", "SummaryEncoder", "TargetEncoder",
@@ -32,9 +32,9 @@ _FIXED_LOOKUPS = (
 class Operation:
     """What a step does to its input column `source`, which gives one or more output columns.
 
-    `shape` says which numbers pass, how they are scaled, and where a constant gives way to another.
-    A lookup has `levels` besides. `marker` is a value that the step takes for a missing one.
-    `may_be_empty` says that the step may have seen no value in the column.
+    `shape` says which numbers pass through, how they are scaled, and at which values a constant
+    output jumps. An encoder also has `levels`. `marker` is the value that the step takes for
+    missing. `may_be_empty` says that the step may have seen no value in the column.
     """
 
     source: int
@@ -45,16 +45,21 @@ class Operation:
 
 
 def operations_of(step: Any, given: Any) -> list[Operation]:
-    """One for each output column of a fitted step. `given` is a sample of the step's input."""
+    """List an operation for each output column of a fitted step. `given` is a sample input."""
+    return reader_of(step)(step, given)
+
+
+def reader_of(step: Any) -> Callable[[Any, Any], list[Operation]]:
+    """Find the function that reads a kind of step, or refuse the step."""
     package, name = kind_of(step)
     if package == "sklearn" and isinstance(step, SelectorMixin):
-        return [Operation(at, Column(0)) for at in step.get_support(indices=True)]
+        return _selector
     if package == "sklearn" and name in _READERS:
-        return _READERS[name](step, given)
+        return _READERS[name]
     if package == "category_encoders" and name in _LEARNT_LOOKUPS + _FIXED_LOOKUPS:
-        return _category_encoder(step, given)
+        return _category_encoder
     if (package, name) == ("optbinning", "BinningProcess"):
-        return _binning_process(step, given)
+        return _binning_process
     raise ModelError(
         "it is not an imputer, encoder, scaler, binning or selection that works on one field at a "
         "time and can be stored as data"
@@ -62,7 +67,7 @@ def operations_of(step: Any, given: Any) -> list[Operation]:
 
 
 def learns_numbers(step: Any) -> bool:
-    """Whether a step estimates values from the data, and does not just lay out columns."""
+    """Say whether a step estimates values from the data, and does not just lay out columns."""
     package, name = kind_of(step)
     if package == "category_encoders":
         return name in _LEARNT_LOOKUPS
@@ -71,28 +76,37 @@ def learns_numbers(step: Any) -> bool:
     )  # fmt: skip
 
 
+def leaves_own_label_out(step: Any) -> bool:
+    """Say whether an encoder computes each training row's value from other rows' labels alone."""
+    return kind_of(step) in (
+        ("sklearn", "TargetEncoder"),
+        ("category_encoders", "LeaveOneOutEncoder"),
+        ("category_encoders", "CatBoostEncoder"),
+    )
+
+
 def kind_of(step: object) -> tuple[str, str]:
-    """Its package and class. A user's own subclass may do anything, so it is not its parent."""
+    """Name a step's package and exact class. A user's subclass may do anything, so it differs."""
     return type(step).__module__.partition(".")[0], type(step).__name__
 
 
 def lookup(source: int, found: Iterable[object], truncates: bool = False) -> Operation:
-    """Each level is a slot by itself, in case the field turns out to be a number."""
+    """Make an encoder's operation. Each numeric level gets a slot, for fields that stay numeric."""
     levels = plain_levels(found)
     alone = np.array([v for v in levels if isinstance(v, numbers.Real)], dtype=np.float64)
-    if truncates:  # Toward zero, so that the level 0 reaches down to just above -1.
+    if truncates:  # Truncation is toward zero, so a level's slot can end 1 above or below it.
         alone = np.concatenate((alone, alone + 1, alone - 1))
     return Operation(source, _bins(np.append(alone, np.nextafter(alone, -np.inf))), levels)
 
 
 def plain_levels(found: Iterable[Any]) -> list[object]:
-    """Each once, in Python's own types, and without the ways to say missing."""
+    """List the distinct levels in Python's own types, leaving out None, NaN and pd.NA."""
     plain = (level.item() if isinstance(level, np.generic) else level for level in found)
     return list(dict.fromkeys(level for level in plain if not pd.isna(level)))
 
 
-def setting_apart(value: object) -> Column:
-    """Every number passes, but for this one."""
+def all_passing_except(value: object) -> Column:
+    """Make a column that passes every number through, except this one."""
     if isinstance(value, numbers.Real) and np.isfinite(number := float(value)):
         return Column.replacing(0, number, number, np.nan)
     return Column(0)
@@ -103,10 +117,14 @@ def _bins(tops: ArrayLike) -> Column:
     return Column.of_bins(0, tops, np.full(len(tops) + 1, np.nan), np.nan)
 
 
+def _selector(step: Any, given: Any) -> list[Operation]:
+    return [Operation(at, Column(0)) for at in step.get_support(indices=True)]
+
+
 def _imputer(step: Any, given: Any) -> list[Operation]:
     # A column that was all empty in training has no fill, and is dropped.
     kept = [step.keep_empty_features or fill == fill for fill in step.statistics_]
-    shape, marker = setting_apart(step.missing_values), step.missing_values
+    shape, marker = all_passing_except(step.missing_values), step.missing_values
     filled = [Operation(at, shape, marker=marker) for at in np.flatnonzero(kept).tolist()]
     indicators = _indicator(step.indicator_, given) if step.add_indicator else []
     return filled + [
@@ -175,7 +193,7 @@ def _dividing(
 ) -> list[Operation]:
     centres = np.zeros(given.shape[1]) if centres is None else centres
     scales = np.ones(given.shape[1]) if scales is None else scales
-    if sparse.issparse(given):  # It is multiplied by the reciprocal, which rounds another way.
+    if sparse.issparse(given):  # Sparse input is multiplied by 1 / scale, which rounds differently.
         return _scaling([Scaling(multiplier=each) for each in (1 / scales).tolist()], limits)
     pairs = zip(centres.tolist(), scales.tolist(), strict=True)
     return _scaling([Scaling(shift=-centre, divisor=scale) for centre, scale in pairs], limits)
