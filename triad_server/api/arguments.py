@@ -48,51 +48,51 @@ def _of_its_kind(name: str, value: Any) -> Any:
         raise InputError(f"`{name}` must be {wanted}") from None
 
 
-def _only(value: Any, *kinds: type) -> Any:
+def _require_type(value: Any, *kinds: type) -> Any:
     if not isinstance(value, kinds):
         raise TypeError
     return value
 
 
 def _whole(value: Any, least: int = 0) -> int:
-    if not least <= _only(value, Integral) < 2**31:
+    if not least <= _require_type(value, Integral) < 2**31:
         raise ValueError
     return int(value)
 
 
 def _number(value: Any) -> float:
-    return float(_only(value, Real, Decimal))
+    return float(_require_type(value, Real, Decimal))
 
 
-def _sense(value: Any) -> int:
-    return (1, -1)[(1, -1).index(_only(value, Real))]
+def _direction(value: Any) -> int:
+    return (1, -1)[(1, -1).index(_require_type(value, Real))]
 
 
 def _label(value: Any) -> Any:
-    """One value, which can be compared: not a list, and not pandas' NA."""
+    """Accept one value that can be compared: not a list, and not pandas' NA."""
     hash(value)
     bool(value == value)
     return value
 
 
 def _listed(value: Any) -> list[Any]:
-    """Text would be taken apart into its letters."""
+    """Make a list of any iterable but text, which would be split into its letters."""
     if isinstance(value, str | bytes):
         raise TypeError
     return list(value)
 
 
 def _name(value: Any) -> str:
-    return str(_only(value, str, Integral, tuple))
+    return str(_require_type(value, str, Integral, tuple))
 
 
 def _names(value: Collection[object] | None) -> list[str]:
-    """Columns are known by the text of their names, which in a frame may be numbers or tuples."""
+    """Convert column names to text, since in a frame they may be numbers or tuples."""
     return [] if value is None else list(map(str, _listed(value)))
 
 
 def _by_name(value: Any) -> dict[str, Any]:
-    """A pandas Series, such as `X.median()`, will do."""
+    """Make a dict with text keys from a mapping, or from a Series such as `X.median()`."""
     if not hasattr(value, "keys"):
         raise TypeError
     pairs = dict(value).items()
@@ -109,13 +109,15 @@ def _three_numbers(value: Any) -> tuple[float, ...]:
 
 
 def _path(value: Any) -> Any:
-    if "\0" in _only(fspath(value), str):
+    if "\0" in _require_type(fspath(value), str):
         raise ValueError
     return value
 
 
 def _one_of(*choices: str) -> tuple[str, Callable[[Any], str]]:
-    return " or ".join(map(repr, choices)), lambda value: choices[choices.index(_only(value, str))]
+    return " or ".join(map(repr, choices)), lambda value: choices[
+        choices.index(_require_type(value, str))
+    ]
 
 
 _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -133,10 +135,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         ("a number", _number),
     ),
     **dict.fromkeys(("categorical", "keep"), ("a list of column names", _names)),
-    **dict.fromkeys(("target", "group", "age"), ("a column's name", _name)),
+    **dict.fromkeys(("target", "group", "age", "weight"), ("a column's name", _name)),
     "adverse_value": (
         "the target's bad value",
-        lambda v: level_text(_only(v, str, Real, np.bool_)),
+        lambda v: level_text(_require_type(v, str, Real, np.bool_)),
     ),
     "sample": ("a whole number, at least 100", lambda v: _whole(v, 100)),
     "adverse": _one_of("high", "low"),
@@ -149,10 +151,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "progress": ("True or False", bool),
     "positive": ("one of the labels", _label),
     "points": ("three numbers: base score, base odds and points to double", _three_numbers),
-    "monotone": ("a dict of 1 or -1 by column", _each(_sense)),
+    "monotone": ("a dict of 1 or -1 by column", _each(_direction)),
     "impute": (
         "a dict of numbers or levels by column",
-        _each(lambda v: _only(v, str, Real, Decimal)),
+        _each(lambda v: _require_type(v, str, Real, Decimal)),
     ),
     "params": ("a dict of the library's parameters", _by_name),
     "replicas": ("a list of models", _listed),

@@ -36,9 +36,10 @@ def fit_lgbm_gam(
 ) -> FittedModel:
     """Fit an additive boosted model, and bootstrap replicas of it.
 
-    As in `triad fit`, columns of identifiers, dates or free text are left out, and so are those
-    whose names say sex, race, ethnicity, religion, national origin or marital status. A logged
-    note names each.
+    As in `triad fit`, columns that could identify a person are left out: identifiers, phone
+    numbers, postcodes, dates and free text. So are columns whose names state a prohibited basis,
+    such as sex or race. A logged note names each. A level that under five rows have is not stored,
+    and is scored as an unseen level.
 
     Parameters
     ----------
@@ -87,7 +88,8 @@ def fit_lgbm_gam(
     frame = as_frame(X)
     design = Design("gam", adverse, categorical, keep, monotone or {}, n_rounds)
     bagging = Bagging(n_bags, seed, params or {}, progress)
-    return fit_model(frame, labels_for_fit(y, len(frame), positive), sample_weight, design, bagging)
+    labels = labels_for_fit(y, len(frame), positive)
+    return fit_model(frame, labels, sample_weight, design, bagging, original=X)
 
 
 @checked
@@ -114,7 +116,7 @@ def fit_bagged(
     model : object or path
         A fitted model of a supported library, or a file that `triad pack` would take. Anything
         else is refused with a list of what is supported.
-    X : DataFrame or 2-D array
+    X : DataFrame, 2-D array or sparse matrix
         The rows that it was trained on, as `model.predict` takes them. With `impute`, give them
         from before imputation.
     y : array-like
