@@ -183,8 +183,7 @@ class TriadExplanation:
         >>> letters = result.reasons(max_reasons=2).groupby("row")["text"].agg(list)
         """
         decisions = self._limited_to(max_reasons)
-        row, row_starts = decisions.reasons.row, decisions.reasons.row_starts
-        rank = np.arange(len(row)) - row_starts[row] + 1
+        row, rank = decisions.reasons.row, decisions.reasons.rank + 1
         return pd.DataFrame({"row": row, "rank": rank, **_columns(fields.PER_REASON, decisions)})
 
     @checked
@@ -217,6 +216,8 @@ class TriadExplanation:
         if not 0 <= row < len(self):
             raise InputError(f"there is no row {row}: the rows run from 0 to {len(self) - 1}")
         cells = [column.iloc[row] for _, column in self._given.items()]
+        # A float32 is shown by its own shortest digits: 0.1, and not 0.10000000149011612.
+        cells = [float(str(cell)) if isinstance(cell, np.floating) else cell for cell in cells]
         values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
         case = Case(self._decisions[row : row + 1], self._digests(), values, row)
         return draw_waterfall(case, max_features, max_reasons)
