@@ -10,7 +10,7 @@ from tests.service.harness import InProcess, messages, request
 from tests.support.portfolios import columns_of, make_portfolio, requests_of
 from triad_server import TriadExplainer
 from triad_server.bundle import file as bundle_file
-from triad_server.service.metrics import ModelCollector
+from triad_server.service.metrics import SampleCollector, model_samples
 from triad_server.service.served import ServedModel
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -29,7 +29,7 @@ def send(server, X, **fields):
 
 
 def read(server, name, label="digest"):
-    families = ModelCollector(server.registry).collect()
+    families = SampleCollector(lambda: model_samples(server.registry)).collect()
     samples = [each for family in families for each in family.samples]
     return {each.labels[label]: each.value for each in samples if each.name == f"triad_{name}"}
 
@@ -148,4 +148,6 @@ def test_an_older_model_is_measured_only_while_callers_pin_it(server, exact_bund
 def test_an_unseen_level_is_in_no_metric(server):
     send(server, CLEAN.assign(job=pd.Categorical([f"secret{at}" for at in range(1000)])))
     assert drifted(server) == {"job"}
-    assert "secret" not in repr(list(ModelCollector(server.registry).collect()))
+    assert "secret" not in repr(
+        list(SampleCollector(lambda: model_samples(server.registry)).collect())
+    )

@@ -264,7 +264,7 @@ def test_a_burst_is_held_and_what_grpc_drops_of_a_flood_is_counted(exact_bundle)
 def test_calls_that_keep_arriving_share_a_micro_batch_and_a_lone_one_does_not_wait(
     crowded, expected
 ):
-    sizes, cost = [], SimpleNamespace(slice_rows=100, holds_gil=False)
+    sizes, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=100, holds_gil=False))
     at_once = SimpleNamespace(submit=lambda work, *arguments: work(*arguments))
     batcher = AdaptiveBatcher(
         lambda items: sizes.append(len(items)) or list(items), at_once, threads=1
@@ -273,7 +273,7 @@ def test_calls_that_keep_arriving_share_a_micro_batch_and_a_lone_one_does_not_wa
     async def arrive():
         answers = []
         for _ in range(40):
-            answers.append(batcher.submit("applicant", cost, crowded))
+            answers.append(batcher.submit(applicant, crowded))
             for _ in range(3):
                 await asyncio.sleep(0)
         await asyncio.gather(*answers)
@@ -291,7 +291,7 @@ def test_micro_batches_are_cut_short_once_one_has_outlasted_the_deadlines(
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(batching, "time", clock)
-    sizes, cost = [], SimpleNamespace(slice_rows=32, holds_gil=False)
+    sizes, applicant = [], SimpleNamespace(served=SimpleNamespace(slice_rows=32, holds_gil=False))
 
     def a_second_a_row(items):
         sizes.append(len(items))
@@ -303,7 +303,7 @@ def test_micro_batches_are_cut_short_once_one_has_outlasted_the_deadlines(
             a_second_a_row, SimpleNamespace(submit=lambda work: work()), threads=1
         )
         batcher.check_deadline(seconds_left)
-        await asyncio.gather(*(batcher.submit("applicant", cost) for _ in range(41)))
+        await asyncio.gather(*(batcher.submit(applicant) for _ in range(41)))
 
     asyncio.run(arrive())
     assert sizes == expected

@@ -18,7 +18,7 @@ from triad_server.method.exact import ExactAttribution
 from triad_server.service.grpc.handlers import GrpcHandlers
 from triad_server.service.parsing import SERVICE
 from triad_server.service.registry import Registry
-from triad_server.service.rpcs import Rpcs
+from triad_server.service.rpcs import Caller, Rpcs
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Settings
 from triad_server.service.telemetry import Telemetry
@@ -193,9 +193,7 @@ def test_any_transport_gets_the_same_answers_errors_and_counts(service):
         async def read():
             return message.SerializeToString()
 
-        caller = SimpleNamespace(
-            read=read, connection=str, headers=tuple, seconds_left=lambda: None, has_left=bool
-        )
+        caller = Caller("peer", tuple, lambda: None, lambda: False, read)
         return asyncio.run(service.rpcs.unary("Explain", caller))
 
     good, bad = request(), request({"late": "many"})

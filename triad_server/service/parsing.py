@@ -43,7 +43,7 @@ def parse(rpc: str, data: bytes, limits: Limits) -> Any:
 
 
 def _is_too_deep_to_parse(data: bytes) -> bool:
-    """Follow the largest field down, as only some versions of protobuf say why a parse failed."""
+    """Follow the largest field down, since protobuf does not say why a parse failed."""
     for _ in range(3 * DEEPEST_NESTING):
         try:
             fields = UnknownFieldSet(Empty.FromString(data))

@@ -1,4 +1,4 @@
-"""The opt-in HTTP listener: probes and metrics, and nothing else.
+"""The optional HTTP listener for probes and metrics.
 
 Kubernetes dials a gRPC probe at the Pod's address in plaintext, so it reaches neither a loopback
 nor a TLS listener.
@@ -23,7 +23,7 @@ from triad_server.service.logs import log
 def serving_http(listen: str, metrics: CollectorRegistry, ready: threading.Event) -> Iterator[None]:
     address = TcpAddress.parse(listen)
 
-    class Handler(BaseHTTPRequestHandler):
+    class ProbeHandler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
@@ -37,17 +37,17 @@ def serving_http(listen: str, metrics: CollectorRegistry, ready: threading.Event
         do_HEAD = do_GET
 
         def log_message(self, format: str, *args: object) -> None:
-            """Probes come every few seconds, and are not worth a line."""
+            """Log nothing: probes come every few seconds."""
 
-    class Server(ThreadingTCPServer):
+    class ProbeServer(ThreadingTCPServer):
         address_family = socket.AF_INET6 if address.host.version == 6 else socket.AF_INET
         allow_reuse_address = daemon_threads = True
 
         def handle_error(self, request: object, client_address: object) -> None:
-            """A client that hangs up is no fault, and a traceback would break the JSON log."""
+            """Ignore a client that hangs up, since a traceback would break the JSON log."""
 
     try:
-        server = Server((str(address.host), address.port), Handler)
+        server = ProbeServer((str(address.host), address.port), ProbeHandler)
     except OSError as error:
         raise InputError(f"cannot listen on {address}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, args=(0.1,), name="http", daemon=True).start()

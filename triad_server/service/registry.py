@@ -9,7 +9,7 @@ from triad_server.service.settings import MAX_VERSIONS
 
 # A version counts as in use for this long after a request selected it by a digest.
 _IN_USE_SECONDS = 3600
-# An older version's drift is reported for this long after that, so its alerts end with its traffic.
+# An older version's drift is reported for this long after its last use, so that its alerts end.
 _WATCHED_SECONDS = 600
 
 
@@ -17,8 +17,8 @@ _WATCHED_SECONDS = 600
 class Versions:
     """One model's versions, newest first.
 
-    `held` gives, by model_digest, the version for a request that is pinned by that alone: the
-    newest one that declines the same applicants as the last one did.
+    `held` maps a model_digest to the version that answers requests pinned by only that digest:
+    the newest version that declines the same applicants as the one that answered them before.
     """
 
     kept: tuple[ServedModel, ...]
@@ -30,7 +30,7 @@ class Versions:
 
     @property
     def watched(self) -> list[ServedModel]:
-        """The versions whose drift is reported. Of those that share a window, only the newest."""
+        """List the versions whose drift is reported: for each drift window, the newest in use."""
         since = time.monotonic() - _WATCHED_SECONDS
         serving = [each for each in self.kept if each is self.current or each.pinned_at > since]
         return list({each.window: each for each in reversed(serving)}.values())
@@ -48,22 +48,22 @@ class Versions:
         return held
 
     def is_held_back(self, served: ServedModel) -> bool:
-        """Whether a newer version of the same scoring model is loaded."""
+        """Return whether a newer version of the same scoring model is loaded."""
         model_digest = served.ref.model_digest
         return served is not next(v for v in self.kept if v.ref.model_digest == model_digest)
 
 
 class Registry:
-    """Only the watcher's thread writes. It replaces the whole mapping, so readers need no lock."""
+    """The loaded models. The watcher's thread replaces `models` whole, so readers need no lock."""
 
     def __init__(self, max_versions: int = MAX_VERSIONS) -> None:
         self.models: dict[str, Versions] = {}
         self._max_versions = max_versions
 
     def put(self, served: ServedModel) -> list[ServedModel]:
-        """Make this the current version of its model. Returns those evicted to make room."""
+        """Make this the current version of its model. Return the versions that were evicted."""
         old = self.models.get(served.ref.name, Versions((), {}))
-        # New wording or a new cutoff goes on with the same latest applicants.
+        # A version with only new wording or a new cutoff inherits the drift window.
         window = next((v for v in old.watched if _same_drift(v, served)), served).window
         # A version that comes back, as in a rollback, keeps its counts.
         served = old.select(None, served.ref.digest, False) or served
@@ -89,7 +89,7 @@ class Registry:
         digest: str | None = None,
         own_cutoff: bool = False,
     ) -> ServedModel:
-        """`own_cutoff` says that the request brings a cutoff, so the bundle's does not matter."""
+        """Choose a request's version. With `own_cutoff`, the bundle's cutoff does not matter."""
         models = self.models
         if name and name not in models:
             message = f"no model is named {name_some([name])}; loaded: {name_some(sorted(models))}"

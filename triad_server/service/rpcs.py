@@ -7,7 +7,7 @@ the transport turns into its own kind of status.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from triad_server.errors import TriadError
 from triad_server.service import descriptions, engine
@@ -32,21 +32,22 @@ T = TypeVar("T")
 STREAM_WINDOW = 64
 
 
-class Caller(Protocol):
-    """What a transport provides for one call."""
+class Caller(NamedTuple):
+    """What a transport provides for one call. `read` gives the message of a unary call."""
 
-    def connection(self) -> str: ...
-    def headers(self) -> Headers: ...
-    def seconds_left(self) -> float | None: ...
-    def has_left(self) -> bool: ...
-    async def read(self) -> bytes: ...
+    connection: str
+    headers: Callable[[], Headers | None]
+    seconds_left: Callable[[], float | None]
+    has_left: Callable[[], bool]
+    read: Callable[[], Awaitable[bytes]]
 
 
-class StreamCaller(Caller, Protocol):
-    """What a transport provides for a stream. `open` tells the client that it was admitted."""
+class StreamChannel(NamedTuple):
+    """What a transport adds for a stream. `begin` tells the client that it was admitted."""
 
-    async def open(self) -> AsyncIterator[bytes]: ...
-    async def write(self, reply: bytes) -> None: ...
+    begin: Callable[[], Awaitable[None]]
+    messages: AsyncIterator[bytes]
+    write: Callable[[bytes], Awaitable[None]]
 
 
 class Rpcs:
@@ -60,25 +61,25 @@ class Rpcs:
         self._limits, self._registry = settings.limits, registry
         self._telemetry, self._recorder = telemetry, recorder
         explain = partial(engine.explain_applicants, limits=self._limits, recorder=recorder)
-        self.admission = Admission[AcceptedRequest, Outcome](settings, explain)
+        self.admission = Admission(settings, explain)
         self._stream_readers: set[asyncio.Task[None]] = set()
 
     async def unary(self, rpc: str, caller: Caller) -> bytes | TriadError:
         """Answer a call of any RPC but ExplainStream."""
         # A batch is admitted before it is read, so that shedding it takes no memory.
         if rpc == "BatchExplain":
-            return await self._serve(Call(rpc), caller, self._batch)
+            return await self._serve(Call(rpc), caller, partial(self._batch, caller))
         try:
-            read = self.admission.reads.read((rpc, caller.connection()), caller.read)
+            read = self.admission.reads.read((rpc, caller.connection), caller.read)
             request = parse(rpc, await read, self._limits)
         except TriadError as error:
             request = Unreadable(error.with_traceback(None))
-        handle = self._explain if rpc == "Explain" else self._describe
+        handle = partial(self._explain, caller) if rpc == "Explain" else self._describe
         return await self._serve(Call(rpc, request), caller, handle)
 
-    async def stream(self, caller: StreamCaller) -> TriadError | None:
+    async def stream(self, caller: Caller, channel: StreamChannel) -> TriadError | None:
         """Answer the messages of an ExplainStream call."""
-        return await self._serve(Call("ExplainStream"), caller, self._stream)
+        return await self._serve(Call("ExplainStream"), caller, partial(self._stream, channel))
 
     async def drain(self, timeout: float) -> None:
         """Take no more calls or stream messages, and finish those already accepted."""
@@ -87,13 +88,13 @@ class Rpcs:
         await self.admission.drain(timeout)
 
     async def _serve(
-        self, call: Call, caller: Caller, handle: Callable[[Call, Any], Awaitable[T]]
+        self, call: Call, caller: Caller, handle: Callable[[Call], Awaitable[T]]
     ) -> T | TriadError:
         try:
             with self.admission.admit(call.method, caller.seconds_left()):
                 # The span starts after admission, as it would double the cost of shedding a call.
                 self._telemetry.begin(call, caller.headers)
-                return await handle(call, caller)
+                return await handle(call)
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) or caller.has_left():
                 call.code = "CANCELLED"
@@ -106,12 +107,12 @@ class Rpcs:
         finally:
             self._telemetry.end(call)
 
-    async def _explain(self, call: Call, caller: Caller) -> bytes:
-        accepted = AcceptedRequest(call.readable_request(), served := self._find_model(call))
-        outcome = await self.admission.explain(accepted, served, caller.seconds_left())
+    async def _explain(self, caller: Caller, call: Call) -> bytes:
+        accepted = AcceptedRequest(call.readable_request(), self._find_model(call))
+        outcome = await self.admission.explain(accepted, caller.seconds_left())
         return await _once_recorded(outcome)
 
-    async def _describe(self, call: Call, _: Caller) -> bytes:
+    async def _describe(self, call: Call) -> bytes:
         request = call.readable_request()
         if call.method == "ListModels":
             return descriptions.list_models(self._registry).SerializeToString()
@@ -121,7 +122,7 @@ class Rpcs:
             return (await run(descriptions.get_model, served, self._limits)).SerializeToString()
         return (await run(descriptions.list_terms, served, request)).SerializeToString()
 
-    async def _batch(self, call: Call, caller: Caller) -> bytes:
+    async def _batch(self, caller: Caller, call: Call) -> bytes:
         parse_batch = partial(self._parse_batch, call)
         served = await self.admission.parse_batch(parse_batch, await caller.read())
         if isinstance(served, TriadError):
@@ -158,13 +159,14 @@ class Rpcs:
             return error.with_traceback(None)
         return served
 
-    async def _stream(self, stream: Call, caller: StreamCaller) -> None:
+    async def _stream(self, channel: StreamChannel, stream: Call) -> None:
         """Read messages in a second task, while this task writes their replies in order."""
-        messages, window = await caller.open(), asyncio.Semaphore(STREAM_WINDOW)
+        await channel.begin()
+        window = asyncio.Semaphore(STREAM_WINDOW)
         unanswered: asyncio.Queue[tuple[Call, asyncio.Future[Outcome]] | None] = asyncio.Queue()
 
         async def read() -> None:
-            async for data in messages:
+            async for data in channel.messages:
                 unanswered.put_nowait(self._start_message(data, stream))
                 await window.acquire()
 
@@ -174,7 +176,7 @@ class Rpcs:
         try:
             self.admission.require_running()
             while message := await unanswered.get():
-                await caller.write(await self._finish_message(*message))
+                await channel.write(await self._finish_message(*message))
                 window.release()
             if reader.cancelled():
                 self.admission.require_running()
@@ -192,8 +194,8 @@ class Rpcs:
         call = Call("ExplainStream.message", request)
         call.fields = stream.fields | call.fields
         try:
-            accepted = AcceptedRequest(call.readable_request(), served := self._find_model(call))
-            return call, self.admission.workers(served).messages.submit(accepted, served)
+            accepted = AcceptedRequest(call.readable_request(), self._find_model(call))
+            return call, self.admission.workers(accepted.served).messages.submit(accepted)
         except TriadError as error:
             refused = asyncio.get_running_loop().create_future()
             refused.set_result(error.with_traceback(None))

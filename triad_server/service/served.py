@@ -20,7 +20,7 @@ from triad_server.wire.json_answers import JsonPrinter
 from triad_server.wire.metadata import MODES
 
 TRIAD_VERSION = version("triad-server")
-# Work is done in slices of some milliseconds, so that a large batch takes turns with single calls.
+# Work is done in slices of some milliseconds, so that a large batch does not block single calls.
 _EXACT_SLICE_CELLS = 16_384
 _APPROXIMATE_SLICE_ROWS = 32
 # With at most this many splits in all its trees, TreeSHAP takes about a millisecond an applicant.
@@ -30,11 +30,11 @@ _CHEAP_SPLITS = 100_000
 class ServedModel:
     """One version of a model, with its writer and its counts.
 
-    `slice_rows` is the most rows that a worker explains in one go. `is_cheap` says that one
-    applicant takes so little time that an idle event loop may explain it without a worker.
-    `pinned_at` is when a request last selected it by a digest. `held_calls` counts the requests
-    that it kept from a newer version with another cutoff. `window` holds its latest applicants, and
-    is None for a bundle without a profile.
+    `slice_rows` is the most rows that a worker explains in one step. `is_cheap` says that one
+    applicant takes a millisecond or less, and `holds_gil` that the work gains nothing from threads.
+    `pinned_at` is when a request last selected this version by a digest. `held_calls` counts the
+    requests that it kept from a newer version with another cutoff. `window` holds its latest
+    applicants, to measure drift, and is None for a bundle without a profile.
     """
 
     def __init__(self, name: str, bundle: Bundle) -> None:
@@ -69,7 +69,7 @@ class ServedModel:
     ) -> Sequence[bytes | TriadError]:
         """Count the decisions, and give each row's serialized Explanation, or why it has none.
 
-        If `sampled` is given, only those rows enter the window.
+        If `sampled` is given, only those rows enter the drift window.
         """
         explanations = self._writer.write(decisions, with_features)
         with self.tally_lock:

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import NoReturn
 
 import uvloop
@@ -15,8 +16,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, disable_creat
 from triad_server.service.grpc.private import is_worth_logging
 from triad_server.service.grpc.server import GrpcServer
 from triad_server.service.listeners import Listeners
-from triad_server.service.logs import log, start_logging
-from triad_server.service.metrics import ModelCollector, RecordCollector, ServerCollector
+from triad_server.service.logs import JsonLines, log, start_logging
+from triad_server.service.metrics import SampleCollector, Samples, model_samples, record_samples
 from triad_server.service.probes import serving_http
 from triad_server.service.recorder import Recorder
 from triad_server.service.registry import Registry
@@ -46,7 +47,9 @@ def serve(settings: Settings) -> NoReturn:
             tolerance = settings.limits.score_tolerance
             recorder = Recorder(settings.record, settings.record_file_bytes, tolerance, loop)
             stack.enter_context(closing(recorder))
-            metrics.register(RecordCollector(recorder.journal, settings.record))
+            metrics.register(
+                SampleCollector(partial(record_samples, recorder.journal, settings.record))
+            )
         if settings.otlp_endpoint:
             from triad_server.service.tracing import Tracing
 
@@ -58,8 +61,8 @@ def serve(settings: Settings) -> NoReturn:
             settings.bundles, registry, settings.unload_after, settings.require_approved
         )
         ProcessCollector(registry=metrics)
-        metrics.register(ModelCollector(registry))
-        metrics.register(ServerCollector(watcher, rpcs.admission.limits, logs))
+        metrics.register(SampleCollector(partial(model_samples, registry)))
+        metrics.register(SampleCollector(partial(_server_samples, rpcs, watcher, logs)))
         if settings.http:
             stack.enter_context(serving_http(settings.http, metrics, ready))
         watcher.load_all()
@@ -103,3 +106,12 @@ async def _run(
     await rpcs.drain(settings.shutdown_grace)
     await asyncio.sleep(_LINGER_SECONDS)
     return server
+
+
+def _server_samples(rpcs: Rpcs, watcher: Watcher, logs: JsonLines) -> Samples:
+    for kind, limit in rpcs.admission.limits.items():
+        yield "in_flight", limit.in_flight, {"kind": kind}
+    for result, count in watcher.reloads.items():
+        yield "reloads_total", count, {"result": result}
+    yield "bundles_rejected", len(watcher.rejected), {}
+    yield "log_lines_dropped_total", logs.dropped, {}

@@ -25,7 +25,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 class Telemetry(Collector):
     """The counts and log lines of finished calls, written a few dozen milliseconds after they end.
 
-    Writing them before a reply is sent would add over a tenth to the latency of a call.
+    Written in groups, they cost less CPU and add nothing to the latency of a call.
     """
 
     def __init__(self, metrics: CollectorRegistry, tracing: "Tracing | None" = None) -> None:
@@ -49,9 +49,9 @@ class Telemetry(Collector):
         # Every series exists from the start, or an alert on its increase would miss the first.
         self._errors = {reason: errors.labels(reason.name) for reason in Reason}
 
-    def begin(self, call: Call, headers: Callable[[], Headers]) -> None:
+    def begin(self, call: Call, headers: Callable[[], Headers | None]) -> None:
         if self._tracing:
-            call.span = self._tracing.start(call, headers())
+            call.span = self._tracing.start(call, headers() or ())
 
     def count_rows(self, batch: Call, n_rows: int, failures: Sequence[TriadError]) -> None:
         """Count a batch's failed rows, and put the gravest failure in its log line."""

@@ -4,12 +4,12 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, NamedTuple, Protocol
 
 from triad_server.errors import Reason, TriadError
+from triad_server.service.engine import AcceptedRequest, Outcome
 from triad_server.service.logs import internal_error
 
 # While calls keep arriving, a micro-batch waits to reach this size. It waits for no more than this
@@ -20,36 +20,20 @@ _SIZE_DIVISOR = 8
 # The longest micro-batch's duration decays by this factor, as it may have been a passing stall.
 _PEAK_DECAY = 0.998
 
-
-class ModelCost(Protocol):
-    """What scheduling needs to know of a model."""
-
-    # The most rows that a worker explains in one step.
-    slice_rows: int
-    # Whether one applicant takes about a millisecond or less.
-    is_cheap: bool
-    # Whether the work holds the GIL, and so gains nothing from a worker thread.
-    holds_gil: bool
-
-
-class _Queued(NamedTuple):
-    item: object
-    cost: ModelCost
-    future: asyncio.Future[Any]
+Explain = Callable[[Sequence[AcceptedRequest]], list[Outcome]]
+_MicroBatch = dict[asyncio.Future[Outcome], AcceptedRequest]
 
 
 class AdaptiveBatcher:
-    """A queue of items that `process` handles a list at a time, on at most `threads` workers.
+    """A queue of requests for at most `threads` workers.
 
-    An item goes straight to a worker if none is busy with this queue. The items that arrive
-    meanwhile form the next micro-batch, which costs much less than handling them one by one.
+    A request goes straight to a worker if none is busy with this queue. The requests that arrive
+    meanwhile form the next micro-batch, which costs much less than explaining them one by one.
     """
 
-    def __init__(
-        self, process: Callable[[list[Any]], list[Any]], pool: Executor, threads: int
-    ) -> None:
-        self._process, self._pool, self._threads = process, pool, threads
-        self._queue: deque[_Queued] = deque()
+    def __init__(self, explain: Explain, pool: Executor, threads: int) -> None:
+        self._explain, self._pool, self._threads = explain, pool, threads
+        self._queue: deque[tuple[AcceptedRequest, asyncio.Future[Outcome]]] = deque()
         self._running = self._linger = 0
         self._is_crowded = self._is_lingering = False
         self._mean_seconds = self._peak_seconds = 0.0
@@ -77,13 +61,13 @@ class AdaptiveBatcher:
                 maximum=str(maximum),
             )
 
-    def submit(self, item: object, cost: ModelCost, crowded: bool = False) -> asyncio.Future[Any]:
-        """Queue an item. Cancelling the returned future drops the item, unless its work has begun.
+    def submit(self, request: AcceptedRequest, crowded: bool = False) -> asyncio.Future[Outcome]:
+        """Queue a request. Cancelling the future drops the request, unless its work has begun.
 
         `crowded` says that other calls are in flight, so that more are probably about to arrive.
         """
         future = asyncio.get_running_loop().create_future()
-        self._queue.append(_Queued(item, cost, future))
+        self._queue.append((request, future))
         self._is_crowded, self._linger = crowded, _LINGER_ITERATIONS if crowded else 0
         if not self._is_lingering:
             self._dispatch()
@@ -107,7 +91,7 @@ class AdaptiveBatcher:
             # A millisecond or two of work that holds the GIL would take far longer on a worker,
             # which would have to contend with the busy event loop.
             is_brief = self._is_crowded and _TARGET_SIZE // 4 <= len(batch) <= _TARGET_SIZE
-            if is_brief and all(each.cost.holds_gil for each in batch):
+            if is_brief and all(each.served.holds_gil for each in batch.values()):
                 work()
             else:
                 self._pool.submit(work)
@@ -119,33 +103,34 @@ class AdaptiveBatcher:
         return not self._running or len(self._queue) >= self._max_size()
 
     def _max_size(self) -> int:
-        rows = self._queue[0].cost.slice_rows
+        rows = self._queue[0][0].served.slice_rows
         meets_deadlines = self._peak_seconds <= self._latest_seconds_left
         return rows if meets_deadlines else max(1, rows // _SIZE_DIVISOR)
 
-    def _next_batch(self) -> list[_Queued]:
-        batch: list[_Queued] = []
+    def _next_batch(self) -> _MicroBatch:
+        batch: _MicroBatch = {}
         while self._queue and len(batch) < self._max_size():
-            if not (queued := self._queue.popleft()).future.cancelled():
-                batch.append(queued)
+            request, future = self._queue.popleft()
+            if not future.cancelled():
+                batch[future] = request
         return batch
 
-    def _work(self, loop: asyncio.AbstractEventLoop, batch: list[_Queued], started: float) -> None:
-        """Process a micro-batch. No other method may run outside the event loop."""
+    def _work(self, loop: asyncio.AbstractEventLoop, batch: _MicroBatch, started: float) -> None:
+        """Explain a micro-batch. No other method may run outside the event loop."""
         try:
-            results = self._process([each.item for each in batch])
+            outcomes = self._explain(list(batch.values()))
         except Exception as error:
-            results = [internal_error(error)] * len(batch)
-        loop.call_soon_threadsafe(self._deliver, batch, results, started)
+            outcomes = [internal_error(error)] * len(batch)
+        loop.call_soon_threadsafe(self._deliver, batch, outcomes, started)
 
-    def _deliver(self, batch: list[_Queued], results: list[Any], started: float) -> None:
+    def _deliver(self, batch: _MicroBatch, outcomes: list[Outcome], started: float) -> None:
         seconds = time.monotonic() - started
         # A moving average, so that one stall does not cause the next calls to be shed.
         self._mean_seconds += (seconds - self._mean_seconds) / 8
         self._peak_seconds = max(seconds, _PEAK_DECAY * self._peak_seconds)
-        for queued, result in zip(batch, results, strict=True):
-            if not queued.future.cancelled():
-                queued.future.set_result(result)
+        for future, outcome in zip(batch, outcomes, strict=True):
+            if not future.cancelled():
+                future.set_result(outcome)
         self._running -= 1
         if not self._is_lingering:
             self._dispatch()

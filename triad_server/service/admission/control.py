@@ -14,16 +14,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
 from triad_server.errors import Reason, TriadError
 from triad_server.service.admission.backlog import Backlog
-from triad_server.service.admission.batching import AdaptiveBatcher, ModelCost
+from triad_server.service.admission.batching import AdaptiveBatcher
 from triad_server.service.admission.limits import ConcurrencyLimit, ReadLimit
+from triad_server.service.engine import AcceptedRequest, Outcome
+from triad_server.service.served import ServedModel
 from triad_server.service.settings import Settings
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 T = TypeVar("T")
 
 # This many of an RPC's waiting calls are in the transport's own queue, which cannot shrink.
@@ -36,7 +36,7 @@ _KINDS = {"Explain": "calls", "ExplainStream": "streams", "BatchExplain": "batch
 class Workers:
     """A pool of threads, and the queues that share it."""
 
-    def __init__(self, explain: Callable[..., list[Any]], threads: int) -> None:
+    def __init__(self, explain: Callable[..., list[Outcome]], threads: int) -> None:
         self.pool = ThreadPoolExecutor(threads, "worker")
         # Separate queues keep busy streams from delaying every single call.
         self.calls = AdaptiveBatcher(partial(explain, rpc="Explain"), self.pool, threads)
@@ -51,10 +51,10 @@ class Workers:
             return await asyncio.get_running_loop().run_in_executor(self.pool, function, *arguments)
 
 
-class Admission(Generic[Item, Result]):
-    """The state of the three stages. `explain(items, rpc)` does the work of single applicants."""
+class Admission:
+    """The state of the three stages. `explain(requests, rpc)` does the work of single applicants."""
 
-    def __init__(self, settings: Settings, explain: Callable[..., list[Result]]) -> None:
+    def __init__(self, settings: Settings, explain: Callable[..., list[Outcome]]) -> None:
         limits, self._explain, self._is_draining = settings.limits, explain, False
         self.transport_queue = min(settings.max_waiting, _TRANSPORT_QUEUE)
         capacity = max(1, settings.max_waiting - self.transport_queue)
@@ -85,18 +85,17 @@ class Admission(Generic[Item, Result]):
                 self.backlogs[rpc].pause()
             raise
 
-    async def explain(self, item: Item, cost: ModelCost, seconds_left: float | None) -> Result:
+    async def explain(self, request: AcceptedRequest, seconds_left: float | None) -> Outcome:
         """Do the work of an admitted Explain call, or shed it if its deadline is too near."""
         # Waking a worker costs a good part of a cheap explanation, and an idle event loop keeps
         # nobody waiting.
-        if cost.is_cheap and self._is_idle():
-            return self._explain([item], rpc="Explain")[0]
-        batcher = self.workers(cost).calls
+        if request.served.is_cheap and self._is_idle():
+            return self._explain([request], rpc="Explain")[0]
+        batcher = self.workers(request.served).calls
         batcher.check_deadline(seconds_left)
         if batcher.is_backed_up:
             self.backlogs["Explain"].pause()
-        result: Result = await batcher.submit(item, cost, len(self.limits["calls"].tasks) > 1)
-        return result
+        return await batcher.submit(request, crowded=len(self.limits["calls"].tasks) > 1)
 
     async def parse_batch(self, parse: Callable[[bytes], T], data: bytes) -> T:
         """Parse large batches one at a time, as each can take thirty times its size in memory."""
@@ -104,8 +103,8 @@ class Admission(Generic[Item, Result]):
             return parse(data)
         return await asyncio.wrap_future(self._parser.submit(parse, data))
 
-    def workers(self, cost: ModelCost) -> Workers:
-        return self.cheap if cost.is_cheap else self.costly
+    def workers(self, served: ServedModel) -> Workers:
+        return self.cheap if served.is_cheap else self.costly
 
     def require_running(self) -> None:
         if self._is_draining:

@@ -1,7 +1,7 @@
 """Concurrency limits: on the calls being answered, and on the messages being read."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any
 
@@ -46,7 +46,7 @@ class ReadLimit:
 
     def __init__(self, max_queued: int) -> None:
         self._max_queued = max_queued
-        self._calls: Counter[Hashable] = Counter()
+        self._calls: defaultdict[Hashable, int] = defaultdict(int)
         self._semaphores: defaultdict[Hashable, asyncio.Semaphore]
         self._semaphores = defaultdict(lambda: asyncio.Semaphore(_CONCURRENT_READS))
 

@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry
 
 from triad_server.errors import InputError
 from triad_server.service.grpc import private
-from triad_server.service.grpc.dropped import DroppedCollector
 from triad_server.service.grpc.handlers import GrpcHandlers
 from triad_server.service.listeners import Listeners
 from triad_server.service.logs import log
+from triad_server.service.metrics import SampleCollector
 from triad_server.service.parsing import SERVICE
 from triad_server.service.rpcs import Rpcs
 from triad_server.service.settings import Settings
@@ -40,7 +40,9 @@ class GrpcServer:
         if private.unsuccessful_calls() is None:
             _warn("triad_dropped_calls_total is not reported")
         else:
-            metrics.register(DroppedCollector(handlers.accounted_for, settings.max_waiting))
+            metrics.register(
+                SampleCollector(partial(handlers.dropped_samples, settings.max_waiting))
+            )
 
     async def start(self, listeners: Listeners) -> list[str]:
         """Open the ports and serve. Return the addresses."""
