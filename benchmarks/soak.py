@@ -28,7 +28,7 @@ Line = tuple[str, str, bool]
 
 PHASES = ("traffic", "overload", "flood", "record")
 
-# Of the mixed traffic and the flood. Exporting every span would slow the server by a good part.
+# The share of calls that are traced in the mixed traffic and the flood. Tracing all would be slow.
 _TRACED_SHARE = 0.05
 _BATCH_ROWS = 16
 _MOST_GROWTH = 1.05
@@ -38,7 +38,7 @@ _LEAST_GOODPUT = 0.7
 _MOST_MISCOUNTED = 0.05
 # The default timeout of a Kubernetes probe.
 _HEALTH_SECONDS = 1.0
-# For all but the calls: building the models, starting the servers, and the other phases.
+# The time allowed for building the models, starting the servers, and every phase but the traffic.
 _OTHER_SECONDS = 900
 
 
@@ -91,7 +91,7 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     async def explain() -> None:
         sidecar.check(await sidecar.stub.Explain(request, timeout=DEADLINE), 0)
 
-    # So slow that five times its capacity is within what the event loop can read and refuse.
+    # This model is so slow that the event loop can read and refuse five times its capacity.
     bundle.write_bytes(portfolio.boosted(1500, 127, 8).data)
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (batches := Overload(sidecar, explain_batch)).run(clients=4)
@@ -104,7 +104,7 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
 
 
 async def flood(sidecar: Sidecar, folder: Path) -> list[Line]:
-    """With a cheap model, five times the capacity is more than the server can even read."""
+    """Flood a cheap model with more calls than the server can even read."""
     (bundle := folder / "cheap.triad").write_bytes(sidecar.portfolio.additive(200).data)
     async with sidecar.running(str(bundle), traced=_TRACED_SHARE):
         await (load := Flood(sidecar, GoLoad(folder, sidecar.portfolio.applicants))).run()
@@ -149,7 +149,7 @@ async def record(sidecar: Sidecar, folder: Path) -> list[Line]:
 
 
 def _overload_lines(name: str, load: Overload, refusals: dict[str, float]) -> list[Line]:
-    """`refusals` gives each status that may refuse a call, and the seconds that it may take."""
+    """Check an overload. `refusals` maps each allowed status to the seconds that it may take."""
     times, allowed = load.offered / load.capacity, refusals | {"OK": DEADLINE}
     rates = f"{load.offered:.0f}/s, {times:.1f} times a capacity of {load.capacity:.0f}/s"
     return [
@@ -169,7 +169,7 @@ def _latencies(name: str, seconds: list[float], most: float) -> Line:
 
 def _totals(counts: Counter[str], phases: list[str]) -> list[Line]:
     sources = ["log lines", "scrapes", "trace exports"]
-    if set(phases) != {"flood"}:  # Its client counts errors, and does not pass on their text.
+    if set(phases) != {"flood"}:  # The flood's client does not pass on errors' texts.
         sources.append("errors")
     searched = ", ".join(f"{counts[source]:,} {source}" for source in sources)
     faults = counts["faults"] + counts["unclean exits"] + counts["unhealthy"]
@@ -213,7 +213,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.reloads < 5 or options.calls < 1 or not options.seconds > 0:
         parser.error("--reloads must be at least 5, and --calls and --seconds positive")
-    logging.disable(logging.WARNING)  # Of pure-noise terms, which these models are meant to have.
+    logging.disable(logging.WARNING)  # These models are meant to have pure-noise terms.
     with tempfile.TemporaryDirectory() as folder:
         passed = asyncio.run(
             run(Path(folder), options.calls, options.reloads, options.seconds, options.only)

@@ -15,7 +15,7 @@ from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest
 
 APPLICANTS = 200
-# Every text that is sent holds it, so it is easy to look for.
+# Every text that is sent contains this marker, so a leak is easy to find.
 MARK = "Zebrafish"
 _LONG_NUMBER = re.compile(rb"\d\.\d{10}")
 
@@ -46,7 +46,7 @@ class Portfolio:
         return ExplainRequest(features=self.applicants[applicant] | changes)
 
     def batch(self, rows: int) -> BatchExplainRequest:
-        """The first applicants."""
+        """Build a batch of the first applicants."""
         numbers = self.frame[:rows].drop(columns="job")
         columns = [Column(name=name, numbers=numbers[name]) for name in numbers.columns]
         jobs = Column(name="job", texts=self.frame["job"][:rows])
@@ -63,14 +63,14 @@ class Portfolio:
         return self._version(fit_bagged(booster, self._X, self._y, n_bags=bags, progress=False))
 
     def is_right(self, digest: str, applicant: int, answer: Explanation) -> bool:
-        """Whether the score, and the sum of the channels, are LightGBM's for that digest."""
+        """Check that the score and the channels' sum are LightGBM's for that digest."""
         parts = [feature.channels for feature in answer.features] or [answer.totals]
         total = answer.intercept + sum(p.information + p.density + p.missingness for p in parts)
         score = self._scores[digest][applicant]
         return abs(answer.raw_score - score) <= 1e-9 and abs(total - score) <= 1e-9
 
     def leaks_in(self, data: bytes) -> int:
-        """How many of the applicants' values and scores stand in this output."""
+        """Count the applicants' values and scores that appear in this output."""
         numbers = self._numbers.intersection(_LONG_NUMBER.findall(data))
         return len(numbers) + data.count(MARK.encode())
 

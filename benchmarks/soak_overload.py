@@ -19,7 +19,7 @@ _CAPACITY_CALLS, _FLOOD_SECONDS = 6000, 5
 
 
 class Overload:
-    """Rates are calls a second. `seconds` holds each call's time, under its status."""
+    """An overload's results. Rates are calls a second, and `seconds` holds latencies by status."""
 
     def __init__(self, sidecar: Sidecar, call: Callable[[], Awaitable[None]]) -> None:
         self._sidecar, self._call = sidecar, call
@@ -28,7 +28,7 @@ class Overload:
         self.health: list[float] = []
 
     async def run(self, clients: int) -> None:
-        """So many clients must keep the server busy, and stay within its limits."""
+        """Run the overload. `clients` must keep the server busy, and stay within its limits."""
         await self._measure_capacity(clients)
         probing = asyncio.create_task(_probe(self._sidecar, self.health))
         # Calls leave on a schedule, however slowly the earlier ones are answered.
@@ -62,7 +62,7 @@ class Overload:
 
 
 class Flood:
-    """The same from the Go client, with a short deadline. `counted` is the server's own count."""
+    """A flood from the Go client, with a short deadline. `counted` is from the metrics."""
 
     def __init__(self, sidecar: Sidecar, client: GoLoad) -> None:
         self._sidecar, self._client = sidecar, client

@@ -1,4 +1,4 @@
-"""A recording server that is killed again and again, and once runs out of room."""
+"""A recording server that is killed again and again, and once runs out of disk space."""
 
 import asyncio
 import itertools
@@ -28,7 +28,7 @@ _CHANNELS = ("information", "density", "missingness")
 
 
 class RecordedTraffic:
-    """`received` holds each answer, with its digest, by request id and row."""
+    """A crash test. `received` holds each answer, with its digest, by request id and row."""
 
     def __init__(self, sidecar: Sidecar, folder: Path) -> None:
         self._sidecar, self._folder = sidecar, folder
@@ -41,7 +41,7 @@ class RecordedTraffic:
     async def run(self, bundle: Path, versions: Sequence[Version]) -> None:
         for life in range(KILLS):
             write_atomically(bundle, versions[life % len(versions)].data)
-            # Small files, so that some kills meet a rotation. One life must fill a single file.
+            # Small files, so that some kills meet a rotation. A full disk needs one large file.
             fills = life == KILLS // 2
             size = 2**30 if fills else 500_000
             flags = "--record", str(self._folder), "--record-file-bytes", str(size)
@@ -55,7 +55,7 @@ class RecordedTraffic:
                 await asyncio.gather(*clients)
 
     def unrecorded(self) -> int:
-        """How many of the answers have no line that says the same."""
+        """Count the received answers that have no matching line in the record."""
         left = dict(self.received)
         for record in self._records():
             key = record["request_id"], record["row"]
@@ -64,7 +64,7 @@ class RecordedTraffic:
         return len(left)
 
     async def replay(self) -> tuple[int, str]:
-        """The command's exit status, and its totals."""
+        """Run `triad replay`, and return its exit status and its totals."""
         command = [sys.executable, "-m", "triad_server", "replay", "--quiet", str(self._folder)]
         process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         printed, _ = await process.communicate()
@@ -76,7 +76,7 @@ class RecordedTraffic:
                 yield from (json.loads(line) for line in file if line.endswith("\n"))
 
     async def _fill_the_disk(self) -> None:
-        """A limit on the size of the server's files stands for it, as that needs no privilege."""
+        """Imitate a full disk by limiting the server's file size, which needs no privilege."""
         room = max(self._folder.glob("*.jsonl")).stat().st_size + 100_000
         self._disk_is_full = True
         resource.prlimit(self._sidecar.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))

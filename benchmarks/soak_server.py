@@ -32,7 +32,7 @@ class Sidecar:
 
     @asynccontextmanager
     async def running(self, *arguments: str, traced: float = 1) -> AsyncIterator[None]:
-        """`traced` is the share of calls whose spans are exported."""
+        """Start the server. `traced` is the share of calls whose spans are exported."""
         collector = grpc.aio.server()
         export: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
         export = {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
@@ -92,7 +92,7 @@ class Sidecar:
         self._judge(response.model.digest, applicant, response.explanation)
 
     def check_serialized(self, reply: bytes, applicant: int) -> None:
-        """The very bytes that were found right before are right, which saves parsing them."""
+        """Check an answer, without parsing bytes that have already been found right."""
         if (applicant, reply) in self._right_replies:
             self.counts["answers"] += 1
             return

@@ -44,7 +44,7 @@ class Traffic:
         return max(self._started / self._calls, (time.monotonic() - self._start) / self._seconds)
 
     def _bad_requests(self) -> list[tuple[bytes, grpc.StatusCode, float]]:
-        """Each with the status that it must get, and its share of the bad ones."""
+        """List the bad requests, each with its expected status and its share of them."""
         request = self._sidecar.portfolio.request
 
         def with_extra(value: object) -> bytes:

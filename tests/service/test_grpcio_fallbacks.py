@@ -34,18 +34,16 @@ grpc.aio._server.cygrpc = types.SimpleNamespace(**vars(cygrpc))
 
 
 @pytest.mark.parametrize(
-    ("change", "effects", "counts_dropped_calls"),
+    ("change", "effects"),
     [
-        ("", [], True),
-        (WITHOUT_THE_METHOD, ["the backlog has a fixed length"], True),
-        (WITHOUT_THE_LOOKUP, ["the backlog has a fixed length"], True),
-        ("del cygrpc.channelz_get_servers", ["triad_dropped_calls_total is not reported"], False),
+        ("", []),
+        (WITHOUT_THE_METHOD, ["the backlog has a fixed length"]),
+        (WITHOUT_THE_LOOKUP, ["the backlog has a fixed length"]),
+        ("del cygrpc.channelz_get_servers", ["triad_dropped_calls_total stays at 0"]),
     ],
     ids=["whole", "method", "lookup", "channelz"],
 )
-def test_it_says_what_is_lost_and_still_answers_a_burst(
-    exact_bundle, change, effects, counts_dropped_calls
-):
+def test_it_says_what_is_lost_and_still_answers_a_burst(exact_bundle, change, effects):
     command = [sys.executable, "-c", COMMAND.format(change)]
     with Server(exact_bundle, "--http", "127.0.0.1:0", command=command) as server:
         warnings = server.logged("grpcio lacks a private part")
@@ -59,5 +57,4 @@ def test_it_says_what_is_lost_and_still_answers_a_burst(
         assert Counter(call.code().name for call in calls) == {"OK": 200}
         scrape = Scrape(server)
         assert scrape.total("triad_calls_total", method="Explain", code="OK") == 200
-        assert ("triad_dropped_calls_total" in scrape.text) == counts_dropped_calls
-        assert scrape.total("triad_dropped_calls_total") == 0
+        assert "triad_dropped_calls_total 0.0" in scrape.text

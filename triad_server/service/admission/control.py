@@ -52,7 +52,7 @@ class Workers:
 
 
 class Admission:
-    """The state of the three stages. `explain(requests, rpc)` does the work of single applicants."""
+    """The state of the three stages. `explain(requests, rpc)` explains single applicants."""
 
     def __init__(self, settings: Settings, explain: Callable[..., list[Outcome]]) -> None:
         limits, self._explain, self._is_draining = settings.limits, explain, False

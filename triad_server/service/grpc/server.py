@@ -38,11 +38,8 @@ class GrpcServer:
         services = [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(services, server)
         if private.unsuccessful_calls() is None:
-            _warn("triad_dropped_calls_total is not reported")
-        else:
-            metrics.register(
-                SampleCollector(partial(handlers.dropped_samples, settings.max_waiting))
-            )
+            _warn("triad_dropped_calls_total stays at 0")
+        metrics.register(SampleCollector(partial(handlers.dropped_samples, settings.max_waiting)))
 
     async def start(self, listeners: Listeners) -> list[str]:
         """Open the ports and serve. Return the addresses."""
