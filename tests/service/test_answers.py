@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from tests.service.harness import messages, request
 from tests.support.portfolios import columns_of, make_portfolio, requests_of
-from tests.support.processes import Server
+from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.bundle import file as bundle_file
 from triad_server.service.served import ServedModel
@@ -196,3 +196,33 @@ def test_all_of_hmeq_streams_and_reconciles(data_dir, tmp_path):
         for name in reason.features
     }
     assert labels == {(True, "B", "missing"), (False, "A", None), (False, "B", "density")}
+
+
+def test_only_batches_make_an_exact_sidecar_load_numba_and_no_answer_changes(wide):
+    def has_numba():
+        # Imports and log lines share one pipe, so this call's line follows every earlier import.
+        marker = str(len(server.lines))
+        server.stub.Explain.future(request(model="absent", request_id=marker)).code()
+        wait_until(lambda: any(line["request_id"] == marker for line in server.logged("call")))
+        return any(line.rpartition("|")[2].strip() == "numba" for line in list(server.lines))
+
+    # Each RPC gets 700 rows of 300 features, which is past the 200,000 values worth compiling for.
+    X = pd.concat([wide.X[:100]] * 7)
+    sent = requests_of(X[:100])
+    with Server(wide.path, env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
+        alone = [server.stub.Explain(each).explanation for each in sent]
+        assert any(each.reasons for each in alone)
+        for _ in range(6):
+            calls = [server.stub.Explain.future(each) for each in sent]
+            assert [call.result().explanation for call in calls] == alone
+        streamed = server.stub.ExplainStream(messages(sent * 7))
+        assert [reply.response.explanation for reply in streamed] == alone * 7
+        assert not has_numba()
+
+        server.stub.BatchExplain(pb.BatchExplainRequest(columns=columns_of(X)))
+        assert has_numba()
+        assert [server.stub.Explain(each).explanation for each in sent] == alone
+        batch = server.stub.BatchExplain(pb.BatchExplainRequest(columns=columns_of(X[:100])))
+        for each in alone:
+            each.ClearField("features")
+        assert [result.explanation for result in batch.results] == alone

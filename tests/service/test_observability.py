@@ -130,17 +130,15 @@ def test_a_span_joins_the_callers_trace(server, collector):
 
 
 def test_spans_use_the_names_of_the_convention(collector):
-    # Imported here, so that the other tests run on an OpenTelemetry older than these names.
-    from opentelemetry.semconv.attributes import rpc_attributes
-
+    """These are the stable RPC attributes. OpenTelemetry before 1.46 has no constants for them."""
     tracing, call = Tracing(collector.url), Call("Explain")
     span = tracing.start(call, [])
     tracing.end(span, call)
     tracing.close()
     assert {name for name in span.attributes if not name.startswith("triad.")} == {
-        rpc_attributes.RPC_SYSTEM_NAME,
-        rpc_attributes.RPC_METHOD,
-        rpc_attributes.RPC_STATUS_CODE,
+        "rpc.system.name",
+        "rpc.method",
+        "rpc.status_code",
     }
 
 

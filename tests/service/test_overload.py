@@ -163,7 +163,7 @@ def test_a_single_call_goes_ahead_of_waiting_batches(small, batch, monkeypatch):
     answer, sizes = small.served.answers, []
 
     def counted(decisions, **options):
-        sizes.append((len(decisions.explained.raw_scores), health(small.channel)))
+        sizes.append((len(decisions), health(small.channel)))
         return answer(decisions, **options)
 
     monkeypatch.setattr(small.served, "answers", counted)
@@ -183,7 +183,7 @@ def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
     answer, sizes, single = small.served.answers, [], []
 
     def interrupted(decisions, **options):
-        sizes.append(len(decisions.explained.raw_scores))
+        sizes.append(len(decisions))
         if len(sizes) == 1:
             single.append(small.stub.Explain.future(request()))
             wait_until(lambda: small.inside("calls") == 1)

@@ -21,12 +21,12 @@ from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.metadata import floats_from
 
-_Explaining = pb.ExplainRequest | pb.BatchExplainRequest
-ModelRequest = _Explaining | pb.GetModelRequest | pb.ListTermsRequest
+_ExplanationRequest = pb.ExplainRequest | pb.BatchExplainRequest
+ModelRequest = _ExplanationRequest | pb.GetModelRequest | pb.ListTermsRequest
 
 
 class AcceptedRequest(NamedTuple):
-    """A request, and the version of the model that was current when it was accepted."""
+    """A request, and the version of the model that was chosen for it when it was accepted."""
 
     request: pb.ExplainRequest
     served: ServedModel
@@ -51,17 +51,17 @@ def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
         request.model,
         model_digest if request.HasField("expected_model_digest") else None,
         digest if request.HasField("expected_digest") else None,
-        isinstance(request, _Explaining) and request.HasField("cutoff"),
+        isinstance(request, _ExplanationRequest) and request.HasField("cutoff"),
     )
 
 
 def explain_applicants(
-    waiting: Sequence[AcceptedRequest], limits: Limits, rpc: str, recorder: Recorder | None
+    accepted: Sequence[AcceptedRequest], limits: Limits, rpc: str, recorder: Recorder | None
 ) -> list[Outcome]:
     """Explain together the requests that share a model and cutoff. Each succeeds or fails alone."""
     results: dict[int, Outcome] = {}
     groups: dict[tuple[ServedModel, float | None], list[_Encoded]] = {}
-    for at, (request, served) in enumerate(waiting):
+    for at, (request, served) in enumerate(accepted):
         try:
             row, cutoff = _encoded_row(request, served, limits), _cutoff(request, served)
         except TriadError as error:
@@ -82,7 +82,7 @@ def explain_applicants(
                     results[at] = answer
         except Exception as error:  # A fault in one model must not fail another's callers.
             results |= dict.fromkeys(indices, internal_error(error))
-    return [results[at] for at in range(len(waiting))]
+    return [results[at] for at in range(len(accepted))]
 
 
 def _decide_together(
@@ -181,7 +181,7 @@ def _encoded_row(request: pb.ExplainRequest, served: ServedModel, limits: Limits
     return applicants.row_from_struct(request.features, served.model.encoders, limits.max_nesting)
 
 
-def _check_options(request: _Explaining) -> None:
+def _check_options(request: _ExplanationRequest) -> None:
     if len(request.request_id) > MAX_REQUEST_ID:
         raise InputError(
             f"request_id has {len(request.request_id)} characters; the most is {MAX_REQUEST_ID}"
@@ -190,7 +190,7 @@ def _check_options(request: _Explaining) -> None:
         raise InputError("max_reasons cannot be negative")
 
 
-def _cutoff(request: _Explaining, served: ServedModel) -> float | None:
+def _cutoff(request: _ExplanationRequest, served: ServedModel) -> float | None:
     cutoff = request.cutoff if request.HasField("cutoff") else None
     served.model.rulebook_at(cutoff)  # This refuses a cutoff that the model cannot use.
     return cutoff

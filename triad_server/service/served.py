@@ -67,7 +67,7 @@ class ServedModel:
     def answers(
         self, decisions: Decisions, with_features: bool, sampled: Bools | None = None
     ) -> Sequence[bytes | TriadError]:
-        """Count the decisions, and give each row's serialized Explanation, or why it has none.
+        """Count the decisions, and return each row's serialized Explanation or its error.
 
         If `sampled` is given, only those rows enter the drift window.
         """
