@@ -25,6 +25,9 @@ X = pd.DataFrame(random.normal(size=(300, 3)) * [1, 2, 1], columns=["debt", "net
 RISK = X["debt"] - 0.5 * X["net income"] + random.logistic(size=len(X))
 BAD = np.where(RISK > 0, "late", "good")
 LOSS = np.exp(RISK / 4)
+# scikit-learn 1.8 dropped `penalty`, and began to offer fitted attributes in a new shape.
+IS_RECENT = "use_legacy_attributes" in lm.LogisticRegressionCV().get_params()
+ELASTIC_NET = {"use_legacy_attributes": False} if IS_RECENT else {"penalty": "elasticnet"}
 
 
 def explainer_of(model, y=BAD, rows=X, **options):
@@ -36,9 +39,7 @@ def explainer_of(model, y=BAD, rows=X, **options):
     [
         lm.LogisticRegression(class_weight={"late": 2}, fit_intercept=False),
         lm.LogisticRegressionCV(Cs=2, cv=2),
-        lm.LogisticRegressionCV(
-            Cs=[1], l1_ratios=[0.2, 1], solver="saga", cv=2, use_legacy_attributes=False
-        ),
+        lm.LogisticRegressionCV(Cs=[1], l1_ratios=[0.2, 1], solver="saga", cv=2, **ELASTIC_NET),
         lm.SGDClassifier(loss="log_loss", average=True, random_state=0),
     ],
 )

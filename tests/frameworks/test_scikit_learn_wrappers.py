@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import polars
 import pytest
+import sklearn
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
@@ -30,6 +31,9 @@ from triad_server.errors import ModelError
 ROWS = X[["debt ratio", "late", "noise"]]
 GRID = {"C": [0.001, 1.0]}
 BOOSTER = {"n_estimators": 8, "num_leaves": 4, "verbose": -1, "n_jobs": 1}
+METHODS = ["sigmoid", "isotonic"]
+if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 8):  # The release that added it.
+    METHODS.append("temperature")
 INNER = {
     "a margin alone": (LinearSVC(), ROWS),
     "a scaled link": (GradientBoostingClassifier(loss="exponential", n_estimators=4), ROWS),
@@ -64,7 +68,7 @@ def test_a_wrapper_is_explained_as_the_model_inside_it(wrapper):
     assert not np.array_equal(*(each.coef_ for each in fitted.replicas))
 
 
-@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("kind", INNER)
 def test_the_probability_is_the_calibrated_one_and_the_score_the_inner_models(kind, method):
     inner, rows = INNER[kind]
@@ -80,17 +84,25 @@ def test_the_probability_is_the_calibrated_one_and_the_score_the_inner_models(ki
     assert_array_equal(decisions["declined"], theirs > 0.41)
     points = 600 + 20 * np.log2(1 / theirs[uncertain] - 1)
     assert_allclose(decisions["points"][uncertain], points, atol=1e-6)
-    raw = inner.predict_proba(rows)[:, 1] if kind == "a forest" else inner.decision_function(rows)
+    if isinstance(inner, lightgbm.LGBMClassifier):  # It has no decision_function in LightGBM 4.6.
+        raw = inner.predict(rows, raw_score=True)
+    else:
+        raw = (
+            inner.predict_proba(rows)[:, 1] if kind == "a forest" else inner.decision_function(rows)
+        )
     assert_allclose(explained.scores["raw_score"], raw, atol=1e-12)
 
 
-@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("inner", "rows"),
     [
         (LogisticRegression(), ROWS.astype(np.float32)),
         (xgboost.XGBClassifier(n_estimators=5, max_depth=2, enable_categorical=True, n_jobs=1), X),
-        (HistGradientBoostingClassifier(max_iter=5, max_depth=3), polars.from_pandas(X)),
+        (
+            HistGradientBoostingClassifier(max_iter=5, max_depth=3),
+            polars.from_pandas(X.drop(columns="job")),
+        ),
     ],
     ids=["float32 rows", "float32 probabilities and no decision_function", "nulls from polars"],
 )

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.build.foreign_values import find_foreign_feature
+from triad_server.build.hidden_fills import find_filled_feature
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled, how_to_declare
 from triad_server.errors import DataError, name_some
 from triad_server.frameworks.protocol import Source
@@ -15,22 +17,35 @@ from triad_server.model.scoring_model import ScoringModel
 
 # Enough to show a fill.
 _ROWS_FOR_FILLS = 10_000
+_NOT_ITS_DATA = "the data does not belong to the model"
 
 
-def require_own_data(source: Source, schema: Schema, rows: Floats) -> None:
-    unseen, missing = _unseen_counts(schema, rows), np.isnan(rows).sum(axis=0)
-    for at in np.flatnonzero(2 * unseen > len(rows) - missing).tolist():
-        raise DataError(f"the data does not belong to the model: {_unseen(schema, at, unseen[at])}")
-    never_missing = source.never_saw_missing()
-    for at in sorted(source.model.scored_features):
-        share, feature = missing[at] / len(rows), schema.features[at]
-        surprising = at in never_missing and has_blanks_that_were_filled(feature, share)
-        if surprising or (share == 1 and at not in source.may_be_empty()):
-            raise DataError(
-                f"the data does not belong to the model: '{feature.name}' is missing in "
-                f"{share:.0%} of the rows, unlike in training. If imputation filled those in, say "
-                f"with what: {how_to_declare(feature.name)}"
-            )
+def require_own_data(source: Source, model: ScoringModel, rows: Floats) -> None:
+    """Refuse data that the model cannot have been trained on, and name the column that shows it.
+
+    `model` is the source's model behind any fills that the user has declared.
+    """
+    schema = model.schema
+    unseen, missing = _unseen_counts(schema, rows), np.isnan(rows).mean(axis=0)
+    for at in np.flatnonzero(2 * unseen > (~np.isnan(rows)).sum(axis=0)).tolist():
+        raise DataError(f"{_NOT_ITS_DATA}: {_unseen(schema, at, unseen[at])}")
+    if (at := _feature_with_new_blanks(source, model, rows, missing)) is not None:
+        raise DataError(
+            f"{_NOT_ITS_DATA}: '{schema.names[at]}' is missing in {missing[at]:.0%} of the rows, "
+            "unlike in training. If imputation filled those in, say with what: "
+            + how_to_declare(schema.names[at])
+        )
+    if (at := find_foreign_feature(model, source.own_statistics(), rows)) is not None:
+        raise foreign_column(schema, at)
+
+
+def foreign_column(schema: Schema, at: int) -> DataError:
+    """Make the refusal of a column that is on another scale than it was in training."""
+    return DataError(
+        f"{_NOT_ITS_DATA}: column '{schema.names[at]}' holds values unlike those that the model "
+        "was trained on. If a logarithm, a scaler or a change of unit came before the model, give "
+        "the column as the model saw it"
+    )
 
 
 def note_oddities(schema: Schema, rows: Floats) -> None:
@@ -92,6 +107,20 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
         f"the given scores differ from the model's on {len(gaps):,} of {len(rows):,} rows, "
         f"first on row {first}: {cause}"
     )
+
+
+def _feature_with_new_blanks(
+    source: Source, model: ScoringModel, rows: Floats, missing: Floats
+) -> int | None:
+    """Find a feature that has blanks in the data and had none, or at least a value, in training."""
+    features, scored = model.schema.features, sorted(model.scored_features)
+    suspects = [at for at in scored if has_blanks_that_were_filled(features[at], missing[at])]
+    never_missing = source.never_saw_missing() if suspects else ()
+    for at in scored:
+        is_empty = missing[at] == 1 and at not in source.may_be_empty()
+        if is_empty or (at in suspects and at in never_missing):
+            return at
+    return find_filled_feature(model, rows, suspects)
 
 
 def _unseen_counts(schema: Schema, rows: Floats) -> Ints:

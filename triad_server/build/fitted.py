@@ -105,7 +105,7 @@ def checked_rows(fitted: FittedModel, frame: pd.DataFrame) -> Floats:
     """The encoded training rows, once it is clear that a bundle may be made of them."""
     rows = plain_rows(frame, fitted.schema, order="F")
     refuse_identifiers(fitted.schema, rows, fitted.keep)
-    require_own_data(fitted.source, fitted.schema, rows)
+    require_own_data(fitted.source, fitted.scorer, rows)
     return rows
 
 

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from triad_server import notices
 from triad_server.build.bundle_size import require_room_for_refits
+from triad_server.build.data_checks import foreign_column
 from triad_server.build.fitted import FittedModel, checked_rows
+from triad_server.build.foreign_values import find_foreign_line
 from triad_server.build.imputation import filled_rows
 from triad_server.build.offsets import Levels, balanced, is_like_its_replicas, offset_refusal
 from triad_server.build.targets import labels_as_trained
@@ -62,6 +64,8 @@ def with_refitted_replicas(
         return replace(fitted, replica_sources=source.refit(data), seed=bagging.seed)
 
     plain = refitted(weights)
+    if (at := find_foreign_line(fitted.scorer, plain.replica_scorers, rows)) is not None:
+        raise foreign_column(fitted.schema, at)
     if not (labels.binary or offset):
         _require_same_scale(scores, plain.replica_scorers[0].raw_scores(rows))
     if not in_doubt or levels.fits_replicas(fitted.scorer, plain.replica_scorers):

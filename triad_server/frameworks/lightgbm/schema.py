@@ -119,8 +119,10 @@ def lightgbm_schema(
     for at, column in enumerate(columns):
         levels = levels_at.get(at)
         misfit = column.misfit_as_numbers if levels is None else column.misfit_as_levels(levels)
-        if misfit > _MOST_MISFIT:
-            raise _foreign(column)
+        # The build checks plain numbers against the thresholds, as it does for every library.
+        is_plain = levels is None and column.codes is None and column.is_numbers
+        if misfit > _MOST_MISFIT and not is_plain:
+            raise _misfit_error(column)
         if levels is not None:
             features.append(_with_levels(column.name, levels))
         elif column.codes is not None:
@@ -146,9 +148,9 @@ def _with_codes(column: _Column, known: set[int]) -> Feature:
     return Feature(column.name, True, tuple(map(str, codes)), codes, truncates=True)
 
 
-def _foreign(column: _Column) -> DataError:
+def _misfit_error(column: _Column) -> DataError:
     if column.is_numbers:
-        problem = "holds values unlike those that the model was trained on"
+        problem = "holds numbers that are not the model's levels or category codes"
     elif any(value in (np.inf, -np.inf) for value in column.values):
         return DataError(f"column '{column.name}' holds infinities, which TRIAD does not score")
     else:

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.scikit_learn.blanks import features_never_missing
 from triad_server.frameworks.scikit_learn.private_api import histogram_categories, histogram_trees
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.arrays import Floats
@@ -39,6 +40,10 @@ class HistogramSource(EstimatorSource):
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         levels = self._levels(self.model.schema.positions[feature.name])
         return [v if isinstance(v, str | int | float) else level_text(v) for v in levels]
+
+    def never_saw_missing(self) -> set[int]:
+        columns = features_never_missing(histogram_trees(self.estimator)[0])
+        return {at for column in columns for at in self.model.columns[column].features}
 
     def _levels(self, at: int) -> list[Any]:
         return [level for level in self._categories[at] if not pd.isna(level)]

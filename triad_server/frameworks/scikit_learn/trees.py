@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.scikit_learn.blanks import features_never_missing
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
@@ -33,6 +34,11 @@ class ForestSource(EstimatorSource):
         for family in ("RandomForest", "ExtraTrees", "DecisionTree", "ExtraTree")
         for task in ("Classifier", "Regressor")
     )
+
+    def never_saw_missing(self) -> set[int]:
+        return features_never_missing(
+            [replace(_tree_of(each), cover=each.tree_.n_node_samples) for each in self._members]
+        )
 
     @property
     def _members(self) -> list[Any]:
