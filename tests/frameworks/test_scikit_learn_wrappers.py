@@ -7,6 +7,7 @@ import pytest
 import sklearn
 import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import model_selection as ms
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import (
@@ -113,6 +114,15 @@ def test_a_calibration_holds_to_the_librarys_own_precision(inner, rows, method):
     # An isotonic curve's steps magnify the rounding of a score.
     tolerance = 1e-4 if method == "isotonic" else 1e-6
     assert_allclose(probability, model.predict_proba(rows)[:, 1], atol=tolerance)
+
+
+def test_a_calibrated_xgboost_model_keeps_the_meaning_of_a_sparse_matrix():
+    dense = np.where(np.arange(len(ROWS))[:, None] % 3, ROWS.to_numpy(float), 0)
+    matrix = sparse.csr_matrix(dense)
+    model = calibrated(xgboost.XGBClassifier(n_estimators=5, n_jobs=1), "sigmoid", matrix)
+    fitted = bagged(model, matrix)
+    probability, _ = fitted.scorer.link.odds(fitted.scorer.raw_scores(dense), 1)
+    assert_allclose(probability, model.predict_proba(matrix)[:, 1], atol=1e-6)
 
 
 def test_the_digest_covers_the_calibration_of_a_frozen_model():

@@ -12,17 +12,17 @@ from triad_server.model.cuts import SLOT_QUANTILES
 from triad_server.model.grid import points_of
 from triad_server.model.scoring_model import ScoringModel
 
-# Rows times features that each candidate value is tried on, where features interact.
+# Where features interact, each candidate value is tried on a sample of this many cells.
 _TRIAL_CELLS = 8192
 
 
 def worst_values(model: ScoringModel, rows: Floats, sign: float) -> dict[int, float]:
-    """For each feature that the model uses and that is never missing, the value that harms most."""
+    """Find the most adverse value of each feature that is scored and never missing."""
     never_blank = [at for at in sorted(model.scored_features) if not np.isnan(rows[:, at]).any()]
     shapes = model.terms()[1] if model.is_additive else []
     if shapes and all(len(shape.axes) == 1 for shape in shapes):
         by_feature = {model.schema.positions[shape.name]: shape for shape in shapes}
-        # The first slot and the last, missing and unknown, hold no value.
+        # The first slot is for a missing value, and the last for an unknown one.
         values = {at: points_of(by_feature[at].axes[0].keys)[1:-1] for at in never_blank}
         harms = {at: sign * by_feature[at].scores[1:-1] for at in never_blank}
     else:
@@ -39,7 +39,7 @@ def _candidates(model: ScoringModel, at: int, values: Floats) -> Floats:
 
 
 def _mean_scores(model: ScoringModel, sample: Floats, at: int, values: Floats) -> Floats:
-    """The sample's mean score when everyone is given each value in turn."""
+    """Compute the sample's mean score when every row is given each value in turn."""
     trial, means = sample.copy(), []
     for value in values:
         trial[:, at] = value

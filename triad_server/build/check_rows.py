@@ -1,4 +1,4 @@
-"""Made-up applicants that sit where a wrong encoding would show. No real record is among them."""
+"""Made-up applicants, placed where a wrong encoding would show. No real record is among them."""
 
 from collections.abc import Sequence
 
@@ -17,12 +17,12 @@ from triad_server.model.schema import Feature
 # Fewer in approximate mode, where a row costs a hundred times as much to replay.
 _ROWS = {"exact": 256, "approximate": 96}
 _CONTRIBUTION_ROWS = 32
-# For a feature whose term is a line, and so has no edges.
+# Values for a linear term, which has no bin edges to test.
 _PLAIN_NUMBERS = np.array([-3.0, 0.25, 1.0, 40.0, 5000.0])
 # Libraries that work in float32 refuse a number near the end of its range.
 _LARGEST_EDGE = 1e37
 
-# Values that every set of check rows must hold, and more to draw from.
+# A feature's values that the check rows must hold, and further values to draw from.
 _Candidates = tuple[list[object], list[object]]
 
 
@@ -64,7 +64,7 @@ def _levels(feature: Feature, levels: Sequence[object]) -> _Candidates:
 
 
 def _as_given(source: Source, feature: Feature, column: list[object]) -> "pd.Series[float]":
-    """As the library's model would be given the values: with any fill in place of a blank."""
+    """Type the values as the library's model takes them, with any fill in place of a blank."""
     fill: object = feature.fill
     if isinstance(fill, str):
         fill = source.typed_levels(feature)[feature.levels.index(fill)]

@@ -15,7 +15,7 @@ from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.model.scoring_model import ScoringModel
 
-# Enough to show a fill.
+# A sample of this size is enough to show a value that an imputer filled in.
 _ROWS_FOR_FILLS = 10_000
 _NOT_ITS_DATA = "the data does not belong to the model"
 
@@ -49,6 +49,7 @@ def foreign_column(schema: Schema, at: int) -> DataError:
 
 
 def note_oddities(schema: Schema, rows: Floats) -> None:
+    """Tell the user of levels that the model lacks, and of fills for features with no blank."""
     unseen = _unseen_counts(schema, rows)
     for at, feature in enumerate(schema.features):
         if unseen[at]:
@@ -61,7 +62,7 @@ def note_oddities(schema: Schema, rows: Floats) -> None:
 
 
 def warn_of_fills(model: ScoringModel, rows: Floats) -> None:
-    """Data from after an imputer gives letters that call an absent value a bad one."""
+    """Warn of data from after an imputer, whose letters would call an absent value a bad one."""
     sample = spread_sample(rows, _ROWS_FOR_FILLS)
     filled = [
         feature.name
@@ -78,7 +79,10 @@ def warn_of_fills(model: ScoringModel, rows: Floats) -> None:
 
 
 def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None:
-    """The one check that sees an offset, encoding or imputation that a model's file lacks."""
+    """Refuse a model that does not give the raw scores that production gave for these rows.
+
+    Only this check is sure to see an offset, encoding or imputation that a model's file lacks.
+    """
     try:
         theirs = np.asarray(scores, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -112,7 +116,7 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
 def _feature_with_new_blanks(
     source: Source, model: ScoringModel, rows: Floats, missing: Floats
 ) -> int | None:
-    """Find a feature that has blanks in the data and had none, or at least a value, in training."""
+    """Find a feature that is blank in the data where it cannot have been blank in training."""
     features, scored = model.schema.features, sorted(model.scored_features)
     suspects = [at for at in scored if has_blanks_that_were_filled(features[at], missing[at])]
     never_missing = source.never_saw_missing() if suspects else ()
@@ -124,7 +128,7 @@ def _feature_with_new_blanks(
 
 
 def _unseen_counts(schema: Schema, rows: Floats) -> Ints:
-    """A model may keep no levels at all for a feature that it leaves out."""
+    """Count each feature's unseen levels. A model may list no levels for a feature it ignores."""
     has_levels = [bool(feature.levels) for feature in schema.features]
     return np.where(has_levels, (rows == UNSEEN_LEVEL).sum(axis=0), 0)
 

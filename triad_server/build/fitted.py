@@ -32,7 +32,7 @@ class FittedModel:
     replicas : list
         The replicas, likewise.
     holdout : (str, float) or None
-        "AUC" or "R2" and its value, for a new model whose number of trees was chosen on a holdout.
+        "AUC" or "R2" and its out-of-bag value, for a new model whose number of trees TRIAD chose.
     """
 
     source: Source
@@ -42,9 +42,9 @@ class FittedModel:
     sample_weight: Floats | None = None
     seed: int | None = None
     holdout: Holdout | None = None
-    # Whether it seems trained from an offset. None until its labels have been seen.
+    # Whether the model seems trained from an offset. None until it is compared with its labels.
     seems_offset: bool | None = None
-    # For a new model: its source with unseen blanks scored as the worst value, by adverse end.
+    # For a new model. Given the adverse end, it scores unseen blanks as each feature's worst value.
     source_for: Callable[[Adverse], Source] | None = None
 
     @property
@@ -57,7 +57,7 @@ class FittedModel:
 
     @cached_property
     def scorer(self) -> ScoringModel:
-        """The served model as callers see it: they send null where the model saw a fill."""
+        """Put the served model behind its fills, so that callers can send null for a blank."""
         return behind_fills(self.source.model, self.impute)
 
     @property
@@ -66,7 +66,7 @@ class FittedModel:
 
     @cached_property
     def replica_scorers(self) -> list[ScoringModel]:
-        """Each over the served model's own features and level codes."""
+        """Give each replica the served model's features, level codes and fills."""
         schema, models = self.source.model.schema, [each.model for each in self.replica_sources]
         aligned = (
             model
@@ -91,7 +91,7 @@ def tie_to_data(
     impute: Mapping[str, object] | None = None,
     keep: Collection[str] = (),
 ) -> FittedModel:
-    """The model under the data's own column names, as yet without replicas."""
+    """Match a model's features to the data's columns. The result has no replicas yet."""
     frame = as_frame(data, model.feature_names)
     if frame.columns.has_duplicates or frame.empty:
         raise DataError("the data has no rows, or two columns of one name")
@@ -102,7 +102,7 @@ def tie_to_data(
 
 
 def checked_rows(fitted: FittedModel, frame: pd.DataFrame) -> Floats:
-    """The encoded training rows, once it is clear that a bundle may be made of them."""
+    """Encode the training rows, refusing identifiers and data that is not the model's."""
     rows = plain_rows(frame, fitted.schema, order="F")
     refuse_identifiers(fitted.schema, rows, fitted.keep)
     require_own_data(fitted.source, fitted.scorer, rows)
@@ -112,7 +112,7 @@ def checked_rows(fitted: FittedModel, frame: pd.DataFrame) -> Floats:
 def tie_replicas(
     fitted: FittedModel, replicas: Sequence[Trained], frame: pd.DataFrame
 ) -> list[Source]:
-    """Replicas that were trained elsewhere. They need only the model's features and its link."""
+    """Tie replicas that were trained elsewhere, which need the model's features and its link."""
     served, frame, sources = fitted.source, filled_frame(frame, fitted.impute), []
 
     def kinds(model: ScoringModel) -> dict[str, bool]:

@@ -17,7 +17,7 @@ from triad_server.model.scoring_model import ScoringModel
 
 _SAMPLE_ROWS, _FIRST_TREES = 4000, 100
 # The default side is the right in XGBoost, and the side with more rows in scikit-learn. Bootstrap
-# weights can reverse which side looks larger, unless the split is this uneven and the node this big.
+# weights can reverse which side looks larger, unless the split is this uneven and its node large.
 _CLEARLY_LARGER, _LARGE_NODE = 0.6, 0.05
 # A fill must explain the recorded sides this many times better than the blanks' own routes do.
 _TIMES_BETTER = 25

@@ -19,6 +19,7 @@ Impute = Mapping[str, object]
 
 
 def behind_fills(model: ScoringModel, impute: Impute) -> ScoringModel:
+    """Put an imputer in front of the model, so that a blank is scored as its feature's fill."""
     if not impute:
         return model
     if unknown := [name for name in impute if name not in model.schema.positions]:
@@ -31,13 +32,13 @@ def behind_fills(model: ScoringModel, impute: Impute) -> ScoringModel:
 
 
 def filled_rows(rows: Floats, schema: Schema) -> Floats:
-    """Encoded rows as the library's own model saw them."""
+    """Fill the blanks in encoded rows, as the library's own model saw them."""
     fills = _fills(schema)
     return rows if np.isnan(fills).all() else np.where(np.isnan(rows), fills, rows)
 
 
 def filled_frame(frame: pd.DataFrame, impute: Impute) -> pd.DataFrame:
-    """The user's data, likewise, before the model's features are known."""
+    """Fill the blanks in the user's frame, before the model's features are known."""
     if unknown := [name for name in impute if name not in frame.columns]:
         raise InputError(f"the data has no column {name_some(unknown)} to impute")
     columns = {}
@@ -66,7 +67,7 @@ def _with_fill(feature: Feature, fill: object) -> Feature:
 
 
 def _fills(schema: Schema) -> Floats:
-    """Encoded, and NaN for a feature that has none."""
+    """Encode each feature's fill, with NaN for a feature that has none."""
     return np.array(
         [np.nan if f.fill is None else FeatureEncoder(f).encode(f.fill) for f in schema.features]
     )

@@ -1,7 +1,7 @@
 """Notice a model that was trained from an offset: a score that each row started from.
 
 No library saves the offset, so the model alone does not give the score that decides. Replicas are
-refitted without one, and then predict at another level than the model does.
+refitted without an offset, so their mean prediction then differs from the model's.
 """
 
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
 from triad_server.model.scoring_model import ScoringModel
 
-# Two levels differ if they are this many standard errors apart, and also this far: in log-odds, in
-# logs, or in standard deviations of the target.
+# Two mean predictions differ if they are this many standard errors apart, and also this far apart
+# in log-odds, in logarithms, or in standard deviations of the target.
 _STANDARD_ERRORS, _LEAST_GAP = 5, 0.25
-# A model is about as far from its replicas' mean as each of them is. This many times is too far.
+# A model should be about as far from its replicas' mean as they are, and at most this many times.
 _MOST_DISTANCE_RATIO = 2
 
 
-class Levels:
-    """Compares models by their mean prediction, which hardly depends on how long they trained."""
+class MeanComparison:
+    """A comparison of mean predictions, which hardly depend on how long a model was trained."""
 
     def __init__(self, rows: Floats, labels: Labels, weights: Floats | None) -> None:
         self._rows, self._labels = rows, labels.values
@@ -61,7 +61,7 @@ class Levels:
 def is_like_its_replicas(
     model: ScoringModel, replicas: Sequence[ScoringModel], rows: Floats
 ) -> bool:
-    """Row by row, and not only on average."""
+    """Tell whether the model agrees with its replicas row by row, and not only on average."""
     scores = np.array([each.link.scale * each.raw_scores(rows) for each in (model, *replicas)])
     own, others = scores[0], scores[1:]
     expected = others.var(axis=0, ddof=1).mean() * (1 + 1 / len(others))
@@ -69,7 +69,7 @@ def is_like_its_replicas(
 
 
 def balanced(labels: Labels, weights: Floats | None) -> Floats:
-    """The weights times scikit-learn's class_weight="balanced", which a model's file forgets."""
+    """Multiply the weights by scikit-learn's class_weight="balanced", which no file records."""
     share = labels.values.mean()
     by_class: Floats = np.where(labels.values, 0.5 / share, 0.5 / (1 - share))
     return by_class if weights is None else by_class * weights

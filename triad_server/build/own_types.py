@@ -19,7 +19,7 @@ from triad_server.model.schema import Schema
 
 
 def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) -> None:
-    """`frame` is what `as_frame` made of `data`."""
+    """Refuse data that the library scores differently. `frame` is what `as_frame` made of it."""
     schema, source = fitted.schema, fitted.source
     if _is_as_rebuilt(data, schema):
         return
@@ -41,7 +41,7 @@ def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) 
 
 
 def _is_as_rebuilt(data: Data, schema: Schema) -> bool:
-    """Plain doubles under the model's names are the very frame that preparation has scored."""
+    """Tell whether the data is plain float64, and so equal to the frame that the build scores."""
     if not isinstance(data, pd.DataFrame) or not set(schema.names) <= set(data.columns):
         return False
     plain = all(FeatureEncoder(feature).takes_numbers for feature in schema.features)
@@ -49,7 +49,7 @@ def _is_as_rebuilt(data: Data, schema: Schema) -> bool:
 
 
 def _features_of(data: Any, positions: list[int]) -> Any:
-    """Those columns in a container of the same kind, or None if it cannot be read twice."""
+    """Select columns into a container of the same kind, or return None for a one-pass stream."""
     if isinstance(data, pd.DataFrame):
         # One at a time, since pandas 2 cannot take several if one is big-endian.
         columns = [data.iloc[:, at] for at in positions]

@@ -81,7 +81,10 @@ def prepare(
     settings: Preparation,
     scores: ArrayLike | None = None,
 ) -> PreparedModel:
-    """`scores` are the user's own raw scores, which every row must match."""
+    """Check a fitted model against its library and its data, and measure all that a bundle holds.
+
+    `scores` are the user's own raw scores, which every row must match.
+    """
     fitted = _with_blanks_for(fitted, settings.adverse)
     if settings.adverse and (objection := fitted.source.why_not_adverse(settings.adverse)):
         raise InputError(objection)
@@ -108,8 +111,8 @@ def prepare(
     if policy and settings.policy.min_gap is None:
         min_gap = policy.min_gap * scorer.link.score_unit(raw_scores)
         policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
-    if settings.catalog:  # A special value that is no level has a code of its own under a catalog.
-        del rows  # Or both copies would be held at once.
+    if settings.catalog:  # A catalog gives codes of their own to the special values that it lists.
+        del rows  # Free the first encoding before the second is made.
         rows = encode_all(frame, catalog.encoders(schema), order="F")
     note_oddities(schema, rows)
     warn_of_fills(scorer, rows)
@@ -158,7 +161,7 @@ def prepare(
 
 
 def weighted(frame: pd.DataFrame, sample_weight: ArrayLike | None) -> tuple[pd.DataFrame, Floats]:
-    """The rows that have any weight, and their weights."""
+    """Drop the rows of weight 0, and return the others with their weights."""
     if frame.empty:
         raise DataError("there are no training rows")
     weights = checked_weights(sample_weight, len(frame))
@@ -166,7 +169,10 @@ def weighted(frame: pd.DataFrame, sample_weight: ArrayLike | None) -> tuple[pd.D
 
 
 def _with_blanks_for(fitted: FittedModel, adverse: Adverse | None) -> FittedModel:
-    """A new model was fitted with one end of its score in mind, and may now be given the other."""
+    """Have a new model score unseen blanks as the worst value for this adverse end.
+
+    The model may have been fitted with the other end in mind.
+    """
     if adverse not in ("high", "low") or fitted.source_for is None:
         return fitted
     if (source := fitted.source_for(adverse)) is not fitted.source:

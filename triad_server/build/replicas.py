@@ -14,7 +14,12 @@ from triad_server.build.data_checks import foreign_column
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.foreign_values import find_foreign_line
 from triad_server.build.imputation import filled_rows
-from triad_server.build.offsets import Levels, balanced, is_like_its_replicas, offset_refusal
+from triad_server.build.offsets import (
+    MeanComparison,
+    balanced,
+    is_like_its_replicas,
+    offset_refusal,
+)
 from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
@@ -35,19 +40,22 @@ def with_refitted_replicas(
     sample_weight: ArrayLike | None,
     bagging: Bagging,
 ) -> FittedModel:
-    """A model that brings its own variance gets none."""
+    """Refit the model on bootstrap resamples, and judge whether it was trained from an offset.
+
+    A model that brings its own variance gets no replicas.
+    """
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
     source, rows = fitted.source.with_parameters(bagging.params), checked_rows(fitted, frame)
     scores = fitted.scorer.raw_scores(rows)
     labels = _labels_of(source, scores, y)
     offset = source.started_from_offset(labels, weights)
     fitted = replace(fitted, source=source, sample_weight=weights, seems_offset=bool(offset))
-    levels = Levels(rows, labels, weights)
-    in_doubt = offset is None and not levels.fits_labels(fitted.scorer)
+    means = MeanComparison(rows, labels, weights)
+    in_doubt = offset is None and not means.fits_labels(fitted.scorer)
     may_be_balanced = (
         in_doubt
         and labels.binary
-        and Levels(rows, labels, balanced(labels, weights)).fits_labels(fitted.scorer)
+        and MeanComparison(rows, labels, balanced(labels, weights)).fits_labels(fitted.scorer)
     )
     if source.why_replicas() is None:
         if in_doubt and not may_be_balanced:
@@ -68,7 +76,7 @@ def with_refitted_replicas(
         raise foreign_column(fitted.schema, at)
     if not (labels.binary or offset):
         _require_same_scale(scores, plain.replica_scorers[0].raw_scores(rows))
-    if not in_doubt or levels.fits_replicas(fitted.scorer, plain.replica_scorers):
+    if not in_doubt or means.fits_replicas(fitted.scorer, plain.replica_scorers):
         return plain
     if may_be_balanced:
         reweighted = refitted(balanced(labels, weights))
@@ -91,7 +99,10 @@ def with_given_replicas(
     weights: Floats | None,
     bagging: Bagging,
 ) -> FittedModel:
-    """Replicas from elsewhere would share the model's offset, so only the model can show one."""
+    """Add replicas that were trained elsewhere.
+
+    They would share any offset of the model's, so comparing with them cannot reveal one.
+    """
     source = fitted.source.with_parameters(bagging.params)
     labels = _labels_of(source, fitted.scorer.raw_scores(rows), y)
     return replace(
@@ -104,14 +115,21 @@ def with_given_replicas(
 
 
 def require_no_offset(fitted: FittedModel) -> None:
-    """Where the model never met its labels here, only what it shows by itself counts."""
+    """Refuse a model that seems trained from an offset.
+
+    If the model was never compared with its labels, only the evidence in its own trees counts.
+    """
     seems_offset = fitted.seems_offset
     if fitted.source.started_from_offset(None, None) if seems_offset is None else seems_offset:
         raise offset_refusal()
 
 
 def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
-    """Copies would turn every weight into 1, and a reversed replica every weight into 0."""
+    """Refuse too few replicas, identical ones, and any whose labels were reversed.
+
+    Identical replicas would make every shrinkage weight 1, and a reversed one would make them all
+    0.
+    """
     if len(fitted.replica_sources) < 2:
         raise ModelError(str(fitted.source.why_replicas()))
     sample = spread_sample(rows, _COMPARED_ROWS)

@@ -5,23 +5,23 @@ import numpy as np
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Feature
 
-# So few missing values may have fallen outside the part of the file that trained the model.
+# Up to this share of blanks may lie, by chance, outside the rows that trained the model.
 _STRAY_MISSING = 0.01
 # A fill stands out only among many different values, where it is far commoner than any other.
 _FEWEST_VALUES, _LEAST_ROWS, _TIMES_THE_NEXT = 20, 10, 3
-# How near the others' median a fill lies, as a share of them, or their mean, in deviations.
+# A fill lies this near to the median, as a share of the rows, or to the mean, in deviations.
 _NEAR = 0.05
 
 
 def has_blanks_that_were_filled(feature: Feature, missing_share: float) -> bool:
-    """Data from before the imputer. The feature is one that training never saw missing."""
+    """Tell whether a feature that training never saw missing has too many blanks for chance."""
     return feature.fill is None and missing_share > _STRAY_MISSING
 
 
 def has_a_fill(numbers: Floats) -> bool:
-    """Data from after the imputer: many rows have one value, at the others' median or mean.
+    """Tell whether many rows share one value at the others' median or mean, as after an imputer.
 
-    Zero and the two ends are common for honest reasons, so they are passed over.
+    Zero, the least value and the greatest are common for honest reasons, so they do not count.
     """
     values, rows = np.unique(numbers, return_counts=True)
     if len(values) < _FEWEST_VALUES:

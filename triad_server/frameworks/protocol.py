@@ -1,8 +1,9 @@
 """What TRIAD asks of a model library.
 
-A `Framework` recognises an object or a file, and reads it as a `Trained` model. Tied to its
-training data, that becomes a `Source`: the neutral model, with the library behind it to check and
-refit it. Everything else, from variance to letters, is the same for every library.
+A `Framework` recognises an object or a file, and reads it as a `Trained` model. Tying that model to
+its training data, which gives the columns their names and levels, makes a `Source`. A source holds
+the neutral model, and the library's own model with which to check and refit it. Everything else,
+from variance to letters, is the same for every library.
 """
 
 import json
@@ -32,7 +33,7 @@ class ModelFile:
 
     @cached_property
     def text(self) -> str:
-        """Empty if the file is not Unicode text."""
+        """Decode the content, giving an empty string if the file is not Unicode text."""
         try:
             return self.content.decode(json.detect_encoding(self.content))
         except UnicodeDecodeError:
@@ -50,14 +51,14 @@ class Source(ABC):
     framework: str
     packages: Sequence[str] = ()
     model: ScoringModel
-    # What gives `library_scores`, for people: the name of the library's function.
+    # The name, for messages, of the library's function behind `library_scores`.
     scored_by: str
     # The file that `triad export` gives the scorer. None where the library has only pickles.
     native: NativeFile | None = None
-    # Whether it is a classifier, and its two labels if it knows them. Scores rise with the second.
+    # Whether the model is a classifier, and its labels if known. The second label is the target 1.
     binary: bool
     classes: Sequence[object] | None = None
-    # True where scores fall as the target, or that second label, rises: as most points do.
+    # True if the score falls as the target rises, as a scorecard's points usually do.
     falls_with_target: bool = False
     # The features under a monotone constraint.
     monotone: Sequence[str] = ()
@@ -67,11 +68,11 @@ class Source(ABC):
     @property
     @abstractmethod
     def library_object(self) -> Any:
-        """The model as its library holds it, or None if only its file can be read."""
+        """Return the model as its library's own object, or None if there is only a file."""
 
     @abstractmethod
     def library_scores(self, frame: "pd.DataFrame") -> Floats:
-        """Raw scores from the library's own public API, which `model` must reproduce."""
+        """Compute raw scores with the library's own public API. `model` must reproduce them."""
 
     def library_predictions(self, frame: "pd.DataFrame") -> Floats | None:
         """Predict with the library's own public API, which proves `model.link`.
@@ -83,54 +84,59 @@ class Source(ABC):
 
     @abstractmethod
     def refit(self, training: Training) -> Sequence["Source"]:
-        """A replica for each bootstrap resample, with this model's own parameters."""
+        """Fit a replica on each bootstrap resample, with this model's own parameters."""
 
     def library_contributions(self, frame: "pd.DataFrame") -> Floats | None:
-        """The library's own TreeSHAP values as row by feature, if any. NaN goes unchecked."""
+        """Compute the library's own TreeSHAP values as row by feature, if it has any.
+
+        The build does not check an entry that is NaN.
+        """
         return None
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
-        """Each level as the library expects to be given it: 2 or True, say, and not "2"."""
+        """List a feature's levels in the types that the library expects, such as 2 and not "2"."""
         return feature.levels
 
     def own_statistics(self) -> Sequence[OwnStatistics]:
-        """An entry for each table, if the model brings its own counts and variances."""
+        """List the counts and variances of each table, if the model brings its own."""
         return ()
 
     def why_replicas(self) -> str | None:
-        """What to tell a user who brought no replicas, or None if the model needs none."""
+        """Explain to a user why the model needs replicas, or return None if it needs none."""
         return (
             "a variance needs at least two replicas: refit them with fit_bagged(model, X, y), or "
             "pass them, by replicas=[...] or --replica"
         )
 
     def why_not_adverse(self, adverse: Adverse) -> str | None:
-        """What to tell a user who named this end of the score, if it is plainly the good one."""
+        """Explain why this end of the score is plainly the good one, or return None."""
         return None
 
     def never_saw_missing(self) -> Collection[int]:
-        """The features for which the model itself shows that training had no missing value."""
+        """Find the features for which the model itself shows that training had no blank."""
         return ()
 
     def may_be_empty(self) -> Collection[int]:
-        """The features that the model scores even if training had no value of them at all."""
+        """Find the features that the model can score even if training had only blanks in them."""
         return ()
 
     def scores_as_typed(self, data: Any) -> Floats | None:
-        """The library's raw scores for the user's own frame or array, in the user's own types.
+        """Have the library score the user's own frame or array, in the user's own types.
 
-        It has exactly the model's features, in order. None if the library does not take it.
+        `data` has exactly the model's features, in order. The result is None if the library does
+        not take data of this kind.
         """
         return None
 
     def with_parameters(self, params: Mapping[str, Any]) -> "Source":
-        """The same model, told of training parameters that its file lacks."""
+        """Return the same model, with training parameters that its file lacks."""
         return self
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        """Whether training began from scores that the model does not hold, if the model shows it.
+        """Tell whether training began from an offset: a score for each row that is not saved.
 
-        None leaves it to be judged from the replicas. A library without offsets may say False.
+        The answer is None if the model does not show it, and the build then compares the model with
+        its replicas. It is always False for a library that takes no offset.
         """
         return None
 
@@ -143,44 +149,51 @@ class Trained(ABC):
     @property
     @abstractmethod
     def feature_names(self) -> list[str]:
-        """As the model spells them, or `unnamed_features` if it was trained on an array."""
+        """List the names as the model spells them, or `unnamed_features` if it has none."""
 
     @property
     @abstractmethod
     def known_categorical(self) -> list[bool]:
-        """For each feature, whether a file's column must be read as levels and not as numbers."""
+        """Tell, for each feature, whether a file's column must be read as levels, not numbers."""
 
     @abstractmethod
     def tie(self, frame: "pd.DataFrame", categorical: Collection[str]) -> Source:
-        """`frame` is the user's training data, with any other columns and in any types.
+        """Match the model's features to the columns of the user's training data.
 
-        `categorical` names the columns that the user says were categories.
+        `frame` may have other columns too, and any column types. `categorical` names the columns
+        that the user says were categories in training.
         """
 
     def tie_as_replica(self, served: Source, frame: "pd.DataFrame") -> Source:
-        """Tie a replica that was trained elsewhere. A ModelError says how it differs."""
+        """Tie a replica that was trained elsewhere, or raise a ModelError that says why not."""
         return self.tie(frame, [f.name for f in served.model.schema.features if f.categorical])
 
 
 class Framework(Protocol):
-    """A framework's package. Importing it, and asking it of another's model, loads no library."""
+    """One library's package under `frameworks`.
 
-    # What it takes, for the message that refuses all else. Either may be empty.
+    Neither importing the package nor showing it another library's model may import the library.
+    """
+
+    # The objects and files that the package reads, for the message that refuses any other model.
     OBJECTS: str
     FILES: str
-    # The kinds of `triad fit` that its module `training` fits, as a Trainer.
+    # The kinds of model that `triad fit` can fit with the package's `training` module, a Trainer.
     FITS: tuple[str, ...]
 
     def read_object(self, model: object) -> Trained | None:
-        """None if the object is not this framework's."""
+        """Read a fitted object, or return None if it is not this library's."""
 
     def read_file(self, file: ModelFile) -> Trained | None:
-        """None if the content is not this framework's."""
+        """Read a model's file, or return None if its content is not this library's."""
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A new model. `holdout_scores` has a score from a fit that left the row out, or NaN."""
+    """A newly fitted model and its replicas.
+
+    `holdout_scores` gives each row its mean prediction from the bags that left the row out, or NaN.
+    """
 
     source: Source
     replicas: Sequence[Source]
@@ -195,14 +208,14 @@ class Trainer(Protocol):
         training: Training,
         options: FitOptions,
     ) -> Fit:
-        """`typed_levels` has a list for each categorical feature."""
+        """Fit a model and its replicas. `typed_levels` has a list for each categorical feature."""
 
     def with_blanks_as(self, source: Source, values: Mapping[int, float]) -> Source:
-        """A fitted model, edited to score a blank in each of these features as the given value."""
+        """Edit a fitted model to score a blank in each of these features as the given value."""
 
 
 def is_from(model: object, package: str) -> bool:
-    """Whether an object's class, or one that it inherits from, is of a top-level package."""
+    """Tell whether an object's class, or one that it inherits from, belongs to a package."""
     return any(kind.__module__.partition(".")[0] == package for kind in type(model).__mro__)
 
 

@@ -24,7 +24,7 @@ MAX_MODEL_BYTES = 256 * 2**20
 
 
 def read_model(model: object) -> Trained:
-    """A fitted object of any framework, or the path of a model's file."""
+    """Read a fitted object of any framework, or the model file at a path."""
     if isinstance(model, Trained):
         return model
     if isinstance(model, str | PathLike):
@@ -37,7 +37,7 @@ def read_model(model: object) -> Trained:
 
 
 def trainer_of(kind: str) -> Trainer:
-    """What fits a new model of a kind that `triad fit` offers."""
+    """Find the trainer for a kind of model that `triad fit` offers."""
     (name,) = (name for name in NAMES if kind in _framework(name).FITS)
     return cast(Trainer, import_module(f"{__package__}.{name}.training"))
 

@@ -25,7 +25,7 @@ _OUT_OF_BAG_ROWS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """A binary target is 1 for the outcome that the score rises with, and otherwise 0."""
+    """The target. A binary target is 1 for the outcome that the score rises with, and else 0."""
 
     values: Floats
     binary: bool
@@ -33,7 +33,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class Bagging:
-    """`params` holds training parameters that the user gave, in the library's own words."""
+    """How to fit replicas. `params` holds training parameters, under the library's names."""
 
     n_bags: int = 8
     seed: int = 0
@@ -49,7 +49,7 @@ class Bagging:
 
 @dataclass(frozen=True)
 class FitOptions:
-    """For a new model. `directions` has 1, -1 or 0 for each feature, if any is monotone."""
+    """The options of a new model. `directions` has the monotone constraints: 1, -1 or 0."""
 
     kind: str
     directions: Sequence[int] | None = None
@@ -58,24 +58,24 @@ class FitOptions:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The training data as encoded `rows`. `frame()` gives the same as a Source takes it."""
+    """The training data as encoded `rows`. `frame()` gives the same data as a Source takes it."""
 
     rows: Floats
     frame: Callable[[], "pd.DataFrame"]
     labels: Labels
     weights: Floats | None
     bagging: Bagging
-    # Given a new model's first finished fit, it may refuse to go on to the others.
+    # Called with a new model before its replicas are fitted. It raises if they would be too large.
     vet: Callable[[Any], None] = field(default=lambda _: None, kw_only=True)
 
     @property
     def cores(self) -> int:
-        """How many fits may run side by side."""
+        """Count the fits that may run side by side."""
         return usable_cores()
 
     @cached_property
     def copy_groups(self) -> Ints:
-        """A number for each row, which copies of one row share. No split may separate them."""
+        """Give each row a number that its copies share. No split may separate a group."""
         return group_copies(self.rows, self.labels.values)
 
     def resample(self, bag: int) -> Ints:

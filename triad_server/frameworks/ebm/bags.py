@@ -1,4 +1,4 @@
-"""InterpretML's own objects: an EBM fitted on bootstrap bags, and its export.
+"""Fit an EBM with InterpretML on bootstrap bags, and export it.
 
 InterpretML's default outer bags share 85% of their rows, and understate variance 1.5 to 7 times.
 """
@@ -24,7 +24,7 @@ _LEFT_OUT = -1
 
 
 def export_of(model: Any) -> Export:
-    """A fitted EBM, or the dict that its `to_jsonable` gave."""
+    """Read the export of a fitted EBM, or the dict that its `to_jsonable` gave."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "JSON formats are in beta")
         document = model if isinstance(model, dict) else model.to_jsonable(detail="all")
@@ -32,7 +32,7 @@ def export_of(model: Any) -> Export:
 
 
 def _draw_counts(training: Training) -> np.typing.NDArray[np.int8]:
-    """Row by bag: how often the bag drew the row. The rows that it left out stop its boosting."""
+    """Count, as row by bag, how often a bag drew a row. Rows left out serve for early stopping."""
     bags = range(training.bagging.n_bags)
     counts = [np.bincount(training.resample(bag), minlength=len(training.rows)) for bag in bags]
     return np.where(counts, counts, _LEFT_OUT).astype(np.int8).T
@@ -49,7 +49,7 @@ def fit_on_bags(
     target = training.labels.values.astype(int if binary else float)
     bar = progress_bar("Fitting the EBM's bags", None, training.bagging.progress)
     with bar, warnings.catch_warnings():
-        # These are about its dashboard, which TRIAD does not use.
+        # These warnings are about InterpretML's dashboard, which TRIAD does not use.
         warnings.filterwarnings("ignore", "Missing values detected|Interactions with 3 or more")
         try:
             ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
@@ -63,7 +63,10 @@ def fit_on_bags(
 def fit_privately(
     parameters: Mapping[str, Any], schema: Schema, training: Training, binary: bool
 ) -> list[Export]:
-    """A fit for each resample. As outer bags they would share one budget, and be noisier."""
+    """Fit a differentially private EBM on each resample.
+
+    As outer bags of one EBM, the fits would share one privacy budget and so be noisier.
+    """
     frame, weights = _as_text_and_floats(training.rows, schema), training.weights
     target = training.labels.values.astype(int if binary else float)
 
@@ -75,7 +78,7 @@ def fit_privately(
         return export_of(ebm)
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?i).*privacy")  # The caller says it once, and plainly.
+        warnings.filterwarnings("ignore", "(?i).*privacy")  # The caller gives one plain warning.
         try:
             return list(map(fit_bag, range(training.bagging.n_bags)))
         except (TypeError, ValueError, AttributeError) as error:
@@ -83,7 +86,7 @@ def fit_privately(
 
 
 def each_bag(ebm: Any) -> list[Export]:
-    """Each outer bag as a model of its own."""
+    """Export each outer bag as a model of its own."""
     export = export_of(ebm)
 
     def bag(number: int) -> Export:

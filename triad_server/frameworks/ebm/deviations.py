@@ -1,4 +1,4 @@
-"""Which of an EBM's terms bring a variance that can be believed."""
+"""The counts and variances that an EBM brings, and whether its variances can be trusted."""
 
 import numpy as np
 
@@ -8,8 +8,9 @@ from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
 
-# Where bags resample the rows, a term's sum of n * v is 4 or more in log-odds. Bags that all saw
-# the same rows give about a hundredth of that. For other links it is judged beside the signal.
+# Where bags resample the rows, a term's variances times its row counts sum to 4 or more in
+# log-odds. Bags that all saw the same rows give about a hundredth of that. Other links have no
+# fixed unit, so there the sum is compared with the mean square of the terms' scores.
 _LEAST_LOGIT_NOISE = 0.1
 _LEAST_SHARE_OF_SIGNAL = 0.005
 
@@ -43,13 +44,13 @@ def _variance(term: EbmTerm, mass: Floats) -> Floats | None:
 
 
 def _bags_saw_the_same_rows(export: Export, masses: list[Floats]) -> bool:
-    """With validation_size=0 the bags differ only by chance in the boosting."""
+    """Tell whether the bags differ only by chance in the boosting, as with validation_size=0."""
     parameters = export.parameters or {}
     if "validation_size" in parameters:
         return bool(parameters["validation_size"] == 0)
     if export.bag_weights is not None:
         return bool(np.allclose(export.bag_weights, masses[0].sum()))
-    # The briefest usable export has neither, so the deviations themselves must tell.
+    # A brief export has neither parameters nor bag weights, so the deviations themselves must tell.
     pairs = list(zip(export.terms, masses, strict=True))
     noise = [(t.deviations**2 * mass).sum() for t, mass in pairs if t.deviations is not None]
     signal = sum(np.average(term.scores**2, weights=mass) for term, mass in pairs)

@@ -107,7 +107,7 @@ def _read(text: str, ebm: dict[str, Any]) -> Export:
 
 
 def _cuts(axis: Axis) -> Floats:
-    """An axis ends with the unknown slot: past the last level, or past every finite number."""
+    """Give an axis's cuts. Its last slot, for unknown values, lies past every level or number."""
     if axis.feature.categorical:
         return np.arange(1.0, axis.size - 1)
     return np.append(axis.edges, np.inf)

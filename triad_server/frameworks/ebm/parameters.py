@@ -15,7 +15,7 @@ _MONOTONE = "monotone_constraints"
 
 
 def estimator_for(parameters: Mapping[str, Any], binary: bool) -> Any:
-    """InterpretML's class. Only a differentially private EBM has an epsilon."""
+    """Choose InterpretML's class. Only a differentially private EBM has an epsilon."""
     from interpret import glassbox, privacy
 
     module, prefix = (privacy, "DP") if "epsilon" in parameters else (glassbox, "")
@@ -23,7 +23,7 @@ def estimator_for(parameters: Mapping[str, Any], binary: bool) -> Any:
 
 
 def remembered_by(export: Export, live: Any) -> dict[str, Any]:
-    """A merged EBM remembers none, and an export only some."""
+    """Collect the parameters that an EBM records. An export has some, and a merged EBM none."""
     if live is None:
         return dict(export.parameters or {})
     # get_params would fail on one that was merged, or pickled by an older version.
@@ -32,7 +32,7 @@ def remembered_by(export: Export, live: Any) -> dict[str, Any]:
 
 
 def with_listed_directions(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """Monotone constraints may be given by name too. InterpretML takes only a list."""
+    """Turn monotone constraints that are given by name into the list that InterpretML takes."""
     if (directions := params.get(_MONOTONE)) is None:
         return dict(params)
     if isinstance(directions, Mapping):
@@ -49,7 +49,7 @@ def with_listed_directions(params: Mapping[str, Any], schema: Schema) -> dict[st
 
 
 def for_refit(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the installed InterpretML takes. The user is told what had to be assumed."""
+    """Keep the parameters that the installed InterpretML takes, and note any that are assumed."""
     taken = inspect.signature(estimator_for(remembered, binary=True)).parameters
     if unknown := [name for name in given if name not in taken]:
         raise InputError(f"InterpretML has no parameter {name_some(unknown)}")

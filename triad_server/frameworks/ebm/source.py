@@ -22,8 +22,9 @@ from triad_server.model.schema import Feature
 
 
 class EbmSource(Source):
-    """`live` is the fitted object, if there is one: an export has no public loader.
+    """An EBM, as its export and, if the user gave one, as the fitted object `live`.
 
+    InterpretML cannot load an export, so without the object TRIAD's own evaluator gives the scores.
     `given` holds the training parameters that the user has added.
     """
 
@@ -117,7 +118,8 @@ class EbmSource(Source):
             return [EbmSource(e) for e in fit_privately(parameters, schema, training, self.binary)]
         same_terms = {
             "interactions": [term for term in terms if len(term) > 1] or 0,
-            "validation_size": 0.15,  # Unused beside explicit bags, but 0 would mark them as alike.
+            # Explicit bags override this size, but a 0 would say that every bag saw every row.
+            "validation_size": 0.15,
         }
         ebm = fit_on_bags(parameters | same_terms, schema, training, self.binary)
         return [EbmSource(bag) for bag in each_bag(ebm)]

@@ -1,7 +1,7 @@
 """Edit a new model's text, so that a blank follows the same path as a chosen value.
 
-Where training saw no blank, LightGBM scores one as 0, which is often the best record there is. The
-edit is in the trees themselves, so any scorer that loads them agrees with no help.
+Where training saw no blank, LightGBM scores a blank as 0, which is often the most favourable value.
+The edit is in the trees themselves, so every scorer that loads the model gives the same score.
 """
 
 import re
@@ -17,10 +17,10 @@ from triad_server.model.trees import bitset_of
 
 
 def routing_blanks_as(model: LightGbmText, schema: Schema, values: Mapping[int, float]) -> str:
-    """`values` holds an encoded value for each feature whose blanks are to be routed."""
+    """Return the model's text with each feature's blanks routed as its entry in `values` is."""
     body, end, trailer = model.text.partition("\nend of trees\n")
     head, *trees = body.split("\nTree=")
-    # The trees' lengths change, and LightGBM finds them as well without this line.
+    # The edit changes each tree's length in bytes, and LightGBM can do without this list of them.
     head = re.sub(r"^tree_sizes=.*\n", "", head, flags=re.MULTILINE)
     forest, edited = model.forest, [head]
     stand_ins = np.array([values.get(column, np.nan) for column in forest.column.tolist()])

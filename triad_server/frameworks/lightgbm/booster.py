@@ -1,4 +1,4 @@
-"""LightGBM's own objects: a model beside its checked text, and the training of one."""
+"""A LightGBM booster with its checked text, and the settings with which to train one."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_te
 from triad_server.model.arrays import Floats, Ints
 
 _PLAIN_VALUE = re.compile(r"[-+.,\w\[\]]+", re.ASCII)
-# One thread a fit, and fits side by side: the trees then do not depend on the machine's cores.
+# Each fit uses one thread, so that its trees do not depend on the machine's number of cores.
 _REPRODUCIBLE = {
     "num_threads": 1,
     "deterministic": True,
@@ -35,12 +35,12 @@ class LightGbmModel:
 
     @classmethod
     def of(cls, booster: lightgbm.Booster, wrapper: object = None) -> "LightGbmModel":
-        # Like predict, this stops at best_iteration, so the text is trimmed once and for all.
+        # Like `predict`, `model_to_string` stops at best_iteration, so the text has no extra trees.
         return cls(read_lightgbm_text(booster.model_to_string()), booster, wrapper)
 
     @cached_property
     def booster(self) -> lightgbm.Booster:
-        """The model in LightGBM's Python package, which sees only text that was checked."""
+        """Return the user's booster, or load one from only those lines that were checked."""
         if self.live is not None:
             return self.live
         plain = {k: v for k, v in self.text.parameters.items() if _PLAIN_VALUE.fullmatch(v)}
@@ -59,7 +59,7 @@ class LightGbmModel:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """All that a fit needs but its rows and rounds. `inputs` holds a level as its code."""
+    """Everything that a fit needs except its rows and rounds. `inputs` holds levels as codes."""
 
     inputs: Floats
     labels: Floats

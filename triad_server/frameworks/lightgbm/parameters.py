@@ -1,6 +1,7 @@
 """A user's training parameters, under LightGBM's main names.
 
-Given both, LightGBM silently prefers a main name to its alias, so our default would beat theirs.
+LightGBM silently prefers a main name to its alias, so TRIAD's default under the main name would
+override a value that the user gave under an alias.
 """
 
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from triad_server.frameworks.lightgbm.private_api import main_parameter_names
 
 @dataclass(frozen=True)
 class GivenParameters:
-    """The number of trees and early stopping are kept apart, as TRIAD runs both itself."""
+    """The user's parameters. TRIAD handles the number of trees and early stopping itself."""
 
     for_training: dict[str, Any]
     rounds: int | None

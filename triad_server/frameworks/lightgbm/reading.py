@@ -31,7 +31,7 @@ class TrainedBooster(Trained):
         return LightGbmSource(self.model, lightgbm_schema(self.model.text, frame, categorical))
 
     def tie_as_replica(self, served: Source, frame: pd.DataFrame) -> Source:
-        """It takes the served model's levels, which a resample alone might leave in doubt."""
+        """Give the replica the served model's levels, which a resample might leave in doubt."""
         if not isinstance(served, LightGbmSource):
             return super().tie_as_replica(served, frame)
         ours, theirs = self.model.text, served.text

@@ -20,9 +20,9 @@ from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.forest import Forest
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
 
-# A column can be read as numbers, or as the levels of one list. A reading's misfit is the share of
-# the column's values that training would then never have seen.
-# With a larger misfit than this, the data is not the model's.
+# A column can be read as numbers, or as the levels of one of the model's lists. The misfit of a
+# reading is the share of the column's values that training would then never have seen. Levels or
+# category codes with a larger misfit than this are not the model's.
 _MOST_MISFIT = 0.5
 # Two ways to assign the lists are ambiguous when their misfits are this close.
 _TOO_CLOSE = 0.005
@@ -30,8 +30,8 @@ _TOO_CLOSE = 0.005
 _FLOAT32_ROUNDING = 2.0**-23
 
 
-class _Column:
-    """One column of the data, beside what the model's header says of that feature."""
+class _DataColumn:
+    """One column of the data, with what the model's header says of that feature."""
 
     def __init__(self, name: str, values: "pd.Series[Any]", info: str) -> None:
         self.name, self._values = name, values
@@ -47,13 +47,13 @@ class _Column:
 
     @cached_property
     def _distinct(self) -> tuple[list[Any], Floats]:
-        """The different values, and the share of each."""
+        """List the distinct values, and the share of the rows that each has."""
         counts = self._values.value_counts(normalize=True)
         counts = counts[counts > 0]
         return counts.index.tolist(), np.asarray(counts, np.float64)
 
     def _numbers(self) -> tuple[Floats, Floats] | None:
-        """Values and their shares, or None unless all are numbers. Amounts are too many to list."""
+        """Read the column as numbers and the share of each, or return None if it has text."""
         if self._values.dtype.kind not in "fiu":
             values, shares = self._distinct
             numbers, errors = FeatureEncoder(Feature(self.name)).encode_column(values)
@@ -68,7 +68,7 @@ class _Column:
 
     @property
     def numbers(self) -> Floats:
-        """Those that are not missing."""
+        """List the column's numbers, without the missing ones."""
         numbers = read[0] if (read := self._numbers()) else np.empty(0)
         return numbers[~np.isnan(numbers)]
 
@@ -81,8 +81,8 @@ class _Column:
             return float(shares[outside].sum())
         codes = np.trunc(numbers)
         unlisted = float(shares[(codes >= 0) & ~np.isin(codes, list(self.codes))].sum())
-        # LightGBM drops rare codes, so unlisted ones alone prove little. With listed ones absent
-        # too, the numbers are levels whose map is lost.
+        # LightGBM drops rare codes, so codes that it does not list prove little. If the data also
+        # lacks codes that it does list, the numbers are levels whose map to codes has been lost.
         if np.isin(list(self.codes), codes).all():
             return min(unlisted, _MOST_MISFIT)
         return np.inf if unlisted > 0.05 else unlisted
@@ -98,7 +98,7 @@ class _Column:
             str(v) if isinstance(v, pd.Interval) else v for v in values
         )
         misfit = float(shares[codes == UNSEEN_LEVEL].sum())
-        # Levels 0, 1, 2 fit any count or flag. A column that the model splits as a category wins.
+        # The levels 0, 1, 2 fit any count or flag, so prefer a column that is split as a category.
         counts_up = levels == list(range(len(levels)))
         return misfit + 2 * _TOO_CLOSE * (counts_up and self.codes is None)
 
@@ -106,14 +106,17 @@ class _Column:
 def lightgbm_schema(
     model: LightGbmText, frame: pd.DataFrame, categorical: Collection[str] = ()
 ) -> Schema:
-    """`categorical` names the columns that were pandas categories, where the data leaves doubt."""
+    """Name the model's features after the data's columns, and give each its levels.
+
+    `categorical` names the columns that were pandas categories, in case the data leaves a doubt.
+    """
     names = match_columns(model.feature_names, list(frame.columns))
     columns = [
-        _Column(n, frame[n], info) for n, info in zip(names, model.feature_infos, strict=True)
+        _DataColumn(n, frame[n], info) for n, info in zip(names, model.feature_infos, strict=True)
     ]
     if is_unnamed(model.feature_names):
         _refuse_swaps(columns)
-    owners = _owners(columns, model.pandas_levels, categorical)
+    owners = _assign_level_lists(columns, model.pandas_levels, categorical)
     levels_at = dict(zip(owners, model.pandas_levels, strict=True))
     features = []
     for at, column in enumerate(columns):
@@ -141,14 +144,14 @@ def _codes_in_splits(forest: Forest, column: int) -> set[int]:
     return {code for split in splits.tolist() for code in forest.codes_sent_left(split)}
 
 
-def _with_codes(column: _Column, known: set[int]) -> Feature:
+def _with_codes(column: _DataColumn, known: set[int]) -> Feature:
     numbers = np.unique(column.numbers)
     in_data = np.trunc(numbers[np.abs(numbers) < 2**31]).astype(np.intp).tolist()
     codes = tuple(sorted(known.union(in_data)))
     return Feature(column.name, True, tuple(map(str, codes)), codes, truncates=True)
 
 
-def _misfit_error(column: _Column) -> DataError:
+def _misfit_error(column: _DataColumn) -> DataError:
     if column.is_numbers:
         problem = "holds numbers that are not the model's levels or category codes"
     elif any(value in (np.inf, -np.inf) for value in column.values):
@@ -158,8 +161,8 @@ def _misfit_error(column: _Column) -> DataError:
     return DataError(f"the data does not belong to the model: column '{column.name}' {problem}")
 
 
-def _refuse_swaps(columns: list[_Column]) -> None:
-    """Columns that are matched by position may be in another order than in training."""
+def _refuse_swaps(columns: list[_DataColumn]) -> None:
+    """Refuse columns that are matched by position and seem to be in another order than before."""
     numeric = (c for c in columns if c.is_numbers and np.isfinite(c.high))
     tops = {column: numbers.max() for column in numeric if len(numbers := column.numbers)}
     for column in (c for c in tops if tops[c] > c.high):
@@ -170,8 +173,10 @@ def _refuse_swaps(columns: list[_Column]) -> None:
             )
 
 
-def _owners(columns: list[_Column], lists: list[list[Level]], named: Collection[str]) -> list[int]:
-    """The column of each list: the assignment, in their order, with the least summed misfit."""
+def _assign_level_lists(
+    columns: list[_DataColumn], lists: list[list[Level]], named: Collection[str]
+) -> list[int]:
+    """Assign each list of levels to a column, keeping their order, with the least total misfit."""
     # For each number of lists placed so far, the two best ways to have placed them.
     ways: list[list[tuple[float, list[int]]]] = [[(0.0, [])], *([] for _ in lists)]
     for at, column in enumerate(columns):

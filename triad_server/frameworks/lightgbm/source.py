@@ -19,7 +19,8 @@ from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
 from triad_server.model.schema import Feature, Schema
 
-# What belongs to the original run (its files, machines, columns and stopping), not to the model.
+# Replicas do not take these parameters, which describe the original run's files, machines, columns
+# and early stopping.
 _NOT_CARRIED = {
     "categorical_feature", "data", "device_type", "early_stopping_min_delta",
     "early_stopping_round", "forcedbins_filename", "forcedsplits_filename", "group_column",
@@ -59,7 +60,10 @@ class LightGbmSource(Source):
         return self._predict(frame)
 
     def library_contributions(self, frame: pd.DataFrame) -> Floats:
-        """NaN where LightGBM's values miss its own score, as they do on very long paths."""
+        """Compute LightGBM's TreeSHAP, with NaN for a row whose values do not sum to its score.
+
+        LightGBM loses that precision on very deep trees.
+        """
         values = self._predict(frame, pred_contrib=True)
         error = np.abs(values.sum(axis=1) - self.library_scores(frame))
         sound = error <= 1e-11 * (1 + np.abs(values).sum(axis=1))
@@ -145,5 +149,5 @@ class LightGbmSource(Source):
 
 
 def _is_safe_in_arrow(kind: pa.DataType) -> bool:
-    """LightGBM's own check lets float16 through, and then aborts the process."""
+    """Tell whether LightGBM can read an Arrow type. It accepts float16, and then aborts."""
     return bool(pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()))

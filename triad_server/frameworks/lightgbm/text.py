@@ -1,7 +1,7 @@
 """LightGBM's model text, read and checked before LightGBM sees a byte of it.
 
-Damaged text aborts the process inside LightGBM, past any `except`. So LightGBM is only ever given
-`scoring_text`, which holds nothing but lines that were checked here.
+Damaged text aborts the process inside LightGBM, past any `except`. So LightGBM is given only text
+that is rebuilt from the lines that were checked here.
 """
 
 import json
@@ -53,12 +53,12 @@ class LightGbmText:
 
     @property
     def split_as_categories(self) -> list[bool]:
-        """The header has [low:high] for a numeric feature, and "none" for an unused one."""
+        """Tell which features are categorical: their info is neither [low:high] nor "none"."""
         return [info[0] not in "[n" for info in self.feature_infos]
 
     @property
     def predicting_text(self) -> str:
-        """`scoring_text` with the link, which is otherwise left out of the model's identity."""
+        """Add the link to `scoring_text`, which leaves it out of the model's identity."""
         return "\n".join(["tree", *self.link_lines, self.scoring_text.removeprefix("tree\n")])
 
     def scoring_model(self, schema: Schema) -> ScoringModel:

@@ -31,7 +31,7 @@ def damaged(detail: str) -> ModelError:
 
 
 def read_forest(blocks: list[Block], n_features: int) -> tuple[Forest, set[int]]:
-    """The trees, and the features for which some split has learnt where a missing value goes."""
+    """Read the trees, and find the features for which some split has learnt where a blank goes."""
     if any(block.get("is_linear", "0") != "0" for block in blocks):
         raise ModelError(
             "the model has linear trees (linear_tree=true), whose leaves TRIAD cannot decompose"
@@ -85,7 +85,7 @@ def read_forest(blocks: list[Block], n_features: int) -> tuple[Forest, set[int]]
 
 
 def scoring_lines(block: Block) -> list[str]:
-    """The lines of a tree that LightGBM needs to score it: those that `read_forest` checks."""
+    """List the lines that LightGBM needs to score a tree, all of which `read_forest` checks."""
     keys = ["num_leaves", "num_cat", "leaf_value"]
     if int(block["num_leaves"]) > 1:
         keys += [*_SPLIT_FIELDS, "leaf_count"]
@@ -119,7 +119,7 @@ def _require(condition: bool | np.bool_, detail: str) -> None:
 
 
 def _children(blocks: list[Block], side: str, tree: Ints, n_leaves: Ints) -> Ints:
-    """One side's children, moved from each tree's own numbering to the forest's."""
+    """Read one side's children, and renumber them from each tree's numbering to the forest's."""
     child = _integers(blocks, f"{side}_child", n_leaves - 1)
     in_range = (child >= -n_leaves[tree]) & (child < n_leaves[tree] - 1)
     _require(in_range.all(), f"a {side}_child is out of range")
@@ -131,7 +131,10 @@ def _children(blocks: list[Block], side: str, tree: Ints, n_leaves: Ints) -> Int
 def _category_sets(
     blocks: list[Block], tree: Ints, threshold: Floats, is_categorical: Bools
 ) -> tuple[Ints, Ints, Ints]:
-    """Each split's run of bitset words. A categorical split's threshold numbers its run."""
+    """Read the bitsets of the categorical splits, as each split's start and length in the words.
+
+    The threshold of a categorical split is the number of its bitset within its tree.
+    """
     n_sets = _integers(blocks, "num_cat", np.ones(len(blocks), dtype=np.intp))
     owner = tree[is_categorical]
     _require((n_sets == np.bincount(owner, minlength=len(blocks))).all(), "a num_cat is wrong")
@@ -158,6 +161,6 @@ def _category_sets(
 
 
 def _outside_zero_band(threshold: Floats) -> Floats:
-    """LightGBM reads the whole band as zero, so thresholds move to put it on zero's side."""
+    """Move thresholds out of the band that LightGBM reads as zero, keeping zero on its side."""
     in_band = np.abs(threshold) <= ZERO_BAND
     return np.where(in_band, np.where(threshold < 0, BELOW_ZERO_BAND, ZERO_BAND), threshold)

@@ -1,4 +1,4 @@
-"""A CalibratedClassifierCV: its one model's raw score, with the calibrated probability."""
+"""A CalibratedClassifierCV, read as its inner model's raw score with a calibrated link."""
 
 import copy
 from collections.abc import Collection
@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from triad_server.data.frames import plain_rows
+from triad_server.data.frames import WAS_SPARSE, plain_rows
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.errors import DataError, ModelError
@@ -37,14 +38,14 @@ class Calibrated(Trained):
         return self.inner.known_categorical
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
-        """The inner model's source in all but its link, so its replicas are not calibrated."""
+        """Tie the inner model, and calibrate its link. The replicas are not calibrated."""
         source = copy.copy(self.inner.tie(frame, categorical))
         link = source.model.link
         if link.calibration or not source.binary:
             raise ModelError(
                 "a CalibratedClassifierCV must hold a binary classifier that is not yet calibrated"
             )
-        # Without the library's own text for an identity, the model_digest covers the calibration.
+        # The library's text lacks the calibration, so the model_digest must not be taken from it.
         link = replace(link, calibration=_calibration_of(self.wrapper, link))
         source.model = replace(source.model, link=link, identity="")
         source.packages = tuple(dict.fromkeys([*source.packages, "scikit-learn"]))
@@ -76,24 +77,26 @@ class Calibrated(Trained):
         require_same_predictions(model, model.link, rows, theirs, library, tolerance)
 
     def _inputs_of(self, frame: pd.DataFrame) -> Any:
-        """The user's own columns, in float64 as TRIAD scores them."""
+        """Select the user's own columns for the wrapper, in float64 as TRIAD scores them."""
         needed = self.feature_names
         known = getattr(self.wrapper, "feature_names_in_", needed)
         names = [name for name in known if name in needed or name in frame.columns]
         inputs = frame[match_columns(names, list(frame.columns))].set_axis(names, axis=1)
         inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(np.float32), np.float64))
+        if frame.attrs.get(WAS_SPARSE):  # XGBoost takes an entry that is left out as missing.
+            return sparse.csr_matrix(inputs.to_numpy())
         return inputs.to_numpy() if is_unnamed(names) else inputs
 
 
 def _calibration_of(wrapper: Any, link: Link) -> Calibration:
-    """scikit-learn calibrates decision_function where there is one, and otherwise predict_proba."""
+    """Read the curve, which calibrates decision_function if there is one, else predict_proba."""
     (fold,) = wrapper.calibrated_classifiers_
     (curve,) = fold.calibrators
     reads_probability = not hasattr(fold.estimator, "decision_function")
     # decision_function gives the raw score, and a Calibration reads that times the link's scale.
     scale = 1.0 if reads_probability else link.scale
     if fold.method == "temperature":
-        # It takes a softmax: of the logarithms of both probabilities, or of minus and plus a score.
+        # Temperature scaling takes the softmax of both log-probabilities, or of -score and +score.
         return Calibration(False, float(curve.beta_) * (1 if reads_probability else 2 / scale))
     if fold.method == "sigmoid":
         return Calibration(reads_probability, -float(curve.a_) / scale, -float(curve.b_))

@@ -49,7 +49,7 @@ class HistogramSource(EstimatorSource):
         return [level for level in self._categories[at] if not pd.isna(level)]
 
     def _blank(self, at: int) -> float | None:
-        """To the encoder only NaN is missing. None is a level, which a null must then stand for."""
+        """Choose what stands for a blank: None if training had None as a level, or else NaN."""
         return None if any(level is None for level in self._categories[at]) else np.nan
 
     def _feature(self, at: int, name: str) -> Feature:
@@ -102,13 +102,13 @@ class HistogramSource(EstimatorSource):
 
 
 def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list[Any]]:
-    """By feature, the encoder's list: the levels, then None and NaN if training had them."""
+    """List each categorical feature's levels, followed by None and NaN if training had them."""
     if estimator.is_categorical_ is None:
         return {}
     lists = {}
     positions = np.flatnonzero(estimator.is_categorical_).tolist()
     for at, own in zip(positions, histogram_categories(estimator), strict=True):
-        # Beside a missing value, pandas gave the encoder (1.0, 2.0] for the user's (1, 2].
+        # In a column with a blank, pandas turns the user's interval (1, 2] into (1.0, 2.0].
         given = () if frame is None else getattr(frame.dtypes.iloc[at], "categories", ())
         intervals = {level: level for level in given if isinstance(level, pd.Interval)}
         lists[at] = [

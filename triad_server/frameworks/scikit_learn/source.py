@@ -49,7 +49,7 @@ def link_of(loss: object) -> Link:
 
 
 class EstimatorSource(Source):
-    """A subclass reads one family of estimators, whose class names it lists."""
+    """A scikit-learn estimator. Each subclass reads the family whose class names it lists."""
 
     ESTIMATORS: ClassVar[Collection[str]]
     framework = "scikit-learn"
@@ -70,7 +70,7 @@ class EstimatorSource(Source):
 
     @classmethod
     def tied(cls, estimator: Any, frame: pd.DataFrame) -> "EstimatorSource":
-        """`frame` has the user's column for each of the estimator's features, in order."""
+        """Read an estimator, given the user's column for each of its features, in order."""
         return cls(estimator, list(frame.columns))
 
     @staticmethod
@@ -82,7 +82,7 @@ class EstimatorSource(Source):
         return self.estimator
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        return False  # No estimator here takes one.
+        return False  # None of these estimators takes an offset.
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return np.ravel(self._raw_scores(self.inputs_of(frame))).astype(np.float64)
@@ -104,11 +104,11 @@ class EstimatorSource(Source):
             if self.binary and len(np.unique(targets[rows])) < 2:
                 raise ModelError("one outcome is so rare that a resample has no row of it")
             replica = clone(template)
-            if "random_state" in replica.get_params():  # A seed of its own, from its resample.
+            if "random_state" in replica.get_params():  # Derive a seed from the resample.
                 replica.set_params(random_state=zlib.crc32(rows.astype("<i8").tobytes()))
             weighting = {} if weights is None else {"sample_weight": weights[rows]}
             try:
-                with threadpool_limits(1, "openmp"):  # OpenMP's limit holds for one thread alone.
+                with threadpool_limits(1, "openmp"):  # OpenMP keeps a limit for each thread.
                     replica.fit(inputs.take(rows, axis=0), targets[rows], **weighting)
             except (ValueError, TypeError) as error:
                 raise ModelError(f"scikit-learn cannot fit a replica: {error!s:.200}") from None
@@ -134,7 +134,7 @@ class EstimatorSource(Source):
         return tuple(map(Column, range(len(schema))))
 
     def _unfitted(self) -> Any:
-        """A new estimator that would train as this one did."""
+        """Make a new estimator that would train as this one did."""
         return clone(self.estimator)
 
     def _template(self, training: Training) -> Any:
@@ -146,6 +146,6 @@ class EstimatorSource(Source):
         return template.set_params(**{name: quiet[name] for name in quiet if name in known} | given)
 
     def inputs_of(self, frame: pd.DataFrame) -> Any:
-        """As the estimator was trained: under its own column names, or as an array."""
+        """Give the frame the form that the estimator was trained on: its own names, or an array."""
         names = getattr(self.estimator, "feature_names_in_", None)
         return frame.to_numpy() if names is None else frame.set_axis(names, axis=1)

@@ -1,6 +1,6 @@
 """Single trees, random forests, extra trees and GradientBoosting, which share one kind of tree.
 
-It rounds a value to float32, and compares that with a float64 threshold.
+Such a tree rounds a value to float32, and compares the result with a float64 threshold.
 """
 
 from dataclasses import replace
@@ -22,12 +22,12 @@ from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature
 from triad_server.model.trees import Tree, forest_of
 
-# By default a forest grows with its data. Past this, it and eight replicas would fill a bundle.
+# By default a forest grows with its data. A larger one and its eight replicas would fill a bundle.
 MAX_SPLITS = 1_000_000
 
 
 class ForestSource(EstimatorSource):
-    """The trees are averaged. A classifier's hold probabilities, so its raw score is one too."""
+    """Averaged trees. A classifier's leaves hold probabilities, so its raw score is one too."""
 
     ESTIMATORS = tuple(
         family + task

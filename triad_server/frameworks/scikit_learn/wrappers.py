@@ -27,7 +27,7 @@ def from_wrapper(model: Any) -> Trained | None:
 
 
 def _thresholded(model: Any) -> Trained:
-    # One that was never fitted itself uses the model that it was given.
+    # A wrapper that was never fitted uses the fitted model that it was given.
     inner = read_model(getattr(model, "estimator_", model.estimator))
     notices.note(
         f"the threshold of the {type(model).__name__} is not taken for a cutoff; if it decides who "
