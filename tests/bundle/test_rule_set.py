@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from xgboost import XGBRegressor
 
-from triad_server.bundle import container
+from triad_server import TriadExplainer, fit_bagged
+from triad_server.bundle import container, encode
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
+from triad_server.decisions.corrections import causes_of_difference
 from triad_server.engine.deciding import decide
 from triad_server.errors import BundleError
 from triad_server.reasons.rule_set import Rule, RuleSet
@@ -60,3 +63,22 @@ def test_an_older_bundle_keeps_its_rules_when_it_is_saved_in_todays_format(name)
     rules = frozenset(map(Rule, named if "format-2" in name else []))
     again = saved_with(bundle_file.load(FIXTURES / name).model).model
     assert again.reference.rule_set == RuleSet(rules, 0.005, 3, 3, 30, 100, 0.02, 50, 0.05)
+
+
+def test_an_older_xgboost_bundle_no_longer_takes_a_negative_fraction_for_code_0(monkeypatch):
+    codes = np.arange(300.0)[:, None] % 3
+    options = {"enable_categorical": True, "feature_types": ["c"], "n_jobs": 1}
+    model = XGBRegressor(n_estimators=5, max_depth=1, **options).fit(codes, y := codes[:, 0] == 0)
+    fitted = fit_bagged(model, codes, 1.0 * y, n_bags=2, progress=False)
+    bundle = encode.bundle_message(TriadExplainer(fitted, codes, adverse="high")._model)
+    content = pb.Content.FromString(bundle.content)
+    content.ClearField("rule_set")
+    content.features[0].negative_fractions_unseen = False
+    bundle.content = content.SerializeToString()
+    monkeypatch.setattr(container, "FORMAT_VERSION", 2)
+    older = bundle_file.from_bytes(container.wrap(bundle.SerializeToString())).model
+
+    decisions = decide(older, np.array([[older.encoders[0].encode(-0.5)]]))
+    assert decisions.raw_scores == pytest.approx(model.predict([[-0.5]]), abs=1e-6)
+    (cause,) = causes_of_difference({"format": 1, "inputs": {older.schema.names[0]: -0.5}}, older)
+    assert "negative fraction" in cause

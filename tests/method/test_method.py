@@ -14,7 +14,7 @@ from triad_server.method.exact import ExactAttribution
 from triad_server.method.exact_terms import replica_tables
 from triad_server.method.shrinkage import support_weight
 from triad_server.model.schema import Feature, Schema
-from triad_server.model.states import Runs, StateReader, Support
+from triad_server.model.states import Intervals, StateReader, Support
 from triad_server.model.terms import Axis, mean_of
 
 X, Y = Feature("x"), Feature("y")
@@ -33,8 +33,10 @@ def parts_of(term, rows, tau2, support=SEEN, specials=None):
     schema = Schema(tuple(axis.feature for axis in term.axes))
     rows = np.array(rows, dtype=float)
     attribution = ExactAttribution(schema, 0.0, [term], decay=1)
-    runs = [Runs.of(feature, support, specials or {}, np.empty(0)) for feature in schema.features]
-    reader = StateReader(runs, [support] * len(schema), decay=1)
+    intervals = [
+        Intervals.of(feature, support, specials or {}, np.empty(0)) for feature in schema.features
+    ]
+    reader = StateReader(intervals, [support] * len(schema), decay=1)
     f, v = attribution.contributions(rows)
     return decompose(f, v, np.array([tau2]), reader.read(rows), attribution.membership)
 

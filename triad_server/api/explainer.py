@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -28,6 +27,7 @@ from triad_server.engine.provenance import Provenance
 from triad_server.engine.score_range import possible_range, training_range
 from triad_server.errors import CatalogError, InputError, ReconciliationError
 from triad_server.frameworks.registry import read_model
+from triad_server.lazy import lazy
 from triad_server.method.attribution import Mode
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.shrinkage import Tau2Method
@@ -431,7 +431,7 @@ class TriadExplainer:
         """Pickle the explainer as its bundle, so that a worker verifies it as a server would."""
         return self._from_bytes, (self._bundle.data,)
 
-    @cached_property
+    @lazy
     def _bundle(self) -> bundle_file.Bundle:
         return bundle_file.bundle_of(self._model)
 

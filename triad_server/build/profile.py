@@ -239,14 +239,14 @@ def _citations(
     """
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, Catalog({}, {}), policy.sign)
-    feature_of = np.arange(len(facts)).repeat([len(each.runs.keys) for each in facts])
+    feature_of = np.arange(len(facts)).repeat([len(each.intervals.keys) for each in facts])
     values["code"] = values["density_code"] = values["factor"] = feature_of
     is_number = np.concatenate(
-        [each.runs.ordinary & (not each.feature.categorical) for each in facts]
+        [each.intervals.ordinary & (not each.feature.categorical) for each in facts]
     )
     baselines, membership = reference.baselines(policy), attribution.membership
     rulebook = Rulebook(policy, baselines, reference.rule_set, membership, values)
-    reader = StateReader([each.runs for each in facts], reference.support, decay=0)
+    reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
     if len(mailed) > _MOST_LETTERS_COUNTED:
@@ -257,9 +257,9 @@ def _citations(
     for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
         states = reader.read(rows[block])
         # Channels and weights only classify a reason, so none are needed to count them.
-        unused = np.zeros((3, *states.run.shape))
+        unused = np.zeros((3, *states.interval.shape))
         parts = Decomposition(unused, unused[0], states, f[block], np.ones_like(f[block]))
         reasons = rulebook.reasons(parts, raw_scores[block])
-        cited = is_number[states.run[reasons.row, reasons.code]]
+        cited = is_number[states.interval[reasons.row, reasons.code]]
         np.add.at(counts, (reasons.code[cited], reasons.direction[cited]), 1)
     return counts

@@ -30,7 +30,9 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Ca
     catalog = Catalog.from_names(schema.names)
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
-    ways = np.split(values["direction"], np.cumsum([len(each.runs.keys) for each in facts])[:-1])
+    ways = np.split(
+        values["direction"], np.cumsum([len(each.intervals.keys) for each in facts])[:-1]
+    )
     pairs = zip(schema.names, ways, strict=True)
     return catalog.with_direction_codes(
         name for name, own in pairs if Direction.HIGH in own and Direction.LOW in own

@@ -147,7 +147,8 @@ def _rule_set(message: rules_pb2.RuleSet) -> RuleSet:
     if not set(message.rules) <= set(Rule):
         raise ValueError("it has a reason rule that this release does not know of; upgrade TRIAD")
     values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
-    return RuleSet(**values | {"rules": frozenset(map(Rule, message.rules))})
+    values["rules"] = frozenset(map(Rule, message.rules))
+    return RuleSet(**values)
 
 
 def _feature_profile(

@@ -58,7 +58,7 @@ def _content(model: PreparedModel) -> pb.Content:
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
         profile=_profile(model.reference),
         missing_spellings=model.missing_spellings,
-        rule_set=RuleSet(**vars(rule_set) | {"rules": sorted(rule_set.rules)}),
+        rule_set=RuleSet(**{**vars(rule_set), "rules": sorted(rule_set.rules)}),
     )
 
 

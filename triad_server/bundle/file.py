@@ -55,7 +55,7 @@ def from_bytes(data: bytes) -> Bundle:
         content = Parts(pb.Content, parts.one("content"), "model", "approximate")
         content.known()
         if version <= 2:
-            migration.complete_format_2(content.rest)
+            migration.complete_format_2(content.rest, parts.rest.provenance.framework)
         model = decode.model_from(parts, content)
         if model_digest(model.scorer) != parts.rest.model_digest:
             raise ValueError("its model_digest is not that of its model")

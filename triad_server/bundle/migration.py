@@ -20,7 +20,7 @@ _OPTIONAL = ("exact", "policy", "cutoff_baseline")
 _NATIVE_NAMES = {"lightgbm": "model.txt", "ebm": "model.json"}
 
 
-def complete_format_2(content: pb.Content) -> None:
+def complete_format_2(content: pb.Content, framework: str) -> None:
     """Add what format 2 left unsaid. Its messages are otherwise those of format 3.
 
     The numbers are those of the releases that wrote format 2, so they never change. A bundle with
@@ -28,6 +28,8 @@ def complete_format_2(content: pb.Content) -> None:
     """
     if content.HasField("rule_set"):
         raise ValueError("its header names an older format than its content has")
+    for feature in content.features:
+        feature.negative_fractions_unseen = feature.truncates and "xgboost" in framework
     named = ["density_code_by_rarity", "density_needs_usual_share", "flag_unseen_blank"]
     content.rule_set.CopyFrom(
         RuleSet(

@@ -9,6 +9,7 @@ from typing import Any
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.encoding import FeatureEncoder
+from triad_server.model.number_grammar import parse_number
 
 
 def causes_of_difference(record: Mapping[str, Any], model: PreparedModel) -> list[str]:
@@ -46,5 +47,15 @@ def _is_respelled_level(encoder: FeatureEncoder, text: str) -> bool:
     return bool(errors) or encoder.levels.find(text) is not None
 
 
+def _negative_fraction_is_unseen(inputs: Mapping[str, Any], model: PreparedModel) -> Iterator[str]:
+    for feature in model.schema.features:
+        number = parse_number(str(inputs.get(feature.name)))
+        if feature.negative_fractions_unseen and -1 < (number or 0) < 0:
+            yield (
+                f"'{feature.name}' was sent as a negative fraction. TRIAD took that for code 0, "
+                "and now takes it for an unseen level, as XGBoost does"
+            )
+
+
 # Each correction, after the last record format that a TRIAD with the fault wrote.
-_CORRECTIONS = [(1, _text_is_read_as_in_a_file)]
+_CORRECTIONS = [(1, _text_is_read_as_in_a_file), (1, _negative_fraction_is_unseen)]

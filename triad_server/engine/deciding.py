@@ -103,7 +103,8 @@ class Decisions:
         """Merge one answer for each answered row with the errors of the other rows."""
         if not self.errors:
             return answers
-        by_position = {**dict(zip(self.positions.tolist(), answers, strict=True)), **self.errors}
+        by_position: dict[int, Answer | TriadError] = dict(self.errors)
+        by_position.update(zip(self.positions.tolist(), answers, strict=True))
         return [by_position[at] for at in range(len(by_position))]
 
 

@@ -68,8 +68,8 @@ class PreparedModel:
 
     @lazy
     def states(self) -> StateReader:
-        runs = [facts.runs for facts in self.facts]
-        return StateReader(runs, self.reference.support, self.attribution.decay)
+        intervals = [facts.intervals for facts in self.facts]
+        return StateReader(intervals, self.reference.support, self.attribution.decay)
 
     @property
     def shrinkage(self) -> list[Shrinkage]:

@@ -9,7 +9,7 @@ from triad_server.errors import InputError
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.profile import Profile
 from triad_server.model.schema import Schema
-from triad_server.model.states import Runs, Support
+from triad_server.model.states import Intervals, Support
 from triad_server.reasons.baselines import Baseline, baselines_of
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
@@ -47,10 +47,10 @@ class Reference:
             cuts: Floats = (
                 np.append(profile.axis.edges, profile.rank_cuts) if profile else np.empty(0)
             )
-            runs = Runs.of(encoder.feature, support, specials, cuts)
+            intervals = Intervals.of(encoder.feature, support, specials, cuts)
             if Rule.FLAG_UNSEEN_BLANK in self.rule_set:
-                runs = runs.flagging_unseen_blank()
-            facts.append(FeatureFacts(encoder.feature, support, list(specials), runs, profile))
+                intervals = intervals.flagging_unseen_blank()
+            facts.append(FeatureFacts(encoder.feature, support, list(specials), intervals, profile))
         return facts
 
     def values(self, facts: Sequence[FeatureFacts], catalog: Catalog, sign: float) -> ValueTable:

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.method.attribution import Mode
 from triad_server.method.shrinkage import Shrinkage, Tau2Method, estimate_tau2
 from triad_server.model.arrays import Floats
@@ -154,7 +154,7 @@ class ApproximateAttribution:
         names = self._served.schema.names
         return [Shrinkage(*each) for each in zip(names, tau2.tolist(), strict=True)]
 
-    @cached_property
+    @lazy
     def _served_alone(self) -> FeatureContributions:
         return contributions_of([self._served])
 

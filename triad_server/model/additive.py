@@ -4,12 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.columns import Column
 from triad_server.model.grid import points_of, slots_of
@@ -117,7 +117,7 @@ class Tables(_Sum):
         addends: Floats = scores[np.ascontiguousarray(cells.T) + first_cells]
         return addends
 
-    @cached_property
+    @lazy
     def _flattened(self) -> tuple[list[int], list[Floats], Ints, Ints, Ints, Floats]:
         """Lay the tables end to end, so that one lookup reads a cell from each."""
         shapes = [table.scores.shape for table in self.tables]
@@ -131,7 +131,7 @@ class Tables(_Sum):
             np.concatenate([table.scores.ravel() for table in self.tables]),
         )
 
-    @cached_property
+    @lazy
     def _membership(self) -> Membership:
         return Membership([table.columns for table in self.tables], self.n_columns)
 

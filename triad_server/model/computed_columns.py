@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.expressions import Expression
 
@@ -37,7 +37,7 @@ class Lookup:
         found = keys.searchsorted(wanted).clip(max=len(keys) - 1)
         return np.where(keys[found] == wanted, self.values[order[found]], self.default)
 
-    @cached_property
+    @lazy
     def _index(self) -> tuple[NDArray[np.void], Ints]:
         return np.unique(_keys_of(self.combinations), return_index=True)
 

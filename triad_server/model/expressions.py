@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 
 MAX_NODES, MAX_DEPTH = 256, 32
@@ -50,7 +50,7 @@ class Expression:
                 f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
             )
 
-    @cached_property
+    @lazy
     def inputs(self) -> list[int]:
         """List the positions of the inputs that the expression reads."""
         return sorted({node.position for _, node in self._nodes() if node.operation == "input"})

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.columns import Column
 from triad_server.model.forest_evaluator import ForestEvaluator
@@ -94,7 +94,7 @@ class Forest(Predictor):
         _require(len(nodes) == n_splits + n_leaves, "a node has no parent")
         _require(sum(map(len, self.levels)) == n_splits, "some splits form a loop")
 
-    @cached_property
+    @lazy
     def levels(self) -> list[Ints]:
         """List the splits at each depth, from the roots down."""
         levels, nodes = list[Ints](), self.roots
@@ -105,7 +105,7 @@ class Forest(Predictor):
             nodes = np.concatenate((self.left[splits], self.right[splits]))
         return levels
 
-    @cached_property
+    @lazy
     def split_tree(self) -> Ints:
         """Find the tree that each split belongs to."""
         tree = np.empty_like(self.column)
@@ -115,7 +115,7 @@ class Forest(Predictor):
                 tree[child[child >= 0]] = tree[splits[child >= 0]]
         return tree
 
-    @cached_property
+    @lazy
     def leaf_tree(self) -> Ints:
         nodes = np.concatenate((self.roots, self.left, self.right))
         trees = np.concatenate((np.arange(len(self.roots)), self.split_tree, self.split_tree))
@@ -123,7 +123,7 @@ class Forest(Predictor):
         tree[~nodes[nodes < 0]] = trees[nodes < 0]
         return tree
 
-    @cached_property
+    @lazy
     def last_left(self) -> Floats:
         """Find the largest float64 that each split sends left."""
         return largest_passing(self.threshold, self.comparison, self.precision)
@@ -132,7 +132,7 @@ class Forest(Predictor):
     def divisor(self) -> int:
         return len(self.roots) if self.averaged else 1
 
-    @cached_property
+    @lazy
     def leaf_score(self) -> Floats:
         """Return what each leaf adds to the raw score."""
         return self.leaf_value / self.divisor
@@ -206,7 +206,7 @@ class Forest(Predictor):
         as_missing = np.isnan(values) | self.zero_is_missing[splits] & (np.abs(values) <= ZERO_BAND)
         return np.where(as_missing, self.nan_left[splits], left)
 
-    @cached_property
+    @lazy
     def _evaluator(self) -> ForestEvaluator:
         return ForestEvaluator(self, ZERO_BAND)
 

@@ -10,11 +10,11 @@ computed from them. A field need not reach the predictor: it may only feed a der
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from triad_server.errors import FeatureError, ModelError, TriadError, name_some
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.expressions import Expression
 
@@ -89,20 +89,20 @@ class Schema:
     def __len__(self) -> int:
         return len(self.features)
 
-    @cached_property
+    @lazy
     def names(self) -> list[str]:
         return [feature.name for feature in self.features]
 
-    @cached_property
+    @lazy
     def positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.names)}
 
-    @cached_property
+    @lazy
     def fields(self) -> tuple[Feature, ...]:
         """List the features that callers send."""
         return tuple(feature for feature in self.features if feature.expression is None)
 
-    @cached_property
+    @lazy
     def expressions(self) -> dict[int, Expression]:
         """Map the position of each derived feature to its expression."""
         return {at: each.expression for at, each in enumerate(self.features) if each.expression}

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.columns import AnyColumn, Column, ColumnReader
 from triad_server.model.ensemble import Ensemble, Member
@@ -54,20 +54,20 @@ class ScoringModel:
         rounding = sum(abs(weight) * model.link.scale * model.rounding for model, weight in pairs)
         return cls(schema, columns, Ensemble(members, base), link, rounding)
 
-    @cached_property
+    @lazy
     def reader(self) -> ColumnReader:
         return ColumnReader(self.columns, len(self.schema))
 
-    @cached_property
+    @lazy
     def scored_features(self) -> set[int]:
         """Find the features that the predictor reads, not counting a derived feature's inputs."""
         return {at for used in self.predictor.used_columns() for at in self.columns[used].features}
 
-    @cached_property
+    @lazy
     def is_scored(self) -> Bools:
         return np.isin(np.arange(len(self.schema)), list(self.scored_features))
 
-    @cached_property
+    @lazy
     def is_additive(self) -> bool:
         """Tell whether the score is a sum of terms that are steps or lines, as exact mode needs."""
         features = np.array([column.feature for column in self._plain_columns])
@@ -123,6 +123,6 @@ class ScoringModel:
         columns = tuple(column.behind(inputs) for column in self.columns)
         return replace(self, schema=schema, columns=columns, identity="")
 
-    @cached_property
+    @lazy
     def _plain_columns(self) -> list[Column]:
         return [column for column in self.columns if isinstance(column, Column)]

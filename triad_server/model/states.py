@@ -44,11 +44,11 @@ class Support:
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
-    """One feature's values, cut into runs: intervals whose values all have the same state.
+class Intervals:
+    """One feature's values, cut into intervals whose values all have the same state.
 
-    Each array has an entry per run. `keys` holds the run's largest value. `special` is the index of
-    the run's special value among the feature's special values, or else -1. `oov` (out of
+    Each array has an entry per interval. `keys` holds the interval's largest value. `special`
+    is the index of its special value among the feature's special values, or else -1. `oov` (out of
     vocabulary) marks an unseen level, or a number outside the training range. `seen` says whether
     training had that level, special value or blank; for a number, whether it had any number.
     """
@@ -60,7 +60,9 @@ class Runs:
     seen: Bools
 
     @classmethod
-    def of(cls, feature: Feature, support: Support, specials: Specials, cuts: Floats) -> "Runs":
+    def of(
+        cls, feature: Feature, support: Support, specials: Specials, cuts: Floats
+    ) -> "Intervals":
         """Cut a feature's values wherever their state changes, and also at `cuts`."""
         marks = np.array([support.low, support.high, *feature.codes, *specials], dtype=np.float64)
         marks = marks[np.isfinite(marks)]
@@ -82,16 +84,16 @@ class Runs:
 
     @property
     def points(self) -> Floats:
-        """Pick an encoded value in each run. The first is NaN."""
+        """Pick an encoded value in each interval. The first is NaN."""
         return points_of(self.keys)
 
     @property
     def ordinary(self) -> Bools:
-        """Mark the runs that are neither missing nor special."""
+        """Mark the intervals that are neither missing nor special."""
         ordinary: Bools = ~self.missing & (self.special < 0)
         return ordinary
 
-    def flagging_unseen_blank(self) -> "Runs":
+    def flagging_unseen_blank(self) -> "Intervals":
         return replace(self, oov=np.append(~self.seen[0], self.oov[1:]))
 
 
@@ -99,36 +101,38 @@ class Runs:
 class InputStates:
     """The state of each input, in arrays of applicant by feature.
 
-    `run` numbers the value's run, with the runs of all features laid end to end. `trust`
+    `interval` numbers the value's interval, with all features' intervals laid end to end. `trust`
     multiplies the support weight: 0 for what training never saw, and less than 1 under decay.
     """
 
-    run: Ints
+    interval: Ints
     missing: Bools
     oov: Bools
     trust: Floats
 
 
 class StateReader:
-    def __init__(self, runs: Sequence[Runs], support: Sequence[Support], decay: float) -> None:
-        self._grid = Grid([each.keys for each in runs])
-        self._missing = np.concatenate([each.missing for each in runs])
-        # Whether each run is a special value. `InputStates.run` indexes this array.
-        self.special = np.concatenate([each.special >= 0 for each in runs])
-        self._oov = np.concatenate([each.oov for each in runs])
-        self._trust = np.concatenate([each.seen for each in runs]).astype(np.float64)
+    def __init__(
+        self, intervals: Sequence[Intervals], support: Sequence[Support], decay: float
+    ) -> None:
+        self._grid = Grid([each.keys for each in intervals])
+        self._missing = np.concatenate([each.missing for each in intervals])
+        # Whether each interval is a special value. `InputStates.interval` indexes this array.
+        self.special = np.concatenate([each.special >= 0 for each in intervals])
+        self._oov = np.concatenate([each.oov for each in intervals])
+        self._trust = np.concatenate([each.seen for each in intervals]).astype(np.float64)
         self._low, self._high, self._spread = np.array(
             [(s.low, s.high, s.spread) for s in support]
         ).T
         self._decay = decay
 
     def read(self, rows: Floats) -> InputStates:
-        runs = self._grid.locate(rows)
-        oov, trust = self._oov[runs], self._trust[runs]
+        intervals = self._grid.locate(rows)
+        oov, trust = self._oov[intervals], self._trust[intervals]
         if self._decay and np.count_nonzero(oov):
             outside = np.nonzero(oov & (trust > 0))
             values, feature = rows[outside], outside[1]
             with np.errstate(over="ignore"):
                 distance = np.maximum(self._low[feature] - values, values - self._high[feature])
                 trust[outside] = np.exp(-self._decay * distance / self._spread[feature])
-        return InputStates(runs, self._missing[runs], oov, trust)
+        return InputStates(intervals, self._missing[intervals], oov, trust)

@@ -65,13 +65,13 @@ class FileDrift:
         self._rows_in_slots, self._weight_in_slots = np.zeros((2, size))
 
     def add(self, decisions: Decisions, weights: Floats | None = None) -> None:
-        runs, scores = decisions.parts.states.run, decisions.raw_scores
+        intervals, scores = decisions.parts.states.interval, decisions.raw_scores
         self._rows += len(scores)
         self._weight += len(scores) if weights is None else float(weights.sum())
         self._squared_weights += len(scores) if weights is None else float(weights @ weights)
         if self._slots:
-            self._rows_in_slots += (rows := self._slots.count(runs, scores))
-            weighted = rows if weights is None else self._slots.count(runs, scores, weights)
+            self._rows_in_slots += (rows := self._slots.count(intervals, scores))
+            weighted = rows if weights is None else self._slots.count(intervals, scores, weights)
             self._weight_in_slots += weighted
 
     def shift(self, decline_rate: float | None = None) -> Shift | None:
@@ -105,20 +105,20 @@ class Window:
 
     def __init__(self, model: PreparedModel, profile: Profile) -> None:
         self._slots = slots = PsiSlots(model, profile)
-        run_type = np.min_scalar_type(len(slots.of_run))
-        self._runs: Ints = np.zeros((WINDOW, len(model.schema)), dtype=run_type)
+        interval_type = np.min_scalar_type(len(slots.of_interval))
+        self._intervals: Ints = np.zeros((WINDOW, len(model.schema)), dtype=interval_type)
         self._scores = np.zeros(WINDOW)
         self._added = 0
         self._lock = threading.Lock()
 
     def add(self, decisions: Decisions, sampled: Bools | None = None) -> None:
         """Add the answered rows. `sampled` selects among all the rows that `decide` was given."""
-        runs, scores = decisions.parts.states.run, decisions.raw_scores
+        intervals, scores = decisions.parts.states.interval, decisions.raw_scores
         if sampled is not None:
-            runs, scores = runs[kept := sampled[decisions.positions]], scores[kept]
+            intervals, scores = intervals[kept := sampled[decisions.positions]], scores[kept]
         with self._lock:
             places = np.arange(self._added, self._added + len(scores))[-WINDOW:] % WINDOW
-            self._runs[places], self._scores[places] = runs[-WINDOW:], scores[-WINDOW:]
+            self._intervals[places], self._scores[places] = intervals[-WINDOW:], scores[-WINDOW:]
             self._added += len(scores)
 
     def shift(self, model: PreparedModel) -> Shift | None:
@@ -129,10 +129,13 @@ class Window:
         with self._lock:
             if self._added < FEWEST_APPLICANTS:
                 return None
-            runs, scores = self._runs[: self._added].copy(), self._scores[: self._added].copy()
+            intervals, scores = (
+                self._intervals[: self._added].copy(),
+                self._scores[: self._added].copy(),
+            )
         policy = model.reason_policy
         decline_rate = None if policy.cutoff is None else float(policy.declined(scores).mean())
-        return self._slots.shift(self._slots.count(runs, scores) / len(scores), decline_rate)
+        return self._slots.shift(self._slots.count(intervals, scores) / len(scores), decline_rate)
 
     def measures_like(self, other: "Window") -> bool:
         """Say whether both windows have the same slots and the same training shares."""
@@ -173,13 +176,13 @@ def lacks_feature_weights(model: PreparedModel) -> bool:
 class PsiSlots:
     """The pooled slots of each feature and then of the score, numbered end to end.
 
-    `of_run` gives the slot of each run of InputStates, and `training` each slot's share.
+    `of_interval` gives the slot of each interval of InputStates, and `training` each slot's share.
     That share is of the training rows or, if `weighted`, of their weight.
     """
 
     def __init__(self, model: PreparedModel, profile: Profile, weighted: bool = False) -> None:
         pairs = zip(model.facts, profile.features, strict=True)
-        of_run, sums = zip(*(_feature_slots(*pair, weighted) for pair in pairs), strict=True)
+        of_interval, sums = zip(*(_feature_slots(*pair, weighted) for pair in pairs), strict=True)
         bands = profile.bands
         of_band = _pooled(bands.rows, _NUMBER_SLOTS)
         firsts = np.flatnonzero(np.diff(of_band)) + 1
@@ -189,8 +192,8 @@ class PsiSlots:
 
         self._names = model.schema.names
         self._starts = starts_of([len(each) for each in sums])[:-1]
-        self._run_keys = np.concatenate([facts.runs.keys for facts in model.facts])
-        self.of_run: Ints = np.concatenate(list(map(np.add, of_run, self._starts)))
+        self._interval_keys = np.concatenate([facts.intervals.keys for facts in model.facts])
+        self.of_interval: Ints = np.concatenate(list(map(np.add, of_interval, self._starts)))
         self.training: Floats = np.concatenate([each / each.sum() for each in sums])
         # A feature's first slot is missing.
         self._never_missing = np.flatnonzero(
@@ -199,10 +202,10 @@ class PsiSlots:
         # A small training set cannot show that a slot's share is under one row in all of its rows.
         self._least_share = max(_LEAST_SHARE, 1 / profile.n_rows)
 
-    def count(self, runs: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
+    def count(self, intervals: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
         """Count the applicants in each slot, or sum their weights."""
         of_scores = self._starts[-1] + self._score_cuts.searchsorted(scores)
-        slots = np.column_stack((self.of_run.take(runs), of_scores))
+        slots = np.column_stack((self.of_interval.take(intervals), of_scores))
         of_cells = None if weights is None else weights.repeat(slots.shape[1])
         return np.bincount(slots.ravel(), of_cells, len(self.training)).astype(np.float64)
 
@@ -220,7 +223,7 @@ class PsiSlots:
 def _feature_slots(
     facts: FeatureFacts, profile: FeatureProfile, weighted: bool
 ) -> tuple[Ints, Floats]:
-    """Find the pooled slot of each of a feature's runs, and each slot's training rows or weight.
+    """Find each interval's pooled slot, and each slot's training rows or their weight.
 
     The slots are missing, unseen, each special value, and then the pooled bins or levels. A number
     outside the training range counts as unseen.
@@ -238,10 +241,10 @@ def _feature_slots(
     of_slot[unknown + 1 :] = 2 + np.arange(len(facts.specials))
     of_slot[ordinary] = 2 + len(facts.specials) + pools
 
-    runs = facts.runs
-    of_run = of_slot[profile.slots_of(runs.points, facts.specials)]
-    of_run[runs.oov & runs.ordinary] = unseen
-    return of_run, np.bincount(of_slot, profile.weight if weighted else profile.rows).astype(
+    intervals = facts.intervals
+    of_interval = of_slot[profile.slots_of(intervals.points, facts.specials)]
+    of_interval[intervals.oov & intervals.ordinary] = unseen
+    return of_interval, np.bincount(of_slot, profile.weight if weighted else profile.rows).astype(
         np.float64
     )
 

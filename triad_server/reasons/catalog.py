@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from triad_server.errors import CatalogError, name_some
+from triad_server.lazy import lazy
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Schema
 from triad_server.model.states import Specials
@@ -76,7 +76,7 @@ class Catalog:
             features[name] = FeatureCodes(name, missing_code)
         return cls(codes, features, placeholder=True)
 
-    @cached_property
+    @lazy
     def positions(self) -> dict[str, int]:
         return {code: at for at, code in enumerate(self.codes)}
 

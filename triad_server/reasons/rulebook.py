@@ -60,7 +60,7 @@ class Reasons:
 class Rulebook:
     """All that the rules need of one model under one policy.
 
-    `values` has an entry for each run of each feature, as InputStates numbers them.
+    `values` has an entry for each interval of each feature, as InputStates numbers them.
     """
 
     policy: ReasonPolicy
@@ -79,22 +79,22 @@ class Rulebook:
         may_load_compiler: bool = True,
     ) -> Reasons:
         """Rank each row's reasons. A `max_reasons` of 0 stands for the policy's own limit."""
-        runs, declined = parts.states.run, self.policy.declined(raw_scores)
-        limits = np.full(len(runs), max_reasons, dtype=np.intp)
+        intervals, declined = parts.states.interval, self.policy.declined(raw_scores)
+        limits = np.full(len(intervals), max_reasons, dtype=np.intp)
         limits[limits == 0] = self.policy.max_reasons
         shares = gap_shares(parts.states.missing, self.membership)
         by_row = parts.term_contribution, parts.term_weight, shares, declined, limits
-        out, values = _empty_letters(*runs.shape), self.values.take(runs)
-        if COMPILED.pays_for(runs.size, may_load_compiler):
+        out, values = _empty_letters(*intervals.shape), self.values.take(intervals)
+        if COMPILED.pays_for(intervals.size, may_load_compiler):
             COMPILED.rules(values, *map(np.ascontiguousarray, by_row), self._standards, out)
         else:
-            tuples = [list(map(self._value_tuple, row)) for row in runs.tolist()]
+            tuples = [list(map(self._value_tuple, row)) for row in intervals.tolist()]
             write_letters(tuples, *(each.tolist() for each in by_row), self._listed_standards, out)  # type: ignore[call-arg]
         return _collected(out, values, parts.channels, declined)
 
-    def _value_tuple(self, run: int) -> ValueFacts:
-        if (found := self._value_tuples.get(run)) is None:
-            found = self._value_tuples[run] = ValueFacts(*self.values[run].tolist())
+    def _value_tuple(self, interval: int) -> ValueFacts:
+        if (found := self._value_tuples.get(interval)) is None:
+            found = self._value_tuples[interval] = ValueFacts(*self.values[interval].tolist())
         return found
 
     @lazy

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from triad_server.model.arrays import Bools, Ints
 from triad_server.model.profile import FeatureProfile
 from triad_server.model.schema import Feature
-from triad_server.model.states import Runs, Support
+from triad_server.model.states import Intervals, Support
 from triad_server.reasons import standing
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.rule_set import Rule, RuleSet
@@ -57,7 +57,7 @@ class FeatureFacts:
     feature: Feature
     support: Support
     specials: Sequence[float]
-    runs: Runs
+    intervals: Intervals
     profile: FeatureProfile | None
 
 
@@ -69,14 +69,14 @@ def value_table(
     score_unit: float,
     rules: RuleSet,
 ) -> ValueTable:
-    """Describe each of a feature's runs.
+    """Describe each of a feature's intervals.
 
     `citations` counts the training rows' letters that cite the feature, by Direction.
     """
-    runs, name = facts.runs, facts.feature.name
-    values = np.zeros(len(runs.keys), VALUE_FACTS)
-    values["missing"] = runs.missing
-    values["clean"] = runs.points == facts.support.clean_value
+    intervals, name = facts.intervals, facts.feature.name
+    values = np.zeros(len(intervals.keys), VALUE_FACTS)
+    values["missing"] = intervals.missing
+    values["clean"] = intervals.points == facts.support.clean_value
     unusual = _add_standing(values, facts, sign, score_unit, rules)
     # A feature that the model never uses needs no entry: it has no gap to add to any code.
     if (entry := catalog.features.get(name)) is None:
@@ -87,16 +87,16 @@ def value_table(
     code = np.array([position[each] for each in by_direction])[values["direction"]]
     code[0] = position[entry.missing_code]
     for place, special in enumerate(catalog.specials_of(name)):
-        code[runs.special == place] = position[special.code]
+        code[intervals.special == place] = position[special.code]
     values["code"] = values["density_code"] = code
     if entry.density_code and Rule.DENSITY_CODE_BY_RARITY in rules:
         values["code"][unusual] = values["density_code"][unusual] = position[entry.density_code]
         values["thin"] |= unusual
     elif entry.density_code:
-        values["density_code"][runs.ordinary] = position[entry.density_code]
+        values["density_code"][intervals.ordinary] = position[entry.density_code]
     values["is_inquiry"] = np.isin(values["code"], [position[c] for c in catalog.inquiry_codes])
     if not (catalog.placeholder or catalog.minds_direction(name)):
-        takes_the_wording = runs.ordinary & (code == values["code"])
+        takes_the_wording = intervals.ordinary & (code == values["code"])
         values["worded_for_other_end"] = takes_the_wording & _at_other_end(values, facts, citations)
     return values
 
@@ -116,7 +116,7 @@ def _at_other_end(values: ValueTable, facts: FeatureFacts, citations: Ints) -> B
     cited_as = np.flatnonzero(citations).tolist()
     if facts.profile is None or cited_as not in ([Direction.HIGH], [Direction.LOW]):
         return False
-    lowest, highest = standing.outer_quarters(facts.profile, facts.runs.points)
+    lowest, highest = standing.outer_quarters(facts.profile, facts.intervals.points)
     quarter, direction = (
         (lowest, Direction.LOW) if cited_as == [Direction.HIGH] else (highest, Direction.HIGH)
     )
@@ -128,22 +128,24 @@ def _add_standing(
     values: ValueTable, facts: FeatureFacts, sign: float, score_unit: float, rules: RuleSet
 ) -> Bools:
     """Fill in what the profile knows, and return which values may be worded as unusual."""
-    runs, profile = facts.runs, facts.profile
+    intervals, profile = facts.intervals, facts.profile
     if profile is None:
         return np.zeros(len(values), dtype=np.bool_)
-    slots = profile.slots_of(runs.points, facts.specials)
+    slots = profile.slots_of(intervals.points, facts.specials)
     rows = profile.rows[slots]
-    is_number = runs.ordinary & (not facts.feature.categorical)
-    if len(numbers := runs.points[is_number]):
-        rows[is_number] = standing.rows_as_extreme(profile, numbers) * ~runs.oov[is_number]
+    is_number = intervals.ordinary & (not facts.feature.categorical)
+    if len(numbers := intervals.points[is_number]):
+        rows[is_number] = standing.rows_as_extreme(profile, numbers) * ~intervals.oov[is_number]
         directions = standing.directions_of(profile, numbers, sign, score_unit, rules)
         values["direction"][is_number] = directions
     values["training_rows"] = rows
-    values["thin"] = ~is_number & ~runs.missing & (rows < rules.thin_rows)
+    values["thin"] = ~is_number & ~intervals.missing & (rows < rules.thin_rows)
     usual_from = min(rules.unusual_rows, rules.unusual_share * profile.rows.sum())
-    unusual: Bools = runs.ordinary & (rows < usual_from)
+    unusual: Bools = intervals.ordinary & (rows < usual_from)
     # An unusual value borrows no support from other values: the model may only be guessing there.
     pooled = standing.borne_out_with_worse_values(profile, slots, sign, rules) & ~unusual
-    values["borne_out"] = (standing.borne_out(profile, slots, sign, rules) | pooled) & ~runs.oov
+    values["borne_out"] = (
+        standing.borne_out(profile, slots, sign, rules) | pooled
+    ) & ~intervals.oov
     unusual &= values["thin"] | ~values["borne_out"]
     return unusual

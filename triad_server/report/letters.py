@@ -130,7 +130,7 @@ class CitationTally:
     def _add_withheld(self, unexplained: Decisions) -> None:
         reasons = replace(unexplained, rulebook=self._with_any_wording.rulebook).reasons
         row, lead = reasons.row, reasons.largest_feature
-        at_fault = self._at_other_end[unexplained.parts.states.run[row, lead]]
+        at_fault = self._at_other_end[unexplained.parts.states.interval[row, lead]]
         self.withheld.update(self._model.schema.names[at] for at in lead[at_fault])
         self.withheld_letters += len(np.unique(row[at_fault]))
 

@@ -162,7 +162,7 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
         )
     channels = parts.channels[:, 0]
     flags = {
-        "special": case.decision.model.states.special[parts.states.run[0]],
+        "special": case.decision.model.states.special[parts.states.interval[0]],
         "missing": parts.states.missing[0],
         "oov": parts.states.oov[0],
     }

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 
 from triad_server.decisions import entries
@@ -85,7 +86,7 @@ class Recorder:
         """Record a slice of a batch, with the rows that failed."""
         rpc, rows = "BatchExplain", range(first_row, first_row + len(inputs))
         call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
-        scores = request.expected_raw_scores[rows.start : rows.stop] or [None] * len(rows)
+        scores = request.expected_raw_scores[rows.start : rows.stop] or repeat(None)
         outcomes = entries.outcomes(served.printer, decisions, request.include_features)
         written = list(map(call.entry, rows, scores, inputs, decisions.in_input_order(outcomes)))
         if len(decisions):
