@@ -51,11 +51,9 @@ class JsonLines(logging.Handler):
         self._writer.start()
 
     def emit(self, record: logging.LogRecord) -> None:
-        line = {
-            "time": timestamp(record.created),
-            "level": record.levelname.lower(),
-            **getattr(record, "fields", {}),
-        }
+        fields = getattr(record, "fields", {})
+        time = fields.get("time") or timestamp(record.created)
+        line = {"time": time, "level": record.levelname.lower(), **fields}
         error = record.exc_info[1] if record.exc_info else None
         line |= _describe(error) | {"logger": record.name} if error else {}
         self.dropped += len(self._lines) == _MAX_QUEUED_LINES

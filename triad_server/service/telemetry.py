@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
@@ -33,10 +34,10 @@ class Telemetry(Collector):
         self._finished: deque[tuple[Call, float]] = deque()
         self._flushing = threading.Lock()
         metrics.register(self)
-        self._calls = Counter(
+        calls = Counter(
             "triad_calls", "Calls and stream messages.", ["method", "code"], registry=metrics
         )
-        self._seconds = Histogram(
+        seconds = Histogram(
             "triad_call_duration_seconds",
             "From accepting a call or stream message to having its answer.",
             ["method"],
@@ -46,6 +47,7 @@ class Telemetry(Collector):
         errors = Counter(
             "triad_errors", "Failed calls, messages and batch rows.", ["reason"], registry=metrics
         )
+        self._calls, self._seconds = cache(calls.labels), cache(seconds.labels)
         # Every series exists from the start, or an alert on its increase would miss the first.
         self._errors = {reason: errors.labels(reason.name) for reason in Reason}
 
@@ -82,8 +84,8 @@ class Telemetry(Collector):
         return []
 
     def _write(self, call: Call, seconds: float) -> None:
-        self._seconds.labels(call.method).observe(seconds)
-        self._calls.labels(call.method, call.code).inc()
+        self._seconds(call.method).observe(seconds)
+        self._calls(call.method, call.code).inc()
         if call.error:
             self._errors[call.error.reason].inc()
         ended, ms = timestamp(call.arrived + seconds), round(1000 * seconds, 3)
