@@ -245,3 +245,8 @@ def test_an_oversized_batch_gets_both_numbers(server, wide, model, rows, limit, 
     assert kind(error) == TOO_LARGE
     assert error.metadata == {"limit": limit, "actual": actual, "maximum": maximum}
     assert actual in error.message and maximum in error.message
+
+
+def test_a_message_of_no_bytes_does_not_end_a_stream(server):
+    replies = server.stub.ExplainStream(iter([pb.ExplainStreamRequest(), *messages([request()])]))
+    assert [reply.WhichOneof("result") for reply in replies] == ["error", "response"]

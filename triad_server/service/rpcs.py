@@ -51,6 +51,8 @@ class StreamChannel(NamedTuple):
 
 
 class Rpcs:
+    """The RPCs of TriadService. All transports share one instance, and so its limits."""
+
     def __init__(
         self,
         settings: Settings,

@@ -48,7 +48,7 @@ class Telemetry(Collector):
             "triad_errors", "Failed calls, messages and batch rows.", ["reason"], registry=metrics
         )
         self._calls, self._seconds = cache(calls.labels), cache(seconds.labels)
-        # Every series exists from the start, or an alert on its increase would miss the first.
+        # Every series exists from the start, or an alert on its increase would miss an error.
         self._errors = {reason: errors.labels(reason.name) for reason in Reason}
 
     def begin(self, call: Call, headers: Callable[[], Headers | None]) -> None:
