@@ -123,6 +123,15 @@ def test_a_huge_list_is_refused_in_little_memory(item, count, message, tmp_path)
         tracemalloc.stop()
 
 
+def test_a_large_tree_of_faults_is_refused_at_the_first(tmp_path):
+    tree = "{}"
+    for _ in range(16):
+        tree = f'{{"split": {{"split_index": 0}}, "left": {tree}, "right": {tree}}}'
+    (path := tmp_path / "model.json").write_text(f'{{"ctr_data": {{}}, "trees": [{tree}]}}')
+    with pytest.raises(ModelError, match="value is absent or malformed"):
+        read_model(path)
+
+
 def test_too_many_conditions_on_levels_are_refused(model, tmp_path):
     content = json.loads((path := saved(model, tmp_path)).read_text())
     content["features_info"]["ctrs"][-1]["borders"] += list(range(100, 40_100))

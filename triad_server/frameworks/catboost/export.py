@@ -5,13 +5,21 @@ is only ever given what `CatBoostJson.for_catboost` writes from the checked fiel
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
 
 from triad_server.errors import ModelError, name_some
 from triad_server.frameworks.json_limits import require_small_json
@@ -34,8 +42,21 @@ T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
 
 
+class _MalformedPartError(Exception):
+    """An error that stops pydantic at once. It would collect a ValueError, and go on."""
+
+
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _stop_at_first_fault(cls, content: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(content)
+        except ValidationError as error:
+            place = error.errors(include_input=False)[0]["loc"]
+            raise _MalformedPartError(str(place[0]) if place else "a part") from None
 
 
 class _SavedFeature(_Part):
@@ -141,19 +162,25 @@ class Leaf(_Part):
 
 class Branch(_Part):
     split: _Split
-    left: "Branch | Leaf" = Field(union_mode="left_to_right")
-    right: "Branch | Leaf" = Field(union_mode="left_to_right")
+    left: "Node"
+    right: "Node"
 
 
-class _Outputs(_Part):
-    scale_and_bias: tuple[float, Items[float]] = (1.0, [])
+Node = Annotated[
+    Annotated[Branch, Tag("branch")] | Annotated[Leaf, Tag("leaf")],
+    Discriminator(lambda node: "branch" if _has_split(node) else "leaf"),
+]
+
+
+def _has_split(node: object) -> bool:
+    return isinstance(node, Branch) or (isinstance(node, dict) and "split" in node)
 
 
 class CatBoostJson(_Part):
     features_info: _FeaturesInfo
     ctr_data: dict[str, CountTable] | None = None
     oblivious_trees: Items[SymmetricTree] | None = None
-    trees: Items[Branch | Leaf] | None = None
+    trees: Items[Node] | None = None
     scale_and_bias: tuple[Float32, Items[Float32]]
     model_info: dict[str, Any] | None = None
 
@@ -236,15 +263,21 @@ class CatBoostJson(_Part):
 def read_export(text: str) -> CatBoostJson:
     require_small_json(text)
     try:
-        export = CatBoostJson.model_validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] != "json_invalid" and _has_several_outputs(text):
-            raise _several_outputs() from None
-        place = ".".join(map(str, first["loc"][:3]))[:100]
-        raise _damaged(f"{place} is absent or malformed" if place else "it is not JSON") from None
-    if len(export.scale_and_bias[1]) > 1:
-        raise _several_outputs()
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        raise _damaged("it is not JSON") from None
+    match content:
+        case {"scale_and_bias": [_, [_, _, *_]]}:  # There is a bias for each output.
+            raise ModelError(
+                "the model is multiclass or has several outputs, and TRIAD explains one score. For "
+                "two classes, train it with loss_function='Logloss'"
+            )
+    try:
+        export = CatBoostJson.model_validate(content)
+    except _MalformedPartError as error:
+        raise _damaged(f"{error} is absent or malformed") from None
+    except RecursionError:
+        raise _damaged("a tree is nested too deeply") from None
     _check_features(export)
     for statistic in export.features_info.ctrs:
         _check_statistic(export, statistic)
@@ -316,20 +349,6 @@ def _check_trees(export: CatBoostJson) -> None:
         raise ModelError("the model has no splits, so it gives everyone the same score")
     last = max(split.split_index for split in splits)
     _require(last < export.n_conditions, "a split_index is out of range")
-
-
-def _has_several_outputs(text: str) -> bool:
-    try:
-        return len(_Outputs.model_validate_json(text).scale_and_bias[1]) > 1
-    except ValidationError:
-        return False
-
-
-def _several_outputs() -> ModelError:
-    return ModelError(
-        "the model is multiclass or has several outputs, and TRIAD explains one score. For two "
-        "classes, train it with loss_function='Logloss'"
-    )
 
 
 def _damaged(detail: str) -> ModelError:

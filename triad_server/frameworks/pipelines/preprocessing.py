@@ -111,7 +111,7 @@ def take(table: Any, places: Sequence[int] | Ints, axis: int) -> Any:
     """Select rows or columns by position, from any container that passes between steps."""
     if isinstance(table, pd.DataFrame):
         return table.take(places, axis=cast(Any, axis))
-    table = table.tocsr() if sparse.issparse(table) else table
+    table = cast(Any, table).tocsr() if sparse.issparse(table) else table
     return table[:, places] if axis else table[places]
 
 

@@ -108,8 +108,8 @@ class TrainedPipeline(Trained):
         except NotFittedError:
             raise _unfitted() from None
         except STEP_ERRORS as error:
-            floats = data.select_dtypes("floating").items()
-            infinite = [str(name) for name, column in floats if np.isinf(column).any()]
+            floats = [str(name) for name, dtype in data.dtypes.items() if dtype.kind == "f"]
+            infinite = [name for name in floats if np.isinf(data[name]).any()]
             hint = f", and {name_some(infinite)} holds an infinite value" if infinite else ""
             # The library's own message is left out, since it may quote applicants' values.
             raise DataError(

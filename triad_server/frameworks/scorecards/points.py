@@ -61,5 +61,8 @@ class PointsSource(Source):
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self.model.raw_scores(plain_rows(frame, self.model.schema))
 
+    def library_predictions(self, frame: pd.DataFrame) -> None:
+        return None
+
     def refit(self, training: Training) -> Sequence[Source]:
         raise ModelError("a replica cannot be refitted")

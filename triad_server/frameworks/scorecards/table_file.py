@@ -164,7 +164,7 @@ def _with_base_from_titles(
 
 def _lines_above_header(source: RecordFile, headings: list[str]) -> dict[int, list[str]]:
     """Read the cells of each line above the header, by line number, in lower case."""
-    lines = {}
+    lines: dict[int, list[str]] = {}
     for records in source.records(0, SAMPLE_LINES):
         for place, record in zip(records.places.tolist(), records.cells, strict=True):
             cells = list(map(loose_name, record.as_py()))
