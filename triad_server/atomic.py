@@ -51,5 +51,5 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def _target_of(path: Path) -> Path:
-    """The file that a symbolic link points to. Replacing the link would leave that file stale."""
+    """Follow a symbolic link, since replacing the link itself would leave its file stale."""
     return Path(os.path.realpath(path)) if path.is_symlink() else path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPU count, cut down to the container's quota, which `os.cpu_count()` ignores."""
+    """Count the CPUs, up to the container's quota, which `os.cpu_count()` ignores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, math.floor(min(cores or 1, _quota(cgroup))))
 

@@ -8,7 +8,7 @@ from triad_server.atomic import write_atomically
 from triad_server.bundle.file import Bundle
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.engine.prepared import PreparedModel
-from triad_server.model.encoding import USUAL_MISSING, stack_columns
+from triad_server.model.encoding import USUAL_MISSING
 from triad_server.model.schema import Feature
 
 # How FeatureEncoder finds a level's code, in words, for the author of a scorer in any language.
@@ -91,13 +91,16 @@ def _test_vectors(bundle: Bundle) -> dict[str, object]:
 def _scored_check_rows(model: PreparedModel) -> list[dict[str, object]]:
     """Score the check rows as a request would be, where a spelling of missing means missing."""
     values, policy = model.check_rows.values, model.reason_policy
-    columns = zip(model.encoders, zip(*values, strict=True), strict=True)
-    rows, refused = stack_columns(encoder.encode_column(column) for encoder, column in columns)
-    raw_scores = model.scorer.raw_scores(rows)
+    rows, refused = model.check_rows.encoded(model.encoders)
+    raw_scores = model.scorer.raw_scores(model.schema.with_derived(rows))
     answers = {"raw_score": raw_scores, **model.scales(raw_scores)}
     declined = {} if policy.cutoff is None else {"declined": policy.declined(raw_scores)}
     return [
-        {"features": dict(zip(model.schema.names, row, strict=True))}
+        {
+            "features": {
+                each.name: value for each, value in zip(model.schema.fields, row, strict=True)
+            }
+        }
         | {name: column[at].item() for name, column in (answers | declined).items()}
         for at, row in enumerate(values)
         if at not in refused

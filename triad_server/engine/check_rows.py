@@ -13,7 +13,7 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.method import guard
 from triad_server.model.arrays import Floats
-from triad_server.model.encoding import FeatureEncoder, stack_columns
+from triad_server.model.encoding import FeatureEncoder, RowErrors, stack_columns
 
 TOLERANCE = 1e-9
 
@@ -31,12 +31,9 @@ class CheckRows:
     scored_by: str
     contributions: Floats | None = None
 
-    def encoded(self, encoders: Sequence[FeatureEncoder]) -> Floats:
+    def encoded(self, encoders: Sequence[FeatureEncoder]) -> tuple[Floats, RowErrors]:
         columns = zip(encoders, zip(*self.values, strict=True), strict=True)
-        rows, errors = stack_columns(encoder.encode_column(column) for encoder, column in columns)
-        if errors:
-            raise ModelError(f"a check row cannot be encoded: {next(iter(errors.values()))}")
-        return rows
+        return stack_columns(encoder.encode_column(column) for encoder, column in columns)
 
 
 def require_agreement(

@@ -12,7 +12,6 @@ from triad_server.lazy import lazy
 from triad_server.method import guard
 from triad_server.method.channels import Decomposition, Summary, decompose, summarise
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.states import InputStates
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rulebook import Reasons, Rulebook
 
@@ -48,7 +47,6 @@ class Decisions:
     errors: Mapping[int, TriadError]
     raw_scores: Floats
     parts: Decomposition
-    summary: Summary
     rulebook: Rulebook | None
     max_reasons: Ints | int
     may_load_compiler: bool
@@ -58,23 +56,14 @@ class Decisions:
 
     def __getitem__(self, chosen: Bools | Ints | slice) -> "Decisions":
         """Select some of the answered rows. They keep their `positions`, and there is no error."""
-        parts, limits = self.parts, self.max_reasons
-        states = InputStates(*(getattr(parts.states, n)[chosen] for n in InputStates.__slots__))
-        parts = Decomposition(
-            parts.channels[:, chosen],
-            parts.weight[chosen],
-            states,
-            parts.term_contribution[chosen],
-            parts.term_weight[chosen],
-        )
+        limits = self.max_reasons
         return replace(
             self,
             rows=self.rows[chosen],
             positions=self.positions[chosen],
             errors={},
             raw_scores=self.raw_scores[chosen],
-            parts=parts,
-            summary=summarise(parts.channels),
+            parts=self.parts.of_rows(chosen),
             max_reasons=limits[chosen] if isinstance(limits, np.ndarray) else limits,
         )
 
@@ -88,6 +77,10 @@ class Decisions:
         return rulebook.reasons(
             self.parts, self.raw_scores, self.max_reasons, self.may_load_compiler
         )
+
+    @lazy
+    def summary(self) -> Summary:
+        return summarise(self.parts.channels)
 
     @lazy
     def scales(self) -> dict[str, Floats]:
@@ -128,20 +121,17 @@ def decide(
     attribution, rows = model.attribution, model.schema.with_derived(rows)
     f, v = attribution.contributions(rows)
     parts = decompose(f, v, model.tau2, model.states.read(rows), attribution.membership)
-    summary, raw_scores = summarise(parts.channels), model.scorer.raw_scores(rows)
+    raw_scores, positions = model.scorer.raw_scores(rows), np.arange(len(rows))
+    decisions = Decisions(
+        model, rows, positions, {}, raw_scores, parts, rulebook, max_reasons, may_load_compiler
+    )
 
     errors = _score_mismatches(expected, raw_scores, model.scorer.rounding) if expected else {}
-    reconciled = guard.reconciles(summary, attribution.intercept, raw_scores)
+    reconciled = guard.reconciles(decisions.summary, attribution.intercept, raw_scores)
     if unreconciled := (~reconciled).nonzero()[0].tolist():
         error = ReconciliationError("the channels and the intercept do not sum to the raw score")
         errors |= dict.fromkeys(unreconciled, error)
     errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
-
-    positions = np.arange(len(rows))
-    decisions = Decisions(
-        model, rows, positions, {}, raw_scores, parts, summary,
-        rulebook, max_reasons, may_load_compiler,
-    )  # fmt: skip
     if not errors:
         return decisions
     return replace(decisions[np.delete(positions, list(errors))], errors=errors)

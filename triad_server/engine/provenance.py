@@ -27,10 +27,11 @@ class Holdout(NamedTuple):
 
 @dataclass(frozen=True)
 class Provenance:
-    """`fingerprint`, `seed` and `versions` are empty where a bundle did not record them.
+    """The facts of a model's training.
 
-    `seed` is the replicas' seed, if TRIAD fitted the replicas. `coded_monotone` lists the
-    `monotone` features that seem to have special codes.
+    `fingerprint`, `seed` and `versions` are empty where a bundle did not record them. `seed` is
+    the replicas' seed, if TRIAD fitted the replicas. `coded_monotone` lists the `monotone`
+    features that seem to have special codes.
     """
 
     framework: str

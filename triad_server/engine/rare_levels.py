@@ -9,7 +9,6 @@ import numpy as np
 from triad_server.engine.prepared import PreparedModel
 from triad_server.method.exact import ExactAttribution
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.schema import Feature
 
 # A level with fewer training rows than this is rare.
 FEWEST_LEVEL_ROWS = 5
@@ -22,18 +21,13 @@ def shown_levels(model: PreparedModel) -> dict[str, list[str | None]]:
     shown = {}
     for at, feature in enumerate(model.schema.features):
         rows = _rows_by_level(model, at) if feature.levels else None
-        # The user named these in the catalog or as a fill, and their rows are counted elsewhere.
-        declared = {*model.facts[at].specials, *_fill_codes(feature)}
-        shown[feature.name] = [
-            level if rows is None or rows[place] >= FEWEST_LEVEL_ROWS or code in declared else None
-            for place, (level, code) in enumerate(zip(feature.levels, feature.codes, strict=True))
-        ]
+        shown[feature.name] = levels = list[str | None](feature.levels)
+        for place, code in enumerate(feature.codes):
+            # The user named a special value or a fill, and its rows are counted elsewhere.
+            declared = code in model.facts[at].specials or levels[place] == feature.fill
+            if rows is not None and rows[place] < FEWEST_LEVEL_ROWS and not declared:
+                levels[place] = None
     return shown
-
-
-def _fill_codes(feature: Feature) -> list[int]:
-    pairs = zip(feature.levels, feature.codes, strict=True)
-    return [code for level, code in pairs if level == feature.fill]
 
 
 def _rows_by_level(model: PreparedModel, at: int) -> Floats | Ints | None:

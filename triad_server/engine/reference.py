@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.errors import InputError
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Ints
 from triad_server.model.profile import Profile
 from triad_server.model.schema import Schema
 from triad_server.model.states import Intervals, Support
@@ -44,12 +44,10 @@ class Reference:
             catalog.encoders(schema), self.support, profiles, strict=True
         ):
             specials = catalog.encoded_specials(encoder)
-            cuts: Floats = (
-                np.append(profile.axis.edges, profile.rank_cuts) if profile else np.empty(0)
-            )
+            cuts = np.append(profile.axis.edges, profile.rank_cuts) if profile else np.empty(0)
             intervals = Intervals.of(encoder.feature, support, specials, cuts)
             if Rule.FLAG_UNSEEN_BLANK in self.rule_set:
-                intervals = intervals.flagging_unseen_blank()
+                intervals.oov[0] = not support.missing_seen  # The first interval is the blank.
             facts.append(FeatureFacts(encoder.feature, support, list(specials), intervals, profile))
         return facts
 

@@ -12,7 +12,7 @@ Ranges = dict[str, tuple[float, float]]
 
 
 def possible_range(model: PreparedModel) -> Ranges:
-    """Bounds that no applicant can pass. Empty for a linear model, which has none.
+    """Find bounds that no applicant can pass. A linear model has none.
 
     Each term or tree gives its own extremes, so with interactions no applicant may reach them.
     """
@@ -27,21 +27,19 @@ def possible_range(model: PreparedModel) -> Ranges:
 
 
 def training_range(model: PreparedModel) -> Ranges:
-    """That of the training rows. Empty for a bundle without a profile."""
+    """Find the range of the training rows' scores. A bundle without a profile has none."""
     if (profile := model.reference.profile) is None:
         return {}
     return _on_each_scale(model, np.array([profile.bands.lowest[0], profile.bands.highest[-1]]))
 
 
 def _extremes(term: TermData) -> tuple[float, float]:
-    """Over the slots that a value can reach: no number is unknown."""
-    features = [axis.feature for axis in term.axes]
-    reachable = term.f[
-        tuple(
-            slice(0 if f.takes_missing else 1, None if f.categorical and f.takes_unseen else -1)
-            for f in features
-        )
-    ]
+    """Find a term's extremes over the slots that a value can reach. A number is never unknown."""
+    slots = (
+        slice(0 if f.takes_missing else 1, None if f.categorical and f.takes_unseen else -1)
+        for f in (axis.feature for axis in term.axes)
+    )
+    reachable = term.f[tuple(slots)]
     return reachable.min(), reachable.max()
 
 

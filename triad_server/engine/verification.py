@@ -9,6 +9,7 @@ from triad_server.errors import ModelError
 from triad_server.method import guard
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.arrays import Floats
+from triad_server.model.schema import Schema
 
 # How far TreeSHAP that is computed in float32 may be off, as a share of the largest row's values.
 _FLOAT32_TREESHAP = 1e-4
@@ -18,8 +19,10 @@ def verify(model: PreparedModel) -> None:
     """Take the check rows through the serving path, and compare with the library's results."""
     check, rounding = model.check_rows, model.scorer.rounding
     # The library scored each value as it stands, even a value that a caller would mean as missing.
-    encoders = model.catalog.encoders(model.schema)[: len(model.schema.fields)]
-    rows = model.schema.with_derived(check.encoded(encoders))
+    rows, refused = check.encoded(model.catalog.encoders(Schema(model.schema.fields)))
+    for error in refused.values():
+        raise ModelError(f"a check row cannot be encoded: {error}")
+    rows = model.schema.with_derived(rows)
     scores = model.scorer.raw_scores(rows)
     require_agreement(check.raw_scores, scores, rounding, check.scored_by, "check rows")
     for error in decide(model, rows).errors.values():

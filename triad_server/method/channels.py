@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from triad_server.method.shrinkage import support_weight
-from triad_server.model.arrays import Bools, Floats
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.membership import Membership
 from triad_server.model.states import InputStates
 
@@ -23,6 +23,11 @@ class Decomposition:
     states: InputStates
     term_contribution: Floats
     term_weight: Floats
+
+    def of_rows(self, chosen: Bools | Ints | slice) -> "Decomposition":
+        states = InputStates._make(each[chosen] for each in self.states)
+        by_term = self.term_contribution[chosen], self.term_weight[chosen]
+        return Decomposition(self.channels[:, chosen], self.weight[chosen], states, *by_term)
 
 
 @dataclass(slots=True, eq=False)

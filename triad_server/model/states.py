@@ -1,7 +1,8 @@
 """The state of each input, whatever the model makes of it: observed, missing, special or unseen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -93,12 +94,8 @@ class Intervals:
         ordinary: Bools = ~self.missing & (self.special < 0)
         return ordinary
 
-    def flagging_unseen_blank(self) -> "Intervals":
-        return replace(self, oov=np.append(~self.seen[0], self.oov[1:]))
 
-
-@dataclass(slots=True, eq=False)
-class InputStates:
+class InputStates(NamedTuple):
     """The state of each input, in arrays of applicant by feature.
 
     `interval` numbers the value's interval, with all features' intervals laid end to end. `trust`
@@ -112,6 +109,8 @@ class InputStates:
 
 
 class StateReader:
+    """A lookup of the state of every value in some encoded rows."""
+
     def __init__(
         self, intervals: Sequence[Intervals], support: Sequence[Support], decay: float
     ) -> None:

@@ -85,4 +85,4 @@ def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Decisions
 
 def _chunks(model: PreparedModel, table: Table, carry: list[str]) -> Iterator[Chunk]:
     size = min(_CHUNK_ROWS, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(model.schema)))
-    return table.chunks(model.schema.features, carry=carry, size=size)
+    return table.chunks(model.schema.fields, carry=carry, size=size)

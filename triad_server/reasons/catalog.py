@@ -29,17 +29,12 @@ class FeatureCodes:
     # The lender states that `code` is true both of a value that is too high and of one too low.
     either_way: bool = False
 
-    @property
-    def observed_codes(self) -> list[str]:
-        """List the codes that an ordinary value can take."""
-        codes = (self.code, self.high_code, self.low_code, self.density_code)
-        return [code for code in codes if code is not None]
-
 
 @dataclass(frozen=True)
 class Catalog:
-    """`codes` maps a code to its wording, and its order breaks ties.
+    """The reason codes, and the codes that each feature takes.
 
+    `codes` maps a code to its wording, and its order breaks ties.
     `inquiries` lists the codes for the number of credit inquiries.
     """
 
@@ -107,7 +102,8 @@ class Catalog:
     def inquiry_codes(self) -> set[str]:
         """List the inquiry codes, and the codes that replace them for a high, low or rare value."""
         entries = (entry for entry in self.features.values() if entry.code in self.inquiries)
-        return {*self.inquiries, *(code for entry in entries for code in entry.observed_codes)}
+        replacements = [(entry.high_code, entry.low_code, entry.density_code) for entry in entries]
+        return {*self.inquiries, *(code for codes in replacements for code in codes if code)}
 
     def check_fits(self, schema: Schema, scored: set[int]) -> None:
         if unknown := [name for name in self.features if name not in schema.positions]:
@@ -155,9 +151,8 @@ class Catalog:
 
     def _check_density_codes(self) -> None:
         """Require each density code to replace only one code, or a letter could cite it twice."""
-        entries = self.features.values()
         stands_for = {special.code: special.code for special in self.special}
-        for entry in entries:
+        for entry in self.features.values():
             own = [entry.code, entry.missing_code, entry.high_code, entry.low_code]
             own += [special.code for special in entry.special]
             stands_for |= {code: code for code in own if code}

@@ -3,8 +3,8 @@
 import re
 import textwrap
 import tomllib
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -81,18 +81,12 @@ def read_catalog(path: Path) -> Catalog:
     except ValidationError as error:
         problems = [_problem(each["loc"], each["msg"]) for each in error.errors()[:5]]
         raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
-    features = {
-        name: replace(FeatureCodes(**dict(f)), special=_specials(f.special))
-        for name, f in parsed.features.items()
-    }
-    return Catalog(
-        parsed.codes,
-        features,
-        _specials(parsed.special),
-        parsed.placeholder,
-        parsed.either_way,
-        tuple(parsed.inquiries),
-    )
+    features = {name: FeatureCodes(**_settings(entry)) for name, entry in parsed.features.items()}
+    return Catalog(**_settings(parsed) | {"features": features, "inquiries": (*parsed.inquiries,)})
+
+
+def _settings(table: _File | _Feature) -> dict[str, Any]:
+    return dict(table, special=tuple(SpecialValue(**dict(each)) for each in table.special))
 
 
 def _problem(place: tuple[int | str, ...], message: str) -> str:
@@ -150,7 +144,3 @@ def _inline_tables(specials: tuple[SpecialValue, ...]) -> list[object]:
         table.update(vars(special))
         tables.append(table)
     return tables
-
-
-def _specials(entries: list[_Special]) -> tuple[SpecialValue, ...]:
-    return tuple(SpecialValue(entry.value, entry.code, entry.missing) for entry in entries)

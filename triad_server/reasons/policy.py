@@ -33,7 +33,7 @@ class PointsScale:
 
 @dataclass(frozen=True)
 class ReasonPolicy:
-    """`min_insufficient_share` is the least share for a missing value, if above `min_share`."""
+    """A lender's settings. A missing value needs the larger of the two shares to be a reason."""
 
     adverse: Adverse
     cutoff: float | None = None
@@ -61,7 +61,7 @@ class ReasonPolicy:
 
     @property
     def sign(self) -> float:
-        """The factor, 1 or -1, that makes a raw score larger when it is more adverse."""
+        """Return the factor, 1 or -1, that makes a raw score larger when it is more adverse."""
         return 1.0 if self.adverse == "high" else -1.0
 
     def with_cutoff(self, cutoff: float) -> "ReasonPolicy":

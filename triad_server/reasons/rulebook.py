@@ -47,12 +47,12 @@ class Reasons:
 
     @property
     def rank(self) -> Ints:
-        """Each reason's place in its row's list, from 0."""
+        """Return each reason's place in its row's list, from 0."""
         return np.arange(len(self.row)) - self.row_starts[self.row]
 
     @property
     def largest_feature(self) -> Ints:
-        """The feature that gives each reason its direction and its group."""
+        """Return the feature that gives each reason its direction and its group."""
         return self.features[self.feature_starts[:-1]]
 
 
@@ -120,7 +120,7 @@ class Rulebook:
 
     @lazy
     def _listed_standards(self) -> Standards:
-        """The standards with lists in place of arrays, which the interpreter reads much faster."""
+        """Turn the standards' arrays into lists, which the interpreter reads much faster."""
         return Standards._make(
             each.tolist() if isinstance(each, np.ndarray) else each for each in self._standards
         )

@@ -53,10 +53,8 @@ class PolicyChanges:
         require_odds_for_points(link, policy)
         if self.cutoff is not None:
             policy = policy.with_cutoff(self.cutoff)
-        for scale, value in (
-            ("probability", self.cutoff_probability),
-            ("points", self.cutoff_points),
-        ):
+        on_scales = {"probability": self.cutoff_probability, "points": self.cutoff_points}
+        for scale, value in on_scales.items():
             if value is not None:
                 policy = policy.with_cutoff(_last_approved(scale, value, link, policy))
         # One share serves every reason, unless missing values are given their own.

@@ -144,8 +144,7 @@ def _add_standing(
     unusual: Bools = intervals.ordinary & (rows < usual_from)
     # An unusual value borrows no support from other values: the model may only be guessing there.
     pooled = standing.borne_out_with_worse_values(profile, slots, sign, rules) & ~unusual
-    values["borne_out"] = (
-        standing.borne_out(profile, slots, sign, rules) | pooled
-    ) & ~intervals.oov
+    alone = standing.borne_out(profile, slots, sign, rules)
+    values["borne_out"] = (alone | pooled) & ~intervals.oov
     unusual &= values["thin"] | ~values["borne_out"]
     return unusual
