@@ -31,12 +31,12 @@ from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.standing import Direction
 from triad_server.wire import metadata
 from triad_server.wire.applicants import native
+from triad_server.wire.by_name import floats_from, instance_of
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 from triad_server.wire.generated.bundle.v3 import rules_pb2
 from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
-from triad_server.wire.metadata import floats_from
 
 
 def model_from(parts: Parts[pb.Bundle], models: Parts[pb.Content]) -> PreparedModel:
@@ -146,9 +146,7 @@ def _reference(
 def _rule_set(message: rules_pb2.RuleSet) -> RuleSet:
     if not set(message.rules) <= set(Rule):
         raise ValueError("it has a reason rule that this release does not know of; upgrade TRIAD")
-    values = {field.name: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
-    values["rules"] = frozenset(map(Rule, message.rules))
-    return RuleSet(**values)
+    return instance_of(RuleSet, message, rules=frozenset(map(Rule, message.rules)))
 
 
 def _feature_profile(
@@ -185,9 +183,7 @@ def _bands(message: profile_pb.ScoreBands, n_terms: int) -> ScoreBands:
 
 def _support(message: shared.Support) -> Support:
     _require(message.spread > 0 and not np.isnan([message.low, message.high]).any(), "range")
-    seen = tuple(message.values_seen)
-    clean = message.clean_value if message.HasField("clean_value") else None
-    return Support(message.low, message.high, message.spread, message.missing_seen, seen, clean)
+    return instance_of(Support, message)
 
 
 def _baseline(message: shared.BaselineMeans, n_terms: int) -> Baseline:

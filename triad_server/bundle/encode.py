@@ -10,6 +10,7 @@ from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.exact import ExactAttribution
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
+from triad_server.wire.by_name import message_of
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
@@ -29,88 +30,67 @@ def bundle_message(model: PreparedModel) -> pb.Bundle:
 
 
 def _content(model: PreparedModel) -> pb.Content:
-    attribution, rule_set = model.attribution, model.reference.rule_set
-    return pb.Content(
+    attribution, reference = model.attribution, model.reference
+    return message_of(
+        pb.Content,
+        model,
         features=(
-            shared.EncodedFeature(
-                feature=metadata.feature_message(f),
-                codes=f.codes,
-                truncates=f.truncates,
-                negative_fractions_unseen=f.negative_fractions_unseen,
-                missing_marker=f.missing_marker,
+            message_of(
+                shared.EncodedFeature, each, feature=metadata.feature_message(each, each.levels)
             )
-            for f in model.schema.features
+            for each in model.schema.features
         ),
         model=scoring_message(model.scorer, identity_of(model.scorer)),
         exact=_exact(attribution) if isinstance(attribution, ExactAttribution) else None,
-        approximate=pb.Approximate(
-            replicas=map(scoring_message, attribution.replicas),
-            replica_scales=attribution.replica_scales.tolist(),
-        )
+        approximate=_approximate(attribution)
         if isinstance(attribution, ApproximateAttribution)
         else None,
-        tau2=model.tau2.tolist(),
-        tau2_method=model.tau2_method,
-        support=(shared.Support(**vars(support)) for support in model.reference.support),
+        support=(message_of(shared.Support, each) for each in reference.support),
         catalog=metadata.catalog_message(model.catalog),
         policy=metadata.policy_message(model.policy) if model.policy else None,
         all_baseline=_baseline(model.baselines["all"]),
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
-        profile=_profile(model.reference),
-        missing_spellings=model.missing_spellings,
-        rule_set=RuleSet(**{**vars(rule_set), "rules": sorted(rule_set.rules)}),
+        profile=_profile(reference),
+        rule_set=message_of(RuleSet, reference.rule_set, rules=sorted(reference.rule_set.rules)),
     )
 
 
 def _exact(attribution: ExactAttribution) -> shared.Exact:
     terms = (
-        shared.ExactTerm(
-            term=metadata.term_message(term),
-            replica_f=None if term.replica_f is None else term.replica_f.ravel().tolist(),
-        )
+        message_of(shared.ExactTerm, term, term=metadata.term_message(term))
         for term in attribution.terms
     )
-    return shared.Exact(intercept=attribution.intercept, terms=terms, decay=attribution.decay)
+    return message_of(shared.Exact, attribution, terms=terms)
+
+
+def _approximate(attribution: ApproximateAttribution) -> pb.Approximate:
+    return message_of(
+        pb.Approximate, attribution, replicas=map(scoring_message, attribution.replicas)
+    )
 
 
 def _baseline(baseline: Baseline | None) -> shared.BaselineMeans | None:
-    if baseline is None:
-        return None
-    return shared.BaselineMeans(
-        overall=baseline.overall.tolist(), where_observed=baseline.where_observed.tolist()
-    )
+    return message_of(shared.BaselineMeans, baseline) if baseline else None
 
 
 def _profile(reference: Reference) -> profile_pb.Profile | None:
     if (profile := reference.profile) is None:
         return None
     features = (
-        profile_pb.FeatureProfile(
-            edges=each.axis.edges.tolist(),
-            rows=each.rows.tolist(),
-            weight=None if (each.weight == each.rows).all() else each.weight.tolist(),
-            contribution=each.contribution.tolist(),
-            rest=each.rest.tolist(),
-            rest_error=each.rest_error.tolist(),
-            observed_rest=each.observed_rest,
-            rank_cuts=each.rank_cuts.tolist(),
-            rank_rows=each.rank_rows.tolist(),
-            whole_numbers=each.whole_numbers,
-            citations=citations.tolist(),
+        message_of(
+            profile_pb.FeatureProfile,
+            each,
+            edges=each.axis.edges,
+            weight=None if (each.weight == each.rows).all() else each.weight,
+            citations=citations,
         )
         for each, citations in zip(profile.features, reference.citations, strict=True)
     )
-    bands = {name: values.ravel().tolist() for name, values in vars(profile.bands).items()}
-    return profile_pb.Profile(features=features, bands=profile_pb.ScoreBands(**bands))
+    return message_of(profile_pb.Profile, profile, features=features)
 
 
 def _check_rows(check: CheckRows) -> shared.CheckRows:
     rows = [ListValue() for _ in check.values]
     for row, values in zip(rows, check.values, strict=True):
         row.extend(values)
-    return shared.CheckRows(
-        rows=rows,
-        raw_scores=check.raw_scores.tolist(),
-        scored_by=check.scored_by,
-        contributions=None if check.contributions is None else check.contributions.ravel().tolist(),
-    )
+    return message_of(shared.CheckRows, check, rows=rows)

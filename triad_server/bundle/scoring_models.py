@@ -20,9 +20,11 @@ from triad_server.model.link import Link
 from triad_server.model.predictor import Predictor
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
+from triad_server.wire.by_name import floats_from, instance_of, message_of
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as predictor_pb
 from triad_server.wire.generated.bundle.v3 import scoring_model_pb2 as pb
-from triad_server.wire.metadata import floats_from, link_from, link_message
+from triad_server.wire.generated.v1 import model_pb2
+from triad_server.wire.metadata import link_from
 from triad_server.wire.packing import delimited
 
 # Numbers to convert in one go, which takes well under a millisecond.
@@ -70,7 +72,8 @@ def scoring_message(model: ScoringModel, identity: str = "") -> pb.ScoringModel:
     message = _message(model.columns, model.predictor, model.link, with_means=True)
     message.rounding, message.identity = model.rounding, identity
     if identity:
-        message.derived_features.extend(map(_expression_message, model.schema.expressions.values()))
+        expressions = model.schema.expressions.values()
+        message.derived_features.extend(message_of(pb.Expression, each) for each in expressions)
     return message
 
 
@@ -103,29 +106,19 @@ def scoring_model_from(data: memoryview, schema: Schema, nesting: int = 0) -> Sc
 def _message(
     columns: Sequence[AnyColumn], predictor: Predictor, link: Link, with_means: bool
 ) -> pb.ScoringModel:
-    message = pb.ScoringModel(link=link_message(link))
+    message = pb.ScoringModel(link=message_of(model_pb2.Link, link))
     if not isinstance(predictor, Ensemble):
         message.columns.extend(map(_column_message, columns))
     if with_means and isinstance(predictor, Tables | Linear) and predictor.means is not None:
         message.means.extend(predictor.means.tolist())
     match predictor:
-        case Forest(base_score=base, comparison=comparison, precision=precision):
-            arrays = {name: getattr(predictor, name).tolist() for name in _FOREST_ARRAYS}
-            forest = predictor_pb.Forest(
-                base_score=base, comparison=comparison, precision=precision, **arrays
-            )
-            forest.averaged = predictor.averaged
-            message.forest.CopyFrom(forest)
-        case Tables(base_score=base, tables=tables):
-            message.tables.CopyFrom(
-                predictor_pb.Tables(base_score=base, tables=map(_table_message, tables))
-            )
-        case Linear(base_score=base, coefficients=coefficients, decimals=decimals):
-            message.linear.CopyFrom(
-                predictor_pb.Linear(
-                    base_score=base, coefficients=coefficients.tolist(), decimals=decimals
-                )
-            )
+        case Forest():
+            message.forest.CopyFrom(message_of(predictor_pb.Forest, predictor))
+        case Tables():
+            tables = map(_table_message, predictor.tables)
+            message.tables.CopyFrom(message_of(predictor_pb.Tables, predictor, tables=tables))
+        case Linear():
+            message.linear.CopyFrom(message_of(predictor_pb.Linear, predictor))
         case Ensemble(base_score=base):
             message.ensemble.base_score = base
             for member, own in predictor.with_columns():
@@ -142,34 +135,20 @@ def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
         tables = tuple(map(_table_from, message.tables.tables))
         return Tables(n_columns, message.tables.base_score, tables, means=means)
     if message.HasField("linear"):
-        linear = message.linear
-        return Linear(
-            linear.base_score, floats_from(linear.coefficients), linear.decimals, means=means
-        )
+        return instance_of(Linear, message.linear, means=means)
     lists = Parts(predictor_pb.Forest, parts.one("forest"), *_FOREST_ARRAYS)
-    forest = lists.known()
     arrays = {name: _array(name, lists.one(name), kind) for name, kind in _FOREST_ARRAYS.items()}
-    scalars = {name: getattr(forest, name) for name in ("base_score", "comparison", "precision")}
-    return Forest(n_columns, **arrays, **scalars, averaged=forest.averaged)  # type: ignore[arg-type]
+    return instance_of(Forest, lists.known(), n_columns=n_columns, **arrays)
 
 
 def _column_message(column: AnyColumn) -> pb.Column:
     if isinstance(column, Column):
-        return pb.Column(
-            feature=column.feature,
-            keys=column.keys.tolist(),
-            constants=column.constants.tolist(),
-            passes=column.passes.tolist(),
-            scalings=np.ravel(column.scalings).tolist(),
-        )
+        unused = dict.fromkeys(("inputs", "expression", "lookup"))
+        return message_of(pb.Column, column, scalings=np.ravel(column.scalings), **unused)
     inputs, function = map(_column_message, column.inputs), column.function
     if isinstance(function, Expression):
-        return pb.Column(inputs=inputs, expression=_expression_message(function))
-    lookup = pb.Lookup(
-        combinations=function.combinations.ravel().tolist(),
-        values=function.values.tolist(),
-        default_value=function.default,
-    )
+        return pb.Column(inputs=inputs, expression=message_of(pb.Expression, function))
+    lookup = message_of(pb.Lookup, function, default_value=function.default)
     return pb.Column(inputs=inputs, lookup=lookup)
 
 
@@ -180,31 +159,18 @@ def _column_from(message: pb.Column) -> AnyColumn:
     if message.HasField("expression"):
         return ComputedColumn(inputs, _expression_from(message.expression))
     combinations = floats_from(lookup.combinations).reshape(-1, len(inputs))
-    return ComputedColumn(
-        inputs, Lookup(combinations, floats_from(lookup.values), lookup.default_value)
-    )
+    function = Lookup(combinations, floats_from(lookup.values), lookup.default_value)
+    return ComputedColumn(inputs, function)
 
 
 def _plain_column_from(message: pb.Column) -> Column:
-    return Column(
-        message.feature,
-        floats_from(message.keys),
-        floats_from(message.constants),
-        np.array(message.passes, dtype=np.bool_),
-        tuple(Scaling(*step) for step in floats_from(message.scalings).reshape(-1, 4).tolist()),
-    )
-
-
-def _expression_message(node: Expression) -> pb.Expression:
-    operands = map(_expression_message, node.operands)
-    return pb.Expression(
-        operation=node.operation, operands=operands, number=node.number, position=node.position
-    )
+    steps = floats_from(message.scalings).reshape(-1, 4).tolist()
+    passes, scalings = np.array(message.passes, dtype=np.bool_), tuple(map(Scaling._make, steps))
+    return instance_of(Column, message, passes=passes, scalings=scalings)
 
 
 def _expression_from(message: pb.Expression) -> Expression:
-    operands = tuple(map(_expression_from, message.operands))
-    return Expression(message.operation, operands, message.number, message.position)
+    return instance_of(Expression, message, operands=tuple(map(_expression_from, message.operands)))
 
 
 def _as_list(node: Expression) -> list[object]:
@@ -212,9 +178,8 @@ def _as_list(node: Expression) -> list[object]:
 
 
 def _table_message(table: ScoreTable) -> predictor_pb.Table:
-    pairs = zip(table.columns, table.cuts, strict=True)
-    axes = (predictor_pb.TableAxis(column=column, cuts=cuts.tolist()) for column, cuts in pairs)
-    return predictor_pb.Table(axes=axes, scores=table.scores.ravel().tolist())
+    axes = (predictor_pb.TableAxis(column=at, cuts=cuts.tolist()) for at, cuts in table.axes)
+    return message_of(predictor_pb.Table, table, axes=axes)
 
 
 def _table_from(message: predictor_pb.Table) -> ScoreTable:

@@ -17,9 +17,9 @@ from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import MAX_REQUEST_ID, Limits
 from triad_server.wire import applicants, batches, responses
+from triad_server.wire.by_name import floats_from
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
-from triad_server.wire.metadata import floats_from
 
 _ExplanationRequest = pb.ExplainRequest | pb.BatchExplainRequest
 ModelRequest = _ExplanationRequest | pb.GetModelRequest | pb.ListTermsRequest

@@ -24,7 +24,7 @@ Cells = list[bytes]
 
 
 class JsonPrinter:
-    """Prints one model's answers. Several threads may use it at once.
+    """The printer of one model's answers. Several threads may use it at once.
 
     `canonical` gives protobuf's default style, with names in lowerCamelCase and without the
     members that are zero, false or empty. Otherwise every member is printed, under the proto's own

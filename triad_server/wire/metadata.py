@@ -1,8 +1,6 @@
 """A model's description, to protobuf and back. GetModel and the bundle share these messages."""
 
-from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Holdout, Provenance
@@ -14,6 +12,7 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.reasons.policy import Adverse, BaselineName, PointsScale, ReasonPolicy
+from triad_server.wire.by_name import floats_from, instance_of, message_of
 from triad_server.wire.generated.v1 import explanation_pb2
 from triad_server.wire.generated.v1 import model_pb2 as pb
 
@@ -25,28 +24,21 @@ BASELINES: dict[BaselineName, explanation_pb2.Baseline.ValueType] = {
 _ADVERSE: dict[Adverse, pb.Adverse.ValueType] = {"high": pb.ADVERSE_HIGH, "low": pb.ADVERSE_LOW}
 
 
-def floats_from(values: Iterable[float]) -> Floats:
-    return np.array(values, dtype=np.float64)
-
-
 def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
     """Describe a model to callers, without its rare levels."""
     shown = shown_levels(model)
     return pb.Model(
         ref=ref,
         features=(
-            _feature_message(feature, [level for level in shown[feature.name] if level is not None])
+            feature_message(feature, [level for level in shown[feature.name] if level is not None])
             for feature in model.schema.features
         ),
         library=model.provenance.framework,
-        link=link_message(model.link),
+        link=message_of(pb.Link, model.link),
         intercept=model.attribution.intercept,
         policy=policy_message(model.reason_policy),
         catalog=catalog_message(model.catalog),
-        shrinkage=(
-            pb.Shrinkage(term=row.term, tau2=row.tau2, sigma2=row.sigma2, k=row.k)
-            for row in model.shrinkage
-        ),
+        shrinkage=(message_of(pb.Shrinkage, row) for row in model.shrinkage),
         tau2_method=model.tau2_method,
         possible_scores=_range_message(possible_range(model)),
         training_scores=_range_message(training_range(model)),
@@ -67,32 +59,20 @@ def provenance_message(provenance: Provenance) -> pb.Provenance:
 
 def provenance_from(message: pb.Provenance) -> Provenance:
     holdout = Holdout(message.holdout_metric, message.holdout_value)
-    return Provenance(
-        framework=message.framework,
-        training_rows=message.training_rows,
-        fingerprint=message.fingerprint,
-        weighted=message.weighted,
-        seed=message.seed if message.HasField("seed") else None,
+    return instance_of(
+        Provenance,
+        message,
         versions=dict(message.versions),
         holdout=holdout if holdout.metric else None,
-        declined_rows=message.declined_rows if message.HasField("declined_rows") else None,
-        monotone=tuple(message.monotone),
-        coded_monotone=tuple(message.coded_monotone),
     )
 
 
-def feature_message(feature: Feature) -> pb.Feature:
-    """Write a feature for a bundle, with all its levels."""
-    return _feature_message(feature, feature.levels)
-
-
-def _feature_message(feature: Feature, levels: Sequence[str]) -> pb.Feature:
+def feature_message(feature: Feature, levels: Sequence[str]) -> pb.Feature:
+    """Write a feature with these of its levels: all for a bundle, but no rare one for a caller."""
     kind = pb.FEATURE_KIND_CATEGORICAL if feature.categorical else pb.FEATURE_KIND_NUMERIC
     message = pb.Feature(name=feature.name, kind=kind, levels=levels)
-    message.refuses_missing, message.refuses_unseen = (
-        not feature.takes_missing,
-        not feature.takes_unseen,
-    )
+    message.refuses_missing = not feature.takes_missing
+    message.refuses_unseen = not feature.takes_unseen
     if isinstance(feature.fill, str):
         message.fill.string_value = feature.fill
     elif feature.fill is not None:
@@ -100,19 +80,10 @@ def _feature_message(feature: Feature, levels: Sequence[str]) -> pb.Feature:
     return message
 
 
-def link_message(link: Link) -> pb.Link:
-    calibration = pb.Calibration(**vars(link.calibration)) if link.calibration else None
-    return pb.Link(
-        kind=link.kind.value, scale=link.scale, calibration=calibration, own_points=link.own_points
-    )
-
-
 def link_from(message: pb.Link) -> Link:
     calibration = own_points = None
     if message.HasField("calibration"):
-        given = message.calibration
-        curve = tuple(given.knots), tuple(given.probabilities)
-        calibration = Calibration(given.reads_probability, given.slope, given.offset, *curve)
+        calibration = instance_of(Calibration, message.calibration)
     if message.own_points:
         offset, factor = message.own_points
         own_points = offset, factor
@@ -130,18 +101,9 @@ def shown_term_message(term: TermData, shown: Mapping[str, Sequence[str | None]]
 def term_message(term: TermData) -> pb.Term:
     """Write a term for a bundle, with all its levels."""
     axes = (
-        pb.Axis(
-            feature=axis.feature.name,
-            size=axis.size,
-            edges=axis.edges.tolist(),
-            edge_in_upper_bin=axis.edge_in_upper_bin,
-            levels=axis.feature.levels,
-        )
-        for axis in term.axes
+        message_of(pb.Axis, a, feature=a.feature.name, levels=a.feature.levels) for a in term.axes
     )
-    f, v, n = (tensor.ravel().tolist() for tensor in (term.f, term.v, term.n))
-    slope, pivot = (None if each is None else each.tolist() for each in (term.slope, term.pivot))
-    return pb.Term(name=term.name, axes=axes, f=f, v=v, n=n, slope=slope, pivot=pivot)
+    return message_of(pb.Term, term, axes=axes)
 
 
 def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
@@ -160,82 +122,36 @@ def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
 
 
 def policy_message(policy: ReasonPolicy) -> pb.ReasonPolicy:
-    return pb.ReasonPolicy(
-        adverse=_ADVERSE[policy.adverse],
-        cutoff=policy.cutoff,
-        baseline=BASELINES[policy.baseline],
-        max_reasons=policy.max_reasons,
-        min_gap=policy.min_gap,
-        min_share=policy.min_share,
-        min_insufficient_share=policy.min_insufficient_share,
-        points=pb.PointsScale(**vars(policy.points)) if policy.points else None,
-    )
+    adverse, baseline = _ADVERSE[policy.adverse], BASELINES[policy.baseline]
+    return message_of(pb.ReasonPolicy, policy, adverse=adverse, baseline=baseline)
 
 
 def policy_from(message: pb.ReasonPolicy) -> ReasonPolicy:
-    scale = message.points
-    return ReasonPolicy(
+    return instance_of(
+        ReasonPolicy,
+        message,
         adverse={number: name for name, number in _ADVERSE.items()}[message.adverse],
-        cutoff=message.cutoff if message.HasField("cutoff") else None,
         baseline={number: name for name, number in BASELINES.items()}[message.baseline],
-        max_reasons=message.max_reasons,
-        min_gap=message.min_gap,
-        min_share=message.min_share,
-        min_insufficient_share=message.min_insufficient_share,
-        points=PointsScale(scale.base_score, scale.base_odds, scale.points_to_double)
-        if message.HasField("points")
-        else None,
+        points=instance_of(PointsScale, message.points) if message.HasField("points") else None,
     )
 
 
 def catalog_message(catalog: Catalog) -> pb.Catalog:
-    def specials(values: Iterable[SpecialValue]) -> list[pb.SpecialValue]:
-        return [pb.SpecialValue(**vars(special)) for special in values]
-
-    return pb.Catalog(
-        placeholder=catalog.placeholder,
-        codes=(pb.ReasonCode(code=code, text=text) for code, text in catalog.codes.items()),
-        features=(
-            pb.FeatureCodes(
-                feature=name,
-                code=entry.code,
-                missing_code=entry.missing_code,
-                density_code=entry.density_code or "",
-                special=specials(entry.special),
-                high_code=entry.high_code or "",
-                low_code=entry.low_code or "",
-                either_way=entry.either_way,
-            )
-            for name, entry in catalog.features.items()
-        ),
-        special=specials(catalog.special),
-        either_way=catalog.either_way,
-        inquiries=catalog.inquiries,
+    codes = (pb.ReasonCode(code=code, text=text) for code, text in catalog.codes.items())
+    features = (
+        message_of(pb.FeatureCodes, entry, feature=name) for name, entry in catalog.features.items()
     )
+    return message_of(pb.Catalog, catalog, codes=codes, features=features)
 
 
 def catalog_from(message: pb.Catalog) -> Catalog:
-    def specials(values: Iterable[pb.SpecialValue]) -> tuple[SpecialValue, ...]:
-        return tuple(SpecialValue(s.value, s.code, s.missing) for s in values)
+    def specials(owner: pb.Catalog | pb.FeatureCodes) -> tuple[SpecialValue, ...]:
+        return tuple(instance_of(SpecialValue, each) for each in owner.special)
 
-    features = {
-        f.feature: FeatureCodes(
-            f.code,
-            f.missing_code,
-            f.density_code or None,
-            specials(f.special),
-            f.high_code or None,
-            f.low_code or None,
-            f.either_way,
-        )
-        for f in message.features
-    }
+    def entry_from(entry: pb.FeatureCodes) -> FeatureCodes:
+        optional = {n: getattr(entry, n) or None for n in ("density_code", "high_code", "low_code")}
+        return instance_of(FeatureCodes, entry, special=specials(entry), **optional)
+
+    features = {entry.feature: entry_from(entry) for entry in message.features}
     codes = {entry.code: entry.text for entry in message.codes}
-    return Catalog(
-        codes,
-        features,
-        specials(message.special),
-        message.placeholder,
-        message.either_way,
-        tuple(message.inquiries),
-    )
+    return instance_of(Catalog, message, codes=codes, features=features, special=specials(message))
