@@ -11,7 +11,7 @@ from triad_server.model.states import InputStates
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import RuleSet
-from triad_server.reasons.rulebook import COMPILED, Rulebook
+from triad_server.reasons.rulebook import COMPILED, Rulebook, ValueLookup
 from triad_server.reasons.values import VALUE_FACTS, ValueFacts, number_factors
 
 A, MISSING, DENSITY = "none", "missing", "density"
@@ -90,7 +90,7 @@ def rank(
         {n: Baseline(*np.array([m[n] for m in means], float).T) for n in ("all", "cutoff")},
         RuleSet(frozenset()) if format_1 else RuleSet(),
         Membership([list(map(names.index, term)) for term in described], len(names)),
-        number_factors(np.array(table, VALUE_FACTS)),
+        ValueLookup(number_factors(np.array(table, VALUE_FACTS))),
     )
     channels = np.array([[[i.information, i.density, 0] for i in values]], float).transpose(2, 0, 1)
     missing, f, w = np.array([[i.missing for i in values]]), *np.array([[f], [w]], float)

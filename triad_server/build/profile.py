@@ -18,7 +18,7 @@ from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import RuleSet
-from triad_server.reasons.rulebook import Rulebook, gap_shares
+from triad_server.reasons.rulebook import Rulebook, ValueLookup, gap_shares
 from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.reasons.standing import Direction
 
@@ -245,7 +245,7 @@ def _citations(
         [each.intervals.ordinary & (not each.feature.categorical) for each in facts]
     )
     baselines, membership = reference.baselines(policy), attribution.membership
-    rulebook = Rulebook(policy, baselines, reference.rule_set, membership, values)
+    rulebook = Rulebook(policy, baselines, reference.rule_set, membership, ValueLookup(values))
     reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))

@@ -109,7 +109,10 @@ PER_APPLICANT = (
     Field("points", "number", lambda d: d.scales.get("points")),
     Field("declined", "flag", _declined),
     Field(
-        "intercept", "number", lambda d: np.full(len(d), d.model.attribution.intercept), frame=None
+        "intercept",
+        "number",
+        lambda d: np.array([d.model.attribution.intercept]).repeat(len(d)),
+        frame=None,
     ),
     Field("totals", "channels", lambda d: d.summary.totals, frame=None),
     Field("epistemic_score", "number", lambda d: d.summary.epistemic, "ES", "scores"),
@@ -123,7 +126,7 @@ PER_APPLICANT = (
     Field("knowledge_ratio", "number", lambda d: d.summary.knowledge_ratio, "KR", "scores"),
     Field("reason_status", _STATUS, lambda d: d.reasons.status),
     Field("baseline", _BASELINE, lambda d: d.reasons.against_cutoff),
-    Field("unseen_missing", "flag", lambda d: d.unseen_missing.any(axis=1)),
+    Field("unseen_missing", "flag", lambda d: np.logical_or.reduce(d.unseen_missing, 1)),
 )
 
 # The message Reason. An array has an entry per reason, with all rows' reasons laid end to end.

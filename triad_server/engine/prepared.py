@@ -19,7 +19,7 @@ from triad_server.model.states import StateReader
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rulebook import Rulebook
+from triad_server.reasons.rulebook import Rulebook, ValueLookup
 from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
 from triad_server.reasons.values import FeatureFacts
 
@@ -89,7 +89,7 @@ class PreparedModel:
         policy, reference = self.reason_policy, self.reference
         values = reference.values(self.facts, self.catalog, policy.sign)
         membership = self.attribution.membership
-        return Rulebook(policy, self.baselines, reference.rule_set, membership, values)
+        return Rulebook(policy, self.baselines, reference.rule_set, membership, ValueLookup(values))
 
     def rulebook_at(self, cutoff: float | None) -> Rulebook:
         """Return the rulebook under another cutoff, such as the cutoff of one pricing tier."""

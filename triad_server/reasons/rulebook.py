@@ -1,7 +1,7 @@
 """Feeds a model's arrays to the reason rules, interpreted or compiled, and collects the reasons."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from triad_server.reasons.values import VALUE_FACTS, ValueFacts, ValueTable
 # Loading the compiled rules takes about as long as interpreting them for this many input values.
 # So a process loads them only once its batches have added up to that much work.
 _VALUES_WORTH_COMPILING = 200_000
+# Added to the size of a contribution, so that a term's support weight counts even at exactly zero.
+_LEAST_SIZE = 1e-150
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +58,16 @@ class Reasons:
         return self.features[self.feature_starts[:-1]]
 
 
+class ValueLookup(dict[int, ValueFacts]):
+    """The entries of a value table as named tuples, each made when it is first looked up."""
+
+    def __init__(self, table: ValueTable) -> None:
+        self.table = table
+
+    def __missing__(self, interval: int) -> ValueFacts:
+        return self.setdefault(interval, ValueFacts(*self.table[interval].tolist()))
+
+
 @dataclass(frozen=True, eq=False)
 class Rulebook:
     """All that the rules need of one model under one policy.
@@ -67,9 +79,7 @@ class Rulebook:
     baselines: Mapping[str, Baseline]
     rule_set: RuleSet
     membership: Membership
-    values: ValueTable
-    # The rulebooks that `dataclasses.replace` makes for other cutoffs share these.
-    _value_tuples: dict[int, ValueFacts] = field(default_factory=dict)
+    values: ValueLookup
 
     def reasons(
         self,
@@ -80,49 +90,72 @@ class Rulebook:
     ) -> Reasons:
         """Rank each row's reasons. A `max_reasons` of 0 stands for the policy's own limit."""
         intervals, declined = parts.states.interval, self.policy.declined(raw_scores)
-        limits = np.full(len(intervals), max_reasons, dtype=np.intp)
-        limits[limits == 0] = self.policy.max_reasons
-        shares = gap_shares(parts.states.missing, self.membership)
-        by_row = parts.term_contribution, parts.term_weight, shares, declined, limits
-        out, values = _empty_letters(*intervals.shape), self.values.take(intervals)
+        limits = np.empty(len(intervals), np.intp)
+        limits[:] = np.where(max_reasons, max_reasons, self.policy.max_reasons)
+        by_row = (*self._measure(parts), declined, limits)
+        out = _empty_letters(*intervals.shape)
         if COMPILED.pays_for(intervals.size, may_load_compiler):
-            COMPILED.rules(values, *map(np.ascontiguousarray, by_row), self._standards, out)
+            COMPILED.rules(self.values.table.take(intervals), *by_row, self._standards, out)
         else:
-            tuples = [list(map(self._value_tuple, row)) for row in intervals.tolist()]
-            write_letters(tuples, *(each.tolist() for each in by_row), self._listed_standards, out)  # type: ignore[call-arg]
-        return _collected(out, values, parts.channels, declined)
+            # The interpreter reads lists and tuples much faster than arrays.
+            values = [list(map(self.values.__getitem__, row)) for row in intervals.tolist()]
+            write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
+        return self._collected(out, parts, declined)
 
-    def _value_tuple(self, interval: int) -> ValueFacts:
-        if (found := self._value_tuples.get(interval)) is None:
-            found = self._value_tuples[interval] = ValueFacts(*self.values[interval].tolist())
-        return found
+    def _measure(self, parts: Decomposition) -> tuple[Floats, Bools]:
+        """Compute `ScoredApplicant.gaps` and `mostly_density` for each row."""
+        f, membership = parts.term_contribution, self.membership
+        gaps = np.subtract(f[:, None], self._baseline_means, order="C")
+        gaps *= self.policy.sign
+        excess_density = (np.abs(f) + _LEAST_SIZE) * (1 - 2 * parts.term_weight)
+        if not membership.one_to_one:
+            shares = gap_shares(parts.states.missing, membership)
+            gaps = np.stack([membership.share_out(each, shares) for each in gaps.swapaxes(0, 1)], 1)
+            excess_density = membership.share_out(excess_density, shares)
+        return gaps, np.greater(excess_density, 0, order="C")
+
+    @lazy
+    def _baseline_means(self) -> Floats:
+        """Stack each baseline's two lists of means, in the order in which they are tried."""
+        fallback = ["cutoff"] if self.policy.cutoff is not None else []
+        tried = [self.baselines[name] for name in dict.fromkeys([self.policy.baseline, *fallback])]
+        return np.array([means for each in tried for means in (each.overall, each.where_observed)])
 
     @lazy
     def _standards(self) -> Standards:
-        policy, everyone = self.policy, self.baselines["all"]
-        near_cutoff = self.baselines.get("cutoff", everyone)
-        usual = float(policy.min_share)
+        policy, table, usual = self.policy, self.values.table, float(self.policy.min_share)
         for_missing = max(usual, float(policy.min_insufficient_share))
         for_density = usual if Rule.DENSITY_NEEDS_USUAL_SHARE in self.rule_set else for_missing
-        arrays: list[Any] = [
-            np.column_stack((self.membership.term, self.membership.feature)),
-            *(np.array(means) for each in (everyone, near_cutoff) for means in vars(each).values()),
-        ]
-        return Standards(
-            policy.sign,
-            policy.cutoff is not None,
-            policy.baseline == "cutoff",
-            float(policy.min_gap),
-            (usual, for_missing, for_density),
-            int(self.values["factor"].max()) + 1,
-            *arrays,
-        )
+        is_inquiry: Any = np.bincount(table["factor"], table["is_inquiry"]) > 0
+        shares = usual, for_missing, for_density
+        return Standards(policy.cutoff is not None, float(policy.min_gap), shares, is_inquiry)
 
     @lazy
     def _listed_standards(self) -> Standards:
-        """Turn the standards' arrays into lists, which the interpreter reads much faster."""
-        return Standards._make(
-            each.tolist() if isinstance(each, np.ndarray) else each for each in self._standards
+        return self._standards._replace(is_inquiry=list(map(bool, self._standards.is_inquiry)))
+
+    def _collected(self, out: LetterArrays, parts: Decomposition, declined: Bools) -> Reasons:
+        """Trim the arrays that the rules filled, and add what a reason reports of its features."""
+        n_reasons = out.row_starts[-1]
+        starts = out.feature_starts[: n_reasons + 1]
+        features = out.features[: starts[-1]]
+        row = np.arange(len(declined)).repeat(out.row_starts[1:] - out.row_starts[:-1])
+        largest = self.values.table.take(parts.states.interval[row, features[starts[:-1]]])
+        cited = parts.channels[:, row.repeat(starts[1:] - starts[:-1]), features]
+        return Reasons(
+            row_starts=out.row_starts,
+            row=row,
+            code=out.code[:n_reasons],
+            gap=out.gap[:n_reasons],
+            subtype=out.subtype[:n_reasons],
+            direction=largest["direction"].astype(np.intp),
+            training_rows=largest["training_rows"].astype(np.intp),
+            channels=np.add.reduceat(cited, starts[:-1], axis=1),
+            feature_starts=starts,
+            features=features,
+            declined=declined,
+            status=out.status,
+            against_cutoff=out.fell_back | (self.policy.baseline == "cutoff"),
         )
 
 
@@ -131,8 +164,6 @@ def gap_shares(missing: Bools, membership: Membership) -> Floats:
 
     The result has a row for each applicant, and a column for each feature of each term.
     """
-    if membership.one_to_one:
-        return np.ones(missing.shape)
     absent = membership.from_features(missing).astype(np.float64)
     n_absent = membership.from_terms(membership.to_terms(np.add, absent))
     return np.where(n_absent > 0, absent / np.maximum(n_absent, 1), membership.equal_share)
@@ -143,7 +174,7 @@ def _empty_letters(n_rows: int, n_features: int) -> LetterArrays:
     most = n_rows * n_features
     return LetterArrays(
         status=np.empty(n_rows, np.intp),
-        against_cutoff=np.empty(n_rows, np.bool_),
+        fell_back=np.empty(n_rows, np.bool_),
         row_starts=np.zeros(n_rows + 1, np.intp),
         code=np.empty(most, np.intp),
         gap=np.empty(most),
@@ -153,43 +184,14 @@ def _empty_letters(n_rows: int, n_features: int) -> LetterArrays:
     )
 
 
-def _collected(out: LetterArrays, values: ValueTable, channels: Floats, declined: Bools) -> Reasons:
-    """Trim the arrays that the rules filled, and add what each reason reports of its features."""
-    n_reasons = out.row_starts[-1]
-    starts = out.feature_starts[: n_reasons + 1]
-    features = out.features[: starts[-1]]
-    row = np.arange(len(declined)).repeat(out.row_starts[1:] - out.row_starts[:-1])
-    largest = values[row, features[starts[:-1]]]
-    cited = channels[:, row.repeat(starts[1:] - starts[:-1]), features]
-    return Reasons(
-        row_starts=out.row_starts,
-        row=row,
-        code=out.code[:n_reasons],
-        gap=out.gap[:n_reasons],
-        subtype=out.subtype[:n_reasons],
-        direction=largest["direction"].astype(np.intp),
-        training_rows=largest["training_rows"].astype(np.intp),
-        channels=np.add.reduceat(cited, starts[:-1], axis=1),
-        feature_starts=starts,
-        features=features,
-        declined=declined,
-        status=out.status,
-        against_cutoff=out.against_cutoff,
-    )
-
-
 class CompiledRules:
     """The compiled form of the rules, and the choice of when this process loads it."""
 
     def __init__(self) -> None:
-        table, means = np.empty((0, 1)), np.zeros(1)
-        links: Any = np.zeros((1, 2), np.intp)
-        example = (
-            *(np.empty((0, 1), VALUE_FACTS), table, table, table),
-            *(np.empty(0, np.bool_), np.empty(0, np.intp)),
-            Standards(1.0, True, True, 0.0, (0.0, 0.0, 0.0), 1, links, *[means] * 4),  # type: ignore[arg-type]
-            _empty_letters(0, 1),
-        )
+        flags: Any = np.empty(0, np.bool_)
+        by_feature = np.empty((0, 1), VALUE_FACTS), np.empty((0, 2, 1)), np.empty((0, 1), np.bool_)
+        standards = Standards(True, 0.0, (0.0, 0.0, 0.0), flags)
+        example = (*by_feature, flags, np.empty(0, np.intp), standards, _empty_letters(0, 1))
         self.rules = CompiledFunction(write_letters, example, allocates=True)
         self.values_in_batches = 0
 

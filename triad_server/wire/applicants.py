@@ -1,5 +1,6 @@
 """Applicants as protobuf carries them, turned into encoded rows."""
 
+import math
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
@@ -31,7 +32,11 @@ def row_from_struct(
         for encoder in encoders:
             if (value := fields.get(encoder.feature.name)) is None:
                 raise _omission(encoders, fields)
-            row.append(encoder.encode(native(value)))
+            # Ordinary numbers skip the encoder, which would add a tenth to a call in a busy server.
+            # number_value is 0 for every other kind of value, so those and a true 0 are encoded.
+            number = value.number_value
+            is_ordinary = number and encoder.takes_numbers and math.isfinite(number)
+            row.append(number if is_ordinary else encoder.encode(native(value)))
     finally:
         # A request that nests too deeply is refused for that, whatever else is wrong with it. The
         # check is skipped when every field was encoded, as all of them are then scalars.
