@@ -16,7 +16,7 @@ from triad_server.data import open_table
 from triad_server.errors import DataError, InputError, ReconciliationError
 from triad_server.report.agreement import agreement
 from triad_server.report.applicants import ApplicantReader, ReportColumns
-from triad_server.report.evidence import gather_evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import findings_in
 from triad_server.report.sampling import draw_sample
 
@@ -28,7 +28,7 @@ def measure(tmp_path):
             source.save(tmp_path / "model.triad")
             source = load(tmp_path / "model.triad").model
         reader = ApplicantReader(source, frame, ReportColumns())
-        evidence = gather_evidence(source, reader, cutoff, sample, 0)
+        evidence = ReportEvidence(source, reader, cutoff, sample, 0)
         return evidence, {finding.headline for finding in findings_in(source, evidence)}
 
     return run
@@ -68,7 +68,7 @@ def test_the_sample_is_drawn_from_the_whole_file(exact_bundle, portfolio, tmp_pa
     frame.to_parquet(tmp_path / "long.parquet")
     table, random = open_table(tmp_path / "long.parquet"), np.random.default_rng(0)
     reader = ApplicantReader(load(exact_bundle).model, table, ReportColumns())
-    places = draw_sample(reader, 2000, random, id).applicants.rows[:, -1]
+    places = draw_sample(reader, 2000, random, id).rows[:, -1]
     assert len(set(places)) == 2000
     assert np.bincount((places // 5000).astype(int)) == approx([500] * 4, abs=70)
     assert places[:400].mean() == approx(10_000, abs=1000)
@@ -155,12 +155,12 @@ def test_overlap_is_that_of_two_explainers(measure, gam, portfolio, stored):
     pairs = list(zip(lists_of(near, X, declined), lists_of(everyone, X, declined), strict=True))
     bundle = near if stored else TriadExplainer(gam, X, adverse="high")
     overlap = measure(bundle, X, cutoff=0.0)[0].overlap
-    assert overlap.agreement.same_first == approx(np.mean([a[0] == b[0] for a, b in pairs]))
-    assert overlap.agreement.same_set == approx(np.mean([set(a) == set(b) for a, b in pairs]))
-    assert overlap.agreement.same_set < 1
+    assert overlap.same_first == approx(np.mean([a[0] == b[0] for a, b in pairs]))
+    assert overlap.same_set == approx(np.mean([set(a) == set(b) for a, b in pairs]))
+    assert overlap.same_set < 1
     served, other = zip(*(pair if stored else pair[::-1] for pair in pairs), strict=True)
     kept = [np.isin(ours, theirs).mean() for ours, theirs in zip(served, other, strict=True)]
-    assert overlap.agreement.kept == approx(np.mean(kept))
+    assert overlap.kept == approx(np.mean(kept))
 
 
 def test_each_replica_is_measured_against_its_own_baseline(measure):
@@ -243,7 +243,7 @@ def test_fidelity_and_missing_advantage_are_weighted(scorecard):
     X, fit = scorecard
     model, weights = fit("high", 0.5)._model, 1 + 9 * X["a"]
     reader = ApplicantReader(model, X.assign(w=weights), ReportColumns(weight="w"))
-    evidence = gather_evidence(model, reader, None, 20_000, 0)
+    evidence = ReportEvidence(model, reader, None, 20_000, 0)
     declined = 3 * X["a"] + X["b"] - 2 * X["c"].isna() > 0.5
     gain = np.average(np.where(X["a"], 3, 1), weights=weights * declined)
     assert evidence.fidelity.resets[0].cited.gain == approx(gain, abs=1e-5)

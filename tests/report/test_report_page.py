@@ -25,7 +25,7 @@ from triad_server.model.terms import Axis
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.report import charts
 from triad_server.report.applicants import ApplicantReader, ReportColumns
-from triad_server.report.evidence import gather_evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import findings_in
 from triad_server.report.page import render_page
 from triad_server.report.shapes import Bins, FeatureShape, Surface
@@ -46,7 +46,7 @@ def report_on(bundle, frame, folder, cutoff=None, sample=20_000):
     frame.to_parquet(folder / "rows.parquet")
     loaded = load(bundle)
     reader = ApplicantReader(loaded.model, open_table(folder / "rows.parquet"), ReportColumns())
-    evidence = gather_evidence(loaded.model, reader, cutoff, sample, 0)
+    evidence = ReportEvidence(loaded.model, reader, cutoff, sample, 0)
     findings = findings_in(loaded.model, evidence)
     page = render_page(loaded, evidence, findings, "model.triad", "rows.parquet")
     assert not re.search(r"\b(nan|inf)\b|[MHV ]-?nan", re.sub(r'"data:[^"]*"', "", page))

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.report.applicants import ApplicantReader, ReportColumns
-from triad_server.report.evidence import gather_evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import findings_in
 
 
@@ -28,7 +28,7 @@ def line_on(X, y, fit=None, **settings):
 def measure(explainer, frame, sample=10_000, **columns):
     """The evidence, and the findings by id, without the cost of the page."""
     model = explainer._model
-    evidence = gather_evidence(
+    evidence = ReportEvidence(
         model, ApplicantReader(model, frame, ReportColumns(**columns)), None, sample, 0
     )
     return evidence, {finding.id: finding for finding in findings_in(model, evidence)}

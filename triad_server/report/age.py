@@ -54,9 +54,9 @@ class AgeRule:
     would_be_approved: int | None
 
 
-def age_groups(ages: Floats) -> Ints:
-    """Return each age's position in AGE_GROUPS, or NOT_GIVEN."""
-    return np.where(np.isnan(ages), NOT_GIVEN, ages >= ELDERLY)
+def age_groups(applicants: Applicants) -> Ints:
+    """Return each applicant's position in AGE_GROUPS, or NOT_GIVEN."""
+    return np.where(np.isnan(applicants.age), NOT_GIVEN, applicants.age >= ELDERLY)
 
 
 class AgeProbe:
@@ -81,7 +81,7 @@ class AgeProbe:
         self._harm -= self._harm[self._favoured]
         self._elderly = self._scored_worse = self._would_be_approved = 0
 
-    def add(self, applicants: Applicants, declined: Bools) -> None:
+    def add_scores(self, applicants: Applicants, declined: Bools) -> None:
         if not (is_elderly := applicants.age >= ELDERLY).any():
             return
         elderly = applicants[is_elderly]

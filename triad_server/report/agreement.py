@@ -10,15 +10,12 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.method.channels import decompose
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.baselines import Baseline
-from triad_server.reasons.policy import BaselineName
+from triad_server.reasons.policy import BaselineName, ReasonPolicy
 from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.report.applicants import Applicants
-from triad_server.report.declines import DeclineRule, baseline_applicants, missing_terms
-from triad_server.report.sampling import blocks_of
 
 DRAWS = 8
-_BLOCK_ROWS = 256
 _NO_CODE = -1
 
 
@@ -60,14 +57,6 @@ class Stability:
         return Agreement(*np.mean(measures, axis=0).tolist())
 
 
-@dataclass(frozen=True, eq=False)
-class Overlap:
-    """How far the reasons under the baseline in use agree with those under the other one."""
-
-    declines: int
-    agreement: Agreement
-
-
 def agreement(ours: Reasons, theirs: Reasons, weights: Floats) -> Agreement:
     own, other = _code_table(ours), _code_table(theirs)
     has_reason = own[:, 0] != _NO_CODE
@@ -81,10 +70,7 @@ def agreement(ours: Reasons, theirs: Reasons, weights: Floats) -> Agreement:
 
 
 def measure_stability(
-    declines: Decisions,
-    weights: Floats,
-    peers: dict[str, Applicants],
-    random: np.random.Generator,
+    declines: Decisions, weights: Floats, peers: dict[str, Applicants], random: np.random.Generator
 ) -> Stability:
     """Rank the declines' reasons under each replica. `peers` has each baseline's applicants."""
     model = declines.model
@@ -118,24 +104,19 @@ def measure_stability(
 
 
 def measure_overlap(
-    declines: Decisions,
-    weights: Floats,
-    sample: Applicants,
-    rule: DeclineRule,
-) -> Overlap | None:
+    declines: Decisions, weights: Floats, near_cutoff: Applicants | None, deciding: ReasonPolicy
+) -> Agreement | None:
     """Rank the declines' reasons against the other baseline, if the bundle or sample has it."""
     model = declines.model
     baselines = dict(model.baselines)
     if "cutoff" not in baselines:
-        if (peers := baseline_applicants(model, sample, rule, "cutoff")) is None:
+        if near_cutoff is None:
             return None
-        f, _ = model.attribution.contributions(peers.rows)
-        baselines["cutoff"] = _baseline(model, f, peers)
-    in_use = model.reason_policy.baseline
-    name: BaselineName = "all" if in_use == "cutoff" else "cutoff"
-    other = replace(model.rulebook, policy=replace(rule.policy, baseline=name), baselines=baselines)
-    theirs = replace(declines, rulebook=other).reasons
-    return Overlap(len(declines), agreement(declines.reasons, theirs, weights))
+        f, _ = model.attribution.contributions(near_cutoff.rows)
+        baselines["cutoff"] = _baseline(model, f, near_cutoff)
+    name: BaselineName = "all" if deciding.baseline == "cutoff" else "cutoff"
+    other = replace(model.rulebook, policy=replace(deciding, baseline=name), baselines=baselines)
+    return agreement(declines.reasons, replace(declines, rulebook=other).reasons, weights)
 
 
 _Fits = Iterator[tuple[Floats, dict[str, Baseline]]]
@@ -150,15 +131,12 @@ def _replica_fits(model: PreparedModel, replicas: Floats, peers: dict[str, Appli
     """
     attribution = model.attribution
     baselines = [dict(model.baselines) for _ in range(replicas.shape[1])]
-    for name, applicants in peers.items():
-        blocks = []
-        for block in blocks_of(applicants, _BLOCK_ROWS):
-            theirs = attribution.replica_contributions(block.rows)
-            assert theirs is not None
-            blocks.append(theirs - attribution.contributions(block.rows)[0][:, None])
-        stored = model.baselines[name]
+    for name in peers.keys() & model.baselines.keys():
+        stored, rows = model.baselines[name], peers[name].rows
+        served, theirs = attribution.contributions(rows)[0], attribution.replica_contributions(rows)
+        assert theirs is not None
         for at, own in enumerate(baselines):
-            shift = _baseline(model, np.concatenate([block[:, at] for block in blocks]), applicants)
+            shift = _baseline(model, theirs[:, at] - served, peers[name])
             own[name] = Baseline(
                 stored.overall + shift.overall, stored.where_observed + shift.where_observed
             )
@@ -173,10 +151,7 @@ def _drawn_fits(model: PreparedModel, rows: Floats, random: np.random.Generator)
 
 
 def _same_groups(
-    declines: Decisions,
-    weights: Floats,
-    n_replicas: int,
-    random: np.random.Generator,
+    declines: Decisions, weights: Floats, n_replicas: int, random: np.random.Generator
 ) -> float:
     """Estimate the share of declines whose reasons keep their groups under other replicas.
 
@@ -207,7 +182,9 @@ def _in_group_b(reasons: Reasons, n_features: int) -> Bools:
 
 
 def _baseline(model: PreparedModel, f: Floats, applicants: Applicants) -> Baseline:
-    return Baseline.of(f, missing_terms(model, applicants.rows), applicants.weights)
+    missing = model.states.read(applicants.rows).missing
+    term_missing = model.attribution.membership.over_features(np.logical_or, missing)
+    return Baseline.of(f, term_missing, applicants.weights)
 
 
 def _code_table(reasons: Reasons) -> Ints:

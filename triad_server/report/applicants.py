@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
@@ -19,6 +19,7 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import FeatureEncoder, RowErrors, level_text
 from triad_server.model.schema import Feature
 from triad_server.report.age_column import AgeColumn
+from triad_server.report.rates import WeightedCount
 
 # A progress callback. It is given the share of the work done since it was last called.
 Advance = Callable[[float], None]
@@ -76,11 +77,16 @@ class Applicants:
         return len(self.rows)
 
     def __getitem__(self, chosen: Ints | Bools | slice) -> "Applicants":
-        return Applicants(*(getattr(self, field.name)[chosen] for field in fields(self)))
+        return Applicants(*(column[chosen] for column in vars(self).values()))
 
     def joined(self, other: "Applicants") -> "Applicants":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Applicants(*map(np.concatenate, pairs))
+
+    def count_outcomes(self, counts: WeightedCount, sets: Ints | Bools, bad: int | None) -> None:
+        """Add each applicant whose outcome is known to `counts`, by set, and by good or bad."""
+        known = self.outcome != NOT_GIVEN
+        counts.add(self.weights[known], sets[known], self.outcome[known] == bad)
 
 
 class DistinctValues:
@@ -118,6 +124,7 @@ _Chunk = tuple[pd.DataFrame, Floats, RowErrors, Ints, float]
 class ApplicantReader:
     """A source of applicants that can be read many times. Its counts are of the latest reading.
 
+    `readable` counts the rows that were yielded, and `outcome_rows` counts them by outcome.
     `unreadable` counts rows by the feature at fault, and malformed rows under None. `weightless`
     counts the rows of weight 0, which are left out as they are from a fit.
     """
@@ -137,8 +144,8 @@ class ApplicantReader:
         self.age = None if age is None else AgeColumn(age, as_of)
         self.outcomes = DistinctValues(self.target, "a report's target has two: bad and good")
         self.groups = DistinctValues(self.group, "--group takes a column that names a few groups")
-        self.unreadable, self.weightless = Counter[str | None](), 0
         self.first_error: TriadError | None = None
+        self.readable = self.weightless = 0
 
     @property
     def lacks_weights(self) -> bool:
@@ -154,16 +161,20 @@ class ApplicantReader:
             notes.append(f"ages are as of {self.age.as_of}; --as-of gives another day")
         return notes
 
-    def chunks(self, advance: Advance) -> Iterator[Applicants]:
+    def chunks(self, advance: Advance = lambda _: None) -> Iterator[Applicants]:
         """Yield the rows that can be scored, and that have any weight."""
-        self.unreadable, self.weightless, done = Counter(), 0, 0.0
+        self.unreadable, self.outcome_rows = Counter[str | None](), Counter[int]()
+        self.readable, self.weightless, done = 0, 0, 0.0
         for frame, rows, errors, numbers, progress in self._read():
             weights = self._weights(frame, errors, numbers)
             self.unreadable.update(error.metadata.get("feature") for error in errors.values())
             self.first_error = self.first_error or next(iter(errors.values()), None)
             self.weightless += int((weights == 0).sum())
             if (good := weights > 0).any():
-                yield self._applicants(frame[good], rows[good], weights[good], numbers[good])
+                chunk = self._applicants(frame[good], rows[good], weights[good], numbers[good])
+                self.readable += len(chunk)
+                self.outcome_rows.update(chunk.outcome.tolist())
+                yield chunk
             advance(progress - done)
             done = progress
 
@@ -177,10 +188,8 @@ class ApplicantReader:
             is_bad = is_used & (weights != 0) & ~((weights >= _LIGHTEST) & (weights <= _HEAVIEST))
             is_bad[list(faults.keys() - errors.keys())] = True
             if self.weight not in self._model.schema.positions:
-                at_fault = (
-                    at for at, e in errors.items() if e.metadata.get("feature") == self.weight
-                )
-                is_bad[list(at_fault)] = True
+                for at, error in errors.items():
+                    is_bad[at] |= error.metadata.get("feature") == self.weight
             if is_bad.any():
                 raise DataError(
                     f"the weight '{self.weight}' is unusable in row {numbers[is_bad][0]} (the "

@@ -30,9 +30,8 @@ class Tick:
 
     @property
     def short(self) -> str:
-        return (
-            self.text if len(self.text) <= _LABEL_LENGTH else f"{self.text[: _LABEL_LENGTH - 1]}…"
-        )
+        fits = len(self.text) <= _LABEL_LENGTH
+        return self.text if fits else f"{self.text[: _LABEL_LENGTH - 1]}…"
 
 
 @dataclass(frozen=True)
@@ -87,18 +86,16 @@ def shape_chart(shape: FeatureShape) -> ShapeChart:
     half = min(0.36 * width, 14)
     starts = np.concatenate((centres - half, borders[:-1]))
     ends = np.concatenate((centres + half, borders[1:]))
-    named, numeric = shape.named, shape.numeric
-    f, v, n = np.hstack([(named.f, named.v, named.n), (numeric.f, numeric.v, numeric.n)])
+    bins = shape.named.joined(shape.numeric)
+    f, v, n = bins.f, bins.v, bins.n
 
     drawn, empty = np.isfinite(f), n == 0
     reach = np.where(empty, 0, 2 * np.sqrt(v))
     heights = np.array([f, f])  # At the start of each bin, and at its end.
     if shape.ramps is not None:
         heights[:, n_named:] = shape.ramps
-    low, high = (
-        (heights - reach)[:, drawn].min(initial=0),
-        (heights + reach)[:, drawn].max(initial=0),
-    )
+    low = (heights - reach)[:, drawn].min(initial=0)
+    high = (heights + reach)[:, drawn].max(initial=0)
     margin = 0.05 * (high - low) or 1.0
     domain = low - margin, high + margin
 
@@ -111,7 +108,8 @@ def shape_chart(shape: FeatureShape) -> ShapeChart:
     # A bin with any rows keeps a visible bar.
     tops = COUNTS_BOTTOM - np.maximum(n / (most or 1) * (COUNTS_BOTTOM - COUNTS_TOP), 1.5)
     inset = np.where(ends - starts > 5, 0.5, 0)
-    bars = np.array([starts + inset, ends - inset, tops, np.full(len(n), COUNTS_BOTTOM)])
+    floors = np.full(len(n), COUNTS_BOTTOM)
+    bars = np.array([starts + inset, ends - inset, tops, tops, floors, floors])
     thin = (v > shape.tau2) | (shape.tau2 == 0) | ~drawn
     steps = np.array([starts, ends, *y(heights)])
     band = np.array([starts, ends, *y(heights + reach), *y(heights - reach)])
@@ -120,8 +118,8 @@ def shape_chart(shape: FeatureShape) -> ShapeChart:
         line=_steps(steps[:, drawn & ~empty]),
         empty=_steps(steps[:, drawn & empty]),
         band=_bands(band[:, drawn & ~empty]),
-        counts=_boxes(bars[:, (n > 0) & ~thin]),
-        thin_counts=_boxes(bars[:, (n > 0) & thin]),
+        counts=_bands(bars[:, (n > 0) & ~thin]),
+        thin_counts=_bands(bars[:, (n > 0) & thin]),
         most_rows=most,
         zero=float(y(np.zeros(1))[0]),
         scores=[Tick(at, _brief(score)) for at, score in zip(y(scores), scores, strict=True)],
@@ -214,10 +212,3 @@ def _bands(bands: Floats) -> str:
 
 def _across(x: float, from_y: float, to_y: float) -> str:
     return f"H{x:g}" if from_y == to_y else f"L{x:g} {to_y:g}"
-
-
-def _boxes(boxes: Floats) -> str:
-    return "".join(
-        f"M{left:g} {top:g}H{right:g}V{bottom:g}H{left:g}z"
-        for left, right, top, bottom in boxes.T.round(1).tolist()
-    )

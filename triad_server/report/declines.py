@@ -7,7 +7,7 @@ import numpy as np
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
-from triad_server.model.arrays import Bools, Floats
+from triad_server.model.arrays import Floats
 from triad_server.reasons.baselines import bands_near_cutoff, rows_near_cutoff
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
 from triad_server.report.applicants import Applicants
@@ -63,7 +63,7 @@ def declining(
 
 
 def baseline_applicants(
-    model: PreparedModel, sample: Applicants, rule: DeclineRule, name: BaselineName
+    model: PreparedModel, sample: Applicants, deciding: ReasonPolicy, name: BaselineName
 ) -> Applicants | None:
     """Pick sampled applicants to stand for a baseline, since a bundle holds no applicant.
 
@@ -71,22 +71,14 @@ def baseline_applicants(
     """
     if name == "all":
         return sample[:BASELINE_ROWS]
-    scores, profile = sample.raw_scores, model.reference.profile
+    scores, profile, rule_set = sample.raw_scores, model.reference.profile, model.reference.rule_set
     try:
-        if profile is None:
-            near = np.sort(rows_near_cutoff(scores, rule.policy, model.reference.rule_set))
-        else:
-            bands = bands_near_cutoff(profile.bands, rule.policy, model.reference.rule_set)
+        if profile:
+            bands = bands_near_cutoff(profile.bands, deciding, rule_set)
             low, high = profile.bands.lowest[bands.min()], profile.bands.highest[bands.max()]
             near = np.flatnonzero((scores >= low) & (scores <= high))
-            if len(near) < model.reference.rule_set.baseline_rows:
-                near = np.sort(rows_near_cutoff(scores, rule.policy, model.reference.rule_set))
+        if not profile or len(near) < rule_set.baseline_rows:
+            near = np.sort(rows_near_cutoff(scores, deciding, rule_set))
     except InputError:
         return None
     return sample[near[:BASELINE_ROWS]]
-
-
-def missing_terms(model: PreparedModel, rows: Floats) -> Bools:
-    """Mark, row by term, where any of the term's features is missing."""
-    missing = model.states.read(rows).missing
-    return model.attribution.membership.over_features(np.logical_or, missing)

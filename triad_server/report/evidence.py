@@ -1,232 +1,130 @@
 """Every measurement of a report, taken in bounded memory."""
 
-from collections import Counter
-from dataclasses import dataclass
-
 import numpy as np
 
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled
 from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
-from triad_server.monitoring.drift import (
-    FileDrift,
-    Shift,
-    lacks_feature_weights,
-    training_decline_rate,
-)
+from triad_server.monitoring.drift import FileDrift, lacks_feature_weights, training_decline_rate
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.report.age import AGE_GROUPS, AgeProbe, AgeRule, age_groups
-from triad_server.report.agreement import Overlap, Stability, measure_overlap, measure_stability
+from triad_server.report.age import AGE_GROUPS, AgeProbe, age_groups
+from triad_server.report.agreement import Agreement, Stability, measure_overlap, measure_stability
 from triad_server.report.applicants import Advance, ApplicantReader, Applicants
-from triad_server.report.declines import (
-    DeclineRule,
-    baseline_applicants,
-    check_cutoff,
-    decline_rule,
-)
-from triad_server.report.fidelity import (
-    Fidelity,
-    MissingAdvantage,
-    measure_fidelity,
-    missing_advantages,
-)
-from triad_server.report.groups import GroupComparison, GroupTally
-from triad_server.report.letters import CitationTally, CitedCode
-from triad_server.report.outcomes import OutcomeFigures, OutcomeTally
+from triad_server.report.declines import baseline_applicants, check_cutoff, decline_rule
+from triad_server.report.fidelity import Fidelity, measure_fidelity, missing_advantages
+from triad_server.report.groups import GroupTally
+from triad_server.report.letters import CitationTally
+from triad_server.report.outcomes import OutcomeTally
 from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
-from triad_server.report.sampling import Sample, blocks_of, draw_sample
-from triad_server.report.shapes import Shapes, measure_shapes
+from triad_server.report.sampling import blocks_of, draw_sample
+from triad_server.report.shapes import measure_shapes
 from triad_server.report.totals import Totals
-from triad_server.report.training_rows import TrainingRows, TrainingRowsCheck
+from triad_server.report.training_rows import TrainingRowsCheck
 
 PROBED_DECLINES = 2000
 
 
-@dataclass(frozen=True, eq=False)
 class ReportEvidence:
     """All that a report shows. It holds aggregates, and no applicant's values.
 
     `declined` counts among all the `readable` rows, and `totals` only among those explained. A
-    measurement is None where it was not asked for, or where the data cannot support it. `weight`
-    names the column of weights. `lacks_weights` says that only the fit had weights, and
-    `psi_is_of_rows` that the features' PSI cannot use the weights.
+    measurement is None where it was not asked for, or where the data cannot support it.
     """
 
-    readable: int
-    declined: int
-    declined_share: float
-    weight: str | None
-    lacks_weights: bool
-    unreadable: Counter[str | None]
-    reading_notes: list[str]
-    sampled: int
-    seed: int
-    rule: DeclineRule
-    totals: Totals
-    letters: list[CitedCode]
-    withheld: Counter[str]
-    withheld_letters: int
-    outcomes: OutcomeFigures | None
-    groups: GroupComparison | None
-    ages: GroupComparison | None
-    age_rule: AgeRule | None
-    training_rows: TrainingRows
-    drift: Shift | None
-    psi_is_of_rows: bool
-    training_decline_rate: float | None
-    look_imputed: list[str]
-    shapes: Shapes
-    noise_terms: list[str]
-    unused_features: list[str]
-    missing_advantages: list[MissingAdvantage]
-    stability: Stability | None
-    overlap: Overlap | None
-    fidelity: Fidelity | None
-
-
-def gather_evidence(
-    model: PreparedModel,
-    reader: ApplicantReader,
-    cutoff: float | None,
-    sample_rows: int,
-    seed: int,
-    advance: Advance = lambda _: None,
-) -> ReportEvidence:
-    check_cutoff(model.reason_policy, cutoff)  # Refuse a bad cutoff before reading the file.
-    random = np.random.default_rng(seed)
-    sample = draw_sample(reader, sample_rows, random, lambda done: advance(0.25 * done))
-    sampled = sample.applicants
-    rule = decline_rule(model.reason_policy, cutoff, sampled.raw_scores, sampled.weights)
-    tallies = _Tallies(model, reader, sample, rule.policy)
-    _add_up(model, reader, sample, tallies, lambda done: advance(0.5 * done))
-    shapes = measure_shapes(model, sampled.rows, sampled.weights)
-    advantages = missing_advantages(model, sampled, tallies.totals)
-    advance(0.1)
-    stability, overlap, fidelity = _probe_declines(model, sampled, rule, random)
-    advance(0.15)
-    unused = [
-        n for at, n in enumerate(model.schema.names) if at not in model.scorer.scored_features
-    ]
-    explained = tallies.totals.explained
-    return ReportEvidence(
-        readable=sample.readable,
-        declined=tallies.declined.rows,
-        declined_share=float(tallies.declined.share_of(tallies.scored)),
-        weight=reader.weight,
-        lacks_weights=reader.lacks_weights,
-        unreadable=reader.unreadable,
-        reading_notes=reader.notes,
-        sampled=len(sampled),
-        seed=seed,
-        rule=rule,
-        totals=tallies.totals,
-        letters=tallies.letters.codes(tallies.totals.declines.weight),
-        withheld=tallies.letters.withheld,
-        withheld_letters=tallies.letters.withheld_letters,
-        outcomes=tallies.outcomes.measure() if tallies.outcomes else None,
-        groups=tallies.groups.measure(reader.group, reader.groups.names) if reader.group else None,
-        # Favouring the elderly is lawful, so the younger are always the reference.
-        ages=tallies.ages.measure(reader.age.name, AGE_GROUPS, to_first=True)
-        if reader.age
-        else None,
-        age_rule=tallies.age_probe.measure() if tallies.age_probe else None,
-        training_rows=tallies.training_rows.verdict(),
-        drift=tallies.drift.shift(
-            explained.declines / explained.weight if rule.source == "bundle" else None
-        ),
-        psi_is_of_rows=lacks_feature_weights(model),
-        training_decline_rate=training_decline_rate(model, weighted=reader.weight is not None),
-        look_imputed=_look_imputed(model, sampled),
-        shapes=shapes,
-        noise_terms=[s.term for s in model.shrinkage if not s.tau2 and s.term not in unused],
-        unused_features=unused,
-        missing_advantages=advantages,
-        stability=stability,
-        overlap=overlap,
-        fidelity=fidelity,
-    )
-
-
-class _Tallies:
-    """Every tally of a report. `add_scores` feeds those that need no explanation."""
-
     def __init__(
-        self, model: PreparedModel, reader: ApplicantReader, sample: Sample, deciding: ReasonPolicy
+        self,
+        model: PreparedModel,
+        reader: ApplicantReader,
+        cutoff: float | None,
+        sample_rows: int,
+        seed: int,
+        advance: Advance = lambda _: None,
     ) -> None:
-        self._model, self._deciding = model, deciding
-        self.scored, self.declined = WeightedCount.zeros(), WeightedCount.zeros()
-        self.totals, self.letters = Totals(model), CitationTally(model, sample.applicants)
-        self.drift = FileDrift(model, has_weights=reader.weight is not None)
-        self.training_rows = TrainingRowsCheck(model)
-        self.outcomes = OutcomeTally(model, reader, sample) if reader.target else None
-        self.groups, self.ages = GroupTally(model), GroupTally(model)
-        self.age_probe = None
-        if reader.age:
-            reader.age.require_ages()
-            if model.schema.positions.get(reader.age.name) in model.scorer.scored_features:
-                self.age_probe = AgeProbe(model, reader.age, sample.applicants, deciding)
+        check_cutoff(model.reason_policy, cutoff)  # Refuse a bad cutoff before reading the file.
+        random = np.random.default_rng(seed)
+        sample = draw_sample(reader, sample_rows, random, lambda done: advance(0.25 * done))
+        self.readable, self.sampled, self.seed = reader.readable, len(sample), seed
+        self.unreadable, self.reading_notes = reader.unreadable, reader.notes
+        self.weight, self.lacks_weights = reader.weight, reader.lacks_weights
+        self.rule = decline_rule(model.reason_policy, cutoff, sample.raw_scores, sample.weights)
+        self._tally(model, reader, sample, lambda done: advance(0.5 * done))
 
-    def add_scores(self, applicants: Applicants) -> None:
-        declined = self._deciding.declined(applicants.raw_scores)
-        self.scored.add(applicants.weights)
-        self.declined.add(applicants.weights[declined])
-        self.training_rows.add(applicants.rows)
-        bad = self.outcomes.bad if self.outcomes else None
-        self.groups.add_scores(applicants.group, applicants, declined, bad)
-        self.ages.add_scores(age_groups(applicants.age), applicants, declined, bad)
-        if self.outcomes:
-            self.outcomes.add_scores(applicants, declined)
-        if self.age_probe:
-            self.age_probe.add(applicants, declined)
+        self.psi_is_of_rows = lacks_feature_weights(model)
+        self.training_decline_rate = training_decline_rate(model, reader.weight is not None)
+        self.look_imputed = _look_imputed(model, sample)
+        unused = [n for at, n in enumerate(model.schema.names) if not model.scorer.is_scored[at]]
+        self.noise_terms = [s.term for s in model.shrinkage if not s.tau2 and s.term not in unused]
+        self.unused_features = unused
+        self.shapes = measure_shapes(model, sample.rows, sample.weights)
+        self.missing_advantages = missing_advantages(model, sample, self.totals)
+        advance(0.1)
+        probed = _probe_declines(model, sample, self.rule.policy, random)
+        self.stability, self.overlap, self.fidelity = probed
+        advance(0.15)
 
-    def add_reasons(self, applicants: Applicants) -> None:
-        decisions = decide(self._model, applicants.rows)
-        applicants = applicants[decisions.positions]
-        self.totals.add(decisions, applicants.weights)
-        self.drift.add(decisions, applicants.weights)
-        self.groups.add_channels(applicants.group, decisions, applicants.weights)
-        self.ages.add_channels(age_groups(applicants.age), decisions, applicants.weights)
+    def _tally(
+        self, model: PreparedModel, reader: ApplicantReader, sample: Applicants, advance: Advance
+    ) -> None:
+        """Score and explain every row. Approximate mode is slow, so explains only the sample."""
+        deciding, by_decision = self.rule.policy, WeightedCount.zeros(2)
+        self.totals, letters = Totals(model), CitationTally(model, sample)
+        drift, training = FileDrift(model, reader.weight is not None), TrainingRowsCheck(model)
+        outcomes = OutcomeTally(model, reader, sample) if reader.target else None
+        bad, age, age_probe = outcomes.bad if outcomes else None, reader.age, None
+        groups = GroupTally(model, lambda applicants: applicants.group, bad)
+        ages = GroupTally(model, age_groups, bad)
+        if age:
+            age.require_ages()
+            if model.schema.positions.get(age.name) in model.scorer.scored_features:
+                age_probe = AgeProbe(model, age, sample, deciding)
 
-        is_declined = self._deciding.declined(decisions.raw_scores)
-        declined, declines = applicants[is_declined], decisions[is_declined]
-        self.totals.add_declines(declines, declined.weights)
-        self.letters.add(declines, declined.weights)
-        self.groups.add_reasons(declined.group, declines.reasons, declined.weights)
-        self.ages.add_reasons(age_groups(declined.age), declines.reasons, declined.weights)
-        if self.outcomes:
-            self.outcomes.add_reasons(declined, declines.reasons)
+        def explain(block: Applicants) -> None:
+            decisions = decide(model, block.rows)
+            answered = block[decisions.positions]
+            is_declined = deciding.declined(decisions.raw_scores)
+            declined, declines = answered[is_declined], decisions[is_declined]
+            drift.add(decisions, answered.weights)
+            self.totals.add(decisions, answered.weights)
+            self.totals.add_declines(declines, declined.weights)
+            letters.add(declines, declined.weights)
+            for tally in groups, ages:
+                tally.add_channels(answered, decisions)
+                tally.add_reasons(declined, declines.reasons)
+            if outcomes:
+                outcomes.add_reasons(declined, declines.reasons)
 
+        is_whole = self.readable == len(sample)
+        explains_all = model.attribution.mode == "exact" and not is_whole
+        # The share of this step's time that goes to reading the file again.
+        reading = 0 if is_whole else 1 if explains_all else 0.3
+        for chunk in [sample] if is_whole else reader.chunks(lambda done: advance(reading * done)):
+            is_declined = deciding.declined(chunk.raw_scores)
+            by_decision.add(chunk.weights, is_declined)
+            training.add(chunk.rows)
+            for tally in groups, ages, outcomes, age_probe:
+                if tally:
+                    tally.add_scores(chunk, is_declined)
+            for block in blocks_of(chunk) if explains_all else ():
+                explain(block)
+        for block in () if explains_all else blocks_of(sample):
+            explain(block)
+            advance((1 - reading) * len(block) / len(sample))
+        if not (explained := self.totals.explained).rows:
+            raise ReconciliationError("no row's channels sum to its raw score")
 
-def _add_up(
-    model: PreparedModel,
-    reader: ApplicantReader,
-    sample: Sample,
-    tallies: _Tallies,
-    advance: Advance,
-) -> None:
-    """Score and explain every row. Approximate mode explains only the sample, as it is slow."""
-    is_whole = sample.readable == len(sample.applicants)
-    explains_all = model.attribution.mode == "exact" and not is_whole
-
-    def explain(applicants: Applicants, share_of_work: float) -> None:
-        for block in blocks_of(applicants):
-            tallies.add_reasons(block)
-            advance(share_of_work * len(block) / len(applicants))
-
-    # The share of this step's time that goes to reading the file again.
-    reading = 0 if is_whole else 1 if explains_all else 0.3
-    chunks = (
-        [sample.applicants] if is_whole else reader.chunks(lambda done: advance(reading * done))
-    )
-    for chunk in chunks:
-        tallies.add_scores(chunk)
-        if explains_all:
-            explain(chunk, 0)
-    if not explains_all:
-        explain(sample.applicants, 1 - reading)
-    if not tallies.totals.explained.rows:
-        raise ReconciliationError("no row's channels sum to its raw score")
+        self.declined: int = by_decision[1].rows
+        self.declined_share = float(by_decision[1].share_of(by_decision.total()))
+        self.letters = letters.codes(self.totals.declines.weight)
+        self.withheld, self.withheld_letters = letters.withheld, letters.withheld_letters
+        self.outcomes = outcomes.measure() if outcomes else None
+        self.groups = groups.measure(reader.group, reader.groups.names) if reader.group else None
+        # Favouring the elderly is lawful, so the younger are always the reference.
+        self.ages = ages.measure(age.name, AGE_GROUPS, to_first=True) if age else None
+        self.age_rule = age_probe.measure() if age_probe else None
+        self.training_rows = training.verdict()
+        decline_rate = explained.declines / explained.weight
+        self.drift = drift.shift(decline_rate if self.rule.source == "bundle" else None)
 
 
 def _look_imputed(model: PreparedModel, sample: Applicants) -> list[str]:
@@ -245,23 +143,23 @@ def _look_imputed(model: PreparedModel, sample: Applicants) -> list[str]:
 
 
 def _probe_declines(
-    model: PreparedModel, sample: Applicants, rule: DeclineRule, random: np.random.Generator
-) -> tuple[Stability | None, Overlap | None, Fidelity | None]:
+    model: PreparedModel, sample: Applicants, deciding: ReasonPolicy, random: np.random.Generator
+) -> tuple[Stability | None, Agreement | None, Fidelity | None]:
     """Run the tests that score or rank some of the sample's declines again."""
-    declined = sample[rule.policy.declined(sample.raw_scores)][:PROBED_DECLINES]
+    declined = sample[deciding.declined(sample.raw_scores)][:PROBED_DECLINES]
     declines = decide(model, declined.rows) if declined else None
     if not declines or np.count_nonzero(np.diff(declines.reasons.row_starts)) < FEWEST_SHOWN:
         return None, None, None
     weights = declined.weights[declines.positions]
-    overlap = measure_overlap(declines, weights, sample, rule)
-    in_use = model.reason_policy.baseline
+    in_use = deciding.baseline
     peers: dict[str, Applicants] = {
         name: found
         for name in (in_use, "cutoff")
-        if name in model.baselines and (found := baseline_applicants(model, sample, rule, name))
+        if (found := baseline_applicants(model, sample, deciding, name))
     }
+    overlap = measure_overlap(declines, weights, peers.get("cutoff"), deciding)
     if in_use not in peers:
         return None, overlap, None
     stability = measure_stability(declines, weights, peers, random)
-    fidelity = measure_fidelity(declines, weights, peers[in_use], rule.policy, random)
+    fidelity = measure_fidelity(declines, weights, peers[in_use], deciding, random)
     return stability, overlap, fidelity

@@ -12,7 +12,7 @@ from triad_server.report.findings import Finding
 
 def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]) -> dict[str, Any]:
     model, totals, stability = bundle.model, evidence.totals, evidence.stability
-    shift, overlap = evidence.drift, evidence.overlap
+    shift = evidence.drift
     figures = {
         "digest": bundle.digest,
         "model_digest": bundle.model_digest,
@@ -51,7 +51,7 @@ def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]
         },
         "features": _features(model, evidence),
         "stability": stability and vars(stability.mean) | {"same_groups": stability.same_groups},
-        "other_baseline": overlap and overlap.agreement,
+        "other_baseline": evidence.overlap,
         "fidelity": evidence.fidelity,
     }
     return as_json(figures)

@@ -422,7 +422,7 @@ def _of_stability(evidence: ReportEvidence) -> Iterator[Finding]:
             f"It stays on the list in {stability.mean.first_still_cited:.0%}. Give closely related "
             "features one code.",
         )
-    if evidence.overlap and (same := evidence.overlap.agreement.same_first) < LEAST_AGREEMENT:
+    if evidence.overlap and (same := evidence.overlap.same_first) < LEAST_AGREEMENT:
         yield Finding(
             "baseline_matters",
             f"The other baseline changes the first reason for {1 - same:.0%} of declines.",

@@ -1,6 +1,6 @@
 """How groups of applicants fare: approvals, reasons, and what makes up the gap in their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,33 +63,34 @@ class GroupComparison:
 
 
 class GroupTally:
-    """Sums by group. The last position, which NOT_GIVEN indexes, is for applicants in no group."""
+    """Sums by group. The last position, which NOT_GIVEN indexes, is for applicants in no group.
 
-    def __init__(self, model: PreparedModel) -> None:
-        self._model, size, zeros = model, MOST_LABELS + 1, WeightedCount.zeros
+    `group_of` gives each applicant's group, and `bad` is the position of the target's bad value.
+    """
+
+    def __init__(
+        self, model: PreparedModel, group_of: Callable[[Applicants], Ints], bad: int | None
+    ) -> None:
+        self._model, self._group_of, self._bad = model, group_of, bad
+        size, zeros = MOST_LABELS + 1, WeightedCount.zeros
         # Each group's declined and approved rows, and its good and bad rows.
         self._approvals, self._outcomes = zeros(size, 2), zeros(size, 2)
         self._explained, self._declines = zeros(size), zeros(size)
         self._citations = zeros(size, len(model.catalog.codes))
         self._channels = np.zeros((size, 3, len(model.schema)))
 
-    def add_scores(
-        self, group: Ints, applicants: Applicants, declined: Bools, bad: int | None
-    ) -> None:
-        self._approvals.add(applicants.weights, (group, (~declined).astype(np.intp)))
-        known = applicants.outcome != NOT_GIVEN
-        is_bad = (applicants.outcome[known] == bad).astype(np.intp)
-        self._outcomes.add(applicants.weights[known], (group[known], is_bad))
+    def add_scores(self, applicants: Applicants, declined: Bools) -> None:
+        self._approvals.add(applicants.weights, group := self._group_of(applicants), ~declined)
+        applicants.count_outcomes(self._outcomes, group, self._bad)
 
-    def add_channels(self, group: Ints, decisions: Decisions, weights: Floats) -> None:
-        self._explained.add(weights, group)
+    def add_channels(self, applicants: Applicants, decisions: Decisions) -> None:
+        self._explained.add(weights := applicants.weights, group := self._group_of(applicants))
         for at in np.unique(group):
             self._channels[at] += weights[group == at] @ decisions.parts.channels[:, group == at]
 
-    def add_reasons(self, group: Ints, reasons: Reasons, weights: Floats) -> None:
-        """Count the reasons of some declined applicants."""
-        self._declines.add(weights, group)
-        self._citations.add(weights[reasons.row], (group[reasons.row], reasons.code))
+    def add_reasons(self, declined: Applicants, reasons: Reasons) -> None:
+        self._declines.add(declined.weights, group := self._group_of(declined))
+        self._citations.add(declined.weights[reasons.row], group[reasons.row], reasons.code)
 
     def measure(self, column: str, names: Sequence[str], to_first: bool = False) -> GroupComparison:
         """Compare each group with the best-approved one or, with `to_first`, with the first."""

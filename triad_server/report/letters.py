@@ -175,10 +175,8 @@ class _FeatureValues:
         self._levels = dict[float, str | None](zip(facts.feature.codes, levels, strict=True))
         is_number = self._are_numbers(sample)
         order = np.argsort(sample[is_number])
-        self._ordered, self._weight_up_to = (
-            sample[is_number][order],
-            weights[is_number][order].cumsum(),
-        )
+        self._ordered = sample[is_number][order]
+        self._weight_up_to = weights[is_number][order].cumsum()
         # Values that lie close together far from zero, such as years, need more digits.
         offset = max(support.low, -support.high) if support.low <= support.high else 0
         self._digits = _DIGITS + int(np.log10(np.clip(offset / support.spread, 1, 1e9)))

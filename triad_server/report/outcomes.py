@@ -23,7 +23,6 @@ from triad_server.report.rates import (
     too_few,
     z_score,
 )
-from triad_server.report.sampling import Sample
 
 BANDS = 10
 _LEAST_BAND_ROWS = 30
@@ -86,23 +85,18 @@ class OutcomeFigures:
     codes: list[CodeOutcome]
 
 
-def bad_outcome(reader: ApplicantReader, sample: Sample) -> int:
+def bad_outcome(reader: ApplicantReader) -> int:
     """Find the position of the target's bad value. As in a fit, "high" or "low" can name it."""
-    target, labels = str(reader.target), reader.outcomes
-    adverse = str(reader.adverse)
+    target, adverse, labels = str(reader.target), str(reader.adverse), reader.outcomes
     require_two_values(target, labels.names)
     numbers = [BOOLEANS.get(name, parse_number(name)) for name in labels.names]
     if (end := adverse.strip().casefold()) in ("high", "low") and None not in numbers:
         order = np.argsort(np.array(numbers, dtype=np.float64))
         adverse = labels.names[order[-1 if end == "high" else 0]]
-    bad = adverse_level(
-        target,
-        labels.names,
-        sample.outcome_rows,
-        adverse,
-        lambda level: f"row {labels.first_rows[level]} (the first is 0)",
-    )
-    if sample.outcome_rows.min() < FEWEST_SHOWN:
+    rows = np.array([reader.outcome_rows[level] for level in range(len(labels.names))])
+    places = [f"row {row} (the first is 0)" for row in labels.first_rows]
+    bad = adverse_level(target, labels.names, rows, adverse, places.__getitem__)
+    if rows.min() < FEWEST_SHOWN:
         raise DataError(f"the target '{target}' needs at least {FEWEST_SHOWN} rows of each outcome")
     return bad
 
@@ -114,11 +108,11 @@ class OutcomeTally:
     order of two scores within one gap is lost. Scores are signed here so that higher is worse.
     """
 
-    def __init__(self, model: PreparedModel, reader: ApplicantReader, sample: Sample) -> None:
+    def __init__(self, model: PreparedModel, reader: ApplicantReader, sample: Applicants) -> None:
         self._model, self._sign = model, model.reason_policy.sign
-        self.bad, self._lacks_weights = bad_outcome(reader, sample), reader.lacks_weights
+        self.bad, self._lacks_weights = bad_outcome(reader), reader.lacks_weights
         self._target, self._adverse = str(reader.target), reader.outcomes.names[self.bad]
-        scores = self._sign * sample.applicants.raw_scores
+        scores = self._sign * sample.raw_scores
         self._edges = np.unique(scores[np.isfinite(scores)])
         # Quantiles of the sorted scores, between which the curve of bad rates counts as straight.
         self._steps = self._edges[:: max(1, len(self._edges) // _CURVE_STEPS)]
@@ -139,7 +133,7 @@ class OutcomeTally:
         probability = self._model.scales(known.raw_scores).get("probability", np.ones(len(known)))
         cell = self._edges.searchsorted(scores) + self._edges.searchsorted(scores, "right")
         for sums, at in (self._cells, cell), (self._sides, declined[is_known].astype(np.intp)):
-            sums.outcomes.add(known.weights, (at, (known.outcome == self.bad).astype(np.intp)))
+            known.count_outcomes(sums.outcomes, at, self.bad)
             np.add.at(sums.scores, at, known.weights * scores)
             np.add.at(sums.probabilities, at, known.weights * probability)
 
@@ -148,7 +142,7 @@ class OutcomeTally:
         is_known = applicants.outcome[reasons.row] != NOT_GIVEN
         row, code, gap = reasons.row[is_known], reasons.code[is_known], reasons.gap[is_known]
         weights, own = applicants.weights[row], self._sign * applicants.raw_scores[row]
-        self._cited.add(weights, (code, (applicants.outcome[row] == self.bad).astype(np.intp)))
+        self._cited.add(weights, code, applicants.outcome[row] == self.bad)
         for without_gap, scores in enumerate((own, own - gap)):
             at = without_gap, code, self._steps.searchsorted(scores)
             np.add.at(self._cited_weight, at, weights)

@@ -33,13 +33,13 @@ class WeightedCount:
     def zeros(cls, *shape: int) -> "WeightedCount":
         return cls(np.zeros((*shape, 3)))
 
-    def add(self, weights: Floats, at: Ints | tuple[Ints, ...] | None = None) -> None:
-        """Count rows that have these weights. In an array of counts, `at` says where each goes."""
+    def add(self, weights: Floats, *at: Ints | Bools) -> None:
+        """Count rows that have these weights. `at` gives each row's position on each axis."""
         powers = np.column_stack((np.ones(len(weights)), weights, weights**2))
-        if at is None:
-            self.sums[:] += powers.sum(axis=0)
+        if at:
+            np.add.at(self.sums, tuple(each.astype(np.intp) for each in at), powers)
         else:
-            np.add.at(self.sums, at, powers)
+            self.sums[:] += powers.sum(axis=0)
 
     def __getitem__(self, index: Any) -> "WeightedCount":
         return WeightedCount(self.sums[index])

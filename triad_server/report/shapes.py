@@ -43,6 +43,9 @@ class Bins:
     def __getitem__(self, slots: Ints | slice | Sequence[int]) -> "Bins":
         return Bins(self.f[slots], self.v[slots], self.n[slots])
 
+    def joined(self, other: "Bins") -> "Bins":
+        return Bins(*np.hstack([(self.f, self.v, self.n), (other.f, other.v, other.n)]))
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureShape:
@@ -259,11 +262,7 @@ def _shape(
         remarks.append(f"{len(numeric.n):,} bins, averaged {group} at a time.")
         numeric, edges = _merged(numeric, starts), edges[starts[1:] - 1]
     labels = [*special_labels, *(slot_label(axis, slot, levels) for slot in slots)]
-    named = Bins(
-        np.concatenate((specials.f, bins.f[slots])),
-        np.concatenate((specials.v, bins.v[slots])),
-        np.concatenate((specials.n, bins.n[slots])),
-    )
+    named = specials.joined(bins[slots])
     return FeatureShape(axis.feature.name, size, tau2, labels, named, numeric, edges, remarks)
 
 

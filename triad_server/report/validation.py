@@ -7,7 +7,7 @@ from triad_server.data import Table
 from triad_server.data.frames import Data
 from triad_server.report.applicants import Advance, ApplicantReader, ReportColumns
 from triad_server.report.document import PageAndFigures
-from triad_server.report.evidence import gather_evidence
+from triad_server.report.evidence import ReportEvidence
 from triad_server.report.figures import figures_of
 from triad_server.report.findings import Finding, findings_in
 from triad_server.report.page import render_page
@@ -48,7 +48,7 @@ def make_report(
 ) -> Report:
     """Measure a bundle on the data. `names` are what the page calls the bundle and the data."""
     reader = ApplicantReader(bundle.model, data, columns)
-    evidence = gather_evidence(bundle.model, reader, cutoff, sample_rows, seed, advance)
+    evidence = ReportEvidence(bundle.model, reader, cutoff, sample_rows, seed, advance)
     findings = findings_in(bundle.model, evidence)
     page = render_page(bundle, evidence, findings, *names)
     return Report(page, figures_of(bundle, evidence, findings), reader.notes, findings)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.rulebook import Reasons
-from triad_server.report.comparison.pairs import Both, shared_names
+from triad_server.report.comparison.pairs import Both, Figures, shared_names
 from triad_server.report.rates import shown
 
 
@@ -21,52 +20,9 @@ class _Letter(NamedTuple):
     largest_features: list[str]
 
 
-@dataclass(frozen=True)
-class Move:
-    """The letters in which `old` gives way to `new`. A code of None is no reason at all.
-
-    Here and in CodeUse, a count of None is too small to show.
-    """
-
-    old: str | None
-    new: str | None
-    letters: int | None
-
-
-@dataclass(frozen=True)
-class CodeUse:
-    """How many of each bundle's declines cite a code, whether or not the other declines them."""
-
-    code: str
-    old: int | None
-    new: int | None
-    change: int | None
-
-
-@dataclass(frozen=True)
-class LetterChanges:
-    """The changed letters. Each counts under the first of `codes`, `order`, `group` and `wording`.
-
-    `moves` pairs each code that leaves a letter with one that enters it: with one about the same
-    feature if there is one, and otherwise in rank order.
-    """
-
-    compared: int
-    changed: int
-    changed_share: float
-    codes: int
-    order: int
-    group: int
-    wording: int
-    first_reason_changed: int
-    first_reason_moves: list[Move]
-    moves: list[Move]
-    citations: list[CodeUse]
-    needs_review_old: int
-    needs_review_new: int
-
-
 class LetterTally:
+    """Counts of changed letters. In its figures, a count of None is too small to show."""
+
     def __init__(self, models: Both[PreparedModel]) -> None:
         old, new = (model.catalog.codes for model in models)
         self._features = shared_names(models.old.schema, models.new.schema)
@@ -97,25 +53,22 @@ class LetterTally:
             if old.codes[:1] != new.codes[:1]:
                 self._first_moves.update(zip_longest(old.codes[:1], new.codes[:1]))
 
-    def measure(self) -> LetterChanges:
+    def measure(self) -> Figures:
         kinds, (old, new) = self._kinds, self._citations
-        changed = kinds.total() - kinds["none"]
         uses = [_use(code, shown(old[code]), shown(new[code])) for code in sorted(old | new)]
-        return LetterChanges(
-            compared=kinds.total(),
-            changed=changed,
-            changed_share=self._changed_weight / (self._compared_weight or 1),
-            codes=kinds["codes"],
-            order=kinds["order"],
-            group=kinds["group"],
-            wording=kinds["wording"],
-            first_reason_changed=self._first_moves.total(),
-            first_reason_moves=_commonest_first(self._first_moves),
-            moves=_commonest_first(self._moves),
-            citations=sorted(uses, key=lambda use: -abs((use.new or 0) - (use.old or 0))),
-            needs_review_old=self._needs_review[0],
-            needs_review_new=self._needs_review[1],
-        )
+        return {
+            "compared": kinds.total(),
+            "changed": kinds.total() - kinds["none"],
+            "changed_share": self._changed_weight / (self._compared_weight or 1),
+            **{kind: kinds[kind] for kind in ("codes", "order", "group", "wording")},
+            "first_reason_changed": self._first_moves.total(),
+            "first_reason_moves": _commonest_first(self._first_moves),
+            "moves": _commonest_first(self._moves),
+            # These count all of a bundle's declines, whether or not the other declines them.
+            "citations": sorted(uses, key=lambda use: -abs((use["new"] or 0) - (use["old"] or 0))),
+            "needs_review_old": self._needs_review[0],
+            "needs_review_new": self._needs_review[1],
+        }
 
     def _kind_of_change(self, old: _Letter, new: _Letter) -> str:
         if old.codes != new.codes:
@@ -137,6 +90,10 @@ def _letters(
 
 
 def _replacements(old: _Letter, new: _Letter) -> Iterator[tuple[str | None, str | None]]:
+    """Pair each code that leaves a letter with one that enters it, or with None for no reason.
+
+    Codes about the same feature are paired first, and the rest in rank order.
+    """
     left, entered = (
         {f: c for f, c in zip(one.largest_features, one.codes, strict=True) if c not in other.codes}
         for one, other in ((old, new), (new, old))
@@ -146,10 +103,11 @@ def _replacements(old: _Letter, new: _Letter) -> Iterator[tuple[str | None, str 
     yield from zip_longest(left.values(), entered.values())
 
 
-def _use(code: str, old: int | None, new: int | None) -> CodeUse:
-    return CodeUse(code, old, new, None if old is None or new is None else new - old)
+def _use(code: str, old: int | None, new: int | None) -> Figures:
+    change = None if old is None or new is None else new - old
+    return {"code": code, "old": old, "new": new, "change": change}
 
 
-def _commonest_first(counts: Counter[tuple[str | None, str | None]]) -> list[Move]:
-    moves = (Move(old, new, shown(letters)) for (old, new), letters in counts.items())
-    return sorted(moves, key=lambda move: (-(move.letters or 0), move.old or "", move.new or ""))
+def _commonest_first(counts: Counter[tuple[str | None, str | None]]) -> list[Figures]:
+    moves = sorted(counts, key=lambda m: (-(shown(counts[m]) or 0), m[0] or "", m[1] or ""))
+    return [{"old": old, "new": new, "letters": shown(counts[old, new])} for old, new in moves]

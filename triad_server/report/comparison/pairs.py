@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from triad_server.report.applicants import Advance, ApplicantReader, Applicants
 from triad_server.report.declines import DeclineRule, decline_rule, declining
 
 T = TypeVar("T")
+# Measurements by the names that they have in the JSON, which docs/report.md lists.
+Figures = dict[str, Any]
 _SCORES_SAMPLED = 100_000
 
 
@@ -24,40 +26,30 @@ class Both(NamedTuple, Generic[T]):
     new: T
 
 
-class PairReader:
-    """Two readers of the same data, since each bundle has its own types and spellings of missing.
+def paired_chunks(
+    readers: Both[ApplicantReader], advance: Advance = lambda _: None
+) -> Iterator[Both[Applicants]]:
+    """Yield the rows that both bundles can score, even where the readers' chunks differ.
 
-    `readable` counts the rows that each bundle could score in the latest reading.
+    The same data needs two readers, since each bundle has its own types and spellings of missing.
     """
-
-    def __init__(self, readers: Both[ApplicantReader]) -> None:
-        self.readers, self.readable = readers, [0, 0]
-
-    def chunks(self, advance: Advance) -> Iterator[Both[Applicants]]:
-        """Yield the rows that both bundles can score, even where the readers' chunks differ."""
-        self.readable, found = [0, 0], False
-        olds, news = self._counting(0, advance), self._counting(1, lambda _: None)
-        old, new = next(olds, None), next(news, None)
-        while old and new:
-            _, in_old, in_new = np.intersect1d(old.row_numbers, new.row_numbers, True, True)
-            if len(in_old):
-                found = True
-                yield Both(old[in_old], new[in_new])
-            last = min(old.row_numbers[-1], new.row_numbers[-1])
-            old = old[old.row_numbers > last] or next(olds, None)
-            new = new[new.row_numbers > last] or next(news, None)
-        for _ in chain(olds, news):
-            pass  # The rows that only one bundle can score are still to be counted.
-        if not found:
-            fewer = min((0, 1), key=lambda side: self.readable[side])
-            error = self.readers[fewer].first_error
-            cause = f"; for one, under the {Both._fields[fewer]}, {error}" if error else ""
-            raise DataError(f"no row can be scored by both bundles{cause}")
-
-    def _counting(self, side: int, advance: Advance) -> Iterator[Applicants]:
-        for chunk in self.readers[side].chunks(advance):
-            self.readable[side] += len(chunk)
-            yield chunk
+    olds, news, found = readers.old.chunks(advance), readers.new.chunks(), False
+    old, new = next(olds, None), next(news, None)
+    while old and new:
+        _, in_old, in_new = np.intersect1d(old.row_numbers, new.row_numbers, True, True)
+        if len(in_old):
+            found = True
+            yield Both(old[in_old], new[in_new])
+        last = min(old.row_numbers[-1], new.row_numbers[-1])
+        old = old[old.row_numbers > last] or next(olds, None)
+        new = new[new.row_numbers > last] or next(news, None)
+    for _ in chain(olds, news):
+        pass  # The rows that only one bundle can score are still to be counted.
+    if not found:
+        fewer = min((0, 1), key=lambda side: readers[side].readable)
+        error = readers[fewer].first_error
+        cause = f"; for one, under the {Both._fields[fewer]}, {error}" if error else ""
+        raise DataError(f"no row can be scored by both bundles{cause}")
 
 
 def shared_names(old: Schema, new: Schema) -> Both[list[str]]:
@@ -73,7 +65,7 @@ def shared_names(old: Schema, new: Schema) -> Both[list[str]]:
     )
 
 
-def decline_rules(models: Both[PreparedModel], pairs: PairReader) -> Both[DeclineRule]:
+def decline_rules(models: Both[PreparedModel], readers: Both[ApplicantReader]) -> Both[DeclineRule]:
     """Give a bundle without a cutoff one that declines the same share as the other bundle's.
 
     Where neither has a cutoff, the old bundle declines the share that a report assumes.
@@ -81,7 +73,7 @@ def decline_rules(models: Both[PreparedModel], pairs: PairReader) -> Both[Declin
     old, new = (model.reason_policy for model in models)
     if old.cutoff is not None and new.cutoff is not None:
         return Both(DeclineRule(old, "bundle"), DeclineRule(new, "bundle"))
-    *scores, weights = _sampled_scores(pairs)
+    *scores, weights = _sampled_scores(readers)
     policies, leader = (old, new), int(new.cutoff is not None)
     rule = decline_rule(policies[leader], None, scores[leader], weights)
     share = float(np.average(rule.policy.declined(scores[leader]), weights=weights))
@@ -90,10 +82,10 @@ def decline_rules(models: Both[PreparedModel], pairs: PairReader) -> Both[Declin
     return Both(rules[leader], rules[1 - leader])
 
 
-def _sampled_scores(pairs: PairReader) -> Floats:
+def _sampled_scores(readers: Both[ApplicantReader]) -> Floats:
     """Draw one uniform sample, and return its old scores, its new scores and its weights."""
     random, kept = np.random.default_rng(0), np.empty((4, 0))
-    for old, new in pairs.chunks(lambda _: None):
+    for old, new in paired_chunks(readers):
         keys = random.random(len(old))
         kept = np.hstack((kept, [keys, old.raw_scores, new.raw_scores, old.weights]))
         if kept.shape[1] > _SCORES_SAMPLED:

@@ -63,6 +63,6 @@ def make_comparison(
         "wordings": Both(*(bundle.model.catalog.codes for bundle in bundles)),
         "fewest": FEWEST_SHOWN,
     }
-    page = render("comparison.html", vars(figures) | context)
-    plain = as_json({"triad_version": version("triad-server"), **vars(figures)})
+    page = render("comparison.html", figures | context)
+    plain = as_json({"triad_version": version("triad-server"), **figures})
     return Comparison(page, plain, old.notes, changes + caveats)

@@ -1,50 +1,31 @@
 """What differs between two bundles whatever the data: policy, features and wording."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.encoding import level_text
-from triad_server.report.comparison.pairs import Both, shared_names
+from triad_server.report.comparison.pairs import Both, Figures, shared_names
 
 
-@dataclass(frozen=True)
-class Change:
-    """One setting that differs. `old` or `new` is None where that bundle lacks the setting."""
-
-    name: str
-    old: object
-    new: object
-
-
-@dataclass(frozen=True)
-class Changes:
-    """The settings that differ: features' types, each code's wording, and the catalog's entries."""
-
-    model: bool
-    policy: list[Change]
-    features: list[Change]
-    wording: list[Change]
-    catalog: list[Change]
-
-
-def changes_between(models: Both[PreparedModel], same_model: bool) -> Changes:
+def changes_between(models: Both[PreparedModel], same_model: bool) -> Figures:
     old, new = models
     names = shared_names(old.schema, new.schema)
     shared = set(names.old) & set(names.new)
-    return Changes(
-        model=not same_model,
-        policy=_differences(_policy(old), _policy(new)),
-        features=_differences(_types(old, names.old), _types(new, names.new)),
-        wording=_differences(old.catalog.codes, new.catalog.codes),
-        catalog=_differences(_entries(old, names.old, shared), _entries(new, names.new, shared)),
-    )
+    return {
+        "model": not same_model,
+        "policy": _differences(_policy(old), _policy(new)),
+        "features": _differences(_types(old, names.old), _types(new, names.new)),
+        "wording": _differences(old.catalog.codes, new.catalog.codes),
+        "catalog": _differences(_entries(old, names.old, shared), _entries(new, names.new, shared)),
+    }
 
 
-def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[Change]:
-    """List the settings that are altered, and then those that are removed or added."""
-    changes = (Change(name, old.get(name), new.get(name)) for name in {**old, **new})
-    return sorted((c for c in changes if c.old != c.new), key=lambda c: None in (c.old, c.new))
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[Figures]:
+    """List the altered settings, and then those that one bundle lacks, for which it has None."""
+    names = [name for name in {**old, **new} if old.get(name) != new.get(name)]
+    names.sort(key=lambda name: None in (old.get(name), new.get(name)))
+    return [{"name": name, "old": old.get(name), "new": new.get(name)} for name in names]
 
 
 def _policy(model: PreparedModel) -> dict[str, object]:

@@ -1,7 +1,5 @@
 """How each feature's contribution moves between two bundles, channel by channel."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from triad_server.bundle.file import Bundle
@@ -10,38 +8,8 @@ from triad_server.engine.fields import CHANNELS
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.link import Link, LinkKind
-from triad_server.report.comparison.pairs import Both, shared_names
+from triad_server.report.comparison.pairs import Both, Figures, shared_names
 from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
-
-# By "I", "D" and "M", and under "total" for the whole contribution.
-ByChannel = dict[str, float]
-
-
-@dataclass(frozen=True)
-class ContributionShift:
-    """How one feature's contribution moves, or all features' together where `feature` is None.
-
-    The shares are of each bundle's own summed |I| + |D| + |M|. The means are of the new
-    contribution less the old, signed so that positive is adverse; they need a common scale.
-    """
-
-    feature: str | None
-    share_old: ByChannel | None
-    share_new: ByChannel | None
-    mean: ByChannel | None
-    mean_absolute: ByChannel | None
-    mean_newly_declined: ByChannel | None
-    mean_newly_approved: ByChannel | None
-
-
-@dataclass(frozen=True)
-class Shifts:
-    """Every feature's shift, the largest first. `intercept` is the shift that everyone shares."""
-
-    scale: str | None
-    intercept: float | None
-    overall: ContributionShift
-    features: list[ContributionShift]
 
 
 def common_scale(bundles: Both[Bundle]) -> tuple[str | None, Both[float]]:
@@ -88,7 +56,7 @@ class ShiftTally:
         shape = len(CHANNELS) + 1, len(self._names) + 1
         self._sizes, self._absolute = np.zeros((2, *shape)), np.zeros(shape)
         # Over all rows, the newly declined and the newly approved.
-        self._sums, self._sets = np.zeros((3, *shape)), WeightedCount.zeros(3)
+        self._sums, self._sets = np.zeros((3, *shape)), [WeightedCount.zeros() for _ in range(3)]
 
     def add(self, decisions: Both[Decisions], declined: Both[Bools], weights: Floats) -> None:
         change = np.zeros((len(CHANNELS), len(self._names), len(declined.old)))
@@ -104,32 +72,41 @@ class ShiftTally:
         for at, members in enumerate(sets):
             self._sets[at].add(weights[members])
 
-    def measure(self) -> Shifts | None:
+    def measure(self) -> Figures | None:
+        """Measure each feature's shift, the largest first. Everyone shares the intercept's.
+
+        The shares are of each bundle's own summed |I| + |D| + |M|. The means are of the new
+        contribution less the old, signed so that positive is adverse; they need a common scale.
+        """
         if self._sets[0].rows < FEWEST_SHOWN:
             return None
         sizes = [_with_totals(own[:-1, :-1]) for own in self._sizes]
         shares = [own / (own[-1, -1] or 1) for own in sizes]
-        mean, *among_swapped = (
-            sums / weight if self._scale and rows >= FEWEST_SHOWN else None
-            for sums, rows, weight in zip(
-                self._sums, self._sets.rows, self._sets.weight, strict=True
-            )
+        mean, declined, approved = (
+            sums / count.weight if self._scale and count.rows >= FEWEST_SHOWN else None
+            for sums, count in zip(self._sums, self._sets, strict=True)
         )
         absolute = self._absolute / self._sets[0].weight if self._scale else None
 
-        def shift(name: str | None, at: int) -> ContributionShift:
-            own = (
-                share if name is None or at in places else None
-                for share, places in zip(shares, self._places, strict=True)
-            )
-            return ContributionShift(
-                name, *(_column(t, at) for t in (*own, mean, absolute, *among_swapped))
-            )
+        def shift(name: str | None, at: int) -> Figures:
+            in_old, in_new = (name is None or at in places for places in self._places)
+            return {
+                "feature": name,
+                "share_old": _column(shares[0], at) if in_old else None,
+                "share_new": _column(shares[1], at) if in_new else None,
+                "mean": _column(mean, at),
+                "mean_absolute": _column(absolute, at),
+                "mean_newly_declined": _column(declined, at),
+                "mean_newly_approved": _column(approved, at),
+            }
 
         size = (np.abs(shares[1] - shares[0]) if absolute is None else absolute)[:-1, :-1].sum(0)
-        order = np.argsort(-size, kind="stable").tolist()
-        features = [shift(self._names[at], at) for at in order]
-        return Shifts(self._scale, self._intercept, shift(None, -1), features)
+        return {
+            "scale": self._scale,
+            "intercept": self._intercept,
+            "overall": shift(None, -1),
+            "features": [shift(self._names[at], at) for at in np.argsort(-size, kind="stable")],
+        }
 
 
 def _with_totals(table: Floats) -> Floats:
@@ -138,7 +115,7 @@ def _with_totals(table: Floats) -> Floats:
     return table
 
 
-def _column(table: Floats | None, at: int) -> ByChannel | None:
+def _column(table: Floats | None, at: int) -> dict[str, float] | None:
     if table is None:
         return None
     return dict(zip((*CHANNELS.values(), "total"), table[:, at].tolist(), strict=True))
