@@ -1,5 +1,8 @@
 """Hand-assembled models with derived features, combinations and members, from build to socket."""
 
+import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import grpc
@@ -12,7 +15,8 @@ from tests.support.portfolios import columns_of, requests_of
 from tests.support.processes import Server
 from triad_server.build.fitted import FittedModel
 from triad_server.build.preparation import Preparation, prepare
-from triad_server.bundle.file import bundle_of
+from triad_server.bundle.export import export
+from triad_server.bundle.file import bundle_of, load
 from triad_server.frameworks.protocol import Source
 from triad_server.model.additive import Linear
 from triad_server.model.columns import Column
@@ -89,3 +93,20 @@ def test_a_sidecar_takes_the_fields_and_explains_the_derived_feature(tmp_path):
             *answered, refused = server.stub.BatchExplain(request).results
             assert [row.explanation.raw_score for row in answered] == pytest.approx(expected)
             assert "'ratio' cannot be computed" in refused.error.message
+
+
+def test_export_and_portfolios_take_the_fields_alone(tmp_path):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(1, 10, (400, 3)), columns=["debt", "income", "cards"]) * 1.0
+    save(tmp_path / "line.triad", X, votes=False)
+    bundle, expected = load(tmp_path / "line.triad"), (X["debt"] / X["income"] - 1).to_numpy()
+
+    export(bundle, tmp_path)
+    vectors = json.loads((tmp_path / "test_vectors.json").read_text())["applicants"]
+    assert [each["features"] for each in vectors] == X[:40].to_dict("records")
+    assert [each["raw_score"] for each in vectors] == pytest.approx(expected[:40])
+
+    X.to_csv(tmp_path / "fields.csv", index=False)
+    command = ["explain", "line.triad", "fields.csv", "--out", "reasons.csv"]
+    subprocess.run([sys.executable, "-m", "triad_server", *command], cwd=tmp_path, check=True)
+    assert pd.read_csv(tmp_path / "reasons.csv")["raw_score"].tolist() == pytest.approx(expected)

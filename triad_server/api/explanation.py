@@ -182,7 +182,9 @@ class TriadExplanation:
         --------
         >>> letters = result.reasons(max_reasons=2).groupby("row")["text"].agg(list)
         """
-        decisions = self._limited_to(max_reasons)
+        decisions = self._decisions
+        if max_reasons:
+            decisions = replace(decisions, max_reasons=max_reasons)
         row, rank = decisions.reasons.row, decisions.reasons.rank + 1
         return pd.DataFrame({"row": row, "rank": rank, **_columns(fields.PER_REASON, decisions)})
 
@@ -221,9 +223,6 @@ class TriadExplanation:
         values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
         case = Case(self._decisions[row : row + 1], self._digests(), values, row)
         return draw_waterfall(case, max_features, max_reasons)
-
-    def _limited_to(self, max_reasons: int) -> Decisions:
-        return replace(self._decisions, max_reasons=max_reasons) if max_reasons else self._decisions
 
 
 def _columns(

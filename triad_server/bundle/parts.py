@@ -20,7 +20,7 @@ _FIXED_SIZES = {FIXED64: 8, 5: 4}
 
 
 class Parts(Generic[M]):
-    """`rest` is the message without its `bulky` fields, whose bytes are left where they lie."""
+    """A message in parts: the unparsed bytes of its `bulky` fields, and the `rest`, parsed."""
 
     def __init__(self, kind: type[M], data: memoryview, *bulky: str) -> None:
         names = {kind.DESCRIPTOR.fields_by_name[name].number: name for name in bulky}

@@ -1,1 +1,1 @@
-"""Deciding on applicants, the record of those decisions, and its replay."""
+"""The record of a server's decisions, and its replay."""

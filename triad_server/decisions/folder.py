@@ -23,7 +23,7 @@ def bundle_path(folder: Path, digest: str) -> Path:
 
 
 class RecordFolder:
-    """Appends to a file that no other server touches. Only one thread may use it."""
+    """A writer of files that no other server touches. Only one thread may use it."""
 
     def __init__(
         self,

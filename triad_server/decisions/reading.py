@@ -1,4 +1,4 @@
-"""Finds records in a folder, a line at a time, and checks each file's hashes on the way."""
+"""The search for records in a folder, a line at a time, which checks each file's hashes too."""
 
 import re
 from codecs import BOM_UTF8

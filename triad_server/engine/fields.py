@@ -160,11 +160,13 @@ def present(fields: Iterable[Field], decisions: Decisions) -> Iterator[tuple[Fie
     return ((field, values) for field in fields if (values := field.read(decisions)) is not None)
 
 
-def columns(fields: Iterable[Field], decisions: Decisions) -> Iterator[tuple[str, Kind, Any]]:
+def columns(
+    fields: Iterable[Field], decisions: Decisions, proto_names: bool = False
+) -> Iterator[tuple[str, Kind, Any]]:
     """Yield the name, kind and values of each column. A field of channels makes three columns."""
     for field, values in present(fields, decisions):
         if field.kind == "channels":
-            for column, channel in zip(CHANNELS.values(), values, strict=True):
-                yield column, "number", channel
+            for (name, column), channel in zip(CHANNELS.items(), values, strict=True):
+                yield name if proto_names else column, "number", channel
         else:
-            yield field.column or field.name, field.kind, values
+            yield field.name if proto_names else field.column or field.name, field.kind, values

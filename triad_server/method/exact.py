@@ -37,8 +37,7 @@ class ExactAttribution:
         self._has_lines = any(term.slope is not None for term in terms)
         if self._has_lines:
             self._line_features = [features[0] for features in members]
-            self._slope = _end_to_end(terms, [term.slope for term in terms])
-            self._pivot = _end_to_end(terms, [term.pivot for term in terms])
+            self._slope, self._pivot = np.hstack(list(map(_line_of, terms)))
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
         cells = self._cells(rows)
@@ -88,7 +87,6 @@ class ExactAttribution:
         return self.membership.to_terms(np.add, offsets) + self._term_starts
 
 
-def _end_to_end(terms: Sequence[TermData], tables: list[Floats | None]) -> Floats:
-    """Join the terms' tables into one array, with zeros for a term whose table is None."""
-    pairs = zip(terms, tables, strict=True)
-    return np.concatenate([np.zeros(term.f.size) if own is None else own for term, own in pairs])
+def _line_of(term: TermData) -> Floats:
+    """Stack a term's slopes and pivots, which are zeros for a term that is not linear."""
+    return np.zeros((2, term.f.size)) if term.slope is None else np.array([term.slope, term.pivot])

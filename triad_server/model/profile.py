@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.grid import slots_of
 from triad_server.model.link import Link
@@ -68,13 +66,9 @@ class Profile:
     features: Sequence[FeatureProfile]
     bands: ScoreBands
 
-    @property
-    def n_rows(self) -> int:
-        return self.bands.n_rows
-
 
 def profile_slots(axis: Axis, values: Floats, specials: Sequence[float]) -> Ints:
     slots = slots_of(axis.keys, values)
     for slot, special in enumerate(specials, start=axis.size):
         slots[values == special] = slot
-    return np.asarray(slots)
+    return slots

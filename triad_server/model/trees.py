@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +42,7 @@ def forest_of(
     sizes = [len(tree.left) for tree in trees]
     firsts = starts_of(sizes)[:-1]
 
-    def joined(name: str, kind: type) -> NDArray[np.generic]:
+    def joined(name: str, kind: type) -> NDArray[Any]:
         if [len(getattr(tree, name)) for tree in trees] != sizes or not all(sizes):
             raise ModelError("the trees are damaged: their lists differ in length")
         return np.concatenate([getattr(tree, name) for tree in trees]).astype(kind)
@@ -65,13 +66,13 @@ def forest_of(
     word_start, word_count = np.zeros((2, len(splits)), dtype=np.intp)
     word_count[list(sets)] = lengths = [len(words) for words in sets.values()]
     word_start[list(sets)] = starts_of(lengths)[:-1]
-    cover = joined("cover", np.float64).astype(np.float64)
+    cover = joined("cover", np.float64)
     return Forest(
         n_columns=n_columns,
         roots=number[firsts],
-        column=joined("column", np.intp)[splits].astype(np.intp),
+        column=joined("column", np.intp)[splits],
         threshold=np.where(word_count > 0, 0.0, joined("threshold", np.float64)[splits]),
-        nan_left=joined("nan_left", np.bool_)[splits].astype(np.bool_),
+        nan_left=joined("nan_left", np.bool_)[splits],
         zero_is_missing=np.zeros(len(splits), dtype=np.bool_),
         is_categorical=word_count > 0,
         word_start=word_start,
@@ -80,7 +81,7 @@ def forest_of(
         left=number[children[0, splits]],
         right=number[children[1, splits]],
         split_cover=cover[splits],
-        leaf_value=joined("value", np.float64)[leaves].astype(np.float64),
+        leaf_value=joined("value", np.float64)[leaves],
         leaf_cover=cover[leaves],
         base_score=base_score,
         comparison=comparison,

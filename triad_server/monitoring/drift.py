@@ -200,7 +200,7 @@ class PsiSlots:
             (self.training[self._starts[:-1]] == 0) & model.scorer.is_scored
         )
         # A small training set cannot show that a slot's share is under one row in all of its rows.
-        self._least_share = max(_LEAST_SHARE, 1 / profile.n_rows)
+        self._least_share = max(_LEAST_SHARE, 1 / profile.bands.n_rows)
 
     def count(self, intervals: Ints, scores: Floats, weights: Floats | None = None) -> Floats:
         """Count the applicants in each slot, or sum their weights."""

@@ -46,7 +46,6 @@ def score_table(
     model: PreparedModel, table: Table, id_column: str | None, max_reasons: int, for_json: bool
 ) -> Iterator[ScoredChunk]:
     """Check the whole file's columns now, and explain each chunk only when it is asked for."""
-
     size = max(1, (_JSON_PART_CELLS if for_json else _PART_CELLS) // len(model.schema))
 
     def score(chunk: Chunk) -> Iterator[ScoredChunk]:

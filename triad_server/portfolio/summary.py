@@ -18,6 +18,8 @@ _MOST_LISTED = 10
 
 
 class RunSummary:
+    """The counts and the drift of the chunks that have been explained so far."""
+
     def __init__(self, model: PreparedModel) -> None:
         self._model, self._drift = model, FileDrift(model)
         self.tally, self.first_failure = Tally(model), ""

@@ -25,7 +25,8 @@ def wide_table(
 ) -> pa.Table:
     """Make a chunk's table. A failed row has only its row, id, error and digests."""
     decisions, n_rows = scored.decisions, len(scored.rows)
-    answers = dict(_applicant_columns(decisions)) | dict(_reason_columns(decisions, max_reasons))
+    answers = _arrays(fields.PER_APPLICANT, decisions)
+    answers |= _reason_columns(decisions, max_reasons)
     answers |= _feature_columns(decisions) if with_features else ()
     errors = [decisions.errors.get(at) for at in range(n_rows)]
     if decisions.errors:
@@ -43,18 +44,14 @@ def wide_table(
     )
 
 
-def _applicant_columns(decisions: Decisions) -> Columns:
-    for name, kind, values in _columns(fields.PER_APPLICANT, decisions):
-        yield name, _array(decisions.model, kind, values)
+def _arrays(table: Iterable[Field], decisions: Decisions) -> dict[str, pa.Array]:
+    model, columns = decisions.model, _columns(table, decisions)
+    return {name: _array(model, kind, values) for name, kind, values in columns}
 
 
 def _reason_columns(decisions: Decisions, max_reasons: int) -> Columns:
     """Yield the columns of each rank, which are null in a row that has fewer reasons."""
-    row_starts = decisions.reasons.row_starts
-    arrays = {
-        name: _array(decisions.model, kind, values)
-        for name, kind, values in _columns(fields.PER_REASON, decisions)
-    }
+    row_starts, arrays = decisions.reasons.row_starts, _arrays(fields.PER_REASON, decisions)
     for rank in range(max_reasons):
         at = row_starts[:-1] + rank
         chosen = pa.array(at, mask=at >= row_starts[1:])

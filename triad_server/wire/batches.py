@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import CHANNELS, Choice
+from triad_server.engine.fields import Choice
 from triad_server.errors import TriadError
 from triad_server.wire.errors import error_message
 from triad_server.wire.explanations import enum_numbers
@@ -42,19 +42,12 @@ def _packed_tables(decisions: Decisions) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield the field number and the row-by-feature wire values of each list of FeatureColumn."""
     shape = len(decisions) + len(decisions.errors), len(decisions.model.schema)
     declared = FeatureColumn.DESCRIPTOR.fields_by_name
-    for field, values in fields.present(fields.PER_FEATURE, decisions):
-        kind, tables = field.kind, {field.name: values}
-        if kind == "channels":
-            kind, tables = "number", dict(zip(CHANNELS, values, strict=True))
-        for name, table in tables.items():
-            if isinstance(kind, Choice):
-                table = enum_numbers(kind, declared[name]).take(table)  # noqa: PLW2901
-            packed = (
-                np.full(shape, np.nan, "<f8")
-                if kind == "number"
-                else np.zeros_like(table, shape=shape)
-            )
-            packed[decisions.positions] = table
-            if kind == "integer":
-                packed = np.moveaxis(integer_bytes(packed), 0, -1)
-            yield declared[name].number, packed
+    for name, kind, values in fields.columns(fields.PER_FEATURE, decisions, proto_names=True):
+        table = (
+            enum_numbers(kind, declared[name]).take(values) if isinstance(kind, Choice) else values
+        )
+        packed = np.full(shape, np.nan, "<f8") if kind == "number" else np.zeros(shape, table.dtype)
+        packed[decisions.positions] = table
+        if kind == "integer":
+            packed = np.moveaxis(integer_bytes(packed), 0, -1)
+        yield declared[name].number, packed

@@ -53,11 +53,8 @@ class JsonPrinter:
 
     def feature_lists(self, decisions: Decisions) -> Cells:
         """Print each row's features as an object of lists, half the size of a list of objects."""
-        tables: dict[str, Any] = {}
-        for field, values in fields.present(fields.PER_FEATURE, decisions):
-            parts = values if field.kind == "channels" else [values]
-            names = CHANNELS if field.kind == "channels" else [field.name]
-            tables.update(zip(names, map(np.ascontiguousarray, parts), strict=True))
+        columns = fields.columns(fields.PER_FEATURE, decisions, proto_names=True)
+        tables = {name: np.ascontiguousarray(values) for name, _, values in columns}
         named = {"name": orjson.Fragment(b"[%b]" % b",".join(self._names))}
         return [
             orjson.dumps(
@@ -88,9 +85,8 @@ class JsonPrinter:
                 enum = enum_values(field.kind, declared)
                 members = self._keyed(declared, [orjson.dumps(each.name) for each in enum])
                 is_default = np.array([not each.number for each in enum])
-                return _chosen(
-                    self._without_defaults(declared, members, is_default), values.ravel()
-                )
+                members = self._without_defaults(declared, members, is_default)
+                return _chosen(members, values.ravel())
             case "channels":
                 channels = [declared.message_type.fields_by_name[name] for name in CHANNELS]
                 return self._keyed(declared, _joined(map(self._numbers, channels, values)))
