@@ -97,10 +97,13 @@ def test_what_training_never_saw_is_all_density(case, applicants, result):
 
 
 def test_only_exact_mode_decays_out_of_range(case, applicants):
-    pair = applicants.iloc[[20, 20]].assign(income=[X["income"].max(), 1e9])
-    edge, far = case.explainer.explain(pair).channels.query("feature == 'income'").itertuples()
-    assert (edge.oov, far.oov) == (False, True)
-    assert far.w == (0 if case.explainer.mode == "exact" else edge.w)
+    # XGBoost can split at twice the maximum, so only the near value shares the edge's leaves.
+    most = X["income"].max()
+    rows = applicants.iloc[[20] * 3].assign(income=[most, 1.9 * most, 1e9])
+    channels = case.explainer.explain(rows).channels
+    edge, near, far = channels.query("feature == 'income'").itertuples()
+    assert (edge.oov, near.oov, far.oov) == (False, True, True)
+    assert far.w == 0 if case.explainer.mode == "exact" else near.w == edge.w
 
 
 def test_scores_summarise_the_channels(result):

@@ -66,6 +66,13 @@ def test_a_column_from_before_a_transform_is_named_and_no_offset_is_blamed(kind)
             fit_bagged(model, X.assign(income=undo(X["income"])), Y, n_bags=2)
 
 
+def test_one_outlier_among_the_thresholds_does_not_hide_a_scaler():
+    model = xgboost.XGBClassifier(n_estimators=10, max_depth=1, n_jobs=1).fit(X, Y)
+    raw = X.assign(debt=np.append(-3, 50 + 8 * X["debt"][1:]))
+    with pytest.raises(DataError, match="column 'debt'"):
+        check(model, raw)
+
+
 def test_a_linear_regression_tells_a_scaled_column_from_a_scaled_target():
     model = LinearRegression().fit(X, RISK)
     with pytest.raises(DataError, match="column 'income'"):

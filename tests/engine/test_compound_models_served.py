@@ -53,6 +53,9 @@ class ByHand(Source):
         stretched = ~(frame["income"] > 5) & (frame["cards"] > 2)
         return (0.5 + 0.5 * np.tanh(log_odds / 2) + np.where(stretched, 0.8, 0.1)) / 2
 
+    def library_predictions(self, frame):
+        return None
+
     def refit(self, training):
         raise NotImplementedError
 

@@ -89,7 +89,7 @@ def test_a_minimal_export_is_refused(ebm):
 
 def test_text_in_a_numeric_feature_is_an_error_and_not_a_score_of_zero(ebm):
     with pytest.raises(InputError, match="'income'"):
-        TriadExplainer(ebm, X).explain(X.head(1).assign(income="n/a"))
+        TriadExplainer(ebm, X).explain(X.head(1).assign(income="ask the branch"))
 
 
 @pytest.fixture(scope="module")

@@ -104,7 +104,11 @@ def test_a_replica_keeps_the_penalty_that_cross_validation_chose():
     replica = fit_bagged(search, X, LOSS, n_bags=2).replicas[0]
     assert (replica.alpha, replica.l1_ratio) == (search.alpha_, search.l1_ratio_)
     search = lm.LogisticRegressionCV(Cs=[0.03, 0.3], cv=2).fit(X, BAD)
-    assert search.C_[0] == fit_bagged(search, X, BAD, n_bags=2).replicas[0].C
+    replica = fit_bagged(search, X, BAD, n_bags=2).replicas[0]
+    if hasattr(search, "alpha_"):  # scikit-learn 1.10 replaced C with its inverse, alpha.
+        assert replica.alpha == search.alpha_
+    else:
+        assert search.C_[0] == replica.C
 
 
 def test_params_reach_the_replicas_and_a_wrong_one_is_named():

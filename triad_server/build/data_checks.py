@@ -27,8 +27,8 @@ def require_own_data(source: Source, model: ScoringModel, rows: Floats) -> None:
     """
     schema = model.schema
     unseen, missing = _unseen_counts(schema, rows), np.isnan(rows).mean(axis=0)
-    for at in np.flatnonzero(2 * unseen > (~np.isnan(rows)).sum(axis=0)).tolist():
-        raise DataError(f"{_NOT_ITS_DATA}: {_unseen(schema, at, unseen[at])}")
+    for first in np.flatnonzero(2 * unseen > (~np.isnan(rows)).sum(axis=0)).tolist():
+        raise DataError(f"{_NOT_ITS_DATA}: {_unseen(schema, first, unseen[first])}")
     if (at := _feature_with_new_blanks(source, model, rows, missing)) is not None:
         raise DataError(
             f"{_NOT_ITS_DATA}: '{schema.names[at]}' is missing in {missing[at]:.0%} of the rows, "

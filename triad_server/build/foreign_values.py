@@ -17,10 +17,13 @@ from triad_server.model.forest import Forest
 from triad_server.model.predictor import Predictor
 from triad_server.model.scoring_model import ScoringModel
 
-# A range that holds none of the data counts only if training would have put this many rows in it.
+# A side that holds none of the data counts only if training would have put this many rows there,
+# and as many again for each outlier that is ignored.
 _LEAST_EXPECTED_ROWS = 30
 # A sample of the training data lacks some extremes, so this share of a column's splits must fail.
 _LEAST_SHARE_OF_SPLITS = 0.4
+# The data's range leaves out one row at each end for this many distinct values: less than a bin.
+_VALUES_FOR_AN_OUTLIER = 300
 # Each threshold stands for one bin of training values. Trees choose among about 256 bins, and a
 # scorecard or a table keeps only bins that are far larger.
 _BINS_OF_TREES, _BINS_OF_TABLES = 256, 50
@@ -48,10 +51,7 @@ def find_foreign_feature(
     for at in sorted(model.scored_features):
         if model.schema.features[at].categorical:
             continue
-        # The columns that hand the feature's own number to the predictor, and not a bin's value.
-        passing = {
-            n: column for n, column in plain_columns(model, at).items() if column.passes.any()
-        }
+        passing = _passing_columns(model, at)
         if passing and not model.predictor.is_stepwise():
             continue  # A line has no thresholds.
         if _misses_the_thresholds(model, at, np.unique(rows[np.isfinite(rows[:, at]), at])) or any(
@@ -69,25 +69,26 @@ def find_foreign_line(
 
     A line has no thresholds, but replicas that are fitted to the data find that data's own slopes.
     """
-    if model.predictor.is_stepwise():
+    lines = [at for at in sorted(model.scored_features) if _passing_columns(model, at)]
+    if model.predictor.is_stepwise() or not lines:
         return None
     sample = spread_sample(rows, _COMPARED_ROWS)
-    gaps = np.array([model.raw_scores(sample) - each.raw_scores(sample) for each in replicas])
-    spread = max(each.raw_scores(sample).std() for each in replicas)
+    own, *others = (each.raw_scores(sample) for each in (model, *replicas))
+    gap = min(np.sqrt(np.mean((own - other) ** 2)) for other in others)
+    # The spread covers the differences between replicas too, which are large in an unstable fit.
     least = _LEAST_LOG_ODDS_GAP if model.link.gives_probability else 0
-    if np.sqrt((gaps**2).mean(axis=1)).min() <= max(least, _TIMES_THE_SPREAD * spread):
+    if gap <= max(least, _TIMES_THE_SPREAD * float(np.std(others))):
         return None
 
     def effects(scorer: ScoringModel, at: int) -> Floats:
         return scorer.what_if(sample[0], at, sample[:, at])
 
-    numeric = [at for at in model.scored_features if not model.schema.features[at].categorical]
-    spreads = {at: [effects(each, at).std() for each in (model, replicas[0])] for at in numeric}
+    spreads = {at: [effects(each, at).std() for each in (model, replicas[0])] for at in lines}
     differing = {
         at: max(pair) for at, pair in spreads.items() if max(pair) > _TIMES_THE_SPREAD * min(pair)
     }
     # If every slope of a regression is off, the target is as likely to be on another scale.
-    if len(differing) == len(numeric) and not model.link.gives_probability:
+    if len(differing) == len(lines) and not model.link.gives_probability:
         return None
     return max(differing, key=differing.__getitem__, default=None)
 
@@ -99,6 +100,13 @@ def plain_columns(model: ScoringModel, feature: int) -> dict[int, Column]:
         for number, column in enumerate(model.columns)
         if isinstance(column, Column) and column.feature == feature
     }
+
+
+def _passing_columns(model: ScoringModel, at: int) -> dict[int, Column]:
+    """Find the columns that give the predictor a numeric feature's value, and not a bin's."""
+    if model.schema.features[at].categorical:
+        return {}
+    return {n: column for n, column in plain_columns(model, at).items() if column.passes.any()}
 
 
 def _misses_the_thresholds(model: ScoringModel, at: int, values: Floats) -> bool:
@@ -135,11 +143,13 @@ def _empties_the_splits(
     is_missing = np.isnan(values)
     if is_missing.all() or not isinstance(predictor, Forest | Tables):
         return False
+    ordered = np.sort(values[~is_missing])
+    outliers = len(np.unique(ordered)) // _VALUES_FOR_AN_OUTLIER
+    low, high = ordered[[outliers, -1 - outliers]]
     if isinstance(predictor, Forest):
-        thresholds, shares = _forest_splits(predictor, column, values)
+        thresholds, shares = _forest_splits(predictor, column, bool(is_missing.any()), low, high)
     else:
         thresholds, shares = _table_splits(predictor, own_statistics, column)
-    low, high = np.nanmin(values), np.nanmax(values)
     is_empty = np.array(
         [thresholds < low - _ROUNDING * abs(low), thresholds > high + _ROUNDING * abs(high)]
     )
@@ -147,23 +157,23 @@ def _empties_the_splits(
     lost = np.minimum((shares * is_empty).sum(axis=0), smaller_side)
     expected_rows = (shares * is_empty).max(initial=0) * np.count_nonzero(~is_missing)
     return bool(
-        expected_rows >= _LEAST_EXPECTED_ROWS
+        expected_rows >= _LEAST_EXPECTED_ROWS * (1 + outliers)
         and lost.sum() > _LEAST_SHARE_OF_SPLITS * smaller_side.sum()
     )
 
 
-def _forest_splits(forest: Forest, column: int, values: Floats) -> tuple[Floats, Floats]:
+def _forest_splits(
+    forest: Forest, column: int, has_blanks: bool, low: float, high: float
+) -> tuple[Floats, Floats]:
     """List a column's thresholds, with the share of training that each split sent left and right.
 
     A side that takes the data's missing values is not empty, so a split is left out if that side
     is the one beyond the data's range.
     """
     splits = np.flatnonzero((forest.column == column) & ~forest.is_categorical)
-    has_missing = np.isnan(values).any() | forest.zero_is_missing[splits]
+    has_missing = has_blanks | forest.zero_is_missing[splits]
     thresholds = forest.last_left[splits]
-    takes_missing = np.where(
-        forest.nan_left[splits], thresholds < np.nanmin(values), thresholds > np.nanmax(values)
-    )
+    takes_missing = np.where(forest.nan_left[splits], thresholds < low, thresholds > high)
     splits = splits[~(has_missing & takes_missing)]
     totals = forest.split_cover[forest.roots[forest.split_tree[splits]]]
     return forest.last_left[splits], side_covers(forest, splits) / np.where(totals, totals, np.inf)
@@ -184,4 +194,4 @@ def side_covers(forest: Forest, splits: Ints) -> Floats:
     """Give the training weight that each split sent left, and the weight that it sent right."""
     # A leaf's number is negative, and so counts from the end.
     covers = np.concatenate((forest.split_cover, forest.leaf_cover[::-1]))
-    return covers[np.array([forest.left[splits], forest.right[splits]])]
+    return np.array([covers[forest.left[splits]], covers[forest.right[splits]]])

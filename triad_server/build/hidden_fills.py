@@ -16,7 +16,7 @@ from triad_server.model.link import LinkKind
 from triad_server.model.scoring_model import ScoringModel
 
 _SAMPLE_ROWS, _FIRST_TREES = 4000, 100
-# The default side is the right in XGBoost, and the side with more rows in scikit-learn. Bootstrap
+# By library, the default side is either the right one or the one with more rows. Bootstrap
 # weights can reverse which side looks larger, unless the split is this uneven and its node large.
 _CLEARLY_LARGER, _LARGE_NODE = 0.6, 0.05
 # A fill must explain the recorded sides this many times better than the blanks' own routes do.
@@ -58,7 +58,7 @@ def _has_only_default_routes(forest: Forest, column: int) -> bool:
     taken, total = np.where(nan_left, left, right), left + right
     is_large = total >= _LARGE_NODE * forest.split_cover[forest.roots[forest.split_tree[splits]]]
     takes_the_larger = (taken >= (1 - _CLEARLY_LARGER) * total)[is_large].all()
-    # CatBoost sends every blank left whatever it saw in training, so that pattern shows nothing.
+    # Some libraries send every blank left whatever they were shown, so that pattern shows nothing.
     return bool(not nan_left.any() or (takes_the_larger and not nan_left.all()))
 
 

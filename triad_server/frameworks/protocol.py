@@ -74,13 +74,13 @@ class Source(ABC):
     def library_scores(self, frame: "pd.DataFrame") -> Floats:
         """Compute raw scores with the library's own public API. `model` must reproduce them."""
 
+    @abstractmethod
     def library_predictions(self, frame: "pd.DataFrame") -> Floats | None:
         """Predict with the library's own public API, which proves `model.link`.
 
         The result is a classifier's probability of its second class, or a regressor's prediction.
         It is None where no library stands behind the model, or the library gives only raw scores.
         """
-        return None
 
     @abstractmethod
     def refit(self, training: Training) -> Sequence["Source"]:

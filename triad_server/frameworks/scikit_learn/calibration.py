@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 from scipy import sparse
 
 from triad_server.data.frames import WAS_SPARSE, plain_rows
@@ -18,6 +19,8 @@ from triad_server.frameworks.predictions import FLOAT32_TOLERANCE, require_same_
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.model.link import Calibration, Link
+
+_FROM_VERSION_1_10 = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,17 +92,25 @@ class Calibrated(Trained):
 
 
 def _calibration_of(wrapper: Any, link: Link) -> Calibration:
-    """Read the curve, which calibrates decision_function if there is one, else predict_proba."""
+    """Read the curve, whose input is the inner model's decision_function or its predict_proba.
+
+    Up to scikit-learn 1.9, decision_function is preferred. From 1.10, predict_proba is preferred,
+    and a sigmoid takes that probability's log-odds.
+    """
     (fold,) = wrapper.calibrated_classifiers_
     (curve,) = fold.calibrators
-    reads_probability = not hasattr(fold.estimator, "decision_function")
+    if _FROM_VERSION_1_10:
+        reads_probability = hasattr(fold.estimator, "predict_proba")
+    else:
+        reads_probability = not hasattr(fold.estimator, "decision_function")
     # decision_function gives the raw score, and a Calibration reads that times the link's scale.
     scale = 1.0 if reads_probability else link.scale
     if fold.method == "temperature":
         # Temperature scaling takes the softmax of both log-probabilities, or of -score and +score.
         return Calibration(False, float(curve.beta_) * (1 if reads_probability else 2 / scale))
     if fold.method == "sigmoid":
-        return Calibration(reads_probability, -float(curve.a_) / scale, -float(curve.b_))
+        slope, offset = -float(curve.a_) / scale, -float(curve.b_)
+        return Calibration(reads_probability and not _FROM_VERSION_1_10, slope, offset)
     if fold.method == "isotonic":
         knots = tuple(scale * knot for knot in curve.X_thresholds_.tolist())
         probabilities = tuple(curve.y_thresholds_.clip(0, 1).tolist())

@@ -63,7 +63,8 @@ class LinearSource(EstimatorSource):
         shared = {key: value for key, value in searched.get_params().items() if key in known}
         if "precompute" in shared:
             shared["precompute"] = False
-        for key in ("C", "alpha", "l1_ratio"):
+        # From scikit-learn 1.10, a logistic regression takes alpha, and refuses C beside it.
+        for key in ("alpha" if "alpha" in known else "C", "l1_ratio"):
             chosen = np.ravel(getattr(searched, f"{key}_", [None]))[0]
             if chosen is not None:
                 shared[key] = float(chosen)
