@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -14,6 +13,7 @@ from triad_server.data.frames import Data, as_frame, plain_rows
 from triad_server.engine.provenance import Holdout
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.protocol import Source, Trained
+from triad_server.lazy import cached_property
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
 from triad_server.model.schema import Schema

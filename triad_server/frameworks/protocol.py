@@ -10,12 +10,12 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.frameworks.training import FitOptions, Labels, Training
+from triad_server.lazy import cached_property
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Feature, Schema

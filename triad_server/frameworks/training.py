@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from triad_server.cpu import usable_cores
 from triad_server.errors import InputError
 from triad_server.frameworks.copies import assign_folds, group_copies
+from triad_server.lazy import cached_property
 from triad_server.model.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:

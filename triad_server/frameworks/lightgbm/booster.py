@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import lightgbm
@@ -12,6 +11,7 @@ import lightgbm
 from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.private_api import loaded_parameters
 from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_text
+from triad_server.lazy import cached_property
 from triad_server.model.arrays import Floats, Ints
 
 _PLAIN_VALUE = re.compile(r"[-+.,\w\[\]]+", re.ASCII)

@@ -6,7 +6,6 @@ column each list belongs to.
 """
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import pandas as pd
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.lightgbm.text import Level, LightGbmText
+from triad_server.lazy import cached_property
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.forest import Forest

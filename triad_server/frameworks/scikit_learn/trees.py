@@ -4,7 +4,6 @@ Such a tree rounds a value to float32, and compares the result with a float64 th
 """
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from triad_server.errors import ModelError
 from triad_server.frameworks.scikit_learn.blanks import features_never_missing
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
+from triad_server.lazy import cached_property
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
