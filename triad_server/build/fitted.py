@@ -13,7 +13,7 @@ from triad_server.data.frames import Data, as_frame, plain_rows
 from triad_server.engine.provenance import Holdout
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.protocol import Source, Trained
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
 from triad_server.model.schema import Schema
@@ -55,7 +55,7 @@ class FittedModel:
     def replicas(self) -> list[Any]:
         return [replica.library_object for replica in self.replica_sources]
 
-    @cached_property
+    @lazy
     def scorer(self) -> ScoringModel:
         """Put the served model behind its fills, so that callers can send null for a blank."""
         return behind_fills(self.source.model, self.impute)
@@ -64,7 +64,7 @@ class FittedModel:
     def schema(self) -> Schema:
         return self.scorer.schema
 
-    @cached_property
+    @lazy
     def replica_scorers(self) -> list[ScoringModel]:
         """Give each replica the served model's features, level codes and fills."""
         schema, models = self.source.model.schema, [each.model for each in self.replica_sources]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from triad_server.engine.provenance import NativeFile
 from triad_server.frameworks.training import FitOptions, Labels, Training
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
 from triad_server.model.schema import Feature, Schema
@@ -31,7 +31,7 @@ class ModelFile:
     path: Path
     content: bytes
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         """Decode the content, giving an empty string if the file is not Unicode text."""
         try:

@@ -10,7 +10,7 @@ import numpy as np
 from triad_server.cpu import usable_cores
 from triad_server.errors import InputError
 from triad_server.frameworks.copies import assign_folds, group_copies
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Training:
         """Count the fits that may run side by side."""
         return usable_cores()
 
-    @cached_property
+    @lazy
     def copy_groups(self) -> Ints:
         """Give each row a number that its copies share. No split may separate a group."""
         return group_copies(self.rows, self.labels.values)

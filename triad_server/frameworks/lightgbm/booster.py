@@ -11,7 +11,7 @@ import lightgbm
 from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.private_api import loaded_parameters
 from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_text
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
 
 _PLAIN_VALUE = re.compile(r"[-+.,\w\[\]]+", re.ASCII)
@@ -38,7 +38,7 @@ class LightGbmModel:
         # Like `predict`, `model_to_string` stops at best_iteration, so the text has no extra trees.
         return cls(read_lightgbm_text(booster.model_to_string()), booster, wrapper)
 
-    @cached_property
+    @lazy
     def booster(self) -> lightgbm.Booster:
         """Return the user's booster, or load one from only those lines that were checked."""
         if self.live is not None:

@@ -14,7 +14,7 @@ import pandas as pd
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.lightgbm.text import Level, LightGbmText
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.forest import Forest
@@ -45,7 +45,7 @@ class _DataColumn:
         self.is_numbers = read is not None
         self.misfit_as_numbers = np.inf if read is None else self._misfit_of(*read)
 
-    @cached_property
+    @lazy
     def _distinct(self) -> tuple[list[Any], Floats]:
         """List the distinct values, and the share of the rows that each has."""
         counts = self._values.value_counts(normalize=True)

@@ -15,7 +15,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from triad_server.errors import ModelError
 from triad_server.frameworks.scikit_learn.blanks import features_never_missing
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
-from triad_server.lazy import cached_property
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
@@ -47,7 +47,7 @@ class ForestSource(EstimatorSource):
     def _feature(self, at: int, name: str) -> Feature:
         return Feature(name, takes_missing=self._takes_missing)
 
-    @cached_property
+    @lazy
     def _takes_missing(self) -> bool:
         """Try a blank, since the answer depends on the release and on the parameters."""
         tree = self._members[0]
