@@ -35,14 +35,11 @@ def report_on(
 ) -> Report:
     """Make a report. `adverse_value` is the target's bad value, not an end of the score."""
     day = as_of.date() if isinstance(as_of, datetime) else as_of
-    columns = ReportColumns(target, adverse_value, group, age, _text(weight), _text(day))
-    name = "a frame"
-    source: Table | Data
-    if isinstance(data, str | PathLike):
-        source, name = _open(bundle.model, data), Path(data).name
-    else:
-        source = data
-    names = f"Bundle {bundle.digest[:12]}", name
+    columns = ReportColumns(
+        target, adverse_value, group, age, weight, None if day is None else str(day)
+    )
+    source = _open(bundle.model, data) if isinstance(data, str | PathLike) else data
+    names = f"Bundle {bundle.digest[:12]}", _name_of(data)
     return make_report(bundle, source, columns, names, cutoff, sample, seed)
 
 
@@ -57,22 +54,21 @@ def comparison_of(
 ) -> Comparison:
     sources: Both[Table | Data]
     if isinstance(data, str | PathLike):
-        sources, name = Both(_open(old.model, data), _open(new.model, data)), Path(data).name
+        sources = Both(_open(old.model, data), _open(new.model, data))
     else:
         features = old.model.schema.names
         if features != new.model.schema.names and isinstance(data, np.ndarray | list | tuple):
             raise DataError("the two have different features, so give a frame with named columns")
         # A lazy frame is collected once, as its rows might come in another order a second time.
         rows = data if isinstance(data, np.ndarray) else as_frame(data, features)
-        sources, name = Both(rows, rows), "a frame"
-    names = f"Bundle {old.digest[:12]}", f"Bundle {new.digest[:12]}", name
-    return make_comparison(
-        Both(old, new), sources, ReportColumns(target, adverse_value, weight=_text(weight)), names
-    )
+        sources = Both(rows, rows)
+    names = f"Bundle {old.digest[:12]}", f"Bundle {new.digest[:12]}", _name_of(data)
+    columns = ReportColumns(target, adverse_value, weight=weight)
+    return make_comparison(Both(old, new), sources, columns, names)
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else str(value)
+def _name_of(data: object) -> str:
+    return Path(data).name if isinstance(data, str | PathLike) else "a frame"
 
 
 @checked

@@ -31,10 +31,8 @@ def compare(
     require_output(out, (".html", ".htm"), old, new, data)
     if json:
         require_output(json, (".json",), old, new, data, out, flag="--json")
-    columns, bundles = (
-        ReportColumns(target, adverse, weight=weight),
-        Both(bundle_file.load(old), bundle_file.load(new)),
-    )
+    columns = ReportColumns(target, adverse, weight=weight)
+    bundles = Both(bundle_file.load(old), bundle_file.load(new))
     old_table, new_table = (reading.open_for(bundle.model, data) for bundle in bundles)
     with progress_bar("Comparing", 1.0) as advance:
         names = old.name, new.name, data.name

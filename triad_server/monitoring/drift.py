@@ -129,17 +129,16 @@ class Window:
         with self._lock:
             if self._added < FEWEST_APPLICANTS:
                 return None
-            intervals, scores = (
-                self._intervals[: self._added].copy(),
-                self._scores[: self._added].copy(),
-            )
+            intervals = self._intervals[: self._added].copy()
+            scores = self._scores[: self._added].copy()
         policy = model.reason_policy
         decline_rate = None if policy.cutoff is None else float(policy.declined(scores).mean())
         return self._slots.shift(self._slots.count(intervals, scores) / len(scores), decline_rate)
 
     def measures_like(self, other: "Window") -> bool:
         """Say whether both windows have the same slots and the same training shares."""
-        return self._slots.equals(other._slots)
+        ours, theirs = vars(self._slots), vars(other._slots)
+        return all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
 def window_sample(n_rows: int) -> Bools | None:
@@ -168,7 +167,7 @@ def training_decline_rate(model: PreparedModel, weighted: bool = False) -> float
 
 
 def lacks_feature_weights(model: PreparedModel) -> bool:
-    """Say whether a model was fitted with weights, yet its profile counts only features' rows."""
+    """Say whether a model was fitted with weights, yet its features' bins count only rows."""
     features = model.reference.profile.features if model.reference.profile else ()
     return model.provenance.weighted and all((f.weight == f.rows).all() for f in features)
 
@@ -215,10 +214,6 @@ class PsiSlots:
         blank = {self._names[at]: float(shares[self._starts[at]]) for at in self._never_missing}
         return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate, blank)
 
-    def equals(self, other: "PsiSlots") -> bool:
-        theirs = vars(other)
-        return all(np.array_equal(own, theirs[name]) for name, own in vars(self).items())
-
 
 def _feature_slots(
     facts: FeatureFacts, profile: FeatureProfile, weighted: bool
@@ -244,9 +239,8 @@ def _feature_slots(
     intervals = facts.intervals
     of_interval = of_slot[profile.slots_of(intervals.points, facts.specials)]
     of_interval[intervals.oov & intervals.ordinary] = unseen
-    return of_interval, np.bincount(of_slot, profile.weight if weighted else profile.rows).astype(
-        np.float64
-    )
+    sums = np.bincount(of_slot, profile.weight if weighted else profile.rows)
+    return of_interval, sums.astype(np.float64)
 
 
 def _pooled(rows: Ints, most: int) -> Ints:

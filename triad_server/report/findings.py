@@ -149,9 +149,8 @@ def _of_both_ends(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Fi
     for cited in evidence.letters:
         for name in dict.fromkeys(use.feature for use in cited.uses):
             entry, uses = catalog.features[name], [u for u in cited.uses if u.feature == name]
-            if cited.code != entry.code or not (
-                _cited_at_end(uses, "high") and _cited_at_end(uses, "low")
-            ):
+            at_both_ends = _cited_at_end(uses, "high") and _cited_at_end(uses, "low")
+            if cited.code != entry.code or not at_both_ends:
                 continue
             if not catalog.minds_direction(name):
                 unmarked.append(name)
@@ -263,7 +262,7 @@ def _most_against(group: Group, size: Callable[[GapPart], float]) -> str | None:
 def _of_outcomes(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     if (outcomes := evidence.outcomes) is None:
         return
-    auc, holdout, overall = outcomes.auc, model.provenance.holdout, outcomes.overall
+    auc, overall = outcomes.auc, outcomes.overall
     if auc.low <= 0.5:
         backwards = auc.high < 0.5
         yield Finding(
@@ -275,12 +274,8 @@ def _of_outcomes(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Fin
         )
         return  # Everything else about outcomes would only repeat this.
     # The holdout's AUC is weighted as the fit was, so an unweighted AUC cannot be compared with it.
-    if (
-        holdout
-        and holdout.metric == "AUC"
-        and not evidence.lacks_weights
-        and auc.high < holdout.value - NOTABLE_AUC_FALL
-    ):
+    holdout = None if evidence.lacks_weights else model.provenance.holdout
+    if holdout and holdout.metric == "AUC" and auc.high < holdout.value - NOTABLE_AUC_FALL:
         yield Finding(
             "auc_fell",
             f"The AUC is {auc.value:.2f}, down from {holdout.value:.2f} when the model was fitted.",

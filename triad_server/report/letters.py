@@ -58,9 +58,10 @@ class Use:
 
 @dataclass(frozen=True)
 class CitedCode:
-    """A code and its uses. `letters` cite it, which is `share` of declines, and `first` start so.
+    """A code and its uses. A figure that rests on too few letters is None.
 
-    A figure that rests on too few letters is None.
+    `letters` counts the letters that cite the code, and `share` is their share of the declines.
+    `first` counts the letters whose first reason has the code.
     """
 
     code: str

@@ -245,17 +245,16 @@ def _shape(
     specials: Bins,
 ) -> FeatureShape:
     start, stop = axis.edges.searchsorted([-_FARTHEST_EDGE, _FARTHEST_EDGE])
-    numeric, edges, remarks = bins[1:-1], axis.edges[start:stop], []
-    if not axis.feature.categorical:
-        numeric = numeric[start : stop + 1]
+    numeric, edges, remarks = bins[1:-1][start : stop + 1], axis.edges[start:stop], []
     # A model that refuses blanks, or unseen levels, has no score to draw for them.
     slots = [0] * axis.feature.takes_missing
     if axis.feature.categorical:
-        by_rows, names = np.argsort(-numeric.n, kind="stable"), levels[axis.feature.name]
-        commonest = [at + 1 for at in by_rows.tolist() if names[at] is not None][:MOST_LEVELS]
+        rows, names = bins.n[1:-1], levels[axis.feature.name]
+        by_rows = np.argsort(-rows, kind="stable").tolist()
+        commonest = [at + 1 for at in by_rows if names[at] is not None][:MOST_LEVELS]
         slots += sorted(commonest) + [axis.size - 1] * axis.feature.takes_unseen
-        if len(numeric.n) > len(commonest):
-            remarks.append(f"The {len(commonest)} commonest of {len(numeric.n):,} levels.")
+        if len(rows) > len(commonest):
+            remarks.append(f"The {len(commonest)} commonest of {len(rows):,} levels.")
         numeric = numeric[:0]
     elif len(numeric.n) > MOST_BINS:
         starts = np.arange(0, len(numeric.n), group := -(-len(numeric.n) // MOST_BINS))

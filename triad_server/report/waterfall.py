@@ -276,25 +276,18 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
 
 
 def _draw_column(
-    axes: Axes, cells: dict[float, str], edge: int, offset: float, bold: bool = False, **style: Any
+    axes: Axes, cells: list[str], edge: int, offset: float, bold: bool = False, **style: Any
 ) -> float:
     """Draw a right-aligned column of text beside the plot, and return the next column's offset.
 
-    `cells` are by row. `offset` is in inches from the plot's left (0) or right (1) `edge`.
+    `cells` has the heading, the intercept's cell, each bar's, and the raw score's. `offset` is in
+    inches from the plot's left (0) or right (1) `edge`.
     """
-    figure, last = axes.figure, axes.get_ylim()[0] - 0.5
+    figure, last = axes.figure, len(cells) - 2
+    style |= {"ha": "right", "va": "center", "linespacing": 1.2}
     texts = [
-        axes.text(
-            edge,
-            y,
-            cell,
-            ha="right",
-            va="center",
-            linespacing=1.2,
-            weight="normal" if 0 < y < last and not bold else "bold",
-            **style,
-        )
-        for y, cell in cells.items()
+        axes.text(edge, y, cell, weight="normal" if 0 < y < last and not bold else "bold", **style)
+        for y, cell in zip((_HEADING, *range(last + 1)), cells, strict=True)
         if cell
     ]
     if not texts:
@@ -308,13 +301,11 @@ def _draw_column(
 
 def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
     """Draw ranks, names, values and marks left of the plot, and return their width in inches."""
-    marks: dict[float, str] = {y: bar.marks for y, bar in enumerate(bars, start=1)}
+    marks = ["", "", *(bar.marks for bar in bars), ""]
     offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=_FAINT, size=8)
-    values: dict[float, str] = {y: bar.value for y, bar in enumerate(bars, start=1)}
-    offset = _draw_column(axes, {_HEADING: "value", **values}, 0, offset)
-    names = ["intercept", *(bar.name for bar in bars), "raw score"]
-    offset = _draw_column(axes, dict(enumerate(names)), 0, offset)
-    ranks: dict[float, str] = {y: f"reason {b.rank}" for y, b in enumerate(bars, start=1) if b.rank}
+    offset = _draw_column(axes, ["value", "", *(bar.value for bar in bars), ""], 0, offset)
+    offset = _draw_column(axes, ["", "intercept", *(b.name for b in bars), "raw score"], 0, offset)
+    ranks = ["", "", *(f"reason {bar.rank}" if bar.rank else "" for bar in bars), ""]
     return _draw_column(axes, ranks, 0, offset, bold=True, color=_CITED)
 
 
@@ -322,19 +313,15 @@ def _draw_numbers(
     axes: Axes, bars: list[_Bar], intercept: float, score: float, number: Number
 ) -> float:
     """Draw a column of numbers for each channel and for the totals, and return their width."""
-    channels = np.array([bar.channels for bar in bars]).T
-    last, offset = len(bars) + 1, _GAP
-    for name, values in zip((*"IDM", "total"), (*channels, channels.sum(axis=0)), strict=True):
-        cells: dict[float, str] = {
-            y: number(value, "+") for y, value in enumerate([*values, values.sum()], start=1)
-        }
-        if name == "total":
-            cells |= {0: number(intercept, ""), last: number(score, "")}
-        else:
-            cells = {y: cell for y, cell in cells.items() if y == last or cell != number(0, "+")}
-        colour = _INK if name == "total" else _FAINT
-        offset = _draw_column(axes, {_HEADING: name, **cells}, 1, offset, color=colour)
-    return offset
+    channels, offset = np.array([bar.channels for bar in bars]).T, _GAP
+    for name, values in zip("IDM", channels, strict=True):
+        cells = [number(value, "+") for value in values]
+        cells = ["" if cell == number(0, "+") else cell for cell in cells]
+        column = [name, "", *cells, number(values.sum(), "+")]
+        offset = _draw_column(axes, column, 1, offset, color=_FAINT)
+    totals = (number(total, "+") for total in channels.sum(axis=0))
+    column = ["total", number(intercept, ""), *totals, number(score, "")]
+    return _draw_column(axes, column, 1, offset, color=_INK)
 
 
 def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, float]:
