@@ -42,6 +42,16 @@ def test_nobody_is_told_to_drop_the_target(triad):
     assert "--drop" not in done.err
 
 
+@pytest.mark.parametrize("first_bad_row", [0, 190])
+def test_a_bad_weight_is_located_and_gets_only_advice_that_can_work(triad, first_bad_row):
+    weights = ["1"] * first_bad_row + ["heavy"] * (len(ROWS) - first_bad_row)
+    ROWS.assign(w=weights).to_csv("d.csv", index=False)
+    done = triad("fit d.csv --target bad --adverse 1 --weight W --out m.triad")
+    done.refused(f"line {first_bad_row + 2}", "'w'", "--missing")
+    assert "--drop" not in done.err
+    assert "--categorical" not in done.err
+
+
 def test_the_null_that_spss_writes_is_a_missing_target(triad):
     target = ROWS["bad"].astype(object).where(ROWS.index < 190, "#NULL!")
     ROWS.assign(bad=target).to_excel("d.xlsx", index=False)

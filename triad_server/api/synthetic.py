@@ -25,7 +25,7 @@ def make_missingness(
     missing_effect: float = 0.0,
     seed: int = 0,
 ) -> tuple[pd.DataFrame, "pd.Series[int]"]:
-    """Standard normal features x0 to x4, with x0 partly masked, and a default flag.
+    """Make standard normal features x0 to x4, with x0 partly masked, and a default flag.
 
     The log-odds of default are -1.5 + 0.8 x0 + 0.9 x1 - 0.6 x2 + 0.4 x3, plus `missing_effect`
     where x0 is masked; x4 is noise. The chance of masking is even (MCAR), or rises with x1 (MAR)
@@ -56,8 +56,8 @@ def make_missingness(
     >>> X.shape
     (500, 5)
     """
-    if mechanism not in _DRIVERS or not 0 < missing_rate < 1 or n < 1:
-        raise InputError("give n >= 1, a missing_rate between 0 and 1, and MCAR, MAR or MNAR")
+    if not 0 < missing_rate < 1:
+        raise InputError("`missing_rate` must be between 0 and 1")
     random = np.random.default_rng(seed)
     x = random.normal(size=(n, len(_SLOPES)))
     driver = _DRIVERS[mechanism]

@@ -10,9 +10,10 @@ from triad_server.model.scoring_model import ScoringModel
 
 
 def require_room(source: Source, replicas: Sequence[ScoringModel] | int) -> None:
-    """`replicas` are those that the bundle keeps, or how many will be refitted.
+    """Refuse a model that is too large with its replicas.
 
-    A refit has the model's parameters and number of trees, and so about its size.
+    `replicas` are those that the bundle keeps, or how many will be refitted. A refit has the
+    model's parameters and number of trees, and so about its size.
     """
     model, native = source.model, source.native
     served = _bytes_of(model)
@@ -29,7 +30,7 @@ def require_room(source: Source, replicas: Sequence[ScoringModel] | int) -> None
 
 
 def require_room_for_refits(source: Source, n_bags: int) -> None:
-    """An additive model's replicas are kept only as small tables."""
+    """Do the same before refitting. An additive model's replicas are kept only as small tables."""
     require_room(source, 0 if source.model.is_additive else n_bags)
 
 

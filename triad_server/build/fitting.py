@@ -6,7 +6,6 @@ from functools import cache, partial
 from itertools import compress
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -94,20 +93,13 @@ def fit_model(
     def source_for(adverse: Adverse) -> Source:
         return trainer.with_blanks_as(source, worst[adverse]) if worst[adverse] else source
 
-    holdout = None
-    if fit.holdout_scores is not None:
-        held = ~np.isnan(fit.holdout_scores)
-        held_weights = checked_weights(weights, len(held))[held]
-        holdout = holdout_of(
-            Labels(labels.values[held], labels.binary), fit.holdout_scores[held], held_weights
-        )
     fitted = FittedModel(
         source_for(design.adverse),
         fit.replicas,
         keep=design.declared,
         sample_weight=weights,
         seed=bagging.seed,
-        holdout=holdout,
+        holdout=holdout_of(labels, fit.holdout_scores, weights),
         seems_offset=False,
         source_for=source_for,
     )
@@ -118,9 +110,7 @@ def fit_model(
 
 def _directions(schema: Schema, monotone: Mapping[str, int]) -> list[int] | None:
     """List each feature's monotone direction, with 0 for none, or return None if none has one."""
-    for name, sense in monotone.items():
+    for name in monotone:
         if name not in schema.positions or schema.features[schema.positions[name]].categorical:
             raise InputError(f"a monotone constraint needs a numeric feature, and '{name}' is none")
-        if sense not in (1, -1):
-            raise InputError(f"the monotone constraint on '{name}' must be 1 or -1")
     return [monotone.get(name, 0) for name in schema.names] if monotone else None

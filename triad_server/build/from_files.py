@@ -40,14 +40,14 @@ def fit_file(
     allow_monotone_special: bool = False,
 ) -> PreparedModel:
     """Fit a new model to a data file, and prepare it for a bundle."""
-    frame = table.read(categorical=list(design.categorical), drop=roles.drop)
+    frame = table.read(categorical=list(design.categorical), numeric=roles.numeric, drop=roles.drop)
     data = split_training_data(frame, table, roles)
     keep = list(map(table.find, design.keep))
     design = replace(
         design,
         adverse=data.adverse,
         keep=keep,
-        categorical=[name for name in map(table.find, design.categorical) if name in data.features],
+        categorical=list(map(table.find, design.categorical)),
         monotone={table.find(name): sense for name, sense in design.monotone.items()},
     )
     features = usable_features(without_padding(data.features), design.declared, keep)
@@ -88,7 +88,7 @@ def pack_file(
 ) -> PreparedModel:
     """Prepare the user's own model for a bundle, from the file that it was trained on."""
     model, replicas = read_model(own.path), list(map(read_model, own.replicas))
-    set_aside = set(map(table.find, [*roles.columns, *roles.drop]))
+    set_aside = set(map(table.find, [roles.target, *roles.numeric, *roles.drop]))
     names = match_columns(model.feature_names, [c for c in table.columns if c not in set_aside])
     if is_unnamed(model.feature_names):
         notices.note(
@@ -101,29 +101,24 @@ def pack_file(
     first_look = table.read(only=names, categorical=[*declared, *known], for_model=True)
     fills = {table.find(name): text for name, text in own.impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
-    fitted = tie_to_data(
-        model, first_look, declared, typed, [*declared, *map(table.find, own.keep)]
-    )
-    frame = table.read(only=roles.columns, features=fitted.schema.features)
+    keep = [*declared, *map(table.find, own.keep)]
+    fitted = tie_to_data(model, first_look, declared, typed, keep)
+    frame = table.read(only=[roles.target], numeric=roles.numeric, features=fitted.schema.features)
     data = split_training_data(frame, table, roles)
 
     rows = checked_rows(fitted, data.features)
     if data.scores is not None:
         require_scores(fitted.scorer, rows, data.scores)
-    adverse = adverse_end(
-        fitted.scorer.raw_scores(rows), fitted.scorer.link, data.labels, data.adverse
-    )
+    scorer, labels = fitted.scorer, data.labels.values
+    adverse = adverse_end(scorer.raw_scores(rows), scorer.link, data.labels, data.adverse)
     notices.note(f"on this data, a {adverse} raw score is the adverse one")
     settings = replace(settings, adverse=adverse)
     # This refuses a mistake in the options now, before the slow refitting of the replicas.
-    settings.reason_policy(fitted.scorer.link)
+    settings.reason_policy(scorer.link)
     if replicas:
         sources = tie_replicas(fitted, replicas, first_look)
-        fitted = with_given_replicas(
-            fitted, sources, rows, data.labels.values, data.weights, bagging
-        )
+        fitted = with_given_replicas(fitted, sources, rows, labels, data.weights, bagging)
     else:
-        labels = data.labels.values
         fitted = with_refitted_replicas(fitted, data.features, labels, data.weights, bagging)
     with progress_bar("Preparing the bundle", None):
         return prepare(fitted, data.features, None, settings, data.scores)
@@ -146,9 +141,8 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
 def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
     """Read the value of an --impute option as a number if its column is numeric, else as text."""
     number = parse_number(text.strip())
-    return (
-        number if number is not None and column is not None and column.dtype.kind == "f" else text
-    )
+    is_numeric = column is not None and column.dtype.kind == "f"
+    return number if is_numeric and number is not None else text
 
 
 def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -11,7 +11,7 @@ from triad_server.method.channels import Decomposition
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_below, line_cuts
 from triad_server.model.profile import FeatureProfile, Profile, ScoreBands, profile_slots
-from triad_server.model.schema import Feature, Schema
+from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Specials, StateReader, Support
 from triad_server.model.terms import Axis
@@ -60,38 +60,36 @@ def measure_reference(
     support, features, has_slope = [], [], not scorer.predictor.is_stepwise()
     for at, feature in enumerate(schema.features):
         values, own_f = np.ascontiguousarray(rows[:, at]), by_feature[:, at]
-        ordered = np.sort(values)
+        ordered, observed = np.sort(values), ~missing[:, at]
         seen = Support.of(feature, ordered, specials[at])
         if policy and attribution.mode == "approximate":
-            clean = _clean_value(values, ~missing[:, at], policy.sign * own_f, seen)
+            clean = _clean_value(values, observed, policy.sign * own_f, seen)
             seen = replace(seen, clean_value=clean)
         support.append(seen)
+        is_number = ~np.isnan(ordered) & ~np.isin(ordered, list(specials[at]))
+        numbers = ordered[is_number & (not feature.categorical)]
+        axis = Axis(feature, line_cuts(numbers) if has_slope else cuts_at(numbers, SLOT_QUANTILES))
         features.append(
             _feature_profile(
-                feature,
-                specials[at],
-                values,
-                ordered,
-                ~missing[:, at],
-                own_f,
-                raw_scores,
-                weights,
-                has_slope,
+                axis, specials[at], values, numbers, observed, own_f, raw_scores, weights
             )
         )
     term_missing = membership.over_features(np.logical_or, missing)
     profile = Profile(features, _score_bands(raw_scores, f, term_missing, weights))
-    reference = Reference(
-        rule_set,
-        support,
-        profile,
-        np.zeros((len(schema), len(Direction)), dtype=np.intp),
-        profile.bands.score_unit(scorer.link),
-    )
+    no_citations = np.zeros((len(schema), len(Direction)), dtype=np.intp)
+    unit = profile.bands.score_unit(scorer.link)
+    reference = Reference(rule_set, support, profile, no_citations, unit)
     if policy is None:
         return reference
     citations = _citations(reference, schema, attribution, catalog, policy, rows, f, raw_scores)
     return replace(reference, citations=citations)
+
+
+def random_sample(n_rows: int, most: int, seed: int = 0) -> Ints | slice:
+    """Choose `most` of the rows at random, or all of them if there are no more."""
+    if n_rows <= most:
+        return slice(None)
+    return np.random.default_rng(seed).choice(n_rows, most, replace=False)
 
 
 def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tuple[Floats, Floats]:
@@ -129,7 +127,7 @@ def _clean_value(
 
 
 def _feature_profile(
-    feature: Feature,
+    axis: Axis,
     specials: Specials,
     values: Floats,
     ordered: Floats,
@@ -137,15 +135,12 @@ def _feature_profile(
     contribution: Floats,
     raw_scores: Floats,
     weights: Floats,
-    has_slope: bool,
 ) -> FeatureProfile:
     """Count and average the training rows in each of a feature's bins or levels.
 
-    `ordered` is `values`, sorted. The "rest" is the raw score without this feature's contribution.
+    `ordered` has the ordinary numbers among `values`, sorted. The "rest" is the raw score without
+    this feature's contribution.
     """
-    is_number = ~np.isnan(ordered) & ~np.isin(ordered, list(specials)) & (not feature.categorical)
-    ordered = ordered[is_number]
-    axis = Axis(feature, line_cuts(ordered) if has_slope else cuts_at(ordered, SLOT_QUANTILES))
     slots, size = profile_slots(axis, values, list(specials)), axis.size + len(specials)
     rows, mass = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
 
@@ -249,10 +244,7 @@ def _citations(
     reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
-    if len(mailed) > _MOST_LETTERS_COUNTED:
-        mailed = np.sort(
-            np.random.default_rng(0).choice(mailed, _MOST_LETTERS_COUNTED, replace=False)
-        )
+    mailed = np.sort(mailed[random_sample(len(mailed), _MOST_LETTERS_COUNTED)])
     counts = np.zeros_like(reference.citations)
     for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
         states = reader.read(rows[block])

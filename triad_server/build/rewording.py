@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from triad_server.build.monotone import coded_features
 from triad_server.build.preparation import REFERENCE_ROWS, weighted
-from triad_server.build.profile import measure_reference
+from triad_server.build.profile import measure_reference, random_sample
 from triad_server.build.wording import require_true_wording
 from triad_server.data.frames import encode_all, plain_rows
 from triad_server.engine.prepared import PreparedModel
@@ -70,17 +70,13 @@ def _measured_again(
     reference = measure_reference(
         model.scorer, model.attribution, catalog, policy, rule_set, rows, weights, scores
     )
+    coded = coded_features(provenance.monotone, schema, rows, catalog)
+    provenance = replace(
+        provenance, fingerprint=fingerprint, weighted=is_weighted, coded_monotone=coded
+    )
+    baselines = reference.baselines(policy)
     reworded = replace(
-        model,
-        catalog=catalog,
-        reference=reference,
-        baselines=reference.baselines(policy),
-        provenance=replace(
-            provenance,
-            fingerprint=fingerprint,
-            weighted=is_weighted,
-            coded_monotone=coded_features(provenance.monotone, schema, rows, catalog),
-        ),
+        model, catalog=catalog, reference=reference, baselines=baselines, provenance=provenance
     )
     verify(reworded)
     return reworded
@@ -89,9 +85,9 @@ def _measured_again(
 def _give_the_same_baseline(model: PreparedModel, frame: pd.DataFrame, weights: Floats) -> bool:
     """Recognise the training rows of a bundle without a fingerprint, by their contributions."""
     rows = encode_all(frame, model.encoders)
-    if model.attribution.mode == "approximate" and len(rows) > REFERENCE_ROWS:
+    if model.attribution.mode == "approximate":
         # The stored means are of a sample. The bundle does not hold its seed, so try the default.
-        chosen = np.random.default_rng(0).choice(len(rows), REFERENCE_ROWS, replace=False)
+        chosen = random_sample(len(rows), REFERENCE_ROWS)
         rows, weights = rows[chosen], weights[chosen]
     missing = model.attribution.membership.over_features(
         np.logical_or, model.states.read(rows).missing

@@ -52,15 +52,11 @@ def usable_features(
 def screen_columns(frame: pd.DataFrame, keep: Collection[str] = ()) -> dict[str, str]:
     """Map each column that could identify a person to what it holds, such as "a postcode"."""
     kept = {loose_name(name) for name in keep}
-    contents = {
-        str(name): identifying_content(str(name), column, loose_name(str(name)) in kept)
-        for name, column in frame.items()
-    }
-    return {
-        name: IDENTIFIER if content == SERIAL_NUMBER else content
-        for name, content in contents.items()
-        if content
-    }
+    contents = {}
+    for name in map(str, frame.columns):
+        if content := identifying_content(name, frame[name], loose_name(name) in kept):
+            contents[name] = IDENTIFIER if content == SERIAL_NUMBER else content
+    return contents
 
 
 def without_columns(frame: pd.DataFrame, reasons: Mapping[str, str]) -> pd.DataFrame:

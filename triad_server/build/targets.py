@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from triad_server.data.frames import checked_weights
 from triad_server.data.targets import adverse_level, require_two_values
 from triad_server.engine.provenance import Holdout
 from triad_server.errors import DataError
@@ -21,6 +22,14 @@ from triad_server.reasons.policy import Adverse
 _SIGNIFICANCE = 4.0
 _LEAST_SHARE_OF_PERFECT = 0.1
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 50, 10
+_UNRELATED = (
+    "the model's scores are unrelated to the target, so which way it points is in doubt; "
+    "check that this is the data and the target that it was trained on, with no offset"
+)
+_REVERSED = (
+    "the model's scores fall as the target rises, so it was trained on another, or from an "
+    "offset (init_score) that it does not hold"
+)
 
 
 def as_series(y: ArrayLike, n_rows: int) -> "pd.Series[Any]":
@@ -90,13 +99,6 @@ def direction(scores: Floats, outcome: Floats, significance: float = _SIGNIFICAN
     return int(np.sign(correlation)) if abs(correlation) >= needed else 0
 
 
-def _unrelated() -> DataError:
-    return DataError(
-        "the model's scores are unrelated to the target, so which way it points is in doubt; "
-        "check that this is the data and the target that it was trained on, with no offset"
-    )
-
-
 def labels_as_trained(
     y: ArrayLike, scores: Floats, binary: bool, classes: Sequence[object] | None
 ) -> Labels:
@@ -109,7 +111,7 @@ def labels_as_trained(
         values = np.where(target == stated, 1.0, 0.0)
         sense = direction(scores, values)
         if not sense and distinct != [0, 1] and not (classes and stated in classes):
-            raise _unrelated()
+            raise DataError(_UNRELATED)
         _require_related(scores, values)
         return Labels(1.0 - values if sense < 0 else values, binary=True)
     if binary or not numeric:
@@ -117,23 +119,23 @@ def labels_as_trained(
     values = target.to_numpy(dtype=np.float64)
     _require_related(scores, values)
     if direction(scores, values) < 0:
-        raise _reversed()
+        raise DataError(_REVERSED)
     return Labels(values, binary=False)
 
 
 def _require_related(scores: Floats, labels: Floats) -> None:
     """Refuse labels, such as shuffled ones, that do not correlate even weakly with the scores."""
     if np.ptp(scores) and not direction(scores, labels, significance=2):
-        raise _unrelated()
+        raise DataError(_UNRELATED)
 
 
 def adverse_end(scores: Floats, link: Link, labels: Labels, bad_label: Adverse) -> Adverse:
     """Say whether a high or a low raw score is adverse, given which labels are."""
     sense = direction(scores, labels.values)
     if not sense:
-        raise _unrelated()
+        raise DataError(_UNRELATED)
     if sense < 0 and not labels.binary and link.kind is not LinkKind.UNKNOWN:
-        raise _reversed()
+        raise DataError(_REVERSED)
     return "high" if (sense > 0) == (bad_label == "high") else "low"
 
 
@@ -145,15 +147,13 @@ def require_enough(labels: Labels) -> None:
         )
 
 
-def holdout_of(labels: Labels, scores: Floats, weights: Floats) -> Holdout:
+def holdout_of(labels: Labels, scores: Floats | None, weights: Floats | None) -> Holdout | None:
+    """Measure the scores of the rows that were held out. The other rows' scores are NaN."""
+    if scores is None:
+        return None
     from sklearn.metrics import r2_score, roc_auc_score
 
+    held = ~np.isnan(scores)
     name, metric = ("AUC", roc_auc_score) if labels.binary else ("R2", r2_score)
-    return Holdout(name, float(metric(labels.values, scores, sample_weight=weights)))
-
-
-def _reversed() -> DataError:
-    return DataError(
-        "the model's scores fall as the target rises, so it was trained on another, or from an "
-        "offset (init_score) that it does not hold"
-    )
+    weights = checked_weights(weights, len(held))[held]
+    return Holdout(name, float(metric(labels.values[held], scores[held], sample_weight=weights)))

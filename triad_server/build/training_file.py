@@ -28,8 +28,8 @@ class Roles:
     drop: Sequence[str] = ()
 
     @property
-    def columns(self) -> list[str]:
-        return [name for name in (self.target, self.weight, self.score) if name]
+    def numeric(self) -> list[str]:
+        return [name for name in (self.weight, self.score) if name]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +49,15 @@ class TrainingData:
 def split_training_data(frame: pd.DataFrame, table: Table, roles: Roles) -> TrainingData:
     for text in table.notes:
         notices.note(text)
-    target, *others = map(table.find, roles.columns)
-    if target not in frame:
-        raise DataError(f"the target '{target}' is also dropped")
+    target, *others = map(table.find, [roles.target, *roles.numeric])
+    if dropped := [name for name in (target, *others) if name not in frame]:
+        role = "target" if dropped[0] == target else "column"
+        raise DataError(f"the {role} '{dropped[0]}' is also dropped")
     if target in others:
         raise DataError(f"'{target}' cannot be both the target and the weight or the score")
     frame = labelled_rows(frame, target)
-    weights, scores = (
-        read_weights(frame, table, roles.weight),
-        _numbers(frame, table, roles.score, "score"),
-    )
+    weights = read_weights(frame, table, roles.weight)
+    scores = frame[table.find(roles.score)].to_numpy(np.float64) if roles.score else None
     labels, adverse = labels_for_adverse(frame[target], roles.adverse, table.where_is)
     return TrainingData(frame.drop(columns=[target, *others]), labels, adverse, weights, scores)
 
@@ -70,14 +69,4 @@ def labelled_rows(frame: pd.DataFrame, target: str) -> pd.DataFrame:
 
 
 def read_weights(frame: pd.DataFrame, table: Table, name: str | None) -> Floats | None:
-    weights = _numbers(frame, table, name, "weight")
-    return None if weights is None else checked_weights(weights, len(frame))
-
-
-def _numbers(frame: pd.DataFrame, table: Table, name: str | None, role: str) -> Floats | None:
-    if name is None:
-        return None
-    column = frame.get(table.find(name))
-    if column is None or column.dtype.kind != "f":
-        raise DataError(f"the {role} column '{name}' must be numeric, and not dropped")
-    return column.to_numpy(dtype=np.float64)
+    return checked_weights(frame[table.find(name)], len(frame)) if name else None

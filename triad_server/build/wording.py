@@ -15,7 +15,7 @@ _WAYS = {Direction.HIGH: "as too high", Direction.LOW: "as too low", Direction.N
 
 
 class OneWordingError(CatalogError):
-    """`draft` is the model with placeholders for the codes that are lacking, so no fit is lost."""
+    """A refused catalog. `draft` has placeholders for the lacking codes, so no fit is lost."""
 
     def __init__(self, message: str, draft: PreparedModel) -> None:
         super().__init__(message)
@@ -30,9 +30,8 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Ca
     catalog = Catalog.from_names(schema.names)
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
-    ways = np.split(
-        values["direction"], np.cumsum([len(each.intervals.keys) for each in facts])[:-1]
-    )
+    ends = np.cumsum([len(each.intervals.keys) for each in facts])
+    ways = np.split(values["direction"], ends[:-1])
     pairs = zip(schema.names, ways, strict=True)
     return catalog.with_direction_codes(
         name for name, own in pairs if Direction.HIGH in own and Direction.LOW in own

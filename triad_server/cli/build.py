@@ -77,10 +77,8 @@ def fit(
         monotone=dict(map(_parse_monotone, monotone or ())),
     )
     roles = Roles(columns.target, columns.adverse, columns.weight, drop=columns.drop or ())
-    bagging, settings = (
-        Bagging(method.bags, method.seed),
-        _settings(catalog, policy, method, reading),
-    )
+    bagging = Bagging(method.bags, method.seed)
+    settings = _settings(catalog, policy, method, reading)
     table = reading.open(data, [columns.target])
     build_and_save(
         lambda: fit_file(table, roles, design, bagging, settings, allow_monotone_special), out
@@ -121,13 +119,8 @@ def pack(
     from triad_server.build.training_file import Roles
 
     require_output(out, (".triad",), data)
-    own = OwnModel(
-        model,
-        replica or (),
-        columns.categorical or (),
-        columns.keep or (),
-        dict(map(_parse_impute, impute or ())),
-    )
+    fills = dict(map(_parse_impute, impute or ()))
+    own = OwnModel(model, replica or (), columns.categorical or (), columns.keep or (), fills)
     roles = Roles(columns.target, columns.adverse, columns.weight, score, columns.drop or ())
     bagging = Bagging(method.bags, method.seed, _read_parameters(params) if params else {})
     settings = _settings(catalog, policy, method, reading)

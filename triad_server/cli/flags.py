@@ -80,7 +80,6 @@ class ReadFlags:
     def open(self, path: Path, expected: list[str]) -> "Table":
         from triad_server.data import ReadOptions, open_table
 
-        options = ReadOptions(
-            self.encoding, self.delimiter, self.decimal, tuple(self.missing or ())
-        )
+        missing = tuple(self.missing or ())
+        options = ReadOptions(self.encoding, self.delimiter, self.decimal, missing)
         return open_table(path, options, expected)

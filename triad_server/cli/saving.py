@@ -32,7 +32,7 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
 
 
 def build_and_save(build: Callable[[], "PreparedModel"], out: Path) -> None:
-    """A catalog that is refused after the fit leaves a draft, from which `reword` can finish."""
+    """Save what `build` makes. If its catalog is refused, save a draft for `reword` to finish."""
     from triad_server.build.wording import OneWordingError
     from triad_server.bundle.file import bundle_of
 

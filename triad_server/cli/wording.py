@@ -43,9 +43,8 @@ def catalog(
         starter = starter_catalog(bundle_file.load(source).model)
     else:
         targets = [target] if target else []
-        starter = starter_for_file(
-            reading.open(source, targets), [*(drop or ()), *targets], keep or ()
-        )
+        table = reading.open(source, targets)
+        starter = starter_for_file(table, [*(drop or ()), *targets], keep or ())
     if out:
         write_atomically(out, catalog_toml(starter).encode())
         say(f"Wrote {out}: {len(starter.features)} features, {len(starter.codes)} codes")
@@ -78,9 +77,8 @@ def reword(
     frame = weights = None
     if data:
         table = reading.open_for(model, data)
-        frame = table.read(
-            only=[name for name in (weight, target) if name], features=model.schema.features
-        )
+        only, numeric = [target] if target else [], [weight] if weight else []
+        frame = table.read(only=only, numeric=numeric, features=model.schema.features)
         frame = labelled_rows(frame, table.find(target)) if target else frame
         weights = read_weights(frame, table, weight)
     save_and_tell(with_catalog(model, read_catalog(catalog), frame, weights), out)

@@ -39,7 +39,7 @@ class DelimitedFile(RecordFile):
     unit = "line"
 
     def __init__(self, content: Content, options: ReadOptions, expected: Sequence[str]) -> None:
-        self._content, self._path = content, content.path
+        super().__init__(content)
         self._encoding = options.encoding or json.detect_encoding(content.first_bytes)
         with content.open() as raw, self._decoded(raw) as file:
             sample = self._read_lines(file, SAMPLE_LINES, 0)
@@ -49,7 +49,7 @@ class DelimitedFile(RecordFile):
         if sample and (hint := re.fullmatch(r'(?i)"?sep=([^" \n])"?[,;\s]*', sample[0])):
             delimiter, sample[0] = delimiter or hint[1], "\n"
         self._delimiter, layout = _best_split(sample, _candidates(delimiter), expected)
-        super().__init__(self._path, layout)
+        self._use_layout(layout)
         self.favours_point = self._delimiter in (",", *_SPACES)
 
     def records(self, skip: int, size: int) -> Iterator[Records]:

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.data.source import loose_name
+from triad_server.lazy import lazy
 
 SAMPLE_LINES = 200
 _READER = NumberReader(())
@@ -54,7 +54,7 @@ class TableLayout:
         """
         return (column, _shape(phrase)) in self._phrase_shapes
 
-    @cached_property
+    @lazy
     def _phrase_shapes(self) -> set[tuple[int, tuple[str, ...]]]:
         applicants = [row for row in self.body if sum(map(bool, row)) > 1]
         return {

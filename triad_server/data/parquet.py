@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from triad_server.data.content import Content
-from triad_server.data.source import Batch, IsLevel, counted
+from triad_server.data.source import Batch, FormatReader, IsLevel
 from triad_server.errors import DataError
 from triad_server.model.arrays import Bools, Ints
 
@@ -23,17 +23,12 @@ _BATCH_BYTES = 64 << 20
 _SCAN_ROWS, _SCAN_TEXT_ROWS = 8192, 64
 
 
-class ParquetFile:
+class ParquetFile(FormatReader):
     """A Parquet file, of which only the needed columns are decoded."""
 
-    unit = "row"
-    favours_point = True
-    has_one_dialect = False
-
     def __init__(self, content: Content) -> None:
-        self._content, self._path = content, content.path
+        super().__init__(content)
         self._empty: Bools | None = None
-        self.notes: dict[str, str] = {}
         with self._open() as file:
             names, types = file.schema_arrow.names, file.schema_arrow.types
             self._n_rows = file.metadata.num_rows
@@ -44,8 +39,7 @@ class ParquetFile:
                 for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
                 if isinstance(index, dict)
                 and index["name"] not in (None, *names)
-                and len(range(index["start"], index["stop"], index["step"]))
-                == file.metadata.num_rows
+                and len(range(index["start"], index["stop"], index["step"])) == self._n_rows
             ]
         self.columns = [str(index["name"]).strip() for index in self._range_indexes]
         # For each column: its name in the file, and how many earlier columns have that name too.
@@ -91,8 +85,7 @@ class ParquetFile:
             if not empty.all():
                 cells = {at: self._cells(array, at).filter(~empty) for at, array in arrays.items()}
                 yield Batch(cells, rows[~empty], rows[~empty], {}, progress)
-        if empty_rows:
-            self.notes["empty row"] = f"skipped {counted(empty_rows, 'empty row')}"
+        self._note_skipped(empty_rows, "empty row")
 
     def _empty_rows(self, wanted: Sequence[int]) -> Bools:
         """Mark the rows that are null in every column, and so are no applicants.
@@ -138,8 +131,8 @@ class ParquetFile:
                     if at in columns:
                         arrays[at] = pa.array(index["start"] + index["step"] * rows)
                 done += len(rows)
-                yield rows, arrays, done / file.metadata.num_rows
-            if done != file.metadata.num_rows:
+                yield rows, arrays, done / self._n_rows
+            if done != self._n_rows:
                 raise OSError("rows are missing")
 
     def _bounded_batches(
@@ -180,7 +173,7 @@ class ParquetFile:
     def _unreadable(self, column: int) -> DataError:
         return DataError(
             f"{self._path}: column '{self.columns[column]}' holds {self._types[column]}, which is "
-            "neither numbers nor text; convert it, or leave it out with --drop"
+            "neither numbers nor text; convert it or, if it is not needed, leave it out with --drop"
         )
 
 

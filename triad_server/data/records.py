@@ -1,17 +1,16 @@
 """Tell applicants from the other rows of a text file or a sheet: blanks, headers and footers."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from triad_server.data.layout import SAMPLE_LINES, TableLayout
-from triad_server.data.source import Batch, IsLevel, counted, loose_name
+from triad_server.data.source import Batch, FormatReader, IsLevel, counted, loose_name
 from triad_server.errors import DataError
 from triad_server.model.arrays import Ints
 
@@ -31,14 +30,13 @@ class Records:
     progress: float
 
 
-class RecordFile(ABC):
+class RecordFile(FormatReader):
     """The base of the text and workbook readers, where a row may be a title, footer or blank."""
 
-    unit: str
-    favours_point = True
     has_one_dialect = True
 
-    def __init__(self, path: Path, layout: TableLayout | None) -> None:
+    def _use_layout(self, layout: TableLayout | None) -> None:
+        path = self._path
         if layout is None:
             raise DataError(
                 f"{path} is empty, or has no header in its first {SAMPLE_LINES} {self.unit}s"
@@ -48,11 +46,9 @@ class RecordFile(ABC):
                 f"{path} has no header: {self.unit} {layout.header_end} holds values, not column "
                 f"names; add a {self.unit} that names every column"
             )
-        self._path, self._layout = path, layout
+        self._layout = layout
         self.columns = [name or f"Unnamed: {at}" for at, name in enumerate(layout.names)]
-        self.notes: dict[str, str] = {}
-        if titles := layout.title_lines:
-            self.notes["title"] = f"skipped {counted(titles, self.unit)} above the header"
+        self._note_skipped(layout.title_lines, self.unit, " above the header")
 
     @abstractmethod
     def records(self, skip: int, size: int) -> Iterator[Records]:
@@ -84,7 +80,8 @@ class RecordFile(ABC):
                     taken, first_row + kept, records.places[kept], problems, records.progress
                 )
             first_row += len(records.cells)
-        self.notes |= {what: f"skipped {counted(n, what)}" for what, n in skipped.items() if n}
+        for what, count in skipped.items():
+            self._note_skipped(count, what)
 
     def _find_applicants(
         self, records: Records, is_level: IsLevel, skipped: Counter[str]
@@ -112,11 +109,8 @@ class RecordFile(ABC):
 
         faults, repeats = {}, []
         for at in np.flatnonzero(is_ragged | is_total | is_lone_phrase | like_header):
-            record, column, first_text = (
-                int(kept[at]),
-                int(firsts[at] - starts[at]),
-                first_texts[at].as_py(),
-            )
+            record, column = int(kept[at]), int(firsts[at] - starts[at])
+            first_text = first_texts[at].as_py()
             if like_header[at] and self._repeats_header(records, record):
                 repeats.append(at)
             elif is_ragged[at]:

@@ -9,22 +9,18 @@ import pandas as pd
 import pyarrow as pa
 
 from triad_server.data.content import Content
-from triad_server.data.source import Batch, IsLevel, counted
+from triad_server.data.source import Batch, FormatReader, IsLevel
 from triad_server.errors import DataError
 
 SAS_SIGNATURE = bytes(12) + bytes.fromhex("c2ea8160b31411cfbd92080009c7318c181f1011")
 
 
-class SasFile:
+class SasFile(FormatReader):
     """A SAS data set, read through pandas."""
 
-    unit = "row"
-    favours_point = True
-    has_one_dialect = False
-
     def __init__(self, content: Content, encoding: str | None) -> None:
-        self._content, self._encoding = content, encoding
-        self.notes: dict[str, str] = {}
+        super().__init__(content)
+        self._encoding = encoding
         with self._open() as reader:
             self.columns = [name.strip() for name in reader.column_names]
             if not all(self.columns):
@@ -34,7 +30,6 @@ class SasFile:
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        path = self._content.path
         with self._content.open() as file:
             try:
                 encoding = self._encoding or "infer"
@@ -45,11 +40,11 @@ class SasFile:
             except Exception as error:  # pandas has no error of its own for a damaged file.
                 if isinstance(error, UnicodeError) or type(error) is LookupError:
                     raise DataError(
-                        f"cannot decode the text in {path}; name its encoding, such as "
+                        f"cannot decode the text in {self._path}; name its encoding, such as "
                         "--encoding cp1252"
                     ) from None
                 raise DataError(
-                    f"{path} is a damaged or incomplete SAS data set; export it again"
+                    f"{self._path} is a damaged or incomplete SAS data set; export it again"
                 ) from None
 
     def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]:
@@ -66,8 +61,7 @@ class SasFile:
                     cells = {at: _cells(frame.iloc[filled, at]) for at in columns}
                     progress = (rows[-1] + 1) / reader.row_count
                     yield Batch(cells, rows[filled], rows[filled], {}, progress)
-        if empty_rows:
-            self.notes["empty row"] = f"skipped {counted(empty_rows, 'empty row')}"
+        self._note_skipped(empty_rows, "empty row")
 
 
 def _cells(column: "pd.Series[Any]") -> pa.Array:

@@ -1,12 +1,13 @@
 """What the readers of all formats have in common: batches of cells that have no type yet."""
 
 import unicodedata
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import pyarrow as pa
 
+from triad_server.data.content import Content
 from triad_server.model.arrays import Ints
 from triad_server.model.encoding import LONGEST_NORMALIZED
 
@@ -36,16 +37,24 @@ class Batch:
     progress: float  # the share of the file that has been read
 
 
-class FormatReader(Protocol):
+class FormatReader(ABC):
     """The reader of one file format."""
 
     columns: list[str]
-    notes: dict[str, str]  # for the user; keyed by topic, so a second pass adds no copies
-    unit: str  # what `Batch.places` counts: "line" or "row"
-    favours_point: bool  # "1.234" is a fraction unless other cells say otherwise
-    has_one_dialect: bool  # all columns share one decimal mark, so any column can reveal it
+    unit = "row"  # what `Batch.places` counts: "line" or "row"
+    favours_point = True  # "1.234" is a fraction unless other cells say otherwise
+    has_one_dialect = False  # all columns share one decimal mark, so any column can reveal it
 
+    def __init__(self, content: Content) -> None:
+        self._content, self._path = content, content.path
+        self.notes: dict[str, str] = {}  # keyed by topic, so a second pass adds no copies
+
+    @abstractmethod
     def batches(self, columns: Sequence[int], size: int, is_level: IsLevel) -> Iterator[Batch]: ...
+
+    def _note_skipped(self, count: int, what: str, where: str = "") -> None:
+        if count:
+            self.notes[what] = f"skipped {counted(count, what)}{where}"
 
 
 def loose_name(name: str) -> str:

@@ -4,6 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +61,8 @@ class Table:
     def __init__(
         self, path: Path, source: FormatReader, options: ReadOptions, expected: Sequence[str] = ()
     ) -> None:
-        self._expected = expected
-        self._path, self._source, self._decimal = path, source, options.decimal
+        self._path, self._source = path, source
+        self._expected, self._decimal = expected, options.decimal
         self._reader, self._missing = NumberReader(options.missing), options.missing
         self.columns, self.favours_point = source.columns, source.favours_point
         self._places = pd.Series([], dtype=np.intp)  # the line of each row that `read` returned
@@ -96,10 +97,7 @@ class Table:
         feature_at = self._feature_columns(features)
         carried = dict(zip(carry, self._locate(carry), strict=True))
         encoders = self._encoders(feature_at)
-
-        def is_level(column: int, text: str) -> bool:
-            return _has_level(encoders.get(column), text)
-
+        is_level = partial(_is_level, encoders, ())
         surveys = self._survey(list(feature_at), is_level)
         mark = self._decimal_mark(surveys, feature_at.keys() - encoders.keys(), is_level)
 
@@ -119,9 +117,8 @@ class Table:
             frame = pd.DataFrame(columns, pd.RangeIndex(len(batch.rows)))
 
             def as_written(at: int) -> list[str | None]:
-                return [
-                    _stripped_texts(batch.cells[column][at : at + 1])[0] for column in feature_at
-                ]
+                cells = (batch.cells[column][at : at + 1] for column in feature_at)
+                return [_stripped_texts(cell)[0] for cell in cells]
 
             in_order = dict(sorted(errors.items()))
             return Chunk(frame, batch.rows, in_order, ids, batch.progress, as_written)
@@ -133,6 +130,7 @@ class Table:
         *,
         categorical: Sequence[str] = (),
         features: Sequence[Feature] = (),
+        numeric: Sequence[str] = (),
         only: Sequence[str] | None = None,
         drop: Sequence[str] = (),
         for_model: bool = False,
@@ -140,16 +138,15 @@ class Table:
         """Read the whole file into a frame, indexed by row number. A bad row is an error.
 
         `features` are read as a model types them, even if `only` omits them. Other columns are
-        typed by their cells, unless they are listed in `categorical`.
+        typed by their cells, unless they are listed in `categorical` or in `numeric`.
 
         `for_model` is for a first look at an existing model's columns, before their levels are
         known. "None" is then missing, as pandas read it for training, and not a level.
         """
-        feature_at = self._feature_columns(features)
+        feature_at = {at: Feature(self.columns[at]) for at in self._locate(numeric)}
+        feature_at |= self._feature_columns(features)
         declared = set(self._locate(categorical)) - feature_at.keys()
-        needed_columns = {
-            at for name in [*self._expected, *(only or ())] for at in self._candidates(name)
-        }
+        needed = {at for name in [*self._expected, *(only or ())] for at in self._candidates(name)}
         self._locate([name for name in drop if not self._candidates(name)])
         chosen = range(len(self.columns)) if only is None else [*self._locate(only), *feature_at]
         wanted = sorted(set(chosen).difference(*map(self._candidates, drop)))
@@ -157,10 +154,7 @@ class Table:
         self._locate([self.columns[at] for at in wanted])  # Refuses a name that is used twice.
         new_column_encoder = self._encoder(Feature.of_levels("", [] if for_model else ["None"]))
         encoders = self._encoders(feature_at) | dict.fromkeys(declared, new_column_encoder)
-
-        def is_level(column: int, text: str) -> bool:
-            return column in declared or _has_level(encoders.get(column), text)
-
+        is_level = partial(_is_level, encoders, declared)
         surveys = self._survey(wanted, is_level)
         encoders |= {
             at: new_column_encoder
@@ -181,7 +175,7 @@ class Table:
                     advice = "fix the cells, or pass --missing TEXT if it means missing"
                     if column not in feature_at:
                         advice += f", or --categorical '{name}' if it holds categories"
-                    if column not in feature_at and column not in needed_columns:
+                    if column not in feature_at and column not in needed:
                         advice += f", or --drop '{name}'"
                     raise DataError(
                         f"{self._where(batch.places[at])}: a cell of the numeric column '{name}' "
@@ -307,8 +301,10 @@ class Table:
         return values, problems
 
 
-def _has_level(encoder: FeatureEncoder | None, text: str) -> bool:
-    return encoder is not None and encoder.levels.find(text) is not None
+def _is_level(encoders: _Encoders, declared: Collection[int], column: int, text: str) -> bool:
+    """Say whether a text is a level of a column. In a `declared` column, any text is one."""
+    is_known = column in encoders and encoders[column].levels.find(text) is not None
+    return is_known or column in declared
 
 
 def _stripped_texts(cells: pa.Array) -> list[str | None]:

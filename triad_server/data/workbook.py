@@ -32,17 +32,15 @@ _ROWS = pa.large_list(pa.large_string())
 class Workbook(RecordFile):
     """The sheet that holds the data. It is kept in memory, as parsing is too slow to repeat."""
 
-    unit = "row"
-
     def __init__(self, content: Content, expected: Sequence[str]) -> None:
-        self._content, self._path = content, content.path
+        super().__init__(content)
         self._cells_read = 0
         self._require_few_elements()
         self._rows, sheet_name = self._load(expected)
         self._width = int(np.diff(self._rows.offsets).max(initial=0))
         self._require_few_cells(len(self._rows) * self._width)
         sample = self._padded(0, SAMPLE_LINES).to_pylist()
-        super().__init__(self._path, find_layout(sample, range(1, len(sample) + 1), expected))
+        self._use_layout(find_layout(sample, range(1, len(sample) + 1), expected))
         if sheet_name:
             self.notes["sheet"] = f"read only the sheet '{sheet_name}'"
 
