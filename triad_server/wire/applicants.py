@@ -9,8 +9,8 @@ from google.protobuf.struct_pb2 import Struct, Value
 from triad_server.errors import FeatureError, InputError, LimitError, Reason, name_some
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, RowErrors, stack_columns
+from triad_server.wire.by_name import floats_from
 from triad_server.wire.generated.v1.batch_pb2 import Column
-from triad_server.wire.metadata import floats_from
 
 
 def native(value: Value) -> object:

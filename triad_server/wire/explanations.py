@@ -5,7 +5,7 @@ first, by filling one byte template for all rows, and the texts and the reasons 
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,15 @@ from triad_server.engine.fields import CHANNELS, Choice, Field, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Ints
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation
-from triad_server.wire.packing import Stamp, Template, delimited, each_delimited, integer_bytes
+from triad_server.wire.packing import (
+    Gaps,
+    Stamp,
+    Template,
+    delimited,
+    each_delimited,
+    integer_bytes,
+    nested,
+)
 
 # The names of the optional fields that some decisions lack. Each such set needs its own stamp.
 Absent = tuple[str, ...]
@@ -26,7 +34,7 @@ Arrays = list[NDArray[Any]]
 
 
 class ExplanationWriter:
-    """Writes one model's answers. Several threads may use it at once."""
+    """The writer of one model's answers. Several threads may use it at once."""
 
     def __init__(self, model: PreparedModel) -> None:
         self._names = model.schema.names
@@ -58,20 +66,19 @@ class ExplanationWriter:
         return self._stamps[key].fill(doubles, smalls)
 
     def _new_stamp(self, absent: Absent, absent_per_feature: Absent | None) -> Stamp:
-        parts = self._applicant.templates(absent)
+        template = self._applicant.template(absent, gaps := Gaps())
         if absent_per_feature is not None:
-            field, numbers = self._features_field, self._feature.templates(absent_per_feature)
+            field, numbers = self._features_field, self._feature.template(absent_per_feature, gaps)
             name_number = field.message_type.fields_by_name["name"].number
-            names = (Template(delimited(name_number, n.encode())) for n in self._names)
-            entries = [Template.message(field.number, [name, *numbers]) for name in names]
-            parts.append(Template.repeated(entries))
-        return Stamp(parts)
+            for name in self._names:
+                template += nested(field.number, [*delimited(name_number, name.encode()), *numbers])
+        return Stamp(template)
 
     def _reasons(self, decisions: Decisions) -> list[bytes]:
         """Write every reason of every row as an entry of Explanation.reasons."""
         absent, doubles, smalls = self._reason.numbers(decisions)
         if absent not in self._reason_stamps:
-            self._reason_stamps[absent] = Stamp(self._reason.templates(absent))
+            self._reason_stamps[absent] = Stamp(self._reason.template(absent, Gaps()))
         stamped = self._reason_stamps[absent].fill(doubles, smalls)
         messages = map(b"".join, zip(stamped, *self._reason.texts(decisions), strict=True))
         return each_delimited(self._reasons_field.number, messages)
@@ -97,7 +104,7 @@ class _Message:
                 self._fixed.append((field, None))
 
     def numbers(self, decisions: Decisions) -> tuple[Absent, Arrays, Arrays]:
-        """Return the absent fields, and the doubles and single bytes that fill `templates`."""
+        """Return the absent fields, and the doubles and single bytes that fill `template`."""
         absent: Absent = ()
         doubles: Arrays = []
         smalls: Arrays = []
@@ -115,12 +122,18 @@ class _Message:
                 smalls.append(integer_bytes(values))
         return absent, doubles, smalls
 
-    def templates(self, absent: Absent) -> list[Template]:
-        return [
-            _template(field, self._declared[field.name])
-            for field, _ in self._fixed
-            if field.name not in absent
-        ]
+    def template(self, absent: Absent, gaps: Gaps) -> Template:
+        template: Template = []
+        for field in (field for field, _ in self._fixed if field.name not in absent):
+            declared: Any = self._declared[field.name]
+            if field.kind == "number":
+                template += gaps.double(declared.number)
+            elif field.kind == "channels":
+                channels = (declared.message_type.fields_by_name[name].number for name in CHANNELS)
+                template += nested(declared.number, [*chain(*map(gaps.double, channels))])
+            else:
+                template += gaps.small(declared.number, field.kind == "integer")
+        return template
 
     def texts(self, decisions: Decisions) -> list[list[bytes]]:
         """Return, for each text field, the bytes of that field in each message."""
@@ -145,17 +158,6 @@ def enum_values(choice: Choice, declared: Any) -> list[EnumValueDescriptor]:
 
 def enum_numbers(choice: Choice, declared: FieldDescriptor) -> NDArray[np.uint8]:
     return np.array([value.number for value in enum_values(choice, declared)], dtype=np.uint8)
-
-
-def _template(field: Field, declared: Any) -> Template:
-    if field.kind == "number":
-        return Template.double(declared.number)
-    if field.kind == "integer":
-        return Template.integer(declared.number)
-    if field.kind == "channels":
-        channels = [declared.message_type.fields_by_name[name].number for name in CHANNELS]
-        return Template.message(declared.number, list(map(Template.double, channels)))
-    return Template.small(declared.number)
 
 
 def _joined(entries: list[bytes], starts: Ints) -> list[bytes]:

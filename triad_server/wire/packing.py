@@ -6,8 +6,8 @@ generated classes parse the result.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,12 @@ VARINT, FIXED64, DELIMITED = 0, 1, 2
 # A varint holds seven bits a byte, lowest first, and its top bit says that another byte follows.
 _INTEGER_SHIFTS = np.arange(0, 35, 7)[:, None]
 _MORE_FOLLOW = np.array([0x80, 0x80, 0x80, 0x80, 0])[:, None]
+
+# Encoded fields, with gaps where their values go. An entry is a byte, or else a gap's number. The
+# eight bytes of a double share a number. A small is one byte: a boolean, an enum, or part of an
+# integer.
+Template = list[int]
+_FIRST_DOUBLE, _FIRST_SMALL = 2**8, 2**16
 
 
 @lru_cache(maxsize=4096)
@@ -49,76 +55,38 @@ def integer_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     return encoded.reshape(len(encoded), *values.shape)
 
 
-@dataclass(frozen=True)
-class Template:
-    """Encoded fields, with gaps where their values go.
+class Gaps:
+    """A maker of templates for single fields. Gaps of one kind are filled in the order made."""
 
-    `doubles` holds the offset in `blank` of each gap of eight bytes. `smalls` holds the offset of
-    each gap of one byte: a boolean, an enum, or a part of an integer.
-    """
+    def __init__(self) -> None:
+        self._doubles, self._smalls = count(_FIRST_DOUBLE), count(_FIRST_SMALL)
 
-    blank: bytes = b""
-    doubles: tuple[int, ...] = ()
-    smalls: tuple[int, ...] = ()
+    def double(self, field: int) -> Template:
+        return [*varint(field << 3 | FIXED64), *[next(self._doubles)] * 8]
 
-    @classmethod
-    def double(cls, field: int) -> "Template":
-        tag = varint(field << 3 | FIXED64)
-        return cls(tag + bytes(8), doubles=(len(tag),))
+    def small(self, field: int, is_integer: bool) -> Template:
+        """Leave one byte for a boolean or an enum, or room for `integer_bytes`."""
+        width = len(_INTEGER_SHIFTS) if is_integer else 1
+        return [*varint(field << 3 | VARINT), *islice(self._smalls, width)]
 
-    @classmethod
-    def small(cls, field: int) -> "Template":
-        tag = varint(field << 3 | VARINT)
-        return cls(tag + bytes(1), smalls=(len(tag),))
 
-    @classmethod
-    def integer(cls, field: int) -> "Template":
-        tag, width = varint(field << 3 | VARINT), len(_INTEGER_SHIFTS)
-        return cls(tag + bytes(width), smalls=tuple(range(len(tag), len(tag) + width)))
-
-    @classmethod
-    def repeated(cls, entries: Sequence["Template"]) -> "Template":
-        """Join entries that have the same gaps, listing all first gaps, then all second gaps, ...
-
-        In that order, tables with a column per entry fill the gaps when put side by side.
-        """
-
-        def regrouped(gaps: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(np.reshape(gaps, (len(entries), -1)).T.ravel().tolist())
-
-        whole = cls.join(entries)
-        return cls(whole.blank, regrouped(whole.doubles), regrouped(whole.smalls))
-
-    @classmethod
-    def message(cls, field: int, parts: Sequence["Template"]) -> "Template":
-        size = sum(len(part.blank) for part in parts)
-        return cls.join([cls(varint(field << 3 | DELIMITED) + varint(size)), *parts])
-
-    @classmethod
-    def join(cls, parts: Sequence["Template"]) -> "Template":
-        doubles: list[int] = []
-        smalls: list[int] = []
-        start = 0
-        for part in parts:
-            doubles += [start + at for at in part.doubles]
-            smalls += [start + at for at in part.smalls]
-            start += len(part.blank)
-        return cls(b"".join(part.blank for part in parts), tuple(doubles), tuple(smalls))
+def nested(field: int, message: Template) -> Template:
+    return [*varint(field << 3 | DELIMITED), *varint(len(message)), *message]
 
 
 class Stamp:
-    """Fills a template once for each row of its numbers."""
+    """A writer of one message for each row of numbers, by filling the gaps of a template.
 
-    def __init__(self, parts: Sequence[Template]) -> None:
-        template = Template.join(parts)
-        self._blank = np.frombuffer(template.blank, dtype=np.uint8)[None]
-        self._whole: np.dtype[Any] = np.dtype((np.void, len(template.blank)))
-        # `fill` lays the blank, the doubles' bytes and the smalls side by side in one row.
-        # `_sources` gives the position in that row of each byte of the message.
-        double_bytes = (np.array(template.doubles)[:, None] + np.arange(8)).ravel().tolist()
-        gaps, size = [*double_bytes, *template.smalls], len(template.blank)
-        self._sources = np.arange(size)
-        self._sources[gaps] = size + np.arange(len(gaps))
+    A gap that stands several times, as in the entries of a repeated field, takes as many values
+    in a row.
+    """
+
+    def __init__(self, template: Template) -> None:
+        self._whole: np.dtype[Any] = np.dtype((np.void, len(template)))
+        # `fill` lays the fixed bytes, the doubles' bytes and the smalls side by side in one row,
+        # which is the template in sorted order. `_sources` puts them back in the message's order.
+        self._fixed = np.array([sorted(b for b in template if b < _FIRST_DOUBLE)], np.uint8)
+        self._sources = np.argsort(template, kind="stable").argsort()
 
     def fill(self, doubles: Sequence[Floats], smalls: Sequence[NDArray[Any]]) -> list[bytes]:
         """Write a message for each position along the arrays' last axis.
@@ -126,11 +94,11 @@ class Stamp:
         The arrays' other axes, one array after another, follow the order of the template's gaps.
         `smalls` hold booleans or bytes.
         """
-        if not (count := doubles[0].shape[-1]):
+        if not (n_rows := doubles[0].shape[-1]):
             return []
-        by_double = np.concatenate([each.reshape(-1, count) for each in doubles]).T
-        by_small = np.concatenate([each.reshape(-1, count) for each in smalls]).T
+        by_double = np.concatenate([each.reshape(-1, n_rows) for each in doubles]).T
+        by_small = np.concatenate([each.reshape(-1, n_rows) for each in smalls]).T
         double_bytes = np.ascontiguousarray(by_double, "<f8").view(np.uint8)
-        table = np.concatenate((self._blank.repeat(count, 0), double_bytes, by_small), 1)
+        table = np.concatenate((self._fixed.repeat(n_rows, 0), double_bytes, by_small), 1)
         encoded: list[bytes] = table.take(self._sources, 1).ravel().view(self._whole).tolist()
         return encoded
