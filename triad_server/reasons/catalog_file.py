@@ -82,11 +82,12 @@ def read_catalog(path: Path) -> Catalog:
         problems = [_problem(each["loc"], each["msg"]) for each in error.errors()[:5]]
         raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
     features = {name: FeatureCodes(**_settings(entry)) for name, entry in parsed.features.items()}
-    return Catalog(**_settings(parsed) | {"features": features, "inquiries": (*parsed.inquiries,)})
+    return Catalog(**_settings(parsed, features=features, inquiries=tuple(parsed.inquiries)))
 
 
-def _settings(table: _File | _Feature) -> dict[str, Any]:
-    return dict(table, special=tuple(SpecialValue(**dict(each)) for each in table.special))
+def _settings(table: _File | _Feature, **converted: Any) -> dict[str, Any]:
+    special = tuple(SpecialValue(**dict(each)) for each in table.special)
+    return dict(table) | {"special": special} | converted
 
 
 def _problem(place: tuple[int | str, ...], message: str) -> str:

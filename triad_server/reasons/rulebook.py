@@ -99,7 +99,7 @@ class Rulebook:
         else:
             # The interpreter reads lists and tuples much faster than arrays.
             values = [list(map(self.values.__getitem__, row)) for row in intervals.tolist()]
-            write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
+            write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[arg-type, call-arg]
         return self._collected(out, parts, declined)
 
     def _measure(self, parts: Decomposition) -> tuple[Floats, Bools]:
