@@ -41,7 +41,11 @@ KINDS = {
         },
     ),
     "rounded": ("low", False, {**PDO, "rounding": True, "intercept_based": True, "fit": EMPIRICAL}),
-    "not logistic": ("low", False, {**PDO, "estimator": SGDClassifier("modified_huber")}),
+    "not logistic": (
+        "low",
+        False,
+        {**PDO, "estimator": SGDClassifier("modified_huber", alpha=0.05, random_state=0)},
+    ),
     # `score` takes this 0 for the first bin's number, and `predict_proba` for a weight of evidence.
     "a variable's own metric": (
         "low",

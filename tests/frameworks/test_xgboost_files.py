@@ -154,9 +154,14 @@ def test_levels_that_a_file_lacks_are_not_guessed():
 
 def test_garbled_levels_are_refused_if_the_data_cannot_mend_them(tmp_path):
     frame = X.assign(job=X["job"].cat.rename_categories(["Büro", "Zoo", "Amt", "Bau"]))
-    classifier().fit(frame, BAD).save_model(tmp_path / "m.json")
-    with pytest.raises(DataError, match="garbled"):
-        tie_to_data(read_model(tmp_path / "m.json"), frame.astype({"job": object}))
+    model = classifier().fit(frame, BAD)
+    model.save_model(tmp_path / "m.json")
+    saved, as_text = read_model(tmp_path / "m.json"), frame.astype({"job": object})
+    if xgboost.__version__.startswith(("3.1.", "3.2.")):
+        with pytest.raises(DataError, match="garbled"):
+            tie_to_data(saved, as_text)
+    else:  # Later versions save these levels whole.
+        assert_scores(saved, as_text, model.predict(frame, output_margin=True))
 
 
 def test_a_dump_and_a_configuration_are_told_from_a_model(model, tmp_path):
