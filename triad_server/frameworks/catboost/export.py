@@ -6,7 +6,6 @@ is only ever given what `CatBoostJson.for_catboost` writes from the checked fiel
 
 import json
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -23,6 +22,7 @@ from pydantic import (
 
 from triad_server.errors import ModelError, name_some
 from triad_server.frameworks.json_limits import require_small_json
+from triad_server.lazy import lazy
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _MAX_SYMMETRIC_DEPTH = 16
@@ -47,7 +47,7 @@ class _MalformedPartError(Exception):
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, ignored_types=(lazy,))
 
     @model_validator(mode="wrap")
     @classmethod
@@ -124,7 +124,7 @@ class CountTable(_Part):
     hash_stride: Annotated[int, Field(ge=2, le=257)]
     counter_denominator: Index
 
-    @cached_property
+    @lazy
     def counts(self) -> dict[int, list[float]]:
         counts: dict[int, list[float]] = {}
         for start in range(0, len(self.hash_map), self.hash_stride):
@@ -184,7 +184,7 @@ class CatBoostJson(_Part):
     scale_and_bias: tuple[Float32, Items[Float32]]
     model_info: dict[str, Any] | None = None
 
-    @cached_property
+    @lazy
     def features(self) -> list[NumericFeature | CategoricalFeature]:
         info = self.features_info
         features = info.float_features + info.categorical_features
@@ -236,7 +236,7 @@ class CatBoostJson(_Part):
             raise _damaged("a target statistic has no table of counts")
         return table
 
-    @cached_property
+    @lazy
     def tables(self) -> list[tuple[Statistic, CountTable]]:
         """List each table of counts once, with one of the statistics that read it."""
         readers = {(s.identifier, s.feature_index, s.ctr_type): s for s in self.features_info.ctrs}

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import Any
 
 import catboost
@@ -24,6 +23,7 @@ from triad_server.frameworks.catboost.offset import shows_offset
 from triad_server.frameworks.catboost.trees import read_forest
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.forest import Forest
@@ -81,8 +81,8 @@ class CatBoostSource(Source):
     def library_object(self) -> catboost.CatBoost:
         return self._library_model
 
-    @cached_property
-    def native(self) -> NativeFile:  # type: ignore[override]
+    @lazy
+    def native(self) -> NativeFile:
         return NativeFile("model.cbm", saved(self._library_model, "cbm"))
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:

@@ -10,7 +10,6 @@ import copy
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -28,6 +27,7 @@ from triad_server.frameworks.pipelines.steps import (
 )
 from triad_server.frameworks.pipelines.tracing import branches_of, is_passthrough
 from triad_server.frameworks.training import Training
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Ints
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class OneResample(Training):
     drawn: Ints
     raw: Training
 
-    @cached_property
+    @lazy
     def copy_groups(self) -> Ints:
         """Find copies among the raw rows, since binning can make different rows alike."""
         return self.raw.copy_groups

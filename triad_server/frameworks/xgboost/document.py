@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from triad_server.frameworks.xgboost.objectives import starting_score
 from triad_server.frameworks.xgboost.rounding import rounding_bound
 from triad_server.frameworks.xgboost.trees import checked_fields, read_tree, weighted_forest
 from triad_server.frameworks.xgboost.ubjson import parse_ubjson
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
@@ -71,7 +71,7 @@ class SavedBooster:
     def objective_parameters(self) -> dict[str, str]:
         return {k: v for group in self.objective_settings.values() for k, v in group.items()}
 
-    @cached_property
+    @lazy
     def rounding(self) -> float:
         return rounding_bound(self.forest, self.weights, self.forest.base_score != self.base_score)
 

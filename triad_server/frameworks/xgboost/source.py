@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
 from importlib.metadata import packages_distributions
 from itertools import compress
 from typing import Any
@@ -25,6 +24,7 @@ from triad_server.frameworks.xgboost.parameters import (
     replica_parameters,
 )
 from triad_server.frameworks.xgboost.schema import Inputs
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.encoding import level_text
@@ -58,13 +58,13 @@ class XgboostSource(Source):
         self.classes = [0, 1] if self.binary else None
         self.monotone = list(compress(schema.names, monotone_features(held)))
 
-    @cached_property
-    def packages(self) -> Sequence[str]:  # type: ignore[override]
+    @lazy
+    def packages(self) -> Sequence[str]:
         """Name the installed distribution, which may be xgboost or xgboost-cpu."""
         return packages_distributions().get("xgboost", [])
 
-    @cached_property
-    def native(self) -> NativeFile:  # type: ignore[override]
+    @lazy
+    def native(self) -> NativeFile:
         held = self.held
         return held.file or NativeFile("model.json", bytes(held.booster.save_raw("json")))
 
