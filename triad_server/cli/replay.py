@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from triad_server.cli.console import say
 from triad_server.cli.serve import Parser
-from triad_server.errors import InputError, printable
+from triad_server.errors import InputError
 
 if TYPE_CHECKING:
     from triad_server.decisions.replay import Replayed
@@ -34,7 +35,7 @@ def replay(arguments: Sequence[str]) -> int:
     for each in replayed(given.folder, read(given.folder, search)):
         if isinstance(each, Flaw):
             counts["flaws"] += not each.harmless
-            _say(f"{'note' if each.harmless else 'DAMAGED'}: {each.place}: {each.problem}")
+            say(f"{'note' if each.harmless else 'DAMAGED'}: {each.place}: {each.problem}")
             continue
         verdict = _verdict(each)
         counts["found"] += 1
@@ -45,7 +46,7 @@ def replay(arguments: Sequence[str]) -> int:
         matching = " that matches" if search != Search() else ""
         unless = ", unless it is in a damaged place" if counts["flaws"] else ""
         raise InputError(f"{given.folder} has no record{matching}{unless}")
-    _say(
+    say(
         f"{counts['found']:,} found: {counts['reproduced']:,} reproduced, "
         f"{counts['DIFFERS']:,} different, {counts['refused']:,} refused. "
         f"Damaged places in the files: {counts['flaws']:,}."
@@ -65,7 +66,7 @@ def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
     record = replayed.record
     members = record.members
     row = "" if members["row"] is None else f", row {members['row']}"
-    _say(f"{members['time']}  {members['rpc']}  request {_json(members['request_id'])}{row}")
+    say(f"{members['time']}  {members['rpc']}  request {_json(members['request_id'])}{row}")
     try:
         facts = list(_facts(members, with_inputs))
     except MALFORMED:
@@ -75,8 +76,8 @@ def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
     facts += [("", text) for text in replayed.differences]
     facts += [("cause", text) for text in replayed.causes]
     for name, text in facts:
-        _say(f"  {name:<10}{text}")
-    print()
+        say(f"  {name:<10}{text}")
+    say()
 
 
 def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, str]]:
@@ -90,10 +91,9 @@ def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, st
         yield "error", f"{error['reason']}: {error['message']}"
         return
     answer, cutoff = members["answer"], members["options"]["cutoff"]
-    decision = (
-        f"{_DECISIONS[answer.get('declined')]}, with a raw score of {answer['raw_score']:.6g}"
-    )
-    yield "decision", decision + ("" if cutoff is None else f"; the request's cutoff was {cutoff}")
+    decision = _DECISIONS[answer.get("declined")]
+    own_cutoff = "" if cutoff is None else f"; the request's cutoff was {cutoff}"
+    yield "decision", f"{decision}, with a raw score of {answer['raw_score']:.6g}{own_cutoff}"
     for rank, reason in enumerate(answer["reasons"], start=1):
         yield f"reason {rank}", f"{reason['code']}: {reason['text']}"
     if not answer["reasons"]:
@@ -104,10 +104,6 @@ def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, st
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _say(line: str) -> None:
-    print(printable(line))
 
 
 def _time(text: str) -> datetime:

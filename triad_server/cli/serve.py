@@ -10,6 +10,7 @@ import os
 import re
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
@@ -30,11 +31,9 @@ def _between(kind: Reader, least: float, most: float, wanted: str = "") -> Reade
     """Make a reader of numbers in a range. `wanted` replaces the range in its error message."""
 
     def read(text: str) -> Any:
-        try:
+        with suppress(ValueError):
             if least <= (value := kind(text)) <= most:
                 return value
-        except ValueError:
-            pass
         raise InputError(f"takes {wanted or f'a number from {least} to {most}'}")
 
     return read

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from google.rpc import code_pb2
 
 from triad_server.errors import TriadError
-from triad_server.service.parsing import Unreadable
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import MAX_REQUEST_ID
 from triad_server.wire.errors import STATUS_CODES, reason_name
@@ -35,11 +34,6 @@ class Call:
         """Keep the call's request message, which may be an Unreadable."""
         self.request, self.request_id = request, getattr(request, "request_id", "")[:MAX_REQUEST_ID]
         self.fields["request_id"] = self.request_id
-
-    def readable_request(self) -> Any:
-        if isinstance(self.request, Unreadable):
-            raise self.request.error
-        return self.request
 
     def fail(self, error: TriadError) -> None:
         self.code = code_pb2.Code.Name(STATUS_CODES[error.reason])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.decisions.values import BatchInputs
-from triad_server.engine.deciding import Decisions, ScoreCheck, decide
+from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.errors import InputError, LimitError, TriadError
 from triad_server.model.arrays import Floats
 from triad_server.monitoring.drift import window_sample
@@ -40,8 +40,8 @@ class Answer(NamedTuple):
 
 
 Outcome = Answer | TriadError
-# A request's index in its micro-batch, the request, and its encoded row.
-_Encoded = tuple[int, pb.ExplainRequest, list[float]]
+# A request's index in its micro-batch, the request, its encoded row, and its expected raw score.
+_Encoded = tuple[int, pb.ExplainRequest, list[float], float]
 
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
@@ -63,15 +63,26 @@ def explain_applicants(
     groups: dict[tuple[ServedModel, float | None], list[_Encoded]] = {}
     for at, (request, served) in enumerate(accepted):
         try:
-            row, cutoff = _encoded_row(request, served, limits), _cutoff(request, served)
+            _check_options(request)
+            score = _expected_score(request)
+            encoders = served.model.encoders
+            row = applicants.row_from_struct(request.features, encoders, limits.max_nesting)
+            cutoff = _cutoff(request, served)
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups.setdefault((served, cutoff), []).append((at, request, row))
+            groups.setdefault((served, cutoff), []).append((at, request, row, score))
     for (served, cutoff), group in groups.items():
-        indices, requests, rows = zip(*group, strict=True)
+        indices, requests, rows, scores = zip(*group, strict=True)
         try:
-            decisions = _decide_together(served, cutoff, requests, rows, limits)
+            decisions = decide(
+                served.model,
+                np.array(rows),
+                expected=_score_check(served, scores, limits),
+                cutoff=cutoff,
+                max_reasons=np.array([request.max_reasons for request in requests]),
+                may_load_compiler=False,
+            )
             answers = served.answers(decisions, with_features=True)
             receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
             for at, request, answer in zip(indices, requests, answers, strict=True):
@@ -83,27 +94,6 @@ def explain_applicants(
         except Exception as error:  # A fault in one model must not fail another's callers.
             results |= dict.fromkeys(indices, internal_error(error))
     return [results[at] for at in range(len(accepted))]
-
-
-def _decide_together(
-    served: ServedModel,
-    cutoff: float | None,
-    requests: Sequence[pb.ExplainRequest],
-    rows: Sequence[list[float]],
-    limits: Limits,
-) -> Decisions:
-    expected = [
-        r.expected_raw_score if r.HasField("expected_raw_score") else math.nan for r in requests
-    ]
-    unchecked = all(map(math.isnan, expected))
-    return decide(
-        served.model,
-        np.array(rows),
-        expected=None if unchecked else _score_check(served, np.array(expected), limits),
-        cutoff=cutoff,
-        max_reasons=np.array([request.max_reasons for request in requests]),
-        may_load_compiler=False,
-    )
 
 
 class BatchJob:
@@ -123,7 +113,7 @@ class BatchJob:
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
         self._recorder, self._inputs = recorder, BatchInputs(columns) if recorder else None
-        self._expected = np.full(n_rows, np.nan)
+        self._expected = np.empty(0)
         if scores := request.expected_raw_scores:
             if len(scores) != n_rows:
                 raise InputError(f"there are {n_rows} rows and {len(scores)} expected_raw_scores")
@@ -174,11 +164,11 @@ def model_columns(
     return columns
 
 
-def _encoded_row(request: pb.ExplainRequest, served: ServedModel, limits: Limits) -> list[float]:
-    _check_options(request)
+def _expected_score(request: pb.ExplainRequest) -> float:
+    """Return the raw score that the caller acted on, or NaN if the request has none."""
     if not math.isfinite(request.expected_raw_score):
         raise _unusable_score()
-    return applicants.row_from_struct(request.features, served.model.encoders, limits.max_nesting)
+    return request.expected_raw_score if request.HasField("expected_raw_score") else math.nan
 
 
 def _check_options(request: _ExplanationRequest) -> None:
@@ -196,9 +186,13 @@ def _cutoff(request: _ExplanationRequest, served: ServedModel) -> float | None:
     return cutoff
 
 
-def _score_check(served: ServedModel, scores: Floats, limits: Limits) -> ScoreCheck:
+def _score_check(
+    served: ServedModel, scores: Floats | Sequence[float], limits: Limits
+) -> ScoreCheck | None:
+    if all(map(math.isnan, scores)):
+        return None
     metadata = {"model": served.ref.name, "model_digest": served.ref.model_digest}
-    return ScoreCheck(scores, limits.score_tolerance, metadata)
+    return ScoreCheck(np.asarray(scores), limits.score_tolerance, metadata)
 
 
 def _unusable_score() -> InputError:

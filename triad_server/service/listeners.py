@@ -8,8 +8,8 @@ import ipaddress
 import os
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from triad_server.errors import InputError
@@ -20,8 +20,7 @@ from triad_server.service.tls import Certificates
 Bind = Callable[[str, Certificates | None], int]
 
 
-@dataclass(frozen=True)
-class TcpAddress:
+class TcpAddress(NamedTuple):
     host: ipaddress.IPv4Address | ipaddress.IPv6Address
     port: int
 
@@ -40,9 +39,8 @@ class TcpAddress:
         return cls(ipaddress.ip_address(min(found)[4][0]), int(port))
 
     def __str__(self) -> str:
-        return (
-            f"[{self.host}]:{self.port}" if self.host.version == 6 else f"{self.host}:{self.port}"
-        )
+        host = f"[{self.host}]" if self.host.version == 6 else self.host
+        return f"{host}:{self.port}"
 
 
 class Listeners:

@@ -98,10 +98,8 @@ class Recorder:
         """Record a call, or a stream's message, that failed."""
         if error.reason in _UNRECORDED:
             return
-        served, request = (
-            call.served,
-            None if isinstance(call.request, Unreadable) else call.request,
-        )
+        served = call.served
+        request = None if isinstance(call.request, Unreadable) else call.request
         # Without a model, nothing says which of the fields are features.
         inputs, ref = NULL, served.ref if served else _NO_MODEL
         if served and isinstance(request, pb.ExplainRequest):

@@ -44,7 +44,7 @@ class Versions:
         if model_digest is None:
             return self.current
         if (held := self.held.get(model_digest)) and own_cutoff:
-            return next(each for each in self.kept if _same_scale(each, held))
+            return next(each for each in self.kept if _scale(each) == _scale(held))
         return held
 
     def is_held_back(self, served: ServedModel) -> bool:
@@ -74,7 +74,7 @@ class Registry:
         kept = (served, *(each for each in others if each not in evicted))
         held = {each.ref.model_digest: each for each in reversed(kept)}
         for model_digest, before in old.held.items():
-            if alike := [each for each in kept if _same_declines(each, before)]:
+            if alike := [each for each in kept if _decline_rule(each) == _decline_rule(before)]:
                 held[model_digest] = alike[0]
         self.models = self.models | {served.ref.name: Versions(kept, held)}
         return evicted
@@ -111,14 +111,13 @@ class Registry:
         return served
 
 
-def _same_scale(one: ServedModel, other: ServedModel) -> bool:
-    adverse = (served.model.reason_policy.adverse for served in (one, other))
-    return one.ref.model_digest == other.ref.model_digest and len(set(adverse)) == 1
+def _scale(served: ServedModel) -> tuple[str, object]:
+    """Return what two versions must share for a cutoff to mean the same in both."""
+    return served.ref.model_digest, served.model.reason_policy.adverse
 
 
-def _same_declines(one: ServedModel, other: ServedModel) -> bool:
-    cutoffs = (served.model.reason_policy.cutoff for served in (one, other))
-    return _same_scale(one, other) and len(set(cutoffs)) == 1
+def _decline_rule(served: ServedModel) -> tuple[object, float | None]:
+    return _scale(served), served.model.reason_policy.cutoff
 
 
 def _same_drift(one: ServedModel, other: ServedModel) -> bool:

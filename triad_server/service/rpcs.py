@@ -110,19 +110,17 @@ class Rpcs:
             self._telemetry.end(call)
 
     async def _explain(self, caller: Caller, call: Call) -> bytes:
-        accepted = AcceptedRequest(call.readable_request(), self._find_model(call))
-        outcome = await self.admission.explain(accepted, caller.seconds_left())
-        return await _once_recorded(outcome)
+        accepted = AcceptedRequest(call.request, self._find_model(call))
+        return await _once_recorded(await self.admission.explain(accepted, caller.seconds_left()))
 
     async def _describe(self, call: Call) -> bytes:
-        request = call.readable_request()
-        if call.method == "ListModels":
+        if isinstance(call.request, pb.ListModelsRequest):
             return descriptions.list_models(self._registry).SerializeToString()
         served = self._find_model(call)
         run = self.admission.workers(served).run
         if call.method == "GetModel":
             return (await run(descriptions.get_model, served, self._limits)).SerializeToString()
-        return (await run(descriptions.list_terms, served, request)).SerializeToString()
+        return (await run(descriptions.list_terms, served, call.request)).SerializeToString()
 
     async def _batch(self, caller: Caller, call: Call) -> bytes:
         parse_batch = partial(self._parse_batch, call)
@@ -196,7 +194,7 @@ class Rpcs:
         call = Call("ExplainStream.message", request)
         call.fields = stream.fields | call.fields
         try:
-            accepted = AcceptedRequest(call.readable_request(), self._find_model(call))
+            accepted = AcceptedRequest(call.request, self._find_model(call))
             return call, self.admission.workers(accepted.served).messages.submit(accepted)
         except TriadError as error:
             refused = asyncio.get_running_loop().create_future()
@@ -210,14 +208,16 @@ class Rpcs:
             call.fail(error)
             if self._recorder:
                 self._recorder.refusal("ExplainStream", call, error)
-            failed = pb.ExplainStreamResponse(
-                request_id=call.request_id, error=error_message(error)
-            )
+            problem = error_message(error)
+            failed = pb.ExplainStreamResponse(request_id=call.request_id, error=problem)
             reply = failed.SerializeToString()
         self._telemetry.end(call)
         return reply
 
     def _find_model(self, call: Call) -> ServedModel:
+        """Choose the version that answers the call, or raise the error of an unreadable request."""
+        if isinstance(call.request, Unreadable):
+            raise call.request.error
         call.served = served = engine.find_model(self._registry, call.request)
         call.fields |= {"model": served.ref.name, "digest": served.ref.digest}
         return served

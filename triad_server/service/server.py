@@ -73,6 +73,7 @@ def serve(settings: Settings) -> NoReturn:
         gc.freeze()
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
+        # The name keeps the gRPC server from being collected, which would stop it.
         _still_open = loop.run_until_complete(_run(settings, rpcs, listeners, metrics, ready))
         listeners.remove_sockets()
         telemetry.flush()

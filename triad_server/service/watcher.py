@@ -23,6 +23,8 @@ _LARGE_BYTES = 4 * 2**20
 
 
 class Watcher:
+    """The loader of the bundles at `paths`, each of which is a file or a folder of them."""
+
     def __init__(
         self,
         paths: Sequence[Path],
@@ -42,11 +44,9 @@ class Watcher:
 
     def load_all(self) -> None:
         """Load every bundle at start. With no old model to fall back on, a bad one is an error."""
-        paths = self._bundle_paths()
-        if not paths:
-            raise BundleError(
-                f"no {bundle_file.SUFFIX} file in {', '.join(map(str, self._folders))}"
-            )
+        if not (paths := self._bundle_paths()):
+            folders = ", ".join(map(str, self._folders))
+            raise BundleError(f"no {bundle_file.SUFFIX} file in {folders}")
         for path in paths:
             self._stamps[path] = _stamp(path)
             self._load(path)
@@ -109,14 +109,8 @@ class Watcher:
             return False
         kept = old.select(None, bundle.digest, own_cutoff=False) if old else None
         evicted = self._registry.put(kept or ServedModel(name, bundle))
-        mode = bundle.model.attribution.mode
-        log(
-            "model loaded",
-            model=name,
-            digest=bundle.digest,
-            model_digest=bundle.model_digest,
-            mode=mode,
-        )
+        digests = {"digest": bundle.digest, "model_digest": bundle.model_digest}
+        log("model loaded", logging.INFO, model=name, **digests, mode=bundle.model.attribution.mode)
         if bundle.model.catalog.placeholder:
             log("the wording is a placeholder, not fit to mail", logging.WARNING, model=name)
         for served in evicted:

@@ -1,8 +1,8 @@
 """The admission scheme. Every call passes three bounded stages, all run by the event loop.
 
-1. It waits in its RPC's backlog, until the server can read it.
-2. It is read and answered under concurrency limits.
-3. Its arithmetic waits for a worker thread, unless the wait would outlast its deadline.
+1. `backlog.py`: the call waits in its RPC's backlog, until the server can read it.
+2. `limits.py`: the call is read and answered under concurrency limits.
+3. `batching.py`: the call waits for a worker thread, unless the wait would outlast its deadline.
 
 A call that does not fit a stage is shed. Overload in stages 2 and 3 slows stage 1, so that in a
 flood the backlog overflows and the transport sheds the excess, where that costs least.
