@@ -9,7 +9,7 @@ from triad_server.api.arguments import checked
 from triad_server.build.fitted import FittedModel, tie_to_data
 from triad_server.build.fitting import Design, fit_model
 from triad_server.build.own_types import require_reading_alike
-from triad_server.build.replicas import with_refitted_replicas
+from triad_server.build.replicas import with_replicas
 from triad_server.build.targets import labels_for_fit
 from triad_server.data.frames import Data, as_frame
 from triad_server.frameworks.registry import read_model
@@ -154,4 +154,4 @@ def fit_bagged(
     frame = as_frame(X, trained.feature_names)
     fitted = tie_to_data(trained, frame, impute=impute, keep=keep)
     require_reading_alike(fitted, X, frame)
-    return with_refitted_replicas(fitted, frame, y, sample_weight, bagging)
+    return with_replicas(fitted, frame, y, sample_weight, bagging)

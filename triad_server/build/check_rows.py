@@ -27,6 +27,7 @@ _Candidates = tuple[list[object], list[object]]
 
 
 def check_rows_of(fitted: FittedModel, mode: Mode) -> CheckRows:
+    """Make up the rows, and have the model's own library score them."""
     source, features, random = fitted.source, fitted.schema.features, np.random.default_rng(0)
     columns, n_rows = [], _ROWS[mode]
     for at, feature in enumerate(features):

@@ -11,7 +11,7 @@ from triad_server.errors import DataError, name_some
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import spread_sample
 from triad_server.method import guard
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
 from triad_server.model.scoring_model import ScoringModel
 
@@ -91,14 +91,14 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
         raise DataError(f"the scores must be a finite number for each of the {len(rows)} rows")
     ours = model.raw_scores(rows)
 
-    def differing(given: Floats, own: Floats) -> Floats:
-        agreed = guard.agrees(given, own, guard.TOLERANCE, model.rounding)
-        return np.extract(~agreed, given - own)
+    def agreed(own: Floats) -> Bools:
+        return guard.agrees(theirs, own, guard.TOLERANCE, model.rounding)
 
-    if not len(gaps := differing(theirs, ours)):
+    if (same := agreed(ours)).all():
         return
+    gaps = (theirs - ours)[~same]
     probabilities = [model.link.odds(ours, sign)[0] for sign in (1, -1)]
-    if model.link.gives_probability and any(not len(differing(theirs, p)) for p in probabilities):
+    if model.link.gives_probability and any(agreed(each).all() for each in probabilities):
         cause = "they are its probabilities; give raw scores, from before the link"
     elif len(gaps) == len(rows) and np.ptp(gaps) <= 10 * (guard.TOLERANCE + model.rounding):
         cause = "all by one constant, so production adds an offset that the model does not hold"
@@ -106,10 +106,9 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
         cause = "all by little; if they were rounded, give them in full"
     else:
         cause = "production may add an offset, or encode or impute a value in another way"
-    first = int(np.argmin(guard.agrees(theirs, ours, guard.TOLERANCE, model.rounding)))
     raise DataError(
         f"the given scores differ from the model's on {len(gaps):,} of {len(rows):,} rows, "
-        f"first on row {first}: {cause}"
+        f"first on row {same.argmin()}: {cause}"
     )
 
 

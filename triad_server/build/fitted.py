@@ -69,10 +69,8 @@ class FittedModel:
         """Give each replica the served model's features, level codes and fills."""
         schema, models = self.source.model.schema, [each.model for each in self.replica_sources]
         aligned = (
-            model
-            if model.schema == schema
-            else model.behind(schema, recoding(schema, model.schema))
-            for model in models
+            each if each.schema == schema else each.behind(schema, recoding(schema, each.schema))
+            for each in models
         )
         return [behind_fills(model, self.impute) for model in aligned]
 

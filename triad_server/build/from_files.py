@@ -14,7 +14,7 @@ from triad_server.build.fitting import Design, fit_model
 from triad_server.build.monotone import refuse_ordered_specials
 from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
-from triad_server.build.replicas import with_given_replicas, with_refitted_replicas
+from triad_server.build.replicas import with_replicas
 from triad_server.build.screening import usable_features, without_padding
 from triad_server.build.targets import adverse_end
 from triad_server.build.training_file import Roles, split_training_data
@@ -106,20 +106,16 @@ def pack_file(
     frame = table.read(only=[roles.target], numeric=roles.numeric, features=fitted.schema.features)
     data = split_training_data(frame, table, roles)
 
-    rows = checked_rows(fitted, data.features)
+    scorer, rows = fitted.scorer, checked_rows(fitted, data.features)
     if data.scores is not None:
-        require_scores(fitted.scorer, rows, data.scores)
-    scorer, labels = fitted.scorer, data.labels.values
+        require_scores(scorer, rows, data.scores)
     adverse = adverse_end(scorer.raw_scores(rows), scorer.link, data.labels, data.adverse)
     notices.note(f"on this data, a {adverse} raw score is the adverse one")
     settings = replace(settings, adverse=adverse)
     # This refuses a mistake in the options now, before the slow refitting of the replicas.
     settings.reason_policy(scorer.link)
-    if replicas:
-        sources = tie_replicas(fitted, replicas, first_look)
-        fitted = with_given_replicas(fitted, sources, rows, labels, data.weights, bagging)
-    else:
-        fitted = with_refitted_replicas(fitted, data.features, labels, data.weights, bagging)
+    given = tie_replicas(fitted, replicas, first_look)
+    fitted = with_replicas(fitted, data.features, data.labels.values, data.weights, bagging, given)
     with progress_bar("Preparing the bundle", None):
         return prepare(fitted, data.features, None, settings, data.scores)
 

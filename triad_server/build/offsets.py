@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from triad_server.build.fitted import FittedModel
 from triad_server.errors import ModelError
 from triad_server.frameworks.predictions import predict
 from triad_server.frameworks.training import Labels
@@ -75,11 +76,17 @@ def balanced(labels: Labels, weights: Floats | None) -> Floats:
     return by_class if weights is None else by_class * weights
 
 
-def offset_refusal() -> ModelError:
-    return ModelError(
-        "the model seems trained from an offset (init_score, base_margin or baseline), which it "
-        "does not hold, so it alone does not give the score that decides. If it had weights or "
-        "other parameters instead, give those: --weight and --params, or sample_weight= and "
-        "params=. If its own score does decide, show that with --score, or scores= in "
-        "TriadExplainer"
-    )
+def require_no_offset(fitted: FittedModel) -> None:
+    """Refuse a model that seems trained from an offset.
+
+    If the model was never compared with its labels, only the evidence in its own trees counts.
+    """
+    seems_offset = fitted.seems_offset
+    if fitted.source.started_from_offset(None, None) if seems_offset is None else seems_offset:
+        raise ModelError(
+            "the model seems trained from an offset (init_score, base_margin or baseline), which "
+            "it does not hold, so it alone does not give the score that decides. If it had weights "
+            "or other parameters instead, give those: --weight and --params, or sample_weight= and "
+            "params=. If its own score does decide, show that with --score, or scores= in "
+            "TriadExplainer"
+        )

@@ -15,8 +15,9 @@ from triad_server.build.data_checks import note_oddities, require_scores, warn_o
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
 from triad_server.build.monotone import coded_features
-from triad_server.build.profile import measure_reference
-from triad_server.build.replicas import require_no_offset, require_usable_replicas
+from triad_server.build.offsets import require_no_offset
+from triad_server.build.profile import measure_reference, random_sample
+from triad_server.build.replicas import require_usable_replicas
 from triad_server.build.screening import warn_of_features
 from triad_server.build.wording import placeholder_catalog, require_true_wording
 from triad_server.data.frames import checked_weights, encode_all, plain_rows
@@ -59,8 +60,6 @@ class Preparation:
     missing_spellings: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.mode not in (None, "exact", "approximate"):
-            raise InputError("the mode must be 'exact' or 'approximate'")
         if not 0 <= self.decay < math.inf:
             raise InputError("the decay must be a finite number, 0 or more")
 
@@ -88,11 +87,8 @@ def prepare(
     fitted = _with_blanks_for(fitted, settings.adverse)
     if settings.adverse and (objection := fitted.source.why_not_adverse(settings.adverse)):
         raise InputError(objection)
-    scorer, schema, policy = (
-        fitted.scorer,
-        fitted.schema,
-        settings.reason_policy(fitted.scorer.link),
-    )
+    scorer, schema = fitted.scorer, fitted.schema
+    policy = settings.reason_policy(scorer.link)
     keeps_replicas = settings.mode == "approximate" or not scorer.is_additive
     require_room(fitted.source, fitted.replica_scorers if keeps_replicas else [])
     catalog = settings.catalog or Catalog.from_names(schema.names)
@@ -101,9 +97,8 @@ def prepare(
         require_no_offset(fitted)
     else:
         require_scores(scorer, plain_rows(frame, schema), scores)
-    frame, weights = weighted(
-        frame, fitted.sample_weight if sample_weight is None else sample_weight
-    )
+    sample_weight = fitted.sample_weight if sample_weight is None else sample_weight
+    frame, weights = weighted(frame, sample_weight)
     rows = checked_rows(fitted, frame)
     fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
     _require_the_librarys_scores(fitted, rows, raw_scores)
@@ -125,10 +120,12 @@ def prepare(
     if policy and not settings.catalog:
         catalog = placeholder_catalog(schema, reference, policy.sign)
     has_cutoff = policy is not None and policy.cutoff is not None
+    sample = random_sample(len(rows), REFERENCE_ROWS, settings.seed)
+    packages = "triad-server", "numpy", *fitted.source.packages
     model = PreparedModel(
         scorer=scorer,
         attribution=attribution,
-        tau2=_tau2(attribution, rows, weights, settings),
+        tau2=attribution.estimate_tau2(rows[sample], weights[sample], settings.tau2_method),
         tau2_method=settings.tau2_method,
         reference=reference,
         catalog=catalog,
@@ -143,9 +140,7 @@ def prepare(
             fingerprint=fingerprint,
             weighted=bool((weights != 1).any()),
             seed=fitted.seed,
-            versions={
-                name: version(name) for name in ("triad-server", "numpy", *fitted.source.packages)
-            },
+            versions={name: version(name) for name in packages},
             holdout=fitted.holdout,
             declined_rows=int(policy.declined(raw_scores).sum()) if policy and has_cutoff else None,
             monotone=tuple(fitted.source.monotone),
@@ -173,7 +168,7 @@ def _with_blanks_for(fitted: FittedModel, adverse: Adverse | None) -> FittedMode
 
     The model may have been fitted with the other end in mind.
     """
-    if adverse not in ("high", "low") or fitted.source_for is None:
+    if adverse is None or fitted.source_for is None:
         return fitted
     if (source := fitted.source_for(adverse)) is not fitted.source:
         notices.warn(
@@ -223,12 +218,3 @@ def _attribution(
     if settings.mode == "exact":
         raise ModelError("exact mode needs an additive model, and some trees use two features")
     return ApproximateAttribution(scorer, replicas, scales)
-
-
-def _tau2(attribution: Attribution, rows: Floats, weights: Floats, settings: Preparation) -> Floats:
-    if len(rows) > REFERENCE_ROWS:
-        chosen = np.random.default_rng(settings.seed).choice(
-            len(rows), REFERENCE_ROWS, replace=False
-        )
-        rows, weights = rows[chosen], weights[chosen]
-    return attribution.estimate_tau2(rows, weights, settings.tau2_method)

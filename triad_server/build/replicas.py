@@ -14,18 +14,13 @@ from triad_server.build.data_checks import foreign_column
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.foreign_values import find_foreign_line
 from triad_server.build.imputation import filled_rows
-from triad_server.build.offsets import (
-    MeanComparison,
-    balanced,
-    is_like_its_replicas,
-    offset_refusal,
-)
+from triad_server.build.offsets import MeanComparison, balanced, is_like_its_replicas
 from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import checked_weights
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import Bagging, Labels, Training, spread_sample
+from triad_server.frameworks.training import Bagging, Training, spread_sample
 from triad_server.model.arrays import Floats
 
 _MOST_SCALE_RATIO = 3
@@ -33,23 +28,27 @@ _COMPARED_ROWS = 2000
 _HOW_TO_CHECK = "rule that out with --score, or scores= in TriadExplainer"
 
 
-def with_refitted_replicas(
+def with_replicas(
     fitted: FittedModel,
     frame: pd.DataFrame,
     y: ArrayLike,
     sample_weight: ArrayLike | None,
     bagging: Bagging,
+    given: Sequence[Source] = (),
 ) -> FittedModel:
     """Refit the model on bootstrap resamples, and judge whether it was trained from an offset.
 
-    A model that brings its own variance gets no replicas.
+    Nothing is refitted if replicas are `given`, or if the model brings its own variance.
     """
     weights = None if sample_weight is None else checked_weights(sample_weight, len(frame))
     source, rows = fitted.source.with_parameters(bagging.params), checked_rows(fitted, frame)
     scores = fitted.scorer.raw_scores(rows)
-    labels = _labels_of(source, scores, y)
+    rising = -scores if source.falls_with_target else scores
+    labels = labels_as_trained(y, rising, source.binary, source.classes)
     offset = source.started_from_offset(labels, weights)
     fitted = replace(fitted, source=source, sample_weight=weights, seems_offset=bool(offset))
+    if given:  # They would share any offset of the model's, so they cannot reveal one.
+        return replace(fitted, replica_sources=given)
     means = MeanComparison(rows, labels, weights)
     in_doubt = offset is None and not means.fits_labels(fitted.scorer)
     may_be_balanced = (
@@ -80,9 +79,8 @@ def with_refitted_replicas(
         return plain
     if may_be_balanced:
         reweighted = refitted(balanced(labels, weights))
-        if is_like_its_replicas(
-            fitted.scorer, reweighted.replica_scorers, spread_sample(rows, _COMPARED_ROWS)
-        ):
+        sample = spread_sample(rows, _COMPARED_ROWS)
+        if is_like_its_replicas(fitted.scorer, reweighted.replica_scorers, sample):
             notices.warn(
                 "the model seems trained with balanced class weights, and so are its replicas. An "
                 f"offset can look the same: {_HOW_TO_CHECK}"
@@ -91,44 +89,11 @@ def with_refitted_replicas(
     return replace(plain, seems_offset=True)
 
 
-def with_given_replicas(
-    fitted: FittedModel,
-    replicas: Sequence[Source],
-    rows: Floats,
-    y: ArrayLike,
-    weights: Floats | None,
-    bagging: Bagging,
-) -> FittedModel:
-    """Add replicas that were trained elsewhere.
-
-    They would share any offset of the model's, so comparing with them cannot reveal one.
-    """
-    source = fitted.source.with_parameters(bagging.params)
-    labels = _labels_of(source, fitted.scorer.raw_scores(rows), y)
-    return replace(
-        fitted,
-        source=source,
-        replica_sources=replicas,
-        sample_weight=weights,
-        seems_offset=bool(source.started_from_offset(labels, weights)),
-    )
-
-
-def require_no_offset(fitted: FittedModel) -> None:
-    """Refuse a model that seems trained from an offset.
-
-    If the model was never compared with its labels, only the evidence in its own trees counts.
-    """
-    seems_offset = fitted.seems_offset
-    if fitted.source.started_from_offset(None, None) if seems_offset is None else seems_offset:
-        raise offset_refusal()
-
-
 def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     """Refuse too few replicas, identical ones, and any whose labels were reversed.
 
-    Identical replicas would make every shrinkage weight 1, and a reversed one would make them all
-    0.
+    Identical replicas would make every shrinkage weight 1, and a reversed replica would make
+    every weight 0.
     """
     if len(fitted.replica_sources) < 2:
         raise ModelError(str(fitted.source.why_replicas()))
@@ -143,11 +108,6 @@ def require_usable_replicas(fitted: FittedModel, rows: Floats) -> None:
     for number, scores in enumerate(replicas, start=1):
         if np.ptp(scores) and np.corrcoef(served, scores)[0, 1] < -0.5:
             raise ModelError(f"replica {number} points the other way: its labels are reversed")
-
-
-def _labels_of(source: Source, scores: Floats, y: ArrayLike) -> Labels:
-    rising = -scores if source.falls_with_target else scores
-    return labels_as_trained(y, rising, source.binary, source.classes)
 
 
 def _require_same_scale(served: Floats, replica: Floats) -> None:
