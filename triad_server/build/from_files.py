@@ -1,7 +1,7 @@
 """The work of `triad fit`, `triad pack` and `triad catalog`, which start from a data file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 from triad_server import notices
 from triad_server.build.data_checks import require_scores
 from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
-from triad_server.build.fitting import Design, fit_model
+from triad_server.build.fitting import Design, Kind, fit_model
 from triad_server.build.monotone import refuse_ordered_specials
 from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
@@ -34,30 +34,24 @@ from triad_server.reasons.catalog import Catalog
 def fit_file(
     table: Table,
     roles: Roles,
-    design: Design,
+    kind: Kind,
+    monotone: Mapping[str, int],
     bagging: Bagging,
     settings: Preparation,
     allow_monotone_special: bool = False,
 ) -> PreparedModel:
     """Fit a new model to a data file, and prepare it for a bundle."""
-    frame = table.read(categorical=list(design.categorical), numeric=roles.numeric, drop=roles.drop)
+    frame = table.read(categorical=roles.categorical, numeric=roles.numeric, drop=roles.drop)
     data = split_training_data(frame, table, roles)
-    keep = list(map(table.find, design.keep))
-    design = replace(
-        design,
-        adverse=data.adverse,
-        keep=keep,
-        categorical=list(map(table.find, design.categorical)),
-        monotone={table.find(name): sense for name, sense in design.monotone.items()},
-    )
-    features = usable_features(without_padding(data.features), design.declared, keep)
+    categorical, keep = (list(map(table.find, names)) for names in (roles.categorical, roles.keep))
+    monotone = {table.find(name): sense for name, sense in monotone.items()}
+    declared = [*categorical, *monotone, *keep]
+    features = usable_features(without_padding(data.features), declared, keep)
     features = features.apply(_with_numeric_levels)
     features, schema, _ = features_with_common_levels(features, data.weights, ())
-    design = replace(
-        design,
-        categorical=[name for name in design.categorical if name in features],
-        keep=[name for name in keep if name in features],
-    )
+    categorical = [name for name in categorical if name in features]
+    keep = [name for name in keep if name in features]
+    design = Design(kind, data.adverse, categorical, keep, monotone)
     settings = replace(settings, adverse=data.adverse)
     # These checks come before the fit, so that a mistake in the options is reported at once.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
@@ -65,43 +59,38 @@ def fit_file(
         catalog = _without_unused(settings.catalog, table, features)
         catalog.check_fits(schema, set(range(features.shape[1])))
         if not allow_monotone_special:
-            refuse_ordered_specials(features, design.monotone, catalog)
+            refuse_ordered_specials(features, monotone, catalog)
         settings = replace(settings, catalog=catalog)
     fitted = fit_model(features, data.labels, data.weights, design, bagging)
     with progress_bar("Preparing the bundle", None):
         return prepare(fitted, features, None, settings)
 
 
-@dataclass(frozen=True)
-class OwnModel:
-    """The user's model file and options for it. The values of `impute` are text, as typed."""
-
-    path: Path
-    replicas: Sequence[Path]
-    categorical: Sequence[str]
-    keep: Sequence[str]
-    impute: Mapping[str, str]
-
-
 def pack_file(
-    own: OwnModel, table: Table, roles: Roles, bagging: Bagging, settings: Preparation
+    path: Path,
+    replica_paths: Sequence[Path],
+    impute: Mapping[str, str],
+    table: Table,
+    roles: Roles,
+    bagging: Bagging,
+    settings: Preparation,
 ) -> PreparedModel:
     """Prepare the user's own model for a bundle, from the file that it was trained on."""
-    model, replicas = read_model(own.path), list(map(read_model, own.replicas))
+    model, replicas = read_model(path), list(map(read_model, replica_paths))
     set_aside = set(map(table.find, [roles.target, *roles.numeric, *roles.drop]))
     names = match_columns(model.feature_names, [c for c in table.columns if c not in set_aside])
     if is_unnamed(model.feature_names):
         notices.note(
             f"the model's features have no names, and are taken to be {name_some(names, 100)}"
         )
-    declared = list(map(table.find, own.categorical))
+    declared = list(map(table.find, roles.categorical))
     known = [name for name, is_one in zip(names, model.known_categorical, strict=True) if is_one]
     # The file is read twice. The first reading shows which column each of the model's lists of
     # levels belongs to. The second reads each column with the type and levels of its feature.
     first_look = table.read(only=names, categorical=[*declared, *known], for_model=True)
-    fills = {table.find(name): text for name, text in own.impute.items()}
+    fills = {table.find(name): text for name, text in impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
-    keep = [*declared, *map(table.find, own.keep)]
+    keep = [*declared, *map(table.find, roles.keep)]
     fitted = tie_to_data(model, first_look, declared, typed, keep)
     frame = table.read(only=[roles.target], numeric=roles.numeric, features=fitted.schema.features)
     data = split_training_data(frame, table, roles)

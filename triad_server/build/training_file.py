@@ -19,13 +19,15 @@ from triad_server.reasons.policy import Adverse
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that are not features. `adverse` is the target's bad value, or high or low."""
+    """What the user says of a file's columns. `adverse` is the bad outcome, or high or low."""
 
     target: str
     adverse: str
     weight: str | None = None
     score: str | None = None
     drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
 
     @property
     def numeric(self) -> list[str]:

@@ -16,13 +16,14 @@ from triad_server.cli.flags import (
     Weight,
     require_output,
 )
-from triad_server.cli.saving import build_and_save
+from triad_server.cli.saving import keeping_a_draft, save_and_tell
 from triad_server.cli.settings import CatalogFile, MethodFlags, PolicyFlags
 from triad_server.errors import InputError
 from triad_server.frameworks.training import Bagging
 
 if TYPE_CHECKING:
     from triad_server.build.preparation import Preparation
+    from triad_server.build.training_file import Roles
 
 _DIRECTIONS = {"up": 1, "+1": 1, "1": 1, "down": -1, "-1": -1}
 
@@ -41,6 +42,12 @@ class DataFlags:
         list[str] | None, Option(metavar="COL", help="A column of categories. Repeatable.")
     ] = None
     weight: Weight = None
+
+    def roles(self, score: str | None = None) -> "Roles":
+        from triad_server.build.training_file import Roles
+
+        lists = self.drop or (), self.keep or (), self.categorical or ()
+        return Roles(self.target, self.adverse, self.weight, score, *lists)
 
 
 def fit(
@@ -65,24 +72,16 @@ def fit(
     ] = False,
 ) -> None:
     """Fit a model to a data file, and write its bundle."""
-    from triad_server.build.fitting import Design
     from triad_server.build.from_files import fit_file
-    from triad_server.build.training_file import Roles
 
     require_output(out, (".triad",), data)
-    design = Design(
-        model,
-        categorical=columns.categorical or (),
-        keep=columns.keep or (),
-        monotone=dict(map(_parse_monotone, monotone or ())),
-    )
-    roles = Roles(columns.target, columns.adverse, columns.weight, drop=columns.drop or ())
+    roles, directions = columns.roles(), dict(map(_parse_monotone, monotone or ()))
     bagging = Bagging(method.bags, method.seed)
     settings = _settings(catalog, policy, method, reading)
     table = reading.open(data, [columns.target])
-    build_and_save(
-        lambda: fit_file(table, roles, design, bagging, settings, allow_monotone_special), out
-    )
+    with keeping_a_draft(out):
+        built = fit_file(table, roles, model, directions, bagging, settings, allow_monotone_special)
+    save_and_tell(built, out)
 
 
 def pack(
@@ -115,17 +114,16 @@ def pack(
     ] = None,
 ) -> None:
     """Write a bundle for a model that you have already. Its score does not change."""
-    from triad_server.build.from_files import OwnModel, pack_file
-    from triad_server.build.training_file import Roles
+    from triad_server.build.from_files import pack_file
 
     require_output(out, (".triad",), data)
-    fills = dict(map(_parse_impute, impute or ()))
-    own = OwnModel(model, replica or (), columns.categorical or (), columns.keep or (), fills)
-    roles = Roles(columns.target, columns.adverse, columns.weight, score, columns.drop or ())
+    roles, fills = columns.roles(score), dict(map(_parse_impute, impute or ()))
     bagging = Bagging(method.bags, method.seed, _read_parameters(params) if params else {})
     settings = _settings(catalog, policy, method, reading)
     table = reading.open(data, [columns.target])
-    build_and_save(lambda: pack_file(own, table, roles, bagging, settings), out)
+    with keeping_a_draft(out):
+        built = pack_file(model, replica or (), fills, table, roles, bagging, settings)
+    save_and_tell(built, out)
 
 
 def _settings(

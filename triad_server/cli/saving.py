@@ -1,6 +1,7 @@
 """Write a bundle, and say what it holds."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,13 +32,14 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
     say(f"  model_digest {bundle.model_digest}")
 
 
-def build_and_save(build: Callable[[], "PreparedModel"], out: Path) -> None:
-    """Save what `build` makes. If its catalog is refused, save a draft for `reword` to finish."""
+@contextmanager
+def keeping_a_draft(out: Path) -> Iterator[None]:
+    """Save a draft if a catalog is refused after the fit, so that `reword` can finish the work."""
     from triad_server.build.wording import OneWordingError
     from triad_server.bundle.file import bundle_of
 
     try:
-        model = build()
+        yield
     except OneWordingError as error:
         # Its suffix keeps a server that watches the folder from loading it.
         draft = out.with_name(f"{out.name}.draft")
@@ -46,4 +48,3 @@ def build_and_save(build: Callable[[], "PreparedModel"], out: Path) -> None:
             f"{error}. The fit is kept in {draft}: once the catalog is mended, run `triad reword "
             f"{draft} --catalog FILE --out {out}`"
         ) from None
-    save_and_tell(model, out)
