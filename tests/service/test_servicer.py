@@ -15,12 +15,14 @@ from tests.service.harness import failure, kind, messages, request
 from tests.support.portfolios import columns_of, requests_of
 from triad_server.bundle import file as bundle_file
 from triad_server.method.exact import ExactAttribution
+from triad_server.service.engine import AcceptedRequest, explain_applicants
 from triad_server.service.grpc.handlers import GrpcHandlers
+from triad_server.service.metrics import model_samples
 from triad_server.service.parsing import SERVICE
 from triad_server.service.registry import Registry
 from triad_server.service.rpcs import Caller, Rpcs
 from triad_server.service.served import ServedModel
-from triad_server.service.settings import Settings
+from triad_server.service.settings import Limits, Settings
 from triad_server.service.telemetry import Telemetry
 from triad_server.wire.generated.v1 import explanation_pb2
 from triad_server.wire.generated.v1 import service_pb2 as pb
@@ -127,6 +129,19 @@ def test_explain_needs_no_model_name_when_one_is_loaded(service, bundle):
     assert by_code["income_MISSING"].group == explanation_pb2.REASON_GROUP_INSUFFICIENT
     assert by_code["income_MISSING"].subtype == explanation_pb2.REASON_SUBTYPE_MISSING
     assert by_code["debt ratio"].group == explanation_pb2.REASON_GROUP_DEROGATORY
+
+
+def test_a_scrape_includes_an_answer_whose_count_is_still_scheduled(service):
+    def scraped():
+        samples = model_samples(service.registry)
+        return sum(value for name, value, _ in samples if name == "applicants_total")
+
+    scheduled, accepted = [], AcceptedRequest(request(), service.served)
+    explain_applicants([accepted], Limits(), "Explain", None, scheduled.append)
+    assert scraped() == 1
+    (count,) = scheduled
+    count()
+    assert scraped() == 1
 
 
 def test_a_stream_answers_in_order_and_outlives_a_bad_applicant(service):

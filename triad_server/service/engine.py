@@ -1,7 +1,8 @@
 """Requests in, responses out: the part of the RPCs' work that can run on any thread."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,9 +57,16 @@ def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
 
 
 def explain_applicants(
-    accepted: Sequence[AcceptedRequest], limits: Limits, rpc: str, recorder: Recorder | None
+    accepted: Sequence[AcceptedRequest],
+    limits: Limits,
+    rpc: str,
+    recorder: Recorder | None,
+    schedule: Callable[[Callable[[], None]], object] = operator.call,
 ) -> list[Outcome]:
-    """Explain together the requests that share a model and cutoff. Each succeeds or fails alone."""
+    """Explain together the requests that share a model and cutoff. Each succeeds or fails alone.
+
+    `schedule` is given the function that counts the answers. By default, it runs at once.
+    """
     results: dict[int, Outcome] = {}
     groups: dict[tuple[ServedModel, float | None], list[_Encoded]] = {}
     for at, (request, served) in enumerate(accepted):
@@ -84,6 +92,7 @@ def explain_applicants(
                 may_load_compiler=False,
             )
             answers = served.answers(decisions, with_features=True)
+            schedule(served.count_answers)
             receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
             for at, request, answer in zip(indices, requests, answers, strict=True):
                 if isinstance(answer, bytes):
@@ -142,6 +151,7 @@ class BatchJob:
         self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
         answers = served.answers(decisions, with_features=False, sampled=sampled)
+        served.count_answers()
         batches.add_results(self.response, answers)
         if self._request.include_features:
             batches.add_feature_columns(self.response, decisions)

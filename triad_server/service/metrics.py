@@ -75,6 +75,7 @@ def record_samples(journal: Journal, folder: Path) -> Samples:
 def model_samples(registry: Registry) -> Samples:
     for versions in registry.models.values():
         for served in versions.kept:
+            served.count_answers()  # A scrape includes every answer that a caller has received.
             with served.tally_lock:
                 samples = list(_counts(served, served is versions.current))
             if served in versions.watched:

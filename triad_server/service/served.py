@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -51,6 +52,7 @@ class ServedModel:
         self.ref_bytes = self.ref.SerializeToString()
         self.pinned_at, self.held_calls = -math.inf, 0
         self.tally, self.tally_lock = Tally(model), threading.Lock()
+        self._uncounted: deque[tuple[Decisions, Bools | None]] = deque()
         profile = model.reference.profile
         self.window = Window(model, profile) if profile else None
         self._writer, self.printer = ExplanationWriter(model), JsonPrinter(model, canonical=False)
@@ -67,13 +69,19 @@ class ServedModel:
     def answers(
         self, decisions: Decisions, with_features: bool, sampled: Bools | None = None
     ) -> Sequence[bytes | TriadError]:
-        """Count the decisions, and return each row's serialized Explanation or its error.
+        """Return each row's serialized Explanation or its error. Call `count_answers` afterwards.
 
         If `sampled` is given, only those rows enter the drift window.
         """
         explanations = self._writer.write(decisions, with_features)
-        with self.tally_lock:
-            self.tally.add(decisions)
-        if self.window:
-            self.window.add(decisions, sampled)
+        self._uncounted.append((decisions, sampled))
         return decisions.in_input_order(explanations)
+
+    def count_answers(self) -> None:
+        """Add the answers that are not counted yet to the tally and the drift window."""
+        with self.tally_lock:
+            while self._uncounted:
+                decisions, sampled = self._uncounted.popleft()
+                self.tally.add(decisions)
+                if self.window:
+                    self.window.add(decisions, sampled)

@@ -90,7 +90,9 @@ class Admission:
         # Waking a worker costs a good part of a cheap explanation, and an idle event loop keeps
         # nobody waiting.
         if request.served.is_cheap and self._is_idle():
-            return self._explain([request], rpc="Explain")[0]
+            # The answer is counted in the loop's next iteration, once the reply is on its way.
+            soon = asyncio.get_running_loop().call_soon
+            return self._explain([request], rpc="Explain", schedule=soon)[0]
         batcher = self.workers(request.served).calls
         batcher.check_deadline(seconds_left)
         if batcher.is_backed_up:
