@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -22,6 +22,7 @@ from benchmarks.machine import CACHE, ROOT, Unmeasured, memory, say
 from benchmarks.messages import explain_requests
 from benchmarks.timing import Timer, time_each, windows
 from benchmarks.workloads import Suite, Workload
+from triad_server.lazy import lazy
 from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
@@ -65,7 +66,7 @@ class Server(ExitStack):
 
         return time_turn
 
-    @cached_property
+    @lazy
     def channel(self) -> grpc.Channel:
         """To a server that has been warmed up and checked."""
         self.start()

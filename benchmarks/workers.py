@@ -4,13 +4,13 @@ import json
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any
 
 from benchmarks.environments import last_line, python_of, with_version
 from benchmarks.machine import ROOT, Unmeasured, memory, say
 from benchmarks.timing import Figure, Timer, attempt
 from benchmarks.workloads import Workload
+from triad_server.lazy import lazy
 
 _OURS = "treeshap"
 
@@ -50,7 +50,7 @@ class Worker(ExitStack):
         difference = "unchecked" if self._difference is None else f"{self._difference:.0e}"
         return f"{self.name} {difference}"
 
-    @cached_property
+    @lazy
     def _started(self) -> tuple[subprocess.Popen[str], float]:
         python = sys.executable if self._engine == _OURS else python_of(self._engine)
         files = [self._workload.matrix_file, *self._workload.model_files[: self._n_models]]

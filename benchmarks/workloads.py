@@ -4,7 +4,6 @@ import hashlib
 import pickle
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +19,7 @@ from triad_server.build.fitted import FittedModel
 from triad_server.build.fitting import Design, Kind, fit_model
 from triad_server.build.targets import labels_for_fit
 from triad_server.frameworks.training import Bagging
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 
 REPLICAS = 8
@@ -43,7 +43,7 @@ class Portfolio:
     features: pd.DataFrame
     defaulted: Floats
 
-    @cached_property
+    @lazy
     def matrix(self) -> Floats:
         """The rows as LightGBM takes them fastest: float64, with a level as its position."""
         columns = [
@@ -90,7 +90,7 @@ class Workload:
     n_trees: int | None
     scratch: Path
 
-    @cached_property
+    @lazy
     def model_files(self) -> list[Path]:
         """The served model, then its replicas, each in its library's own format."""
         library = version("interpret-core" if self.kind == "ebm" else "lightgbm")
@@ -103,7 +103,7 @@ class Workload:
             self._fit_into(folder)
         return sorted(folder.iterdir())
 
-    @cached_property
+    @lazy
     def explainer(self) -> TriadExplainer:
         served, *replicas = self.model_files
         rows = self.portfolio.features
@@ -112,13 +112,13 @@ class Workload:
         rows = rows.head(_BASELINE_ROWS) if self.kind == "boosted" else rows
         return TriadExplainer(served, rows, replicas=replicas, adverse="high")
 
-    @cached_property
+    @lazy
     def bundle(self) -> Path:
         path = self.scratch / f"{self._name}.triad"
         self.explainer.save(path)
         return path
 
-    @cached_property
+    @lazy
     def matrix_file(self) -> Path:
         path = self.scratch / f"{self._name}.npy"
         np.save(path, self.portfolio.matrix)

@@ -34,6 +34,8 @@ def test_nothing_outside_the_frameworks_names_a_library():
     sources = (path for path in PACKAGE.rglob("*") if path.suffix in (".py", ".html"))
     outside = [path for path in sources if not {"frameworks", "generated"} & set(path.parts)]
     assert len(outside) > 100
+    # What is left of the older formats is in one file. Format 1 held each library's own text.
+    outside.remove(PACKAGE / "bundle/migration.py")
     assert [path.name for path in outside if name.search(path.read_text())] == []
 
 

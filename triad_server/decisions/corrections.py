@@ -53,7 +53,7 @@ def _negative_fraction_is_unseen(inputs: Mapping[str, Any], model: PreparedModel
         if feature.negative_fractions_unseen and -1 < (number or 0) < 0:
             yield (
                 f"'{feature.name}' was sent as a negative fraction. TRIAD took that for code 0, "
-                "and now takes it for an unseen level, as XGBoost does"
+                "and now takes it for an unseen level, as the model's library does"
             )
 
 

@@ -20,18 +20,18 @@ def shown_levels(model: PreparedModel) -> dict[str, list[str | None]]:
     """List each feature's levels in the order of `Feature.levels`, with None for a rare one."""
     shown = {}
     for at, feature in enumerate(model.schema.features):
-        rows = _rows_by_level(model, at) if feature.levels else None
+        rows = _rows_by_level(model, at)
         shown[feature.name] = levels = list[str | None](feature.levels)
         for place, code in enumerate(feature.codes):
             # The user named a special value or a fill, and its rows are counted elsewhere.
             declared = code in model.facts[at].specials or levels[place] == feature.fill
-            if rows is not None and rows[place] < FEWEST_LEVEL_ROWS and not declared:
+            if rows[place] < FEWEST_LEVEL_ROWS and not declared:
                 levels[place] = None
     return shown
 
 
-def _rows_by_level(model: PreparedModel, at: int) -> Floats | Ints | None:
-    """Count a feature's training rows by level, or return None if the bundle has no counts."""
+def _rows_by_level(model: PreparedModel, at: int) -> Floats | Ints:
+    """Count a feature's training rows by level, or give zeros if the bundle has no counts."""
     # On every axis, slot 0 is the missing value and the levels follow it.
     if profile := model.reference.profile:
         return profile.features[at].rows[1:]
@@ -40,4 +40,4 @@ def _rows_by_level(model: PreparedModel, at: int) -> Floats | Ints | None:
         if name in term.features:
             by_slot = np.moveaxis(term.n, term.features.index(name), 0)
             return np.asarray(by_slot.reshape(len(by_slot), -1).sum(axis=1)[1:])
-    return None
+    return np.zeros(len(model.schema.features[at].levels))

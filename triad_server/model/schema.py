@@ -36,7 +36,7 @@ class Feature:
     fill: float | str | None = None
     # A value, such as "-999", that the model's own imputer takes for missing. It is encoded as NaN.
     missing_marker: str | None = None
-    # With `truncates`: a negative fraction is an unseen level. XGBoost does not read -0.5 as 0.
+    # With `truncates`: a negative fraction is an unseen level. Some libraries read -0.5 as 0.
     negative_fractions_unseen: bool = False
     # How a derived feature is computed. The expression's inputs are the fields, by position.
     expression: Expression | None = None
