@@ -79,7 +79,7 @@ def test_policy_gives_what_a_build_with_that_cutoff_gives(triad):
 
 
 def test_a_bundle_of_format_1_is_told_what_another_cutoff_needs(triad):
-    triad(f"policy {FORMAT_1} --cutoff 0.123 --out n.triad").refused("format 1", "reword --data")
+    triad(f"policy {FORMAT_1} --cutoff 0.123 --out n.triad").refused("profile", "reword --data")
     assert triad(f"policy {FORMAT_1} --max-reasons 2 --out n.triad").status == 0
     assert TriadExplainer.load("n.triad").model_digest == TriadExplainer.load(FORMAT_1).model_digest
 

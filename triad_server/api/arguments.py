@@ -115,9 +115,8 @@ def _path(value: Any) -> Any:
 
 
 def _one_of(*choices: str) -> tuple[str, Callable[[Any], str]]:
-    return " or ".join(map(repr, choices)), lambda value: choices[
-        choices.index(_require_type(value, str))
-    ]
+    wanted = " or ".join(map(repr, choices))
+    return wanted, lambda value: choices[choices.index(_require_type(value, str))]
 
 
 _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {

@@ -236,18 +236,15 @@ def _from_array(data: Any, names: Sequence[str] | None) -> pd.DataFrame:
         raise DataError(
             f"X is a {type(data).__name__} that TRIAD cannot read; convert it to pandas"
         )
-    width = "a column per feature" if names is None else f"{len(names)} columns"
-    misshapen = DataError(f"X must be a DataFrame, or a 2-D array with {width}")
-    try:
+    with suppress(TypeError, ValueError):
         array = data if isinstance(data, np.ndarray) else np.array(data, dtype=object)
         if array.dtype.names and array.ndim == 1:
             return pd.DataFrame(array)
         if array.ndim == 2 and (names is None or array.shape[1] == len(names)):
             columns = list(names or (f"Column_{j}" for j in range(array.shape[1])))
             return pd.DataFrame(array, columns=columns)
-    except (TypeError, ValueError):
-        raise misshapen from None
-    raise misshapen
+    width = "a column per feature" if names is None else f"{len(names)} columns"
+    raise DataError(f"X must be a DataFrame, or a 2-D array with {width}")
 
 
 def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
