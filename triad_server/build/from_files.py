@@ -133,7 +133,7 @@ def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
 def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Turn levels that all spell numbers into numbers.
 
-    A scorer's pandas reads such a column as numbers, and LightGBM does not match 2 with "2".
+    A scorer's pandas reads such a column as numbers, and a booster does not match 2 with "2".
     """
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return column

@@ -58,8 +58,8 @@ def require_same_codes(
 ) -> None:
     """Refuse a column whose levels the new booster's `predict` would read otherwise than TRIAD.
 
-    LightGBM looks a pandas column's values up among the stored levels, which can only be text or
-    numbers, and it needs an exact match. It takes any other container's numbers for level codes.
+    The booster looks a pandas column's values up among the stored levels, which can only be text
+    or numbers, and it needs an exact match. It takes any other container's numbers for level codes.
     """
     places = [at for at, feature in enumerate(schema.features) if feature.categorical]
     all_numbers = all(dtype.kind in "fiub" for dtype in frame.dtypes)
@@ -68,14 +68,14 @@ def require_same_codes(
         name = schema.names[at]
         known = range(len(own_levels)) if as_codes else own_levels
         theirs = pd.Categorical(frame[name]).set_categories(pd.Index(known)).codes
-        # LightGBM scores a missing value and an unseen level alike.
+        # The booster scores a missing value and an unseen level alike.
         ours = np.where(np.isfinite(rows[:, at]), rows[:, at], -1)
         if np.array_equal(theirs, ours):
             continue
         if as_codes:
-            advice = "LightGBM takes its numbers for positions. Give X as a pandas DataFrame"
+            advice = "it takes the numbers for positions. Give X as a pandas DataFrame"
         elif ((theirs >= 0) & (theirs == ours)).any():
             advice = "a rare value differs from a level only in spaces or spelling. Make them alike"
         else:
-            advice = "LightGBM stores only text and numbers. Use .map(str, 'ignore')"
+            advice = "it stores only text and numbers. Use .map(str, 'ignore')"
         raise DataError(f"the fitted booster would misread the levels of '{name}': {advice}")

@@ -10,7 +10,7 @@ _DEFAULT_NAME = re.compile(r"Column_[0-9]+|feature_[0-9]+")
 
 
 def with_underscores(name: str) -> str:
-    """Replace the characters that LightGBM changes or refuses in a feature's name."""
+    """Replace the characters that a model's library may change or refuse in a feature's name."""
     return re.sub(r'[\x00-\x20",:\[\]{}\\]', "_", name)
 
 
