@@ -97,6 +97,26 @@ def test_blanks_that_training_saw_filled_are_named(kind):
         check(model, WITH_BLANKS)
 
 
+@pytest.mark.parametrize("fill", ["0", "the median", "the mean"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestClassifier(10, max_depth=2, random_state=0),
+        ensemble.HistGradientBoostingClassifier(max_iter=20, max_depth=1),
+    ],
+)
+def test_a_central_fill_is_named_though_it_lies_on_each_splits_default_side(model, fill):
+    income = WITH_BLANKS["income"]
+    value = {"0": 0, "the median": income.median(), "the mean": income.mean()}[fill]
+    filled = WITH_BLANKS.fillna(value)
+    y = (1.5 * X["debt"] - filled["income"] + NOISE > 1).astype(int)
+    quick = {"n_bags": 2, "progress": False}
+    with pytest.raises(DataError, match=f"'income' were filled .*{fill}.*impute="):
+        fit_bagged(model.fit(filled, y), WITH_BLANKS, y, **quick)
+    assert fit_bagged(model, WITH_BLANKS, y, impute={"income": value}, **quick).replica_sources
+    assert fit_bagged(model.fit(WITH_BLANKS, y), WITH_BLANKS, y, **quick).replica_sources
+
+
 @pytest.mark.parametrize("effect_of_a_blank", [-3, 0, 3])
 @pytest.mark.parametrize("kind", TREES)
 def test_the_models_own_data_passes_whole_sampled_or_held_out(kind, effect_of_a_blank):

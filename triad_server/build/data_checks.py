@@ -9,7 +9,7 @@ from triad_server.build.hidden_fills import find_filled_feature
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled, how_to_declare
 from triad_server.errors import DataError, name_some
 from triad_server.frameworks.protocol import Source
-from triad_server.frameworks.training import spread_sample
+from triad_server.frameworks.training import Training, spread_sample
 from triad_server.method import guard
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.schema import UNSEEN_LEVEL, Schema
@@ -37,6 +37,16 @@ def require_own_data(source: Source, model: ScoringModel, rows: Floats) -> None:
         )
     if (at := find_foreign_feature(model, source.own_statistics(), rows)) is not None:
         raise foreign_column(schema, at)
+
+
+def require_no_hidden_fill(source: Source, training: Training) -> None:
+    """Refuse data from which the model can be trained again only once its blanks are filled."""
+    if found := source.fill_in_training(training):
+        name, fill = source.model.schema.names[found[0]], found[1]
+        raise DataError(
+            f"{_NOT_ITS_DATA}: the blanks in '{name}' were filled before training, as with "
+            f"{fill}. Say with what: {how_to_declare(name)}"
+        )
 
 
 def foreign_column(schema: Schema, at: int) -> DataError:

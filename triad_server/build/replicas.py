@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from triad_server import notices
 from triad_server.build.bundle_size import require_room_for_refits
-from triad_server.build.data_checks import foreign_column
+from triad_server.build.data_checks import foreign_column, require_no_hidden_fill
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.foreign_values import find_foreign_line
 from triad_server.build.imputation import filled_rows
@@ -68,6 +68,7 @@ def with_replicas(
 
     def refitted(row_weights: Floats | None) -> FittedModel:
         data = Training(seen, partial(library_frame, source, seen), labels, row_weights, bagging)
+        require_no_hidden_fill(source, data)
         return replace(fitted, replica_sources=source.refit(data), seed=bagging.seed)
 
     plain = refitted(weights)

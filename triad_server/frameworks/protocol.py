@@ -116,6 +116,10 @@ class Source(ABC):
         """Find the features for which the model itself shows that training had no blank."""
         return ()
 
+    def fill_in_training(self, training: Training) -> tuple[int, str] | None:
+        """Find a feature whose blanks were provably filled before training, and name the fill."""
+        return None
+
     def may_be_empty(self) -> Collection[int]:
         """Find the features that the model can score even if training had only blanks in them."""
         return ()

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from triad_server.errors import ModelError
-from triad_server.frameworks.scikit_learn.blanks import features_never_missing
+from triad_server.frameworks.scikit_learn.blanks import BlankRoutingSource
 from triad_server.frameworks.scikit_learn.private_api import histogram_categories, histogram_trees
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.model.arrays import Floats
@@ -17,10 +17,10 @@ from triad_server.model.encoding import level_text
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
-from triad_server.model.trees import forest_of
+from triad_server.model.trees import Tree, forest_of
 
 
-class HistogramSource(EstimatorSource):
+class HistogramSource(BlankRoutingSource):
     ESTIMATORS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
     def __init__(self, estimator: Any, names: Sequence[str], frame: Any = None) -> None:
@@ -41,9 +41,8 @@ class HistogramSource(EstimatorSource):
         levels = self._levels(self.model.schema.positions[feature.name])
         return [v if isinstance(v, str | int | float) else level_text(v) for v in levels]
 
-    def never_saw_missing(self) -> set[int]:
-        columns = features_never_missing(histogram_trees(self.estimator)[0])
-        return {at for column in columns for at in self.model.columns[column].features}
+    def _counted_trees(self) -> list[Tree]:
+        return histogram_trees(self.estimator)[0]
 
     def _levels(self, at: int) -> list[Any]:
         return [level for level in self._categories[at] if not pd.isna(level)]

@@ -96,9 +96,7 @@ class EstimatorSource(Source):
 
     def refit(self, training: Training) -> list[Source]:
         template, inputs = self._template(training), self.inputs_of(training.frame())
-        targets, weights = training.labels.values, training.weights
-        if self.binary:  # The user's own labels, by which `class_weight` knows the classes.
-            targets = self.estimator.classes_[targets.astype(np.intp)]
+        targets, weights = self._targets(training), training.weights
 
         def fit_one(rows: Ints) -> Source:
             if self.binary and len(np.unique(targets[rows])) < 2:
@@ -132,6 +130,11 @@ class EstimatorSource(Source):
 
     def _columns(self, schema: Schema) -> tuple[Column, ...]:
         return tuple(map(Column, range(len(schema))))
+
+    def _targets(self, training: Training) -> Any:
+        """Give a classifier the user's own labels, by which `class_weight` knows the classes."""
+        values = training.labels.values
+        return self.estimator.classes_[values.astype(np.intp)] if self.binary else values
 
     def _unfitted(self) -> Any:
         """Make a new estimator that would train as this one did."""

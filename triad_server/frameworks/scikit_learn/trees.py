@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from triad_server.errors import ModelError
-from triad_server.frameworks.scikit_learn.blanks import features_never_missing
+from triad_server.frameworks.scikit_learn.blanks import BlankRoutingSource
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
@@ -26,7 +26,7 @@ from triad_server.model.trees import Tree, forest_of
 MAX_SPLITS = 1_000_000
 
 
-class ForestSource(EstimatorSource):
+class ForestSource(BlankRoutingSource):
     """Averaged trees. A classifier's leaves hold probabilities, so its raw score is one too."""
 
     ESTIMATORS = tuple(
@@ -35,10 +35,8 @@ class ForestSource(EstimatorSource):
         for task in ("Classifier", "Regressor")
     )
 
-    def never_saw_missing(self) -> set[int]:
-        return features_never_missing(
-            [replace(_tree_of(each), cover=each.tree_.n_node_samples) for each in self._members]
-        )
+    def _counted_trees(self) -> list[Tree]:
+        return [replace(_tree_of(each), cover=each.tree_.n_node_samples) for each in self._members]
 
     @property
     def _members(self) -> list[Any]:
