@@ -83,10 +83,10 @@ def interpret(models: list[Path]) -> Engine:
 
 
 def treeshap(models: list[Path]) -> Engine:
-    from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+    from triad_server.frameworks.lightgbm.text import LightGbmText
     from triad_server.method.treeshap import TreeShap
 
-    kernel = TreeShap([read_lightgbm_text(model.read_text()).forest for model in models])
+    kernel = TreeShap([LightGbmText(model.read_text()).forest for model in models])
     kernel.warm_up()
     return Engine(kernel.contributions, lambda values: values[:, 0])
 

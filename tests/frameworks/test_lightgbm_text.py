@@ -9,7 +9,7 @@ import pytest
 from tests.support.boosters import train
 from tests.support.portfolios import make_portfolio
 from triad_server.errors import ModelError
-from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import LightGbmText
 from triad_server.frameworks.registry import read_model
 from triad_server.model.schema import Feature, Schema
 
@@ -36,7 +36,7 @@ def test_text_that_passed_through_windows_or_an_editor_simply_loads(encoding, li
 def test_every_truncation_of_the_trees_is_refused():
     for end in range(0, TEXT.index("end of trees") + 12, 7):
         with pytest.raises(ModelError):
-            read_lightgbm_text(TEXT[:end])
+            LightGbmText(TEXT[:end])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_damage_is_named(pattern, replacement, message):
     damaged, count = re.subn(pattern, replacement, TEXT, count=1)
     assert count
     with pytest.raises(ModelError, match=message):
-        read_lightgbm_text(damaged)
+        LightGbmText(damaged)
 
 
 def test_whatever_survives_random_damage_is_routed_as_lightgbm_routes_it():
@@ -82,7 +82,7 @@ def test_whatever_survives_random_damage_is_routed_as_lightgbm_routes_it():
         changed = list(tokens)
         changed[random.integers(len(tokens))] = random.choice(swaps)
         try:
-            model = read_lightgbm_text("".join(changed))
+            model = LightGbmText("".join(changed))
         except ModelError:
             continue
         survivors += 1
@@ -111,6 +111,6 @@ def test_a_pickle_is_refused_with_the_remedy(tmp_path):
 
 
 def test_the_scoring_text_is_a_model_that_lightgbm_scores_alike():
-    reloaded = lightgbm.Booster(model_str=read_lightgbm_text(TEXT).scoring_text)
+    reloaded = lightgbm.Booster(model_str=LightGbmText(TEXT).scoring_text)
     expected = BOOSTER.predict(X, pred_contrib=True)
     assert (reloaded.predict(ROWS, pred_contrib=True) == expected).all()

@@ -20,9 +20,9 @@ TREESHAP = """
 import numpy as np
 from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
-    from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+    from triad_server.frameworks.lightgbm.text import LightGbmText
     from triad_server.method.treeshap import TreeShap
-    kernel = TreeShap([read_lightgbm_text(open("model.txt").read()).forest])
+    kernel = TreeShap([LightGbmText(open("model.txt").read()).forest])
     kernel.warm_up()
     np.save("result.npy", kernel.contributions(np.load("rows.npy")))
 assert not compiles.buffer

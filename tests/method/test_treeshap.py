@@ -16,7 +16,7 @@ import pytest
 
 import triad_server
 from triad_server.errors import InputError, ModelError
-from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import LightGbmText
 from triad_server.method.treeshap import TreeShap
 from triad_server.method.treeshap.explainer import MAX_BLOCK_SCRATCH_BYTES
 from triad_server.method.treeshap.kernels import COMPILED, ROW_LANES
@@ -90,7 +90,7 @@ def train(kind, seed):
 
 
 def forest_of(booster):
-    return read_lightgbm_text(booster.model_to_string()).forest
+    return LightGbmText(booster.model_to_string()).forest
 
 
 def awkward_rows(booster, seed, n_rows):
@@ -368,9 +368,9 @@ FRESH_PROCESS = """
 import numpy as np
 from numba.core import event
 from triad_server.method.treeshap import TreeShap
-from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import LightGbmText
 
-kernel = TreeShap([read_lightgbm_text(open("model.txt").read()).forest])
+kernel = TreeShap([LightGbmText(open("model.txt").read()).forest])
 kernel.warm_up()
 rows = np.load("rows.npy")
 with event.install_recorder("numba:compile") as compiles:

@@ -78,12 +78,12 @@ def _read_text(library: str, text: str, schema: Schema, link: Link) -> ScoringMo
     """Read a model from its library's own text, which is how format 1 holds it."""
     # Importing the readers would slow the start of every server that has no such bundle.
     from triad_server.frameworks.ebm.export import read_export
-    from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+    from triad_server.frameworks.lightgbm.text import LightGbmText
 
     if library not in _NATIVE_NAMES:
         raise ModelError("its library is not one that the format knows")
     if library == "lightgbm":
-        return replace(read_lightgbm_text(text).scoring_model(schema), link=link)
+        return replace(LightGbmText(text).scoring_model(schema), link=link)
     model = read_export(text).scoring_model()
     if (model.schema, model.link) != (schema, link):
         raise ModelError("its feature list or its link does not fit the rest")

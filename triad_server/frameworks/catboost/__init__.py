@@ -30,6 +30,6 @@ def read_file(file: ModelFile) -> Trained | None:
             "it is a CatBoost model, and reading it needs CatBoost: pip install catboost. The "
             "sidecar that serves the bundle does not"
         )
-    from triad_server.frameworks.catboost.reading import from_binary, from_json
+    from triad_server.frameworks.catboost.reading import from_file
 
-    return from_binary(file.content) if is_binary else from_json(file.text)
+    return from_file(file, is_binary)

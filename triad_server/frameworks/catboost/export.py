@@ -5,7 +5,7 @@ is only ever given what `CatBoostJson.for_catboost` writes from the checked fiel
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -231,10 +231,9 @@ class CatBoostJson(_Part):
         return str(self.info("params", "loss_function", "type"))
 
     def table_of(self, statistic: Statistic) -> CountTable:
-        table = (self.ctr_data or {}).get(statistic.identifier)
-        if table is None:
-            raise _damaged("a target statistic has no table of counts")
-        return table
+        tables = self.ctr_data or {}
+        _require(statistic.identifier in tables, "a target statistic has no table of counts")
+        return tables[statistic.identifier]
 
     @lazy
     def tables(self) -> list[tuple[Statistic, CountTable]]:
@@ -287,13 +286,13 @@ def read_export(text: str) -> CatBoostJson:
     return export
 
 
-def nodes_of(tree: Branch | Leaf) -> Iterator[Branch | Leaf]:
-    """Walk a tree breadth first, so the children of branch k are the nodes 2k + 1 and 2k + 2."""
+def nodes_of(tree: Branch | Leaf) -> list[Branch | Leaf]:
+    """List a tree's nodes breadth first, so branch k has the children 2k + 1 and 2k + 2."""
     nodes = [tree]
     for node in nodes:
-        yield node
         if isinstance(node, Branch):
             nodes += [node.left, node.right]
+    return nodes
 
 
 def _check_features(export: CatBoostJson) -> None:
@@ -342,7 +341,7 @@ def _check_trees(export: CatBoostJson) -> None:
         _require(depth <= _MAX_SYMMETRIC_DEPTH and sizes == {2**depth}, "a tree lacks some leaves")
         splits += tree.splits or []
     for root in export.trees or ():
-        nodes = list(nodes_of(root))
+        nodes = nodes_of(root)
         _require(len(nodes) < _MAX_NODES, "a tree has too many nodes")
         splits += [node.split for node in nodes if isinstance(node, Branch)]
     if not splits:

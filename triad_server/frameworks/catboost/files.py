@@ -4,17 +4,16 @@ Run as a program, this module turns a .cbm file into JSON.
 """
 
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import catboost
 
 from triad_server.errors import ModelError, name_some
+from triad_server.frameworks.refusals import library_errors
 
 # Every fit needs these: by default CatBoost takes every core, and writes a folder catboost_info.
 ONE_THREAD_NO_OUTPUT = {"thread_count": 1, "allow_writing_files": False, "logging_level": "Silent"}
@@ -23,14 +22,7 @@ _MOST_SECONDS = 120
 _MOST_MEMORY = 4 * 2**30
 _REFUSED = 3
 
-
-@contextmanager
-def catboost_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except catboost.CatBoostError as error:
-        cause = re.sub(r"^.*?\.(cpp|h):\d+: ", "", str(error))[:300]
-        raise ModelError(f"CatBoost cannot {doing}: {cause}") from None
+catboost_errors = partial(library_errors, "CatBoost", (catboost.CatBoostError,))
 
 
 def saved(model: catboost.CatBoost, form: str, pool: catboost.Pool | None = None) -> bytes:

@@ -1,8 +1,7 @@
 """The levels of categorical features. A model holds only hashes, so the data gives the names."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
@@ -20,7 +19,7 @@ from triad_server.model.number_grammar import BOOLEANS, parse_number
 Keys = dict[str, int]
 
 _HASH_MULTIPLIER = 0x4906BA494954CB65
-_WIDEST_CODE = 6
+_CODE_WIDTHS = range(2, 7)
 # A file's reader takes these words for missing, unless the model's hashes show them to be levels.
 _BLANK_WORDS = sorted({"None", "NaN", *MISSING, *map(str.upper, MISSING)} - {""})
 
@@ -74,32 +73,21 @@ def _known_keys(export: CatBoostJson, feature: CategoricalFeature) -> set[int]:
 
 
 def _spellings(column: "pd.Series[Any]") -> list[list[str]]:
-    """Spell a column's levels in each way that training may have spelt them.
-
-    CatBoost hashes a level's text, and a file's 1 may have been "1.0", "001" or True.
-    """
-    values = pd.Categorical(column).categories.tolist()
-    ways: list[Callable[[Any], str]] = [level_text]
-    ways += [_as_number(level_text), _as_number(str), _as_number(_as_boolean)]
-    ways += [_as_number(partial(_with_zeros, width)) for width in range(2, _WIDEST_CODE + 1)]
-    return [list(dict.fromkeys(map(spell, values))) for spell in ways]
+    """Spell all of a column's levels in each way that training may have spelt them."""
+    texts = map(level_text, pd.Categorical(column).categories.tolist())
+    by_way = zip(*map(_ways_to_spell, texts), strict=True)
+    return [list(dict.fromkeys(levels)) for levels in by_way] or [[]]
 
 
-def _as_number(spell: Callable[[float], str]) -> Callable[[Any], str]:
-    def spelt(value: object) -> str:
-        text = level_text(value)
-        number = BOOLEANS.get(text.lower(), parse_number(text))
-        return text if number is None else spell(float(number))
-
-    return spelt
-
-
-def _as_boolean(number: float) -> str:
-    return str(bool(number)) if number in (0, 1) else level_text(number)
-
-
-def _with_zeros(width: int, number: float) -> str:
-    return level_text(number).zfill(width)
+def _ways_to_spell(text: str) -> list[str]:
+    """List a level's possible texts, which CatBoost hashes: 1 may have been "1.0", True or "01"."""
+    number = BOOLEANS.get(text.lower(), parse_number(text))
+    plain = as_float = as_boolean = text
+    if number is not None:
+        plain, as_float = level_text(float(number)), str(float(number))
+        as_boolean = str(bool(number)) if number in (0, 1) else plain
+    padded = [text if number is None else plain.zfill(width) for width in _CODE_WIDTHS]
+    return [text, plain, as_float, as_boolean, *padded]
 
 
 def _keys(levels: Collection[str]) -> Keys:

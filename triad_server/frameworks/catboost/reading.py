@@ -12,7 +12,7 @@ from triad_server.frameworks.catboost.export import CatBoostJson, CategoricalFea
 from triad_server.frameworks.catboost.files import json_of, json_of_binary, loaded
 from triad_server.frameworks.catboost.levels import levels_in
 from triad_server.frameworks.catboost.source import CatBoostSource
-from triad_server.frameworks.protocol import Source, Trained, unnamed_features
+from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed_features
 from triad_server.model.schema import Feature, Schema
 
 
@@ -49,15 +49,11 @@ def from_object(model: object) -> Trained | None:
     return TrainedCatBoost(model, read_export(json_of(model)))
 
 
-def from_json(text: str) -> Trained:
-    export = read_export(text)
+def from_file(file: ModelFile, is_binary: bool) -> Trained:
+    export = read_export(json_of_binary(file.content) if is_binary else file.text)
     if not export.loads_exactly:
         raise ModelError(
             "its statistics of the target's mean cannot be read safely from a file without loss. "
             "Load the .cbm file yourself, and pass the object to fit_bagged in Python"
         )
     return TrainedCatBoost(loaded(export.for_catboost()), export)
-
-
-def from_binary(content: bytes) -> Trained:
-    return from_json(json_of_binary(content))

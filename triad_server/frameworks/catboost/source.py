@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from triad_server.engine.provenance import NativeFile
-from triad_server.errors import ModelError
 from triad_server.frameworks.catboost.export import CatBoostJson, read_export
 from triad_server.frameworks.catboost.files import (
     ONE_THREAD_NO_OUTPUT,
@@ -22,6 +21,7 @@ from triad_server.frameworks.catboost.levels import Keys
 from triad_server.frameworks.catboost.offset import shows_offset
 from triad_server.frameworks.catboost.trees import read_forest
 from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.refusals import cannot_refit
 from triad_server.frameworks.training import Labels, Training
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
@@ -91,22 +91,15 @@ class CatBoostSource(Source):
         return shows_offset(self._export) or None
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        with catboost_errors("score the data"):
-            pool = self._pool(frame)
-            return np.asarray(self._library_model.predict(pool, "RawFormulaVal", thread_count=1))
+        return self._predict(frame, prediction_type="RawFormulaVal")
 
     def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
-        with catboost_errors("score the data"):
-            pool = self._pool(frame)
-            if self.model.link.kind is LinkKind.LOGIT:
-                return np.asarray(self._library_model.predict(pool, "Probability", thread_count=1))[
-                    :, 1
-                ]
-            # Only a CatBoostRegressor applies its loss's link, and it leaves out LogLinQuantile's.
-            is_regressor = isinstance(self._library_model, catboost.CatBoostRegressor)
-            if is_regressor and self._export.loss != "LogLinQuantile":
-                return np.asarray(self._library_model.predict(pool, thread_count=1))
-        return None
+        if self.model.link.kind is LinkKind.LOGIT:
+            return self._predict(frame, prediction_type="Probability")[:, 1]
+        # Only a CatBoostRegressor applies its loss's link, and it leaves out LogLinQuantile's.
+        is_regressor = isinstance(self._library_model, catboost.CatBoostRegressor)
+        applies_link = is_regressor and self._export.loss != "LogLinQuantile"
+        return self._predict(frame) if applies_link else None
 
     def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
         """Get CatBoost's own ShapValues, or None where they cannot serve as a check.
@@ -161,10 +154,9 @@ class CatBoostSource(Source):
         """Get the parameters as CatBoost resolved them, since its defaults vary with the data."""
         export = self._export
         if self.model.link.kind is LinkKind.UNKNOWN or export.info("params", "task_type") != "CPU":
-            raise ModelError(
+            raise cannot_refit(
                 "the model has a custom, ranking or survival loss, was trained on a GPU, or has no "
-                "saved parameters, so TRIAD cannot refit it. Train bootstrap replicas yourself, "
-                "and pass replicas=[...] or --replica"
+                "saved parameters"
             )
         with catboost_errors("read the model's parameters"):
             # Old versions saved no output_options. get_all_params needs some, but no replica does.
@@ -190,6 +182,11 @@ class CatBoostSource(Source):
             for feature in self._export.features_info.float_features
             if isinstance(saved, dict) and (direction := saved.get(str(feature.feature_index)))
         }
+
+    def _predict(self, frame: pd.DataFrame, **what: str) -> Floats:
+        with catboost_errors("score the data"):
+            pool = self._pool(frame)
+            return np.asarray(self._library_model.predict(pool, thread_count=1, **what))
 
     def _pool(self, frame: pd.DataFrame, **targets: Floats | None) -> catboost.Pool:
         categories = self._export.features_info.categorical_features

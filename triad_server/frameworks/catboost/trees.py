@@ -139,7 +139,7 @@ def _symmetric(tree: SymmetricTree) -> Tree:
 
 
 def _nested(root: Branch | Leaf) -> Tree:
-    nodes = list(nodes_of(root))
+    nodes = nodes_of(root)
     is_split = np.array([isinstance(node, Branch) for node in nodes])
     left = np.where(is_split, 2 * np.cumsum(is_split) - 1, -1)
     condition, (value, cover) = np.zeros_like(left), np.zeros((2, len(nodes)))

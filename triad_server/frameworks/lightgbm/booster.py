@@ -8,12 +8,14 @@ from typing import Any
 
 import lightgbm
 
-from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.private_api import loaded_parameters
-from triad_server.frameworks.lightgbm.text import LightGbmText, read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import LightGbmText
+from triad_server.frameworks.lightgbm.trees import damaged
+from triad_server.frameworks.refusals import library_errors
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
 
+LIGHTGBM_ERRORS = (lightgbm.basic.LightGBMError, TypeError, ValueError)
 _PLAIN_VALUE = re.compile(r"[-+.,\w\[\]]+", re.ASCII)
 # Each fit uses one thread, so that its trees do not depend on the machine's number of cores.
 _REPRODUCIBLE = {
@@ -36,7 +38,7 @@ class LightGbmModel:
     @classmethod
     def of(cls, booster: lightgbm.Booster, wrapper: object = None) -> "LightGbmModel":
         # Like `predict`, `model_to_string` stops at best_iteration, so the text has no extra trees.
-        return cls(read_lightgbm_text(booster.model_to_string()), booster, wrapper)
+        return cls(LightGbmText(booster.model_to_string()), booster, wrapper)
 
     @lazy
     def booster(self) -> lightgbm.Booster:
@@ -50,10 +52,8 @@ class LightGbmModel:
         try:
             booster = lightgbm.Booster(model_str=self.text.predicting_text + parameters + levels)
             booster.params = loaded_parameters(booster)  # Replicas are refitted with these.
-        except (lightgbm.basic.LightGBMError, ValueError):
-            raise ModelError(
-                "the LightGBM model text is damaged: a parameter is malformed"
-            ) from None
+        except LIGHTGBM_ERRORS:
+            raise damaged("a parameter is malformed") from None
         return booster
 
 
@@ -80,10 +80,8 @@ class Recipe:
         )
 
     def train(self, data: lightgbm.Dataset, rounds: int, **more: Any) -> lightgbm.Booster:
-        try:
+        with library_errors("LightGBM", LIGHTGBM_ERRORS, "train with these settings"):
             booster = lightgbm.train({**self.parameters, **_REPRODUCIBLE}, data, rounds, **more)
-        except (lightgbm.basic.LightGBMError, TypeError, ValueError) as error:
-            raise ModelError(f"LightGBM cannot train with these settings: {error}") from None
         booster.pandas_categorical = list(map(list, self.pandas_levels))
         return booster
 

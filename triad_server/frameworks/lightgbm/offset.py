@@ -1,7 +1,5 @@
 """What a booster's first tree says of an `init_score`, which its file does not hold."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from triad_server.frameworks.lightgbm.text import LightGbmText
@@ -38,7 +36,7 @@ def started_from_offset(
         return None if parameters.get("learning_rate", "1") == "1" else False
     if model.objective not in _NEUTRAL_MEANS or not block.get("leaf_weight") or not parameters:
         return None
-    tree = _FirstTree.of(model)
+    tree = _FirstTree(model)
     if parameters.get("boost_from_average") == "0":
         return (labels is not None and _hessians_show_an_offset(tree, labels, weights)) or None
     if parameters.get("boosting") not in ("gbdt", "goss") or len(tree.values) == 1:
@@ -50,25 +48,17 @@ def started_from_offset(
     return None if _may_have_balanced(tree, labels is not None) else True
 
 
-@dataclass(frozen=True, eq=False)
 class _FirstTree:
     """The value, summed Hessian and row count of each leaf in a booster's first tree."""
 
-    model: LightGbmText
-    values: Floats
-    hessians: Floats
-    counts: Floats
-
-    @classmethod
-    def of(cls, model: LightGbmText) -> "_FirstTree":
-        block, keys = model.first_tree, ("leaf_value", "leaf_weight", "leaf_count")
+    def __init__(self, model: LightGbmText) -> None:
+        self.model, block = model, model.first_tree
         n_leaves = np.array([int(block["num_leaves"])])
-        return cls(model, *(read_reals([block], key, n_leaves) for key in keys))
-
-    @property
-    def effective_rows(self) -> Floats:
-        """Express each leaf's summed Hessian as a number of unweighted rows at even odds."""
-        return self.hessians / (0.25 * self.model.link.scale**2)
+        self.values = read_reals([block], "leaf_value", n_leaves)
+        self.hessians = read_reals([block], "leaf_weight", n_leaves)
+        self.counts = read_reals([block], "leaf_count", n_leaves)
+        # Each leaf's summed Hessian, as a number of unweighted rows at even odds.
+        self.effective_rows = self.hessians / (0.25 * model.link.scale**2)
 
     def number(self, parameter: str, default: float) -> float:
         return parse_number(self.model.parameters.get(parameter, "")) or default

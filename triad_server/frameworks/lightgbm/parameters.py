@@ -5,8 +5,7 @@ override a value that the user gave under an alias.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from triad_server.errors import InputError, name_some
 from triad_server.frameworks.lightgbm.private_api import main_parameter_names
 
 
-@dataclass(frozen=True)
-class GivenParameters:
+class GivenParameters(NamedTuple):
     """The user's parameters. TRIAD handles the number of trees and early stopping itself."""
 
     for_training: dict[str, Any]

@@ -10,7 +10,7 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.lightgbm.booster import LightGbmModel
 from triad_server.frameworks.lightgbm.schema import lightgbm_schema
 from triad_server.frameworks.lightgbm.source import LightGbmSource
-from triad_server.frameworks.lightgbm.text import read_lightgbm_text
+from triad_server.frameworks.lightgbm.text import LightGbmText
 from triad_server.frameworks.protocol import Source, Trained
 
 
@@ -35,21 +35,19 @@ class TrainedBooster(Trained):
         if not isinstance(served, LightGbmSource):
             return super().tie_as_replica(served, frame)
         ours, theirs = self.model.text, served.text
-        kinds = zip(
-            ours.split_as_categories, theirs.split_as_categories,
-            ours.feature_infos, theirs.feature_infos, strict=True,
-        )  # fmt: skip
         if ours.feature_names != theirs.feature_names:
             raise ModelError("it has other features, or another order of them, than the model")
         if ours.pandas_levels != theirs.pandas_levels:
             raise ModelError("it has other category levels than the model")
-        if any(own != other and "none" not in infos for own, other, *infos in kinds):
-            raise ModelError("it has other categorical features than the model")
+        for at, infos in enumerate(zip(ours.feature_infos, theirs.feature_infos, strict=True)):
+            is_alike = ours.split_as_categories[at] == theirs.split_as_categories[at]
+            if not is_alike and "none" not in infos:
+                raise ModelError("it has other categorical features than the model")
         return LightGbmSource(self.model, served.model.schema)
 
 
 def from_text(text: str) -> Trained:
-    return TrainedBooster(LightGbmModel(read_lightgbm_text(text)))
+    return TrainedBooster(LightGbmModel(LightGbmText(text)))
 
 
 def from_object(model: object) -> Trained | None:

@@ -13,11 +13,12 @@ import pandas as pd
 
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
+from triad_server.frameworks.category_codes import coded_feature, codes_in_splits
 from triad_server.frameworks.lightgbm.text import Level, LightGbmText
+from triad_server.frameworks.lightgbm.trees import damaged
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import FeatureEncoder, level_text
-from triad_server.model.forest import Forest
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
 
 # A column can be read as numbers, or as the levels of one of the model's lists. The misfit of a
@@ -40,13 +41,13 @@ class _DataColumn:
             bounds = info.strip("[]").split(":") if info[0] == "[" else ("-inf", "inf")
             self.low, self.high = map(float, bounds)
         except ValueError:
-            raise ModelError("the LightGBM model text is damaged: bad feature_infos") from None
+            raise damaged("bad feature_infos") from None
         read = self._numbers()
         self.is_numbers = read is not None
         self.misfit_as_numbers = np.inf if read is None else self._misfit_of(*read)
 
     @lazy
-    def _distinct(self) -> tuple[list[Any], Floats]:
+    def distinct(self) -> tuple[list[Any], Floats]:
         """List the distinct values, and the share of the rows that each has."""
         counts = self._values.value_counts(normalize=True)
         counts = counts[counts > 0]
@@ -55,16 +56,12 @@ class _DataColumn:
     def _numbers(self) -> tuple[Floats, Floats] | None:
         """Read the column as numbers and the share of each, or return None if it has text."""
         if self._values.dtype.kind not in "fiu":
-            values, shares = self._distinct
+            values, shares = self.distinct
             numbers, errors = FeatureEncoder(Feature(self.name)).encode_column(values)
             return None if errors else (numbers, shares)
         numbers = self._values.to_numpy(np.float64, na_value=np.nan)
         observed = ~np.isnan(numbers)
         return None if np.isinf(numbers).any() else (numbers, observed / max(1, observed.sum()))
-
-    @property
-    def values(self) -> list[Any]:
-        return self._distinct[0]
 
     @property
     def numbers(self) -> Floats:
@@ -93,7 +90,7 @@ class _DataColumn:
         if highest >= max(len(levels), 1) or (split_as_number and self.low < 0):
             return np.inf
         encoder = FeatureEncoder(_with_levels(self.name, levels))
-        values, shares = self._distinct
+        values, shares = self.distinct
         codes, _ = encoder.encode_column(
             str(v) if isinstance(v, pd.Interval) else v for v in values
         )
@@ -129,7 +126,8 @@ def lightgbm_schema(
         if levels is not None:
             features.append(_with_levels(column.name, levels))
         elif column.codes is not None:
-            features.append(_with_codes(column, column.codes | _codes_in_splits(model.forest, at)))
+            known = column.codes | codes_in_splits(model.forest, at)
+            features.append(coded_feature(column.name, known, column.numbers))
         else:
             features.append(Feature(column.name))
     return Schema(tuple(features))
@@ -139,22 +137,10 @@ def _with_levels(name: str, levels: list[Level]) -> Feature:
     return Feature.of_levels(name, list(map(level_text, levels)))
 
 
-def _codes_in_splits(forest: Forest, column: int) -> set[int]:
-    splits = np.flatnonzero((forest.column == column) & forest.is_categorical)
-    return {code for split in splits.tolist() for code in forest.codes_sent_left(split)}
-
-
-def _with_codes(column: _DataColumn, known: set[int]) -> Feature:
-    numbers = np.unique(column.numbers)
-    in_data = np.trunc(numbers[np.abs(numbers) < 2**31]).astype(np.intp).tolist()
-    codes = tuple(sorted(known.union(in_data)))
-    return Feature(column.name, True, tuple(map(str, codes)), codes, truncates=True)
-
-
 def _misfit_error(column: _DataColumn) -> DataError:
     if column.is_numbers:
         problem = "holds numbers that are not the model's levels or category codes"
-    elif any(value in (np.inf, -np.inf) for value in column.values):
+    elif any(value in (np.inf, -np.inf) for value in column.distinct[0]):
         return DataError(f"column '{column.name}' holds infinities, which TRIAD does not score")
     else:
         problem = "holds text that the model has no levels for, or its file has lost its last line"

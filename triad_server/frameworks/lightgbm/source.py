@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 
 from triad_server.engine.provenance import NativeFile
-from triad_server.errors import ModelError
-from triad_server.frameworks.lightgbm.booster import LightGbmModel, Recipe
+from triad_server.frameworks.lightgbm.booster import LIGHTGBM_ERRORS, LightGbmModel, Recipe
 from triad_server.frameworks.lightgbm.offset import started_from_offset
 from triad_server.frameworks.lightgbm.parameters import read_parameters
 from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.refusals import cannot_refit
 from triad_server.frameworks.training import Labels, Training
 from triad_server.model.arrays import Floats
 from triad_server.model.link import LinkKind
@@ -79,7 +79,7 @@ class LightGbmSource(Source):
             return None
         try:
             return np.asarray(self.library_object.predict(data, raw_score=True, num_threads=1))
-        except (lightgbm.basic.LightGBMError, TypeError, ValueError):
+        except LIGHTGBM_ERRORS:
             return None
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
@@ -97,17 +97,10 @@ class LightGbmSource(Source):
     def refit(self, training: Training) -> list[Source]:
         text, schema = self.text, self.model.schema
         given = read_parameters(training.bagging.params)
-        own_replicas = "bootstrap replicas yourself, and pass replicas=[...] or --replica"
         if text.link.kind is LinkKind.UNKNOWN:
-            raise ModelError(
-                "the model has a custom or ranking objective, so TRIAD cannot refit it. "
-                f"Train {own_replicas}"
-            )
+            raise cannot_refit("the model has a custom or ranking objective")
         if not (text.parameters or training.bagging.params):
-            raise ModelError(
-                "the model has no saved parameters, so TRIAD cannot refit it. Give them, by "
-                f"params= or --params, or train {own_replicas}"
-            )
+            raise cannot_refit("the model has no saved parameters", "them, by params= or --params")
         saved: dict[str, Any] = {"objective": text.objective} | LightGbmModel(text).booster.params
         recipe = Recipe(
             inputs=self.model.reader.read(training.rows),

@@ -7,12 +7,16 @@ that is rebuilt from the lines that were checked here.
 import json
 import math
 import re
-from dataclasses import dataclass
 
 from triad_server.errors import ModelError
-from triad_server.frameworks.lightgbm.trees import Block, damaged, read_forest, scoring_lines
+from triad_server.frameworks.lightgbm.trees import (
+    Block,
+    damaged,
+    read_forest,
+    require,
+    scoring_lines,
+)
 from triad_server.model.columns import Column
-from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -35,31 +39,36 @@ _LINKS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class LightGbmText:
-    text: str
-    scoring_text: str
-    forest: Forest
-    link: Link
-    objective: str
-    # The header's lines that turn a raw score into a prediction.
-    link_lines: list[str]
-    feature_names: list[str]
-    feature_infos: list[str]
-    parameters: dict[str, str]
-    pandas_levels: list[list[Level]]
-    first_tree: Block
-    features_with_missing_rule: set[int]
+    """A model's text, checked, with its trees, link, features and parameters."""
 
-    @property
-    def split_as_categories(self) -> list[bool]:
-        """Tell which features are categorical: their info is neither [low:high] nor "none"."""
-        return [info[0] not in "[n" for info in self.feature_infos]
+    def __init__(self, text: str) -> None:
+        self.text = _tidied(text)
+        body, end, trailer = self.text.partition(_END_OF_TREES)
+        require(end, "it stops before 'end of trees', so it was cut short. Copy or save it again")
+        head, *trees = body.split("\nTree=")
+        header = fields_of(head)
+        if header.get("num_class", "1") != "1" or header.get("num_tree_per_iteration", "1") != "1":
+            raise ModelError("the model is multiclass; TRIAD explains one score per applicant")
+        self.feature_names, self.feature_infos = _features(header)
+        # A feature is categorical if its info is neither [low:high] nor "none".
+        self.split_as_categories = [info[0] not in "[n" for info in self.feature_infos]
+        blocks = _blocks(trees, header)
+        self.first_tree = blocks[0]
+        self.forest, self.features_with_missing_rule = read_forest(blocks, len(self.feature_names))
+        self.scoring_text = _scoring_text(blocks, len(self.feature_names))
+        self.objective, *options = header.get("objective", "custom").split(" ")
+        self.link = _link(self.objective, options, len(blocks) if "average_output" in header else 1)
+        # The header's lines that turn a raw score into a prediction.
+        self._link_lines = ["average_output"] if "average_output" in header else []
+        if self.link.kind is not LinkKind.UNKNOWN:
+            self._link_lines.append(f"objective={header['objective']}")
+        self.parameters, self.pandas_levels = _parameters(trailer), _pandas_levels(trailer)
 
     @property
     def predicting_text(self) -> str:
         """Add the link to `scoring_text`, which leaves it out of the model's identity."""
-        return "\n".join(["tree", *self.link_lines, self.scoring_text.removeprefix("tree\n")])
+        return "\n".join(["tree", *self._link_lines, self.scoring_text.removeprefix("tree\n")])
 
     def scoring_model(self, schema: Schema) -> ScoringModel:
         # LightGBM's Python package hands it an unseen level as NaN.
@@ -67,51 +76,21 @@ class LightGbmText:
         return ScoringModel(schema, columns, self.forest, self.link, identity=self.scoring_text)
 
 
-def read_lightgbm_text(text: str) -> LightGbmText:
+def _tidied(text: str) -> str:
     # Names may hold U+00A0 or U+2028, so only LF and the ASCII space ever separate anything.
     text = "\n".join(line.rstrip(" \r") for line in text.split("\n"))
     if not text.startswith("tree\n"):
         raise ModelError("this is not LightGBM model text, whose first line is 'tree'")
-    if "\r" in text or "\0" in text:
-        raise damaged("it holds a stray control character")
+    require("\r" not in text and "\0" not in text, "it holds a stray control character")
     if _END_OF_TREES not in text:  # Until 2018, the importances followed the last tree directly.
-        text = text.replace(_IMPORTANCES, _END_OF_TREES + _IMPORTANCES, 1)
-    body, end, trailer = text.partition(_END_OF_TREES)
-    if not end:
-        raise damaged("it stops before 'end of trees', so it was cut short. Copy or save it again")
-    head, *trees = body.split("\nTree=")
-    header = fields_of(head)
-    if header.get("num_class", "1") != "1" or header.get("num_tree_per_iteration", "1") != "1":
-        raise ModelError("the model is multiclass; TRIAD explains one score per applicant")
-    names, infos = _features(header)
-    blocks = _blocks(trees, header)
-    forest, with_missing_rule = read_forest(blocks, len(names))
-    objective, *options = header.get("objective", "custom").split(" ")
-    link = _link(objective, options, len(blocks) if "average_output" in header else 1)
-    link_lines = ["average_output"] if "average_output" in header else []
-    if link.kind is not LinkKind.UNKNOWN:
-        link_lines.append(f"objective={header['objective']}")
-    return LightGbmText(
-        text=text,
-        scoring_text=_scoring_text(blocks, len(names)),
-        forest=forest,
-        link=link,
-        objective=objective,
-        link_lines=link_lines,
-        feature_names=names,
-        feature_infos=infos,
-        parameters=_parameters(trailer),
-        pandas_levels=_pandas_levels(trailer),
-        first_tree=blocks[0],
-        features_with_missing_rule=with_missing_rule,
-    )
+        return text.replace(_IMPORTANCES, _END_OF_TREES + _IMPORTANCES, 1)
+    return text
 
 
 def fields_of(lines: str) -> Block:
     pairs = [line.partition("=")[::2] for line in lines.split("\n") if line]
     fields = dict(pairs)
-    if len(fields) != len(pairs):
-        raise damaged("a line stands twice")
+    require(len(fields) == len(pairs), "a line stands twice")
     return fields
 
 
@@ -120,10 +99,8 @@ def _features(header: Block) -> tuple[list[str], list[str]]:
     infos = header.get("feature_infos", "").split(" ")
     if header.get("max_feature_idx") != str(len(names) - 1) or len(infos) != len(names):
         raise damaged("max_feature_idx, feature_names and feature_infos disagree")
-    if len(set(names)) != len(names) or "" in names:
-        raise damaged("a feature name is empty or stands twice")
-    if not all(_FEATURE_INFO.fullmatch(info) for info in infos):
-        raise damaged("feature_infos is malformed")
+    require(len(set(names) - {""}) == len(names), "a feature name is empty or stands twice")
+    require(all(map(_FEATURE_INFO.fullmatch, infos)), "feature_infos is malformed")
     return names, infos
 
 
@@ -138,8 +115,7 @@ def _blocks(trees: list[str], header: Block) -> list[Block]:
 
 
 def _link(objective: str, options: list[str], trees_averaged: int) -> Link:
-    if objective not in _LINKS:
-        raise damaged("its objective is not one that LightGBM has")
+    require(objective in _LINKS, "its objective is not one that LightGBM has")
     kind, scale = _LINKS[objective], 1.0
     for option in options:
         if option == "sqrt" and kind is LinkKind.IDENTITY:
@@ -148,19 +124,16 @@ def _link(objective: str, options: list[str], trees_averaged: int) -> Link:
             scale = float(match[1])
         elif option != "sqrt":
             raise damaged("its objective has an unknown option")
-    if not 0 < scale < math.inf:
-        raise damaged("its sigmoid is out of range")
+    require(0 < scale < math.inf, "its sigmoid is out of range")
     return Link(kind, scale / trees_averaged)
 
 
 def _parameters(trailer: str) -> dict[str, str]:
     _, start, rest = trailer.partition("\nparameters:\n")
     lines, end, _ = rest.partition("\nend of parameters")
-    if start and not end:
-        raise damaged("it stops before 'end of parameters'")
+    require(end or not start, "it stops before 'end of parameters'")
     matches = [_PARAMETER.fullmatch(line) for line in lines.split("\n") if line]
-    if not all(matches):
-        raise damaged("a parameter line is malformed")
+    require(all(matches), "a parameter line is malformed")
     return {match[1]: match[2] for match in matches if match}
 
 

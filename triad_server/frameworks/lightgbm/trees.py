@@ -15,10 +15,8 @@ Block = dict[str, str]
 
 _INTEGER = r"-?[0-9]{1,10}"
 _REAL = r"-?(?:[0-9]{1,20}+(?:\.[0-9]{1,40}+)?+(?:e[+-][0-9]{1,3}+)?+|inf)"
-_LISTS = {
-    np.intp: re.compile(rf"{_INTEGER}(?: {_INTEGER})*+"),
-    np.float64: re.compile(rf"{_REAL}(?: {_REAL})*+"),
-}
+_INTEGERS = re.compile(rf"{_INTEGER}(?: {_INTEGER})*+")
+_REALS = re.compile(rf"{_REAL}(?: {_REAL})*+")
 _SPLIT_FIELDS = (
     "split_feature", "threshold", "decision_type", "left_child", "right_child", "internal_count",
 )  # fmt: skip
@@ -38,14 +36,13 @@ def read_forest(blocks: list[Block], n_features: int) -> tuple[Forest, set[int]]
         )
     one_each = np.ones(len(blocks), dtype=np.intp)
     n_leaves = _integers(blocks, "num_leaves", one_each)
-    _require((n_leaves >= 1).all(), "a tree has no leaves")
+    require((n_leaves >= 1).all(), "a tree has no leaves")
     n_splits = n_leaves - 1
     leaf_value = read_reals(blocks, "leaf_value", n_leaves)
-    _require(np.isfinite(leaf_value).all(), "a leaf_value is not finite")
     feature = _integers(blocks, "split_feature", n_splits)
-    _require(((feature >= 0) & (feature < n_features)).all(), "a split_feature is out of range")
+    require(((feature >= 0) & (feature < n_features)).all(), "a split_feature is out of range")
     decision = _integers(blocks, "decision_type", n_splits)
-    _require(((decision >= 0) & (decision >> 2 <= MISSING_NAN)).all(), "unknown decision_type")
+    require(((decision >= 0) & (decision >> 2 <= MISSING_NAN)).all(), "unknown decision_type")
 
     tree = np.repeat(np.arange(len(blocks)), n_splits)
     roots = np.where(n_splits > 0, starts_of(n_splits)[:-1], ~starts_of(n_leaves)[:-1])
@@ -56,7 +53,7 @@ def read_forest(blocks: list[Block], n_features: int) -> tuple[Forest, set[int]]
     leaf_cover[in_a_split] = _integers(blocks, "leaf_count", np.where(n_splits > 0, n_leaves, 0))
     split_cover = _integers(blocks, "internal_count", n_splits).astype(np.float64)
     covers = np.concatenate((leaf_cover, split_cover))
-    _require(((covers >= 0) & (covers < 2**31)).all(), "a row count is out of range")
+    require(((covers >= 0) & (covers < 2**31)).all(), "a row count is out of range")
 
     threshold = read_reals(blocks, "threshold", n_splits)
     is_categorical = decision & _CATEGORICAL > 0
@@ -95,11 +92,11 @@ def scoring_lines(block: Block) -> list[str]:
 
 
 def read_reals(blocks: list[Block], key: str, counts: Ints) -> Floats:
-    return np.array(_tokens(blocks, key, counts, _LISTS[np.float64]), dtype=np.float64)
+    return np.array(_tokens(blocks, key, counts, _REALS), dtype=np.float64)
 
 
 def _integers(blocks: list[Block], key: str, counts: Ints) -> Ints:
-    return np.array(_tokens(blocks, key, counts, _LISTS[np.intp]), dtype=np.intp)
+    return np.array(_tokens(blocks, key, counts, _INTEGERS), dtype=np.intp)
 
 
 def _tokens(blocks: list[Block], key: str, counts: Ints, pattern: re.Pattern[str]) -> list[str]:
@@ -113,7 +110,7 @@ def _tokens(blocks: list[Block], key: str, counts: Ints, pattern: re.Pattern[str
     return tokens
 
 
-def _require(condition: bool | np.bool_, detail: str) -> None:
+def require(condition: object, detail: str) -> None:
     if not condition:
         raise damaged(detail)
 
@@ -122,7 +119,7 @@ def _children(blocks: list[Block], side: str, tree: Ints, n_leaves: Ints) -> Int
     """Read one side's children, and renumber them from each tree's numbering to the forest's."""
     child = _integers(blocks, f"{side}_child", n_leaves - 1)
     in_range = (child >= -n_leaves[tree]) & (child < n_leaves[tree] - 1)
-    _require(in_range.all(), f"a {side}_child is out of range")
+    require(in_range.all(), f"a {side}_child is out of range")
     return np.where(
         child >= 0, child + starts_of(n_leaves - 1)[tree], child - starts_of(n_leaves)[tree]
     )
@@ -137,23 +134,22 @@ def _category_sets(
     """
     n_sets = _integers(blocks, "num_cat", np.ones(len(blocks), dtype=np.intp))
     owner = tree[is_categorical]
-    _require((n_sets == np.bincount(owner, minlength=len(blocks))).all(), "a num_cat is wrong")
+    require((n_sets == np.bincount(owner, minlength=len(blocks))).all(), "a num_cat is wrong")
     n_bounds = np.where(n_sets > 0, n_sets + 1, 0)
     bounds, bound_start = _integers(blocks, "cat_boundaries", n_bounds), starts_of(n_bounds)
     n_words = np.zeros(len(blocks), dtype=np.intp)
     n_words[n_sets > 0] = bounds[bound_start[1:][n_sets > 0] - 1]
-    _require((n_words[n_sets > 0] > 0).all(), "a category set is empty")
+    require((n_words[n_sets > 0] > 0).all(), "a category set is empty")
     words = _integers(blocks, "cat_threshold", n_words)
-    _require(((words >= 0) & (words < 2**32)).all(), "a cat_threshold is out of range")
+    require(((words >= 0) & (words < 2**32)).all(), "a cat_threshold is out of range")
 
     number = threshold[is_categorical]
     known = (number >= 0) & (number < n_sets[owner]) & (number == np.floor(number))
-    _require(known.all(), "a categorical split names no category set")
+    require(known.all(), "a categorical split names no category set")
     position = bound_start[owner] + number.astype(np.intp)
     first, last = bounds[position], bounds[position + 1]
-    _require(
-        ((first >= 0) & (first <= last) & (last <= n_words[owner])).all(), "bad cat_boundaries"
-    )
+    in_range = (first >= 0) & (first <= last) & (last <= n_words[owner])
+    require(in_range.all(), "bad cat_boundaries")
     word_start, word_count = np.zeros((2, len(tree)), dtype=np.intp)
     word_start[is_categorical] = starts_of(n_words)[owner] + first
     word_count[is_categorical] = last - first

@@ -3,16 +3,17 @@
 import json
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import xgboost
 
 from triad_server.engine.provenance import NativeFile
-from triad_server.errors import ModelError
-from triad_server.frameworks.xgboost.document import SavedBooster, read_document
+from triad_server.frameworks.refusals import library_errors
+from triad_server.frameworks.xgboost.document import SavedBooster
+
+as_model_error = partial(library_errors, "XGBoost", (ValueError, TypeError))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class XgboostModel:
     @classmethod
     def of(cls, booster: xgboost.Booster, missing: float, wrapper: Any = None) -> "XgboostModel":
         booster.set_param({"nthread": 1, "device": "cpu"})
-        return cls(read_document(bytes(booster.save_raw("ubj"))), booster, missing, wrapper)
+        return cls(SavedBooster(bytes(booster.save_raw("ubj"))), booster, missing, wrapper)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -45,13 +46,3 @@ def load_booster(document: SavedBooster) -> xgboost.Booster:
         booster = xgboost.Booster({"nthread": 1}, model_file=document.checked_json(version))
         booster.feature_names = document.names or None
     return booster
-
-
-@contextmanager
-def as_model_error(action: str) -> Iterator[None]:
-    """Turn XGBoost's error into a ModelError, without its time, source line and stack trace."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        reason = re.sub(r"^\[[0-9:]+\] \S+ ", "", str(error).partition("\n")[0])
-        raise ModelError(f"XGBoost cannot {action}: {reason[:300]}") from None

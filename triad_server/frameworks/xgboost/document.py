@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,49 +27,57 @@ from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
-from triad_server.model.trees import Tree
 
 _MOST_FEATURES = 100_000
 
 
-@dataclass(frozen=True, eq=False)
 class SavedBooster:
-    """The checked content of a saved booster.
+    """The checked content of a saved booster, from UBJSON bytes or from JSON text.
 
     `names` and `levels` are empty where the model saved none. `weights` has dart's weight for each
     tree, and is all ones for other boosters.
     """
 
-    forest: Forest
-    trees: list[Tree]
-    weights: Floats
-    trees_per_round: int
-    objective: str
-    objective_settings: dict[str, dict[str, str]]
-    base_score: float
-    base_was_estimated: bool
-    # For each node of the first tree, the value that the node would have if it were a leaf.
-    first_node_values: Floats
-    names: list[str]
-    is_categorical: list[bool]
-    levels: list[SavedLevels]
-    cats: Fields
-    attributes: Fields
-    # The wrapper's own parameters, which only XGBoost 1.x saved. None stands for a default.
-    wrapper_parameters: Fields
+    def __init__(self, content: bytes | str) -> None:
+        parsed = _parse(content)
+        learner = field(parsed, "learner", dict)
+        if "learner_train_param" in learner:
+            raise ModelError("it is XGBoost's save_config(), which has no trees; use save_model()")
+        booster = field(learner, "gradient_booster", dict)
+        settings = field(learner, "learner_model_param", dict)
+        _refuse_other_kinds(booster, settings)
+        n_features = count(settings, "num_feature")
+        if not 0 < n_features <= _MOST_FEATURES:
+            raise ModelError(f"the model must have from 1 to {_MOST_FEATURES:,} features")
 
-    @property
-    def rounds(self) -> int:
-        return len(self.trees) // self.trees_per_round
+        model = field(booster.get("gbtree", booster), "model", dict)
+        sizes, listed = field(model, "gbtree_model_param", dict), field(model, "trees", list)
+        require(count(sizes, "num_trees") == len(listed), "a tree is absent")
+        self.trees = list(map(read_tree, listed))
+        self.weights = _weights(booster, model, len(listed))
+        attributes = field(learner, "attributes", dict, {})
+        self.trees_per_round = per_round = _trees_per_round(sizes, attributes)
+        require(per_round > 0 and len(listed) % per_round == 0, "num_parallel_tree does not fit")
+        self.rounds = rounds = len(listed) // per_round
+        # The wrappers score with the rounds up to `best_iteration`.
+        self.best_rounds = min(count(attributes, "best_iteration", str(rounds)) + 1, rounds)
+        self.wrapper_parameters, self.missing = _wrapper_parameters(attributes)
 
-    @property
-    def best_rounds(self) -> int:
-        """Count the rounds that the wrappers score with: those up to `best_iteration`."""
-        return min(count(self.attributes, "best_iteration", str(self.rounds)) + 1, self.rounds)
+        self.objective, self._objective_settings = _objective(parsed)
+        groups = self._objective_settings.values()
+        self.objective_parameters = {k: v for group in groups for k, v in group.items()}
+        self.base_score = _base_score(settings)
+        self.base_was_estimated = settings.get("boost_from_average") == "1"
+        start = starting_score(self.objective, self.base_score)
+        self.forest = weighted_forest(self.trees, self.weights, n_features, start)
+        # For each node of the first tree, the value that the node would have if it were a leaf.
+        self.first_node_values = reals(listed[0], "base_weights")
 
-    @property
-    def objective_parameters(self) -> dict[str, str]:
-        return {k: v for group in self.objective_settings.values() for k, v in group.items()}
+        self.names = names = texts(learner, "feature_names")
+        require(len(set(names)) == len(names) in (0, n_features), "feature_names does not fit")
+        self._cats = field(model, "cats", dict, {})
+        self.levels = read_levels(self._cats, n_features)
+        self.feature_types = _types(texts(learner, "feature_types"), self.forest, self.levels)
 
     @lazy
     def rounding(self) -> float:
@@ -87,98 +95,53 @@ class SavedBooster:
             "trees": [checked_fields(tree, at, n_columns) for at, tree in enumerate(self.trees)],
         }
         if self.levels:
-            model["cats"] = {
-                key: integers(self.cats, key).tolist() for key in ("feature_segments", "sorted_idx")
-            } | {"enc": [levels.fields for levels in self.levels]}
+            model["cats"] = {"enc": [levels.fields for levels in self.levels]}
+            for key in "feature_segments", "sorted_idx":
+                model["cats"][key] = integers(self._cats, key).tolist()
         booster: Fields = {"name": "gbtree", "model": model}
         if (self.weights != 1).any():
             booster = {"name": "dart", "gbtree": booster, "weight_drop": self.weights.tolist()}
         learner = {
             "attributes": {},
             "feature_names": [],
-            "feature_types": ["c" if is_one else "float" for is_one in self.is_categorical],
+            "feature_types": self.feature_types,
             "gradient_booster": booster,
             "learner_model_param": {
                 "base_score": f"{self.base_score:.8E}",
                 "num_class": "0",
                 "num_feature": str(n_columns),
             },
-            "objective": {"name": self.objective, **self.objective_settings},
+            "objective": {"name": self.objective, **self._objective_settings},
         }
         return bytearray(json.dumps({"learner": learner, "version": version}).encode())
 
 
-def read_document(content: bytes | str) -> SavedBooster:
-    """Read and check a model, from UBJSON bytes or from JSON text."""
+def _parse(content: bytes | str) -> Any:
     if isinstance(content, str):
         require_small_json(content)
     try:
-        parsed = json.loads(content) if isinstance(content, str) else parse_ubjson(content)
+        return json.loads(content) if isinstance(content, str) else parse_ubjson(content)
     except ModelError:
         raise
     except (ValueError, RecursionError):
         raise damaged("it is cut short, or is not valid JSON or UBJSON") from None
-    learner = field(parsed, "learner", dict)
-    if "learner_train_param" in learner:
-        raise ModelError("it is XGBoost's save_config(), which has no trees; use save_model()")
-    booster = field(learner, "gradient_booster", dict)
-    settings = field(learner, "learner_model_param", dict)
-    _refuse_other_kinds(booster, settings)
-    n_features = count(settings, "num_feature")
-    if not 0 < n_features <= _MOST_FEATURES:
-        raise ModelError(f"the model must have from 1 to {_MOST_FEATURES:,} features")
-
-    model = field(booster.get("gbtree", booster), "model", dict)
-    sizes, listed = field(model, "gbtree_model_param", dict), field(model, "trees", list)
-    require(all(isinstance(tree, dict) for tree in listed), "a tree is malformed")
-    require(count(sizes, "num_trees") == len(listed), "a tree is absent")
-    trees, weights = list(map(read_tree, listed)), _weights(booster, model, len(listed))
-    attributes = field(learner, "attributes", dict, {})
-    per_round = _trees_per_round(sizes, attributes)
-    require(per_round > 0 and len(trees) % per_round == 0, "num_parallel_tree does not fit")
-
-    objective, objective_settings = _objective(field(learner, "objective", dict))
-    if objective == "binary:logitraw" and integers(parsed, "version").tolist() < [1, 3, 1]:
-        raise ModelError(
-            "it is a binary:logitraw model from before XGBoost 1.3.1, and later versions add "
-            "another base score to it. Load and save it with the version that production uses; if "
-            "that is an old one, change the file's objective to binary:logistic, which scores alike"
-        )
-    base_score = _base_score(settings)
-    forest = weighted_forest(trees, weights, n_features, starting_score(objective, base_score))
-    names, cats = texts(learner, "feature_names"), field(model, "cats", dict, {})
-    require(len(set(names)) == len(names) in (0, n_features), "feature_names does not fit")
-    levels = read_levels(cats, n_features)
-    return SavedBooster(
-        forest=forest,
-        trees=trees,
-        weights=weights,
-        trees_per_round=per_round,
-        objective=objective,
-        objective_settings=objective_settings,
-        base_score=base_score,
-        base_was_estimated=settings.get("boost_from_average") == "1",
-        first_node_values=reals(listed[0], "base_weights"),
-        names=names,
-        is_categorical=_categorical(texts(learner, "feature_types"), forest, levels),
-        levels=levels,
-        cats=cats,
-        attributes=attributes,
-        wrapper_parameters=_wrapper_parameters(attributes),
-    )
 
 
-def _wrapper_parameters(attributes: Fields) -> Fields:
-    """Read the parameters that an XGBoost 1.x wrapper saved in the attribute `scikit_learn`."""
+def _wrapper_parameters(attributes: Fields) -> tuple[Fields, float]:
+    """Read the parameters that an XGBoost 1.x wrapper saved, and its number for a missing value.
+
+    Among the parameters, None stands for a default.
+    """
     text = field(attributes, "scikit_learn", str, "{}")
     require_small_json(text)
     try:
         saved = dict(json.loads(text))
         saved |= saved.pop("kwargs", None) or {}
-    except (ValueError, TypeError, RecursionError):
+        # From version 2 the attribute only says whether the wrapper is a classifier.
+        saved = saved if "n_estimators" in saved else {}
+        return saved, math.nan if saved.get("missing") is None else float(saved["missing"])
+    except (ValueError, TypeError, OverflowError, RecursionError):
         raise damaged("its scikit_learn attribute is malformed") from None
-    # From version 2 the attribute only says whether the wrapper is a classifier.
-    return saved if "n_estimators" in saved else {}
 
 
 def _refuse_other_kinds(booster: Fields, settings: Fields) -> None:
@@ -202,9 +165,7 @@ def _trees_per_round(sizes: Fields, attributes: Fields) -> int:
     Before version 1.6 a file does not state that number. It is then the number of trees up to the
     best round, divided by the number of those rounds.
     """
-    if "num_parallel_tree" in sizes or not {"best_iteration", "best_ntree_limit"} <= set(
-        attributes
-    ):
+    if "num_parallel_tree" in sizes or {"best_iteration", "best_ntree_limit"} - set(attributes):
         return count(sizes, "num_parallel_tree", "1")
     return count(attributes, "best_ntree_limit") // (count(attributes, "best_iteration") + 1)
 
@@ -218,10 +179,17 @@ def _weights(booster: Fields, model: Fields, n_trees: int) -> Floats:
     return weights
 
 
-def _objective(fields: Fields) -> tuple[str, dict[str, dict[str, str]]]:
+def _objective(parsed: Fields) -> tuple[str, dict[str, dict[str, str]]]:
+    fields = field(parsed["learner"], "objective", dict)
+    name = field(fields, "name", str)
+    if name == "binary:logitraw" and integers(parsed, "version").tolist() < [1, 3, 1]:
+        raise ModelError(
+            "it is a binary:logitraw model from before XGBoost 1.3.1, and later versions add "
+            "another base score to it. Load and save it with the version that production uses; if "
+            "that is an old one, change the file's objective to binary:logistic, which scores alike"
+        )
     groups = {key: field(fields, key, dict) for key in fields if key.endswith("_param")}
-    settings = {key: {k: field(group, k, str) for k in group} for key, group in groups.items()}
-    return field(fields, "name", str), settings
+    return name, {key: {k: field(group, k, str) for k in group} for key, group in groups.items()}
 
 
 def _base_score(settings: Fields) -> float:
@@ -232,10 +200,10 @@ def _base_score(settings: Fields) -> float:
     return base_score
 
 
-def _categorical(types: list[str], forest: Forest, levels: list[SavedLevels]) -> list[bool]:
+def _types(types: list[str], forest: Forest, levels: list[SavedLevels]) -> list[str]:
+    """Give each feature XGBoost's type: "c" if any part of the model takes it for categorical."""
     require(len(types) in (0, forest.n_columns), "feature_types does not fit")
-    is_categorical = np.zeros(forest.n_columns, dtype=np.bool_)
-    is_categorical[[at for at, kind in enumerate(types) if kind == "c"]] = True
-    is_categorical[[at for at, saved in enumerate(levels) if saved]] = True
-    is_categorical[forest.column[forest.is_categorical]] = True
-    return list(map(bool, is_categorical))
+    categorical = {at for at, kind in enumerate(types) if kind == "c"}
+    categorical.update(at for at, saved in enumerate(levels) if saved)
+    categorical.update(forest.column[forest.is_categorical].tolist())
+    return ["c" if at in categorical else "float" for at in range(forest.n_columns)]

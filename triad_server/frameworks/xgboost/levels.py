@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server.frameworks.xgboost.fields import Fields, field, integers, require
+from triad_server.model.arrays import Ints
 
 # XGBoost's numbers for the types of integer levels. It insists on the same type when it predicts.
 _INTEGER_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
@@ -42,10 +43,8 @@ class SavedLevels:
         provided that saving them would give the same garbled bytes.
         """
         if self.type is not None:
-            numbers: pd.Index[Any] = pd.Index(
-                np.array(self.values).astype(_INTEGER_TYPES[self.type])
-            )
-            return numbers
+            numbers: Ints = np.array(self.values).astype(_INTEGER_TYPES[self.type])
+            return pd.Index(numbers)
         saved, own = np.array(self.values).astype(np.uint8).tobytes(), list(map(str, in_data))
         same_lengths = [0, *accumulate(map(len, own))] == self.offsets
         if same_lengths and "".join(own).encode(errors="replace").startswith(saved):

@@ -1,7 +1,6 @@
 """The parameters with which a model's replicas are trained."""
 
 import json
-import math
 import re
 import warnings
 from collections.abc import Mapping
@@ -10,11 +9,11 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from triad_server.errors import InputError, ModelError, name_some
+from triad_server.errors import InputError, name_some
+from triad_server.frameworks.refusals import cannot_refit
 from triad_server.frameworks.training import Bagging
 from triad_server.frameworks.xgboost.booster import XgboostModel, as_model_error, load_booster
 
-_OWN_REPLICAS = "train bootstrap replicas yourself, and pass replicas=[...] or --replica"
 # XGBoost takes either name, and its configuration lists both.
 _MAIN_NAMES = {
     "eta": "learning_rate",
@@ -37,13 +36,16 @@ def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
     """Gather the model's own training parameters, and apply the user's over them."""
     document, given = model.document, bagging.params
     if document.objective.startswith(("rank:", "survival:")):
-        raise ModelError(f"TRIAD cannot refit a ranking or survival model: {_OWN_REPLICAS}")
+        raise cannot_refit("this is a ranking or survival model")
     if _has_own_code(model.wrapper):
-        raise ModelError(
-            "the model has a custom objective or a schedule of learning rates, so TRIAD cannot "
-            f"refit it: {_OWN_REPLICAS}"
+        raise cannot_refit("the model has a custom objective or a schedule of learning rates")
+    missing = given.get("missing")
+    if missing not in (None, model.missing) and str(missing) != "nan":
+        raise InputError(
+            "the parameters are for the replicas, and `missing` would change the model's own "
+            "score. In Python, pass the wrapper, which knows it. Otherwise leave it out, read the "
+            "data with --missing NUMBER, and have callers send null in its place"
         )
-    _refuse_other_missing(given.get("missing"), model.missing)
     if given.get("objective") not in (None, document.objective):
         raise InputError(f"replicas must keep the model's own objective, {document.objective}")
     parameters: dict[str, Any] = {
@@ -60,10 +62,9 @@ def replica_parameters(model: XgboostModel, bagging: Bagging) -> dict[str, Any]:
     elif document.wrapper_parameters:
         parameters |= _saved_by_wrapper(model)
     elif not given:
-        raise ModelError(
-            "this XGBoost model holds no training parameters, as saving a model drops them, so "
-            "TRIAD cannot refit it. Give them, as a JSON file with --params or as "
-            f'params={{"max_depth": 4, "learning_rate": 0.1, ...}}; or {_OWN_REPLICAS}'
+        raise cannot_refit(
+            "this XGBoost model holds no training parameters, as saving a model drops them",
+            'them, as a JSON file with --params or as params={"max_depth": 4, "eta": 0.1, ...}',
         )
     parameters |= _for_replicas(given)
     if isinstance(directions := parameters.get("monotone_constraints"), list):
@@ -166,12 +167,3 @@ def _has_own_code(wrapper: Any) -> bool:
     return callable(getattr(wrapper, "objective", None)) or any(
         isinstance(callback, xgboost.callback.LearningRateScheduler) for callback in callbacks
     )
-
-
-def _refuse_other_missing(given: object, own: float) -> None:
-    if given is not None and given != own and not (isinstance(given, float) and math.isnan(given)):
-        raise InputError(
-            "the parameters are for the replicas, and `missing` would change the model's own "
-            "score. In Python, pass the wrapper, which knows it. Otherwise leave it out, read the "
-            "data with --missing NUMBER, and have callers send null in its place"
-        )

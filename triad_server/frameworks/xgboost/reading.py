@@ -14,8 +14,7 @@ from triad_server.engine.provenance import NativeFile
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed_features
 from triad_server.frameworks.xgboost.booster import XgboostModel, load_booster
-from triad_server.frameworks.xgboost.document import SavedBooster, read_document
-from triad_server.frameworks.xgboost.fields import damaged
+from triad_server.frameworks.xgboost.document import SavedBooster
 from triad_server.frameworks.xgboost.schema import inputs_of, refuse_doubtful_codes
 from triad_server.frameworks.xgboost.source import XgboostSource
 
@@ -84,7 +83,7 @@ def from_object(model: object) -> Trained | None:
 
 
 def from_file(file: ModelFile, is_ubjson: bool) -> Trained:
-    document = read_document(file.content if is_ubjson else file.text)
+    document = SavedBooster(file.content if is_ubjson else file.text)
     best, rounds = document.best_rounds, document.rounds
     if best < rounds:
         raise ModelError(
@@ -97,8 +96,8 @@ def from_file(file: ModelFile, is_ubjson: bool) -> Trained:
         if is_ubjson
         else NativeFile("model.json", file.text.encode(errors="replace"))
     )
-    missing = _saved_missing(document)
-    return TrainedXgboost(XgboostModel(document, load_booster(document), missing, file=native))
+    booster = load_booster(document)
+    return TrainedXgboost(XgboostModel(document, booster, document.missing, file=native))
 
 
 def _copy_of(booster: xgboost.Booster) -> XgboostModel:
@@ -107,11 +106,3 @@ def _copy_of(booster: xgboost.Booster) -> XgboostModel:
     except xgboost.core.XGBoostError:
         raise ModelError(_UNFITTED) from None
     return XgboostModel.of(copy, math.nan)
-
-
-def _saved_missing(document: SavedBooster) -> float:
-    missing = document.wrapper_parameters.get("missing")
-    try:
-        return math.nan if missing is None else float(missing)
-    except (ValueError, TypeError, OverflowError):
-        raise damaged("its scikit_learn attribute is malformed") from None

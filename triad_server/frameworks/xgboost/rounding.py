@@ -16,7 +16,9 @@ _UNIT = 2.0**-24
 
 def rounding_bound(forest: Forest, weights: Floats, base_has_link: bool) -> float:
     """Compute the bound. `weights` are dart's, and the leaves of `forest` include them already."""
-    lowest, highest = _leaf_ranges(forest)
+    lowest, highest = np.full(len(weights), np.inf), np.full(len(weights), -np.inf)
+    np.minimum.at(lowest, forest.leaf_tree, forest.leaf_value)
+    np.maximum.at(highest, forest.leaf_tree, forest.leaf_value)
     largest, base = np.maximum(-lowest, highest), forest.base_score
     # The base score goes through a float32 logarithm. Before a logit, 1 / p - 1 loses digits.
     error = _UNIT * (2 + 2 * abs(base) + np.exp(min(base, 17))) if base_has_link else 0.0
@@ -39,14 +41,3 @@ def rounding_bound(forest: Forest, weights: Floats, base_has_link: bool) -> floa
 
 def _half_spacing(size: float) -> float:
     return float(np.ldexp(_UNIT, np.frexp(size)[1] - 1)) if size else 0.0
-
-
-def _leaf_ranges(forest: Forest) -> tuple[Floats, Floats]:
-    n_trees = len(forest.roots)
-    nodes = np.concatenate((forest.roots, forest.left, forest.right))
-    trees = np.concatenate((np.arange(n_trees), forest.split_tree, forest.split_tree))[nodes < 0]
-    values = forest.leaf_value[~nodes[nodes < 0]]
-    lowest, highest = np.full(n_trees, np.inf), np.full(n_trees, -np.inf)
-    np.minimum.at(lowest, trees, values)
-    np.maximum.at(highest, trees, values)
-    return lowest, highest

@@ -13,6 +13,7 @@ import pandas as pd
 
 from triad_server.data.frames import STORED_ZEROS, WAS_SPARSE
 from triad_server.errors import DataError
+from triad_server.frameworks.category_codes import coded_feature, codes_in_splits
 from triad_server.frameworks.xgboost.document import SavedBooster
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature, Schema
@@ -47,10 +48,12 @@ def inputs_of(
     features, categories = [], {}
     for at, (label, column) in enumerate(frame.items()):
         name = str(label)
-        if not document.is_categorical[at]:
+        if document.feature_types[at] != "c":
             features.append(_numeric(name, column, missing))
         elif (levels := _levels(document, at, name, column, name in declared)) is None:
-            features.append(_coded(name, column, _codes_in_splits(document, at), missing))
+            numbers = np.append(column.dropna().to_numpy(np.float64), missing)
+            feature = coded_feature(name, codes_in_splits(document.forest, at), numbers)
+            features.append(replace(feature, negative_fractions_unseen=True))
         else:
             # For a level that it never saw, XGBoost raises an error or scores another level.
             feature = Feature.of_levels(name, list(map(level_text, levels)))
@@ -100,30 +103,12 @@ def _levels(
     if not declared:
         raise _no_levels(name)
     levels = column.astype("category").cat.categories
-    if max(_codes_in_splits(document, at), default=0) >= len(levels):
+    if max(codes_in_splits(document.forest, at), default=0) >= len(levels):
         raise DataError(
             f"the data does not belong to the model: '{name}' has fewer levels than in training, "
             "and the model does not say which it had"
         )
     return levels
-
-
-def _codes_in_splits(document: SavedBooster, column: int) -> set[int]:
-    return {
-        code
-        for tree in document.trees
-        for node, codes in tree.codes_sent_left.items()
-        if tree.column[node] == column
-        for code in codes
-    }
-
-
-def _coded(name: str, column: "pd.Series[Any]", known: set[int], missing: float) -> Feature:
-    """Make the feature for a column that holds category codes, which are then its levels."""
-    numbers = np.append(column.dropna().unique().astype(np.float64), missing)
-    codes = tuple(sorted(known.union(map(int, numbers[np.abs(numbers) < 2**31]))))
-    levels = tuple(map(str, codes))
-    return Feature(name, True, levels, codes, truncates=True, negative_fractions_unseen=True)
 
 
 def _no_levels(name: str) -> DataError:

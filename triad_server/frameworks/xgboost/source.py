@@ -73,18 +73,14 @@ class XgboostSource(Source):
         return self.held.booster
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        if (wrapper := self.held.wrapper) is None:
-            return self._predict(frame, output_margin=True)
-        return self._call_wrapper(wrapper.predict, frame, output_margin=True)
+        return self._predict(frame, getattr(self.held.wrapper, "predict", None), output_margin=True)
 
     def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
         if self.held.document.objective == "binary:logitraw":
             return None  # Under this objective even predict_proba gives the raw score.
-        if (wrapper := self.held.wrapper) is None:
-            return self._predict(frame)
-        if isinstance(wrapper, xgboost.XGBClassifier):
-            return self._call_wrapper(wrapper.predict_proba, frame)[:, 1]
-        return self._call_wrapper(wrapper.predict, frame)
+        if isinstance(wrapper := self.held.wrapper, xgboost.XGBClassifier):
+            return self._predict(frame, wrapper.predict_proba)[:, 1]
+        return self._predict(frame, getattr(wrapper, "predict", None))
 
     def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
         """Get XGBoost's own TreeSHAP values, with NaN for a row whose level the model never saw."""
@@ -128,47 +124,39 @@ class XgboostSource(Source):
         columns = self.model.reader.read(training.rows)
 
         def data_of(rows: Ints) -> xgboost.DMatrix:
-            with as_model_error("train on this data"):
-                return xgboost.DMatrix(
-                    columns[rows],
-                    labels[rows],
-                    weight=None if weights is None else weights[rows],
-                    feature_names=document.names or None,
-                    feature_types=self._feature_types,
-                    feature_weights=getattr(held.wrapper, "feature_weights", None),
-                    enable_categorical=True,
-                    nthread=1,
-                )
+            return self._matrix(
+                columns[rows],
+                label=labels[rows],
+                weight=None if weights is None else weights[rows],
+                feature_names=document.names or None,
+                feature_weights=getattr(held.wrapper, "feature_weights", None),
+            )
 
         def fit_one(rows: Ints) -> Source:
             with as_model_error("train on this data"):
                 booster = xgboost.train(parameters, data_of(rows), rounds)
             return XgboostSource(XgboostModel.of(booster, held.missing), self.inputs)
 
-        refuse_unknown(parameters, training.bagging.params, data_of(np.arange(1)))
+        with as_model_error("train on this data"):
+            first_row = data_of(np.arange(1))
+        refuse_unknown(parameters, training.bagging.params, first_row)
         rounds = max(1, len(document.trees) // int(parameters["num_parallel_tree"]))
         return training.fit_each(fit_one)
 
-    @property
-    def _feature_types(self) -> list[str]:
-        return ["c" if is_one else "float" for is_one in self.held.document.is_categorical]
-
-    def _call_wrapper(self, method: Any, frame: pd.DataFrame, **options: Any) -> Floats:
+    def _predict(self, frame: pd.DataFrame, method: Any = None, **options: Any) -> Floats:
+        """Call one of the wrapper's methods, or without one the booster's own predict."""
         with as_model_error("score this data"):
-            values = method(self._library_input(frame), validate_features=False, **options)
-        return np.asarray(values, dtype=np.float64)
+            data = self._library_input(frame)
+            if method is None:
+                method = self.held.booster.predict
+                data = self._matrix(data, missing=self.held.missing)
+            return np.asarray(method(data, validate_features=False, **options), dtype=np.float64)
 
-    def _predict(self, frame: pd.DataFrame, **options: Any) -> Floats:
-        with as_model_error("score this data"):
-            data = xgboost.DMatrix(
-                self._library_input(frame),
-                missing=self.held.missing,
-                feature_types=self._feature_types,
-                enable_categorical=True,
-                nthread=1,
-            )
-            values = self.library_object.predict(data, validate_features=False, **options)
-        return np.asarray(values, dtype=np.float64)
+    def _matrix(self, data: Any, **more: Any) -> xgboost.DMatrix:
+        types = self.held.document.feature_types
+        return xgboost.DMatrix(
+            data, feature_types=types, enable_categorical=True, nthread=1, **more
+        )
 
     def _library_input(self, frame: pd.DataFrame) -> Any:
         """Build XGBoost's input: levels where the model has saved them, and otherwise codes."""

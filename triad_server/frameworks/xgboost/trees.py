@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from triad_server.errors import ModelError
-from triad_server.frameworks.xgboost.fields import Fields, count, integers, reals, require
+from triad_server.frameworks.xgboost.fields import Fields, count, field, integers, reals, require
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.forest import Forest
 from triad_server.model.trees import Tree, forest_of
@@ -24,7 +24,7 @@ def read_tree(fields: Fields) -> Tree:
     XGBoost sends a split's listed categories right, and a Tree sends them left, so the children of
     each categorical split are swapped.
     """
-    n_nodes = count(fields.get("tree_param"), "num_nodes")
+    n_nodes = count(field(fields, "tree_param", dict), "num_nodes")
     left, right, column, default_left = (
         integers(fields, key)
         for key in ("left_children", "right_children", "split_indices", "default_left")
@@ -37,8 +37,7 @@ def read_tree(fields: Fields) -> Tree:
     is_sound = np.where(left == -1, right == -1, (left > 0) & (right == left + 1))
     require(is_sound.all(), "a split's children are not neighbours")
     sets = _category_sets(fields, left)
-    swapped = np.zeros(n_nodes, dtype=np.bool_)
-    swapped[list(sets)] = True
+    swapped = np.isin(np.arange(n_nodes), list(sets))
     return Tree(
         left=np.where(swapped, right, left),
         right=np.where(swapped, left, right),
