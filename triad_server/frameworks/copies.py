@@ -68,7 +68,6 @@ def _expected_by_chance(rows: Floats, chosen: Ints) -> Floats:
     expected = np.full(len(chosen), float(len(rows)))
     for column in rows.T if len(chosen) else ():
         ordered, values = np.sort(column), column[chosen]
-        expected *= (ordered.searchsorted(values, "right") - ordered.searchsorted(values)) / len(
-            rows
-        )
+        n_equal = ordered.searchsorted(values, "right") - ordered.searchsorted(values)
+        expected *= n_equal / len(rows)
     return expected

@@ -1,6 +1,6 @@
 """Encoded rows, turned back into values that a model's own library takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,12 @@ def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
         else:
             columns[feature.name] = values
     return pd.DataFrame(columns, pd.RangeIndex(len(rows)))
+
+
+def plain_levels(found: Iterable[Any]) -> list[object]:
+    """List the distinct levels in Python's own types, leaving out None, NaN and pd.NA."""
+    plain = (level.item() if isinstance(level, np.generic) else level for level in found)
+    return list(dict.fromkeys(level for level in plain if not pd.isna(level)))
 
 
 def unseen_level(levels: Sequence[object]) -> object:

@@ -51,6 +51,8 @@ class Source(ABC):
     framework: str
     packages: Sequence[str] = ()
     model: ScoringModel
+    # The model as its library's own object, or None if there is only a file.
+    library_object: Any
     # The name, for messages, of the library's function behind `library_scores`.
     scored_by: str
     # The file that `triad export` gives the scorer. None where the library has only pickles.
@@ -64,11 +66,6 @@ class Source(ABC):
     monotone: Sequence[str] = ()
     # Whether the library takes an entry that a sparse matrix leaves out for missing, and not zero.
     absent_is_missing = False
-
-    @property
-    @abstractmethod
-    def library_object(self) -> Any:
-        """Return the model as its library's own object, or None if there is only a file."""
 
     @abstractmethod
     def library_scores(self, frame: "pd.DataFrame") -> Floats:
@@ -149,16 +146,10 @@ class Trained(ABC):
     """A model as its library saved it, which may not know its columns' names or levels."""
 
     framework: str
-
-    @property
-    @abstractmethod
-    def feature_names(self) -> list[str]:
-        """List the names as the model spells them, or `unnamed_features` if it has none."""
-
-    @property
-    @abstractmethod
-    def known_categorical(self) -> list[bool]:
-        """Tell, for each feature, whether a file's column must be read as levels, not numbers."""
+    # The names as the model spells them, or `unnamed_features` if it has none.
+    feature_names: list[str]
+    # For each feature, whether a file's column must be read as levels, and not as numbers.
+    known_categorical: list[bool]
 
     @abstractmethod
     def tie(self, frame: "pd.DataFrame", categorical: Collection[str]) -> Source:

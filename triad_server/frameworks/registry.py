@@ -1,6 +1,5 @@
 """The frameworks by name. None imports its library until one of its models is brought."""
 
-from collections.abc import Iterator
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -29,10 +28,10 @@ def read_model(model: object) -> Trained:
         return model
     if isinstance(model, str | PathLike):
         return _read_file(Path(model))
-    for framework in _frameworks():
+    for framework in map(_framework, NAMES):
         if (trained := framework.read_object(model)) is not None:
             return trained
-    kinds = "; ".join(framework.OBJECTS for framework in _frameworks() if framework.OBJECTS)
+    kinds = "; ".join(_framework(name).OBJECTS for name in NAMES)
     raise ModelError(f"cannot explain a {type(model).__name__}. TRIAD takes, once fitted: {kinds}")
 
 
@@ -46,20 +45,16 @@ def _framework(name: str) -> Framework:
     return cast(Framework, import_module(f"{__package__}.{name}"))
 
 
-def _frameworks() -> Iterator[Framework]:
-    return map(_framework, NAMES)
-
-
 def _read_file(path: Path) -> Trained:
     try:
         with path.open("rb") as opened:
             file = ModelFile(path, opened.read(MAX_MODEL_BYTES + 1))
         if len(file.content) > MAX_MODEL_BYTES:
             raise ModelError(f"it is over the limit of {MAX_MODEL_BYTES} bytes")
-        for framework in _frameworks():
+        for framework in map(_framework, NAMES):
             if (trained := framework.read_file(file)) is not None:
                 return trained
-        kinds = "; ".join(framework.FILES for framework in _frameworks() if framework.FILES)
+        kinds = "; ".join(filter(None, (_framework(name).FILES for name in NAMES)))
         problem = (
             f"it is not a kind of file that TRIAD reads: {kinds}. A pickle is never loaded: load "
             "it yourself, and pass the object to fit_bagged in Python"

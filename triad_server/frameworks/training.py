@@ -80,10 +80,8 @@ class Training:
 
     def resample(self, bag: int) -> Ints:
         """Draw the rows of one seeded bootstrap resample. A row is drawn with all its copies."""
-        random, n_groups = (
-            np.random.default_rng([self.bagging.seed, 1, bag]),
-            self.copy_groups.max() + 1,
-        )
+        random = np.random.default_rng([self.bagging.seed, 1, bag])
+        n_groups = self.copy_groups.max() + 1
         draws = np.bincount(random.integers(n_groups, size=n_groups), minlength=n_groups)
         return np.repeat(np.arange(len(self.rows)), draws[self.copy_groups])
 

@@ -1,7 +1,7 @@
 """A user's CatBoost object or file, checked, and ready to be tied to its data."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import catboost
 import pandas as pd
@@ -16,20 +16,15 @@ from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed
 from triad_server.model.schema import Feature, Schema
 
 
-@dataclass(frozen=True, eq=False)
 class TrainedCatBoost(Trained):
-    library_model: catboost.CatBoost
-    export: CatBoostJson
     framework = CatBoostSource.framework
 
-    @property
-    def feature_names(self) -> list[str]:
-        names = [feature.feature_id or str(at) for at, feature in enumerate(self.export.features)]
-        return unnamed_features(len(names)) if names == list(map(str, range(len(names)))) else names
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return [isinstance(feature, CategoricalFeature) for feature in self.export.features]
+    def __init__(self, library_model: catboost.CatBoost, export: CatBoostJson) -> None:
+        self.library_model, self.export = library_model, export
+        names = [feature.feature_id or str(at) for at, feature in enumerate(export.features)]
+        are_positions = names == list(map(str, range(len(names))))
+        self.feature_names = unnamed_features(len(names)) if are_positions else names
+        self.known_categorical = [isinstance(each, CategoricalFeature) for each in export.features]
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))

@@ -16,7 +16,7 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.ebm.export import Export, read_export
 from triad_server.frameworks.ebm.parameters import estimator_for
 from triad_server.frameworks.training import Training
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 from triad_server.model.schema import Schema
 from triad_server.progress import progress_bar
 
@@ -41,22 +41,10 @@ def _draw_counts(training: Training) -> np.typing.NDArray[np.int8]:
 def fit_on_bags(
     parameters: Mapping[str, Any], schema: Schema, training: Training, binary: bool
 ) -> Any:
-    fixed = _features(schema) | {
-        "outer_bags": training.bagging.n_bags,
-        "random_state": training.bagging.seed,
-        "n_jobs": training.cores,
-    }
-    target = training.labels.values.astype(int if binary else float)
-    bar = progress_bar("Fitting the EBM's bags", None, training.bagging.progress)
-    with bar, warnings.catch_warnings():
-        # These warnings are about InterpretML's dashboard, which TRIAD does not use.
-        warnings.filterwarnings("ignore", "Missing values detected|Interactions with 3 or more")
-        try:
-            ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
-            frame = _as_text_and_floats(training.rows, schema)
-            ebm.fit(frame, target, training.weights, _draw_counts(training))
-        except (TypeError, ValueError, AttributeError) as error:
-            raise ModelError(f"InterpretML cannot fit these bags: {error}") from None
+    bagging = training.bagging
+    fixed = {"outer_bags": bagging.n_bags, "random_state": bagging.seed, "n_jobs": training.cores}
+    with progress_bar("Fitting the EBM's bags", None, bagging.progress):
+        ebm = _fit({**parameters, **fixed}, schema, training, binary, bags=_draw_counts(training))
     return ebm.set_params(n_jobs=1)  # The export must not depend on this machine.
 
 
@@ -67,22 +55,12 @@ def fit_privately(
 
     As outer bags of one EBM, the fits would share one privacy budget and so be noisier.
     """
-    frame, weights = _as_text_and_floats(training.rows, schema), training.weights
-    target = training.labels.values.astype(int if binary else float)
-
-    def fit_bag(bag: int) -> Export:
-        rows, seed = training.resample(bag), (training.bagging.seed + bag) % 2**31
-        fixed = _features(schema) | {"random_state": seed, "n_jobs": 1}
-        ebm = estimator_for(parameters, binary)(**{**parameters, **fixed})
-        ebm.fit(frame.iloc[rows], target[rows], None if weights is None else weights[rows])
-        return export_of(ebm)
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?i).*privacy")  # The caller gives one plain warning.
-        try:
-            return list(map(fit_bag, range(training.bagging.n_bags)))
-        except (TypeError, ValueError, AttributeError) as error:
-            raise ModelError(f"InterpretML cannot fit these replicas: {error}") from None
+    exports = []
+    for bag in range(training.bagging.n_bags):
+        fixed = {"random_state": (training.bagging.seed + bag) % 2**31, "n_jobs": 1}
+        ebm = _fit({**parameters, **fixed}, schema, training, binary, training.resample(bag))
+        exports.append(export_of(ebm))
+    return exports
 
 
 def each_bag(ebm: Any) -> list[Export]:
@@ -100,9 +78,28 @@ def each_bag(ebm: Any) -> list[Export]:
     return [bag(number) for number in range(ebm.outer_bags)]
 
 
-def _features(schema: Schema) -> dict[str, Any]:
+def _fit(
+    parameters: Mapping[str, Any],
+    schema: Schema,
+    training: Training,
+    binary: bool,
+    chosen: Ints | slice = slice(None),
+    **options: Any,
+) -> Any:
     kinds = ["nominal" if feature.categorical else "continuous" for feature in schema.features]
-    return {"feature_names": schema.names, "feature_types": kinds}
+    features = {"feature_names": schema.names, "feature_types": kinds}
+    frame = _as_text_and_floats(training.rows[chosen], schema)
+    target = training.labels.values[chosen].astype(int if binary else float)
+    weights = None if training.weights is None else training.weights[chosen]
+    with warnings.catch_warnings():
+        # These warnings are about InterpretML's dashboard, which TRIAD does not use.
+        warnings.filterwarnings("ignore", "Missing values detected|Interactions with 3 or more")
+        warnings.filterwarnings("ignore", "(?i).*privacy")  # The caller gives one plain warning.
+        try:
+            ebm = estimator_for(parameters, binary)(**{**parameters, **features})
+            return ebm.fit(frame, target, weights, **options)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ModelError(f"InterpretML cannot fit these bags: {error}") from None
 
 
 def _as_text_and_floats(rows: Floats, schema: Schema) -> pd.DataFrame:

@@ -21,11 +21,7 @@ def statistics_of(export: Export) -> list[OwnStatistics]:
         raise ModelError('the EBM has no bin weights; export it with detail="all"')
     usable = not _bags_saw_the_same_rows(export, masses)
     return [
-        OwnStatistics(
-            mass,
-            _variance(term, mass) if usable else None,
-            _bags(term),
-        )
+        OwnStatistics(mass, _variance(term, mass) if usable else None, _bags(term))
         for term, mass in zip(export.terms, masses, strict=True)
     ]
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -15,19 +14,13 @@ from triad_server.frameworks.ebm.source import EbmSource
 from triad_server.frameworks.protocol import Source, Trained
 
 
-@dataclass(frozen=True, eq=False)
 class TrainedEbm(Trained):
-    export: Export
-    live: Any = None
     framework = EbmSource.framework
 
-    @property
-    def feature_names(self) -> list[str]:
-        return self.export.schema.names
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return [feature.categorical for feature in self.export.schema.features]
+    def __init__(self, export: Export, live: Any = None) -> None:
+        self.export, self.live = export, live
+        self.feature_names = export.schema.names
+        self.known_categorical = [feature.categorical for feature in export.schema.features]
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         export = _renamed(self.export, match_columns(self.feature_names, list(frame.columns)))

@@ -37,7 +37,7 @@ class EbmSource(Source):
         levels: Mapping[str, Sequence[object]] | None = None,
         given: Mapping[str, Any] | None = None,
     ) -> None:
-        self.export, self._live, self._levels = export, live, levels or {}
+        self.export, self.library_object, self._levels = export, live, levels or {}
         self.model = export.scoring_model()
         self.native = NativeFile("model.json", export.text.encode())
         self.packages = () if live is None else ("interpret-core",)
@@ -48,29 +48,25 @@ class EbmSource(Source):
         if (directions := known.get("monotone_constraints")) is not None:
             self.monotone = np.compress(directions, export.schema.names).tolist()
 
-    @property
-    def library_object(self) -> Any:
-        return self._live
-
     def library_scores(self, frame: pd.DataFrame) -> Floats:
-        if self._live is None:
+        if self.library_object is None:
             return self.model.raw_scores(plain_rows(frame, self.model.schema))
         return self._live_scores(frame)
 
     def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
-        if (ebm := self._live) is None:
+        if (ebm := self.library_object) is None:
             return None
         inputs = frame.set_axis(ebm.feature_names_in_, axis=1)
         return np.asarray(ebm.predict_proba(inputs)[:, 1] if self.binary else ebm.predict(inputs))
 
     def scores_as_typed(self, data: Any) -> Floats | None:
         try:
-            return None if self._live is None else self._live_scores(data)
+            return None if self.library_object is None else self._live_scores(data)
         except (TypeError, ValueError):
             return None
 
     def with_parameters(self, params: Mapping[str, Any]) -> Source:
-        return EbmSource(self.export, self._live, self._levels, params)
+        return EbmSource(self.export, self.library_object, self._levels, params)
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         return self._levels.get(feature.name, feature.levels)
@@ -125,7 +121,7 @@ class EbmSource(Source):
         return [EbmSource(bag) for bag in each_bag(ebm)]
 
     def _live_scores(self, data: Any) -> Floats:
-        ebm = self._live
+        ebm = self.library_object
         if isinstance(data, pd.DataFrame):
             data = data.set_axis(ebm.feature_names_in_, axis=1)
         # A regressor has no decision_function, and its predict applies the link.

@@ -1,7 +1,6 @@
 """A user's LightGBM object or text, checked, and ready to be tied to its data."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import lightgbm
 import pandas as pd
@@ -14,18 +13,12 @@ from triad_server.frameworks.lightgbm.text import LightGbmText
 from triad_server.frameworks.protocol import Source, Trained
 
 
-@dataclass(frozen=True, eq=False)
 class TrainedBooster(Trained):
-    model: LightGbmModel
     framework = LightGbmSource.framework
 
-    @property
-    def feature_names(self) -> list[str]:
-        return self.model.text.feature_names
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return self.model.text.split_as_categories
+    def __init__(self, model: LightGbmModel) -> None:
+        self.model, self.feature_names = model, model.text.feature_names
+        self.known_categorical = model.text.split_as_categories
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         return LightGbmSource(self.model, lightgbm_schema(self.model.text, frame, categorical))

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.library_frames import plain_levels
 from triad_server.frameworks.pipelines.preprocessing import RawField
-from triad_server.frameworks.pipelines.steps import plain_levels
 from triad_server.frameworks.pipelines.tracing import Trace
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature

@@ -8,14 +8,13 @@ import pandas as pd
 
 from triad_server.data.frames import plain_rows
 from triad_server.errors import ModelError
-from triad_server.frameworks.library_frames import unseen_level
+from triad_server.frameworks.library_frames import plain_levels, unseen_level
 from triad_server.frameworks.pipelines.preprocessing import (
     STEP_ERRORS,
     Preprocessing,
     RawField,
     as_table,
 )
-from triad_server.frameworks.pipelines.steps import plain_levels
 from triad_server.frameworks.protocol import Source
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
@@ -116,10 +115,8 @@ class Prober:
         """
         ordinary = self._field(feature.name).ordinary
         if feature.categorical:
-            values = [
-                *levels,
-                self._unseen(feature.name, levels) if feature.takes_unseen else ordinary,
-            ]
+            unseen = self._unseen(feature.name, levels) if feature.takes_unseen else ordinary
+            values = [*levels, unseen]
         elif len(keys) > 2:
             values = [*keys[1:-1].tolist(), float(np.nextafter(keys[-2], np.inf))]
         else:

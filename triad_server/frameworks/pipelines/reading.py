@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +25,7 @@ from triad_server.frameworks.pipelines.preprocessing import (
     transformed,
 )
 from triad_server.frameworks.pipelines.probing import Prober
-from triad_server.frameworks.pipelines.source import (
-    PipelineSource,
-    framework_name,
-    trace_into_model,
-)
+from triad_server.frameworks.pipelines.source import PipelineSource, trace_into_model
 from triad_server.frameworks.pipelines.steps import kind_of, reader_of
 from triad_server.frameworks.pipelines.tracing import Trace, blaming_step, is_passthrough
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
@@ -41,6 +36,7 @@ from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 
 _DENSE_ROWS = 2000
+_UNFITTED = "the pipeline is not fitted; call its fit first"
 
 
 @dataclass(eq=False)
@@ -53,16 +49,10 @@ class TrainedPipeline(Trained):
     final: Trained
 
     def __post_init__(self) -> None:
-        self.framework = framework_name(self.final.framework)
-        self._labels, self._width = _inputs_of(self.steps)
-
-    @property
-    def feature_names(self) -> list[str]:
-        return unnamed_features(self._width) if self._labels is None else list(self._labels)
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return [False] * self._width
+        self.framework = f"{self.final.framework} pipeline"
+        self._labels, width = _inputs_of(self.steps)
+        self.feature_names = self._labels or unnamed_features(width)
+        self.known_categorical = [False] * width
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))
@@ -76,8 +66,10 @@ class TrainedPipeline(Trained):
         if sparse.issparse(output) and frame.attrs.get(STORED_ZEROS):
             table.attrs[STORED_ZEROS] = True
         field_names = [names[column.shape.feature] for column in trace.columns]
-        with _naming_fields(dict(zip(outputs, field_names, strict=True))):
+        try:
             final = self.final.tie(table, list(table.select_dtypes("category").columns))
+        except DataError as error:
+            raise _naming_fields(error, dict(zip(outputs, field_names, strict=True))) from None
         if sparse.issparse(output):
             _require_same_when_dense(self.estimator, output, final.absent_is_missing)
         shapes = trace_into_model(final, outputs, trace)
@@ -106,7 +98,7 @@ class TrainedPipeline(Trained):
         except ModelError:
             raise
         except NotFittedError:
-            raise _unfitted() from None
+            raise ModelError(_UNFITTED) from None
         except STEP_ERRORS as error:
             floats = [str(name) for name, dtype in data.dtypes.items() if dtype.kind == "f"]
             infinite = [name for name in floats if np.isinf(data[name]).any()]
@@ -154,24 +146,14 @@ def _inputs_of(step: Any, path: str = "") -> tuple[list[str] | None, int]:
     if len(names) and all(isinstance(name, str) for name in names):
         return list(map(str, names)), len(names)
     if not hasattr(step, "n_features_in_"):
-        raise _unfitted()
+        raise ModelError(_UNFITTED)
     return None, step.n_features_in_
 
 
-@contextmanager
-def _naming_fields(field_of_column: Mapping[str, str]) -> Iterator[None]:
-    """Put the user's names for fields in place of the final model's, in that model's refusals."""
-    try:
-        yield
-    except DataError as error:
-        named = re.sub(
-            r"(?<=')[^']+(?=')", lambda name: field_of_column.get(name[0], name[0]), str(error)
-        )
-        raise DataError(named) from None
-
-
-def _unfitted() -> ModelError:
-    return ModelError("the pipeline is not fitted; call its fit first")
+def _naming_fields(error: DataError, field_of_column: Mapping[str, str]) -> DataError:
+    """Put the user's names for fields in place of the final model's, in that model's refusal."""
+    quoted = re.compile(r"(?<=')[^']+(?=')")
+    return DataError(quoted.sub(lambda name: field_of_column.get(name[0], name[0]), str(error)))
 
 
 def _require_same_when_dense(estimator: Any, output: Any, absent_is_missing: bool) -> None:

@@ -125,16 +125,12 @@ def unfitted(step: Any, kept: Collection[int], refit: Refit | None) -> Any:
     branches = [(name, unfitted(inner, kept, refit), at) for name, inner, at in branches_of(step)]
     if isinstance(joined, FeatureUnion):
         joined.transformer_list = [branch[:2] for branch in branches]
-        weights = joined.transformer_weights or {}
-        joined.transformer_weights = {
-            name: weights[name] for name, *_ in branches if name in weights
-        }
+        weights, names = joined.transformer_weights or {}, dict(joined.transformer_list)
+        joined.transformer_weights = {name: weights[name] for name in names if name in weights}
     else:
         # Each branch keeps the columns that it had in training, even if a selector chose them.
         joined.transformers = [branch for branch in branches if branch[0] != "remainder"]
-        joined.remainder = next(
-            (inner for name, inner, _ in branches if name == "remainder"), "drop"
-        )
+        joined.remainder = {name: inner for name, inner, _ in branches}.get("remainder", "drop")
         taken = {at for *_, places in branches for at in places or ()}
         if dropped := [at for at in range(step.n_features_in_) if at not in taken]:
             joined.transformers.append(("dropped in training", "drop", dropped))

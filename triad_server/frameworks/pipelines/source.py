@@ -27,8 +27,6 @@ from triad_server.model.columns import Column
 from triad_server.model.schema import Feature, Schema
 from triad_server.reasons.policy import Adverse
 
-_DISTRIBUTIONS = {"sklearn": "scikit-learn"}
-
 
 def trace_into_model(final: Source, names: Sequence[str], trace: Trace) -> list[Column]:
     """Extend the trace through the final model, and return the shape of each of its features."""
@@ -67,27 +65,21 @@ class PipelineSource(Source):
         schema: Schema,
         levels: Mapping[str, Sequence[object]],
     ) -> None:
-        self._pipeline, self._prober, self._levels = pipeline, prober, levels
+        self.library_object, self._prober, self._levels = pipeline, prober, levels
         self._steps_to_keep, self._final = trace.steps_that_make_levels, (final := prober.final)
         fields = prober.preprocessing.fields
         self._owners = [schema.positions[fields[shape.feature].name] for shape in shapes]
         owned = [replace(s, feature=at) for s, at in zip(shapes, self._owners, strict=True)]
         self.model = final.model.behind(schema, prober.columns(schema, levels, owned))
         self._empty = {fields[at].name for at in trace.may_be_empty}
-        self.framework = framework_name(final.framework)
-        used = (
-            _DISTRIBUTIONS.get(package, package) for package in ("sklearn", *sorted(trace.packages))
-        )
-        self.packages = tuple(dict.fromkeys((*final.packages, *used)))
+        self.framework = f"{final.framework} pipeline"
+        encoders = sorted(trace.packages - {"sklearn"})
+        self.packages = tuple(dict.fromkeys((*final.packages, "scikit-learn", *encoders)))
         self.scored_by = f"the pipeline's steps and {final.scored_by}"
         self.binary, self.classes = final.binary, final.classes
         self.falls_with_target = final.falls_with_target
         constrained = (self._owners[final.model.schema.positions[n]] for n in final.monotone)
         self.monotone = [schema.names[at] for at in sorted(set(constrained))]
-
-    @property
-    def library_object(self) -> Any:
-        return self._pipeline
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
         return self._final.started_from_offset(labels, weights)
@@ -159,7 +151,7 @@ class PipelineSource(Source):
         one = OneResample(rows, frame, labels, training.weights, bagging, drawn, training)
         final = self._final.refit(one)[0]
         return PipelineSource(
-            Pipeline([*steps.steps, (self._pipeline.steps[-1][0], final.library_object)]),
+            Pipeline([*steps.steps, (self.library_object.steps[-1][0], final.library_object)]),
             replace(prober, final=final),
             trace,
             trace_into_model(final, prober.names, trace),
@@ -170,7 +162,3 @@ class PipelineSource(Source):
     def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
         output = self._prober.preprocessing.transform(frame)
         return library_frame(self._final, self._prober.encoded(output))
-
-
-def framework_name(of_final_model: str) -> str:
-    return f"{of_final_model} pipeline"

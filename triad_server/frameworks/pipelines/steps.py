@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.feature_selection import SelectorMixin
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.library_frames import plain_levels
 from triad_server.frameworks.scorecards import binning
 from triad_server.model.columns import Column, Scaling
 from triad_server.model.forest import largest_passing
@@ -97,12 +98,6 @@ def lookup(source: int, found: Iterable[object], truncates: bool = False) -> Ope
     if truncates:  # Truncation is toward zero, so a level's slot can end 1 above or below it.
         alone = np.concatenate((alone, alone + 1, alone - 1))
     return Operation(source, _bins(np.append(alone, np.nextafter(alone, -np.inf))), levels)
-
-
-def plain_levels(found: Iterable[Any]) -> list[object]:
-    """List the distinct levels in Python's own types, leaving out None, NaN and pd.NA."""
-    plain = (level.item() if isinstance(level, np.generic) else level for level in found)
-    return list(dict.fromkeys(level for level in plain if not pd.isna(level)))
 
 
 def all_passing_except(value: object) -> Column:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from triad_server.errors import ModelError
 from triad_server.frameworks.pipelines.preprocessing import take, transformed
@@ -144,18 +145,13 @@ def _refusal(path: str, step: object, why: str) -> ModelError:
 
 def _places(selection: Any, names: Sequence[str], width: int) -> list[int]:
     """Resolve a ColumnTransformer's selection: names, positions, a slice of either, or a mask."""
+    places = pd.Series(np.arange(width), index=list(names) or None)
     if isinstance(selection, slice):
-        if isinstance(selection.start, str) or isinstance(selection.stop, str):
-            last = None if selection.stop is None else names.index(selection.stop) + 1
-            selection = slice(
-                None if selection.start is None else names.index(selection.start), last
-            )
-        return list(range(width)[selection])
-    listed = np.atleast_1d(selection)
-    if listed.dtype.kind in "biu":
-        places: list[int] = np.arange(width)[listed].tolist()
-        return places
-    return [names.index(name) for name in listed]
+        by_name = isinstance(selection.start, str) or isinstance(selection.stop, str)
+    else:
+        selection = np.atleast_1d(selection)
+        by_name = selection.dtype.kind not in "biu"
+    return list(places.loc[selection] if by_name else places.iloc[selection])
 
 
 def _is_marker(value: object) -> bool:

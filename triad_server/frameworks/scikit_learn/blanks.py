@@ -6,6 +6,7 @@ a side for them, and where the sides are nearly equal that is the larger one onl
 
 import warnings
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,15 +39,14 @@ class BlankRoutingSource(EstimatorSource):
 
         This tells where the routes cannot: a central fill often lies on each split's larger side.
         """
-        features, has_blanks = self.model.schema.features, np.isnan(training.rows).any(axis=0)
-        suspects = [
-            at for at in self._default_routed() if has_blanks[at] and not features[at].categorical
-        ]
+        features, rows = self.model.schema.features, training.rows
+        numeric = (at for at in self._default_routed() if not features[at].categorical)
+        suspects = [at for at in numeric if np.isnan(rows[:, at]).any()]
         if not suspects or self._is_reproduced(frame := training.frame(), training):
             return None
         blank = frame.iloc[:, suspects]
-        constants = {str(value): value for value in (0, -1, -999)}
-        fills = {**constants, "the median": blank.median(), "the mean": blank.mean()}
+        fills: dict[str, Any] = {str(value): value for value in (0, -1, -999)}
+        fills |= {"the median": blank.median(), "the mean": blank.mean()}
         # Fills that lie close together can grow the same trees, so every one that does is named.
         named = [
             name
@@ -81,7 +81,7 @@ class BlankRoutingSource(EstimatorSource):
                 again.fit(self.inputs_of(frame), self._targets(training), training.weights)
             except ValueError:  # Fitting the replicas will say what is wrong.
                 return False
-        grown = type(self)(again, self.model.schema.names)._counted_trees()
+        grown = type(self)(again, frame)._counted_trees()
         return np.array_equal(_nodes(own), _nodes(grown))
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,22 +23,10 @@ from triad_server.model.link import Calibration, Link
 _FROM_VERSION_1_10 = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
 
 
-@dataclass(frozen=True, eq=False)
 class Calibrated(Trained):
-    wrapper: Any
-    inner: Trained
-
-    @property
-    def framework(self) -> str:  # type: ignore[override]
-        return self.inner.framework
-
-    @property
-    def feature_names(self) -> list[str]:
-        return self.inner.feature_names
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return self.inner.known_categorical
+    def __init__(self, wrapper: Any, inner: Trained) -> None:
+        self.wrapper, self.inner, self.framework = wrapper, inner, inner.framework
+        self.feature_names, self.known_categorical = inner.feature_names, inner.known_categorical
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         """Tie the inner model, and calibrate its link. The replicas are not calibrated."""

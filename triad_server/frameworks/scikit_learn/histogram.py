@@ -10,12 +10,10 @@ from sklearn.base import clone
 from triad_server.errors import ModelError
 from triad_server.frameworks.scikit_learn.blanks import BlankRoutingSource
 from triad_server.frameworks.scikit_learn.private_api import histogram_categories, histogram_trees
-from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
-from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
 from triad_server.model.encoding import level_text
 from triad_server.model.forest import Forest
-from triad_server.model.link import Link, LinkKind
+from triad_server.model.link import LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.trees import Tree, forest_of
 
@@ -23,19 +21,9 @@ from triad_server.model.trees import Tree, forest_of
 class HistogramSource(BlankRoutingSource):
     ESTIMATORS = ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor")
 
-    def __init__(self, estimator: Any, names: Sequence[str], frame: Any = None) -> None:
+    def __init__(self, estimator: Any, frame: pd.DataFrame) -> None:
         self._categories = _categories_of(estimator, frame)
-        super().__init__(estimator, names)
-
-    @classmethod
-    def tied(cls, estimator: Any, frame: pd.DataFrame) -> EstimatorSource:
-        return cls(estimator, list(frame.columns), frame)
-
-    @staticmethod
-    def categorical_columns(estimator: Any) -> list[bool]:
-        if estimator.is_categorical_ is None:
-            return EstimatorSource.categorical_columns(estimator)
-        return list(map(bool, estimator.is_categorical_))
+        super().__init__(estimator, frame)
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         levels = self._levels(self.model.schema.positions[feature.name])
@@ -74,14 +62,9 @@ class HistogramSource(BlankRoutingSource):
         trees, base_score = histogram_trees(self.estimator)
         return forest_of(trees, self.estimator.n_features_in_, base_score, "<=", "float64")
 
-    def _link(self) -> Link:
-        return link_of(self.estimator.loss)
-
-    def _raw_scores(self, inputs: Any) -> Floats:
-        if self.binary:
-            return np.asarray(self.estimator.decision_function(inputs))
-        predictions = self.estimator.predict(inputs)
-        return np.asarray(np.log(predictions) if self._link().kind is LinkKind.LOG else predictions)
+    def _raw_scores(self, inputs: Any) -> Any:
+        scores = super()._raw_scores(inputs)
+        return np.log(scores) if self.model.link.kind is LinkKind.LOG else scores
 
     def _unfitted(self) -> Any:
         model = self.estimator
@@ -100,7 +83,7 @@ class HistogramSource(BlankRoutingSource):
         return super().inputs_of(frame)
 
 
-def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list[Any]]:
+def _categories_of(estimator: Any, frame: pd.DataFrame) -> dict[int, list[Any]]:
     """List each categorical feature's levels, followed by None and NaN if training had them."""
     if estimator.is_categorical_ is None:
         return {}
@@ -108,7 +91,7 @@ def _categories_of(estimator: Any, frame: pd.DataFrame | None) -> dict[int, list
     positions = np.flatnonzero(estimator.is_categorical_).tolist()
     for at, own in zip(positions, histogram_categories(estimator), strict=True):
         # In a column with a blank, pandas turns the user's interval (1, 2] into (1.0, 2.0].
-        given = () if frame is None else getattr(frame.dtypes.iloc[at], "categories", ())
+        given = getattr(frame.dtypes.iloc[at], "categories", ())
         intervals = {level: level for level in given if isinstance(level, pd.Interval)}
         lists[at] = [
             v.item() if isinstance(v, np.number | np.bool_) else intervals.get(v, v) for v in own

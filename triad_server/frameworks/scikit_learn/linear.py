@@ -8,7 +8,6 @@ from sklearn.base import clone
 
 from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.model.additive import Linear
-from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
 
 _GENERALISED = ("PoissonRegressor", "GammaRegressor", "TweedieRegressor")
@@ -39,13 +38,11 @@ class LinearSource(EstimatorSource):
         # plus its score, which is the sigmoid of twice the score.
         return Link(LinkKind.LOGIT, 2.0 if parameters.get("multi_class") == "multinomial" else 1.0)
 
-    def _raw_scores(self, inputs: Any) -> Floats:
+    def _raw_scores(self, inputs: Any) -> Any:
         estimator = self.estimator
-        if self.binary:
-            return np.asarray(estimator.decision_function(inputs))
         if _has_log_link(estimator):  # Its `predict` overflows on the check rows that lie far out.
-            return np.asarray(np.asarray(inputs) @ estimator.coef_ + estimator.intercept_)
-        return np.asarray(estimator.predict(inputs))
+            return np.asarray(inputs) @ estimator.coef_ + estimator.intercept_
+        return super()._raw_scores(inputs)
 
     def _unfitted(self) -> Any:
         """Make an estimator that keeps the penalty, or the number of epochs, chosen in training.

@@ -1,7 +1,6 @@
 """Which of scikit-learn's objects TRIAD reads, and the checks that they all must pass."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -15,36 +14,24 @@ from triad_server.frameworks.scikit_learn.linear import LinearSource
 from triad_server.frameworks.scikit_learn.source import EstimatorSource, require_fitted
 from triad_server.frameworks.scikit_learn.trees import BoostingSource, ForestSource
 
-_SOURCES: tuple[type[EstimatorSource], ...] = (
-    LinearSource,
-    ForestSource,
-    BoostingSource,
-    HistogramSource,
-)
 
-
-@dataclass(frozen=True, eq=False)
 class TrainedEstimator(Trained):
-    estimator: Any
-    source_type: type[EstimatorSource]
     framework = EstimatorSource.framework
 
-    @property
-    def feature_names(self) -> list[str]:
-        unnamed = unnamed_features(self.estimator.n_features_in_)
-        return list(map(str, getattr(self.estimator, "feature_names_in_", unnamed)))
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return self.source_type.categorical_columns(self.estimator)
+    def __init__(self, estimator: Any, source_type: type[EstimatorSource]) -> None:
+        self._estimator, self._source_type = estimator, source_type
+        unnamed = unnamed_features(estimator.n_features_in_)
+        self.feature_names = list(map(str, getattr(estimator, "feature_names_in_", unnamed)))
+        mask = getattr(estimator, "is_categorical_", None)
+        self.known_categorical = [False] * len(unnamed) if mask is None else list(map(bool, mask))
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))
-        return self.source_type.tied(self.estimator, frame[names])
+        return self._source_type(self._estimator, frame[names])
 
 
 def from_object(model: Any) -> Trained | None:
-    for source_type in _SOURCES:
+    for source_type in LinearSource, ForestSource, BoostingSource, HistogramSource:
         if type(model).__name__ in source_type.ESTIMATORS:
             require_fitted(model)
             _require_one_score(model)
@@ -53,12 +40,11 @@ def from_object(model: Any) -> Trained | None:
 
 
 def _require_one_score(model: Any) -> None:
-    coefficients = getattr(model, "coef_", None)
     if getattr(model, "n_outputs_", 1) > 1:
         problem = "has several targets"
     elif is_classifier(model) and len(model.classes_) != 2:
         problem = "is multiclass" if len(model.classes_) > 2 else "was trained on one class"
-    elif coefficients is not None and coefficients.ndim == 2 and coefficients.shape[0] > 1:
+    elif hasattr(model, "coef_") and model.coef_.ndim == 2 and model.coef_.shape[0] > 1:
         problem = "has several targets"
     else:
         return

@@ -3,7 +3,7 @@
 import warnings
 import zlib
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -41,22 +41,19 @@ def require_fitted(model: Any) -> None:
         raise ModelError(f"the {type(model).__name__} is not fitted; call its fit first") from None
 
 
-def link_of(loss: object) -> Link:
-    """Find the link of a gradient boosting model from its `loss` parameter."""
-    if loss not in _LINK_OF_LOSS:
-        raise ModelError(f"TRIAD knows only these losses by name: {', '.join(_LINK_OF_LOSS)}")
-    return _LINK_OF_LOSS[str(loss)]
-
-
 class EstimatorSource(Source):
-    """A scikit-learn estimator. Each subclass reads the family whose class names it lists."""
+    """A scikit-learn estimator. Each subclass reads the family whose class names it lists.
+
+    `frame` has the user's column for each of the estimator's features, in order.
+    """
 
     ESTIMATORS: ClassVar[Collection[str]]
     framework = "scikit-learn"
     packages = ("scikit-learn",)
 
-    def __init__(self, estimator: Any, names: Sequence[str]) -> None:
-        self.estimator = estimator
+    def __init__(self, estimator: Any, frame: pd.DataFrame) -> None:
+        self.estimator = self.library_object = estimator
+        names = list(frame.columns)
         self.binary = is_classifier(estimator)
         self.classes = estimator.classes_.tolist() if self.binary else None
         self.scored_by = f"scikit-learn's {type(estimator).__name__}"
@@ -67,19 +64,6 @@ class EstimatorSource(Source):
             directions = [directions.get(name, 0) for name in estimator.feature_names_in_]
         if directions is not None:
             self.monotone = list(compress(names, directions))
-
-    @classmethod
-    def tied(cls, estimator: Any, frame: pd.DataFrame) -> "EstimatorSource":
-        """Read an estimator, given the user's column for each of its features, in order."""
-        return cls(estimator, list(frame.columns))
-
-    @staticmethod
-    def categorical_columns(estimator: Any) -> list[bool]:
-        return [False for _ in range(estimator.n_features_in_)]
-
-    @property
-    def library_object(self) -> Any:
-        return self.estimator
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
         return False  # None of these estimators takes an offset.
@@ -95,7 +79,8 @@ class EstimatorSource(Source):
         return self.estimator.predict_proba(inputs)[:, 1] if has_probability else None
 
     def refit(self, training: Training) -> list[Source]:
-        template, inputs = self._template(training), self.inputs_of(training.frame())
+        template, frame = self._template(training), training.frame()
+        inputs = self.inputs_of(frame)
         targets, weights = self._targets(training), training.weights
 
         def fit_one(rows: Ints) -> Source:
@@ -110,7 +95,7 @@ class EstimatorSource(Source):
                     replica.fit(inputs.take(rows, axis=0), targets[rows], **weighting)
             except (ValueError, TypeError) as error:
                 raise ModelError(f"scikit-learn cannot fit a replica: {error!s:.200}") from None
-            return type(self)(replica, self.model.schema.names)
+            return type(self)(replica, frame)
 
         # The user saw these warnings, of convergence and the like, when the model was fitted.
         with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "blas"):
@@ -119,11 +104,14 @@ class EstimatorSource(Source):
     @abstractmethod
     def _predictor(self) -> Predictor: ...
 
-    @abstractmethod
-    def _link(self) -> Link: ...
+    def _link(self) -> Link:
+        """Find the link from the `loss` parameter, as gradient boosting names it."""
+        if self.estimator.loss not in _LINK_OF_LOSS:
+            raise ModelError(f"TRIAD knows only these losses by name: {', '.join(_LINK_OF_LOSS)}")
+        return _LINK_OF_LOSS[self.estimator.loss]
 
-    @abstractmethod
-    def _raw_scores(self, inputs: Any) -> Floats: ...
+    def _raw_scores(self, inputs: Any) -> Any:
+        return (self.estimator.decision_function if self.binary else self.estimator.predict)(inputs)
 
     def _feature(self, at: int, name: str) -> Feature:
         return Feature(name, takes_missing=False)

@@ -14,9 +14,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from triad_server.errors import ModelError
 from triad_server.frameworks.scikit_learn.blanks import BlankRoutingSource
-from triad_server.frameworks.scikit_learn.source import EstimatorSource, link_of
+from triad_server.frameworks.scikit_learn.source import EstimatorSource
 from triad_server.lazy import lazy
-from triad_server.model.arrays import Floats
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature
@@ -71,10 +70,9 @@ class ForestSource(BlankRoutingSource):
     def _link(self) -> Link:
         return Link(LinkKind.PROBABILITY if self.binary else LinkKind.IDENTITY)
 
-    def _raw_scores(self, inputs: Any) -> Floats:
-        if self.binary:
-            return np.asarray(self.estimator.predict_proba(inputs)[:, 1])
-        return np.asarray(self.estimator.predict(inputs))
+    def _raw_scores(self, inputs: Any) -> Any:
+        model = self.estimator
+        return model.predict_proba(inputs)[:, 1] if self.binary else model.predict(inputs)
 
 
 class BoostingSource(EstimatorSource):
@@ -100,13 +98,6 @@ class BoostingSource(EstimatorSource):
         least = np.finfo(np.float64).eps  # scikit-learn keeps the probability off 0 and 1.
         probability = np.clip(start.predict_proba(any_row)[0, 1], least, 1 - least)
         return float(logit(probability)) / self._link().scale
-
-    def _link(self) -> Link:
-        return link_of(self.estimator.loss)
-
-    def _raw_scores(self, inputs: Any) -> Floats:
-        model = self.estimator
-        return np.asarray((model.decision_function if self.binary else model.predict)(inputs))
 
     def _unfitted(self) -> Any:
         rounds = len(self.estimator.estimators_)

@@ -5,15 +5,15 @@ Only the edges and the levels are read from a binning. What each bin gives is as
 """
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.library_frames import plain_levels
 from triad_server.model.arrays import LARGEST_FLOAT, Floats
 from triad_server.model.columns import Column
 from triad_server.model.encoding import level_text
@@ -45,10 +45,9 @@ def feature_of(name: str, binning: Any) -> tuple[Feature, list[object]]:
     if binning.dtype != "categorical":
         return Feature(name), []
     found = [level for levels in binning.splits for level in levels] + _special_codes(binning)
-    plain = (level.item() if isinstance(level, np.generic) else level for level in found)
     # A process gives every variable its special codes, so the level "-9" may meet the code -9.
     spelled: dict[str, Any] = {}
-    for level in dict.fromkeys(level for level in plain if not pd.isna(level)):
+    for level in plain_levels(found):
         spelled.setdefault(level_text(level), level)
     levels = list(spelled.values())
     if not all(isinstance(level, str | int | float) for level in levels):
@@ -81,7 +80,13 @@ def binned_column(
             ) from None
 
     if feature.categorical:
-        return _of_levels(binning, at, feature, levels, transform)
+        if binning.dtype != "categorical":
+            raise ModelError(
+                f"feature '{feature.name}' has levels, and its binning takes numbers; give its "
+                "column a numeric type, or list it in categorical_variables"
+            )
+        missing, *values, unseen = transform(np.array([None, *levels, _UNSEEN], dtype=object))
+        return Column.of_levels(at, feature, values, missing, unseen)
     if binning.dtype == "categorical":
         # Numbers that the binning takes as levels: any other number is a level that it never saw.
         tops = _tops([], [level for group in binning.splits for level in group], binning)
@@ -89,22 +94,6 @@ def binned_column(
         tops = _tops(binning.splits, [], binning)
     missing, *values = transform(np.array([np.nan, *tops, LARGEST_FLOAT]))
     return Column.of_bins(at, tops, values, missing)
-
-
-def _of_levels(
-    binning: Any,
-    at: int,
-    feature: Feature,
-    levels: Sequence[object],
-    transform: Callable[[NDArray[Any]], Floats],
-) -> Column:
-    if binning.dtype != "categorical":
-        raise ModelError(
-            f"feature '{feature.name}' has levels, and its binning takes numbers; give its column "
-            "a numeric type, or list it in categorical_variables"
-        )
-    missing, *values, unseen = transform(np.array([None, *levels, _UNSEEN], dtype=object))
-    return Column.of_levels(at, feature, values, missing, unseen)
 
 
 def _tops(splits: ArrayLike, levels: list[object], binning: Any) -> Floats:

@@ -25,8 +25,8 @@ from triad_server.frameworks.scorecards.binning import (
 )
 from triad_server.frameworks.scorecards.card_replicas import BinEvidence, refit_card
 from triad_server.frameworks.scorecards.optbinning_private import fit_metrics
-from triad_server.frameworks.scorecards.points import FRAMEWORK, by_bin, points_model
-from triad_server.frameworks.training import Labels, Training
+from triad_server.frameworks.scorecards.points import PointsSource, by_bin, points_model
+from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import Column
 from triad_server.model.link import Calibration
@@ -41,20 +41,14 @@ _MOST_ADVERSE_SHARE = 0.6
 
 
 class TrainedScorecard(Trained):
-    framework = FRAMEWORK
+    framework = PointsSource.framework
 
     def __init__(self, card: Any) -> None:
         if getattr(card, "estimator_", None) is None:
             raise ModelError("the Scorecard is not fitted")
-        self._card, self._binnings = card, selected_binnings(card.binning_process_)
-
-    @property
-    def feature_names(self) -> list[str]:
-        return list(self._binnings)
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return [binning.dtype == "categorical" for binning in self._binnings.values()]
+        self._card, binnings = card, selected_binnings(card.binning_process_)
+        self.feature_names = list(binnings)
+        self.known_categorical = [each.dtype == "categorical" for each in binnings.values()]
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))
@@ -109,8 +103,7 @@ def _variable(card: Any, at: int, own_name: str, name: str) -> _Variable:
     return _Variable(own_name, feature, levels, by_bin(scored_bins, points), evidence)
 
 
-class ScorecardSource(Source):
-    framework = FRAMEWORK
+class ScorecardSource(PointsSource):
     packages = ("optbinning", "scikit-learn")
     scored_by = "optbinning's Scorecard.score"
 
@@ -130,17 +123,11 @@ class ScorecardSource(Source):
             )
             features = [replace(f, takes_unseen=f.name not in refused) for f in features]
         columns = [variable.points for variable in variables]
-        self.model = points_model(Schema(tuple(features)), columns, float(card.intercept_), odds)
-
-    @property
-    def library_object(self) -> Any:
-        return self._card
+        model = points_model(Schema(tuple(features)), columns, float(card.intercept_), odds)
+        super().__init__(model, card)
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         return self._variables[self.model.schema.positions[feature.name]].levels
-
-    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        return False
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         """Get the points, and prove that the link gives predict_proba on the same rows.

@@ -18,8 +18,6 @@ from triad_server.model.link import Calibration, Link, LinkKind
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 
-FRAMEWORK = "scorecards"
-
 
 def points_model(
     schema: Schema, columns: Sequence[Column], base: float, odds: Calibration | None = None
@@ -42,18 +40,14 @@ def by_bin(bins: Column, values: Floats) -> Column:
 
 
 class PointsSource(Source):
-    """Points that no library scores: a table's, or those of a scorecard's replica."""
+    """A sum of points. No library scores a table's, or those of a scorecard's replica."""
 
-    framework = FRAMEWORK
+    framework = "scorecards"
     scored_by = "TRIAD's sum of the points"
     binary = True
 
     def __init__(self, model: ScoringModel, estimator: Any = None) -> None:
-        self.model, self._estimator = model, estimator
-
-    @property
-    def library_object(self) -> Any:
-        return self._estimator
+        self.model, self.library_object = model, estimator
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
         return False
@@ -61,7 +55,7 @@ class PointsSource(Source):
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self.model.raw_scores(plain_rows(frame, self.model.schema))
 
-    def library_predictions(self, frame: pd.DataFrame) -> None:
+    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
         return None
 
     def refit(self, training: Training) -> Sequence[Source]:

@@ -59,22 +59,20 @@ def read_points_table(file: ModelFile) -> PointsTable | None:
 
     No error quotes another file's content, which may be applicants' data.
     """
+    headings: list[str] = []
     try:
         source = open_source(file.path, ReadOptions(), list(chain(*_HEADINGS)))
         table = Table(file.path, source, ReadOptions())
-    except DataError as error:
-        if not any(map(_headings_among, _first_lines(file))):
+        if not (headings := _headings_among(table.columns)):
             return None
-        raise _without_options(error, file) from None
-    if not (headings := _headings_among(table.columns)):
-        return None
-    try:
         points_table = _read(table, headings, str(file.path))
         if isinstance(source, RecordFile):
             return _with_base_from_titles(points_table, source, headings)
         return points_table
     except DataError as error:
-        raise _without_options(error, file) from None
+        if headings or any(map(_headings_among, _first_lines(file))):
+            raise _without_options(error, file) from None
+        return None
 
 
 def _headings_among(columns: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from triad_server.data.names import match_columns
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.scorecards.bin_text import BinNumberReader
-from triad_server.frameworks.scorecards.points import FRAMEWORK, PointsSource, by_bin, points_model
+from triad_server.frameworks.scorecards.points import PointsSource, by_bin, points_model
 from triad_server.frameworks.scorecards.table_bins import FeatureBins
 from triad_server.frameworks.scorecards.table_file import BinRow, PointsTable
 from triad_server.frameworks.training import Training
@@ -29,36 +29,24 @@ _PRIOR_VARIANCE = 10.0
 
 
 class TrainedTable(Trained):
-    framework = FRAMEWORK
+    framework = PointsSource.framework
 
     def __init__(self, table: PointsTable) -> None:
         self._table = table
         self._ranged = [FeatureBins(*each).has_ranges for each in table.features.items()]
-
-    @property
-    def feature_names(self) -> list[str]:
-        return list(self._table.features)
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        return [not has_ranges for has_ranges in self._ranged]
+        self.feature_names = list(table.features)
+        self.known_categorical = [not has_ranges for has_ranges in self._ranged]
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         table, names = self._table, match_columns(self.feature_names, list(frame.columns))
         points = [np.array([row.points for row in rows]) for rows in table.features.values()]
         try:
-            each = [
-                FeatureBins(name, rows, _levels_in(frame[name], has_ranges))
-                for name, rows, has_ranges in zip(
-                    names, table.features.values(), self._ranged, strict=True
-                )
-            ]
-            numbers = BinNumberReader(
-                (item for bins in each for _, item in bins.items), table.favours_point
-            )
-            features, columns = zip(
-                *(b.read(at, numbers) for at, b in enumerate(each)), strict=True
-            )
+            seen = map(_levels_in, (frame[name] for name in names), self._ranged)
+            each = list(map(FeatureBins, names, table.features.values(), seen))
+            items = (item for bins in each for _, item in bins.items)
+            numbers = BinNumberReader(items, table.favours_point)
+            read = [bins.read(at, numbers) for at, bins in enumerate(each)]
+            features, columns = zip(*read, strict=True)
             if specials := {n: b.special for n, b in zip(names, each, strict=True) if b.special}:
                 _check_optbinnings_omissions(specials, table.base, points)
             for bins, feature in zip(each, features, strict=True):

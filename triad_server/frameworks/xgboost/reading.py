@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,20 +21,14 @@ from triad_server.frameworks.xgboost.source import XgboostSource
 _UNFITTED = "the XGBoost model is not fitted"
 
 
-@dataclass(frozen=True, eq=False)
 class TrainedXgboost(Trained):
-    model: XgboostModel
     framework = XgboostSource.framework
 
-    @property
-    def feature_names(self) -> list[str]:
-        document = self.model.document
-        return document.names or unnamed_features(document.forest.n_columns)
-
-    @property
-    def known_categorical(self) -> list[bool]:
-        document = self.model.document
-        return list(map(bool, document.levels)) or [False] * document.forest.n_columns
+    def __init__(self, model: XgboostModel) -> None:
+        self.model, document = model, model.document
+        width = document.forest.n_columns
+        self.feature_names = document.names or unnamed_features(width)
+        self.known_categorical = list(map(bool, document.levels)) or [False] * width
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         model, names = self.model, match_columns(self.feature_names, list(frame.columns))
