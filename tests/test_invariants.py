@@ -12,6 +12,9 @@ from tests.frameworks.cases import X, all_cases
 from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer, channel_mass, fit_bagged, reconciliation_error
+from triad_server.data.frames import encode_all
+from triad_server.method.trial_values import TrialValues
+from triad_server.method.what_if import curves_of
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning:interpret", "ignore::DeprecationWarning:optbinning"
@@ -197,3 +200,26 @@ def test_the_modes_agree_on_a_plain_additive_booster(gam, portfolio, newcomers):
     assert approximate.mode == "approximate"
     assert exact.intercept == approx(approximate.intercept, abs=1e-12)
     assert contributions_of(exact) == approx(contributions_of(approximate), abs=1e-12)
+
+
+def test_what_if_curves_are_the_models_own_scores(case, applicants):
+    model, some = case.explainer._model, applicants.iloc[[0, 10, 20, 30, 40, 50, 51]]
+    rows, n_features = encode_all(some, model.encoders), len(model.schema)
+    trials = [TrialValues.of(facts.profile, facts.support) for facts in model.facts]
+    values = np.array([each.values for each in trials])
+    row, feature = np.divmod(np.arange(len(rows) * n_features), n_features)
+    changes = curves_of(model.scorer, model.attribution, values).changes(rows, row, feature)
+    for at, own, change in zip(row, feature, changes, strict=True):
+        tried = trials[own].rows > 0
+        changed = np.tile(rows[at], (tried.sum(), 1))
+        changed[:, own] = values[own][tried]
+        expected = model.scorer.raw_scores(changed) - model.scorer.raw_scores(rows[[at]])
+        np.testing.assert_allclose(change[tried], expected, rtol=1e-9, atol=1e-7)
+
+
+def test_a_misspelt_level_is_scored_as_any_unseen_one(case, newcomers):
+    misspelt, unseen = (
+        case.inputs(newcomers[50:60].assign(job=job)) for job in ("OFFICE", "pilot")
+    )
+    scores = [case.explainer.explain(each).scores["raw_score"] for each in (misspelt, unseen)]
+    assert scores[0].tolist() == scores[1].tolist()

@@ -29,6 +29,7 @@ class Reason(Enum):
     SHUTTING_DOWN = auto()
     INTERNAL = auto()
     RECORD_FAILED = auto()
+    DECISION_MISMATCH = auto()
 
 
 class TriadError(Exception):

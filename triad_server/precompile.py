@@ -5,11 +5,12 @@ import platform
 import subprocess
 import sys
 
+from triad_server.method import what_if_trees
 from triad_server.method.compiling.functions import LEVELS
 from triad_server.method.treeshap import kernels
 from triad_server.reasons import rulebook
 
-FUNCTIONS = [*kernels.COMPILED.values(), rulebook.COMPILED.rules]
+FUNCTIONS = [*kernels.COMPILED.values(), rulebook.COMPILED.rules, what_if_trees.WALK]
 
 
 def main() -> None:

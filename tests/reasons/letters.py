@@ -10,11 +10,18 @@ from triad_server.model.membership import Membership
 from triad_server.model.states import InputStates
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rule_set import RuleSet
+from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.rulebook import COMPILED, Rulebook, ValueLookup
 from triad_server.reasons.values import VALUE_FACTS, ValueFacts, number_factors
 
 A, MISSING, DENSITY = "none", "missing", "density"
+
+
+RULES_OF = {
+    "today": frozenset(Rule),
+    "format 2": frozenset([Rule.DENSITY_NEEDS_USUAL_SHARE]),
+    "format 1": frozenset(),
+}
 
 
 @dataclass
@@ -31,7 +38,9 @@ class Input:
     thin: bool = False
     borne_out: bool = False
     clean: bool = False
-    worded_for_other_end: bool = False
+    unworded: bool = False
+    # What the model says of the feature, once it is asked.
+    helps: bool = True
 
     def own_code(self, name):
         return (self.missing and self.missing_code) or self.code or name
@@ -41,6 +50,22 @@ def assert_same_reasons(ours, theirs):
     for field in fields(ours):
         own, other = getattr(ours, field.name), getattr(theirs, field.name)
         assert np.array_equal(own, other) and np.shape(own) == np.shape(other), field.name
+
+
+class ScriptedModel:
+    """Stands in for the Confirmer, so that a test can say which features the model refutes."""
+
+    def __init__(self, inputs):
+        self._helps = np.array([each.helps for each in inputs])
+
+    def first_verdicts(self, parts):
+        return np.zeros(parts.states.interval.shape, np.intp)
+
+    def would_help(self, rows, row, feature, interval):
+        return self._helps[feature]
+
+    def good_values(self, baseline):
+        return baseline
 
 
 def both_ways(rulebook, *arguments):
@@ -67,13 +92,13 @@ def described_terms(inputs, terms=None):
 
 
 def rank(
-    inputs, score=0.0, most=0, codes=None, terms=None, inquiries=(), format_1=False, **settings
+    inputs, score=0.0, most=0, codes=None, terms=None, inquiries=(), rules="today", **settings
 ):
     """`terms` maps members to (f, w), in place of a term per input."""
     names, values = list(inputs), list(inputs.values())
     own = [i.own_code(name) for name, i in inputs.items()]
     codes = list(codes or dict.fromkeys([*own, *(i.density_code for i in values)]))
-    flags = ("missing", "clean", "thin", "borne_out", "worded_for_other_end")
+    flags = ("missing", "clean", "thin", "borne_out", "unworded")
     table = [
         ValueFacts(
             codes.index(code),
@@ -88,14 +113,19 @@ def rank(
     rulebook = Rulebook(
         ReasonPolicy(**{"adverse": "high"} | settings),
         {n: Baseline(*np.array([m[n] for m in means], float).T) for n in ("all", "cutoff")},
-        RuleSet(frozenset()) if format_1 else RuleSet(),
+        RuleSet(RULES_OF[rules]),
         Membership([list(map(names.index, term)) for term in described], len(names)),
         ValueLookup(number_factors(np.array(table, VALUE_FACTS))),
+        (lambda: ScriptedModel(values)) if rules == "today" else None,
     )
     channels = np.array([[[i.information, i.density, 0] for i in values]], float).transpose(2, 0, 1)
     missing, f, w = np.array([[i.missing for i in values]]), *np.array([[f], [w]], float)
     states = InputStates(np.arange(len(names))[None], missing, missing & False, w)
-    reasons = both_ways(rulebook, Decomposition(channels, w, states, f, w), np.array([score]), most)
+    parts, declined = (
+        Decomposition(channels, w, states, f, w),
+        rulebook.policy.declined(np.array([score])),
+    )
+    reasons = both_ways(rulebook, np.zeros(missing.shape), parts, declined, most)
     lines = zip(reasons.code, reasons.gap, reasons.subtype, strict=True)
     return [(codes[c], round(g, 9), (A, MISSING, DENSITY)[s]) for c, g, s in lines], reasons
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from fractions import Fraction
 
 
-def expected_letter(inputs, terms, codes, policy, declined, inquiries, named_rules):
+def expected_letter(inputs, terms, codes, policy, declined, inquiries, rules):
     """Return the status, the baseline, and each reason's code, gap, subtype and features.
 
     `terms` maps a tuple of names to its (f, w, means), where `means` has an (overall, observed)
@@ -50,9 +50,13 @@ def expected_letter(inputs, terms, codes, policy, declined, inquiries, named_rul
             adverse = [name for name in inputs if code_of[name] == code and gaps[name] > 0]
             features = sorted(adverse, key=lambda name: -gaps[name])
             subtype, least = subtype_of(features[0]), policy.min_share
-            if subtype == "missing" or (subtype == "density" and not named_rules):
+            if subtype == "missing" or (subtype == "density" and rules == "format 1"):
                 least = max(least, policy.min_insufficient_share)
-            is_top, gap = code == ranked[0], by_code[code]
+            if rules == "today" and not inputs[features[0]].helps:
+                continue
+            if rules == "today" and code in inquiries:
+                least = 0
+            is_top, gap = not material, by_code[code]
             has_share = gap >= Fraction(least) * sum(by_code[each] for each in ranked)
             if (is_top or has_share) and (gap >= policy.min_gap or (is_top and declined)):
                 worded = subtype == "density" and inputs[features[0]].density_code
@@ -64,7 +68,9 @@ def expected_letter(inputs, terms, codes, policy, declined, inquiries, named_rul
     if declined and not reasons_against(baseline):
         baseline = "cutoff"
     reasons = reasons_against(baseline)
-    untrue = any(inputs[features[0]].worded_for_other_end for *_, features in reasons)
-    if (declined and not reasons) or (untrue and (declined or policy.cutoff is None)):
+    untrue = any(inputs[features[0]].unworded for *_, features in reasons)
+    if (declined and not reasons) or (
+        untrue and (declined or policy.cutoff is None or rules == "today")
+    ):
         return "needs_review", baseline, []
     return "found" if reasons else "no_material_factor", baseline, reasons

@@ -16,7 +16,7 @@ from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.rules import Status
 
 # The rules under which a bundle of format 1 was saved.
-FORMAT_1 = {"format_1": True, "min_share": 0.02}
+FORMAT_1 = {"rules": "format 1", "min_share": 0.02, "min_insufficient_share": 0.05}
 
 
 def test_the_largest_factor_is_not_left_out_because_half_of_it_is_density():
@@ -121,7 +121,7 @@ def test_a_narrow_decline_is_not_left_without_a_reason():
 
 def test_a_score_equal_to_the_cutoff_is_not_treated_as_a_decline():
     lines, reasons = rank({"a": Input(0.004)}, score=0.0, cutoff=0.0, baseline="cutoff")
-    assert (lines, reasons.declined.item()) == ([], False)
+    assert (lines, reasons.status.item()) == ([], Status.NO_MATERIAL_FACTOR)
 
 
 def test_many_small_factors_do_not_suppress_the_top_one():
@@ -170,14 +170,27 @@ def test_inquiries_are_not_left_off_a_score_disclosure():
     assert [code for code, *_ in lines] == ["a", "b", "c", "d", "asked"]
 
 
+def test_inquiries_that_hurt_are_not_left_off_for_their_share():
+    inputs = FIVE | {"asked": Input(0.1)}
+    assert letter(inputs, inquiries=["asked"])[4:] == [("asked", 0.1, A)]
+    assert len(letter(inputs, inquiries=["asked"], rules="format 2")) == 4
+
+
+def test_a_reason_that_the_model_refutes_gives_its_place_to_the_next():
+    inputs = FIVE | {"b": Input(0.8, helps=False, unworded=True)}
+    assert [code for code, *_ in letter(inputs)] == ["a", "c", "d", "e"]
+    inputs = {"a": Input(2.0, helps=False), "b": Input(0.005)}
+    assert letter(inputs, score=1.0, cutoff=0.0) == [("b", 0.005, A)]
+
+
 def test_inquiries_are_not_cited_twice_nor_when_they_are_trivial():
     assert [code for code, *_ in letter(FIVE, inquiries=["b"])] == ["a", "b", "c", "d"]
-    assert len(letter(FIVE | {"asked": Input(0.1)}, inquiries=["asked"])) == 4
+    assert len(letter(FIVE | {"asked": Input(0.005)}, inquiries=["asked"])) == 4
 
 
 def test_wording_for_the_other_end_is_not_mailed():
-    inputs = {"a": Input(0.5), "b": Input(0.3, worded_for_other_end=True)}
-    for policy in {}, {"cutoff": -1.0, "baseline": "cutoff"}:
+    inputs = {"a": Input(0.5), "b": Input(0.3, unworded=True)}
+    for policy in {}, {"cutoff": -1.0, "baseline": "cutoff"}, {"cutoff": 1.0}:
         lines, reasons = rank(inputs, **policy)
         assert (lines, reasons.status.item()) == ([], Status.NEEDS_REVIEW)
     assert letter(inputs, most=1) == [("a", 0.5, A)]

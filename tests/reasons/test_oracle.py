@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.reasons.letters import Input, both_ways, described_terms, rank
+from tests.reasons.letters import RULES_OF, Input, both_ways, described_terms, rank
 from tests.reasons.oracle import expected_letter
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
@@ -32,7 +32,8 @@ def random_case(draw):
             density_code=draw.choice([None, None, CODES[-1]]),
             **{name: eighth() / 2 for name in ("baseline", "where_observed", "cutoff_baseline")},
             **{name: draw.random() < 0.2 for name in ("missing", "thin", "borne_out", "clean")},
-            worded_for_other_end=draw.random() < 0.04,
+            unworded=draw.random() < 0.04,
+            helps=draw.random() < 0.8,
         )
         for at in range(draw.randint(4, 12))
     }
@@ -56,19 +57,17 @@ def random_case(draw):
     return inputs, terms, settings, draw.choice([-1.0, 0.0, 1.0]), draw.sample(CODES[:-1], 2)
 
 
-@pytest.mark.parametrize("named_rules", [True, False], ids=["today", "format 1"])
-def test_the_rules_agree_with_the_oracle(named_rules):
+@pytest.mark.parametrize("rules", RULES_OF)
+def test_the_rules_agree_with_the_oracle(rules):
     draw, seen = random.Random(0), set()
-    for _ in range(1500):
+    for _ in range(1000):
         inputs, terms, settings, score, inquiries = random_case(draw)
         policy, names = ReasonPolicy(**settings), list(inputs)
         declined = policy.cutoff is not None and score == {"high": 1, "low": -1}[policy.adverse]
         status, baseline, expected = expected_letter(
-            inputs, described_terms(inputs, terms), CODES, policy, declined, inquiries, named_rules
+            inputs, described_terms(inputs, terms), CODES, policy, declined, inquiries, rules
         )
-        lines, reasons = rank(
-            inputs, score, 0, CODES, terms, inquiries, not named_rules, **settings
-        )
+        lines, reasons = rank(inputs, score, 0, CODES, terms, inquiries, rules, **settings)
         cited = [reasons.features[start:end] for start, end in pairwise(reasons.feature_starts)]
         assert lines == [(code, round(float(gap), 9), kind) for code, gap, kind, _ in expected]
         assert [[names[at] for at in each] for each in cited] == [each[-1] for each in expected]
@@ -87,9 +86,9 @@ def test_a_batch_with_a_limit_for_each_row_gets_the_reasons_of_its_rows(bundle, 
         decide(model, encode_all(portfolio[0][:200], model.encoders)),
         np.arange(200) % 4,
     )
-    batch = both_ways(model.rulebook, decisions.parts, decisions.raw_scores, limits)
+    batch = both_ways(model.rulebook, decisions.rows, decisions.parts, decisions.declined, limits)
     for row, (start, end) in enumerate(pairwise(batch.row_starts)):
         alone = decisions[row : row + 1]
-        reasons = model.rulebook.reasons(alone.parts, alone.raw_scores, limits[row])
+        reasons = model.rulebook.reasons(alone.rows, alone.parts, alone.declined, limits[row])
         assert reasons.code.tolist() == batch.code[start:end].tolist()
         assert reasons.channels.tolist() == batch.channels[:, start:end].tolist()

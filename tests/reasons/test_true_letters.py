@@ -109,7 +109,16 @@ def test_directions_follow_the_gains_worked_out_by_hand(harms, expected):
     rows, cuts = np.array([20, 10, 30, 30, 10]), np.arange(4) + 0.5
     slots = np.array([0, *harms, 0.0])
     profile = FeatureProfile(
-        Axis(Feature("x"), cuts), *[np.pad(rows, 1)] * 2, slots, slots, slots, 0, cuts, rows, None
+        Axis(Feature("x"), cuts),
+        *[np.pad(rows, 1)] * 2,
+        slots,
+        slots,
+        slots,
+        0,
+        cuts,
+        rows,
+        None,
+        cuts,
     )
     found = directions_of(profile, np.arange(5.0), sign=1, score_unit=1, rules=RuleSet())
     assert [(None, "high", "low")[way] for way in found] == expected
@@ -120,7 +129,7 @@ def test_a_common_value_is_not_called_insufficient_because_its_bin_is_narrow():
     harm, rest = np.array([0, 3, 2, 1, -6, 0.0]), np.array([0, 2, 2, 2, -6, 0.0])
     rows, cuts, errors = np.full(6, 200), np.arange(3) + 0.5, np.ones(6)
     profile = FeatureProfile(
-        Axis(Feature("x"), cuts), rows, rows, harm, rest, errors, 0, cuts, rows[:4], None
+        Axis(Feature("x"), cuts), rows, rows, harm, rest, errors, 0, cuts, rows[:4], None, cuts
     )
     bins = np.arange(1, 5)
     assert not borne_out(profile, bins, 1, RuleSet()).any()

@@ -1,6 +1,6 @@
 """The explainer: a prepared model, for use from Python."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from os import PathLike
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from triad_server import notices
 from triad_server.api.arguments import checked
+from triad_server.api.caller_decisions import codes_by_row, flags_by_row
 from triad_server.api.explanation import TriadExplanation
 from triad_server.build.fitted import FittedModel, tie_replicas, tie_to_data
 from triad_server.build.own_types import require_reading_alike
@@ -28,6 +29,7 @@ from triad_server.engine.score_range import possible_range, training_range
 from triad_server.errors import CatalogError, InputError, ReconciliationError
 from triad_server.frameworks.registry import read_model
 from triad_server.lazy import lazy
+from triad_server.method import guard
 from triad_server.method.attribution import Mode
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.shrinkage import Tau2Method
@@ -185,7 +187,14 @@ class TriadExplainer:
         self._bundle.save(Path(path))
 
     @checked
-    def explain(self, X: Data, *, cutoff: float | None = None) -> TriadExplanation:
+    def explain(
+        self,
+        X: Data,
+        *,
+        cutoff: float | None = None,
+        policy_codes: Iterable[Iterable[str]] | None = None,
+        expected_declined: Iterable[bool] | None = None,
+    ) -> TriadExplanation:
         """Explain some applicants. It fails at the first row that cannot be scored.
 
         Parameters
@@ -195,6 +204,12 @@ class TriadExplainer:
             features in order, and holds levels themselves, not their positions.
         cutoff : float, optional
             A raw score that takes the place of the explainer's cutoff, as for one pricing tier.
+        policy_codes : list of lists of str, optional
+            For each row, your policy rules that fired, from the catalog's `policy_codes`. They
+            decline the applicant, and come first among the reasons.
+        expected_declined : list of bool, optional
+            For each row, the decision that you made. It is an error if the cutoff and the rules
+            give another. Without a cutoff, it is the decision.
 
         Returns
         -------
@@ -203,12 +218,20 @@ class TriadExplainer:
         # A copy, so that a waterfall shows the values that were scored even if `X` changes later.
         given = feature_columns(X, self._model.encoders).copy()
         rows = encode_features(given, self._model.encoders)
-        decisions = decide(self._model, rows, cutoff=cutoff)
+        decisions = decide(
+            self._model,
+            rows,
+            cutoff=cutoff,
+            policy_codes=codes_by_row(policy_codes, len(rows)),
+            expected_declined=flags_by_row(expected_declined, len(rows)),
+        )
         if failures := decisions.errors:
-            raise ReconciliationError(
-                f"the channels and the intercept do not sum to the raw score on {len(failures)} "
-                f"of {len(rows)} rows, the first being row {min(failures)}"
-            )
+            error = failures[first := min(failures)]
+            alike = sum(each.reason is error.reason for each in failures.values())
+            where = f"on {alike} of {len(rows)} rows, the first being row {first}"
+            if isinstance(error, ReconciliationError):
+                raise ReconciliationError(f"{guard.FAILURE} {where}")
+            raise InputError(f"{error} ({where})", error.reason)
         return TriadExplanation(decisions, given, self._digests)
 
     def report(

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from triad_server.api.arguments import checked
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import Choice, Digests, Field, Kind, Text, TextList
+from triad_server.engine.fields import Choice, Digests, Field, Kind, OneOf, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
 from triad_server.lazy import lazy
@@ -24,7 +24,15 @@ if TYPE_CHECKING:
 CHANNELS = tuple(fields.CHANNELS.values())
 # These two frames have another order of columns than files have. Other columns follow these.
 _CHANNELS_ORDER = (*CHANNELS, "w", "oov", "missing")
-_DECISIONS_ORDER = ("reason_status", "baseline", "declined", "probability", "points")
+_DECISIONS_ORDER = (
+    "notice",
+    "cautions",
+    "reason_status",
+    "baseline",
+    "declined",
+    "probability",
+    "points",
+)
 
 
 class TriadExplanation:
@@ -128,11 +136,15 @@ class TriadExplanation:
         pandas.DataFrame
             A line per row, with these columns:
 
+            - ``notice``: "ready", if an adverse-action notice may be sent with these reasons;
+              "not_due", for an approval; or "hold", when a person must look first.
+            - ``cautions``: a list of "placeholder", "no_decision", "no_reason", "no_wording",
+              "unseen_missing", "unseen_level" and "misspelt_level".
             - ``reason_status``: "found"; "no_material_factor", when nothing counts against an
-              applicant who is not declined; or "needs_review", a decline with no true reason.
+              applicant who is not declined; or "needs_review", with no true reason or wording.
             - ``baseline``: whom the applicant was compared with: "all" training rows, or those
               just on the approved side of the "cutoff".
-            - ``declined``: only if the explainer has a cutoff.
+            - ``declined``: only if there is a cutoff, or the caller gave decisions.
             - ``probability``: of the adverse outcome; only if the model gives one.
             - ``points``: only if the explainer, or the scorecard, has a points scale.
             - ``unseen_missing``: a feature is missing that never was in training.
@@ -144,7 +156,7 @@ class TriadExplanation:
 
         Examples
         --------
-        >>> for_a_person = result.decisions.query("reason_status == 'needs_review'")
+        >>> to_send = result.decisions.query("notice == 'ready'")
         """
         table = (field for field in fields.PER_APPLICANT if field.frame == "decisions")
         return pd.DataFrame(_columns(table, self._decisions, _DECISIONS_ORDER))
@@ -166,12 +178,15 @@ class TriadExplanation:
             - ``row``, ``rank``: which applicant, and the reason's place in their list, from 1.
             - ``code``, ``text``: from the catalog.
             - ``gap``: how much worse than the baseline this factor makes the raw score.
-            - ``group``: "A" for derogatory information, "B" for insufficient information.
+            - ``group``: "A" for derogatory information, "B" for insufficient information, or
+              "policy".
             - ``subtype``: "missing" or "density" in Group B, and None in Group A.
             - ``features``: those under this code that count against the applicant.
             - ``I``, ``D``, ``M``: the channels of those features, summed.
             - ``direction``: "high" or "low" if the first feature's number is too much so, or None.
             - ``training_rows``: the training rows that have its level, or a number as extreme.
+            - ``helps_alone``: other values of that feature would improve the score with nothing
+              else changed. If False, they would once the factors ranked above it are put right.
 
         Raises
         ------
@@ -243,6 +258,11 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
         return [texts[start:end] for start, end in pairwise(starts)]
     if isinstance(kind, Text):
         return np.array(list(kind.among(model)), dtype=object)[values]
+    if isinstance(kind, OneOf) and isinstance(kind.values[0], list):
+        return pd.Series([[*kind.values[at]] for at in values.tolist()], dtype=object)
+    if isinstance(kind, OneOf):
+        flags = pd.Series(kind.values, dtype="boolean").array.take(values)
+        return flags if flags.isna().any() else flags.to_numpy(bool)
     if isinstance(kind, Choice):
         labels = np.array(kind.labels, dtype=object).take(values.ravel())
         # A column of strings would turn None into NaN.

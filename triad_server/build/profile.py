@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
 from triad_server.engine.reference import Reference
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
@@ -157,6 +158,7 @@ def _feature_profile(
     # and roundoff would pass for a significant difference.
     spread = max(deviation, NEGLIGIBLE) * np.sqrt(np.bincount(slots, weights**2, size))
     rank_cuts = _rank_cuts(ordered)
+    ends = np.append(ordered.searchsorted(rank_cuts, "right"), len(ordered))
     return FeatureProfile(
         axis=axis,
         rows=rows,
@@ -166,9 +168,17 @@ def _feature_profile(
         rest_error=np.divide(spread, mass, out=np.full(size, np.inf), where=mass > 0),
         observed_rest=mean,
         rank_cuts=rank_cuts,
-        rank_rows=np.diff(ordered.searchsorted(rank_cuts, "right"), prepend=0, append=len(ordered)),
+        rank_rows=np.diff(ends, prepend=0),
         whole_numbers=bool((ordered == np.rint(ordered)).all()),
+        common_values=_common_values(ordered, ends),
     )
+
+
+def _common_values(ordered: Floats, ends: Ints) -> Floats:
+    """Find the median of each stretch of sorted values, or NaN where it is too few rows' own."""
+    medians = np.append(ordered, np.nan)[(np.append(0, ends[:-1]) + ends) // 2]
+    n_rows = ordered.searchsorted(medians, "right") - ordered.searchsorted(medians)
+    return np.where(n_rows >= FEWEST_LEVEL_ROWS, medians, np.nan)
 
 
 def _rank_cuts(ordered: Floats) -> Floats:
@@ -240,7 +250,9 @@ def _citations(
         [each.intervals.ordinary & (not each.feature.categorical) for each in facts]
     )
     baselines, membership = reference.baselines(policy), attribution.membership
-    rulebook = Rulebook(policy, baselines, reference.rule_set, membership, ValueLookup(values))
+    rulebook = Rulebook(
+        policy, baselines, reference.rule_set, membership, ValueLookup(values), None
+    )
     reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
 
     mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
@@ -251,7 +263,7 @@ def _citations(
         # Channels and weights only classify a reason, so none are needed to count them.
         unused = np.zeros((3, *states.interval.shape))
         parts = Decomposition(unused, unused[0], states, f[block], np.ones_like(f[block]))
-        reasons = rulebook.reasons(parts, raw_scores[block])
+        reasons = rulebook.reasons(rows[block], parts, policy.declined(raw_scores[block]))
         cited = is_number[states.interval[reasons.row, reasons.code]]
         np.add.at(counts, (reasons.code[cited], reasons.direction[cited]), 1)
     return counts

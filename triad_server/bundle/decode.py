@@ -132,6 +132,7 @@ def _reference(
     schema, support = scorer.schema, list(map(_support, content.support))
     rule_set = _rule_set(content.rule_set)
     if not content.HasField("profile"):
+        _require(Rule.CONFIRM_WITH_MODEL not in rule_set, "rule set")
         return Reference(rule_set, support, None, np.zeros((len(schema), len(Direction)), np.intp))
     messages = content.profile.features
     features = [
@@ -155,7 +156,11 @@ def _feature_profile(
     axis = Axis(feature, floats_from(message.edges))
     size, errors = axis.size + n_specials, floats_from(message.rest_error)
     _require(len(errors) == size and (errors >= 0).all(), "profile")
+    n_cells = len(message.rank_cuts) + 1
+    common_values = floats_from(message.common_values or [np.nan] * n_cells)
+    _require(len(common_values) == n_cells and not np.isinf(common_values).any(), "profile")
     return FeatureProfile(
+        common_values=common_values,
         axis=axis,
         rows=_counts(message.rows, size),
         weight=_finite(message.weight or message.rows, size),
@@ -164,7 +169,7 @@ def _feature_profile(
         rest_error=errors,
         observed_rest=message.observed_rest,
         rank_cuts=Axis(feature, floats_from(message.rank_cuts)).edges,
-        rank_rows=_counts(message.rank_rows, len(message.rank_cuts) + 1),
+        rank_rows=_counts(message.rank_rows, n_cells),
         whole_numbers=message.whole_numbers if message.HasField("whole_numbers") else None,
     )
 

@@ -1,5 +1,6 @@
 """A prepared model as the messages of a bundle."""
 
+import numpy as np
 from google.protobuf.struct_pb2 import ListValue
 
 from triad_server.bundle.scoring_models import identity_of, model_digest, scoring_message
@@ -82,6 +83,7 @@ def _profile(reference: Reference) -> profile_pb.Profile | None:
             each,
             edges=each.axis.edges,
             weight=None if (each.weight == each.rows).all() else each.weight,
+            common_values=None if np.isnan(each.common_values).all() else each.common_values,
             citations=citations,
         )
         for each, citations in zip(profile.features, reference.citations, strict=True)

@@ -3,6 +3,7 @@
 An entry is a line without its salt and its hashes, which `chain` adds.
 """
 
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -21,8 +22,10 @@ FORMAT = 2
 NULL = b"null"
 # A caller's text is cut to this length, so that a refused call leaves a short line.
 _MOST_CHARACTERS = 256
+# Of a refused call's policy codes, at most this many are recorded.
+_MOST_REFUSED_CODES = 64
 # The personal part of a line starts at `options`.
-_ENTRY = b'%b,"row":%b,"options":%b,"expected_raw_score":%b},"inputs":%b,%b'
+_ENTRY = b'%b,"row":%b,"options":%b,%b},"inputs":%b,%b'
 
 Request = ExplainRequest | BatchExplainRequest
 
@@ -34,14 +37,14 @@ class CallHeading(NamedTuple):
     options: bytes
 
     def entry(
-        self, row: int | None, expected: float | None, inputs: bytes, outcome: bytes | TriadError
+        self, row: int | None, options: bytes, inputs: bytes, outcome: bytes | TriadError
     ) -> bytes:
         """Make one applicant's entry. `outcome` is an error, or comes from `outcomes`."""
         return _ENTRY % (
             self.header,
             NULL if row is None else b"%d" % row,
             self.options,
-            NULL if expected is None else orjson.dumps(spelled(expected)),
+            options,
             inputs,
             outcome if isinstance(outcome, bytes) else _failure(outcome),
         )
@@ -84,10 +87,36 @@ def heading(
     return CallHeading(orjson.dumps(header)[:-1], orjson.dumps(options)[:-1])
 
 
-def expected_score(request: Request | None) -> float | None:
-    if isinstance(request, ExplainRequest) and request.HasField("expected_raw_score"):
-        return request.expected_raw_score
-    return None
+def applicant_options(request: Request | None, is_refused: bool = False) -> bytes:
+    """Print the options that are the applicant's own. A batch that fails whole has none."""
+    if not isinstance(request, ExplainRequest):
+        return _row_options(None, None, ())
+    codes = list(request.policy_codes)
+    return _row_options(
+        request.expected_raw_score if request.HasField("expected_raw_score") else None,
+        request.expected_declined if request.HasField("expected_declined") else None,
+        _shortened(codes) if is_refused else codes,
+    )
+
+
+def batch_options(request: BatchExplainRequest, rows: range, failed: Container[int]) -> list[bytes]:
+    """Print the options of some rows of a batch. `failed` counts from the first of those rows."""
+    chosen, absent = slice(rows.start, rows.stop), [None] * len(rows)
+    codes = [list(each.codes) for each in request.policy_codes[chosen]] or [[]] * len(rows)
+    scores, decisions = request.expected_raw_scores[chosen], request.expected_declined[chosen]
+    if not (scores or decisions or any(codes)):
+        return [_row_options(None, None, ())] * len(rows)
+    codes = [_shortened(own) if at in failed else own for at, own in enumerate(codes)]
+    return list(map(_row_options, scores or absent, decisions or absent, codes))
+
+
+def _row_options(score: float | None, declined: bool | None, codes: Sequence[str]) -> bytes:
+    members = {"expected_raw_score": spelled(score), "expected_declined": declined}
+    return orjson.dumps(members | {"policy_codes": codes})[1:-1]
+
+
+def _shortened(codes: list[str]) -> list[str]:
+    return [code[:_MOST_CHARACTERS] for code in codes[:_MOST_REFUSED_CODES]]
 
 
 def outcomes(printer: JsonPrinter, decisions: Decisions, with_features: bool) -> list[bytes]:

@@ -40,6 +40,7 @@ _REPEATABLE = {
         Reason.FEATURE_OMITTED,
         Reason.FEATURE_INVALID,
         Reason.SCORE_MISMATCH,
+        Reason.DECISION_MISMATCH,
         Reason.RECONCILIATION_FAILED,
     )
 }
@@ -68,6 +69,8 @@ class _Question(NamedTuple):
     row: list[float]
     expected_score: float
     max_reasons: int
+    policy_codes: list[str]
+    expected_declined: bool | None
 
 
 def replayed(folder: Path, found: Iterable[Record | Flaw]) -> Iterator[Replayed | Flaw]:
@@ -133,19 +136,25 @@ class _Replayer:
         expected = options["expected_raw_score"]
         if not 0 <= (most := int(options["max_reasons"])) < 2**31:
             raise ValueError(most)
-        return _Question(replayed, row, math.nan if expected is None else float(expected), most)
+        codes, declined = options.get("policy_codes", []), options.get("expected_declined")
+        if not isinstance(declined, bool | None) or not all(isinstance(c, str) for c in codes):
+            raise TypeError("a policy code or a decision of the wrong type")
+        score = math.nan if expected is None else float(expected)
+        return _Question(replayed, row, score, most, list(codes), declined)
 
     def _decide(
         self, questions: list[_Question], digest: str, cutoff: float | None, tolerance: float
     ) -> None:
         model = self._require(digest).model
-        records, rows, expected, max_reasons = zip(*questions, strict=True)
+        records, rows, expected, max_reasons, codes, declined = zip(*questions, strict=True)
         decisions = decide(
             model,
             np.array(rows),
             expected=ScoreCheck(np.array(expected), tolerance, {}),
             cutoff=cutoff,
             max_reasons=np.array(max_reasons),
+            policy_codes=codes,
+            expected_declined=declined,
         )
         printed = outcomes(JsonPrinter(model, canonical=False), decisions, with_features=True)
         for each, now in zip(records, decisions.in_input_order(printed), strict=True):

@@ -6,16 +6,22 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from triad_server.engine.caller_decisions import CallerDecisions, decisions_of, mismatches
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import Reason, ReconciliationError, TriadError
 from triad_server.lazy import lazy
 from triad_server.method import guard
 from triad_server.method.channels import Decomposition, Summary, decompose, summarise
 from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.reasons.letters import Reasons
+from triad_server.reasons.notice import NOTICES, Caution, Decision
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rulebook import Reasons, Rulebook
+from triad_server.reasons.rulebook import Rulebook
+from triad_server.reasons.rules import FOUND, NEEDS_REVIEW, POLICY
 
 Answer = TypeVar("Answer")
+
+_CAUTION_OF_DECISION = np.array([Caution.NO_DECISION * (d is Decision.UNDECIDED) for d in Decision])
 
 
 class ScoreCheck(NamedTuple):
@@ -50,6 +56,7 @@ class Decisions:
     rulebook: Rulebook | None
     max_reasons: Ints | int
     may_load_compiler: bool
+    callers: CallerDecisions | None
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -65,18 +72,68 @@ class Decisions:
             raw_scores=self.raw_scores[chosen],
             parts=self.parts.of_rows(chosen),
             max_reasons=limits[chosen] if isinstance(limits, np.ndarray) else limits,
+            callers=self.callers and self.callers.of_rows(chosen),
         )
 
     @property
     def policy(self) -> ReasonPolicy | None:
         return self.rulebook.policy if self.rulebook else None
 
+    @property
+    def decision(self) -> Ints:
+        """Return each row's Decision."""
+        return self._decision_and_cause[0]
+
+    @property
+    def declined(self) -> Bools:
+        declined: Bools = self.decision == Decision.DECLINED.value
+        return declined
+
     @lazy
     def reasons(self) -> Reasons:
-        rulebook = self.rulebook or self.model.rulebook  # Without a policy, this says why not.
-        return rulebook.reasons(
-            self.parts, self.raw_scores, self.max_reasons, self.may_load_compiler
+        """Rank each row's reasons: any policy rules that fired, and then the model's."""
+        by_score = self._decision_and_cause[1]
+        reasons = self._rules.reasons(
+            self.rows, self.parts, by_score, self.max_reasons, self.may_load_compiler
         )
+        if self.callers is None or not (by_rule := self.callers.fired.any(axis=1)).any():
+            return reasons
+        # Where a rule alone declines, the score is no cause of the decline, and has no reasons.
+        by_rule_alone, (row, rule) = by_rule & ~by_score, self.callers.fired.nonzero()
+        reasons = reasons.only(~by_rule_alone[reasons.row])
+        reasons.status[by_rule_alone], reasons.unworded[by_rule_alone] = FOUND, -1
+        catalog = self.model.catalog
+        codes = np.array([catalog.positions[code] for code in catalog.policy_codes])
+        as_sent = np.lexsort((self.callers.fired[row, rule], row))
+        return reasons.after(row=row, code=codes[rule[as_sent]], subtype=np.full(len(row), POLICY))
+
+    @lazy
+    def cautions(self) -> Ints:
+        """Return each row's Caution flags, as an integer."""
+        reasons, of_values = self.reasons, self._rules.values.table["cautions"]
+        cautions: Ints = np.bitwise_or.reduce(of_values[self.parts.states.interval], 1).astype(
+            np.intp
+        )
+        cautions |= _CAUTION_OF_DECISION[self.decision]
+        if self.model.catalog.placeholder:
+            cautions |= Caution.PLACEHOLDER.value
+        if len(held := (reasons.status == NEEDS_REVIEW).nonzero()[0]):
+            lacks_wording = reasons.unworded[held] >= 0
+            cautions[held] |= np.where(lacks_wording, Caution.NO_WORDING, Caution.NO_REASON)
+        return cautions
+
+    @property
+    def notice(self) -> Ints:
+        """Return each row's Notice."""
+        return NOTICES[self.decision, self.cautions]
+
+    @property
+    def _rules(self) -> Rulebook:
+        return self.rulebook or self.model.rulebook  # Without a policy, this says why not.
+
+    @lazy
+    def _decision_and_cause(self) -> tuple[Ints, Bools]:
+        return decisions_of(self._rules.policy, self.raw_scores, self.callers)
 
     @lazy
     def summary(self) -> Summary:
@@ -109,12 +166,15 @@ def decide(
     expected: ScoreCheck | None = None,
     cutoff: float | None = None,
     max_reasons: Ints | int = 0,
+    policy_codes: Sequence[Sequence[str]] = (),
+    expected_declined: Sequence[bool | None] = (),
     may_load_compiler: bool = True,
 ) -> Decisions:
     """Decide on encoded rows. Each row is answered or fails alone.
 
     `refused` has the errors of the rows that could not be encoded. `cutoff` takes the place of the
     model's own. `max_reasons` is one limit or a limit for each row, where 0 means the policy's.
+    `policy_codes` and `expected_declined` are empty, or have what the caller sent for each row.
     `may_load_compiler` is False for single calls, which must not make a server load Numba.
     """
     rulebook = model.rulebook_at(cutoff) if model.policy or cutoff is not None else None
@@ -122,16 +182,31 @@ def decide(
     f, v = attribution.contributions(rows)
     parts = decompose(f, v, model.tau2, model.states.read(rows), attribution.membership)
     raw_scores, positions = model.scorer.raw_scores(rows), np.arange(len(rows))
+    callers, unknown_codes = None, dict[int, TriadError]()
+    if any(policy_codes) or any(each is not None for each in expected_declined):
+        callers, unknown_codes = CallerDecisions.of(
+            model.catalog, expected_declined or [None] * len(rows), policy_codes or [()] * len(rows)
+        )
     decisions = Decisions(
-        model, rows, positions, {}, raw_scores, parts, rulebook, max_reasons, may_load_compiler
+        model,
+        rows,
+        positions,
+        {},
+        raw_scores,
+        parts,
+        rulebook,
+        max_reasons,
+        may_load_compiler,
+        callers,
     )
 
-    errors = _score_mismatches(expected, raw_scores, model.scorer.rounding) if expected else {}
+    # A row with several faults gets the error that is added last, the nearest to the cause.
+    errors = mismatches(decisions.decision, callers) if callers else {}
+    errors |= _score_mismatches(expected, raw_scores, model.scorer.rounding) if expected else {}
     reconciled = guard.reconciles(decisions.summary, attribution.intercept, raw_scores)
     if unreconciled := (~reconciled).nonzero()[0].tolist():
-        error = ReconciliationError("the channels and the intercept do not sum to the raw score")
-        errors |= dict.fromkeys(unreconciled, error)
-    errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
+        errors |= dict.fromkeys(unreconciled, ReconciliationError(guard.FAILURE))
+    errors |= unknown_codes | model.schema.errors_of_derived(rows) | dict(refused or {})
     if not errors:
         return decisions
     return replace(decisions[np.delete(positions, list(errors))], errors=errors)

@@ -4,7 +4,7 @@ To add a field, give it a line in one of the three tables below and a line in it
 explanation.proto. A field per feature also needs a line in FeatureColumn, in batch.proto.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
+from triad_server.reasons.notice import ALL_CAUTIONS, Decision, Notice
+from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.reasons.standing import Direction
 
@@ -60,8 +62,19 @@ class TextList:
     among: Callable[[PreparedModel], Collection[str]]
 
 
+@dataclass(frozen=True, eq=False)
+class OneOf:
+    """One of a few fixed values. The field's array holds positions in `values`.
+
+    The values are either booleans, with None for a field that is not set, or lists of the names of
+    an enum, spelled as for a Choice.
+    """
+
+    values: Sequence[bool | None] | Sequence[list[str]]
+
+
 # An "integer" is a uint32. "channels" are three arrays of numbers, stacked.
-Kind = Literal["number", "integer", "flag", "channels"] | Choice | Text | TextList
+Kind = Literal["number", "integer", "flag", "channels"] | Choice | OneOf | Text | TextList
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +96,42 @@ class Field:
 
 
 def _declined(decisions: Decisions) -> Any:
-    declined = decisions.reasons.declined
-    return declined if decisions.policy and decisions.policy.cutoff is not None else None
+    has_cutoff = decisions.policy and decisions.policy.cutoff is not None
+    return decisions.decision if has_cutoff or decisions.callers else None
+
+
+def _helps_alone(decisions: Decisions) -> Any:
+    is_confirmed = Rule.CONFIRM_WITH_MODEL in decisions.model.reference.rule_set
+    return decisions.reasons.verdict if is_confirmed else None
 
 
 def _training_rows(decisions: Decisions) -> Any:
     return decisions.reasons.training_rows if decisions.model.reference.profile else None
 
 
+_NOTICE = Choice({notice: notice.name.lower() for notice in Notice})
+_CAUTIONS = OneOf([[str(caution.name).lower() for caution in each] for each in ALL_CAUTIONS])
+_DECLINED = OneOf([None if each is Decision.UNDECIDED else bool(each) for each in Decision])
+# By the model's verdict: UNCHECKED, as a policy rule is, HELPS_ALONE and HELPS_WITH_OTHERS.
+_HELPS_ALONE = OneOf([None, True, False])
 _STATUS = Choice({status: status.name.lower() for status in Status})
 _BASELINE = Choice({False: "all", True: "cutoff"})
-_SUBTYPE = Choice({Subtype.NONE: None, Subtype.MISSING: "missing", Subtype.DENSITY: "density"})
+SUBTYPE = Choice(
+    {
+        Subtype.NONE: None,
+        Subtype.MISSING: "missing",
+        Subtype.DENSITY: "density",
+        Subtype.POLICY: None,
+    }
+)
 _DIRECTION = Choice({Direction.NONE: None, Direction.HIGH: "high", Direction.LOW: "low"})
-_GROUP = Choice(
-    {Subtype.NONE: "derogatory", Subtype.MISSING: "insufficient", Subtype.DENSITY: "insufficient"},
+GROUP = Choice(
+    {
+        Subtype.NONE: "derogatory",
+        Subtype.MISSING: "insufficient",
+        Subtype.DENSITY: "insufficient",
+        Subtype.POLICY: "policy",
+    },
     labels={"derogatory": "A", "insufficient": "B"},
 )
 
@@ -104,10 +139,12 @@ _GROUP = Choice(
 
 # The message Explanation. An array has an entry per row.
 PER_APPLICANT = (
+    Field("notice", _NOTICE, lambda d: d.notice),
+    Field("cautions", _CAUTIONS, lambda d: d.cautions),
     Field("raw_score", "number", lambda d: d.raw_scores, frame="scores"),
     Field("probability", "number", lambda d: d.scales.get("probability")),
     Field("points", "number", lambda d: d.scales.get("points")),
-    Field("declined", "flag", _declined),
+    Field("declined", _DECLINED, _declined),
     Field(
         "intercept",
         "number",
@@ -134,8 +171,8 @@ PER_REASON = (
     Field("code", Text(lambda model: model.catalog.codes.keys()), lambda d: d.reasons.code),
     Field("text", Text(lambda model: model.catalog.codes.values()), lambda d: d.reasons.code),
     Field("gap", "number", lambda d: d.reasons.gap),
-    Field("group", _GROUP, lambda d: d.reasons.subtype),
-    Field("subtype", _SUBTYPE, lambda d: d.reasons.subtype),
+    Field("group", GROUP, lambda d: d.reasons.subtype),
+    Field("subtype", SUBTYPE, lambda d: d.reasons.subtype),
     Field(
         "features",
         TextList(lambda model: model.schema.names),
@@ -144,6 +181,7 @@ PER_REASON = (
     Field("channels", "channels", lambda d: d.reasons.channels, in_wide=False),
     Field("direction", _DIRECTION, lambda d: d.reasons.direction),
     Field("training_rows", "integer", _training_rows),
+    Field("helps_alone", _HELPS_ALONE, _helps_alone),
 )
 
 # The messages FeatureExplanation and FeatureColumn. An array is row by feature, and holds no text.

@@ -18,7 +18,9 @@ from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import StateReader
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.confirmation import Confirmer
 from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.rulebook import Rulebook, ValueLookup
 from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
 from triad_server.reasons.values import FeatureFacts
@@ -64,7 +66,8 @@ class PreparedModel:
     @lazy
     def encoders(self) -> list[FeatureEncoder]:
         """Return an encoder for each field that callers send. `decide` derives the rest."""
-        return self.catalog.encoders(Schema(self.schema.fields), self.missing_spellings)
+        fields = Schema(self.schema.fields)
+        return self.catalog.encoders(fields, self.missing_spellings, marks_misspelt=True)
 
     @lazy
     def states(self) -> StateReader:
@@ -88,8 +91,10 @@ class PreparedModel:
     def rulebook(self) -> Rulebook:
         policy, reference = self.reason_policy, self.reference
         values = reference.values(self.facts, self.catalog, policy.sign)
-        membership = self.attribution.membership
-        return Rulebook(policy, self.baselines, reference.rule_set, membership, ValueLookup(values))
+        values["cautions"][~self.scorer.is_scored.repeat(self.states.sizes)] = 0
+        confirmer = self._confirmer if Rule.CONFIRM_WITH_MODEL in reference.rule_set else None
+        membership, lookup = self.attribution.membership, ValueLookup(values)
+        return Rulebook(policy, self.baselines, reference.rule_set, membership, lookup, confirmer)
 
     def rulebook_at(self, cutoff: float | None) -> Rulebook:
         """Return the rulebook under another cutoff, such as the cutoff of one pricing tier."""
@@ -118,6 +123,16 @@ class PreparedModel:
     @lazy
     def facts(self) -> list[FeatureFacts]:
         return self.reference.facts(self.schema, self.catalog)
+
+    def _confirmer(self) -> Confirmer:
+        """Build the Confirmer at its first use, since channels alone need none."""
+        return self._built_confirmer
+
+    @lazy
+    def _built_confirmer(self) -> Confirmer:
+        directions, sign = self.rulebook.values.table["direction"], self.reason_policy.sign
+        least_gain = self.reference.rule_set.least_gain * self.reference.score_unit
+        return Confirmer(self.scorer, self.attribution, self.facts, directions, sign, least_gain)
 
     @lazy
     def _rulebooks(self) -> dict[float, Rulebook]:

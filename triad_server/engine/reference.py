@@ -14,7 +14,13 @@ from triad_server.reasons.baselines import Baseline, baselines_of
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import Rule, RuleSet
-from triad_server.reasons.values import FeatureFacts, ValueTable, number_factors, value_table
+from triad_server.reasons.values import (
+    VALUE_FACTS,
+    FeatureFacts,
+    ValueTable,
+    number_factors,
+    value_table,
+)
 
 NO_PROFILE = (
     "a profile of the training rows, which this bundle lacks. Add one with `triad reword --data`, "
@@ -56,7 +62,12 @@ class Reference:
             value_table(each, catalog, sign, citations, self.score_unit, self.rule_set)
             for each, citations in zip(facts, self.citations, strict=True)
         ]
-        return number_factors(np.concatenate(tables, dtype=tables[0].dtype))
+        entries = filter(None, (catalog.features.get(each.feature.name) for each in facts))
+        linked = [[catalog.positions[code] for code in entry.observed_codes] for entry in entries]
+        is_linking = Rule.ONE_REASON_PER_FACTOR in self.rule_set
+        return number_factors(
+            np.concatenate(tables, dtype=VALUE_FACTS), linked if is_linking else ()
+        )
 
     def baselines(self, policy: ReasonPolicy | None) -> dict[str, Baseline]:
         if self.profile is None:

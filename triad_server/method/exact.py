@@ -31,7 +31,7 @@ class ExactAttribution:
         self._strides = np.array(
             [math.prod(term.f.shape[axis + 1 :]) for term in terms for axis in range(term.f.ndim)]
         )
-        self._term_starts = starts_of([term.f.size for term in terms])[:-1]
+        self.term_starts = starts_of([term.f.size for term in terms])[:-1]
         self._f = np.concatenate([term.f.ravel() for term in terms])
         self._v = np.concatenate([np.where(term.n > 0, term.v, np.inf).ravel() for term in terms])
         self._has_lines = any(term.slope is not None for term in terms)
@@ -40,18 +40,18 @@ class ExactAttribution:
             self._slope, self._pivot = np.hstack(list(map(_line_of, terms)))
 
     def contributions(self, rows: Floats) -> tuple[Floats, Floats]:
-        cells = self._cells(rows)
-        return self._scores_in(cells, rows), self._v[cells]
+        cells = self.cells(rows)
+        return self.scores_in(cells, rows), self._v[cells]
 
     def served_contributions(self, rows: Floats) -> Floats:
-        return self._scores_in(self._cells(rows), rows)
+        return self.scores_in(self.cells(rows), rows)
 
     def replica_contributions(self, rows: Floats) -> Floats | None:
         stacks = [term.replica_f for term in self.terms if term.replica_f is not None]
         if len(stacks) < len(self.terms) or len({len(stack) for stack in stacks}) > 1:
             return None
         tables = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
-        cells = self._cells(rows)
+        cells = self.cells(rows)
         by_replica = tables[:, cells]
         if self._has_lines:
             # Only a replica's mean in each bin is stored, so it takes the served model's slope.
@@ -65,7 +65,7 @@ class ExactAttribution:
         pairs = zip(self.terms, tau2.tolist(), strict=True)
         return [Shrinkage(term.name, signal, sigma2_of(term)) for term, signal in pairs]
 
-    def _scores_in(self, cells: Ints, rows: Floats) -> Floats:
+    def scores_in(self, cells: Ints, rows: Floats) -> Floats:
         f = self._f[cells]
         if self._has_lines:
             f += self._rise_within(cells, rows)
@@ -79,12 +79,12 @@ class ExactAttribution:
             rise = slope * distance
         return np.where(np.isinf(rise), np.nan, rise)
 
-    def _cells(self, rows: Floats) -> Ints:
+    def cells(self, rows: Floats) -> Ints:
         slots = self._grid.locate(self.membership.from_features(rows))
         if self.membership.one_to_one:
             return slots
         offsets: Ints = (slots - self._grid.starts) * self._strides
-        return self.membership.to_terms(np.add, offsets) + self._term_starts
+        return self.membership.to_terms(np.add, offsets) + self.term_starts
 
 
 def _line_of(term: TermData) -> Floats:

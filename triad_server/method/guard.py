@@ -5,6 +5,7 @@ import numpy as np
 from triad_server.method.channels import Summary
 from triad_server.model.arrays import Bools, Floats
 
+FAILURE = "the channels and the intercept do not sum to the raw score"
 TOLERANCE = 1e-6
 # Roundoff grows with the numbers summed, which matters for very large regression scores.
 ROUNDOFF = 1e-12

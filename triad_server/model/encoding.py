@@ -14,7 +14,7 @@ import numpy as np
 from triad_server.errors import FeatureError, TriadError
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.number_grammar import BOOLEANS, parse_number, without_separators
-from triad_server.model.schema import UNSEEN_LEVEL, Feature
+from triad_server.model.schema import MISSPELT_LEVEL, UNSEEN_LEVEL, Feature
 
 RowErrors = dict[int, TriadError]
 
@@ -75,6 +75,10 @@ class MissingSpellings:
         return is_none or text.lower() in self.texts or parse_number(text) in self.numbers
 
 
+def _loosely(text: str) -> str:
+    return "".join(normalized(text).casefold().split())
+
+
 class KnownLevels:
     """A feature's levels, found however a text is padded or stores its accents."""
 
@@ -102,7 +106,8 @@ class FeatureEncoder:
     A special value that is not among a categorical feature's levels gets a number past the last
     code. The model sees an unseen level, and the catalog can still tell which value it was.
 
-    `missing_spellings` are those that the user declared, beside the usual ones.
+    `missing_spellings` are those that the user declared, beside the usual ones. With
+    `marks_misspelt`, text that is a level but for its case or spacing encodes as MISSPELT_LEVEL.
     `takes_numbers` is true if every finite number encodes as itself.
     """
 
@@ -111,8 +116,10 @@ class FeatureEncoder:
         feature: Feature,
         special_values: Iterable[float] = (),
         missing_spellings: Iterable[str] = (),
+        marks_misspelt: bool = False,
     ) -> None:
         self.feature = feature
+        self._loose_levels = set(map(_loosely, feature.levels if marks_misspelt else ()))
         self.levels = KnownLevels(feature.levels)
         marker = feature.missing_marker
         self._marker = None if marker is None else meaning_of(marker)
@@ -231,7 +238,8 @@ class FeatureEncoder:
                 )
             return codes[0]
         self._refuse_separators(text.strip())
-        return self._special_codes.get(meaning, UNSEEN_LEVEL)
+        unseen = MISSPELT_LEVEL if _loosely(text) in self._loose_levels else UNSEEN_LEVEL
+        return self._special_codes.get(meaning, unseen)
 
     def _refuse_separators(self, text: str) -> None:
         """Refuse "1,000" where 1000 is a known value: only a file shows its decimal mark."""

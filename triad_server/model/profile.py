@@ -19,7 +19,8 @@ class FeatureProfile:
 
     `rank_cuts` divide a numeric feature's ordinary values more finely, above all in the tails, and
     `rank_rows` counts the rows between the cuts. `whole_numbers` says that every ordinary training
-    value was a whole number, and is None where that was not measured.
+    value was a whole number, and is None where that was not measured. `common_values` has the
+    median of the rows between each two cuts, where several rows share that value, and else NaN.
     """
 
     axis: Axis
@@ -32,6 +33,7 @@ class FeatureProfile:
     rank_cuts: Floats
     rank_rows: Ints
     whole_numbers: bool | None
+    common_values: Floats
 
     def slots_of(self, values: Floats, specials: Sequence[float]) -> Ints:
         return profile_slots(self.axis, values, specials)

@@ -19,6 +19,8 @@ from triad_server.model.arrays import Floats
 from triad_server.model.expressions import Expression
 
 UNSEEN_LEVEL = math.inf
+# An unseen level that differs from a known one only in case or spacing. It is above every code.
+MISSPELT_LEVEL = 2.0**53
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.grid import Grid, points_of
-from triad_server.model.schema import Feature
+from triad_server.model.schema import MISSPELT_LEVEL, Feature
 
 # Maps each of a feature's encoded special values to whether that value means missing.
 Specials = Mapping[float, bool]
@@ -66,7 +66,7 @@ class Intervals:
     ) -> "Intervals":
         """Cut a feature's values wherever their state changes, and also at `cuts`."""
         marks = np.array([support.low, support.high, *feature.codes, *specials], dtype=np.float64)
-        marks = marks[np.isfinite(marks)]
+        marks = np.append(marks[np.isfinite(marks)], [MISSPELT_LEVEL] * feature.categorical)
         below = np.nextafter(marks, -np.inf)
         keys = np.unique(np.concatenate(([-np.inf, np.inf], marks, below, cuts)))
         points = points_of(keys)
@@ -115,6 +115,7 @@ class StateReader:
         self, intervals: Sequence[Intervals], support: Sequence[Support], decay: float
     ) -> None:
         self._grid = Grid([each.keys for each in intervals])
+        self.sizes = [len(each.keys) for each in intervals]
         self._missing = np.concatenate([each.missing for each in intervals])
         # Whether each interval is a special value. `InputStates.interval` indexes this array.
         self.special = np.concatenate([each.special >= 0 for each in intervals])

@@ -40,7 +40,7 @@ class Tally:
         weights = np.ones(len(ratio)) if weights is None else weights
         self.rows += len(ratio)
         self.failed += len(decisions.errors)
-        self.declines += float(weights.dot(reasons.declined))
+        self.declines += float(weights.dot(decisions.declined))
         self.missing += weights.dot(states.missing)
         self.oov += weights.dot(states.oov)
         _add_at(self.statuses, reasons.status, weights)

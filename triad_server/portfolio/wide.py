@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import Choice, Digests, Field, Kind, Text, TextList
+from triad_server.engine.fields import Choice, Digests, Field, Kind, OneOf, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.portfolio.scoring import ScoredChunk
 
@@ -75,6 +75,8 @@ def _array(model: PreparedModel, kind: Kind, values: Any) -> pa.Array:
     if isinstance(kind, TextList):
         starts, positions = values
         return pa.ListArray.from_arrays(starts, _array(model, Text(kind.among), positions))
+    if isinstance(kind, OneOf):
+        return pa.array(kind.values).take(values)
     if isinstance(kind, Choice | Text):
         labels = kind.labels if isinstance(kind, Choice) else list(kind.among(model))
         return pa.array(labels, pa.string()).take(values.astype(np.intp))

@@ -20,7 +20,9 @@ class SpecialValue:
 
 @dataclass(frozen=True)
 class FeatureCodes:
-    code: str
+    """One feature's codes. A number needs no `code` if it has a `high_code` or a `low_code`."""
+
+    code: str | None
     missing_code: str
     density_code: str | None = None
     special: tuple[SpecialValue, ...] = ()
@@ -29,13 +31,21 @@ class FeatureCodes:
     # The lender states that `code` is true both of a value that is too high and of one too low.
     either_way: bool = False
 
+    @property
+    def observed_codes(self) -> list[str]:
+        """List the codes that an ordinary value can take."""
+        return [
+            code for code in (self.code, self.high_code, self.low_code, self.density_code) if code
+        ]
+
 
 @dataclass(frozen=True)
 class Catalog:
     """The reason codes, and the codes that each feature takes.
 
     `codes` maps a code to its wording, and its order breaks ties.
-    `inquiries` lists the codes for the number of credit inquiries.
+    `inquiries` lists the codes for the number of credit inquiries, and `policy_codes` the codes of
+    the lender's own rules, which a request may send.
     """
 
     codes: Mapping[str, str]
@@ -44,6 +54,7 @@ class Catalog:
     placeholder: bool = False
     either_way: bool = False
     inquiries: tuple[str, ...] = ()
+    policy_codes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for code, text in self.codes.items():
@@ -54,10 +65,15 @@ class Catalog:
             for key in ("code", "missing_code", "high_code", "low_code"):
                 if (code := getattr(entry, key)) is not None:
                     self._check_code(f"features.{name}.{key}", code)
+            if not (entry.code or entry.high_code or entry.low_code):
+                raise CatalogError(
+                    f"catalog entry features.{name} needs a code, high_code or low_code"
+                )
             self._check_specials(f"features.{name}.special", entry.special)
         for code in self.inquiries:
             self._check_code("inquiries", code)
         self._check_density_codes()
+        self._check_policy_codes()
 
     @classmethod
     def from_names(cls, names: list[str]) -> "Catalog":
@@ -83,7 +99,7 @@ class Catalog:
             if name in features and not self.minds_direction(name):
                 high, low = _unused(f"{name}_HIGH", taken), _unused(f"{name}_LOW", taken)
                 texts = {high: f"Value of {name} is too high", low: f"Value of {name} is too low"}
-                added.setdefault(features[name].code, {}).update(texts)
+                added.setdefault(features[name].observed_codes[0], {}).update(texts)
                 features[name] = replace(features[name], high_code=high, low_code=low)
         codes: dict[str, str] = {}
         for code, text in self.codes.items():
@@ -106,24 +122,36 @@ class Catalog:
         return {*self.inquiries, *(code for codes in replacements for code in codes if code)}
 
     def check_fits(self, schema: Schema, scored: set[int]) -> None:
-        if unknown := [name for name in self.features if name not in schema.positions]:
-            entries = name_some([f"features.{name}" for name in unknown])
-            raise CatalogError(f"the model has no feature for the catalog's {entries}")
+        """Require an entry for each scored feature. Entries for other models' features may stay."""
         names = [schema.names[position] for position in sorted(scored)]
         if absent := [name for name in names if name not in self.features]:
             raise CatalogError(
                 f"the catalog has no entry under [features] for {name_some(absent)}; "
                 "every scored feature needs a code and a missing_code"
             )
+        for feature in schema.features:
+            if (
+                feature.categorical
+                and feature.name in names
+                and not self.features[feature.name].code
+            ):
+                raise CatalogError(
+                    f"catalog entry features.{feature.name} needs a code, since a level is neither "
+                    "high nor low"
+                )
 
     def specials_of(self, name: str) -> list[SpecialValue]:
         own = self.features[name].special if name in self.features else ()
         by_value = {special.value: special for special in (*self.special, *own)}
         return [by_value[value] for value in sorted(by_value)]
 
-    def encoders(self, schema: Schema, missing: tuple[str, ...] = ()) -> list[FeatureEncoder]:
+    def encoders(
+        self, schema: Schema, missing: tuple[str, ...] = (), marks_misspelt: bool = False
+    ) -> list[FeatureEncoder]:
         return [
-            FeatureEncoder(feature, [s.value for s in self.specials_of(feature.name)], missing)
+            FeatureEncoder(
+                feature, [s.value for s in self.specials_of(feature.name)], missing, marks_misspelt
+            )
             for feature in schema.features
         ]
 
@@ -149,6 +177,17 @@ class Catalog:
         for special in specials:
             self._check_code(entry, special.code)
 
+    def _check_policy_codes(self) -> None:
+        """Require policy codes that no feature takes, or a letter could cite one twice."""
+        taken = {special.code for special in self.special}
+        for entry in self.features.values():
+            taken |= {*entry.observed_codes, entry.missing_code, *(s.code for s in entry.special)}
+        for code in self.policy_codes:
+            self._check_code("policy_codes", code)
+            if code in taken:
+                raise CatalogError(f"catalog entry policy_codes: '{code}' has another use too")
+            taken.add(code)
+
     def _check_density_codes(self) -> None:
         """Require each density code to replace only one code, or a letter could cite it twice."""
         stands_for = {special.code: special.code for special in self.special}
@@ -159,7 +198,8 @@ class Catalog:
         for name, entry in self.features.items():
             if entry.density_code is not None:
                 self._check_code(f"features.{name}.density_code", entry.density_code)
-                if stands_for.setdefault(entry.density_code, entry.code) != entry.code:
+                usual = entry.observed_codes[0]
+                if stands_for.setdefault(entry.density_code, usual) != usual:
                     raise CatalogError(
                         f"catalog entry features.{name}.density_code: '{entry.density_code}' has "
                         "another use too, so one letter could cite it twice"

@@ -40,7 +40,7 @@ class _Special(_Entry):
 
 
 class _Feature(_Entry):
-    code: str
+    code: str | None = None
     high_code: str | None = None
     low_code: str | None = None
     either_way: bool = False
@@ -53,6 +53,7 @@ class _File(_Entry):
     placeholder: bool = False
     either_way: bool = False
     inquiries: list[str] = []
+    policy_codes: list[str] = []
     special: list[_Special] = []
     codes: dict[str, str]
     features: dict[str, _Feature]
@@ -82,7 +83,8 @@ def read_catalog(path: Path) -> Catalog:
         problems = [_problem(each["loc"], each["msg"]) for each in error.errors()[:5]]
         raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
     features = {name: FeatureCodes(**_settings(entry)) for name, entry in parsed.features.items()}
-    return Catalog(**_settings(parsed, features=features, inquiries=tuple(parsed.inquiries)))
+    lists = {"inquiries": tuple(parsed.inquiries), "policy_codes": tuple(parsed.policy_codes)}
+    return Catalog(**_settings(parsed, features=features, **lists))
 
 
 def _settings(table: _File | _Feature, **converted: Any) -> dict[str, Any]:
@@ -92,7 +94,7 @@ def _settings(table: _File | _Feature, **converted: Any) -> dict[str, Any]:
 
 def _problem(place: tuple[int | str, ...], message: str) -> str:
     # TOML gives a line to the last table above it, which is easy to miss when appending one.
-    if len(place) > 1 and place[-1] in ("inquiries", "placeholder"):
+    if len(place) > 1 and place[-1] in ("inquiries", "policy_codes", "placeholder"):
         message = "this line belongs at the top of the file, above [codes]"
     return f"{'.'.join(map(str, place))}: {message}"
 
@@ -127,6 +129,12 @@ def catalog_toml(catalog: Catalog) -> str:
         list(catalog.inquiries),
         "Codes for the number of credit inquiries, which is cited even past the limit on reasons.",
         '["INQUIRIES"]',
+    )
+    setting(
+        "policy_codes",
+        list(catalog.policy_codes),
+        "Codes of your own rules, which a request sends when they fire. Each needs a wording below.",
+        '["BANKRUPTCY"]',
     )
     document["codes"] = dict(catalog.codes)
     document["features"] = {name: _entry(entry) for name, entry in catalog.features.items()}

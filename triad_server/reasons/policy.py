@@ -41,7 +41,7 @@ class ReasonPolicy:
     max_reasons: int = 4
     min_gap: float = 0.01
     min_share: float = 0.05
-    min_insufficient_share: float = 0.05
+    min_insufficient_share: float = 0.0
     points: PointsScale | None = None
 
     def __post_init__(self) -> None:

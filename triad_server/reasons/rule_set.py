@@ -21,12 +21,24 @@ class Rule(StrEnum):
     # A density reason needs only `min_share`. Without this rule it needs the share of a missing
     # value, and the replicas can then decide whether the reason is cited.
     DENSITY_NEEDS_USUAL_SHARE = "density_needs_usual_share"
+    # A code serves only the end of a feature that it was written for, and a reason with no true
+    # wording is withheld from approvals too.
+    WORDING_FOR_ITS_OWN_END = "wording_for_its_own_end"
+    # A number has a direction only if the values on that side are better on average.
+    NO_DIRECTION_WHERE_FLAT = "no_direction_where_flat"
+    # Features that share any code for an observed value are one factor, whatever their directions.
+    ONE_REASON_PER_FACTOR = "one_reason_per_factor"
+    # The model's what-if scores must confirm each reason, for that applicant.
+    CONFIRM_WITH_MODEL = "confirm_with_model"
+    # Inquiries are cited whatever their share of the summed gaps.
+    INQUIRIES_OF_ANY_SHARE = "inquiries_of_any_share"
 
 
 @dataclass(frozen=True)
 class RuleSet:
     rules: frozenset[Rule] = frozenset(Rule)
-    # A value has a direction if moving it gains this much, and this many times more one way.
+    # A value has a direction if moving it gains this much, and this many times more one way. The
+    # model confirms a reason if other values gain this much on average.
     least_gain: float = 0.005
     decisive_ratio: float = 3
     # The rest of the score bears a value out if it is worse by this many standard errors.

@@ -1,6 +1,6 @@
 """Feeds a model's arrays to the reason rules, interpreted or compiled, and collects the reasons."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,20 @@ from triad_server.method.compiling import CompiledFunction
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.membership import Membership
 from triad_server.reasons.baselines import Baseline
+from triad_server.reasons.confirmation import Confirmer
+from triad_server.reasons.letters import Reasons
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import Rule, RuleSet
-from triad_server.reasons.rules import LetterArrays, Standards, write_letters
+from triad_server.reasons.rules import (
+    FOUND,
+    HELPS_ALONE,
+    HELPS_WITH_OTHERS,
+    NO_HELP,
+    UNCHECKED,
+    LetterArrays,
+    Standards,
+    write_letters,
+)
 from triad_server.reasons.values import VALUE_FACTS, ValueFacts, ValueTable
 
 # Loading the compiled rules takes about as long as interpreting them for this many input values.
@@ -22,40 +33,6 @@ from triad_server.reasons.values import VALUE_FACTS, ValueFacts, ValueTable
 _VALUES_WORTH_COMPILING = 200_000
 # Added to the size of a contribution, so that a term's support weight counts even at exactly zero.
 _LEAST_SIZE = 1e-150
-
-
-@dataclass(slots=True, eq=False)
-class Reasons:
-    """The reasons of many rows, laid end to end, with each row's reasons in rank order.
-
-    Row r has reasons `row_starts[r]:row_starts[r + 1]`, and reason i cites
-    `features[feature_starts[i]:feature_starts[i + 1]]`. `code` is a position in the catalog's
-    codes. `channels` stacks I, D and M. `declined`, `status` and `against_cutoff` are by row.
-    """
-
-    row_starts: Ints
-    row: Ints
-    code: Ints
-    gap: Floats
-    subtype: Ints
-    direction: Ints
-    training_rows: Ints
-    channels: Floats
-    feature_starts: Ints
-    features: Ints
-    declined: Bools
-    status: Ints
-    against_cutoff: Bools
-
-    @property
-    def rank(self) -> Ints:
-        """Return each reason's place in its row's list, from 0."""
-        return np.arange(len(self.row)) - self.row_starts[self.row]
-
-    @property
-    def largest_feature(self) -> Ints:
-        """Return the feature that gives each reason its direction and its group."""
-        return self.features[self.feature_starts[:-1]]
 
 
 class ValueLookup(dict[int, ValueFacts]):
@@ -73,6 +50,7 @@ class Rulebook:
     """All that the rules need of one model under one policy.
 
     `values` has an entry for each interval of each feature, as InputStates numbers them.
+    `confirmer` returns the model's Confirmer, and is None under rules that confirm nothing.
     """
 
     policy: ReasonPolicy
@@ -80,27 +58,81 @@ class Rulebook:
     rule_set: RuleSet
     membership: Membership
     values: ValueLookup
+    confirmer: Callable[[], Confirmer] | None
 
     def reasons(
         self,
+        rows: Floats,
         parts: Decomposition,
-        raw_scores: Floats,
+        declined: Bools,
         max_reasons: Ints | int = 0,
         may_load_compiler: bool = True,
     ) -> Reasons:
-        """Rank each row's reasons. A `max_reasons` of 0 stands for the policy's own limit."""
-        intervals, declined = parts.states.interval, self.policy.declined(raw_scores)
+        """Rank the reasons of encoded rows. A `max_reasons` of 0 stands for the policy's limit."""
+        intervals, confirmer = parts.states.interval, self.confirmer and self.confirmer()
         limits = np.empty(len(intervals), np.intp)
         limits[:] = np.where(max_reasons, max_reasons, self.policy.max_reasons)
-        by_row = (*self._measure(parts), declined, limits)
+        verdicts = confirmer.first_verdicts(parts) if confirmer else np.zeros(rows.shape, np.intp)
+        by_row = (*self._measure(parts), verdicts, declined, limits)
+        is_compiled = COMPILED.pays_for(intervals.size, may_load_compiler)
+        # Whenever the model refutes a reason, the next one moves up, and must be checked too.
+        while True:
+            out = self._apply_rules(intervals, by_row, is_compiled)
+            reasons = self._collected(out, parts, verdicts)
+            if not (
+                confirmer and self._refutes_some(confirmer, rows, intervals, reasons, verdicts)
+            ):
+                break
+        stands = (reasons.verdict != NO_HELP) & (reasons.status[reasons.row] == FOUND)
+        return reasons if np.count_nonzero(stands) == len(stands) else reasons.only(stands)
+
+    def _apply_rules(
+        self, intervals: Ints, by_row: tuple[Any, ...], is_compiled: bool
+    ) -> LetterArrays:
         out = _empty_letters(*intervals.shape)
-        if COMPILED.pays_for(intervals.size, may_load_compiler):
+        if is_compiled:
             COMPILED.rules(self.values.table.take(intervals), *by_row, self._standards, out)
         else:
             # The interpreter reads lists and tuples much faster than arrays.
             values = [list(map(self.values.__getitem__, row)) for row in intervals.tolist()]
-            write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[arg-type, call-arg]
-        return self._collected(out, parts, declined)
+            write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
+        return out
+
+    def _refutes_some(
+        self, confirmer: Confirmer, rows: Floats, intervals: Ints, reasons: Reasons, verdicts: Ints
+    ) -> bool:
+        """Have the model check the unchecked reasons, and note its verdicts in both places."""
+        if not len(unchecked := (reasons.verdict == UNCHECKED).nonzero()[0]):
+            return False
+        row, feature = reasons.row[unchecked], reasons.largest_feature[unchecked]
+        interval = intervals[row, feature]
+        found = np.where(confirmer.would_help(rows, row, feature, interval), HELPS_ALONE, NO_HELP)
+        if len(doubted := (found == NO_HELP).nonzero()[0]):
+            put_right = np.array([self._put_right(rows, reasons, at) for at in unchecked[doubted]])
+            own_row = np.arange(len(doubted))
+            helps = confirmer.would_help(put_right, own_row, feature[doubted], interval[doubted])
+            found[doubted[helps]] = HELPS_WITH_OTHERS
+        reasons.verdict[unchecked] = verdicts[row, feature] = found
+        return NO_HELP in found
+
+    def _put_right(self, rows: Floats, reasons: Reasons, at: int) -> Floats:
+        """Put right the factors ranked above a reason, and the reason's own smaller features."""
+        row, starts = reasons.row[at], reasons.feature_starts
+        features = reasons.features[starts[reasons.row_starts[row]] : starts[at + 1]]
+        features = features[features != reasons.features[starts[at]]]
+        changed: Floats = rows[row].copy()
+        changed[features] = self._good_values["cutoff" if reasons.against_cutoff[row] else "all"][
+            features
+        ]
+        return changed
+
+    @lazy
+    def _good_values(self) -> dict[str, Floats]:
+        """Find, under each baseline, the value that puts each feature right."""
+        assert self.confirmer
+        membership, means = self.membership, [each.overall for each in self.baselines.values()]
+        by_feature = membership.share_out(np.array(means), membership.equal_share)
+        return dict(zip(self.baselines, map(self.confirmer().good_values, by_feature), strict=True))
 
     def _measure(self, parts: Decomposition) -> tuple[Floats, Bools]:
         """Compute `ScoredApplicant.gaps` and `mostly_density` for each row."""
@@ -128,19 +160,26 @@ class Rulebook:
         for_density = usual if Rule.DENSITY_NEEDS_USUAL_SHARE in self.rule_set else for_missing
         is_inquiry: Any = np.bincount(table["factor"], table["is_inquiry"]) > 0
         shares = usual, for_missing, for_density
-        return Standards(policy.cutoff is not None, float(policy.min_gap), shares, is_inquiry)
+        return Standards(
+            policy.cutoff is None or Rule.WORDING_FOR_ITS_OWN_END in self.rule_set,
+            Rule.INQUIRIES_OF_ANY_SHARE not in self.rule_set,
+            float(policy.min_gap),
+            shares,
+            is_inquiry,
+        )
 
     @lazy
     def _listed_standards(self) -> Standards:
         return self._standards._replace(is_inquiry=list(map(bool, self._standards.is_inquiry)))
 
-    def _collected(self, out: LetterArrays, parts: Decomposition, declined: Bools) -> Reasons:
+    def _collected(self, out: LetterArrays, parts: Decomposition, verdicts: Ints) -> Reasons:
         """Trim the arrays that the rules filled, and add what a reason reports of its features."""
         n_reasons = out.row_starts[-1]
         starts = out.feature_starts[: n_reasons + 1]
         features = out.features[: starts[-1]]
-        row = np.arange(len(declined)).repeat(out.row_starts[1:] - out.row_starts[:-1])
-        largest = self.values.table.take(parts.states.interval[row, features[starts[:-1]]])
+        row = np.arange(len(verdicts)).repeat(out.row_starts[1:] - out.row_starts[:-1])
+        cell = row, features[starts[:-1]]
+        largest = self.values.table.take(parts.states.interval[cell])
         cited = parts.channels[:, row.repeat(starts[1:] - starts[:-1]), features]
         return Reasons(
             row_starts=out.row_starts,
@@ -153,7 +192,8 @@ class Rulebook:
             channels=np.add.reduceat(cited, starts[:-1], axis=1),
             feature_starts=starts,
             features=features,
-            declined=declined,
+            verdict=verdicts[cell],
+            unworded=out.unworded,
             status=out.status,
             against_cutoff=out.fell_back | (self.policy.baseline == "cutoff"),
         )
@@ -175,6 +215,7 @@ def _empty_letters(n_rows: int, n_features: int) -> LetterArrays:
     return LetterArrays(
         status=np.empty(n_rows, np.intp),
         fell_back=np.empty(n_rows, np.bool_),
+        unworded=np.empty(n_rows, np.intp),
         row_starts=np.zeros(n_rows + 1, np.intp),
         code=np.empty(most, np.intp),
         gap=np.empty(most),
@@ -190,8 +231,15 @@ class CompiledRules:
     def __init__(self) -> None:
         flags: Any = np.empty(0, np.bool_)
         by_feature = np.empty((0, 1), VALUE_FACTS), np.empty((0, 2, 1)), np.empty((0, 1), np.bool_)
-        standards = Standards(True, 0.0, (0.0, 0.0, 0.0), flags)
-        example = (*by_feature, flags, np.empty(0, np.intp), standards, _empty_letters(0, 1))
+        standards = Standards(True, True, 0.0, (0.0, 0.0, 0.0), flags)
+        example = (
+            *by_feature,
+            np.empty((0, 1), np.intp),
+            flags,
+            np.empty(0, np.intp),
+            standards,
+            _empty_letters(0, 1),
+        )
         self.rules = CompiledFunction(write_letters, example, allocates=True)
         self.values_in_batches = 0
 

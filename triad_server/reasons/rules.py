@@ -20,11 +20,12 @@ NEGLIGIBLE = 1e-9
 
 
 class Subtype(IntEnum):
-    """NONE is Group A, derogatory information. The others are Group B, insufficient information."""
+    """NONE is Group A, derogatory. MISSING and DENSITY are Group B, insufficient information."""
 
     NONE = 0
     MISSING = 1
     DENSITY = 2
+    POLICY = 3
 
 
 class Status(IntEnum):
@@ -34,14 +35,18 @@ class Status(IntEnum):
 
 
 # The same as plain integers, which both Python and Numba handle faster than members of an enum.
-DEROGATORY, MISSING, DENSITY = map(int, Subtype)
+DEROGATORY, MISSING, DENSITY, POLICY = map(int, Subtype)
 FOUND, NO_MATERIAL_FACTOR, NEEDS_REVIEW = map(int, Status)
+# The model's verdict on a feature: whether other values would improve this applicant's score, with
+# nothing else changed, or only once the factors ranked above are put right, or not at all.
+UNCHECKED, HELPS_ALONE, HELPS_WITH_OTHERS, NO_HELP = range(4)
 
 
 class Standards(NamedTuple):
     """The lender's side of the rules. `min_shares` is by Subtype, and `is_inquiry` by factor."""
 
-    has_cutoff: bool
+    withholds_from_approvals: bool
+    inquiries_need_a_share: bool
     min_gap: float
     min_shares: tuple[float, float, float]
     is_inquiry: Sequence[bool]
@@ -53,12 +58,14 @@ class ScoredApplicant(NamedTuple):
     A gap is how much worse than a baseline the feature makes the score. `gaps` has two lists for
     the policy's baseline: the gaps to all of its rows, and the gaps to its rows that have a value.
     Two more lists follow if a decline may fall back on the cutoff's baseline. `mostly_density`
-    says that the feature's contribution has more Density than Information.
+    says that the feature's contribution has more Density than Information. A feature whose
+    `verdicts` entry is UNCHECKED is taken to help; the caller checks it, and runs the rules again.
     """
 
     values: Sequence[ValueFacts]
     gaps: Sequence[Sequence[float]]
     mostly_density: Sequence[bool]
+    verdicts: Sequence[int]
     declined: bool
     max_reasons: int
 
@@ -73,10 +80,14 @@ class CitedFactor(NamedTuple):
 
 
 class LetterArrays(NamedTuple):
-    """Flat arrays for `write_letters` to fill. `rulebook.Reasons` describes them."""
+    """Flat arrays for `write_letters` to fill. `Reasons` describes them.
+
+    They also hold the reasons that are dropped or withheld, which the caller takes out.
+    """
 
     status: Ints
     fell_back: Bools
+    unworded: Ints
     row_starts: Ints
     code: Ints
     gap: Floats
@@ -89,18 +100,25 @@ def write_letters(
     values: Sequence[Sequence[ValueFacts]],
     gaps: Sequence[Sequence[Sequence[float]]],
     mostly_density: Sequence[Sequence[bool]],
+    verdicts: Sequence[Sequence[int]],
     declined: Sequence[bool],
     max_reasons: Sequence[int],
     standards: Standards,
     out: LetterArrays,
 ) -> None:
-    """Apply the rules to each row. The first five arguments are ScoredApplicant's, by row."""
+    """Apply the rules to each row. The first six arguments are ScoredApplicant's, by row."""
     n_reasons = n_features = 0
     for row in range(len(declined)):
         applicant = ScoredApplicant(
-            values[row], gaps[row], mostly_density[row], declined[row], max_reasons[row]
+            values[row],
+            gaps[row],
+            mostly_density[row],
+            verdicts[row],
+            declined[row],
+            max_reasons[row],
         )
-        out.status[row], out.fell_back[row], reasons = letter_for(applicant, standards)
+        reasons, out.fell_back[row] = reasons_for(applicant, standards)
+        out.status[row], out.unworded[row] = status_of(reasons, applicant, standards)
         for code, gap, subtype, features in reasons:
             out.code[n_reasons], out.gap[n_reasons], out.subtype[n_reasons] = code, gap, subtype
             for feature in features:
@@ -111,24 +129,30 @@ def write_letters(
         out.row_starts[row + 1] = n_reasons
 
 
-def letter_for(
-    applicant: ScoredApplicant, standards: Standards
-) -> tuple[int, bool, list[CitedFactor]]:
-    """Return a letter's Status, whether it fell back on the cutoff's baseline, and its reasons."""
+def reasons_for(applicant: ScoredApplicant, standards: Standards) -> tuple[list[CitedFactor], bool]:
+    """Return an applicant's reasons, and whether they fell back on the cutoff's baseline."""
     gaps = applicant.gaps
-    reasons = principal_reasons(applicant, gaps[0], gaps[1], standards)
+    reasons, n_standing = principal_reasons(applicant, gaps[0], gaps[1], standards)
     # A declined applicant can be no worse than average on anything, yet worse than those approved.
-    falls_back = applicant.declined and len(reasons) == 0 and len(gaps) > 2
-    if falls_back:
-        reasons = principal_reasons(applicant, gaps[2], gaps[3], standards)
+    if applicant.declined and n_standing == 0 and len(gaps) > 2:
+        return principal_reasons(applicant, gaps[2], gaps[3], standards)[0], True
+    return reasons, False
 
-    may_be_mailed = applicant.declined or not standards.has_cutoff
+
+def status_of(
+    reasons: list[CitedFactor], applicant: ScoredApplicant, standards: Standards
+) -> tuple[int, int]:
+    """Return a letter's Status, and the first feature in it that has no true wording, or -1."""
+    status = NEEDS_REVIEW if applicant.declined else NO_MATERIAL_FACTOR
+    may_withhold = applicant.declined or standards.withholds_from_approvals
     for reason in reasons:
-        if may_be_mailed and applicant.values[reason.features[0]].worded_for_other_end:
-            return NEEDS_REVIEW, falls_back, reasons[:0]
-    if reasons:
-        return FOUND, falls_back, reasons
-    return NEEDS_REVIEW if applicant.declined else NO_MATERIAL_FACTOR, falls_back, reasons
+        largest = reason.features[0]
+        if applicant.verdicts[largest] == NO_HELP:
+            continue
+        if may_withhold and applicant.values[largest].unworded:
+            return NEEDS_REVIEW, largest
+        status = FOUND
+    return status, -1
 
 
 def principal_reasons(
@@ -136,8 +160,11 @@ def principal_reasons(
     gaps: Sequence[float],
     gaps_to_observed: Sequence[float],
     standards: Standards,
-) -> list[CitedFactor]:
-    """Choose the factors that are large enough to cite, largest first, up to the limit."""
+) -> tuple[list[CitedFactor], int]:
+    """Choose the factors that are large enough to cite, largest first, and count those that stand.
+
+    A factor that the model does not confirm is listed too, but does not count toward the limit.
+    """
     factor_gaps, adverse = sum_by_factor(applicant, gaps, gaps_to_observed, standards)
     ranked = [(largest_first(gap), at) for at, gap in enumerate(factor_gaps) if gap > NEGLIGIBLE]
     ranked.sort()
@@ -146,23 +173,27 @@ def principal_reasons(
         total_gap += factor_gaps[factor]
 
     reasons = []
-    n_reasons = 0
-    for rank, (_, factor) in enumerate(ranked):
+    n_standing = 0
+    for _, factor in ranked:
         # A score disclosure under the FCRA names inquiries even when they rank past the limit.
-        if n_reasons >= applicant.max_reasons + standards.is_inquiry[factor]:
+        is_inquiry = standards.is_inquiry[factor]
+        if n_standing >= applicant.max_reasons + is_inquiry:
             continue
         # The top factor of a decline is a reason however small it is.
-        gap, is_top = factor_gaps[factor], rank == 0
+        gap, is_top = factor_gaps[factor], n_standing == 0
         if gap < standards.min_gap and not (is_top and applicant.declined):
             continue
         features = [feature for own_factor, feature in adverse if own_factor == factor]
         if not features:
             continue
         reason = reason_for(applicant, gap, largest_features_first(features, gaps))
-        if is_top or gap >= standards.min_shares[reason.subtype] * total_gap:
-            reasons.append(reason)
-            n_reasons += 1
-    return reasons
+        needs_a_share = not is_top and (standards.inquiries_need_a_share or not is_inquiry)
+        if needs_a_share and gap < standards.min_shares[reason.subtype] * total_gap:
+            continue
+        reasons.append(reason)
+        if applicant.verdicts[reason.features[0]] != NO_HELP:
+            n_standing += 1
+    return reasons, n_standing
 
 
 def sum_by_factor(

@@ -6,7 +6,7 @@ import numpy as np
 
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.profile import FeatureProfile
-from triad_server.reasons.rule_set import RuleSet
+from triad_server.reasons.rule_set import Rule, RuleSet
 
 
 class Direction(IntEnum):
@@ -35,6 +35,11 @@ def directions_of(
     matters = by_lowering + by_raising >= rules.least_gain * score_unit
     too_high = matters & (by_lowering >= rules.decisive_ratio * by_raising) & ~in_lowest_quarter
     too_low = matters & (by_raising >= rules.decisive_ratio * by_lowering) & ~in_highest_quarter
+    if Rule.NO_DIRECTION_WHERE_FLAT in rules:
+        # Here the bins that are worse count too, and only the rows on that side are weighed.
+        surplus = (harm[:, None] - harm - rules.least_gain * score_unit) * rows
+        too_high &= np.tril(surplus, -1).sum(axis=1)[own] > 0
+        too_low &= np.triu(surplus, 1).sum(axis=1)[own] > 0
     return np.select([too_high, too_low], [Direction.HIGH, Direction.LOW], Direction.NONE)
 
 

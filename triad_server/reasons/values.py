@@ -1,6 +1,6 @@
 """What a letter may say of each value that a feature can have, worked out once for a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from triad_server.model.arrays import Bools, Ints
 from triad_server.model.profile import FeatureProfile
-from triad_server.model.schema import Feature
+from triad_server.model.schema import MISSPELT_LEVEL, Feature
 from triad_server.model.states import Intervals, Support
 from triad_server.reasons import standing
-from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.notice import Caution
 from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.standing import Direction
 
@@ -35,8 +36,10 @@ class ValueFacts(NamedTuple):
     borne_out: bool = False
     direction: int = Direction.NONE
     training_rows: int = 0
-    # The feature's one wording was approved for its other end, so it may be false of this value.
-    worded_for_other_end: bool = False
+    # The catalog has no wording that is known to be true of this value.
+    unworded: bool = False
+    # The Caution flags that the value itself raises.
+    cautions: int = 0
 
 
 VALUE_FACTS = np.dtype(
@@ -77,14 +80,20 @@ def value_table(
     values = np.zeros(len(intervals.keys), VALUE_FACTS)
     values["missing"] = intervals.missing
     values["clean"] = intervals.points == facts.support.clean_value
+    values["cautions"][0] = Caution.UNSEEN_MISSING * int(intervals.oov[0])
+    if facts.feature.categorical:
+        values["cautions"][intervals.oov & intervals.ordinary] = Caution.UNSEEN_LEVEL
+        values["cautions"][intervals.points == MISSPELT_LEVEL] |= Caution.MISSPELT_LEVEL.value
     unusual = _add_standing(values, facts, sign, score_unit, rules)
     # A feature that the model never uses needs no entry: it has no gap to add to any code.
     if (entry := catalog.features.get(name)) is None:
         return values
 
     position = catalog.positions
-    by_direction = [entry.code, entry.high_code or entry.code, entry.low_code or entry.code]
-    code = np.array([position[each] for each in by_direction])[values["direction"]]
+    by_direction = _codes_by_direction(entry, catalog, facts.feature, rules)
+    # A value with no wording still needs one of its feature's codes, to be summed under.
+    code = np.array([position[each or entry.observed_codes[0]] for each in by_direction])
+    code = code[values["direction"]]
     code[0] = position[entry.missing_code]
     for place, special in enumerate(catalog.specials_of(name)):
         code[intervals.special == place] = position[special.code]
@@ -95,23 +104,45 @@ def value_table(
     elif entry.density_code:
         values["density_code"][intervals.ordinary] = position[entry.density_code]
     values["is_inquiry"] = np.isin(values["code"], [position[c] for c in catalog.inquiry_codes])
+    lacks_a_code = np.array([each is None for each in by_direction])[values["direction"]]
     if not (catalog.placeholder or catalog.minds_direction(name)):
-        takes_the_wording = intervals.ordinary & (code == values["code"])
-        values["worded_for_other_end"] = takes_the_wording & _at_other_end(values, facts, citations)
+        lacks_a_code |= _at_other_end(values, facts, citations)
+    values["unworded"] = lacks_a_code & intervals.ordinary & (code == values["code"])
     return values
 
 
-def number_factors(values: ValueTable) -> ValueTable:
-    """Number the codes that are in use from 0, in the catalog's order, which breaks ties."""
-    values["factor"] = np.unique(values["code"], return_inverse=True)[1]
+def _codes_by_direction(
+    entry: FeatureCodes, catalog: Catalog, feature: Feature, rules: RuleSet
+) -> list[str | None]:
+    """List a feature's code for each Direction, with None where no wording is true."""
+    neutral = entry.code
+    is_declared_neutral = catalog.either_way or entry.either_way or feature.categorical
+    is_for_one_end = entry.code in (entry.high_code, entry.low_code)
+    if Rule.WORDING_FOR_ITS_OWN_END in rules and is_for_one_end and not is_declared_neutral:
+        neutral = None
+    return [neutral, entry.high_code or neutral, entry.low_code or neutral]
+
+
+def number_factors(values: ValueTable, linked_codes: Iterable[Sequence[int]] = ()) -> ValueTable:
+    """Give each value its factor. The codes in each list of `linked_codes` make one factor.
+
+    Factors are numbered from 0 in the catalog's order of their first codes, which breaks ties.
+    """
+    factors: dict[int, set[int]] = {}
+    for codes in linked_codes:
+        joined = set(codes).union(*(factors.get(code, ()) for code in codes))
+        factors |= dict.fromkeys(joined, joined)
+    in_use, code_of_value = np.unique(values["code"], return_inverse=True)
+    first_codes = [min(factors.get(code, [code])) for code in in_use.tolist()]
+    values["factor"] = np.unique(first_codes, return_inverse=True)[1][code_of_value]
     return values
 
 
 def _at_other_end(values: ValueTable, facts: FeatureFacts, citations: Ints) -> Bools | bool:
     """Mark the values at the end of a feature that no training row's letter cited.
 
-    Where training cited one end alone, the feature's one wording may be about that end. A new
-    applicant, or another cutoff, can still have the feature cited at the other end.
+    A bundle with older rules may have one wording for a number, which may be about the one end that
+    training cited. A new applicant, or another cutoff, can have the feature cited at the other end.
     """
     cited_as = np.flatnonzero(citations).tolist()
     if facts.profile is None or cited_as not in ([Direction.HIGH], [Direction.LOW]):

@@ -10,8 +10,8 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.method.channels import decompose
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.baselines import Baseline
+from triad_server.reasons.letters import Reasons
 from triad_server.reasons.policy import BaselineName, ReasonPolicy
-from triad_server.reasons.rulebook import Reasons
 from triad_server.reasons.rules import Subtype
 from triad_server.report.applicants import Applicants
 

@@ -8,7 +8,7 @@ import numpy as np
 from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.reasons.rulebook import Reasons
+from triad_server.reasons.letters import Reasons
 from triad_server.report.applicants import MOST_LABELS, NOT_GIVEN, Applicants
 from triad_server.report.rates import (
     Estimate,

@@ -93,7 +93,7 @@ class CitationTally:
         self.withheld, self.withheld_letters = Counter[str](), 0
         self._with_any_wording = replace(model, catalog=replace(model.catalog, either_way=True))
         values = model.reference.values(model.facts, model.catalog, model.reason_policy.sign)
-        self._at_other_end: Bools = values["worded_for_other_end"]
+        self._at_other_end: Bools = values["unworded"]
 
     def add(self, declines: Decisions, weights: Floats) -> None:
         reasons = declines.reasons

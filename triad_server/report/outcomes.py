@@ -12,7 +12,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import DataError
 from triad_server.model.arrays import Bools, Ints
 from triad_server.model.number_grammar import BOOLEANS, parse_number
-from triad_server.reasons.rulebook import Reasons
+from triad_server.reasons.letters import Reasons
 from triad_server.report.applicants import NOT_GIVEN, ApplicantReader, Applicants
 from triad_server.report.rates import (
     FEWEST_SHOWN,

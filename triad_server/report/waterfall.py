@@ -342,7 +342,7 @@ def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, f
 def _facts(case: Case) -> str:
     decision, policy, facts = case.decision, case.decision.policy, []
     if policy and policy.cutoff is not None:
-        facts.append("declined" if decision.reasons.declined[0] else "approved")
+        facts.append("declined" if decision.declined[0] else "approved")
     forms = {"probability": "adverse probability {:.1%}", "points": "{:.0f} points"}
     facts += [forms[name].format(values[0]) for name, values in decision.scales.items()]
     facts.append(f"knowledge ratio {decision.summary.knowledge_ratio[0]:.2f}")

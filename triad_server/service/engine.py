@@ -89,6 +89,8 @@ def explain_applicants(
                 expected=_score_check(served, scores, limits),
                 cutoff=cutoff,
                 max_reasons=np.array([request.max_reasons for request in requests]),
+                policy_codes=[request.policy_codes for request in requests],
+                expected_declined=list(map(_expected_declined, requests)),
                 may_load_compiler=False,
             )
             answers = served.answers(decisions, with_features=True)
@@ -122,10 +124,11 @@ class BatchJob:
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
         self._recorder, self._inputs = recorder, BatchInputs(columns) if recorder else None
+        for name in "expected_raw_scores", "policy_codes", "expected_declined":
+            if (count := len(getattr(request, name))) not in (0, n_rows):
+                raise InputError(f"there are {n_rows} rows and {count} {name}")
         self._expected = np.empty(0)
         if scores := request.expected_raw_scores:
-            if len(scores) != n_rows:
-                raise InputError(f"there are {n_rows} rows and {len(scores)} expected_raw_scores")
             self._expected = floats_from(scores)
             unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
             self._refused |= dict.fromkeys(unusable, _unusable_score())
@@ -147,6 +150,8 @@ class BatchJob:
             expected=_score_check(served, self._expected[start:end], self._limits),
             cutoff=self._cutoff,
             max_reasons=self._request.max_reasons,
+            policy_codes=[each.codes for each in self._request.policy_codes[start:end]],
+            expected_declined=self._request.expected_declined[start:end],
         )
         self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
@@ -179,6 +184,10 @@ def _expected_score(request: pb.ExplainRequest) -> float:
     if not math.isfinite(request.expected_raw_score):
         raise _unusable_score()
     return request.expected_raw_score if request.HasField("expected_raw_score") else math.nan
+
+
+def _expected_declined(request: pb.ExplainRequest) -> bool | None:
+    return request.expected_declined if request.HasField("expected_declined") else None
 
 
 def _check_options(request: _ExplanationRequest) -> None:

@@ -12,6 +12,7 @@ from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
 from triad_server.decisions.journal import Journal
+from triad_server.engine.fields import GROUP, SUBTYPE
 from triad_server.monitoring.drift import training_decline_rate
 from triad_server.monitoring.tally import KNOWLEDGE_BUCKETS
 from triad_server.reasons.rules import Status, Subtype
@@ -93,8 +94,8 @@ def _counts(served: ServedModel, is_current: bool) -> Samples:
     for status in Status:
         yield "applicants_total", tally.statuses[status], {"status": status.name.lower()}
     for subtype in Subtype:
-        labels = {"group": "insufficient" if subtype else "derogatory"}
-        yield "reasons_total", tally.subtypes[subtype], labels | {"subtype": subtype.name.lower()}
+        labels = {"group": str(GROUP.names[subtype]), "subtype": SUBTYPE.names[subtype] or "none"}
+        yield "reasons_total", tally.subtypes[subtype], labels
     for code, count in zip(served.model.catalog.codes, tally.codes, strict=True):
         yield "reason_codes_total", count, {"code": code}
     for at, name in enumerate(served.model.schema.names):

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from itertools import repeat
 from pathlib import Path
 
 from triad_server.decisions import entries
@@ -72,7 +71,7 @@ class Recorder:
             request = requests[at]
             call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
             inputs = inputs_of_struct(request.features, served.model.schema.names)
-            written.append(call.entry(None, entries.expected_score(request), inputs, outcome))
+            written.append(call.entry(None, entries.applicant_options(request), inputs, outcome))
         return self._awaited(written, served) if written else None
 
     def rows(
@@ -86,9 +85,9 @@ class Recorder:
         """Record a slice of a batch, with the rows that failed."""
         rpc, rows = "BatchExplain", range(first_row, first_row + len(inputs))
         call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
-        scores = request.expected_raw_scores[rows.start : rows.stop] or repeat(None)
+        options = entries.batch_options(request, rows, decisions.errors)
         outcomes = entries.outcomes(served.printer, decisions, request.include_features)
-        written = list(map(call.entry, rows, scores, inputs, decisions.in_input_order(outcomes)))
+        written = list(map(call.entry, rows, options, inputs, decisions.in_input_order(outcomes)))
         if len(decisions):
             return self._awaited(written, served)
         self.journal.add(written, served.bundle)
@@ -105,7 +104,9 @@ class Recorder:
         if served and isinstance(request, pb.ExplainRequest):
             inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
         heading = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
-        entry = heading.entry(None, entries.expected_score(request), inputs, error)
+        entry = heading.entry(
+            None, entries.applicant_options(request, is_refused=True), inputs, error
+        )
         self.journal.add([entry], served.bundle if served else None)
 
     def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:

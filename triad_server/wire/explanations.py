@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import CHANNELS, Choice, Field, Text, TextList
+from triad_server.engine.fields import CHANNELS, Choice, Field, OneOf, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Ints
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.packing import (
+    VARINT,
     Gaps,
     Stamp,
     Template,
@@ -26,6 +27,7 @@ from triad_server.wire.packing import (
     each_delimited,
     integer_bytes,
     nested,
+    varint,
 )
 
 # The names of the optional fields that some decisions lack. Each such set needs its own stamp.
@@ -91,13 +93,15 @@ class _Message:
         self._declared = message.fields_by_name
         # Each field of fixed width, with the proto's number for each value if it is an enum.
         self._fixed: list[tuple[Field, NDArray[np.uint8] | None]] = []
-        # Each field of text, with all the texts that it can hold, already encoded.
+        # Each field of varying width, with all the values that it can hold, already encoded.
         self._texts: list[tuple[Field, list[bytes]]] = []
         for field in table:
             kind, declared = field.kind, self._declared[field.name]
             if isinstance(kind, Text | TextList):
                 encoded = each_delimited(declared.number, map(str.encode, kind.among(model)))
                 self._texts.append((field, encoded))
+            elif isinstance(kind, OneOf):
+                self._texts.append((field, [_encoded(value, declared) for value in kind.values]))
             elif isinstance(kind, Choice):
                 self._fixed.append((field, enum_numbers(kind, declared)))
             else:
@@ -136,12 +140,12 @@ class _Message:
         return template
 
     def texts(self, decisions: Decisions) -> list[list[bytes]]:
-        """Return, for each text field, the bytes of that field in each message."""
+        """Return, for each field of varying width, the bytes of that field in each message."""
         columns = []
         for field, encoded in self._texts:
             if (values := field.read(decisions)) is None:
                 continue
-            if isinstance(field.kind, Text):
+            if isinstance(field.kind, Text | OneOf):
                 columns.append([encoded[at] for at in values.tolist()])
             else:
                 starts, positions = values
@@ -149,15 +153,25 @@ class _Message:
         return columns
 
 
-def enum_values(choice: Choice, declared: Any) -> list[EnumValueDescriptor]:
-    """Look up each of the choice's names in the enum of a proto field."""
+def _encoded(value: bool | list[str] | None, declared: Any) -> bytes:
+    """Encode a boolean, or a packed list of enum values. None and an empty list are left out."""
+    if isinstance(value, bool):
+        return varint(declared.number << 3 | VARINT) + varint(value)
+    numbers = bytes(each.number for each in enum_values(value or (), declared))
+    return delimited(declared.number, numbers) if numbers else b""
+
+
+def enum_values(names: Sequence[str | None], declared: Any) -> list[EnumValueDescriptor]:
+    """Look up each of a choice's names in the enum of a proto field."""
+    if not names:
+        return []
     enum = declared.enum_type
     prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
-    return [enum.values_by_name[prefix + (name or "unspecified").upper()] for name in choice.names]
+    return [enum.values_by_name[prefix + (name or "unspecified").upper()] for name in names]
 
 
 def enum_numbers(choice: Choice, declared: FieldDescriptor) -> NDArray[np.uint8]:
-    return np.array([value.number for value in enum_values(choice, declared)], dtype=np.uint8)
+    return np.array([value.number for value in enum_values(choice.names, declared)], dtype=np.uint8)
 
 
 def _joined(entries: list[bytes], starts: Ints) -> list[bytes]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import CHANNELS, Choice, Field, Text, TextList
+from triad_server.engine.fields import CHANNELS, Choice, Field, OneOf, Text, TextList
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Ints
 from triad_server.wire.explanations import enum_values
@@ -33,6 +33,7 @@ class JsonPrinter:
 
     def __init__(self, model: PreparedModel, canonical: bool) -> None:
         self._canonical, self._names = canonical, list(map(orjson.dumps, model.schema.names))
+        self._fixed_members: dict[OneOf, Cells] = {}
         self._texts = {
             field: list(map(orjson.dumps, field.kind.among(model)))
             for field in (*fields.PER_APPLICANT, *fields.PER_REASON)
@@ -69,10 +70,10 @@ class JsonPrinter:
     ) -> Cells:
         """Print a `message` for each entry of the table's arrays. `others` are further members."""
         declared = message.fields_by_name
-        members = {name: self._keyed(declared[name], cells) for name, cells in others.items()}
-        for field, values in fields.present(table, decisions):
-            members[field.name] = self._member(field, declared[field.name], values)
-        return _joined(members[name] for name in sorted(members, key=lambda n: declared[n].number))
+        found = fields.present(table, decisions)
+        members = [self._member(field, declared[field.name], values) for field, values in found]
+        members += [self._keyed(declared[name], cells) for name, cells in others.items()]
+        return _joined(members)
 
     def _member(self, field: Field, declared: Any, values: Any) -> Cells:
         match field.kind:
@@ -81,8 +82,10 @@ class JsonPrinter:
                 return self._keyed(declared, _lists(_chosen(self._texts[field], positions), starts))
             case Text():
                 return self._keyed(declared, _chosen(self._texts[field], values))
+            case OneOf():
+                return _chosen(self._one_of(field.kind, declared), values)
             case Choice():
-                enum = enum_values(field.kind, declared)
+                enum = enum_values(field.kind.names, declared)
                 members = self._keyed(declared, [orjson.dumps(each.name) for each in enum])
                 is_default = np.array([not each.number for each in enum])
                 members = self._without_defaults(declared, members, is_default)
@@ -91,6 +94,19 @@ class JsonPrinter:
                 channels = [declared.message_type.fields_by_name[name] for name in CHANNELS]
                 return self._keyed(declared, _joined(map(self._numbers, channels, values)))
         return self._numbers(declared, values)
+
+    def _one_of(self, kind: OneOf, declared: Any) -> Cells:
+        """Print the member for each of a field's fixed values, the first time that it is needed."""
+        if (members := self._fixed_members.get(kind)) is None:
+            values = [
+                [each.name for each in enum_values(value, declared)]
+                if isinstance(value, list)
+                else value
+                for value in kind.values
+            ]
+            keyed = zip(values, self._keyed(declared, list(map(orjson.dumps, values))), strict=True)
+            members = self._fixed_members[kind] = [b"" if v is None else each for v, each in keyed]
+        return members
 
     def _numbers(self, declared: Any, values: NDArray[Any]) -> Cells:
         members = printed(values.ravel(), self._key(declared))

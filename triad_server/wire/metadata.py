@@ -149,7 +149,8 @@ def catalog_from(message: pb.Catalog) -> Catalog:
         return tuple(instance_of(SpecialValue, each) for each in owner.special)
 
     def entry_from(entry: pb.FeatureCodes) -> FeatureCodes:
-        optional = {n: getattr(entry, n) or None for n in ("density_code", "high_code", "low_code")}
+        names = "code", "density_code", "high_code", "low_code"
+        optional = {name: getattr(entry, name) or None for name in names}
         return instance_of(FeatureCodes, entry, special=specials(entry), **optional)
 
     features = {entry.feature: entry_from(entry) for entry in message.features}

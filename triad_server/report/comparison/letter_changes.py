@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats
-from triad_server.reasons.rulebook import Reasons
+from triad_server.reasons.letters import Reasons
 from triad_server.report.comparison.pairs import Both, Figures, shared_names
 from triad_server.report.rates import shown
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15triad/v1/errors.proto\x12\x08triad.v1\"\xaf\x01\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x06reason\x18\x03 \x01(\x0e\x32\x15.triad.v1.ErrorReason\x12/\n\x08metadata\x18\x04 \x03(\x0b\x32\x1d.triad.v1.Error.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xd8\x03\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12 \n\x1c\x45RROR_REASON_INVALID_REQUEST\x10\x01\x12 \n\x1c\x45RROR_REASON_FEATURE_OMITTED\x10\x02\x12 \n\x1c\x45RROR_REASON_FEATURE_INVALID\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_MODEL_REQUIRED\x10\x04\x12 \n\x1c\x45RROR_REASON_MODEL_NOT_FOUND\x10\x05\x12 \n\x1c\x45RROR_REASON_DIGEST_MISMATCH\x10\x06\x12\x1f\n\x1b\x45RROR_REASON_SCORE_MISMATCH\x10\x07\x12\x1f\n\x1b\x45RROR_REASON_LIMIT_EXCEEDED\x10\x08\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\t\x12&\n\"ERROR_REASON_RECONCILIATION_FAILED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x0b\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RECORD_FAILED\x10\rB7\n\x08triad.v1B\x0b\x45rrorsProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15triad/v1/errors.proto\x12\x08triad.v1\"\xaf\x01\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x06reason\x18\x03 \x01(\x0e\x32\x15.triad.v1.ErrorReason\x12/\n\x08metadata\x18\x04 \x03(\x0b\x32\x1d.triad.v1.Error.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xfc\x03\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12 \n\x1c\x45RROR_REASON_INVALID_REQUEST\x10\x01\x12 \n\x1c\x45RROR_REASON_FEATURE_OMITTED\x10\x02\x12 \n\x1c\x45RROR_REASON_FEATURE_INVALID\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_MODEL_REQUIRED\x10\x04\x12 \n\x1c\x45RROR_REASON_MODEL_NOT_FOUND\x10\x05\x12 \n\x1c\x45RROR_REASON_DIGEST_MISMATCH\x10\x06\x12\x1f\n\x1b\x45RROR_REASON_SCORE_MISMATCH\x10\x07\x12\x1f\n\x1b\x45RROR_REASON_LIMIT_EXCEEDED\x10\x08\x12\x1b\n\x17\x45RROR_REASON_OVERLOADED\x10\t\x12&\n\"ERROR_REASON_RECONCILIATION_FAILED\x10\n\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x0b\x12\x19\n\x15\x45RROR_REASON_INTERNAL\x10\x0c\x12\x1e\n\x1a\x45RROR_REASON_RECORD_FAILED\x10\r\x12\"\n\x1e\x45RROR_REASON_DECISION_MISMATCH\x10\x0e\x42\x37\n\x08triad.v1B\x0b\x45rrorsProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,7 +35,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ERROR_METADATAENTRY']._loaded_options = None
   _globals['_ERROR_METADATAENTRY']._serialized_options = b'8\001'
   _globals['_ERRORREASON']._serialized_start=214
-  _globals['_ERRORREASON']._serialized_end=686
+  _globals['_ERRORREASON']._serialized_end=722
   _globals['_ERROR']._serialized_start=36
   _globals['_ERROR']._serialized_end=211
   _globals['_ERROR_METADATAENTRY']._serialized_start=164

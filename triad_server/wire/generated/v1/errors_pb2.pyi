@@ -68,6 +68,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE. The decision record could not be written, so no answer is given. Try another
     server, or later.
     """
+    ERROR_REASON_DECISION_MISMATCH: _ErrorReason.ValueType  # 14
+    """FAILED_PRECONDITION. expected_declined is not what the cutoff and the policy codes give, so the
+    reasons would describe another decision.
+    """
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call, or one applicant in a stream or batch, failed.
@@ -119,6 +123,10 @@ ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 12
 ERROR_REASON_RECORD_FAILED: ErrorReason.ValueType  # 13
 """UNAVAILABLE. The decision record could not be written, so no answer is given. Try another
 server, or later.
+"""
+ERROR_REASON_DECISION_MISMATCH: ErrorReason.ValueType  # 14
+"""FAILED_PRECONDITION. expected_declined is not what the cutoff and the policy codes give, so the
+reasons would describe another decision.
 """
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 

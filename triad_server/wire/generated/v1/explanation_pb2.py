@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atriad/v1/explanation.proto\x12\x08triad.v1\"\xd7\x03\n\x0b\x45xplanation\x12\x11\n\traw_score\x18\x01 \x01(\x01\x12\x11\n\tintercept\x18\x02 \x01(\x01\x12\"\n\x06totals\x18\x03 \x01(\x0b\x32\x12.triad.v1.Channels\x12\x17\n\x0f\x65pistemic_score\x18\x04 \x01(\x01\x12\x1e\n\x16signed_epistemic_score\x18\x05 \x01(\x01\x12\x17\n\x0fknowledge_ratio\x18\x06 \x01(\x01\x12!\n\x07reasons\x18\x07 \x03(\x0b\x32\x10.triad.v1.Reason\x12-\n\rreason_status\x18\x08 \x01(\x0e\x32\x16.triad.v1.ReasonStatus\x12$\n\x08\x62\x61seline\x18\t \x01(\x0e\x32\x12.triad.v1.Baseline\x12.\n\x08\x66\x65\x61tures\x18\n \x03(\x0b\x32\x1c.triad.v1.FeatureExplanation\x12\x18\n\x0bprobability\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x15\n\x08\x64\x65\x63lined\x18\r \x01(\x08H\x02\x88\x01\x01\x12\x16\n\x0eunseen_missing\x18\x0e \x01(\x08\x42\x0e\n\x0c_probabilityB\t\n\x07_pointsB\x0b\n\t_declined\"E\n\x08\x43hannels\x12\x13\n\x0binformation\x18\x01 \x01(\x01\x12\x0f\n\x07\x64\x65nsity\x18\x02 \x01(\x01\x12\x13\n\x0bmissingness\x18\x03 \x01(\x01\"~\n\x12\x46\x65\x61tureExplanation\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x12.triad.v1.Channels\x12\x16\n\x0esupport_weight\x18\x03 \x01(\x01\x12\x0f\n\x07missing\x18\x04 \x01(\x08\x12\x0b\n\x03oov\x18\x05 \x01(\x08\"\x95\x02\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0b\n\x03gap\x18\x03 \x01(\x01\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x03(\t\x12$\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x12.triad.v1.Channels\x12$\n\x05group\x18\x06 \x01(\x0e\x32\x15.triad.v1.ReasonGroup\x12(\n\x07subtype\x18\x07 \x01(\x0e\x32\x17.triad.v1.ReasonSubtype\x12,\n\tdirection\x18\x08 \x01(\x0e\x32\x19.triad.v1.ReasonDirection\x12\x1a\n\rtraining_rows\x18\t \x01(\rH\x00\x88\x01\x01\x42\x10\n\x0e_training_rows*h\n\x0fReasonDirection\x12 \n\x1cREASON_DIRECTION_UNSPECIFIED\x10\x00\x12\x19\n\x15REASON_DIRECTION_HIGH\x10\x01\x12\x18\n\x14REASON_DIRECTION_LOW\x10\x02*g\n\x0bReasonGroup\x12\x1c\n\x18REASON_GROUP_UNSPECIFIED\x10\x00\x12\x1b\n\x17REASON_GROUP_DEROGATORY\x10\x01\x12\x1d\n\x19REASON_GROUP_INSUFFICIENT\x10\x02*g\n\rReasonSubtype\x12\x1e\n\x1aREASON_SUBTYPE_UNSPECIFIED\x10\x00\x12\x1a\n\x16REASON_SUBTYPE_MISSING\x10\x01\x12\x1a\n\x16REASON_SUBTYPE_DENSITY\x10\x02*\x8c\x01\n\x0cReasonStatus\x12\x1d\n\x19REASON_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13REASON_STATUS_FOUND\x10\x01\x12$\n REASON_STATUS_NO_MATERIAL_FACTOR\x10\x02\x12\x1e\n\x1aREASON_STATUS_NEEDS_REVIEW\x10\x03*K\n\x08\x42\x61seline\x12\x18\n\x14\x42\x41SELINE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41SELINE_ALL\x10\x01\x12\x13\n\x0f\x42\x41SELINE_CUTOFF\x10\x02\x42<\n\x08triad.v1B\x10\x45xplanationProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atriad/v1/explanation.proto\x12\x08triad.v1\"\x9e\x04\n\x0b\x45xplanation\x12\x11\n\traw_score\x18\x01 \x01(\x01\x12\x11\n\tintercept\x18\x02 \x01(\x01\x12\"\n\x06totals\x18\x03 \x01(\x0b\x32\x12.triad.v1.Channels\x12\x17\n\x0f\x65pistemic_score\x18\x04 \x01(\x01\x12\x1e\n\x16signed_epistemic_score\x18\x05 \x01(\x01\x12\x17\n\x0fknowledge_ratio\x18\x06 \x01(\x01\x12!\n\x07reasons\x18\x07 \x03(\x0b\x32\x10.triad.v1.Reason\x12-\n\rreason_status\x18\x08 \x01(\x0e\x32\x16.triad.v1.ReasonStatus\x12$\n\x08\x62\x61seline\x18\t \x01(\x0e\x32\x12.triad.v1.Baseline\x12.\n\x08\x66\x65\x61tures\x18\n \x03(\x0b\x32\x1c.triad.v1.FeatureExplanation\x12\x18\n\x0bprobability\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x15\n\x08\x64\x65\x63lined\x18\r \x01(\x08H\x02\x88\x01\x01\x12\x16\n\x0eunseen_missing\x18\x0e \x01(\x08\x12 \n\x06notice\x18\x0f \x01(\x0e\x32\x10.triad.v1.Notice\x12#\n\x08\x63\x61utions\x18\x10 \x03(\x0e\x32\x11.triad.v1.CautionB\x0e\n\x0c_probabilityB\t\n\x07_pointsB\x0b\n\t_declined\"E\n\x08\x43hannels\x12\x13\n\x0binformation\x18\x01 \x01(\x01\x12\x0f\n\x07\x64\x65nsity\x18\x02 \x01(\x01\x12\x13\n\x0bmissingness\x18\x03 \x01(\x01\"~\n\x12\x46\x65\x61tureExplanation\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x08\x63hannels\x18\x02 \x01(\x0b\x32\x12.triad.v1.Channels\x12\x16\n\x0esupport_weight\x18\x03 \x01(\x01\x12\x0f\n\x07missing\x18\x04 \x01(\x08\x12\x0b\n\x03oov\x18\x05 \x01(\x08\"\xbf\x02\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0b\n\x03gap\x18\x03 \x01(\x01\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x03(\t\x12$\n\x08\x63hannels\x18\x05 \x01(\x0b\x32\x12.triad.v1.Channels\x12$\n\x05group\x18\x06 \x01(\x0e\x32\x15.triad.v1.ReasonGroup\x12(\n\x07subtype\x18\x07 \x01(\x0e\x32\x17.triad.v1.ReasonSubtype\x12,\n\tdirection\x18\x08 \x01(\x0e\x32\x19.triad.v1.ReasonDirection\x12\x1a\n\rtraining_rows\x18\t \x01(\rH\x00\x88\x01\x01\x12\x18\n\x0bhelps_alone\x18\n \x01(\x08H\x01\x88\x01\x01\x42\x10\n\x0e_training_rowsB\x0e\n\x0c_helps_alone*W\n\x06Notice\x12\x16\n\x12NOTICE_UNSPECIFIED\x10\x00\x12\x10\n\x0cNOTICE_READY\x10\x01\x12\x12\n\x0eNOTICE_NOT_DUE\x10\x02\x12\x0f\n\x0bNOTICE_HOLD\x10\x03*\xd5\x01\n\x07\x43\x61ution\x12\x17\n\x13\x43\x41UTION_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43\x41UTION_PLACEHOLDER\x10\x01\x12\x17\n\x13\x43\x41UTION_NO_DECISION\x10\x02\x12\x15\n\x11\x43\x41UTION_NO_REASON\x10\x03\x12\x16\n\x12\x43\x41UTION_NO_WORDING\x10\x04\x12\x1a\n\x16\x43\x41UTION_UNSEEN_MISSING\x10\x05\x12\x18\n\x14\x43\x41UTION_UNSEEN_LEVEL\x10\x06\x12\x1a\n\x16\x43\x41UTION_MISSPELT_LEVEL\x10\x07*h\n\x0fReasonDirection\x12 \n\x1cREASON_DIRECTION_UNSPECIFIED\x10\x00\x12\x19\n\x15REASON_DIRECTION_HIGH\x10\x01\x12\x18\n\x14REASON_DIRECTION_LOW\x10\x02*\x80\x01\n\x0bReasonGroup\x12\x1c\n\x18REASON_GROUP_UNSPECIFIED\x10\x00\x12\x1b\n\x17REASON_GROUP_DEROGATORY\x10\x01\x12\x1d\n\x19REASON_GROUP_INSUFFICIENT\x10\x02\x12\x17\n\x13REASON_GROUP_POLICY\x10\x03*g\n\rReasonSubtype\x12\x1e\n\x1aREASON_SUBTYPE_UNSPECIFIED\x10\x00\x12\x1a\n\x16REASON_SUBTYPE_MISSING\x10\x01\x12\x1a\n\x16REASON_SUBTYPE_DENSITY\x10\x02*\x8c\x01\n\x0cReasonStatus\x12\x1d\n\x19REASON_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13REASON_STATUS_FOUND\x10\x01\x12$\n REASON_STATUS_NO_MATERIAL_FACTOR\x10\x02\x12\x1e\n\x1aREASON_STATUS_NEEDS_REVIEW\x10\x03*K\n\x08\x42\x61seline\x12\x18\n\x14\x42\x41SELINE_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41SELINE_ALL\x10\x01\x12\x13\n\x0f\x42\x41SELINE_CUTOFF\x10\x02\x42<\n\x08triad.v1B\x10\x45xplanationProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,22 +32,26 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'triad_server.wire.generated
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\010triad.v1B\020ExplanationProtoP\001Z\034triad.example/client/triadv1'
-  _globals['_REASONDIRECTION']._serialized_start=993
-  _globals['_REASONDIRECTION']._serialized_end=1097
-  _globals['_REASONGROUP']._serialized_start=1099
-  _globals['_REASONGROUP']._serialized_end=1202
-  _globals['_REASONSUBTYPE']._serialized_start=1204
-  _globals['_REASONSUBTYPE']._serialized_end=1307
-  _globals['_REASONSTATUS']._serialized_start=1310
-  _globals['_REASONSTATUS']._serialized_end=1450
-  _globals['_BASELINE']._serialized_start=1452
-  _globals['_BASELINE']._serialized_end=1527
+  _globals['_NOTICE']._serialized_start=1106
+  _globals['_NOTICE']._serialized_end=1193
+  _globals['_CAUTION']._serialized_start=1196
+  _globals['_CAUTION']._serialized_end=1409
+  _globals['_REASONDIRECTION']._serialized_start=1411
+  _globals['_REASONDIRECTION']._serialized_end=1515
+  _globals['_REASONGROUP']._serialized_start=1518
+  _globals['_REASONGROUP']._serialized_end=1646
+  _globals['_REASONSUBTYPE']._serialized_start=1648
+  _globals['_REASONSUBTYPE']._serialized_end=1751
+  _globals['_REASONSTATUS']._serialized_start=1754
+  _globals['_REASONSTATUS']._serialized_end=1894
+  _globals['_BASELINE']._serialized_start=1896
+  _globals['_BASELINE']._serialized_end=1971
   _globals['_EXPLANATION']._serialized_start=41
-  _globals['_EXPLANATION']._serialized_end=512
-  _globals['_CHANNELS']._serialized_start=514
-  _globals['_CHANNELS']._serialized_end=583
-  _globals['_FEATUREEXPLANATION']._serialized_start=585
-  _globals['_FEATUREEXPLANATION']._serialized_end=711
-  _globals['_REASON']._serialized_start=714
-  _globals['_REASON']._serialized_end=991
+  _globals['_EXPLANATION']._serialized_end=583
+  _globals['_CHANNELS']._serialized_start=585
+  _globals['_CHANNELS']._serialized_end=654
+  _globals['_FEATUREEXPLANATION']._serialized_start=656
+  _globals['_FEATUREEXPLANATION']._serialized_end=782
+  _globals['_REASON']._serialized_start=785
+  _globals['_REASON']._serialized_end=1104
 # @@protoc_insertion_point(module_scope)

@@ -19,6 +19,86 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Notice:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NoticeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Notice.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NOTICE_UNSPECIFIED: _Notice.ValueType  # 0
+    """Never sent."""
+    NOTICE_READY: _Notice.ValueType  # 1
+    """The applicant is declined, and the reasons are fit to send."""
+    NOTICE_NOT_DUE: _Notice.ValueType  # 2
+    """The applicant is approved. Any reasons are key factors for a score disclosure, and no notice."""
+    NOTICE_HOLD: _Notice.ValueType  # 3
+    """Send nothing yet: a person must look at the case. The cautions say why."""
+
+class Notice(_Notice, metaclass=_NoticeEnumTypeWrapper):
+    """Whether an adverse-action notice may be sent. Treat a value that you do not know as NOTICE_HOLD."""
+
+NOTICE_UNSPECIFIED: Notice.ValueType  # 0
+"""Never sent."""
+NOTICE_READY: Notice.ValueType  # 1
+"""The applicant is declined, and the reasons are fit to send."""
+NOTICE_NOT_DUE: Notice.ValueType  # 2
+"""The applicant is approved. Any reasons are key factors for a score disclosure, and no notice."""
+NOTICE_HOLD: Notice.ValueType  # 3
+"""Send nothing yet: a person must look at the case. The cautions say why."""
+Global___Notice: _TypeAlias = Notice  # noqa: Y015
+
+class _Caution:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CautionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Caution.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CAUTION_UNSPECIFIED: _Caution.ValueType  # 0
+    """Never sent."""
+    CAUTION_PLACEHOLDER: _Caution.ValueType  # 1
+    """The wording was made from the features' names. This holds a decline's notice."""
+    CAUTION_NO_DECISION: _Caution.ValueType  # 2
+    """There is no cutoff, no policy rule fired, and expected_declined was not sent. This holds it."""
+    CAUTION_NO_REASON: _Caution.ValueType  # 3
+    """The score declines the applicant, and no true reason exists. This holds it."""
+    CAUTION_NO_WORDING: _Caution.ValueType  # 4
+    """The catalog has no wording that is true of one of the reasons, so the model's reasons are
+    withheld. This holds a decline's notice.
+    """
+    CAUTION_UNSEEN_MISSING: _Caution.ValueType  # 5
+    """A feature that the model uses is missing, and never was in training."""
+    CAUTION_UNSEEN_LEVEL: _Caution.ValueType  # 6
+    """A feature that the model uses has a level that training never saw."""
+    CAUTION_MISSPELT_LEVEL: _Caution.ValueType  # 7
+    """That level differs from a known one only in case or spacing, which is a sign of a broken feed.
+    This holds the notice, even of an approval.
+    """
+
+class Caution(_Caution, metaclass=_CautionEnumTypeWrapper):
+    """Something to know of an answer. More values may be added."""
+
+CAUTION_UNSPECIFIED: Caution.ValueType  # 0
+"""Never sent."""
+CAUTION_PLACEHOLDER: Caution.ValueType  # 1
+"""The wording was made from the features' names. This holds a decline's notice."""
+CAUTION_NO_DECISION: Caution.ValueType  # 2
+"""There is no cutoff, no policy rule fired, and expected_declined was not sent. This holds it."""
+CAUTION_NO_REASON: Caution.ValueType  # 3
+"""The score declines the applicant, and no true reason exists. This holds it."""
+CAUTION_NO_WORDING: Caution.ValueType  # 4
+"""The catalog has no wording that is true of one of the reasons, so the model's reasons are
+withheld. This holds a decline's notice.
+"""
+CAUTION_UNSEEN_MISSING: Caution.ValueType  # 5
+"""A feature that the model uses is missing, and never was in training."""
+CAUTION_UNSEEN_LEVEL: Caution.ValueType  # 6
+"""A feature that the model uses has a level that training never saw."""
+CAUTION_MISSPELT_LEVEL: Caution.ValueType  # 7
+"""That level differs from a known one only in case or spacing, which is a sign of a broken feed.
+This holds the notice, even of an approval.
+"""
+Global___Caution: _TypeAlias = Caution  # noqa: Y015
+
 class _ReasonDirection:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -54,17 +134,21 @@ class _ReasonGroupEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonGro
     REASON_GROUP_DEROGATORY: _ReasonGroup.ValueType  # 1
     """Group A: an observed value, well supported, that counts against the applicant."""
     REASON_GROUP_INSUFFICIENT: _ReasonGroup.ValueType  # 2
-    """Group B: the value is missing, or the training data is thin where it lies."""
+    """Group B: the value is missing, or its effect is not well supported by the training data."""
+    REASON_GROUP_POLICY: _ReasonGroup.ValueType  # 3
+    """One of the request's policy_codes."""
 
 class ReasonGroup(_ReasonGroup, metaclass=_ReasonGroupEnumTypeWrapper):
-    """The two groups of reason."""
+    """The groups of reason."""
 
 REASON_GROUP_UNSPECIFIED: ReasonGroup.ValueType  # 0
 """Never sent."""
 REASON_GROUP_DEROGATORY: ReasonGroup.ValueType  # 1
 """Group A: an observed value, well supported, that counts against the applicant."""
 REASON_GROUP_INSUFFICIENT: ReasonGroup.ValueType  # 2
-"""Group B: the value is missing, or the training data is thin where it lies."""
+"""Group B: the value is missing, or its effect is not well supported by the training data."""
+REASON_GROUP_POLICY: ReasonGroup.ValueType  # 3
+"""One of the request's policy_codes."""
 Global___ReasonGroup: _TypeAlias = ReasonGroup  # noqa: Y015
 
 class _ReasonSubtype:
@@ -74,21 +158,25 @@ class _ReasonSubtype:
 class _ReasonSubtypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonSubtype.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     REASON_SUBTYPE_UNSPECIFIED: _ReasonSubtype.ValueType  # 0
-    """The reason is derogatory."""
+    """The reason is not in Group B."""
     REASON_SUBTYPE_MISSING: _ReasonSubtype.ValueType  # 1
     """The value is missing."""
     REASON_SUBTYPE_DENSITY: _ReasonSubtype.ValueType  # 2
-    """The value is present, and the training data says too little about it."""
+    """The value is present, and its effect is not well supported: the value is rare, or the model's
+    replicas disagree about the effect.
+    """
 
 class ReasonSubtype(_ReasonSubtype, metaclass=_ReasonSubtypeEnumTypeWrapper):
     """The two kinds of insufficient information."""
 
 REASON_SUBTYPE_UNSPECIFIED: ReasonSubtype.ValueType  # 0
-"""The reason is derogatory."""
+"""The reason is not in Group B."""
 REASON_SUBTYPE_MISSING: ReasonSubtype.ValueType  # 1
 """The value is missing."""
 REASON_SUBTYPE_DENSITY: ReasonSubtype.ValueType  # 2
-"""The value is present, and the training data says too little about it."""
+"""The value is present, and its effect is not well supported: the value is rare, or the model's
+replicas disagree about the effect.
+"""
 Global___ReasonSubtype: _TypeAlias = ReasonSubtype  # noqa: Y015
 
 class _ReasonStatus:
@@ -104,8 +192,8 @@ class _ReasonStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonSt
     REASON_STATUS_NO_MATERIAL_FACTOR: _ReasonStatus.ValueType  # 2
     """Nothing counts materially against the applicant, who is not declined by the bundle's cutoff."""
     REASON_STATUS_NEEDS_REVIEW: _ReasonStatus.ValueType  # 3
-    """No reasons are given, and a person must look at the case. Either the applicant is declined and
-    no true reason exists, or a reason's only wording was approved for the feature's other end.
+    """The model's reasons are not given. Either its score declines the applicant and no true reason
+    exists, or the catalog has no true wording for a reason. The cautions say which.
     """
 
 class ReasonStatus(_ReasonStatus, metaclass=_ReasonStatusEnumTypeWrapper):
@@ -118,8 +206,8 @@ REASON_STATUS_FOUND: ReasonStatus.ValueType  # 1
 REASON_STATUS_NO_MATERIAL_FACTOR: ReasonStatus.ValueType  # 2
 """Nothing counts materially against the applicant, who is not declined by the bundle's cutoff."""
 REASON_STATUS_NEEDS_REVIEW: ReasonStatus.ValueType  # 3
-"""No reasons are given, and a person must look at the case. Either the applicant is declined and
-no true reason exists, or a reason's only wording was approved for the feature's other end.
+"""The model's reasons are not given. Either its score declines the applicant and no true reason
+exists, or the catalog has no true wording for a reason. The cautions say which.
 """
 Global___ReasonStatus: _TypeAlias = ReasonStatus  # noqa: Y015
 
@@ -171,6 +259,8 @@ class Explanation(_message.Message):
     POINTS_FIELD_NUMBER: _builtins.int
     DECLINED_FIELD_NUMBER: _builtins.int
     UNSEEN_MISSING_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
+    CAUTIONS_FIELD_NUMBER: _builtins.int
     raw_score: _builtins.float
     """The model's own score, before its link. For a binary model these are log-odds."""
     intercept: _builtins.float
@@ -190,24 +280,32 @@ class Explanation(_message.Message):
     points: _builtins.float
     """The score in points, where more is better. Set when the bundle or the scorecard has a scale."""
     declined: _builtins.bool
-    """Whether raw_score is on the adverse side of the request's cutoff, or else of the bundle's. Set
-    when there is one.
+    """Whether a policy rule fired, or raw_score is on the adverse side of the request's cutoff, or
+    else of the bundle's. With neither a rule nor a cutoff it is expected_declined, if that was sent.
     """
     unseen_missing: _builtins.bool
     """A feature that the model uses is missing, and was never missing in training. Nothing supports
     what the model makes of that blank, and it may have helped the applicant. That feature is oov.
     """
+    notice: Global___Notice.ValueType
+    """Whether to send these reasons in an adverse-action notice. Send them only for NOTICE_READY."""
     @_builtins.property
     def totals(self) -> Global___Channels:
         """The channels, summed over features."""
 
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]:
-        """The principal adverse factors, largest first. No code stands twice, and none is padding."""
+        """Any policy rules, then the principal adverse factors, largest first.
+        No code stands twice, and none is padding.
+        """
 
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___FeatureExplanation]:
         """Every feature of the model, in its order. Empty in a batch, which packs them instead."""
+
+    @_builtins.property
+    def cautions(self) -> _containers.RepeatedScalarFieldContainer[Global___Caution.ValueType]:
+        """What a person should know of this answer. Approvals have cautions too."""
 
     def __init__(
         self,
@@ -226,10 +324,12 @@ class Explanation(_message.Message):
         points: _builtins.float | None = ...,
         declined: _builtins.bool | None = ...,
         unseen_missing: _builtins.bool = ...,
+        notice: Global___Notice.ValueType = ...,
+        cautions: _abc.Iterable[Global___Caution.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "declined", b"declined", "points", b"points", "probability", b"probability", "totals", b"totals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "baseline", b"baseline", "declined", b"declined", "epistemic_score", b"epistemic_score", "features", b"features", "intercept", b"intercept", "knowledge_ratio", b"knowledge_ratio", "points", b"points", "probability", b"probability", "raw_score", b"raw_score", "reason_status", b"reason_status", "reasons", b"reasons", "signed_epistemic_score", b"signed_epistemic_score", "totals", b"totals", "unseen_missing", b"unseen_missing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_declined", b"_declined", "_points", b"_points", "_probability", b"_probability", "baseline", b"baseline", "cautions", b"cautions", "declined", b"declined", "epistemic_score", b"epistemic_score", "features", b"features", "intercept", b"intercept", "knowledge_ratio", b"knowledge_ratio", "notice", b"notice", "points", b"points", "probability", b"probability", "raw_score", b"raw_score", "reason_status", b"reason_status", "reasons", b"reasons", "signed_epistemic_score", b"signed_epistemic_score", "totals", b"totals", "unseen_missing", b"unseen_missing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__declined: _TypeAlias = _typing.Literal["declined"]  # noqa: Y015
     _WhichOneofArgType__declined: _TypeAlias = _typing.Literal["_declined", b"_declined"]  # noqa: Y015
@@ -331,14 +431,15 @@ class Reason(_message.Message):
     SUBTYPE_FIELD_NUMBER: _builtins.int
     DIRECTION_FIELD_NUMBER: _builtins.int
     TRAINING_ROWS_FIELD_NUMBER: _builtins.int
+    HELPS_ALONE_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """The lender's code, from the catalog."""
     text: _builtins.str
     """The lender's wording for that code."""
     gap: _builtins.float
-    """How much worse than the baseline this factor makes the raw score. Always positive."""
+    """How much worse than the baseline this factor makes the raw score. 0 for a policy rule."""
     group: Global___ReasonGroup.ValueType
-    """Whether the factor is bad information or too little of it."""
+    """Whether the factor is bad information, is not well supported, or is a policy rule."""
     subtype: Global___ReasonSubtype.ValueType
     """Why the information is insufficient. Unspecified for a derogatory reason."""
     direction: Global___ReasonDirection.ValueType
@@ -346,7 +447,12 @@ class Reason(_message.Message):
     training_rows: _builtins.int
     """The training rows that share that feature's level, special value or blank, or that have a
     number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
-    A number that no training row has counts as a neighbour. Not set by a bundle of format 1.
+    A number that no training row has counts as a neighbour. Not set by a bundle with no profile.
+    """
+    helps_alone: _builtins.bool
+    """True when other values of that feature, on the side that `direction` advises, would on average
+    improve this applicant's score with nothing else changed. False when they would only once the
+    factors ranked above it are put right. Not set for a policy rule, or under older rules.
     """
     @_builtins.property
     def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -368,13 +474,19 @@ class Reason(_message.Message):
         subtype: Global___ReasonSubtype.ValueType = ...,
         direction: Global___ReasonDirection.ValueType = ...,
         training_rows: _builtins.int | None = ...,
+        helps_alone: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows", "channels", b"channels", "training_rows", b"training_rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_helps_alone", b"_helps_alone", "_training_rows", b"_training_rows", "channels", b"channels", "helps_alone", b"helps_alone", "training_rows", b"training_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows", "channels", b"channels", "code", b"code", "direction", b"direction", "features", b"features", "gap", b"gap", "group", b"group", "subtype", b"subtype", "text", b"text", "training_rows", b"training_rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_helps_alone", b"_helps_alone", "_training_rows", b"_training_rows", "channels", b"channels", "code", b"code", "direction", b"direction", "features", b"features", "gap", b"gap", "group", b"group", "helps_alone", b"helps_alone", "subtype", b"subtype", "text", b"text", "training_rows", b"training_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__helps_alone: _TypeAlias = _typing.Literal["helps_alone"]  # noqa: Y015
+    _WhichOneofArgType__helps_alone: _TypeAlias = _typing.Literal["_helps_alone", b"_helps_alone"]  # noqa: Y015
     _WhichOneofReturnType__training_rows: _TypeAlias = _typing.Literal["training_rows"]  # noqa: Y015
     _WhichOneofArgType__training_rows: _TypeAlias = _typing.Literal["_training_rows", b"_training_rows"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__helps_alone) -> _WhichOneofReturnType__helps_alone | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__training_rows) -> _WhichOneofReturnType__training_rows | None: ...
 
 Global___Reason: _TypeAlias = Reason  # noqa: Y015

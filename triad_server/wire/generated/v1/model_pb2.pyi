@@ -604,6 +604,7 @@ class Catalog(_message.Message):
     SPECIAL_FIELD_NUMBER: _builtins.int
     EITHER_WAY_FIELD_NUMBER: _builtins.int
     INQUIRIES_FIELD_NUMBER: _builtins.int
+    POLICY_CODES_FIELD_NUMBER: _builtins.int
     placeholder: _builtins.bool
     """True when the codes and wording were derived from feature names, and are not fit to mail."""
     either_way: _builtins.bool
@@ -624,6 +625,10 @@ class Catalog(_message.Message):
     def inquiries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The codes for the number of credit inquiries. One is cited even past the limit on reasons."""
 
+    @_builtins.property
+    def policy_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The codes that a request may send as policy_codes."""
+
     def __init__(
         self,
         *,
@@ -633,10 +638,11 @@ class Catalog(_message.Message):
         special: _abc.Iterable[Global___SpecialValue] | None = ...,
         either_way: _builtins.bool = ...,
         inquiries: _abc.Iterable[_builtins.str] | None = ...,
+        policy_codes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "either_way", b"either_way", "features", b"features", "inquiries", b"inquiries", "placeholder", b"placeholder", "special", b"special"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "either_way", b"either_way", "features", b"features", "inquiries", b"inquiries", "placeholder", b"placeholder", "policy_codes", b"policy_codes", "special", b"special"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -685,7 +691,7 @@ class FeatureCodes(_message.Message):
     feature: _builtins.str
     """The feature's name."""
     code: _builtins.str
-    """For an observed value that has no code of its own below."""
+    """For an observed value that has no code of its own below. May be empty for a number."""
     missing_code: _builtins.str
     """For a missing value."""
     density_code: _builtins.str

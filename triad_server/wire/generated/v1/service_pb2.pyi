@@ -37,6 +37,8 @@ class ExplainRequest(_message.Message):
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     CUTOFF_FIELD_NUMBER: _builtins.int
     EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
+    POLICY_CODES_FIELD_NUMBER: _builtins.int
+    EXPECTED_DECLINED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Echoed, and written to logs and traces: keep personal data out of it. At most 256 characters."""
     model: _builtins.str
@@ -58,13 +60,25 @@ class ExplainRequest(_message.Message):
     """The digest of one version, which pins its wording and policy as well as its model. The call
     fails if no loaded version has it.
     """
+    expected_declined: _builtins.bool
+    """The decision that the caller made. The call fails if the cutoff and policy_codes give another.
+    Where there is no cutoff, this is the decision.
+    """
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
         """Every feature of the model, by name. Other names are ignored.
 
-        Null and NaN mean missing. An omitted feature is an error, so that a typo cannot become a
-        customer's reason. A numeric feature takes a finite number, a boolean, or text that spells
+        Null and NaN mean missing. So does text such as N/A, unless the model has it as a level.
+        An omitted feature is an error, so that a typo cannot become a customer's reason.
+        A numeric feature takes a finite number, a boolean, or text that spells
         one. A level matches however it is typed: 1, 1.0 or "1". An unseen level is valid, and flagged.
+        """
+
+    @_builtins.property
+    def policy_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The caller's policy rules that fired, from the catalog's policy_codes. They decline the
+        applicant, and come first among the reasons, in this order and whatever max_reasons is. The
+        model's reasons follow only if its score declines too.
         """
 
     def __init__(
@@ -78,13 +92,17 @@ class ExplainRequest(_message.Message):
         max_reasons: _builtins.int = ...,
         cutoff: _builtins.float | None = ...,
         expected_digest: _builtins.str | None = ...,
+        policy_codes: _abc.Iterable[_builtins.str] | None = ...,
+        expected_declined: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
+    _WhichOneofReturnType__expected_declined: _TypeAlias = _typing.Literal["expected_declined"]  # noqa: Y015
+    _WhichOneofArgType__expected_declined: _TypeAlias = _typing.Literal["_expected_declined", b"_expected_declined"]  # noqa: Y015
     _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
     _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
     _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
@@ -93,6 +111,8 @@ class ExplainRequest(_message.Message):
     _WhichOneofArgType__expected_raw_score: _TypeAlias = _typing.Literal["_expected_raw_score", b"_expected_raw_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_declined) -> _WhichOneofReturnType__expected_declined | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
     @_typing.overload
@@ -211,6 +231,8 @@ class BatchExplainRequest(_message.Message):
     INCLUDE_FEATURES_FIELD_NUMBER: _builtins.int
     CUTOFF_FIELD_NUMBER: _builtins.int
     EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
+    POLICY_CODES_FIELD_NUMBER: _builtins.int
+    EXPECTED_DECLINED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """As in ExplainRequest."""
     model: _builtins.str
@@ -233,6 +255,14 @@ class BatchExplainRequest(_message.Message):
     def expected_raw_scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Empty, or the raw score that the caller acted on for each row."""
 
+    @_builtins.property
+    def policy_codes(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.PolicyCodes]:
+        """Empty, or the policy rules that fired for each row."""
+
+    @_builtins.property
+    def expected_declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """Empty, or the decision that the caller made for each row."""
+
     def __init__(
         self,
         *,
@@ -245,10 +275,12 @@ class BatchExplainRequest(_message.Message):
         include_features: _builtins.bool = ...,
         cutoff: _builtins.float | None = ...,
         expected_digest: _builtins.str | None = ...,
+        policy_codes: _abc.Iterable[_batch_pb2.PolicyCodes] | None = ...,
+        expected_declined: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015

@@ -587,6 +587,7 @@ class FeatureProfile(_message.Message):
     CITATIONS_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     WHOLE_NUMBERS_FIELD_NUMBER: _builtins.int
+    COMMON_VALUES_FIELD_NUMBER: _builtins.int
     observed_rest: _builtins.float
     """The mean of the rest of the score over all rows that have a value."""
     whole_numbers: _builtins.bool
@@ -627,6 +628,12 @@ class FeatureProfile(_message.Message):
     def weight(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The summed weight of each slot's rows. Empty where that equals rows, and before format 3."""
 
+    @_builtins.property
+    def common_values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each count of rank_rows, the median of those rows if five rows share it, or else NaN. May
+        be empty.
+        """
+
     def __init__(
         self,
         *,
@@ -641,10 +648,11 @@ class FeatureProfile(_message.Message):
         citations: _abc.Iterable[_builtins.int] | None = ...,
         weight: _abc.Iterable[_builtins.float] | None = ...,
         whole_numbers: _builtins.bool | None = ...,
+        common_values: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers", "whole_numbers", b"whole_numbers"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers", "citations", b"citations", "contribution", b"contribution", "edges", b"edges", "observed_rest", b"observed_rest", "rank_cuts", b"rank_cuts", "rank_rows", b"rank_rows", "rest", b"rest", "rest_error", b"rest_error", "rows", b"rows", "weight", b"weight", "whole_numbers", b"whole_numbers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers", "citations", b"citations", "common_values", b"common_values", "contribution", b"contribution", "edges", b"edges", "observed_rest", b"observed_rest", "rank_cuts", b"rank_cuts", "rank_rows", b"rank_rows", "rest", b"rest", "rest_error", b"rest_error", "rows", b"rows", "weight", b"weight", "whole_numbers", b"whole_numbers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__whole_numbers: _TypeAlias = _typing.Literal["whole_numbers"]  # noqa: Y015
     _WhichOneofArgType__whole_numbers: _TypeAlias = _typing.Literal["_whole_numbers", b"_whole_numbers"]  # noqa: Y015

@@ -1,0 +1,166 @@
+"""What-if curves of a forest, from one walk of each tree.
+
+The walk follows the applicant's own path. At the first split on a feature that is asked about, it
+explores both sides, and carries along the set of trial values that reach each node. A set is an
+integer with one bit for each trial value.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triad_server.method.compiling import CompiledFunction
+from triad_server.method.trial_values import N_TRIAL_VALUES
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.forest import MAX_DEPTH, ZERO_BAND, Forest
+from triad_server.model.scoring_model import ScoringModel
+
+_ALL_VALUES = 2**N_TRIAL_VALUES - 1
+# The powers of two up to 2**65 all differ modulo 67, so this table finds the position of a bit.
+_MODULUS = 67
+_BIT_POSITION = np.zeros(_MODULUS, np.intp)
+_BIT_POSITION[[2**bit % _MODULUS for bit in range(64)]] = np.arange(64)
+
+# A split's fields lie together, so that visiting a node reads one line of the cache.
+_SPLIT = np.dtype(
+    [
+        ("last_left", np.float64),
+        ("values_sent_left", np.int64),
+        *((name, np.int32) for name in ("left", "right", "column", "feature")),
+        *((name, np.int32) for name in ("word_start", "word_count")),
+        *((name, np.bool_) for name in ("nan_left", "zero_is_missing", "is_categorical")),
+    ],
+    align=True,
+)
+
+
+class FlatTrees(NamedTuple):
+    """A Forest as the compiled walk reads it."""
+
+    roots: Ints
+    splits: Any
+    leaf_score: Floats
+    category_words: Ints
+
+
+class ForestCurves:
+    def __init__(self, model: ScoringModel, forest: Forest, trial_values: Floats) -> None:
+        self._reader = model.reader
+        splits = np.zeros(len(forest.column), _SPLIT)
+        for name in set(_SPLIT.names or ()) - {"values_sent_left", "feature"}:
+            splits[name] = getattr(forest, name)
+        splits["feature"] = np.array([own.features[0] for own in model.columns])[forest.column]
+        trial_columns = model.reader.read(np.ascontiguousarray(trial_values.T)).T
+        splits["values_sent_left"] = _values_sent_left(forest, trial_columns)
+        words = forest.category_words.astype(np.intp)
+        self._trees = FlatTrees(forest.roots.copy(), splits, forest.leaf_score.copy(), words)
+        WALK.prepare()
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        query_of = np.full(rows.shape, -1, np.intp)
+        query_of[row_of_query, feature_of_query] = np.arange(len(row_of_query))
+        steps = np.zeros((len(row_of_query), N_TRIAL_VALUES + 1))
+        columns = np.array(self._reader.read(rows), order="C")
+        scratch = np.empty(MAX_DEPTH + 1, np.intp), np.empty((2, MAX_DEPTH + 2), np.int64)
+        WALK(self._trees, columns, query_of, np.unique(row_of_query), steps, *scratch)
+        return steps[:, :-1].cumsum(axis=1)
+
+
+def _values_sent_left(forest: Forest, trial_columns: Floats) -> Ints:
+    """Find the set of its feature's trial values that each split sends left."""
+    # Numeric splits with the same trial values under their thresholds are routed only once.
+    kind = -1 - np.arange(len(forest.column))
+    for column, values in enumerate(np.sort(trial_columns)):
+        splits = np.flatnonzero((forest.column == column) & ~forest.is_categorical)
+        rank = column * (N_TRIAL_VALUES + 1) + values.searchsorted(
+            forest.last_left[splits], "right"
+        )
+        kind[splits] = 4 * rank + 2 * forest.zero_is_missing[splits] + forest.nan_left[splits]
+    _, examples, example_of = np.unique(kind, return_index=True, return_inverse=True)
+    values = trial_columns[forest.column[examples]].ravel()
+    goes_left = forest.goes_left(examples.repeat(N_TRIAL_VALUES), values)
+    sets: Ints = goes_left.reshape(-1, N_TRIAL_VALUES) @ (1 << np.arange(N_TRIAL_VALUES))
+    return sets[example_of]
+
+
+def walk_trees(
+    trees: FlatTrees,
+    columns: Floats,
+    query_of: Ints,
+    asked_rows: Ints,
+    steps: Floats,
+    path: Ints,
+    stack: Ints,
+) -> None:
+    """Add to `steps` what each query's curve changes by, from one trial value to the next."""
+    for root in trees.roots:
+        for row in asked_rows:
+            depth, node = 0, root
+            while node >= 0:
+                split = trees.splits[node]
+                if query_of[row, split.feature] >= 0:
+                    path[depth] = node
+                    depth += 1
+                node = next_node(trees, split, columns[row, split.column])
+            for at in range(depth):
+                feature = trees.splits[path[at]].feature
+                if is_first_split_on(trees, feature, path, at):
+                    curve_steps = steps[query_of[row, feature]]
+                    curve_steps[0] -= trees.leaf_score[~node]
+                    explore(trees, columns[row], path[at], curve_steps, stack)
+
+
+def is_first_split_on(trees: FlatTrees, feature: int, path: Ints, at: int) -> bool:
+    earlier = 0
+    while trees.splits[path[earlier]].feature != feature:
+        earlier += 1
+    return earlier == at
+
+
+def explore(trees: FlatTrees, columns: Floats, start: int, steps: Floats, stack: Ints) -> None:
+    """Send every trial value of the feature that `start` splits on down to its leaf."""
+    feature, height = trees.splits[start].feature, 1
+    stack[0, 0], stack[1, 0] = start, _ALL_VALUES
+    while height:
+        height -= 1
+        node, values = stack[0, height], stack[1, height]
+        while node >= 0:
+            split = trees.splits[node]
+            if split.feature != feature:
+                node = next_node(trees, split, columns[split.column])
+                continue
+            to_left, to_right = values & split.values_sent_left, values & ~split.values_sent_left
+            if to_left and to_right:
+                stack[0, height], stack[1, height] = split.right, to_right
+                height += 1
+            node, values = (split.left, to_left) if to_left else (split.right, to_right)
+        # The curve steps up where a run of the leaf's values starts, and down after the run ends.
+        edges, step = values ^ (values << 1), trees.leaf_score[~node]
+        while edges:
+            lowest = edges & -edges
+            steps[_BIT_POSITION[lowest % _MODULUS]] += step
+            edges, step = edges ^ lowest, -step
+
+
+def next_node(trees: FlatTrees, split: Any, value: float) -> int:
+    """Route one value as `Forest.goes_left` does."""
+    if np.isnan(value) or (split.zero_is_missing and abs(value) <= ZERO_BAND):
+        goes_left = split.nan_left
+    elif not split.is_categorical:
+        goes_left = value <= split.last_left
+    elif -1 < value < 32 * split.word_count:
+        code = int(value)
+        goes_left = trees.category_words[split.word_start + code // 32] >> code % 32 & 1 == 1
+    else:
+        goes_left = False
+    node: int = split.left if goes_left else split.right
+    return node
+
+
+_NO_INTS, _NO_TABLE = np.empty(0, np.intp), np.empty((0, 0), np.intp)
+_NO_TREES = FlatTrees(_NO_INTS, np.empty(0, _SPLIT), np.empty(0), _NO_INTS)
+WALK = CompiledFunction(
+    walk_trees,
+    (_NO_TREES, np.empty((0, 0)), _NO_TABLE, _NO_INTS, np.empty((0, 0)), _NO_INTS, _NO_TABLE),
+    allocates=False,
+)

@@ -1,0 +1,110 @@
+"""Asks the model whether a reason is true of one applicant: would other values score better?
+
+A reason's largest feature is given the training rows' other values, on the side that the letter
+advises, and each value counts by its rows.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from triad_server.method.attribution import Attribution
+from triad_server.method.channels import Decomposition
+from triad_server.method.trial_values import N_TRIAL_VALUES, TrialValues
+from triad_server.method.what_if import TermCurves, curves_of
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.scoring_model import ScoringModel
+from triad_server.reasons.rules import HELPS_ALONE, NO_HELP, UNCHECKED
+from triad_server.reasons.standing import Direction
+from triad_server.reasons.values import FeatureFacts
+
+# Curves are computed for this many reasons at a time, to bound the memory that they take.
+_BLOCK_REASONS = 4096
+
+
+class Confirmer:
+    """The check of one model's reasons. `directions` has a Direction for each interval."""
+
+    def __init__(
+        self,
+        scorer: ScoringModel,
+        attribution: Attribution,
+        facts: Sequence[FeatureFacts],
+        directions: Ints,
+        adverse_sign: float,
+        least_gain: float,
+    ) -> None:
+        self._sign, self._least_gain = adverse_sign, least_gain
+        trials, harms, neighbours = [], [], []
+        for each in facts:
+            assert each.profile is not None
+            trials.append(own := TrialValues.of(each.profile, each.support))
+            harms.append(
+                adverse_sign * each.profile.contribution[each.profile.slots_of(own.values, ())]
+            )
+            # A blank or a special value has no place among the others, so all of them are tried.
+            neighbours.append(own.neighbours(each.intervals.points) * each.intervals.ordinary)
+        self._values = np.array([own.values for own in trials])
+        self._rows = np.array([own.rows for own in trials])
+        self._harms, self._is_level = np.array(harms), [own.feature.categorical for own in facts]
+        # By interval: the trial values before `_lower` and those from `_higher` on are tried.
+        lower, higher = np.hstack(neighbours)
+        self._lower = np.where(directions == Direction.LOW, 0, lower)
+        self._higher = np.where(directions == Direction.HIGH, N_TRIAL_VALUES, higher)
+        self._curves = curves_of(scorer, attribution, self._values)
+
+        # A feature with a term of its own is confirmed by that term's shape, with no scoring.
+        self._additive, self._own_terms = np.empty((2, 0), np.intp)
+        if isinstance(self._curves, TermCurves) and (own_terms := self._curves.own_terms):
+            self._additive, self._own_terms = np.array(list(own_terms.items())).T
+            feature = np.arange(len(facts)).repeat([len(each.intervals.keys) for each in facts])
+            self._mean_shapes = self._means(
+                self._curves.own_shapes, self._rows, feature, slice(None)
+            )
+
+    def first_verdicts(self, parts: Decomposition) -> Ints:
+        """Give the verdicts that need no scoring, as row by feature. The rest are UNCHECKED."""
+        intervals = parts.states.interval
+        verdicts = np.full(intervals.shape, UNCHECKED, np.intp)
+        if len(self._additive):
+            others = self._mean_shapes[intervals[:, self._additive]]
+            gains = self._sign * (parts.term_contribution[:, self._own_terms] - others)
+            verdicts[:, self._additive] = np.where(gains >= self._least_gain, HELPS_ALONE, NO_HELP)
+        return verdicts
+
+    def would_help(self, rows: Floats, row: Ints, feature: Ints, interval: Ints) -> Bools:
+        """Say, for each (row, feature), whether the other values improve the score on average."""
+        helps = np.empty(len(row), np.bool_)
+        for start in range(0, len(row), _BLOCK_REASONS):
+            block = slice(start, start + _BLOCK_REASONS)
+            first, last = row[block][[0, -1]]
+            changes = self._curves.changes(
+                rows[first : last + 1], row[block] - first, feature[block]
+            )
+            weights, curve = self._rows[feature[block]], np.arange(len(changes))
+            means = self._means(changes, weights, curve, interval[block])
+            helps[block] = -self._sign * means >= self._least_gain
+        return helps
+
+    def good_values(self, baseline: Floats) -> Floats:
+        """Choose the value that puts each feature right, given its mean over a baseline's rows.
+
+        That is the median, or the commonest level, of the training values whose contribution is no
+        worse than the baseline's. It is NaN for a feature that training never observed.
+        """
+        harms = np.where(self._rows > 0, self._harms, np.inf)
+        allowed = np.maximum(self._sign * baseline, harms.min(axis=1))
+        rows = self._rows * (harms <= allowed[:, None])
+        median = (rows.cumsum(axis=1) < rows.sum(axis=1, keepdims=True) / 2).sum(axis=1)
+        chosen = np.where(self._is_level, rows.argmax(axis=1), median)
+        values: Floats = self._values[np.arange(len(chosen)), chosen]
+        return values
+
+    def _means(self, curves: Floats, rows: Floats, curve: Ints, interval: Ints | slice) -> Floats:
+        """Average each `curve` over the values that are tried for its `interval`, or give NaN."""
+        sums = np.zeros((2, len(curves), N_TRIAL_VALUES + 1))
+        np.cumsum([np.where(rows > 0, curves, 0) * rows, rows], axis=2, out=sums[:, :, 1:])
+        below, above = sums[:, curve, self._lower[interval]], sums[:, curve, self._higher[interval]]
+        total, weight = below + (sums[:, curve, -1] - above)
+        means: Floats = total / np.where(weight > 0, weight, np.nan)
+        return means
