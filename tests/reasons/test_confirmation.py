@@ -48,7 +48,7 @@ def test_helps_alone_is_the_librarys_own_mean_gain(predictor_and_fit, adverse):
 
 
 def test_a_factor_that_helps_only_with_those_above_it_stands_and_one_that_never_helps_goes():
-    """Any late payment costs 4 and a second adds nothing, so neither of two is worth mending alone."""
+    """Any late payment costs 4 and a second adds nothing, so mending one of two gains nothing."""
     frame = pd.DataFrame({name: RANDOM.random(3000) < 0.2 for name in ("first", "second")}) * 1.0
     _, fitted = boosted(frame, 4 * frame.max(axis=1), n_estimators=1, learning_rate=1)
     both = pd.DataFrame({"first": [1.0], "second": [1.0]})

@@ -142,7 +142,7 @@ def test_python_takes_the_same_and_says_what_is_wrong(explainer):
     ]
     with pytest.raises(TriadError, match="a list of codes for each of the 3 rows"):
         explainer.explain(frame, policy_codes=["BANKRUPT"] * 3)
-    with pytest.raises(TriadError, match="expected_declined is not what.*first being row 2"):
+    with pytest.raises(TriadError, match=r"expected_declined is not what.*first being row 2"):
         explainer.explain(
             frame, policy_codes=[[], [], ["BANKRUPT"]], expected_declined=[False, True, False]
         )

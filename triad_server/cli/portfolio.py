@@ -33,6 +33,12 @@ def explain(
         str | None,
         Option("--id", metavar="COL", help="Carried through.", show_default="a column named id"),
     ] = None,
+    policy_codes: Annotated[
+        str | None, Option(metavar="COL", help="Your policy rules that fired, separated by ;.")
+    ] = None,
+    expected_declined: Annotated[
+        str | None, Option(metavar="COL", help="Your own decision: true or 1 for a decline.")
+    ] = None,
     max_reasons: MaxReasons = 0,
     channels: Annotated[
         bool, Option("--channels", help="Add each feature's channels to CSV and Parquet.")
@@ -40,14 +46,21 @@ def explain(
 ) -> None:
     """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
     if data.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        if id_column or reading != ReadFlags():
-            raise InputError("--id and the flags for reading data do not apply to stored requests")
+        if id_column or policy_codes or expected_declined or reading != ReadFlags():
+            raise InputError(
+                "--id and the other flags for data files do not apply to stored requests"
+            )
         _explain_requests(bundle, data, out, max_reasons)
         return
     require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.output import write_scored
-    from triad_server.portfolio.scoring import ScoredChunk, plain_id_column, score_table
+    from triad_server.portfolio.scoring import (
+        CarriedColumns,
+        ScoredChunk,
+        plain_id_column,
+        score_table,
+    )
     from triad_server.portfolio.summary import RunSummary
     from triad_server.progress import progress_bar
 
@@ -59,8 +72,10 @@ def explain(
     # No feature is cited twice, so further columns of reasons would stay empty.
     most = min(max_reasons or model.reason_policy.max_reasons, len(model.schema))
     n_columns = min(most + bool(model.catalog.inquiries), len(model.schema))
+    n_columns += len(model.catalog.policy_codes) if policy_codes else 0
+    carried = CarriedColumns(id_column, policy_codes, expected_declined)
     with progress_bar("Reading", None):
-        chunks = score_table(model, table, id_column, most, out.suffix.lower() == ".jsonl")
+        chunks = score_table(model, table, carried, most, out.suffix.lower() == ".jsonl")
 
     with progress_bar("Explaining", 1.0) as advance:
 

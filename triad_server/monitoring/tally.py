@@ -5,6 +5,7 @@ import numpy as np
 from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Floats, Ints
+from triad_server.reasons.notice import ALL_CAUTIONS, Caution, Notice
 from triad_server.reasons.rules import Status, Subtype
 
 # The upper bound of each bucket of the knowledge ratio's histogram.
@@ -24,6 +25,8 @@ class Tally:
         self.statuses = np.zeros(max(Status) + 1)
         self.subtypes = np.zeros(len(Subtype))
         self.codes = np.zeros(len(model.catalog.codes))
+        # Applicants by Notice, and by their set of Caution flags.
+        self._by_notice = np.zeros((max(Notice) + 1, len(ALL_CAUTIONS)))
         # Applicants by the bucket of their knowledge ratio, and the sum of those ratios.
         self.knowledge = np.zeros(len(KNOWLEDGE_BUCKETS))
         self.knowledge_sum = 0.0
@@ -32,6 +35,11 @@ class Tally:
     def weight(self) -> float:
         """The summed weight of the applicants who were answered."""
         return float(self.statuses.sum())
+
+    def notices(self, notice: Notice, caution: Caution | None = None) -> float:
+        """Count the applicants with a notice, or only those of them who have a caution."""
+        counted = [caution is None or caution in each for each in ALL_CAUTIONS]
+        return float(self._by_notice[notice, counted].sum())
 
     def add(self, decisions: Decisions, weights: Floats | None = None) -> None:
         """Count some decisions. `weights` has a weight for each answered row."""
@@ -43,6 +51,7 @@ class Tally:
         self.declines += float(weights.dot(decisions.declined))
         self.missing += weights.dot(states.missing)
         self.oov += weights.dot(states.oov)
+        np.add.at(self._by_notice, (decisions.notice, decisions.cautions), weights)
         _add_at(self.statuses, reasons.status, weights)
         _add_at(self.subtypes, reasons.subtype, of_reasons := weights[reasons.row])
         _add_at(self.codes, reasons.code, of_reasons)

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from triad_server.data import Chunk, Table
 from triad_server.data.frames import encode_frame
 from triad_server.data.source import loose_name
 from triad_server.engine.deciding import Decisions, decide
 from triad_server.engine.prepared import PreparedModel
-from triad_server.errors import InputError
+from triad_server.errors import InputError, TriadError
 from triad_server.model.arrays import Ints
+from triad_server.model.number_grammar import BOOLEANS, parse_number
 
 _CHUNK_ROWS = 8192
 # A model with many features gets shorter chunks, to save memory. But each column of a chunk has a
@@ -35,6 +37,14 @@ class ScoredChunk:
     progress: float
 
 
+class CarriedColumns(NamedTuple):
+    """The names of a file's columns that are no features. Each is None if the file has none."""
+
+    id: str | None = None
+    policy_codes: str | None = None
+    expected_declined: str | None = None
+
+
 def plain_id_column(table: Table, model: PreparedModel) -> str | None:
     """Find the one column that is named id, in upper or lower case, and is not a feature."""
     features = {table.find(name) for name in model.schema.names if loose_name(name) == "id"}
@@ -43,24 +53,49 @@ def plain_id_column(table: Table, model: PreparedModel) -> str | None:
 
 
 def score_table(
-    model: PreparedModel, table: Table, id_column: str | None, max_reasons: int, for_json: bool
+    model: PreparedModel, table: Table, carried: CarriedColumns, max_reasons: int, for_json: bool
 ) -> Iterator[ScoredChunk]:
     """Check the whole file's columns now, and explain each chunk only when it is asked for."""
     size = max(1, (_JSON_PART_CELLS if for_json else _PART_CELLS) // len(model.schema))
 
     def score(chunk: Chunk) -> Iterator[ScoredChunk]:
         rows, refused = encode_frame(chunk.frame, model.encoders)
-        unread = refused | chunk.errors
-        no_ids: list[str | None] = [None] * len(rows)
-        ids = no_ids if id_column is None else chunk.carried[id_column]
+        blank: list[str | None] = [None] * len(rows)
+        ids, code_cells, decision_cells = (
+            chunk.carried[name] if name else blank for name in carried
+        )
+        codes = [
+            [code.strip() for code in (cell or "").split(";") if code.strip()]
+            for cell in code_cells
+        ]
+        expected, unclear = _decisions_in(decision_cells)
+        unread = unclear | refused | chunk.errors
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            errors = {at - start: unread[at] for at in unread if start <= at < part.stop}
-            decisions = decide(model, rows[part], refused=errors, max_reasons=max_reasons)
+            decisions = decide(
+                model,
+                rows[part],
+                refused={at - start: unread[at] for at in unread if start <= at < part.stop},
+                max_reasons=max_reasons,
+                policy_codes=codes[part],
+                expected_declined=expected[part],
+            )
             yield ScoredChunk(chunk.rows[part], ids[part], decisions, chunk.progress)
 
-    carry = [] if id_column is None else [id_column]
-    return chain.from_iterable(map(score, _chunks(model, table, carry)))
+    return chain.from_iterable(map(score, _chunks(model, table, list(filter(None, carried)))))
+
+
+def _decisions_in(cells: list[str | None]) -> tuple[list[bool | None], dict[int, TriadError]]:
+    """Read a column of the lender's decisions. An empty cell gives none."""
+    meanings: dict[str | None, bool | None] = {None: None}
+    for cell in filter(None, set(cells)):
+        if (number := BOOLEANS.get(cell.strip().lower(), parse_number(cell.strip()))) in (0, 1):
+            meanings[cell] = bool(number)
+    error = InputError("the expected decision must be true or 1 for a decline, or else false or 0")
+    errors: dict[int, TriadError] = {
+        at: error for at, c in enumerate(cells) if c and c not in meanings
+    }
+    return list(map(meanings.get, cells)), errors
 
 
 def explain_row(model: PreparedModel, table: Table, row: int) -> tuple[Decisions, list[str | None]]:

@@ -8,13 +8,20 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.monitoring.drift import PSI_THRESHOLD, FileDrift, training_decline_rate
 from triad_server.monitoring.tally import Tally
 from triad_server.portfolio.scoring import ScoredChunk
-from triad_server.reasons.rules import Status
+from triad_server.reasons.notice import Caution, Notice
 
 # A few numbers always fall outside the training range, so only a larger share gets a warning.
 # Levels have no such allowance: even one that training never saw may be a misspelling.
 _MANY_OUT_OF_RANGE = 0.05
 _ROWS_TO_CALL_EMPTY = 10
 _MOST_LISTED = 10
+_WHY_HELD = {
+    Caution.NO_DECISION: "there is no cutoff",
+    Caution.MISSPELT_LEVEL: "a level differs from a known one only in case or spacing",
+    Caution.PLACEHOLDER: "the wording is a placeholder",
+    Caution.NO_REASON: "no true reason exists",
+    Caution.NO_WORDING: "the catalog has no true wording for a reason",
+}
 
 
 class RunSummary:
@@ -23,11 +30,13 @@ class RunSummary:
     def __init__(self, model: PreparedModel) -> None:
         self._model, self._drift = model, FileDrift(model)
         self.tally, self.first_failure = Tally(model), ""
+        self._declines = Tally(model)
 
     def add(self, scored: ScoredChunk) -> None:
         if (errors := scored.decisions.errors) and not self.first_failure:
             self.first_failure = f"row {scored.rows[min(errors)]}: {errors[min(errors)]}"
         self.tally.add(scored.decisions)
+        self._declines.add(scored.decisions, scored.decisions.declined.astype(float))
         self._drift.add(scored.decisions)
 
     def notes(self) -> Iterator[str]:
@@ -44,9 +53,15 @@ class RunSummary:
                 f"({tally.declines / tally.rows:.1%})"
                 + ("" if training is None else f", against {training:.1%} in training")
             )
-        by_code = Counter(dict(zip(model.catalog.codes, tally.codes.astype(int), strict=True)))
-        if given := (+by_code).most_common():
-            yield "reasons by code: " + _listed([f"{code} {count:,}" for code, count in given])
+        counts = (f"{tally.notices(n):,.0f} {n.name.lower().replace('_', ' ')}" for n in Notice)
+        yield f"notices: {', '.join(counts)}"
+        # An approval's reasons are key factors and go into no letter, so only declines' count.
+        undecided = tally.notices(Notice.HOLD, Caution.NO_DECISION) == tally.rows
+        codes = (tally if undecided else self._declines).codes.astype(int)
+        if given := (+Counter(dict(zip(model.catalog.codes, codes, strict=True)))).most_common():
+            yield f"{'reasons' if undecided else 'reasons of the declines'} by code: " + _listed(
+                [f"{code} {count:,}" for code, count in given]
+            )
         if not (shift := self._drift.shift()):
             return
         verdict = ", so it has drifted" if shift.score_psi > PSI_THRESHOLD else ""
@@ -72,11 +87,9 @@ class RunSummary:
                 )
             if missing == tally.rows >= _ROWS_TO_CALL_EMPTY:
                 yield f"'{feature.name}' is missing in every row; check that it was exported"
-        if needs_review := int(tally.statuses[Status.NEEDS_REVIEW]):
-            yield (
-                f"no true reason exists for {counted(needs_review, 'decline')}: see the "
-                "rows whose status is needs review"
-            )
+        for caution, cause in _WHY_HELD.items():
+            if held := int(tally.notices(Notice.HOLD, caution)):
+                yield f"{counted(held, 'row')} on hold, with {str(caution.name).lower()}: {cause}"
 
 
 def _listed(items: list[str]) -> str:

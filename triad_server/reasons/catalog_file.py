@@ -133,7 +133,7 @@ def catalog_toml(catalog: Catalog) -> str:
     setting(
         "policy_codes",
         list(catalog.policy_codes),
-        "Codes of your own rules, which a request sends when they fire. Each needs a wording below.",
+        "Codes that a request sends when your own rules fire. Each needs a wording below.",
         '["BANKRUPTCY"]',
     )
     document["codes"] = dict(catalog.codes)

@@ -22,7 +22,8 @@ from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import level_text
 from triad_server.model.link import LinkKind
-from triad_server.reasons.rules import Status, Subtype
+from triad_server.reasons.notice import Decision, Notice
+from triad_server.reasons.rules import HELPS_WITH_OTHERS, Status, Subtype
 
 MAX_BARS = 300
 # Okabe and Ito's vermilion and blue, which stay distinct under every common colour blindness.
@@ -50,6 +51,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 _GROUPS = {
+    Subtype.POLICY: "policy rule",
     Subtype.NONE: "Group A",
     Subtype.MISSING: "Group B, missing",
     Subtype.DENSITY: "Group B, density",
@@ -144,7 +146,9 @@ def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int
     for at, rank in enumerate(range(1, len(reasons.code) + 1)):
         ranks |= dict.fromkeys(reasons.features[starts[at] : starts[at + 1]].tolist(), rank)
         code, text = codes[reasons.code[at]]
-        facts = f"{_GROUPS[Subtype(reasons.subtype[at])]}; gap {number(reasons.gap[at], '')}"
+        facts = _GROUPS[Subtype(reasons.subtype[at])]
+        facts += f"; gap {number(reasons.gap[at], '')}" if reasons.gap[at] else ""
+        facts += "; helps only with those above" * bool(reasons.verdict[at] == HELPS_WITH_OTHERS)
         line = _printable(f"{rank}. {text}  ({code}; {facts})")
         lines += textwrap.wrap(line, _REASON_CHARACTERS, subsequent_indent="    ", max_lines=8)
     if not lines:
@@ -341,8 +345,9 @@ def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, f
 
 def _facts(case: Case) -> str:
     decision, policy, facts = case.decision, case.decision.policy, []
-    if policy and policy.cutoff is not None:
+    if policy and decision.decision[0] != Decision.UNDECIDED:
         facts.append("declined" if decision.declined[0] else "approved")
+        facts += ["notice on hold"] if decision.notice[0] == Notice.HOLD else []
     forms = {"probability": "adverse probability {:.1%}", "points": "{:.0f} points"}
     facts += [forms[name].format(values[0]) for name, values in decision.scales.items()]
     facts.append(f"knowledge ratio {decision.summary.knowledge_ratio[0]:.2f}")

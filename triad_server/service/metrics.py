@@ -15,6 +15,7 @@ from triad_server.decisions.journal import Journal
 from triad_server.engine.fields import GROUP, SUBTYPE
 from triad_server.monitoring.drift import training_decline_rate
 from triad_server.monitoring.tally import KNOWLEDGE_BUCKETS
+from triad_server.reasons.notice import Notice
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
@@ -36,6 +37,7 @@ _HELP = {
     "reasons": "Reasons given, by group.",
     "reason_codes": "Reasons given, by code.",
     "declines": "Applicants declined.",
+    "notices": "Applicants, by whether their letter is ready, held or not due.",
     "feature_missing": "Applicants without the value.",
     "feature_oov": "Values that training never saw.",
     "knowledge_ratio": "The applicants' knowledge ratios.",
@@ -91,6 +93,8 @@ def _counts(served: ServedModel, is_current: bool) -> Samples:
     yield "model_info", 1, labels | {"version": version}
     yield "held_calls_total", served.held_calls, {}
     yield "declines_total", tally.declines, {}
+    for notice in Notice:
+        yield "notices_total", tally.notices(notice), {"notice": notice.name.lower()}
     for status in Status:
         yield "applicants_total", tally.statuses[status], {"status": status.name.lower()}
     for subtype in Subtype:
