@@ -74,6 +74,8 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "score_tolerance": ("X", _between(float, 0, 1), "Expected scores may be off by X(1+|score|)."),
     "record": ("FOLDER", Path, "Record every decision here, with the applicant's values."),
     "record_file_bytes": ("N", _COUNT, "Start a new file of the record at this size."),
+    "record_group_read": ("", _SWITCH, "Let the files' group read the record."),
+    "default_model": ("NAME", str, "Answer with this model when a request names none."),
     "require_approved": ("", _SWITCH, "Refuse a bundle whose wording is a placeholder."),
     "max_versions": ("N", _between(int, 1, 64), "Versions of each model to keep loaded."),
     "threads": ("N", _between(int, 0, 256), "Workers; 0 follows the CPU quota, up to 4."),
@@ -82,6 +84,7 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "shutdown_delay": ("SECONDS", _SECONDS, "Keep serving this long after SIGTERM, while unready."),
     "shutdown_grace": ("SECONDS", _SECONDS, "Then wait at most this for accepted work."),
     "http": ("HOST:PORT", str, "Serve /livez, /readyz and /metrics here."),
+    "http_api": ("HOST:PORT", str, "Serve every unary RPC here as JSON over HTTP."),
     "otlp_endpoint": ("URL", str, "Send traces to this OTLP gRPC collector."),
     "log_level": ("LEVEL", _LEVEL, "info, where every call has a line; warning; or error."),
 }

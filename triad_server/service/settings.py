@@ -48,6 +48,8 @@ class Settings:
     max_waiting: int = 200
     record: Path | None = None
     record_file_bytes: int = 256 * 2**20
+    record_group_read: bool = False
+    default_model: str | None = None
     require_approved: bool = False
     max_versions: int = MAX_VERSIONS
     threads: int = 0
@@ -56,6 +58,7 @@ class Settings:
     shutdown_delay: float = 0
     shutdown_grace: float = 20
     http: str | None = None
+    http_api: str | None = None
     otlp_endpoint: str | None = None
     log_level: str = "info"
 
