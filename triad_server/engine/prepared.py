@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.provenance import NativeFile, Provenance
@@ -92,7 +93,12 @@ class PreparedModel:
         policy, reference = self.reason_policy, self.reference
         values = reference.values(self.facts, self.catalog, policy.sign)
         values["cautions"][~self.scorer.is_scored.repeat(self.states.sizes)] = 0
-        confirmer = self._confirmer if Rule.CONFIRM_WITH_MODEL in reference.rule_set else None
+        confirmer = None
+        if Rule.CONFIRM_WITH_MODEL in reference.rule_set:
+            least_gain = reference.rule_set.least_gain * reference.score_unit
+            parts = self.scorer, self.attribution, self.facts, values["direction"]
+            # The Confirmer is built at its first use, since channels alone need none.
+            confirmer = cache(partial(Confirmer, *parts, policy.sign, least_gain))
         membership, lookup = self.attribution.membership, ValueLookup(values)
         return Rulebook(policy, self.baselines, reference.rule_set, membership, lookup, confirmer)
 
@@ -123,16 +129,6 @@ class PreparedModel:
     @lazy
     def facts(self) -> list[FeatureFacts]:
         return self.reference.facts(self.schema, self.catalog)
-
-    def _confirmer(self) -> Confirmer:
-        """Build the Confirmer at its first use, since channels alone need none."""
-        return self._built_confirmer
-
-    @lazy
-    def _built_confirmer(self) -> Confirmer:
-        directions, sign = self.rulebook.values.table["direction"], self.reason_policy.sign
-        least_gain = self.reference.rule_set.least_gain * self.reference.score_unit
-        return Confirmer(self.scorer, self.attribution, self.facts, directions, sign, least_gain)
 
     @lazy
     def _rulebooks(self) -> dict[float, Rulebook]:
