@@ -26,7 +26,7 @@ from triad_server.wire.generated.v1 import errors_pb2 as triad_dot_v1_dot_errors
 from triad_server.wire.generated.v1 import explanation_pb2 as triad_dot_v1_dot_explanation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14triad/v1/batch.proto\x12\x08triad.v1\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\"[\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\r\n\x05texts\x18\x03 \x03(\t\x12\x0f\n\x07missing\x18\x04 \x03(\x08\x12\x12\n\nunscorable\x18\x05 \x03(\x08\"\x1c\n\x0bPolicyCodes\x12\r\n\x05\x63odes\x18\x01 \x03(\t\"g\n\x0b\x42\x61tchResult\x12,\n\x0b\x65xplanation\x18\x01 \x01(\x0b\x32\x15.triad.v1.ExplanationH\x00\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x42\x08\n\x06result\"\x8e\x01\n\rFeatureColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0binformation\x18\x02 \x03(\x01\x12\x0f\n\x07\x64\x65nsity\x18\x03 \x03(\x01\x12\x13\n\x0bmissingness\x18\x04 \x03(\x01\x12\x16\n\x0esupport_weight\x18\x05 \x03(\x01\x12\x0f\n\x07missing\x18\x06 \x03(\x08\x12\x0b\n\x03oov\x18\x07 \x03(\x08\x42\x36\n\x08triad.v1B\nBatchProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14triad/v1/batch.proto\x12\x08triad.v1\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\"[\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07numbers\x18\x02 \x03(\x01\x12\r\n\x05texts\x18\x03 \x03(\t\x12\x0f\n\x07missing\x18\x04 \x03(\x08\x12\x12\n\nunscorable\x18\x05 \x03(\x08\"\x1c\n\x0bPolicyCodes\x12\r\n\x05\x63odes\x18\x01 \x03(\t\"|\n\x0b\x42\x61tchResult\x12,\n\x0b\x65xplanation\x18\x01 \x01(\x0b\x32\x15.triad.v1.ExplanationH\x00\x12 \n\x05\x65rror\x18\x02 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x03 \x01(\tB\x08\n\x06result\"\x8e\x01\n\rFeatureColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0binformation\x18\x02 \x03(\x01\x12\x0f\n\x07\x64\x65nsity\x18\x03 \x03(\x01\x12\x13\n\x0bmissingness\x18\x04 \x03(\x01\x12\x16\n\x0esupport_weight\x18\x05 \x03(\x01\x12\x0f\n\x07missing\x18\x06 \x03(\x08\x12\x0b\n\x03oov\x18\x07 \x03(\x08\x42\x36\n\x08triad.v1B\nBatchProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,7 +39,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLICYCODES']._serialized_start=178
   _globals['_POLICYCODES']._serialized_end=206
   _globals['_BATCHRESULT']._serialized_start=208
-  _globals['_BATCHRESULT']._serialized_end=311
-  _globals['_FEATURECOLUMN']._serialized_start=314
-  _globals['_FEATURECOLUMN']._serialized_end=456
+  _globals['_BATCHRESULT']._serialized_end=332
+  _globals['_FEATURECOLUMN']._serialized_start=335
+  _globals['_FEATURECOLUMN']._serialized_end=477
 # @@protoc_insertion_point(module_scope)

@@ -104,6 +104,9 @@ class BatchResult(_message.Message):
 
     EXPLANATION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    """As in ExplainResponse. A row that failed has one too."""
     @_builtins.property
     def explanation(self) -> _explanation_pb2.Explanation:
         """The row's explanation, without its features."""
@@ -117,10 +120,11 @@ class BatchResult(_message.Message):
         *,
         explanation: _explanation_pb2.Explanation | None = ...,
         error: _errors_pb2.Error | None = ...,
+        decision_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "error", b"error", "explanation", b"explanation", "result", b"result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanation", "error"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015

@@ -29,7 +29,7 @@ from triad_server.wire.generated.v1 import explanation_pb2 as triad_dot_v1_dot_e
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/service.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/batch.proto\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\x1a\x14triad/v1/model.proto\"\x87\x03\n\x0e\x45xplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12)\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x1f\n\x12\x65xpected_raw_score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x13\n\x06\x63utoff\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x0cpolicy_codes\x18\t \x03(\t\x12\x1e\n\x11\x65xpected_declined\x18\n \x01(\x08H\x04\x88\x01\x01\x42\x15\n\x13_expected_raw_scoreB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digestB\x14\n\x12_expected_declined\"t\n\x0f\x45xplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12*\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x15.triad.v1.Explanation\"A\n\x14\x45xplainStreamRequest\x12)\n\x07request\x18\x01 \x01(\x0b\x32\x18.triad.v1.ExplainRequest\"\x86\x01\n\x15\x45xplainStreamResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12-\n\x08response\x18\x02 \x01(\x0b\x32\x19.triad.v1.ExplainResponseH\x00\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x42\x08\n\x06result\"\xff\x02\n\x13\x42\x61tchExplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12!\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x10.triad.v1.Column\x12\x1b\n\x13\x65xpected_raw_scores\x18\x04 \x03(\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x18\n\x10include_features\x18\x07 \x01(\x08\x12\x13\n\x06\x63utoff\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\t \x01(\tH\x02\x88\x01\x01\x12+\n\x0cpolicy_codes\x18\n \x03(\x0b\x32\x15.triad.v1.PolicyCodes\x12\x19\n\x11\x65xpected_declined\x18\x0b \x03(\x08\x42\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digest\"\xa0\x01\n\x14\x42\x61tchExplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.triad.v1.BatchResult\x12)\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x17.triad.v1.FeatureColumn\"\x13\n\x11ListModelsRequest\"e\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.triad.v1.ModelRef\x12+\n\x0fprevious_models\x18\x02 \x03(\x0b\x32\x12.triad.v1.ModelRef\"\x90\x01\n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"T\n\x10GetModelResponse\x12\x1e\n\x05model\x18\x01 \x01(\x0b\x32\x0f.triad.v1.Model\x12 \n\x06limits\x18\x02 \x01(\x0b\x32\x10.triad.v1.Limits\"\xe0\x01\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x05\x12\x13\n\x0bmax_nesting\x18\x02 \x01(\x05\x12\x16\n\x0emax_batch_rows\x18\x03 \x01(\x05\x12\x17\n\x0fmax_batch_cells\x18\x04 \x01(\x05\x12\x13\n\x0bmax_streams\x18\x05 \x01(\x05\x12\x15\n\rmax_in_flight\x18\x06 \x01(\x05\x12\x13\n\x0bmax_batches\x18\x07 \x01(\x05\x12\x17\n\x0fscore_tolerance\x18\x08 \x01(\x01\x12\x1b\n\x13max_applicant_bytes\x18\t \x01(\x05\"\xb8\x01\n\x10ListTermsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"_\n\x11ListTermsResponse\x12\x1d\n\x05terms\x18\x01 \x03(\x0b\x32\x0e.triad.v1.Term\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05\x32\xe3\x03\n\x0cTriadService\x12\x43\n\x07\x45xplain\x12\x18.triad.v1.ExplainRequest\x1a\x19.triad.v1.ExplainResponse\"\x03\x90\x02\x01\x12Y\n\rExplainStream\x12\x1e.triad.v1.ExplainStreamRequest\x1a\x1f.triad.v1.ExplainStreamResponse\"\x03\x90\x02\x01(\x01\x30\x01\x12R\n\x0c\x42\x61tchExplain\x12\x1d.triad.v1.BatchExplainRequest\x1a\x1e.triad.v1.BatchExplainResponse\"\x03\x90\x02\x01\x12L\n\nListModels\x12\x1b.triad.v1.ListModelsRequest\x1a\x1c.triad.v1.ListModelsResponse\"\x03\x90\x02\x01\x12\x46\n\x08GetModel\x12\x19.triad.v1.GetModelRequest\x1a\x1a.triad.v1.GetModelResponse\"\x03\x90\x02\x01\x12I\n\tListTerms\x12\x1a.triad.v1.ListTermsRequest\x1a\x1b.triad.v1.ListTermsResponse\"\x03\x90\x02\x01\x42\x38\n\x08triad.v1B\x0cServiceProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/service.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/batch.proto\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\x1a\x14triad/v1/model.proto\"\xab\x03\n\x0e\x45xplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12)\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x1f\n\x12\x65xpected_raw_score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x13\n\x06\x63utoff\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x0cpolicy_codes\x18\t \x03(\t\x12\x1e\n\x11\x65xpected_declined\x18\n \x01(\x08H\x04\x88\x01\x01\x12\"\n\x07purpose\x18\x0b \x01(\x0e\x32\x11.triad.v1.PurposeB\x15\n\x13_expected_raw_scoreB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digestB\x14\n\x12_expected_declined\"\x89\x01\n\x0f\x45xplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12*\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x15.triad.v1.Explanation\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\"A\n\x14\x45xplainStreamRequest\x12)\n\x07request\x18\x01 \x01(\x0b\x32\x18.triad.v1.ExplainRequest\"\x86\x01\n\x15\x45xplainStreamResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12-\n\x08response\x18\x02 \x01(\x0b\x32\x19.triad.v1.ExplainResponseH\x00\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x42\x08\n\x06result\"\xb4\x03\n\x13\x42\x61tchExplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12!\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x10.triad.v1.Column\x12\x1b\n\x13\x65xpected_raw_scores\x18\x04 \x03(\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x18\n\x10include_features\x18\x07 \x01(\x08\x12\x13\n\x06\x63utoff\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\t \x01(\tH\x02\x88\x01\x01\x12+\n\x0cpolicy_codes\x18\n \x03(\x0b\x32\x15.triad.v1.PolicyCodes\x12\x19\n\x11\x65xpected_declined\x18\x0b \x03(\x08\x12\"\n\x07purpose\x18\x0c \x01(\x0e\x32\x11.triad.v1.Purpose\x12\x0f\n\x07row_ids\x18\r \x03(\tB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digest\"\xa0\x01\n\x14\x42\x61tchExplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.triad.v1.BatchResult\x12)\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x17.triad.v1.FeatureColumn\"\x13\n\x11ListModelsRequest\"e\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.triad.v1.ModelRef\x12+\n\x0fprevious_models\x18\x02 \x03(\x0b\x32\x12.triad.v1.ModelRef\"\x90\x01\n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"T\n\x10GetModelResponse\x12\x1e\n\x05model\x18\x01 \x01(\x0b\x32\x0f.triad.v1.Model\x12 \n\x06limits\x18\x02 \x01(\x0b\x32\x10.triad.v1.Limits\"\xe0\x01\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x05\x12\x13\n\x0bmax_nesting\x18\x02 \x01(\x05\x12\x16\n\x0emax_batch_rows\x18\x03 \x01(\x05\x12\x17\n\x0fmax_batch_cells\x18\x04 \x01(\x05\x12\x13\n\x0bmax_streams\x18\x05 \x01(\x05\x12\x15\n\rmax_in_flight\x18\x06 \x01(\x05\x12\x13\n\x0bmax_batches\x18\x07 \x01(\x05\x12\x17\n\x0fscore_tolerance\x18\x08 \x01(\x01\x12\x1b\n\x13max_applicant_bytes\x18\t \x01(\x05\"\xb8\x01\n\x10ListTermsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"_\n\x11ListTermsResponse\x12\x1d\n\x05terms\x18\x01 \x03(\x0b\x32\x0e.triad.v1.Term\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05*]\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPURPOSE_LIVE\x10\x01\x12\x12\n\x0ePURPOSE_SHADOW\x10\x02\x12\x13\n\x0fPURPOSE_WHAT_IF\x10\x03\x32\xe3\x03\n\x0cTriadService\x12\x43\n\x07\x45xplain\x12\x18.triad.v1.ExplainRequest\x1a\x19.triad.v1.ExplainResponse\"\x03\x90\x02\x01\x12Y\n\rExplainStream\x12\x1e.triad.v1.ExplainStreamRequest\x1a\x1f.triad.v1.ExplainStreamResponse\"\x03\x90\x02\x01(\x01\x30\x01\x12R\n\x0c\x42\x61tchExplain\x12\x1d.triad.v1.BatchExplainRequest\x1a\x1e.triad.v1.BatchExplainResponse\"\x03\x90\x02\x01\x12L\n\nListModels\x12\x1b.triad.v1.ListModelsRequest\x1a\x1c.triad.v1.ListModelsResponse\"\x03\x90\x02\x01\x12\x46\n\x08GetModel\x12\x19.triad.v1.GetModelRequest\x1a\x1a.triad.v1.GetModelResponse\"\x03\x90\x02\x01\x12I\n\tListTerms\x12\x1a.triad.v1.ListTermsRequest\x1a\x1b.triad.v1.ListTermsResponse\"\x03\x90\x02\x01\x42\x38\n\x08triad.v1B\x0cServiceProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,32 +49,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRIADSERVICE'].methods_by_name['GetModel']._serialized_options = b'\220\002\001'
   _globals['_TRIADSERVICE'].methods_by_name['ListTerms']._loaded_options = None
   _globals['_TRIADSERVICE'].methods_by_name['ListTerms']._serialized_options = b'\220\002\001'
+  _globals['_PURPOSE']._serialized_start=2405
+  _globals['_PURPOSE']._serialized_end=2498
   _globals['_EXPLAINREQUEST']._serialized_start=162
-  _globals['_EXPLAINREQUEST']._serialized_end=553
-  _globals['_EXPLAINRESPONSE']._serialized_start=555
-  _globals['_EXPLAINRESPONSE']._serialized_end=671
-  _globals['_EXPLAINSTREAMREQUEST']._serialized_start=673
-  _globals['_EXPLAINSTREAMREQUEST']._serialized_end=738
-  _globals['_EXPLAINSTREAMRESPONSE']._serialized_start=741
-  _globals['_EXPLAINSTREAMRESPONSE']._serialized_end=875
-  _globals['_BATCHEXPLAINREQUEST']._serialized_start=878
-  _globals['_BATCHEXPLAINREQUEST']._serialized_end=1261
-  _globals['_BATCHEXPLAINRESPONSE']._serialized_start=1264
-  _globals['_BATCHEXPLAINRESPONSE']._serialized_end=1424
-  _globals['_LISTMODELSREQUEST']._serialized_start=1426
-  _globals['_LISTMODELSREQUEST']._serialized_end=1445
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1447
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1548
-  _globals['_GETMODELREQUEST']._serialized_start=1551
-  _globals['_GETMODELREQUEST']._serialized_end=1695
-  _globals['_GETMODELRESPONSE']._serialized_start=1697
-  _globals['_GETMODELRESPONSE']._serialized_end=1781
-  _globals['_LIMITS']._serialized_start=1784
-  _globals['_LIMITS']._serialized_end=2008
-  _globals['_LISTTERMSREQUEST']._serialized_start=2011
-  _globals['_LISTTERMSREQUEST']._serialized_end=2195
-  _globals['_LISTTERMSRESPONSE']._serialized_start=2197
-  _globals['_LISTTERMSRESPONSE']._serialized_end=2292
-  _globals['_TRIADSERVICE']._serialized_start=2295
-  _globals['_TRIADSERVICE']._serialized_end=2778
+  _globals['_EXPLAINREQUEST']._serialized_end=589
+  _globals['_EXPLAINRESPONSE']._serialized_start=592
+  _globals['_EXPLAINRESPONSE']._serialized_end=729
+  _globals['_EXPLAINSTREAMREQUEST']._serialized_start=731
+  _globals['_EXPLAINSTREAMREQUEST']._serialized_end=796
+  _globals['_EXPLAINSTREAMRESPONSE']._serialized_start=799
+  _globals['_EXPLAINSTREAMRESPONSE']._serialized_end=933
+  _globals['_BATCHEXPLAINREQUEST']._serialized_start=936
+  _globals['_BATCHEXPLAINREQUEST']._serialized_end=1372
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_start=1375
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_end=1535
+  _globals['_LISTMODELSREQUEST']._serialized_start=1537
+  _globals['_LISTMODELSREQUEST']._serialized_end=1556
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1558
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1659
+  _globals['_GETMODELREQUEST']._serialized_start=1662
+  _globals['_GETMODELREQUEST']._serialized_end=1806
+  _globals['_GETMODELRESPONSE']._serialized_start=1808
+  _globals['_GETMODELRESPONSE']._serialized_end=1892
+  _globals['_LIMITS']._serialized_start=1895
+  _globals['_LIMITS']._serialized_end=2119
+  _globals['_LISTTERMSREQUEST']._serialized_start=2122
+  _globals['_LISTTERMSREQUEST']._serialized_end=2306
+  _globals['_LISTTERMSRESPONSE']._serialized_start=2308
+  _globals['_LISTTERMSRESPONSE']._serialized_end=2403
+  _globals['_TRIADSERVICE']._serialized_start=2501
+  _globals['_TRIADSERVICE']._serialized_end=2984
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from triad_server.wire.generated.v1 import batch_pb2 as _batch_pb2
 from triad_server.wire.generated.v1 import errors_pb2 as _errors_pb2
 from triad_server.wire.generated.v1 import explanation_pb2 as _explanation_pb2
@@ -22,6 +23,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Purpose:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PURPOSE_UNSPECIFIED: _Purpose.ValueType  # 0
+    """The same as PURPOSE_LIVE."""
+    PURPOSE_LIVE: _Purpose.ValueType  # 1
+    """The caller acts on the answer."""
+    PURPOSE_SHADOW: _Purpose.ValueType  # 2
+    """Real applicants, but nobody acts on the answer, as when a challenger is tried."""
+    PURPOSE_WHAT_IF: _Purpose.ValueType  # 3
+    """A question or a test, whose values may be nobody's."""
+
+class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
+    """Why a call is made. It changes no answer. Only live calls count as letters, and toward drift."""
+
+PURPOSE_UNSPECIFIED: Purpose.ValueType  # 0
+"""The same as PURPOSE_LIVE."""
+PURPOSE_LIVE: Purpose.ValueType  # 1
+"""The caller acts on the answer."""
+PURPOSE_SHADOW: Purpose.ValueType  # 2
+"""Real applicants, but nobody acts on the answer, as when a challenger is tried."""
+PURPOSE_WHAT_IF: Purpose.ValueType  # 3
+"""A question or a test, whose values may be nobody's."""
+Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 @_typing.final
 class ExplainRequest(_message.Message):
@@ -39,6 +68,7 @@ class ExplainRequest(_message.Message):
     EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     POLICY_CODES_FIELD_NUMBER: _builtins.int
     EXPECTED_DECLINED_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Echoed, and written to logs and traces: keep personal data out of it. At most 256 characters."""
     model: _builtins.str
@@ -64,6 +94,8 @@ class ExplainRequest(_message.Message):
     """The decision that the caller made. The call fails if the cutoff and policy_codes give another.
     Where there is no cutoff, this is the decision.
     """
+    purpose: Global___Purpose.ValueType
+    """Why the call is made. Live unless set."""
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
         """Every feature of the model, by name. Other names are ignored.
@@ -94,10 +126,11 @@ class ExplainRequest(_message.Message):
         expected_digest: _builtins.str | None = ...,
         policy_codes: _abc.Iterable[_builtins.str] | None = ...,
         expected_declined: _builtins.bool | None = ...,
+        purpose: Global___Purpose.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "purpose", b"purpose", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
@@ -131,8 +164,13 @@ class ExplainResponse(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     EXPLANATION_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """From the request."""
+    decision_id: _builtins.str
+    """The server's id for this answer: 32 hexadecimal digits, new for each try. Store it with the
+    letter, as it finds the one line of the decision record that the letter came from.
+    """
     @_builtins.property
     def model(self) -> _model_pb2.ModelRef:
         """The model that answered."""
@@ -147,10 +185,11 @@ class ExplainResponse(_message.Message):
         request_id: _builtins.str = ...,
         model: _model_pb2.ModelRef | None = ...,
         explanation: _explanation_pb2.Explanation | None = ...,
+        decision_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "explanation", b"explanation", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -233,6 +272,8 @@ class BatchExplainRequest(_message.Message):
     EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
     POLICY_CODES_FIELD_NUMBER: _builtins.int
     EXPECTED_DECLINED_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
+    ROW_IDS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """As in ExplainRequest."""
     model: _builtins.str
@@ -246,6 +287,8 @@ class BatchExplainRequest(_message.Message):
     cutoff: _builtins.float
     """As in ExplainRequest."""
     expected_digest: _builtins.str
+    """As in ExplainRequest."""
+    purpose: Global___Purpose.ValueType
     """As in ExplainRequest."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Column]:
@@ -263,6 +306,12 @@ class BatchExplainRequest(_message.Message):
     def expected_declined(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """Empty, or the decision that the caller made for each row."""
 
+    @_builtins.property
+    def row_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty, or the caller's id for each row, such as an application's number, of at most 256
+        characters. The decision record keeps it, also after an erasure: keep personal data out of it.
+        """
+
     def __init__(
         self,
         *,
@@ -277,10 +326,12 @@ class BatchExplainRequest(_message.Message):
         expected_digest: _builtins.str | None = ...,
         policy_codes: _abc.Iterable[_batch_pb2.PolicyCodes] | None = ...,
         expected_declined: _abc.Iterable[_builtins.bool] | None = ...,
+        purpose: Global___Purpose.ValueType = ...,
+        row_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "cutoff", b"cutoff", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "columns", b"columns", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_scores", b"expected_raw_scores", "include_features", b"include_features", "max_reasons", b"max_reasons", "model", b"model", "policy_codes", b"policy_codes", "purpose", b"purpose", "request_id", b"request_id", "row_ids", b"row_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015

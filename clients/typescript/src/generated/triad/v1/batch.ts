@@ -35,6 +35,12 @@ export interface Column {
   unscorable: boolean[];
 }
 
+/** The policy rules that fired for one row of a batch. */
+export interface PolicyCodes {
+  /** As ExplainRequest.policy_codes. */
+  codes: string[];
+}
+
 /** What became of one row of a batch. */
 export interface BatchResult {
   /** The row's explanation, without its features. */
@@ -42,7 +48,11 @@ export interface BatchResult {
     | Explanation
     | undefined;
   /** Why the row has none. */
-  error?: Error | undefined;
+  error?:
+    | Error
+    | undefined;
+  /** As in ExplainResponse. A row that failed has one too. */
+  decisionId: string;
 }
 
 /** One feature's contribution for every row of a batch. A failed row holds NaN and false. */
@@ -207,8 +217,58 @@ export const Column: MessageFns<Column> = {
   },
 };
 
+function createBasePolicyCodes(): PolicyCodes {
+  return { codes: [] };
+}
+
+export const PolicyCodes: MessageFns<PolicyCodes> = {
+  encode(message: PolicyCodes, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.codes) {
+      writer.uint32(10).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): PolicyCodes {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePolicyCodes();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.codes.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): PolicyCodes {
+    return { codes: globalThis.Array.isArray(object?.codes) ? object.codes.map((e: any) => globalThis.String(e)) : [] };
+  },
+};
+
 function createBaseBatchResult(): BatchResult {
-  return { explanation: undefined, error: undefined };
+  return { explanation: undefined, error: undefined, decisionId: "" };
 }
 
 export const BatchResult: MessageFns<BatchResult> = {
@@ -218,6 +278,9 @@ export const BatchResult: MessageFns<BatchResult> = {
     }
     if (message.error !== undefined) {
       Error.encode(message.error, writer.uint32(18).fork()).join();
+    }
+    if (message.decisionId !== "") {
+      writer.uint32(26).string(message.decisionId);
     }
     return writer;
   },
@@ -251,6 +314,14 @@ export const BatchResult: MessageFns<BatchResult> = {
             message.error = Error.decode(reader, reader.uint32());
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.decisionId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -267,6 +338,11 @@ export const BatchResult: MessageFns<BatchResult> = {
     return {
       explanation: isSet(object.explanation) ? Explanation.fromJSON(object.explanation) : undefined,
       error: isSet(object.error) ? Error.fromJSON(object.error) : undefined,
+      decisionId: isSet(object.decisionId)
+        ? globalThis.String(object.decisionId)
+        : isSet(object.decision_id)
+        ? globalThis.String(object.decision_id)
+        : "",
     };
   },
 };

@@ -69,6 +69,11 @@ export const ErrorReason = {
    * server, or later.
    */
   ERROR_REASON_RECORD_FAILED: "ERROR_REASON_RECORD_FAILED",
+  /**
+   * ERROR_REASON_DECISION_MISMATCH - FAILED_PRECONDITION. expected_declined is not what the cutoff and the policy codes give, so the
+   * reasons would describe another decision.
+   */
+  ERROR_REASON_DECISION_MISMATCH: "ERROR_REASON_DECISION_MISMATCH",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -89,6 +94,7 @@ export namespace ErrorReason {
   export type ERROR_REASON_SHUTTING_DOWN = typeof ErrorReason.ERROR_REASON_SHUTTING_DOWN;
   export type ERROR_REASON_INTERNAL = typeof ErrorReason.ERROR_REASON_INTERNAL;
   export type ERROR_REASON_RECORD_FAILED = typeof ErrorReason.ERROR_REASON_RECORD_FAILED;
+  export type ERROR_REASON_DECISION_MISMATCH = typeof ErrorReason.ERROR_REASON_DECISION_MISMATCH;
   export type UNRECOGNIZED = typeof ErrorReason.UNRECOGNIZED;
 }
 
@@ -136,6 +142,9 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 13:
     case "ERROR_REASON_RECORD_FAILED":
       return ErrorReason.ERROR_REASON_RECORD_FAILED;
+    case 14:
+    case "ERROR_REASON_DECISION_MISMATCH":
+      return ErrorReason.ERROR_REASON_DECISION_MISMATCH;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -173,6 +182,8 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 12;
     case ErrorReason.ERROR_REASON_RECORD_FAILED:
       return 13;
+    case ErrorReason.ERROR_REASON_DECISION_MISMATCH:
+      return 14;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

@@ -11,6 +11,164 @@ export const protobufPackage = "triad.v1";
 
 export const protobufFileName = "triad/v1/explanation.proto";
 
+/** Whether an adverse-action notice may be sent. Treat a value that you do not know as NOTICE_HOLD. */
+export const Notice = {
+  /** NOTICE_UNSPECIFIED - Never sent. */
+  NOTICE_UNSPECIFIED: "NOTICE_UNSPECIFIED",
+  /** NOTICE_READY - The applicant is declined, and the reasons are fit to send. */
+  NOTICE_READY: "NOTICE_READY",
+  /** NOTICE_NOT_DUE - The applicant is approved. Any reasons are key factors for a score disclosure, and no notice. */
+  NOTICE_NOT_DUE: "NOTICE_NOT_DUE",
+  /** NOTICE_HOLD - Send nothing yet: a person must look at the case. The cautions say why. */
+  NOTICE_HOLD: "NOTICE_HOLD",
+  UNRECOGNIZED: "UNRECOGNIZED",
+} as const;
+
+export type Notice = typeof Notice[keyof typeof Notice];
+
+export namespace Notice {
+  export type NOTICE_UNSPECIFIED = typeof Notice.NOTICE_UNSPECIFIED;
+  export type NOTICE_READY = typeof Notice.NOTICE_READY;
+  export type NOTICE_NOT_DUE = typeof Notice.NOTICE_NOT_DUE;
+  export type NOTICE_HOLD = typeof Notice.NOTICE_HOLD;
+  export type UNRECOGNIZED = typeof Notice.UNRECOGNIZED;
+}
+
+export function noticeFromJSON(object: any): Notice {
+  switch (object) {
+    case 0:
+    case "NOTICE_UNSPECIFIED":
+      return Notice.NOTICE_UNSPECIFIED;
+    case 1:
+    case "NOTICE_READY":
+      return Notice.NOTICE_READY;
+    case 2:
+    case "NOTICE_NOT_DUE":
+      return Notice.NOTICE_NOT_DUE;
+    case 3:
+    case "NOTICE_HOLD":
+      return Notice.NOTICE_HOLD;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return Notice.UNRECOGNIZED;
+  }
+}
+
+export function noticeToNumber(object: Notice): number {
+  switch (object) {
+    case Notice.NOTICE_UNSPECIFIED:
+      return 0;
+    case Notice.NOTICE_READY:
+      return 1;
+    case Notice.NOTICE_NOT_DUE:
+      return 2;
+    case Notice.NOTICE_HOLD:
+      return 3;
+    case Notice.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
+/** Something to know of an answer. More values may be added. */
+export const Caution = {
+  /** CAUTION_UNSPECIFIED - Never sent. */
+  CAUTION_UNSPECIFIED: "CAUTION_UNSPECIFIED",
+  /** CAUTION_PLACEHOLDER - The wording was made from the features' names. This holds a decline's notice. */
+  CAUTION_PLACEHOLDER: "CAUTION_PLACEHOLDER",
+  /** CAUTION_NO_DECISION - There is no cutoff, no policy rule fired, and expected_declined was not sent. This holds it. */
+  CAUTION_NO_DECISION: "CAUTION_NO_DECISION",
+  /** CAUTION_NO_REASON - The score declines the applicant, and no true reason exists. This holds it. */
+  CAUTION_NO_REASON: "CAUTION_NO_REASON",
+  /**
+   * CAUTION_NO_WORDING - The catalog has no wording that is true of one of the reasons, so the model's reasons are
+   * withheld. This holds a decline's notice.
+   */
+  CAUTION_NO_WORDING: "CAUTION_NO_WORDING",
+  /** CAUTION_UNSEEN_MISSING - A feature that the model uses is missing, and never was in training. */
+  CAUTION_UNSEEN_MISSING: "CAUTION_UNSEEN_MISSING",
+  /** CAUTION_UNSEEN_LEVEL - A feature that the model uses has a level that training never saw. */
+  CAUTION_UNSEEN_LEVEL: "CAUTION_UNSEEN_LEVEL",
+  /**
+   * CAUTION_MISSPELT_LEVEL - That level differs from a known one only in case or spacing, which is a sign of a broken feed.
+   * This holds the notice, even of an approval.
+   */
+  CAUTION_MISSPELT_LEVEL: "CAUTION_MISSPELT_LEVEL",
+  UNRECOGNIZED: "UNRECOGNIZED",
+} as const;
+
+export type Caution = typeof Caution[keyof typeof Caution];
+
+export namespace Caution {
+  export type CAUTION_UNSPECIFIED = typeof Caution.CAUTION_UNSPECIFIED;
+  export type CAUTION_PLACEHOLDER = typeof Caution.CAUTION_PLACEHOLDER;
+  export type CAUTION_NO_DECISION = typeof Caution.CAUTION_NO_DECISION;
+  export type CAUTION_NO_REASON = typeof Caution.CAUTION_NO_REASON;
+  export type CAUTION_NO_WORDING = typeof Caution.CAUTION_NO_WORDING;
+  export type CAUTION_UNSEEN_MISSING = typeof Caution.CAUTION_UNSEEN_MISSING;
+  export type CAUTION_UNSEEN_LEVEL = typeof Caution.CAUTION_UNSEEN_LEVEL;
+  export type CAUTION_MISSPELT_LEVEL = typeof Caution.CAUTION_MISSPELT_LEVEL;
+  export type UNRECOGNIZED = typeof Caution.UNRECOGNIZED;
+}
+
+export function cautionFromJSON(object: any): Caution {
+  switch (object) {
+    case 0:
+    case "CAUTION_UNSPECIFIED":
+      return Caution.CAUTION_UNSPECIFIED;
+    case 1:
+    case "CAUTION_PLACEHOLDER":
+      return Caution.CAUTION_PLACEHOLDER;
+    case 2:
+    case "CAUTION_NO_DECISION":
+      return Caution.CAUTION_NO_DECISION;
+    case 3:
+    case "CAUTION_NO_REASON":
+      return Caution.CAUTION_NO_REASON;
+    case 4:
+    case "CAUTION_NO_WORDING":
+      return Caution.CAUTION_NO_WORDING;
+    case 5:
+    case "CAUTION_UNSEEN_MISSING":
+      return Caution.CAUTION_UNSEEN_MISSING;
+    case 6:
+    case "CAUTION_UNSEEN_LEVEL":
+      return Caution.CAUTION_UNSEEN_LEVEL;
+    case 7:
+    case "CAUTION_MISSPELT_LEVEL":
+      return Caution.CAUTION_MISSPELT_LEVEL;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return Caution.UNRECOGNIZED;
+  }
+}
+
+export function cautionToNumber(object: Caution): number {
+  switch (object) {
+    case Caution.CAUTION_UNSPECIFIED:
+      return 0;
+    case Caution.CAUTION_PLACEHOLDER:
+      return 1;
+    case Caution.CAUTION_NO_DECISION:
+      return 2;
+    case Caution.CAUTION_NO_REASON:
+      return 3;
+    case Caution.CAUTION_NO_WORDING:
+      return 4;
+    case Caution.CAUTION_UNSEEN_MISSING:
+      return 5;
+    case Caution.CAUTION_UNSEEN_LEVEL:
+      return 6;
+    case Caution.CAUTION_MISSPELT_LEVEL:
+      return 7;
+    case Caution.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
 /** Which way a number is unfavourable. */
 export const ReasonDirection = {
   /** REASON_DIRECTION_UNSPECIFIED - The value is no number, or moving it one way would help about as much as the other. */
@@ -63,14 +221,16 @@ export function reasonDirectionToNumber(object: ReasonDirection): number {
   }
 }
 
-/** The two groups of reason. */
+/** The groups of reason. */
 export const ReasonGroup = {
   /** REASON_GROUP_UNSPECIFIED - Never sent. */
   REASON_GROUP_UNSPECIFIED: "REASON_GROUP_UNSPECIFIED",
   /** REASON_GROUP_DEROGATORY - Group A: an observed value, well supported, that counts against the applicant. */
   REASON_GROUP_DEROGATORY: "REASON_GROUP_DEROGATORY",
-  /** REASON_GROUP_INSUFFICIENT - Group B: the value is missing, or the training data is thin where it lies. */
+  /** REASON_GROUP_INSUFFICIENT - Group B: the value is missing, or its effect is not well supported by the training data. */
   REASON_GROUP_INSUFFICIENT: "REASON_GROUP_INSUFFICIENT",
+  /** REASON_GROUP_POLICY - One of the request's policy_codes. */
+  REASON_GROUP_POLICY: "REASON_GROUP_POLICY",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -80,6 +240,7 @@ export namespace ReasonGroup {
   export type REASON_GROUP_UNSPECIFIED = typeof ReasonGroup.REASON_GROUP_UNSPECIFIED;
   export type REASON_GROUP_DEROGATORY = typeof ReasonGroup.REASON_GROUP_DEROGATORY;
   export type REASON_GROUP_INSUFFICIENT = typeof ReasonGroup.REASON_GROUP_INSUFFICIENT;
+  export type REASON_GROUP_POLICY = typeof ReasonGroup.REASON_GROUP_POLICY;
   export type UNRECOGNIZED = typeof ReasonGroup.UNRECOGNIZED;
 }
 
@@ -94,6 +255,9 @@ export function reasonGroupFromJSON(object: any): ReasonGroup {
     case 2:
     case "REASON_GROUP_INSUFFICIENT":
       return ReasonGroup.REASON_GROUP_INSUFFICIENT;
+    case 3:
+    case "REASON_GROUP_POLICY":
+      return ReasonGroup.REASON_GROUP_POLICY;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -109,6 +273,8 @@ export function reasonGroupToNumber(object: ReasonGroup): number {
       return 1;
     case ReasonGroup.REASON_GROUP_INSUFFICIENT:
       return 2;
+    case ReasonGroup.REASON_GROUP_POLICY:
+      return 3;
     case ReasonGroup.UNRECOGNIZED:
     default:
       return -1;
@@ -117,11 +283,14 @@ export function reasonGroupToNumber(object: ReasonGroup): number {
 
 /** The two kinds of insufficient information. */
 export const ReasonSubtype = {
-  /** REASON_SUBTYPE_UNSPECIFIED - The reason is derogatory. */
+  /** REASON_SUBTYPE_UNSPECIFIED - The reason is not in Group B. */
   REASON_SUBTYPE_UNSPECIFIED: "REASON_SUBTYPE_UNSPECIFIED",
   /** REASON_SUBTYPE_MISSING - The value is missing. */
   REASON_SUBTYPE_MISSING: "REASON_SUBTYPE_MISSING",
-  /** REASON_SUBTYPE_DENSITY - The value is present, and the training data says too little about it. */
+  /**
+   * REASON_SUBTYPE_DENSITY - The value is present, and its effect is not well supported: the value is rare, or the model's
+   * replicas disagree about the effect.
+   */
   REASON_SUBTYPE_DENSITY: "REASON_SUBTYPE_DENSITY",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
@@ -176,8 +345,8 @@ export const ReasonStatus = {
   /** REASON_STATUS_NO_MATERIAL_FACTOR - Nothing counts materially against the applicant, who is not declined by the bundle's cutoff. */
   REASON_STATUS_NO_MATERIAL_FACTOR: "REASON_STATUS_NO_MATERIAL_FACTOR",
   /**
-   * REASON_STATUS_NEEDS_REVIEW - No reasons are given, and a person must look at the case. Either the applicant is declined and
-   * no true reason exists, or a reason's only wording was approved for the feature's other end.
+   * REASON_STATUS_NEEDS_REVIEW - The model's reasons are not given. Either its score declines the applicant and no true reason
+   * exists, or the catalog has no true wording for a reason. The cautions say which.
    */
   REASON_STATUS_NEEDS_REVIEW: "REASON_STATUS_NEEDS_REVIEW",
   UNRECOGNIZED: "UNRECOGNIZED",
@@ -303,7 +472,10 @@ export interface Explanation {
   signedEpistemicScore: number;
   /** The share of all channel sizes that is information, from 0 to 1. It is 1 when all are zero. */
   knowledgeRatio: number;
-  /** The principal adverse factors, largest first. No code stands twice, and none is padding. */
+  /**
+   * Any policy rules, then the principal adverse factors, largest first.
+   * No code stands twice, and none is padding.
+   */
   reasons: Reason[];
   /** What an empty list of reasons means. */
   reasonStatus: ReasonStatus;
@@ -320,8 +492,8 @@ export interface Explanation {
     | number
     | undefined;
   /**
-   * Whether raw_score is on the adverse side of the request's cutoff, or else of the bundle's. Set
-   * when there is one.
+   * Whether a policy rule fired, or raw_score is on the adverse side of the request's cutoff, or
+   * else of the bundle's. With neither a rule nor a cutoff it is expected_declined, if that was sent.
    */
   declined?:
     | boolean
@@ -331,6 +503,10 @@ export interface Explanation {
    * what the model makes of that blank, and it may have helped the applicant. That feature is oov.
    */
   unseenMissing: boolean;
+  /** Whether to send these reasons in an adverse-action notice. Send them only for NOTICE_READY. */
+  notice: Notice;
+  /** What a person should know of this answer. Approvals have cautions too. */
+  cautions: Caution[];
 }
 
 /** A contribution to the raw score, in three signed parts on the model's own scale. */
@@ -365,7 +541,7 @@ export interface Reason {
   code: string;
   /** The lender's wording for that code. */
   text: string;
-  /** How much worse than the baseline this factor makes the raw score. Always positive. */
+  /** How much worse than the baseline this factor makes the raw score. 0 for a policy rule. */
   gap: number;
   /** The features under this code that count against the applicant, largest first. */
   features: string[];
@@ -373,7 +549,7 @@ export interface Reason {
   channels:
     | Channels
     | undefined;
-  /** Whether the factor is bad information or too little of it. */
+  /** Whether the factor is bad information, is not well supported, or is a policy rule. */
   group: ReasonGroup;
   /** Why the information is insufficient. Unspecified for a derogatory reason. */
   subtype: ReasonSubtype;
@@ -382,9 +558,17 @@ export interface Reason {
   /**
    * The training rows that share that feature's level, special value or blank, or that have a
    * number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
-   * A number that no training row has counts as a neighbour. Not set by a bundle of format 1.
+   * A number that no training row has counts as a neighbour. Not set by a bundle with no profile.
    */
-  trainingRows?: number | undefined;
+  trainingRows?:
+    | number
+    | undefined;
+  /**
+   * True when other values of that feature, on the side that `direction` advises, would on average
+   * improve this applicant's score with nothing else changed. False when they would only once the
+   * factors ranked above it are put right. Not set for a policy rule, or under older rules.
+   */
+  helpsAlone?: boolean | undefined;
 }
 
 function createBaseExplanation(): Explanation {
@@ -403,6 +587,8 @@ function createBaseExplanation(): Explanation {
     points: undefined,
     declined: undefined,
     unseenMissing: false,
+    notice: Notice.NOTICE_UNSPECIFIED,
+    cautions: [],
   };
 }
 
@@ -449,6 +635,16 @@ export const Explanation: MessageFns<Explanation> = {
     }
     if (message.unseenMissing !== false) {
       writer.uint32(112).bool(message.unseenMissing);
+    }
+    if (message.notice !== Notice.NOTICE_UNSPECIFIED) {
+      writer.uint32(120).int32(noticeToNumber(message.notice));
+    }
+    if (message.cautions.length !== 0) {
+      writer.uint32(130).fork();
+      for (const v of message.cautions) {
+        writer.int32(cautionToNumber(v));
+      }
+      writer.join();
     }
     return writer;
   },
@@ -578,6 +774,32 @@ export const Explanation: MessageFns<Explanation> = {
             message.unseenMissing = reader.bool();
             continue;
           }
+          case 15: {
+            if (tag !== 120) {
+              break;
+            }
+
+            message.notice = noticeFromJSON(reader.int32());
+            continue;
+          }
+          case 16: {
+            if (tag === 128) {
+              message.cautions.push(cautionFromJSON(reader.int32()));
+
+              continue;
+            }
+
+            if (tag === 130) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.cautions.push(cautionFromJSON(reader.int32()));
+              }
+
+              continue;
+            }
+
+            break;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -634,6 +856,10 @@ export const Explanation: MessageFns<Explanation> = {
         : isSet(object.unseen_missing)
         ? globalThis.Boolean(object.unseen_missing)
         : false,
+      notice: isSet(object.notice) ? noticeFromJSON(object.notice) : Notice.NOTICE_UNSPECIFIED,
+      cautions: globalThis.Array.isArray(object?.cautions)
+        ? object.cautions.map((e: any) => cautionFromJSON(e))
+        : [],
     };
   },
 };
@@ -829,6 +1055,7 @@ function createBaseReason(): Reason {
     subtype: ReasonSubtype.REASON_SUBTYPE_UNSPECIFIED,
     direction: ReasonDirection.REASON_DIRECTION_UNSPECIFIED,
     trainingRows: undefined,
+    helpsAlone: undefined,
   };
 }
 
@@ -860,6 +1087,9 @@ export const Reason: MessageFns<Reason> = {
     }
     if (message.trainingRows !== undefined) {
       writer.uint32(72).uint32(message.trainingRows);
+    }
+    if (message.helpsAlone !== undefined) {
+      writer.uint32(80).bool(message.helpsAlone);
     }
     return writer;
   },
@@ -949,6 +1179,14 @@ export const Reason: MessageFns<Reason> = {
             message.trainingRows = reader.uint32();
             continue;
           }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.helpsAlone = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -977,6 +1215,11 @@ export const Reason: MessageFns<Reason> = {
         ? globalThis.Number(object.trainingRows)
         : isSet(object.training_rows)
         ? globalThis.Number(object.training_rows)
+        : undefined,
+      helpsAlone: isSet(object.helpsAlone)
+        ? globalThis.Boolean(object.helpsAlone)
+        : isSet(object.helps_alone)
+        ? globalThis.Boolean(object.helps_alone)
         : undefined,
     };
   },

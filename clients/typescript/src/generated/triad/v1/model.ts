@@ -381,6 +381,8 @@ export interface Catalog {
   eitherWay: boolean;
   /** The codes for the number of credit inquiries. One is cited even past the limit on reasons. */
   inquiries: string[];
+  /** The codes that a request may send as policy_codes. */
+  policyCodes: string[];
 }
 
 /** A code and its wording. */
@@ -395,7 +397,7 @@ export interface ReasonCode {
 export interface FeatureCodes {
   /** The feature's name. */
   feature: string;
-  /** For an observed value that has no code of its own below. */
+  /** For an observed value that has no code of its own below. May be empty for a number. */
   code: string;
   /** For a missing value. */
   missingCode: string;
@@ -1846,7 +1848,7 @@ export const PointsScale: MessageFns<PointsScale> = {
 };
 
 function createBaseCatalog(): Catalog {
-  return { placeholder: false, codes: [], features: [], special: [], eitherWay: false, inquiries: [] };
+  return { placeholder: false, codes: [], features: [], special: [], eitherWay: false, inquiries: [], policyCodes: [] };
 }
 
 export const Catalog: MessageFns<Catalog> = {
@@ -1868,6 +1870,9 @@ export const Catalog: MessageFns<Catalog> = {
     }
     for (const v of message.inquiries) {
       writer.uint32(50).string(v!);
+    }
+    for (const v of message.policyCodes) {
+      writer.uint32(58).string(v!);
     }
     return writer;
   },
@@ -1933,6 +1938,14 @@ export const Catalog: MessageFns<Catalog> = {
             message.inquiries.push(reader.string());
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.policyCodes.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1962,6 +1975,11 @@ export const Catalog: MessageFns<Catalog> = {
         : false,
       inquiries: globalThis.Array.isArray(object?.inquiries)
         ? object.inquiries.map((e: any) => globalThis.String(e))
+        : [],
+      policyCodes: globalThis.Array.isArray(object?.policyCodes)
+        ? object.policyCodes.map((e: any) => globalThis.String(e))
+        : globalThis.Array.isArray(object?.policy_codes)
+        ? object.policy_codes.map((e: any) => globalThis.String(e))
         : [],
     };
   },

@@ -8,7 +8,7 @@
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import type { handleBidiStreamingCall, handleUnaryCall, UntypedServiceImplementation } from "@grpc/grpc-js";
 import { Struct } from "../../google/protobuf/struct.js";
-import { BatchResult, Column, FeatureColumn } from "./batch.js";
+import { BatchResult, Column, FeatureColumn, PolicyCodes } from "./batch.js";
 import { Error } from "./errors.js";
 import { Explanation } from "./explanation.js";
 import { Model, ModelRef, Term } from "./model.js";
@@ -16,6 +16,66 @@ import { Model, ModelRef, Term } from "./model.js";
 export const protobufPackage = "triad.v1";
 
 export const protobufFileName = "triad/v1/service.proto";
+
+/** Why a call is made. It changes no answer. Only live calls count as letters, and toward drift. */
+export const Purpose = {
+  /** PURPOSE_UNSPECIFIED - The same as PURPOSE_LIVE. */
+  PURPOSE_UNSPECIFIED: "PURPOSE_UNSPECIFIED",
+  /** PURPOSE_LIVE - The caller acts on the answer. */
+  PURPOSE_LIVE: "PURPOSE_LIVE",
+  /** PURPOSE_SHADOW - Real applicants, but nobody acts on the answer, as when a challenger is tried. */
+  PURPOSE_SHADOW: "PURPOSE_SHADOW",
+  /** PURPOSE_WHAT_IF - A question or a test, whose values may be nobody's. */
+  PURPOSE_WHAT_IF: "PURPOSE_WHAT_IF",
+  UNRECOGNIZED: "UNRECOGNIZED",
+} as const;
+
+export type Purpose = typeof Purpose[keyof typeof Purpose];
+
+export namespace Purpose {
+  export type PURPOSE_UNSPECIFIED = typeof Purpose.PURPOSE_UNSPECIFIED;
+  export type PURPOSE_LIVE = typeof Purpose.PURPOSE_LIVE;
+  export type PURPOSE_SHADOW = typeof Purpose.PURPOSE_SHADOW;
+  export type PURPOSE_WHAT_IF = typeof Purpose.PURPOSE_WHAT_IF;
+  export type UNRECOGNIZED = typeof Purpose.UNRECOGNIZED;
+}
+
+export function purposeFromJSON(object: any): Purpose {
+  switch (object) {
+    case 0:
+    case "PURPOSE_UNSPECIFIED":
+      return Purpose.PURPOSE_UNSPECIFIED;
+    case 1:
+    case "PURPOSE_LIVE":
+      return Purpose.PURPOSE_LIVE;
+    case 2:
+    case "PURPOSE_SHADOW":
+      return Purpose.PURPOSE_SHADOW;
+    case 3:
+    case "PURPOSE_WHAT_IF":
+      return Purpose.PURPOSE_WHAT_IF;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return Purpose.UNRECOGNIZED;
+  }
+}
+
+export function purposeToNumber(object: Purpose): number {
+  switch (object) {
+    case Purpose.PURPOSE_UNSPECIFIED:
+      return 0;
+    case Purpose.PURPOSE_LIVE:
+      return 1;
+    case Purpose.PURPOSE_SHADOW:
+      return 2;
+    case Purpose.PURPOSE_WHAT_IF:
+      return 3;
+    case Purpose.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
 
 /** One applicant to explain. */
 export interface ExplainRequest {
@@ -26,8 +86,9 @@ export interface ExplainRequest {
   /**
    * Every feature of the model, by name. Other names are ignored.
    *
-   * Null and NaN mean missing. An omitted feature is an error, so that a typo cannot become a
-   * customer's reason. A numeric feature takes a finite number, a boolean, or text that spells
+   * Null and NaN mean missing. So does text such as N/A, unless the model has it as a level.
+   * An omitted feature is an error, so that a typo cannot become a customer's reason.
+   * A numeric feature takes a finite number, a boolean, or text that spells
    * one. A level matches however it is typed: 1, 1.0 or "1". An unseen level is valid, and flagged.
    */
   features:
@@ -58,7 +119,24 @@ export interface ExplainRequest {
    * The digest of one version, which pins its wording and policy as well as its model. The call
    * fails if no loaded version has it.
    */
-  expectedDigest?: string | undefined;
+  expectedDigest?:
+    | string
+    | undefined;
+  /**
+   * The caller's policy rules that fired, from the catalog's policy_codes. They decline the
+   * applicant, and come first among the reasons, in this order and whatever max_reasons is. The
+   * model's reasons follow only if its score declines too.
+   */
+  policyCodes: string[];
+  /**
+   * The decision that the caller made. The call fails if the cutoff and policy_codes give another.
+   * Where there is no cutoff, this is the decision.
+   */
+  expectedDeclined?:
+    | boolean
+    | undefined;
+  /** Why the call is made. Live unless set. */
+  purpose: Purpose;
 }
 
 /** One applicant's explanation. */
@@ -70,7 +148,14 @@ export interface ExplainResponse {
     | ModelRef
     | undefined;
   /** The channels and reasons. */
-  explanation: Explanation | undefined;
+  explanation:
+    | Explanation
+    | undefined;
+  /**
+   * The server's id for this answer: 32 hexadecimal digits, new for each try. Store it with the
+   * letter, as it finds the one line of the decision record that the letter came from.
+   */
+  decisionId: string;
 }
 
 /** One message of a stream. */
@@ -114,7 +199,20 @@ export interface BatchExplainRequest {
     | number
     | undefined;
   /** As in ExplainRequest. */
-  expectedDigest?: string | undefined;
+  expectedDigest?:
+    | string
+    | undefined;
+  /** Empty, or the policy rules that fired for each row. */
+  policyCodes: PolicyCodes[];
+  /** Empty, or the decision that the caller made for each row. */
+  expectedDeclined: boolean[];
+  /** As in ExplainRequest. */
+  purpose: Purpose;
+  /**
+   * Empty, or the caller's id for each row, such as an application's number, of at most 256
+   * characters. The decision record keeps it, also after an erasure: keep personal data out of it.
+   */
+  rowIds: string[];
 }
 
 /** Many applicants' explanations. This can outgrow the 4 MB that a gRPC client accepts by default. */
@@ -226,6 +324,9 @@ function createBaseExplainRequest(): ExplainRequest {
     maxReasons: 0,
     cutoff: undefined,
     expectedDigest: undefined,
+    policyCodes: [],
+    expectedDeclined: undefined,
+    purpose: Purpose.PURPOSE_UNSPECIFIED,
   };
 }
 
@@ -254,6 +355,15 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
     }
     if (message.expectedDigest !== undefined) {
       writer.uint32(66).string(message.expectedDigest);
+    }
+    for (const v of message.policyCodes) {
+      writer.uint32(74).string(v!);
+    }
+    if (message.expectedDeclined !== undefined) {
+      writer.uint32(80).bool(message.expectedDeclined);
+    }
+    if (message.purpose !== Purpose.PURPOSE_UNSPECIFIED) {
+      writer.uint32(88).int32(purposeToNumber(message.purpose));
     }
     return writer;
   },
@@ -335,6 +445,30 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
             message.expectedDigest = reader.string();
             continue;
           }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.policyCodes.push(reader.string());
+            continue;
+          }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.expectedDeclined = reader.bool();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.purpose = purposeFromJSON(reader.int32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -377,12 +511,23 @@ export const ExplainRequest: MessageFns<ExplainRequest> = {
         : isSet(object.expected_digest)
         ? globalThis.String(object.expected_digest)
         : undefined,
+      policyCodes: globalThis.Array.isArray(object?.policyCodes)
+        ? object.policyCodes.map((e: any) => globalThis.String(e))
+        : globalThis.Array.isArray(object?.policy_codes)
+        ? object.policy_codes.map((e: any) => globalThis.String(e))
+        : [],
+      expectedDeclined: isSet(object.expectedDeclined)
+        ? globalThis.Boolean(object.expectedDeclined)
+        : isSet(object.expected_declined)
+        ? globalThis.Boolean(object.expected_declined)
+        : undefined,
+      purpose: isSet(object.purpose) ? purposeFromJSON(object.purpose) : Purpose.PURPOSE_UNSPECIFIED,
     };
   },
 };
 
 function createBaseExplainResponse(): ExplainResponse {
-  return { requestId: "", model: undefined, explanation: undefined };
+  return { requestId: "", model: undefined, explanation: undefined, decisionId: "" };
 }
 
 export const ExplainResponse: MessageFns<ExplainResponse> = {
@@ -395,6 +540,9 @@ export const ExplainResponse: MessageFns<ExplainResponse> = {
     }
     if (message.explanation !== undefined) {
       Explanation.encode(message.explanation, writer.uint32(26).fork()).join();
+    }
+    if (message.decisionId !== "") {
+      writer.uint32(34).string(message.decisionId);
     }
     return writer;
   },
@@ -436,6 +584,14 @@ export const ExplainResponse: MessageFns<ExplainResponse> = {
             message.explanation = Explanation.decode(reader, reader.uint32());
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.decisionId = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -457,6 +613,11 @@ export const ExplainResponse: MessageFns<ExplainResponse> = {
         : "",
       model: isSet(object.model) ? ModelRef.fromJSON(object.model) : undefined,
       explanation: isSet(object.explanation) ? Explanation.fromJSON(object.explanation) : undefined,
+      decisionId: isSet(object.decisionId)
+        ? globalThis.String(object.decisionId)
+        : isSet(object.decision_id)
+        ? globalThis.String(object.decision_id)
+        : "",
     };
   },
 };
@@ -602,6 +763,10 @@ function createBaseBatchExplainRequest(): BatchExplainRequest {
     includeFeatures: false,
     cutoff: undefined,
     expectedDigest: undefined,
+    policyCodes: [],
+    expectedDeclined: [],
+    purpose: Purpose.PURPOSE_UNSPECIFIED,
+    rowIds: [],
   };
 }
 
@@ -637,6 +802,22 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
     }
     if (message.expectedDigest !== undefined) {
       writer.uint32(74).string(message.expectedDigest);
+    }
+    for (const v of message.policyCodes) {
+      PolicyCodes.encode(v!, writer.uint32(82).fork()).join();
+    }
+    if (message.expectedDeclined.length !== 0) {
+      writer.uint32(90).fork();
+      for (const v of message.expectedDeclined) {
+        writer.bool(v);
+      }
+      writer.join();
+    }
+    if (message.purpose !== Purpose.PURPOSE_UNSPECIFIED) {
+      writer.uint32(96).int32(purposeToNumber(message.purpose));
+    }
+    for (const v of message.rowIds) {
+      writer.uint32(106).string(v!);
     }
     return writer;
   },
@@ -736,6 +917,48 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
             message.expectedDigest = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.policyCodes.push(PolicyCodes.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 11: {
+            if (tag === 88) {
+              message.expectedDeclined.push(reader.bool());
+
+              continue;
+            }
+
+            if (tag === 90) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.expectedDeclined.push(reader.bool());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.purpose = purposeFromJSON(reader.int32());
+            continue;
+          }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.rowIds.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -783,6 +1006,22 @@ export const BatchExplainRequest: MessageFns<BatchExplainRequest> = {
         : isSet(object.expected_digest)
         ? globalThis.String(object.expected_digest)
         : undefined,
+      policyCodes: globalThis.Array.isArray(object?.policyCodes)
+        ? object.policyCodes.map((e: any) => PolicyCodes.fromJSON(e))
+        : globalThis.Array.isArray(object?.policy_codes)
+        ? object.policy_codes.map((e: any) => PolicyCodes.fromJSON(e))
+        : [],
+      expectedDeclined: globalThis.Array.isArray(object?.expectedDeclined)
+        ? object.expectedDeclined.map((e: any) => globalThis.Boolean(e))
+        : globalThis.Array.isArray(object?.expected_declined)
+        ? object.expected_declined.map((e: any) => globalThis.Boolean(e))
+        : [],
+      purpose: isSet(object.purpose) ? purposeFromJSON(object.purpose) : Purpose.PURPOSE_UNSPECIFIED,
+      rowIds: globalThis.Array.isArray(object?.rowIds)
+        ? object.rowIds.map((e: any) => globalThis.String(e))
+        : globalThis.Array.isArray(object?.row_ids)
+        ? object.row_ids.map((e: any) => globalThis.String(e))
+        : [],
     };
   },
 };
