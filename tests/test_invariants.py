@@ -13,6 +13,7 @@ from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer, channel_mass, fit_bagged, reconciliation_error
 from triad_server.data.frames import encode_all
+from triad_server.errors import TriadError
 from triad_server.method.trial_values import TrialValues
 from triad_server.method.what_if import curves_of
 
@@ -218,8 +219,12 @@ def test_what_if_curves_are_the_models_own_scores(case, applicants):
 
 
 def test_a_misspelt_level_is_scored_as_any_unseen_one(case, newcomers):
-    misspelt, unseen = (
-        case.inputs(newcomers[50:60].assign(job=job)) for job in ("OFFICE", "pilot")
-    )
-    scores = [case.explainer.explain(each).scores["raw_score"] for each in (misspelt, unseen)]
-    assert scores[0].tolist() == scores[1].tolist()
+    def outcome(job):
+        """A scorecard has no score for an unseen level, and must refuse both alike."""
+        try:
+            rows = case.inputs(newcomers[50:60].assign(job=job))
+            return case.explainer.explain(rows).scores["raw_score"].tolist()
+        except TriadError as error:
+            return str(error)
+
+    assert outcome("OFFICE") == outcome("sailor")

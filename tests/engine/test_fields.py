@@ -14,7 +14,7 @@ from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import encode_all
 from triad_server.engine import fields
 from triad_server.engine.deciding import decide
-from triad_server.engine.fields import Choice, Field, Text, TextList
+from triad_server.engine.fields import Choice, Field, OneOf, Text, TextList
 from triad_server.errors import InputError
 from triad_server.portfolio import json_lines
 from triad_server.portfolio.scoring import ScoredChunk
@@ -52,7 +52,13 @@ def is_repeated(field):
     return field.default_value == []
 
 
+def holds_lists(kind):
+    return isinstance(kind, TextList) or (isinstance(kind, OneOf) and [] in kind.values)
+
+
 def types_of(kind):
+    if isinstance(kind, OneOf):
+        return {Declared.TYPE_ENUM if holds_lists(kind) else Declared.TYPE_BOOL}
     return TYPES[kind if isinstance(kind, str) else type(kind)]
 
 
@@ -63,13 +69,16 @@ def test_a_table_and_its_message_have_the_same_fields(table, message, structure)
     for field in table:
         own = declared[field.name]
         assert own.type in types_of(field.kind), field.name
-        assert is_repeated(own) == isinstance(field.kind, TextList), field.name
+        assert is_repeated(own) == holds_lists(field.kind), field.name
         if field.kind == "channels":
             assert list(own.message_type.fields_by_name) == list(fields.CHANNELS)
         if isinstance(field.kind, Choice):
-            numbers = {value.number for value in explanations.enum_values(field.kind, own)}
+            numbers = {value.number for value in explanations.enum_values(field.kind.names, own)}
             assert numbers | {0} == set(own.enum_type.values_by_number), field.name
             assert max(numbers) < 128, "an enum is written as one byte"
+        if isinstance(field.kind, OneOf) and holds_lists(field.kind):
+            names = [value.name.partition("_")[2].lower() for value in own.enum_type.values[1:]]
+            assert max(field.kind.values, key=len) == names
 
 
 def test_a_batchs_columns_have_the_fields_per_feature():

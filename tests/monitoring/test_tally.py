@@ -32,7 +32,7 @@ def test_failed_rows_count_nowhere_however_rows_are_split(exact_bundle, portfoli
     assert (tally.weight, tally.declines) == (len(copies), good.decisions["declined"].sum())
     assert tally.missing.tolist() == copies.isna().sum().tolist()
     assert all(tally.statuses[status] == statuses.count(status.name.lower()) for status in Status)
-    assert tally.subtypes.tolist() == [subtypes.count(s) for s in (None, "missing", "density")]
+    assert tally.subtypes.tolist() == [*map(subtypes.count, (None, "missing", "density")), 0]
     assert tally.codes.tolist() == [(reasons["code"] == code).sum() for code in model.catalog.codes]
     assert tally.knowledge.cumsum().tolist() == [(ratios <= n / 10).sum() for n in range(1, 11)]
     assert tally.knowledge_sum == pytest.approx(ratios.sum())

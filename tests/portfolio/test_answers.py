@@ -21,7 +21,7 @@ def bundles(exact_bundle, approximate_bundle, gam, portfolio, tmp_path_factory):
     """The third has several features under a code, awkward wording and the other direction."""
     X, path = portfolio[0], tmp_path_factory.mktemp("grouped") / "grouped.triad"
     codes = {"ALL": 'Say "no",\n\\ 信用 \u2028', "NONE": "Nothing on file"}
-    catalog = Catalog(codes, dict.fromkeys(X, FeatureCodes("ALL", "NONE")))
+    catalog = Catalog(codes, dict.fromkeys(X, FeatureCodes("ALL", "NONE", either_way=True)))
     TriadExplainer(gam, X, adverse="low", catalog=catalog, cutoff=-1, baseline="all").save(path)
     return {"exact": exact_bundle, "approximate": approximate_bundle, "grouped": path}
 
@@ -49,6 +49,8 @@ def line_of(row, response):
     line = {
         "row": row,
         "id": f"{row:03}",
+        "notice": pb.Notice.Name(answer.notice).removeprefix("NOTICE_").lower(),
+        "cautions": [pb.Caution.Name(c).removeprefix("CAUTION_").lower() for c in answer.cautions],
         "raw_score": answer.raw_score,
         **{name: getattr(answer, name) for name in optional},
         "intercept": answer.intercept,
@@ -72,6 +74,7 @@ def line_of(row, response):
             "features": list(reason.features),
             "direction": directions.get(reason.direction),
             "training_rows": reason.training_rows,
+            "helps_alone": reason.helps_alone,
         }
         line |= {f"reason_{rank}_{k}": v if reason.code else None for k, v in fields.items()}
     for entry in answer.features:
@@ -109,7 +112,7 @@ def test_csv_reads_back_as_the_servers_answers_to_the_last_bit(triad, case, data
     triad("explain", bundle, data, "--out", out, "--max-reasons", 3, "--channels")
     readers = {
         bool: json.loads,
-        list: lambda text: text.split("; "),
+        list: lambda text: text.split("; ") if text else [],
         type(None): lambda t: t or None,
     }
     with out.open(encoding="utf-8", newline="") as file:

@@ -20,13 +20,16 @@ def notes_on(triad, exact_bundle, tmp_path):
 
 def test_the_training_file_has_its_own_decline_rate_and_no_drift(notes_on, exact_bundle, portfolio):
     result = TriadExplainer.load(exact_bundle).explain(portfolio[0])
-    n, codes = result.decisions["declined"].sum(), result.reasons()["code"].value_counts()
-    declines, by_code, score, features, *_ = notes_on(portfolio[0])
+    declined, reasons = result.decisions["declined"], result.reasons()
+    n, codes = declined.sum(), reasons["code"][declined[reasons["row"]].to_numpy()].value_counts()
+    declines, notices, by_code, score, features, *_ = notes_on(portfolio[0])
+    # The bundle's wording is a placeholder, so every decline is held.
+    assert notices == f"notices: 0 ready, {1500 - n:,} not due, {n} hold"
     assert (
         declines
         == f"declined {n} of 1,500 rows ({n / 1500:.1%}), against {n / 1500:.1%} in training"
     )
-    listed = by_code.removeprefix("reasons by code: ").split(", ")
+    listed = by_code.removeprefix("reasons of the declines by code: ").split(", ")
     assert set(listed) == {f"{code} {count:,}" for code, count in codes.items()}
     assert listed[0].startswith(codes.index[0])
     assert score == "the score's PSI against training is 0.00"
@@ -36,8 +39,8 @@ def test_the_training_file_has_its_own_decline_rate_and_no_drift(notes_on, exact
 def test_drifted_features_are_named_worst_first_and_no_value_is(notes_on, portfolio):
     X = portfolio[0].assign(job="SECRET", **{"debt ratio": portfolio[0]["debt ratio"] / 100})
     notes = notes_on(X)
-    assert notes[2].endswith("so it has drifted")
-    assert re.findall(r"'(.*?)' \d", notes[3]) == ["job", "debt ratio"]
+    assert notes[3].endswith("so it has drifted")
+    assert re.findall(r"'(.*?)' \d", notes[4]) == ["job", "debt ratio"]
     assert "SECRET" not in str(notes)
 
 
@@ -48,4 +51,7 @@ def test_rows_that_failed_do_not_make_a_file_long_enough_for_psi(notes_on, portf
 
 
 def test_without_a_cutoff_there_is_no_decline_rate(notes_on, approximate_bundle, portfolio):
-    assert notes_on(portfolio[0][:20], approximate_bundle)[0].startswith("reasons by code: ")
+    notices, by_code, *rest = notes_on(portfolio[0][:20], approximate_bundle)
+    assert notices == "notices: 0 ready, 0 not due, 20 hold"
+    assert by_code.startswith("reasons by code: ")
+    assert "20 rows on hold, with no_decision: there is no cutoff" in rest

@@ -49,7 +49,8 @@ def case(request, portfolio, tmp_path_factory):
         y, options = y + X[NAMES[1]], {}
     codes = {"A" * 200: "Überfällig 延滞 " * 2000, "Ж": "🙂", "M": "m" * 126}
     features = {
-        name: FeatureCodes("Ж" if at in (1, 2) else "A" * 200, "M") for at, name in enumerate(NAMES)
+        name: FeatureCodes("Ж" if at in (1, 2) else "A" * 200, "M", either_way=True)
+        for at, name in enumerate(NAMES)
     }
     fitted = fit_lgbm_gam(X, y, n_bags=3, n_rounds=40, progress=False)
     explainer = TriadExplainer(
@@ -82,6 +83,8 @@ def built_by_field(result, with_features):
             baseline=f"BASELINE_{line['baseline'].upper()}",
             **{name: line.get(name) for name in ("probability", "points", "declined")},
             unseen_missing=line["unseen_missing"],
+            notice=f"NOTICE_{line['notice'].upper()}",
+            cautions=[f"CAUTION_{name.upper()}" for name in line["cautions"]],
             reasons=[
                 pb.Reason(
                     **{name: reason[name] for name in ("code", "text", "gap", "features")},
@@ -91,6 +94,7 @@ def built_by_field(result, with_features):
                     subtype=f"REASON_SUBTYPE_{(reason['subtype'] or 'unspecified').upper()}",
                     direction=f"REASON_DIRECTION_{(reason['direction'] or 'unspecified').upper()}",
                     training_rows=reason["training_rows"],
+                    helps_alone=reason["helps_alone"],
                 )
                 for reason in reasons
                 if reason["row"] == row
