@@ -38,9 +38,15 @@ class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.Value
     """Real applicants, but nobody acts on the answer, as when a challenger is tried."""
     PURPOSE_WHAT_IF: _Purpose.ValueType  # 3
     """A question or a test, whose values may be nobody's."""
+    PURPOSE_RETRY: _Purpose.ValueType  # 4
+    """As PURPOSE_LIVE, for an applicant whose earlier answer was held. It counts as a letter, but not
+    toward drift, which has seen this applicant already.
+    """
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
-    """Why a call is made. It changes no answer. Only live calls count as letters, and toward drift."""
+    """Why a call is made. It changes no answer. A shadow or what-if call counts neither as a letter
+    nor toward drift.
+    """
 
 PURPOSE_UNSPECIFIED: Purpose.ValueType  # 0
 """The same as PURPOSE_LIVE."""
@@ -50,6 +56,10 @@ PURPOSE_SHADOW: Purpose.ValueType  # 2
 """Real applicants, but nobody acts on the answer, as when a challenger is tried."""
 PURPOSE_WHAT_IF: Purpose.ValueType  # 3
 """A question or a test, whose values may be nobody's."""
+PURPOSE_RETRY: Purpose.ValueType  # 4
+"""As PURPOSE_LIVE, for an applicant whose earlier answer was held. It counts as a letter, but not
+toward drift, which has seen this applicant already.
+"""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 @_typing.final

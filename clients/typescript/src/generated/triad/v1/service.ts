@@ -17,7 +17,10 @@ export const protobufPackage = "triad.v1";
 
 export const protobufFileName = "triad/v1/service.proto";
 
-/** Why a call is made. It changes no answer. Only live calls count as letters, and toward drift. */
+/**
+ * Why a call is made. It changes no answer. A shadow or what-if call counts neither as a letter
+ * nor toward drift.
+ */
 export const Purpose = {
   /** PURPOSE_UNSPECIFIED - The same as PURPOSE_LIVE. */
   PURPOSE_UNSPECIFIED: "PURPOSE_UNSPECIFIED",
@@ -27,6 +30,11 @@ export const Purpose = {
   PURPOSE_SHADOW: "PURPOSE_SHADOW",
   /** PURPOSE_WHAT_IF - A question or a test, whose values may be nobody's. */
   PURPOSE_WHAT_IF: "PURPOSE_WHAT_IF",
+  /**
+   * PURPOSE_RETRY - As PURPOSE_LIVE, for an applicant whose earlier answer was held. It counts as a letter, but not
+   * toward drift, which has seen this applicant already.
+   */
+  PURPOSE_RETRY: "PURPOSE_RETRY",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -37,6 +45,7 @@ export namespace Purpose {
   export type PURPOSE_LIVE = typeof Purpose.PURPOSE_LIVE;
   export type PURPOSE_SHADOW = typeof Purpose.PURPOSE_SHADOW;
   export type PURPOSE_WHAT_IF = typeof Purpose.PURPOSE_WHAT_IF;
+  export type PURPOSE_RETRY = typeof Purpose.PURPOSE_RETRY;
   export type UNRECOGNIZED = typeof Purpose.UNRECOGNIZED;
 }
 
@@ -54,6 +63,9 @@ export function purposeFromJSON(object: any): Purpose {
     case 3:
     case "PURPOSE_WHAT_IF":
       return Purpose.PURPOSE_WHAT_IF;
+    case 4:
+    case "PURPOSE_RETRY":
+      return Purpose.PURPOSE_RETRY;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -71,6 +83,8 @@ export function purposeToNumber(object: Purpose): number {
       return 2;
     case Purpose.PURPOSE_WHAT_IF:
       return 3;
+    case Purpose.PURPOSE_RETRY:
+      return 4;
     case Purpose.UNRECOGNIZED:
     default:
       return -1;
