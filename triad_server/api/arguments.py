@@ -129,7 +129,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     **dict.fromkeys(
         (
             *("cutoff", "cutoff_probability", "cutoff_points", "decay"),
-            *("min_gap", "min_share", "min_insufficient_share", "missing_rate", "missing_effect"),
+            *("min_gap", "min_share", "missing_rate", "missing_effect"),
         ),
         ("a number", _number),
     ),

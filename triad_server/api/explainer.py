@@ -101,8 +101,6 @@ class TriadExplainer:
         probability, the default is 0.01 standard deviations of the training rows' scores.
     min_share : float, default 0.05
         A reason's smallest share of the applicant's summed positive gaps.
-    min_insufficient_share : float, optional
-        The smallest share for a reason about a missing value, if larger than `min_share`.
     seed : int, default 0
         For the rows on which approximate mode estimates tau2, where there are over 20,000.
 
@@ -139,12 +137,11 @@ class TriadExplainer:
         max_reasons: int | None = None,
         min_gap: float | None = None,
         min_share: float | None = None,
-        min_insufficient_share: float | None = None,
         seed: int = Preparation.seed,
     ) -> None:
         policy = PolicyChanges(
             cutoff, cutoff_probability, cutoff_points, baseline, points,
-            max_reasons, min_gap, min_share, min_insufficient_share,
+            max_reasons, min_gap, min_share,
         )  # fmt: skip
         wording = None if catalog is None else _catalog(catalog)
         settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed)
@@ -370,7 +367,6 @@ class TriadExplainer:
         max_reasons: int | None = None,
         min_gap: float | None = None,
         min_share: float | None = None,
-        min_insufficient_share: float | None = None,
     ) -> Self:
         """Return the same model with other settings, without a refit or any data.
 
@@ -378,12 +374,12 @@ class TriadExplainer:
         ----------
         cutoff, cutoff_probability, cutoff_points, baseline, points : optional
             As for the class. What is not given stays as it is.
-        max_reasons, min_gap, min_share, min_insufficient_share : optional
+        max_reasons, min_gap, min_share : optional
             As for the class.
         """
         changes = PolicyChanges(
             cutoff, cutoff_probability, cutoff_points, baseline, points,
-            max_reasons, min_gap, min_share, min_insufficient_share,
+            max_reasons, min_gap, min_share,
         )  # fmt: skip
         return self._of_model(_with_cutoff_noted(self._model.with_policy(changes)))
 

@@ -5,6 +5,7 @@ Each function raises ValueError or LookupError where the parts do not fit togeth
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -133,6 +134,7 @@ def _reference(
     rule_set = _rule_set(content.rule_set)
     if not content.HasField("profile"):
         _require(Rule.CONFIRM_WITH_MODEL not in rule_set, "rule set")
+        _require(not content.HasField("applicants"), "list of applicants")
         return Reference(rule_set, support, None, np.zeros((len(schema), len(Direction)), np.intp))
     messages = content.profile.features
     features = [
@@ -141,7 +143,24 @@ def _reference(
     ]
     citations = np.array([_counts(message.citations, len(Direction)) for message in messages])
     profile = Profile(features, _bands(content.profile.bands, n_terms))
-    return Reference(rule_set, support, profile, citations, profile.bands.score_unit(scorer.link))
+    unit, applicants = profile.bands.score_unit(scorer.link), None
+    if content.HasField("applicants"):
+        applicants = _applicants(content.applicants, profile, n_terms)
+    _require(content.counted_letters >= 0, "count of letters")
+    return Reference(
+        rule_set, support, profile, citations, unit, applicants, content.counted_letters
+    )
+
+
+def _applicants(message: pb.Applicants, training: Profile, n_terms: int) -> Profile:
+    bands, features = _bands(message.bands, n_terms), []
+    for counts, feature in zip(message.features, training.features, strict=True):
+        rows = _counts(counts.rows, len(feature.rows))
+        weight = _finite(counts.weight or counts.rows, len(rows))
+        fits = rows.sum() == bands.n_rows and (np.sign(weight) == np.sign(rows)).all()
+        _require(fits, "list of applicants")
+        features.append(replace(feature, rows=rows, weight=weight))
+    return Profile(features, bands)
 
 
 def _rule_set(message: rules_pb2.RuleSet) -> RuleSet:

@@ -9,13 +9,15 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import Reference
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.exact import ExactAttribution
+from triad_server.model.arrays import Floats
+from triad_server.model.profile import FeatureProfile, Profile
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
 from triad_server.wire.by_name import message_of
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
-from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet
+from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet, StoredPolicy
 
 
 def bundle_message(model: PreparedModel) -> pb.Bundle:
@@ -48,11 +50,13 @@ def _content(model: PreparedModel) -> pb.Content:
         else None,
         support=(message_of(shared.Support, each) for each in reference.support),
         catalog=metadata.catalog_message(model.catalog),
-        policy=metadata.policy_message(model.policy) if model.policy else None,
+        policy=metadata.policy_message(StoredPolicy, model.policy) if model.policy else None,
         all_baseline=_baseline(model.baselines["all"]),
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
         profile=_profile(reference),
         rule_set=message_of(RuleSet, reference.rule_set, rules=sorted(reference.rule_set.rules)),
+        applicants=_applicants(reference.applicants) if reference.applicants else None,
+        counted_letters=reference.counted_letters,
     )
 
 
@@ -82,13 +86,25 @@ def _profile(reference: Reference) -> profile_pb.Profile | None:
             profile_pb.FeatureProfile,
             each,
             edges=each.axis.edges,
-            weight=None if (each.weight == each.rows).all() else each.weight,
+            weight=_weight_unless_rows(each),
             common_values=None if np.isnan(each.common_values).all() else each.common_values,
             citations=citations,
         )
         for each, citations in zip(profile.features, reference.citations, strict=True)
     )
     return message_of(profile_pb.Profile, profile, features=features)
+
+
+def _applicants(applicants: Profile) -> pb.Applicants:
+    features = (
+        message_of(pb.SlotCounts, each, weight=_weight_unless_rows(each))
+        for each in applicants.features
+    )
+    return message_of(pb.Applicants, applicants, features=features)
+
+
+def _weight_unless_rows(feature: FeatureProfile) -> Floats | None:
+    return None if (feature.weight == feature.rows).all() else feature.weight
 
 
 def _check_rows(check: CheckRows) -> shared.CheckRows:

@@ -16,7 +16,7 @@ from triad_server.wire.generated.v1.model_pb2 import Provenance
 from triad_server.wire.metadata import link_from
 
 _UNCHANGED = ("features", "tau2", "tau2_method", "support", "catalog", "all_baseline")
-_OPTIONAL = ("exact", "policy", "cutoff_baseline")
+_OPTIONAL = ("exact", "cutoff_baseline")
 _NATIVE_NAMES = {"lightgbm": "model.txt", "ebm": "model.json"}
 
 
@@ -57,6 +57,8 @@ def from_format_1(payload: memoryview) -> tuple[memoryview, bytes]:
         model=scoring_message(served, served.identity),
         **{name: getattr(content, name) for name in kept},
     )
+    if content.HasField("policy"):
+        new.policy.ParseFromString(content.policy.SerializeToString())
     for text in content.approximate.replicas:
         replica = _read_text(content.library, text, schema, link)
         new.approximate.replicas.append(scoring_message(replica))

@@ -34,6 +34,10 @@ def inspect(bundle: BundlePath) -> None:
         "adverse": f"a {policy.adverse} raw score",
         "cutoff": cutoff_summary(model) or "none",
         "baseline": policy.baseline,
+        "population": f"{model.population}, for the baselines and drift",
+        "reason rules": "older; `triad upgrade` gives it today's"
+        if model.has_older_rules
+        else "today's",
         "catalog": f"{len(model.catalog.codes)} codes"
         + ", placeholders" * model.catalog.placeholder,
         "tau2 method": model.tau2_method,
@@ -58,7 +62,7 @@ def inspect(bundle: BundlePath) -> None:
     )
     show_table(("feature", "kind", "in training", "ever missing", "imputed as"), features)
     shrinkage = (
-        (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "pure noise")
+        (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "noise, or covered by others")
         for row in model.shrinkage
     )
     show_table(("term", "tau2", "sigma2", "k", ""), shrinkage)

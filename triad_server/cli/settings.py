@@ -58,9 +58,6 @@ class PolicyFlags:
         float | None,
         _reasons_option("Its smallest share of the positive gaps.", "X", ReasonPolicy.min_share),
     ] = None
-    min_insufficient_share: Annotated[
-        float | None, _reasons_option("A larger share for a missing value.", "X")
-    ] = None
 
     def changes(self) -> PolicyChanges:
         return PolicyChanges(**vars(self))

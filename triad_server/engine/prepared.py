@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from triad_server.engine.check_rows import CheckRows
+from triad_server.engine.population import Population
 from triad_server.engine.provenance import NativeFile, Provenance
 from triad_server.engine.reference import Reference
 from triad_server.errors import InputError
@@ -21,7 +22,7 @@ from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.confirmation import Confirmer
 from triad_server.reasons.policy import ReasonPolicy
-from triad_server.reasons.rule_set import Rule
+from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.rulebook import Rulebook, ValueLookup
 from triad_server.reasons.scales import PolicyChanges, require_odds_for_points, scales_of
 from triad_server.reasons.values import FeatureFacts
@@ -63,6 +64,17 @@ class PreparedModel:
     @property
     def link(self) -> Link:
         return self.scorer.link
+
+    @lazy
+    def population(self) -> Population:
+        return Population.of(self.reference, self.provenance)
+
+    @property
+    def has_older_rules(self) -> bool:
+        """Say whether a bundle built today with the same settings could write other letters."""
+        policy = self.policy
+        has_two_shares = policy is not None and policy.min_insufficient_share > policy.min_share
+        return has_two_shares or self.reference.rule_set != RuleSet()
 
     @lazy
     def encoders(self) -> list[FeatureEncoder]:

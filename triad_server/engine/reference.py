@@ -23,7 +23,7 @@ from triad_server.reasons.values import (
 )
 
 NO_PROFILE = (
-    "a profile of the training rows, which this bundle lacks. Add one with `triad reword --data`, "
+    "a profile of the training rows, which this bundle lacks. Add one with `triad upgrade --data`, "
     "or build the bundle again"
 )
 
@@ -32,9 +32,13 @@ NO_PROFILE = (
 class Reference:
     """Measurements of the training rows. They depend on the catalog's special values alone.
 
-    `citations` is feature by Direction: how many of the training rows' letters cite an ordinary
-    value of a numeric feature in that direction. Without a `profile` the citations are all zero.
-    `score_unit` is `Link.score_unit` of the training rows' scores.
+    `citations` is feature by Direction: how many of the population's letters cite an ordinary
+    value of a numeric feature in that direction, out of `counted_letters`, which is 0 if unknown.
+    Without a `profile` the citations are all zero. `score_unit` is `Link.score_unit` of the
+    training rows' scores.
+
+    `applicants` is the profile with the score bands, and each slot's rows and weight, of a file of
+    applicants. Its other members remain those of the training rows.
     """
 
     rule_set: RuleSet
@@ -42,6 +46,17 @@ class Reference:
     profile: Profile | None
     citations: Ints
     score_unit: float = 1.0
+    applicants: Profile | None = None
+    counted_letters: int = 0
+
+    @property
+    def population(self) -> Profile | None:
+        """Return the profile of the rows that baselines and drift are measured against."""
+        return self.applicants or self.profile
+
+    @property
+    def population_name(self) -> str:
+        return "applicants" if self.applicants else "training rows"
 
     def facts(self, schema: Schema, catalog: Catalog) -> list[FeatureFacts]:
         profiles = self.profile.features if self.profile else [None] * len(schema)
@@ -70,6 +85,6 @@ class Reference:
         )
 
     def baselines(self, policy: ReasonPolicy | None) -> dict[str, Baseline]:
-        if self.profile is None:
+        if self.population is None:
             raise InputError(f"another cutoff needs {NO_PROFILE}")
-        return baselines_of(self.profile.bands, policy, self.rule_set)
+        return baselines_of(self.population.bands, policy, self.rule_set, self.population_name)

@@ -38,28 +38,32 @@ class Baseline:
 
 
 def baselines_of(
-    bands: ScoreBands, policy: ReasonPolicy | None, rules: RuleSet
+    bands: ScoreBands, policy: ReasonPolicy | None, rules: RuleSet, rows_name: str
 ) -> dict[str, Baseline]:
     baselines = {"all": Baseline.of_bands(bands, slice(None))}
     if policy and policy.cutoff is not None:
-        baselines["cutoff"] = Baseline.of_bands(bands, bands_near_cutoff(bands, policy, rules))
+        near = bands_near_cutoff(bands, policy, rules, rows_name)
+        baselines["cutoff"] = Baseline.of_bands(bands, near)
     return baselines
 
 
-def bands_near_cutoff(bands: ScoreBands, policy: ReasonPolicy, rules: RuleSet) -> Ints:
+def bands_near_cutoff(
+    bands: ScoreBands, policy: ReasonPolicy, rules: RuleSet, rows_name: str = "rows"
+) -> Ints:
     """Choose the fewest whole bands, just on the approved side, that hold enough rows."""
     declined, n_rows = (policy.declined(bands.lowest), policy.declined(bands.highest)), bands.n_rows
     approved = np.flatnonzero(~np.logical_or(*declined))
     most_approved_rows = bands.rows[~np.logical_and(*declined)].sum()
     if most_approved_rows < rules.baseline_rows or not 0 < len(approved) < len(bands.rows):
         n_approved = round((1 - declined_share(bands, policy)) * n_rows)
-        raise _unusable(policy, rules, n_approved, n_rows, bands.lowest[0], bands.highest[-1])
+        ends = bands.lowest[0], bands.highest[-1]
+        raise _unusable(policy, rules, f"{n_approved} {rows_name}", n_rows, *ends)
     nearest = approved[::-1] if policy.adverse == "high" else approved
     return nearest[: bands.rows[nearest].cumsum().searchsorted(_rows_wanted(n_rows, rules)) + 1]
 
 
 def declined_share(bands: ScoreBands, policy: ReasonPolicy) -> float:
-    """Estimate the share of training rows that the cutoff declines.
+    """Estimate the share of the bands' rows that the cutoff declines.
 
     In the one band that the cutoff divides, the scores are taken to be evenly spread.
     """
@@ -76,7 +80,8 @@ def rows_near_cutoff(raw_scores: Floats, policy: ReasonPolicy, rules: RuleSet) -
     """Choose the rows just on the approved side, in a file that stands in for the training rows."""
     approved, n_rows = np.flatnonzero(~policy.declined(raw_scores)), len(raw_scores)
     if not rules.baseline_rows <= len(approved) < n_rows:
-        raise _unusable(policy, rules, len(approved), n_rows, raw_scores.min(), raw_scores.max())
+        ends = raw_scores.min(), raw_scores.max()
+        raise _unusable(policy, rules, f"{len(approved)} rows", n_rows, *ends)
     nearest = np.argsort(-policy.sign * raw_scores[approved], kind="stable")
     return approved[nearest[: _rows_wanted(n_rows, rules)]]
 
@@ -86,11 +91,11 @@ def _rows_wanted(n_rows: int, rules: RuleSet) -> int:
 
 
 def _unusable(
-    policy: ReasonPolicy, rules: RuleSet, approved: int, rows: int, low: float, high: float
+    policy: ReasonPolicy, rules: RuleSet, approved: str, rows: int, low: float, high: float
 ) -> InputError:
     fewest = max(rules.baseline_rows, math.ceil(rows / 100))
     return InputError(
-        f"the cutoff approves {approved} training rows of {rows}. It must decline some, and "
+        f"the cutoff approves {approved} of {rows}. It must decline some, and "
         f"approve enough to compare an applicant with: about {fewest}, or more where scores tie. "
         f"Raw scores run from {low:.3g} to {high:.3g}, and {policy.adverse} is adverse. A plain "
         "cutoff is a raw score, not points or a probability"

@@ -33,7 +33,11 @@ class PointsScale:
 
 @dataclass(frozen=True)
 class ReasonPolicy:
-    """A lender's settings. A missing value needs the larger of the two shares to be a reason."""
+    """A lender's settings.
+
+    Only an older bundle has a `min_insufficient_share`. A missing value then needs the larger of
+    the two shares to be a reason.
+    """
 
     adverse: Adverse
     cutoff: float | None = None
@@ -57,7 +61,7 @@ class ReasonPolicy:
             raise InputError("max_reasons must be at least 1")
         shares_fit = 0 <= self.min_share <= 1 and 0 <= self.min_insufficient_share <= 1
         if not (shares_fit and 0 <= self.min_gap < math.inf):
-            raise InputError("min_gap cannot be negative, and the two shares lie between 0 and 1")
+            raise InputError("min_gap cannot be negative, and min_share lies between 0 and 1")
 
     @property
     def sign(self) -> float:

@@ -39,7 +39,6 @@ class PolicyChanges:
     max_reasons: int | None = None
     min_gap: float | None = None
     min_share: float | None = None
-    min_insufficient_share: float | None = None
 
     def __post_init__(self) -> None:
         if [self.cutoff, self.cutoff_probability, self.cutoff_points].count(None) < 2:
@@ -57,12 +56,10 @@ class PolicyChanges:
         for scale, value in on_scales.items():
             if value is not None:
                 policy = policy.with_cutoff(_last_approved(scale, value, link, policy))
-        # One share serves every reason, unless missing values are given their own.
-        settings = {"min_insufficient_share": self.min_share}
-        for name in ("baseline", "max_reasons", "min_gap", "min_share", "min_insufficient_share"):
-            if getattr(self, name) is not None:
-                settings[name] = getattr(self, name)
-        return replace(policy, **{name: v for name, v in settings.items() if v is not None})  # type: ignore[arg-type]
+        if self.min_share is not None:  # A new share serves every reason, in an older bundle too.
+            policy = replace(policy, min_share=self.min_share, min_insufficient_share=0.0)
+        settings = {name: getattr(self, name) for name in ("baseline", "max_reasons", "min_gap")}
+        return replace(policy, **{name: v for name, v in settings.items() if v is not None})
 
 
 def _last_approved(scale: str, value: float, link: Link, policy: ReasonPolicy) -> float:

@@ -153,12 +153,20 @@ class Model(_message.Message):
     POSSIBLE_SCORES_FIELD_NUMBER: _builtins.int
     TRAINING_SCORES_FIELD_NUMBER: _builtins.int
     PROVENANCE_FIELD_NUMBER: _builtins.int
+    OLDER_RULES_FIELD_NUMBER: _builtins.int
+    APPLICANT_ROWS_FIELD_NUMBER: _builtins.int
     library: _builtins.str
     """The framework that trained it, such as "lightgbm"."""
     intercept: _builtins.float
     """The score of an average applicant."""
     tau2_method: _builtins.str
     """How tau2 was estimated: "mom" or "mle"."""
+    older_rules: _builtins.bool
+    """True when the bundle keeps the reason rules of an earlier release. `triad upgrade` replaces them."""
+    applicant_rows: _builtins.int
+    """The number of applicants that the baselines and drift are measured against, if the bundle was
+    given a file of them. Zero when they are measured against the training rows.
+    """
     @_builtins.property
     def ref(self) -> Global___ModelRef:
         """Its name, digests and mode."""
@@ -189,7 +197,7 @@ class Model(_message.Message):
 
     @_builtins.property
     def training_scores(self) -> Global___ScoreRange:
-        """The range of the training rows' scores. Not set for a bundle of format 1."""
+        """The range of the training rows' scores. Not set if the bundle has no profile of those rows."""
 
     @_builtins.property
     def provenance(self) -> Global___Provenance:
@@ -210,10 +218,12 @@ class Model(_message.Message):
         possible_scores: Global___ScoreRange | None = ...,
         training_scores: Global___ScoreRange | None = ...,
         provenance: Global___Provenance | None = ...,
+        older_rules: _builtins.bool = ...,
+        applicant_rows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "link", b"link", "policy", b"policy", "possible_scores", b"possible_scores", "provenance", b"provenance", "ref", b"ref", "training_scores", b"training_scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "features", b"features", "intercept", b"intercept", "library", b"library", "link", b"link", "policy", b"policy", "possible_scores", b"possible_scores", "provenance", b"provenance", "ref", b"ref", "shrinkage", b"shrinkage", "tau2_method", b"tau2_method", "training_scores", b"training_scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applicant_rows", b"applicant_rows", "catalog", b"catalog", "features", b"features", "intercept", b"intercept", "library", b"library", "link", b"link", "older_rules", b"older_rules", "policy", b"policy", "possible_scores", b"possible_scores", "provenance", b"provenance", "ref", b"ref", "shrinkage", b"shrinkage", "tau2_method", b"tau2_method", "training_scores", b"training_scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -283,7 +293,7 @@ Global___Interval: _TypeAlias = Interval  # noqa: Y015
 
 @_typing.final
 class Provenance(_message.Message):
-    """Where a model came from. A bundle of format 1 has no fingerprint, seed or versions."""
+    """Where a model came from. An older bundle may have no fingerprint, seed or versions."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -518,7 +528,6 @@ class ReasonPolicy(_message.Message):
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     MIN_GAP_FIELD_NUMBER: _builtins.int
     MIN_SHARE_FIELD_NUMBER: _builtins.int
-    MIN_INSUFFICIENT_SHARE_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     adverse: Global___Adverse.ValueType
     """Which end of the raw score is bad."""
@@ -532,10 +541,6 @@ class ReasonPolicy(_message.Message):
     """The smallest gap that makes a reason."""
     min_share: _builtins.float
     """The smallest share of the summed positive gaps that makes a reason."""
-    min_insufficient_share: _builtins.float
-    """The smallest share for a missing value, where that is larger than min_share. In a bundle of
-    format 1 it holds for every Group B reason.
-    """
     @_builtins.property
     def points(self) -> Global___PointsScale:
         """Set when scores are also given in points."""
@@ -549,12 +554,11 @@ class ReasonPolicy(_message.Message):
         max_reasons: _builtins.int = ...,
         min_gap: _builtins.float = ...,
         min_share: _builtins.float = ...,
-        min_insufficient_share: _builtins.float = ...,
         points: Global___PointsScale | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "cutoff", b"cutoff", "points", b"points"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "adverse", b"adverse", "baseline", b"baseline", "cutoff", b"cutoff", "max_reasons", b"max_reasons", "min_gap", b"min_gap", "min_insufficient_share", b"min_insufficient_share", "min_share", b"min_share", "points", b"points"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "adverse", b"adverse", "baseline", b"baseline", "cutoff", b"cutoff", "max_reasons", b"max_reasons", "min_gap", b"min_gap", "min_share", b"min_share", "points", b"points"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
@@ -769,11 +773,13 @@ class Shrinkage(_message.Message):
     term: _builtins.str
     """The term's features, joined by " & "."""
     tau2: _builtins.float
-    """The variance of the signal between bins. Zero marks a pure-noise term: all of it is density."""
+    """The variance of the signal between bins. Zero marks a term that is noise, or that other terms
+    cover: all of it is density.
+    """
     sigma2: _builtins.float
     """The mass-weighted mean of n * v. Exact mode only."""
     k: _builtins.float
-    """sigma2 / tau2, the rows a bin needs for a weight of one half; infinite for a pure-noise term.
+    """sigma2 / tau2, the rows a bin needs for a weight of one half; infinite where tau2 is zero.
     Exact mode only.
     """
     def __init__(

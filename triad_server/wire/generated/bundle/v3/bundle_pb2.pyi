@@ -91,8 +91,12 @@ class Content(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     MISSING_SPELLINGS_FIELD_NUMBER: _builtins.int
     RULE_SET_FIELD_NUMBER: _builtins.int
+    APPLICANTS_FIELD_NUMBER: _builtins.int
+    COUNTED_LETTERS_FIELD_NUMBER: _builtins.int
     tau2_method: _builtins.str
     """"mom" or "mle"."""
+    counted_letters: _builtins.int
+    """The number of letters over which the profile's citations were counted, or zero if not known."""
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[_bundle_pb2.EncodedFeature]:
         """The inputs, in the model's order."""
@@ -122,12 +126,12 @@ class Content(_message.Message):
         """The codes and wording."""
 
     @_builtins.property
-    def policy(self) -> _model_pb2.ReasonPolicy:
+    def policy(self) -> _rules_pb2.StoredPolicy:
         """How reasons are chosen."""
 
     @_builtins.property
     def all_baseline(self) -> _bundle_pb2.BaselineMeans:
-        """Term means over all training rows."""
+        """Term means over all the applicants, if there are any, and else over all training rows."""
 
     @_builtins.property
     def cutoff_baseline(self) -> _bundle_pb2.BaselineMeans:
@@ -145,6 +149,10 @@ class Content(_message.Message):
     def rule_set(self) -> _rules_pb2.RuleSet:
         """The rules by which letters are written."""
 
+    @_builtins.property
+    def applicants(self) -> Global___Applicants:
+        """The population of the baselines and of drift. If absent, that is the training rows."""
+
     def __init__(
         self,
         *,
@@ -156,22 +164,86 @@ class Content(_message.Message):
         tau2_method: _builtins.str = ...,
         support: _abc.Iterable[_bundle_pb2.Support] | None = ...,
         catalog: _model_pb2.Catalog | None = ...,
-        policy: _model_pb2.ReasonPolicy | None = ...,
+        policy: _rules_pb2.StoredPolicy | None = ...,
         all_baseline: _bundle_pb2.BaselineMeans | None = ...,
         cutoff_baseline: _bundle_pb2.BaselineMeans | None = ...,
         profile: _bundle_pb2_1.Profile | None = ...,
         missing_spellings: _abc.Iterable[_builtins.str] | None = ...,
         rule_set: _rules_pb2.RuleSet | None = ...,
+        applicants: Global___Applicants | None = ...,
+        counted_letters: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "applicants", b"applicants", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "features", b"features", "missing_spellings", b"missing_spellings", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set", "support", b"support", "tau2", b"tau2", "tau2_method", b"tau2_method"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_baseline", b"all_baseline", "applicants", b"applicants", "approximate", b"approximate", "attribution", b"attribution", "catalog", b"catalog", "counted_letters", b"counted_letters", "cutoff_baseline", b"cutoff_baseline", "exact", b"exact", "features", b"features", "missing_spellings", b"missing_spellings", "model", b"model", "policy", b"policy", "profile", b"profile", "rule_set", b"rule_set", "support", b"support", "tau2", b"tau2", "tau2_method", b"tau2_method"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_attribution: _TypeAlias = _typing.Literal["exact", "approximate"]  # noqa: Y015
     _WhichOneofArgType_attribution: _TypeAlias = _typing.Literal["attribution", b"attribution"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_attribution) -> _WhichOneofReturnType_attribution | None: ...
 
 Global___Content: _TypeAlias = Content  # noqa: Y015
+
+@_typing.final
+class Applicants(_message.Message):
+    """Aggregates of a file of applicants."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEATURES_FIELD_NUMBER: _builtins.int
+    BANDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___SlotCounts]:
+        """One for each feature."""
+
+    @_builtins.property
+    def bands(self) -> _bundle_pb2_1.ScoreBands:
+        """The applicants by score."""
+
+    def __init__(
+        self,
+        *,
+        features: _abc.Iterable[Global___SlotCounts] | None = ...,
+        bands: _bundle_pb2_1.ScoreBands | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bands", b"bands", "features", b"features"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Applicants: _TypeAlias = Applicants  # noqa: Y015
+
+@_typing.final
+class SlotCounts(_message.Message):
+    """The applicants in each slot of one feature's profile. A number outside the training range counts
+    in the unknown slot, as an unseen level does.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Their number."""
+
+    @_builtins.property
+    def weight(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Their summed weight. Empty where that equals rows."""
+
+    def __init__(
+        self,
+        *,
+        rows: _abc.Iterable[_builtins.int] | None = ...,
+        weight: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rows", b"rows", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SlotCounts: _TypeAlias = SlotCounts  # noqa: Y015
 
 @_typing.final
 class Approximate(_message.Message):

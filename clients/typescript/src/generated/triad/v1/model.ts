@@ -217,12 +217,21 @@ export interface Model {
   possibleScores:
     | ScoreRange
     | undefined;
-  /** The range of the training rows' scores. Not set for a bundle of format 1. */
+  /** The range of the training rows' scores. Not set if the bundle has no profile of those rows. */
   trainingScores:
     | ScoreRange
     | undefined;
   /** Where the model came from. */
-  provenance: Provenance | undefined;
+  provenance:
+    | Provenance
+    | undefined;
+  /** True when the bundle keeps the reason rules of an earlier release. `triad upgrade` replaces them. */
+  olderRules: boolean;
+  /**
+   * The number of applicants that the baselines and drift are measured against, if the bundle was
+   * given a file of them. Zero when they are measured against the training rows.
+   */
+  applicantRows: number;
 }
 
 /** A range of scores, on each scale that the model has. */
@@ -247,7 +256,7 @@ export interface Interval {
   high: number;
 }
 
-/** Where a model came from. A bundle of format 1 has no fingerprint, seed or versions. */
+/** Where a model came from. An older bundle may have no fingerprint, seed or versions. */
 export interface Provenance {
   /** The same as Model.library. */
   framework: string;
@@ -348,11 +357,6 @@ export interface ReasonPolicy {
   minGap: number;
   /** The smallest share of the summed positive gaps that makes a reason. */
   minShare: number;
-  /**
-   * The smallest share for a missing value, where that is larger than min_share. In a bundle of
-   * format 1 it holds for every Group B reason.
-   */
-  minInsufficientShare: number;
   /** Set when scores are also given in points. */
   points: PointsScale | undefined;
 }
@@ -427,14 +431,17 @@ export interface SpecialValue {
 export interface Shrinkage {
   /** The term's features, joined by " & ". */
   term: string;
-  /** The variance of the signal between bins. Zero marks a pure-noise term: all of it is density. */
+  /**
+   * The variance of the signal between bins. Zero marks a term that is noise, or that other terms
+   * cover: all of it is density.
+   */
   tau2: number;
   /** The mass-weighted mean of n * v. Exact mode only. */
   sigma2?:
     | number
     | undefined;
   /**
-   * sigma2 / tau2, the rows a bin needs for a weight of one half; infinite for a pure-noise term.
+   * sigma2 / tau2, the rows a bin needs for a weight of one half; infinite where tau2 is zero.
    * Exact mode only.
    */
   k?: number | undefined;
@@ -609,6 +616,8 @@ function createBaseModel(): Model {
     possibleScores: undefined,
     trainingScores: undefined,
     provenance: undefined,
+    olderRules: false,
+    applicantRows: 0,
   };
 }
 
@@ -649,6 +658,12 @@ export const Model: MessageFns<Model> = {
     }
     if (message.provenance !== undefined) {
       Provenance.encode(message.provenance, writer.uint32(98).fork()).join();
+    }
+    if (message.olderRules !== false) {
+      writer.uint32(104).bool(message.olderRules);
+    }
+    if (message.applicantRows !== 0) {
+      writer.uint32(112).int64(message.applicantRows);
     }
     return writer;
   },
@@ -762,6 +777,22 @@ export const Model: MessageFns<Model> = {
             message.provenance = Provenance.decode(reader, reader.uint32());
             continue;
           }
+          case 13: {
+            if (tag !== 104) {
+              break;
+            }
+
+            message.olderRules = reader.bool();
+            continue;
+          }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.applicantRows = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -802,6 +833,16 @@ export const Model: MessageFns<Model> = {
         ? ScoreRange.fromJSON(object.training_scores)
         : undefined,
       provenance: isSet(object.provenance) ? Provenance.fromJSON(object.provenance) : undefined,
+      olderRules: isSet(object.olderRules)
+        ? globalThis.Boolean(object.olderRules)
+        : isSet(object.older_rules)
+        ? globalThis.Boolean(object.older_rules)
+        : false,
+      applicantRows: isSet(object.applicantRows)
+        ? globalThis.Number(object.applicantRows)
+        : isSet(object.applicant_rows)
+        ? globalThis.Number(object.applicant_rows)
+        : 0,
     };
   },
 };
@@ -1606,7 +1647,6 @@ function createBaseReasonPolicy(): ReasonPolicy {
     maxReasons: 0,
     minGap: 0,
     minShare: 0,
-    minInsufficientShare: 0,
     points: undefined,
   };
 }
@@ -1630,9 +1670,6 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
     }
     if (message.minShare !== 0) {
       writer.uint32(49).double(message.minShare);
-    }
-    if (message.minInsufficientShare !== 0) {
-      writer.uint32(57).double(message.minInsufficientShare);
     }
     if (message.points !== undefined) {
       PointsScale.encode(message.points, writer.uint32(66).fork()).join();
@@ -1701,14 +1738,6 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
             message.minShare = reader.double();
             continue;
           }
-          case 7: {
-            if (tag !== 57) {
-              break;
-            }
-
-            message.minInsufficientShare = reader.double();
-            continue;
-          }
           case 8: {
             if (tag !== 66) {
               break;
@@ -1748,11 +1777,6 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
         ? globalThis.Number(object.minShare)
         : isSet(object.min_share)
         ? globalThis.Number(object.min_share)
-        : 0,
-      minInsufficientShare: isSet(object.minInsufficientShare)
-        ? globalThis.Number(object.minInsufficientShare)
-        : isSet(object.min_insufficient_share)
-        ? globalThis.Number(object.min_insufficient_share)
         : 0,
       points: isSet(object.points) ? PointsScale.fromJSON(object.points) : undefined,
     };
