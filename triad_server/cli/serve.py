@@ -80,7 +80,7 @@ FLAGS: dict[str, tuple[str, Reader, str]] = {
     "max_versions": ("N", _between(int, 1, 64), "Versions of each model to keep loaded."),
     "threads": ("N", _between(int, 0, 256), "Workers; 0 follows the CPU quota, up to 4."),
     "reload_interval": ("SECONDS", _SECONDS, "Between looks at the bundles; 0 never reloads."),
-    "unload_after": ("SECONDS", _SECONDS, "Keep a model this long after its file goes."),
+    "unload_after": ("SECONDS", _SECONDS, "A model outlives a lost or bad file by this long."),
     "shutdown_delay": ("SECONDS", _SECONDS, "Keep serving this long after SIGTERM, while unready."),
     "shutdown_grace": ("SECONDS", _SECONDS, "Then wait at most this for accepted work."),
     "http": ("HOST:PORT", str, "Serve /livez, /readyz and /metrics here."),

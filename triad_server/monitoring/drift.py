@@ -23,6 +23,8 @@ from triad_server.reasons.values import FeatureFacts
 PSI_THRESHOLD = 0.25
 FEWEST_APPLICANTS = 500
 WINDOW = 1000
+# This many blanks that training never saw are no stray ones, however few the applicants.
+FEWEST_UNSEEN_BLANKS = 5
 
 _NUMBER_SLOTS, _LEVEL_SLOTS = 10, 20
 # A small training set gets fewer slots, so that its own sampling error stays small too.
@@ -135,6 +137,19 @@ class Window:
         decline_rate = None if policy.cutoff is None else float(policy.declined(scores).mean())
         return self._slots.shift(self._slots.count(intervals, scores) / len(scores), decline_rate)
 
+    @property
+    def applicants(self) -> int:
+        return min(self._added, WINDOW)
+
+    def unseen_missing(self) -> dict[str, float]:
+        """Return `Shift.unseen_missing`. Among few applicants, leave out features rarely blank."""
+        with self._lock:
+            intervals = self._intervals[: self._added].copy()
+            scores = self._scores[: self._added].copy()
+        blanks = self._slots.unseen_missing(self._slots.count(intervals, scores))
+        fewest = FEWEST_UNSEEN_BLANKS if len(scores) < FEWEST_APPLICANTS else 0
+        return {name: count / len(scores) for name, count in blanks.items() if count >= fewest}
+
     def measures_like(self, other: "Window") -> bool:
         """Say whether both windows have the same slots and the same training shares."""
         ours, theirs = vars(self._slots), vars(other._slots)
@@ -211,8 +226,12 @@ class PsiSlots:
     def shift(self, shares: Floats, decline_rate: float | None) -> Shift:
         now, then = np.maximum([shares, self.training], self._least_share)
         *features, score = np.add.reduceat((now - then) * np.log(now / then), self._starts).tolist()
-        blank = {self._names[at]: float(shares[self._starts[at]]) for at in self._never_missing}
-        return Shift(dict(zip(self._names, features, strict=True)), score, decline_rate, blank)
+        feature_psi = dict(zip(self._names, features, strict=True))
+        return Shift(feature_psi, score, decline_rate, self.unseen_missing(shares))
+
+    def unseen_missing(self, slots: Floats) -> dict[str, float]:
+        """Pick the missing slot's count or share, for each feature that no training row lacked."""
+        return {self._names[at]: float(slots[self._starts[at]]) for at in self._never_missing}
 
 
 def _feature_slots(

@@ -17,11 +17,8 @@ _PAGE_CELLS = 80_000
 
 
 def list_models(registry: Registry) -> pb.ListModelsResponse:
-    models = [versions for _, versions in sorted(registry.models.items())]
-    return pb.ListModelsResponse(
-        models=(versions.current.ref for versions in models),
-        previous_models=(served.ref for versions in models for served in versions.kept[1:]),
-    )
+    current, previous = ([served.ref for served in each] for each in registry.versions())
+    return pb.ListModelsResponse(models=current, previous_models=previous)
 
 
 def get_model(served: ServedModel, limits: Limits) -> pb.GetModelResponse:

@@ -32,7 +32,6 @@ _HELP = {
     "records": "Lines of the decision record.",
     "record_disk_free_ratio": "The share of the record's disk that is free.",
     "model_info": "Loaded models.",
-    "held_calls": "Calls kept from a newer version's cutoff.",
     "applicants": "Applicants explained.",
     "reasons": "Reasons given, by group.",
     "reason_codes": "Reasons given, by code.",
@@ -41,6 +40,7 @@ _HELP = {
     "feature_missing": "Applicants without the value.",
     "feature_oov": "Values that training never saw.",
     "knowledge_ratio": "The applicants' knowledge ratios.",
+    "window_applicants": "The latest applicants, over whom drift is measured.",
     "feature_psi": "Drift of the latest applicants' values from training.",
     "score_psi": "Drift of the latest raw scores from training.",
     "unseen_missing_ratio": "Latest applicants who lack a value that no training row lacked.",
@@ -76,22 +76,22 @@ def record_samples(journal: Journal, folder: Path) -> Samples:
 
 
 def model_samples(registry: Registry) -> Samples:
-    for versions in registry.models.values():
-        for served in versions.kept:
-            served.count_answers()  # A scrape includes every answer that a caller has received.
-            with served.tally_lock:
-                samples = list(_counts(served, served is versions.current))
-            if served in versions.watched:
-                samples += _drift(served)
-            model = {"model": served.ref.name, "digest": served.ref.digest[:12]}
-            yield from ((name, value, model | labels) for name, value, labels in samples)
+    (current, previous), watched = registry.versions(), registry.watched()
+    for served in current + previous:
+        served.count_answers()  # A scrape includes every answer that a caller has received.
+    for served in current + previous:
+        with served.tally_lock:
+            samples = list(_counts(served, served in current))
+        if served in watched:
+            samples += _drift(served)
+        model = {"model": served.ref.name, "digest": served.ref.digest[:12]}
+        yield from ((name, value, model | labels) for name, value, labels in samples)
 
 
 def _counts(served: ServedModel, is_current: bool) -> Samples:
     tally, version = served.tally, "current" if is_current else "previous"
     labels = {"model_digest": served.ref.model_digest[:12], "mode": served.model.attribution.mode}
     yield "model_info", 1, labels | {"version": version}
-    yield "held_calls_total", served.held_calls, {}
     yield "declines_total", tally.declines, {}
     for notice in Notice:
         yield "notices_total", tally.notices(notice), {"notice": notice.name.lower()}
@@ -115,11 +115,14 @@ def _counts(served: ServedModel, is_current: bool) -> Samples:
 def _drift(served: ServedModel) -> Samples:
     if (rate := training_decline_rate(served.model)) is not None:
         yield "training_decline_ratio", rate, {}
-    if served.window and (shift := served.window.shift(served.model)):
+    if not served.window:
+        return
+    yield "window_applicants", served.window.applicants, {}
+    for name, share in served.window.unseen_missing().items():
+        yield "unseen_missing_ratio", share, {"feature": name}
+    if shift := served.window.shift(served.model):
         yield "score_psi", shift.score_psi, {}
         for name, psi in shift.feature_psi.items():
             yield "feature_psi", psi, {"feature": name}
-        for name, share in shift.unseen_missing.items():
-            yield "unseen_missing_ratio", share, {"feature": name}
         if shift.decline_rate is not None:
             yield "decline_ratio", shift.decline_rate, {}

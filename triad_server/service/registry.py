@@ -1,9 +1,16 @@
-"""The models being served, by name, and which version of one a request gets."""
+"""The versions that are loaded, and which of them a request gets.
 
+The choice depends only on the request and on `Files`, so servers that see the same files agree. A
+version that stays in memory answers only to its own digest, which fixes the answer everywhere.
+"""
+
+import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from triad_server.errors import Reason, TriadError, name_some
+from triad_server.service.logs import log
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import MAX_VERSIONS
 
@@ -14,73 +21,95 @@ _WATCHED_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Versions:
-    """One model's versions, newest first.
+class Files:
+    """What the bundles' folders and the decision record held at one moment.
 
-    `held` maps a model_digest to the version that answers requests pinned by only that digest:
-    the newest version that declines the same applicants as the one that answered them before.
+    `names` has the stem of every bundle file, usable or not. `current` has each model's version.
+    `recorded` maps the digest of each of the record's bundles to its model_digest. `withdrawn` has
+    the digests, or their first characters, of the versions that must answer nobody.
     """
 
-    kept: tuple[ServedModel, ...]
-    held: dict[str, ServedModel]
+    names: frozenset[str] = frozenset()
+    current: Mapping[str, ServedModel] = field(default_factory=dict)
+    recorded: Mapping[str, str] = field(default_factory=dict)
+    withdrawn: tuple[str, ...] = ()
 
-    @property
-    def current(self) -> ServedModel:
-        return self.kept[0]
+    def has_model(self, name: str) -> bool:
+        return name in self.names or name in self.current
 
-    @property
-    def watched(self) -> list[ServedModel]:
-        """List the versions whose drift is reported: for each drift window, the newest in use."""
-        since = time.monotonic() - _WATCHED_SECONDS
-        serving = [each for each in self.kept if each is self.current or each.pinned_at > since]
-        return list({each.window: each for each in reversed(serving)}.values())
 
-    def select(
-        self, model_digest: str | None, digest: str | None, own_cutoff: bool
-    ) -> ServedModel | None:
-        if digest is not None:
-            served = next((each for each in self.kept if each.ref.digest == digest), None)
-            return served if served and model_digest in (None, served.ref.model_digest) else None
-        if model_digest is None:
-            return self.current
-        if (held := self.held.get(model_digest)) and own_cutoff:
-            return next(each for each in self.kept if _scale(each) == _scale(held))
-        return held
+class NotLoadedError(TriadError):
+    """A request's version exists, but has yet to be loaded as a version of the model `name`."""
 
-    def is_held_back(self, served: ServedModel) -> bool:
-        """Return whether a newer version of the same scoring model is loaded."""
-        model_digest = served.ref.model_digest
-        return served is not next(v for v in self.kept if v.ref.model_digest == model_digest)
+    def __init__(self, name: str, digest: str) -> None:
+        super().__init__(f"the version {digest} is not loaded", Reason.DIGEST_MISMATCH)
+        self.name, self.digest = name, digest
 
 
 class Registry:
-    """The loaded models. The watcher's thread replaces `models` whole, so readers need no lock."""
+    """The loaded versions. Writers replace the state whole, so readers need no lock."""
 
-    def __init__(self, max_versions: int = MAX_VERSIONS) -> None:
-        self.models: dict[str, Versions] = {}
-        self._max_versions = max_versions
+    def __init__(self, max_versions: int = MAX_VERSIONS, default_model: str | None = None) -> None:
+        self.default_model, self._max_versions = default_model, max_versions
+        # The files, and the versions that are not current, with the latest to be added first.
+        self._state: tuple[Files, tuple[ServedModel, ...]] = Files(), ()
+        self._writing = threading.Lock()
 
-    def put(self, served: ServedModel) -> list[ServedModel]:
-        """Make this the current version of its model. Return the versions that were evicted."""
-        old = self.models.get(served.ref.name, Versions((), {}))
-        # A version with only new wording or a new cutoff inherits the drift window.
-        window = next((v for v in old.watched if _same_drift(v, served)), served).window
-        # A version that comes back, as in a rollback, keeps its counts.
-        served = old.select(None, served.ref.digest, False) or served
-        served.window = window
-        others = [each for each in old.kept if each is not served]
-        # The sort is stable, so among versions that nobody uses the newest stay.
-        evicted = sorted(others, key=_last_use, reverse=True)[self._max_versions - 1 :]
-        kept = (served, *(each for each in others if each not in evicted))
-        held = {each.ref.model_digest: each for each in reversed(kept)}
-        for model_digest, before in old.held.items():
-            if alike := [each for each in kept if _decline_rule(each) == _decline_rule(before)]:
-                held[model_digest] = alike[0]
-        self.models = self.models | {served.ref.name: Versions(kept, held)}
-        return evicted
+    @property
+    def files(self) -> Files:
+        return self._state[0]
 
-    def remove(self, name: str) -> None:
-        self.models = {key: versions for key, versions in self.models.items() if key != name}
+    def versions(self) -> tuple[list[ServedModel], list[ServedModel]]:
+        """List the current versions and the previous ones, each in order of name."""
+        files, previous = self._state
+        current = [served for _, served in sorted(files.current.items())]
+        return current, sorted(previous, key=lambda served: served.ref.name)
+
+    def loaded(self) -> list[ServedModel]:
+        """List every version in memory, the current ones first."""
+        files, previous = self._state
+        return [*files.current.values(), *previous]
+
+    def watched(self) -> list[ServedModel]:
+        """List the versions whose drift is reported: for each drift window, the newest in use."""
+        (current, previous), since = self.versions(), time.monotonic() - _WATCHED_SECONDS
+        serving = current + [each for each in previous if each.pinned_at > since]
+        return list({each.window: each for each in reversed(serving)}.values())
+
+    def put(self, served: ServedModel) -> None:
+        """Make this the current version of its model."""
+        files, name = self.files, served.ref.name
+        self.update(
+            replace(files, names=files.names | {name}, current={**files.current, name: served})
+        )
+
+    def update(self, files: Files) -> None:
+        """Answer by these files from now on. The versions that they replace become previous."""
+        with self._writing:
+            current = {(name, served.ref.digest) for name, served in files.current.items()}
+            for served in set(files.current.values()) - set(self.files.current.values()):
+                self._share_window(served)
+            previous = [
+                served
+                for served in self.loaded()
+                if (served.ref.name, served.ref.digest) not in current
+                and (files.has_model(served.ref.name) or not served.ref.name)
+                and not served.ref.digest.startswith(files.withdrawn)
+            ]
+            self._state = files, self._within_limit(previous, self._max_versions - 1)
+
+    def add_previous(self, served: ServedModel) -> ServedModel:
+        """Keep a version that a request pinned. Return it, or the copy that was loaded first."""
+        with self._writing:
+            files, previous = self._state
+            if first := _among(self.loaded(), served.ref.name, served.ref.digest):
+                return first
+            self._share_window(served)
+            served.pinned_at = time.monotonic()
+            # One version always fits, or else every call that pins it would load it again.
+            room = max(1, self._max_versions - 1)
+            self._state = files, self._within_limit([served, *previous], room)
+            return served
 
     def find(
         self,
@@ -89,39 +118,90 @@ class Registry:
         digest: str | None = None,
         own_cutoff: bool = False,
     ) -> ServedModel:
-        """Choose a request's version. With `own_cutoff`, the bundle's cutoff does not matter."""
-        models = self.models
-        if name and name not in models:
-            message = f"no model is named {name_some([name])}; loaded: {name_some(sorted(models))}"
-            raise TriadError(message, Reason.MODEL_NOT_FOUND)
-        candidates = [models[name]] if name else list(models.values())
+        """Choose a request's version. Raise NotLoadedError if it must be loaded first."""
+        files, previous = self._state
+        if name and not files.has_model(name):
+            raise _not_found(files, name)
+        model = name or self.default_model or _only_model(files)
+        current = files.current.get(model)
         if model_digest is None and digest is None:
-            if len(candidates) != 1:
-                raise _model_required(list(models))
-            return candidates[0].current
-        found = [(v, s) for v in candidates if (s := v.select(model_digest, digest, own_cutoff))]
-        if not found:
-            raise _mismatch(candidates, model_digest, digest)
-        versions, served = found[0]
-        if any(other.ref.digest != served.ref.digest for _, other in found[1:]):
-            raise _model_required([other.ref.name for _, other in found])
+            if current:
+                return current
+            raise _not_found(files, model) if model else _model_required(files, files.names)
+        wanted = {"expected_digest": digest, "expected_model_digest": model_digest}
+        if digest is None:
+            # The unusable file may be of this very scoring model, so no other may stand in for it.
+            if model and not current:
+                raise _not_found(files, model)
+            digest = _only_digest(files, current, model_digest, wanted)
+        if digest.startswith(files.withdrawn):
+            raise _mismatch(f"the version {digest[:64]} is withdrawn", current)
+        loaded = (*files.current.values(), *previous)
+        copies = [each for each in loaded if each.ref.digest == digest]
+        found = copies[0].ref.model_digest if copies else files.recorded.get(digest)
+        if found is None or model_digest not in (None, found):
+            raise _no_version(wanted, current)
+        if not name and current not in copies:
+            holders = [key for key, served in files.current.items() if served in copies]
+            model = min(holders, default=model)
+        if not (served := _among(copies, model, digest)):
+            raise NotLoadedError(model, digest)
         served.pinned_at = time.monotonic()
-        if digest is None and served is not versions.current:
-            served.held_calls += versions.is_held_back(served)
         return served
 
+    def _share_window(self, served: ServedModel) -> None:
+        """Give a version the drift window of one that differs only in its wording or policy."""
+        served.window = next((v for v in self.watched() if _same_drift(v, served)), served).window
 
-def _scale(served: ServedModel) -> tuple[str, object]:
-    """Return what two versions must share for a cutoff to mean the same in both."""
-    return served.ref.model_digest, served.model.reason_policy.adverse
+    def _within_limit(self, previous: list[ServedModel], room: int) -> tuple[ServedModel, ...]:
+        evicted = []
+        for name in {served.ref.name for served in previous}:
+            versions = [served for served in previous if served.ref.name == name]
+            # The sort is stable, so among versions that nobody uses the newest stay.
+            evicted += sorted(versions, key=_last_use, reverse=True)[room:]
+        for served in evicted:
+            log("version evicted", model=served.ref.name, digest=served.ref.digest)
+        return tuple(served for served in previous if served not in evicted)
 
 
-def _decline_rule(served: ServedModel) -> tuple[object, float | None]:
-    return _scale(served), served.model.reason_policy.cutoff
+def _only_model(files: Files) -> str:
+    """Return the name of the only model, or "". A damaged file counts as a model too."""
+    names = files.names or files.current
+    return next(iter(names)) if len(names) == 1 else ""
+
+
+def _only_digest(
+    files: Files,
+    current: ServedModel | None,
+    model_digest: str | None,
+    wanted: dict[str, str | None],
+) -> str:
+    """Find the version of a scoring model: the current one, or else the only one in the files."""
+    if current and current.ref.model_digest == model_digest:
+        return current.ref.digest
+    served = [each.ref for each in files.current.values() if each.ref.model_digest == model_digest]
+    digests = {ref.digest for ref in served} or {
+        digest
+        for digest, of_model in files.recorded.items()
+        if of_model == model_digest and not digest.startswith(files.withdrawn)
+    }
+    if len(digests) == 1:
+        return digests.pop()
+    if not digests:
+        raise _no_version(wanted, current)
+    if served and not current:
+        raise _model_required(files, [ref.name for ref in served])
+    choices = name_some(sorted(digests), most=4)
+    message = "several versions have the expected_model_digest, and their wording or cutoff differ"
+    raise _mismatch(f"{message}: send one of {choices} as expected_digest", current)
+
+
+def _among(versions: list[ServedModel], name: str, digest: str) -> ServedModel | None:
+    return next((v for v in versions if v.ref.name == name and v.ref.digest == digest), None)
 
 
 def _same_drift(one: ServedModel, other: ServedModel) -> bool:
-    if not (one.window and other.window):
+    if not (one.window and other.window and one.ref.name == other.ref.name):
         return False
     return one.ref.model_digest == other.ref.model_digest and one.window.measures_like(other.window)
 
@@ -130,19 +210,32 @@ def _last_use(served: ServedModel) -> float:
     return served.pinned_at if served.pinned_at > time.monotonic() - _IN_USE_SECONDS else -1.0
 
 
-def _model_required(names: list[str]) -> TriadError:
-    return TriadError(f"set `model` to one of {name_some(sorted(names))}", Reason.MODEL_REQUIRED)
+def _not_found(files: Files, name: str) -> TriadError:
+    message = f"no model is named {name_some([name])}; loaded: {name_some(sorted(files.current))}"
+    if name in files.names:
+        message = f"the bundle of '{name}' is withdrawn or unusable; the server's log says why"
+    return TriadError(message, Reason.MODEL_NOT_FOUND)
 
 
-def _mismatch(searched: list[Versions], model_digest: str | None, digest: str | None) -> TriadError:
-    pins = {"expected_digest": digest, "expected_model_digest": model_digest}
-    wanted = " and ".join(name for name, pin in pins.items() if pin is not None)
-    if len(searched) != 1:
-        return TriadError(f"no loaded model has the {wanted}", Reason.DIGEST_MISMATCH)
-    ref = searched[0].current.ref
+def _model_required(files: Files, names: Collection[str]) -> TriadError:
+    if not files.current:
+        return TriadError("no model is loaded; the server's log says why", Reason.MODEL_NOT_FOUND)
+    choices = name_some(sorted(names or files.current))
+    return TriadError(f"set `model` to one of {choices}", Reason.MODEL_REQUIRED)
+
+
+def _no_version(wanted: dict[str, str | None], current: ServedModel | None) -> TriadError:
+    pins = " and ".join(name for name, pin in wanted.items() if pin is not None)
+    return _mismatch(f"no version has the {pins}", current)
+
+
+def _mismatch(problem: str, current: ServedModel | None) -> TriadError:
+    if not current:
+        return TriadError(problem, Reason.DIGEST_MISMATCH)
+    ref = current.ref
     return TriadError(
-        f"no loaded version of '{ref.name}' has the {wanted}; the current one has the digest "
-        f"{ref.digest} and the model_digest {ref.model_digest}",
+        f"{problem}; the current version of '{ref.name}' has the digest {ref.digest} and the "
+        f"model_digest {ref.model_digest}",
         Reason.DIGEST_MISMATCH,
         model=ref.name,
         digest=ref.digest,

@@ -33,8 +33,7 @@ class ServedModel:
 
     `slice_rows` is the most rows that a worker explains in one step. `is_cheap` says that one
     applicant takes a millisecond or less, and `holds_gil` that the work gains nothing from threads.
-    `pinned_at` is when a request last selected this version by a digest. `held_calls` counts the
-    requests that it kept from a newer version with another cutoff. `window` holds its latest
+    `pinned_at` is when a request last selected this version by a digest. `window` holds its latest
     applicants, to measure drift, and is None for a bundle without a profile.
     """
 
@@ -50,7 +49,7 @@ class ServedModel:
             triad_version=TRIAD_VERSION,
         )
         self.ref_bytes = self.ref.SerializeToString()
-        self.pinned_at, self.held_calls = -math.inf, 0
+        self.pinned_at = -math.inf
         self.tally, self.tally_lock = Tally(model), threading.Lock()
         self._uncounted: deque[tuple[Decisions, Bools | None]] = deque()
         profile = model.reference.profile

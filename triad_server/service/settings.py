@@ -54,7 +54,7 @@ class Settings:
     max_versions: int = MAX_VERSIONS
     threads: int = 0
     reload_interval: float = 1
-    unload_after: float = 60
+    unload_after: float = 900
     shutdown_delay: float = 0
     shutdown_grace: float = 20
     http: str | None = None

@@ -1,29 +1,36 @@
-"""The watcher, which keeps the registry in step with the bundle files, off the request path.
+"""The watcher, which keeps the registry in step with the files, off the request path.
 
 It polls, since inotify often misses the symlink swap by which Kubernetes updates a mounted volume.
 """
 
 import logging
+import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
-from triad_server.bundle import file as bundle_file
-from triad_server.errors import BundleError, TriadError
+from triad_server.bundle.file import SUFFIX
+from triad_server.bundle.label import stated_model_digest
+from triad_server.decisions.folder import bundle_path
+from triad_server.errors import BundleError, name_some
+from triad_server.service.loading import Stamp, load_version, problem_in, stamp_of
 from triad_server.service.logs import log
-from triad_server.service.pacing import at_half_speed
-from triad_server.service.registry import Registry
+from triad_server.service.registry import Files, Registry
 from triad_server.service.served import ServedModel
 
-# A smaller bundle is loaded before calls can pile up.
-_LARGE_BYTES = 4 * 2**20
+_WITHDRAWN = ".withdrawn"
+# Metrics show 12 characters of a digest, so that many are enough to withdraw a version.
+_DIGEST_START = re.compile("[0-9a-f]{12,64}")
 
 
 class Watcher:
-    """The loader of the bundles at `paths`, each of which is a file or a folder of them."""
+    """The reader of the bundles at `paths`, each of which is a file or a folder of them.
+
+    `rejected` says what is wrong with each file that is present and cannot be used.
+    """
 
     def __init__(
         self,
@@ -31,25 +38,35 @@ class Watcher:
         registry: Registry,
         unload_after: float,
         require_approved: bool = False,
+        record: Path | None = None,
     ) -> None:
         self._files = [path for path in paths if not path.is_dir()]
         self._folders = [path for path in paths if path.is_dir()]
-        self._registry = registry
+        self._registry, self._record = registry, record
         self._unload_after, self._require_approved = unload_after, require_approved
-        self._sources: dict[str, Path] = {}
-        self._stamps: dict[Path, tuple[int, ...]] = {}
-        self._absent_since: dict[str, float] = {}
+        # What each file held when it was last read, so that it is read again only if it changes.
+        self._bundles: dict[Path, tuple[Stamp, ServedModel | str]] = {}
+        self._recorded: dict[Path, tuple[Stamp, str | None]] = {}
+        self._lost_since: dict[str, float] = {}
         self.reloads = Counter(loaded=0, failed=0, unloaded=0)
-        self.rejected: frozenset[Path] = frozenset()
+        self.rejected: dict[Path, str] = {}
 
     def load_all(self) -> None:
-        """Load every bundle at start. With no old model to fall back on, a bad one is an error."""
-        if not (paths := self._bundle_paths()):
-            folders = ", ".join(map(str, self._folders))
-            raise BundleError(f"no {bundle_file.SUFFIX} file in {folders}")
-        for path in paths:
-            self._stamps[path] = _stamp(path)
-            self._load(path)
+        """Load the bundles at start. Raise if there is none to serve, or no default model."""
+        for path in self._files:
+            if not path.exists():
+                raise BundleError(f"cannot load {path}: there is no such file")
+        self.poll()
+        self.reloads["loaded"] = 0
+        current, default = self._registry.files.current, self._registry.default_model
+        if not current or (default and default not in current):
+            for path, problem in self.rejected.items():
+                if not current or path.stem == default:
+                    raise BundleError(problem)
+            if not current:
+                raise BundleError(f"no {SUFFIX} file in {', '.join(map(str, self._folders))}")
+            names = name_some(sorted(current))
+            raise BundleError(f"--default-model is '{default}', but the models are {names}")
 
     @contextmanager
     def watching(self, interval: float) -> Iterator[None]:
@@ -72,87 +89,120 @@ class Watcher:
             thread.join(timeout=2)
 
     def poll(self) -> None:
-        stamps = {path: stamp for path in self._bundle_paths() if (stamp := _stamp(path))}
-        gone = {path.stem for path in self._stamps if path not in stamps}
-        for name in gone:
+        """Read what has changed, and give the registry all of the changes in one step."""
+        listed, unlisted = _listings([*self._folders, *(path.parent for path in self._files)])
+        in_folders = [path for folder in self._folders for path in listed.get(folder, ())]
+        self._read_bundles([*self._files, *(path for path in in_folders if path.suffix == SUFFIX)])
+        marks = [path for paths in listed.values() for path in paths if path.suffix == _WITHDRAWN]
+        withdrawn, misnamed = _withdrawals(marks)
+        if unlisted:  # A folder that cannot be read must not bring its withdrawn versions back.
+            withdrawn = tuple(sorted({*withdrawn, *self._registry.files.withdrawn}))
+        rejected = unlisted | misnamed
+        usable = {}
+        for path, (_, served) in self._bundles.items():
+            if twins := [each for each in self._bundles if each.stem == path.stem and each != path]:
+                rejected[path] = f"{path} and {twins[0]} would both be the model '{path.stem}'"
+            elif isinstance(served, str):
+                rejected[path] = served
+            elif served.ref.digest.startswith(withdrawn):
+                rejected[path] = f"{path} is the withdrawn version {served.ref.digest}"
+            else:
+                usable[path.stem] = served
+        names = frozenset(path.stem for path in self._bundles)
+        self._publish(Files(names, usable, self._read_record(), withdrawn))
+        for path, problem in rejected.items():
+            if self.rejected.get(path) != problem:
+                self.reloads["failed"] += 1
+                log("reload failed", logging.ERROR, model=path.stem, error=problem)
+        self.rejected = rejected
+
+    def _read_bundles(self, paths: list[Path]) -> None:
+        before, self._bundles = self._bundles, {}
+        for path in dict.fromkeys(paths):
+            if not (stamp := stamp_of(path)):
+                continue
+            if path in before and before[path][0] == stamp:
+                self._bundles[path] = before[path]
+                continue
+            self.rejected.pop(path, None)  # A new file that fails is logged and counted again.
+            try:
+                served = load_version(path.stem, path, self._registry, self._require_approved)
+                self._bundles[path] = stamp, served
+            except Exception as error:  # Whatever is wrong with the file, the others are served.
+                self._bundles[path] = stamp, problem_in(error)
+
+    def _read_record(self) -> dict[str, str]:
+        """Map the digest of each whole bundle in the record to its model_digest."""
+        if not self._record:
+            return {}
+        before, self._recorded = self._recorded, {}
+        pattern = bundle_path(self._record, "[0-9a-f]" * 64)
+        for path in pattern.parent.glob(pattern.name):
+            stamp = stamp_of(path)
+            is_known = path in before and before[path][0] == stamp
+            self._recorded[path] = before[path] if is_known else (stamp, stated_model_digest(path))
+        return {path.stem: stated for path, (_, stated) in self._recorded.items() if stated}
+
+    def _publish(self, files: Files) -> None:
+        before = self._registry.files
+        current = {**files.current, **self._outliving(before, files)}
+        files = Files(files.names, current, files.recorded, files.withdrawn)
+        if files == before:
+            return
+        self._registry.update(files)
+        for name in before.names - files.names:
             log("bundle is gone", logging.WARNING, model=name)
-        # A file that was refused because another had the same model name is tried again once that
-        # other file is gone.
-        changed = [p for p in stamps if self._stamps.get(p) != stamps[p] or p.stem in gone]
-        self._stamps = stamps
-        self.rejected = self.rejected.intersection(stamps).difference(changed)
-        for path in changed:
-            self._reload(path)
-        self._unload_absent()
+        for digest in set(files.withdrawn) - set(before.withdrawn):
+            log("version withdrawn", logging.WARNING, digest=digest)
+        for name in before.current.keys() - current.keys():
+            self.reloads["unloaded"] += 1
+            log("model unloaded", logging.WARNING, model=name)
+        for name, served in current.items():
+            if served is not before.current.get(name):
+                self.reloads["loaded"] += 1
+                _log_loaded(served)
 
-    def _bundle_paths(self) -> list[Path]:
-        # glob finds nothing in a folder that has vanished, and does not raise, so the other folders
-        # are still watched.
-        pattern = f"[!.]*{bundle_file.SUFFIX}"
-        found = [path for folder in self._folders for path in sorted(folder.glob(pattern))]
-        return list(dict.fromkeys([*self._files, *found]))
+    def _outliving(self, before: Files, files: Files) -> dict[str, ServedModel]:
+        """Return the versions whose files went, or went bad, under `unload_after` seconds ago.
 
-    def _load(self, path: Path) -> bool:
-        """Serve the bundle at `path`. Return False if the same bundle is served already."""
-        name, source = path.stem, self._sources.get(path.stem, path)
-        if source != path and source in self._stamps:
-            raise BundleError(f"{path} and {source} would both be the model '{name}'")
-        old = self._registry.models.get(name)
-        bundle = bundle_file.load(path, [served.bundle for served in old.kept] if old else ())
-        if self._require_approved and bundle.model.catalog.placeholder:
-            raise BundleError(
-                f"{path} has placeholder wording, which --require-approved refuses; "
-                "give it your approved catalog with triad reword"
-            )
-        self._sources[name] = path
-        if old and old.current.ref.digest == bundle.digest:
-            return False
-        kept = old.select(None, bundle.digest, own_cutoff=False) if old else None
-        evicted = self._registry.put(kept or ServedModel(name, bundle))
-        digests = {"digest": bundle.digest, "model_digest": bundle.model_digest}
-        log("model loaded", logging.INFO, model=name, **digests, mode=bundle.model.attribution.mode)
-        if bundle.model.catalog.placeholder:
-            log("the wording is a placeholder, not fit to mail", logging.WARNING, model=name)
-        for served in evicted:
-            log("version evicted", model=name, digest=served.ref.digest)
-        held = self._registry.models[name].held[bundle.model_digest].ref.digest
-        if held != bundle.digest:
-            message = "calls pinned only by expected_model_digest keep the old cutoff"
-            log(message, logging.WARNING, model=name, digest=held)
-        return True
-
-    def _reload(self, path: Path) -> None:
-        try:
-            is_large = path.stat().st_size >= _LARGE_BYTES
-            with at_half_speed() if is_large else nullcontext():
-                self.reloads["loaded"] += self._load(path)
-        except Exception as error:  # Whatever is wrong with the file, the old model keeps serving.
-            self.reloads["failed"] += 1
-            self.rejected |= {path}
-            problem = str(error) if isinstance(error, TriadError) else type(error).__name__
-            log("reload failed", logging.ERROR, model=path.stem, error=problem)
-
-    def _unload_absent(self) -> None:
-        """Unload the models whose files have been gone for `unload_after` seconds.
-
-        The wait is because a deployment may delete a file and then copy in the new one. If every
-        file is gone, all the models stay.
+        The wait lets a copy finish, or an operator restore the file. It must end, because replicas
+        may have seen different versions last. A withdrawal ends it at once.
         """
         now = time.monotonic()
-        absent = [name for name, path in self._sources.items() if path not in self._stamps]
-        self._absent_since = {name: self._absent_since.get(name, now) for name in absent}
-        for name, since in self._absent_since.items():
-            if now - since >= self._unload_after and len(absent) < len(self._sources):
-                self._registry.remove(name)
-                self.reloads["unloaded"] += 1
-                log("model unloaded", model=name)
-        self._sources = {n: path for n, path in self._sources.items() if n in self._registry.models}
+        lost = before.current.keys() - files.current.keys()
+        self._lost_since = {name: self._lost_since.get(name, now) for name in lost}
+        return {
+            name: before.current[name]
+            for name, since in self._lost_since.items()
+            if now - since < self._unload_after
+            and not before.current[name].ref.digest.startswith(files.withdrawn)
+        }
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
-    """Return values that change when a file is rewritten or replaced, or () if it is absent."""
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _listings(folders: list[Path]) -> tuple[dict[Path, list[Path]], dict[Path, str]]:
+    """Return each folder's files that are not hidden, and why the other folders cannot be read."""
+    listed, unlisted = {}, {}
+    for folder in dict.fromkeys(folders):
+        try:
+            listed[folder] = sorted(path for path in folder.iterdir() if path.name[0] != ".")
+        except OSError as error:
+            unlisted[folder] = f"cannot list {folder}: {error.strerror}"
+    return listed, unlisted
+
+
+def _withdrawals(marks: list[Path]) -> tuple[tuple[str, ...], dict[Path, str]]:
+    """Return the digests that some files' names withdraw, and the files that name no digest."""
+    withdrawn, misnamed = [], {}
+    for path in marks:
+        if _DIGEST_START.fullmatch(digest := path.stem.lower()):
+            withdrawn.append(digest)
+        else:
+            misnamed[path] = f"{path} withdraws nothing: name it DIGEST{_WITHDRAWN}"
+    return tuple(withdrawn), misnamed
+
+
+def _log_loaded(served: ServedModel) -> None:
+    ref, mode = served.ref, served.model.attribution.mode
+    log("model loaded", model=ref.name, digest=ref.digest, model_digest=ref.model_digest, mode=mode)
+    if ref.placeholder:
+        log("the wording is a placeholder, not fit to mail", logging.WARNING, model=ref.name)
