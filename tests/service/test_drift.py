@@ -141,7 +141,7 @@ def test_an_older_model_is_measured_only_while_callers_pin_it(server, exact_bund
     assert read(server, "feature_psi") == {}
     # After a rollback, the applicants from before are no longer the latest.
     load(server, exact_bundle)
-    assert server.registry.models["exact"].current is old
+    assert server.registry.find("exact", None) is old
     assert read(server, "feature_psi") == {}
 
 

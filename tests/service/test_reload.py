@@ -30,14 +30,13 @@ def versions(portfolio, tmp_path_factory):
         explainer = TriadExplainer(fitted, portfolio[0], adverse="high")
         explainer.save(path := tmp_path_factory.mktemp("version") / "m.triad")
         (score,) = fitted.booster.predict(portfolio[0][:1], raw_score=True)
-        made.append(
-            SimpleNamespace(data=path.read_bytes(), digest=explainer.model_digest, score=score)
-        )
+        digests = {"digest": explainer.model_digest, "bundle": explainer.digest}
+        made.append(SimpleNamespace(data=path.read_bytes(), score=score, **digests))
     return made
 
 
 class Folder:
-    def __init__(self, path, first, unload_after=0):
+    def __init__(self, path, first, unload_after=3600):
         self.path, self.registry = path, Registry(max_versions=2)
         path.mkdir()
         (path / "m.triad").write_bytes(first.data)
@@ -54,7 +53,7 @@ class Folder:
 
     @property
     def serving(self):
-        return {name: v.current.ref.model_digest for name, v in self.registry.models.items()}
+        return {name: v.ref.model_digest for name, v in self.registry.files.current.items()}
 
 
 @pytest.fixture
@@ -62,7 +61,8 @@ def folder(tmp_path, versions):
     return Folder(tmp_path / "models", versions[0])
 
 
-def test_new_changed_and_removed_bundles(folder, versions):
+def test_new_changed_and_removed_bundles(tmp_path, versions):
+    folder = Folder(tmp_path / "models", versions[0], unload_after=0)
     a, b, c = versions
     folder.put(b.data, "n.triad")
     folder.put(c.data)
@@ -95,7 +95,7 @@ def test_bytes_that_are_loaded_already_are_not_decoded_again(folder, versions, m
     assert folder.serving == {"m": c.digest}
 
 
-def test_the_last_model_outlives_its_folder(folder, versions, caplog):
+def test_a_model_outlives_its_folder_for_a_while(folder, versions, caplog):
     shutil.rmtree(folder.path)
     folder.watcher.poll()
     folder.watcher.poll()
@@ -106,8 +106,17 @@ def test_the_last_model_outlives_its_folder(folder, versions, caplog):
     assert folder.serving == {"m": versions[1].digest}
 
 
-def test_delete_then_copy_unloads_nothing(tmp_path, versions):
-    folder = Folder(tmp_path / "models", versions[0], unload_after=3600)
+@pytest.mark.parametrize("left", [None, b"torn"])
+def test_replicas_that_saw_other_versions_last_both_refuse_in_the_end(tmp_path, versions, left):
+    for number, version in enumerate(versions[:2]):
+        folder = Folder(tmp_path / str(number), version, unload_after=0)
+        folder.put(left) if left else folder.remove("m.triad")
+        for pins in ("", None), ("m", None), ("m", version.digest), ("", version.digest):
+            with pytest.raises(TriadError):
+                folder.registry.find(*pins)
+
+
+def test_delete_then_copy_unloads_nothing(folder, versions):
     folder.put(versions[1].data, "n.triad")
     folder.remove("m.triad")
     assert set(folder.serving) == {"m", "n"}
@@ -139,15 +148,15 @@ def test_a_model_in_use_stays_reachable_even_after_rewording(folder, versions):
     a, b, c = versions
     folder.put(b.data)
     folder.put(c.data)
-    folder.registry.find("m", b.digest)
+    folder.registry.find("m", None, b.bundle)
     model = bundle_file.from_bytes(c.data).model
     wording = {code: text + "!" for code, text in model.catalog.codes.items()}
     reworded = replace(model, catalog=replace(model.catalog, codes=wording))
     folder.put(bundle_file.bundle_of(reworded).data)
     assert folder.registry.find("m", c.digest).model.catalog.codes == wording
-    assert folder.registry.find("m", b.digest).ref.model_digest == b.digest
-    with pytest.raises(TriadError, match="no loaded version"):
-        folder.registry.find("m", a.digest)
+    assert folder.registry.find("m", None, b.bundle).ref.model_digest == b.digest
+    with pytest.raises(TriadError, match="no version has"):
+        folder.registry.find("m", None, a.bundle)
 
 
 def test_two_files_cannot_share_a_name(tmp_path, folder, versions):
@@ -159,7 +168,7 @@ def test_two_files_cannot_share_a_name(tmp_path, folder, versions):
     with pytest.raises(BundleError, match="would both be the model 'm'"):
         Watcher([folder.path, other], Registry(), 0).load_all()
     watcher.poll()
-    assert registry.find("m", None).ref.model_digest == versions[0].digest
+    assert len(watcher.rejected) == 2 and not registry.loaded()
     folder.remove("m.triad")
     watcher.poll()
     assert registry.find("m", None).ref.model_digest == versions[1].digest
@@ -231,15 +240,15 @@ def test_config_map_swaps_fail_no_call(tmp_path, versions, portfolio):
             client.result()
         assert answers <= {(version.digest, version.score) for version in versions}
 
-        oldest, previous, current = (version.digest for version in versions)
+        _, previous, current = (version.digest for version in versions)
         listed = server.stub.ListModels(pb.ListModelsRequest())
         assert [ref.model_digest for ref in (*listed.models, *listed.previous_models)] == [
             current,
             previous,
         ]
-        applicant.expected_model_digest = previous
+        applicant.expected_digest = versions[1].bundle
         assert server.stub.Explain(applicant).explanation.raw_score == versions[1].score
-        error = failure(server.stub.Explain.future(request(expected_model_digest=oldest)))
+        error = failure(server.stub.Explain.future(request(expected_digest=versions[0].bundle)))
         assert (kind(error)[1], error.metadata["model_digest"]) == ("DIGEST_MISMATCH", current)
         scrape = Scrape(server)
         counts = [scrape.total("triad_reloads_total", result=r) for r in ("loaded", "failed")]
