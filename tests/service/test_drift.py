@@ -9,9 +9,8 @@ import pytest
 from tests.service.harness import InProcess, messages, request
 from tests.support.portfolios import columns_of, make_portfolio, requests_of
 from triad_server import TriadExplainer
-from triad_server.bundle import file as bundle_file
+from triad_server.service.loading import load_version
 from triad_server.service.metrics import SampleCollector, model_samples
-from triad_server.service.served import ServedModel
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 CLEAN = make_portfolio(1000, seed=1)[0]
@@ -39,7 +38,7 @@ def drifted(server):
 
 
 def load(server, path):
-    server.registry.put(served := ServedModel("exact", bundle_file.load(path)))
+    server.registry.put(served := load_version("exact", path, server.registry, False))
     return served.ref.digest[:12]
 
 

@@ -168,7 +168,7 @@ def test_two_files_cannot_share_a_name(tmp_path, folder, versions):
     with pytest.raises(BundleError, match="would both be the model 'm'"):
         Watcher([folder.path, other], Registry(), 0).load_all()
     watcher.poll()
-    assert len(watcher.rejected) == 2 and not registry.loaded()
+    assert len(watcher.rejected) == 2 and not registry.files.current
     folder.remove("m.triad")
     watcher.poll()
     assert registry.find("m", None).ref.model_digest == versions[1].digest
@@ -179,7 +179,8 @@ def test_a_model_that_has_served_is_freed(mode, versions, portfolio, tmp_path, r
     path = shutil.copy(request.getfixturevalue(f"{mode}_bundle"), tmp_path / "m.triad")
     X = portfolio[0][:3]
     applicants = [*requests_of(X, model="m"), pb.ExplainRequest(model="m")]
-    with InProcess(request.getfixturevalue("exact_bundle")) as server:
+    (other := tmp_path / "other.triad").write_bytes(versions[2].data)
+    with InProcess(other) as server:
         watcher = Watcher([path], server.registry, 0)
         watcher.load_all()
         served = server.registry.find("m", None)

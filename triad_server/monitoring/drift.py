@@ -1,5 +1,7 @@
 """How far applicants have moved from the training rows, for a file or for a server's latest.
 
+A bundle that was built with a file of applicants has those in place of its training rows.
+
 The measure is the population stability index (PSI): over slots, the sum of
 (share now - share in training) * ln(share now / share in training).
 
@@ -60,7 +62,7 @@ class FileDrift:
     """The drift of a whole file, added a chunk at a time. Memory does not grow with the file."""
 
     def __init__(self, model: PreparedModel, has_weights: bool = False) -> None:
-        self._model, self._has_weights, profile = model, has_weights, model.reference.profile
+        self._model, self._has_weights, profile = model, has_weights, model.population.profile
         self._slots = PsiSlots(model, profile) if profile else None
         self._rows, self._weight, self._squared_weights = 0, 0.0, 0.0
         size = len(self._slots.training) if self._slots else 0
@@ -78,7 +80,7 @@ class FileDrift:
 
     def shift(self, decline_rate: float | None = None) -> Shift | None:
         """Measure the drift. None for too small a sample, and for a bundle without a profile."""
-        profile, slots = self._model.reference.profile, self._slots
+        profile, slots = self._model.population.profile, self._slots
         # Kish's effective sample size, which without weights is the number of rows.
         sample_size = round(self._weight**2 / (self._squared_weights or 1))
         if not (profile and slots) or sample_size < FEWEST_APPLICANTS:
@@ -171,20 +173,20 @@ def window_sample(n_rows: int) -> Bools | None:
 
 def training_decline_rate(model: PreparedModel, weighted: bool = False) -> float | None:
     """Return the declined share of the training rows, or of their weight, if the bundle has it."""
-    policy, provenance, profile = model.reason_policy, model.provenance, model.reference.profile
+    policy, population, profile = model.reason_policy, model.population, model.population.profile
     if policy.cutoff is None:
         return None
-    if weighted and provenance.weighted and profile:
+    if weighted and population.weighted and profile:
         return declined_share(replace(profile.bands, rows=profile.bands.weight), policy)  # type: ignore[arg-type]
-    if provenance.declined_rows is not None:
-        return provenance.declined_rows / provenance.training_rows
+    if population.declined_rows is not None:
+        return population.declined_rows / population.n_rows
     return declined_share(profile.bands, policy) if profile else None
 
 
 def lacks_feature_weights(model: PreparedModel) -> bool:
     """Say whether a model was fitted with weights, yet its features' bins count only rows."""
-    features = model.reference.profile.features if model.reference.profile else ()
-    return model.provenance.weighted and all((f.weight == f.rows).all() for f in features)
+    features = model.population.profile.features if model.population.profile else ()
+    return model.population.weighted and all((f.weight == f.rows).all() for f in features)
 
 
 class PsiSlots:
@@ -209,10 +211,8 @@ class PsiSlots:
         self._interval_keys = np.concatenate([facts.intervals.keys for facts in model.facts])
         self.of_interval: Ints = np.concatenate(list(map(np.add, of_interval, self._starts)))
         self.training: Floats = np.concatenate([each / each.sum() for each in sums])
-        # A feature's first slot is missing.
-        self._never_missing = np.flatnonzero(
-            (self.training[self._starts[:-1]] == 0) & model.scorer.is_scored
-        )
+        never_missing = ~np.array([facts.support.missing_seen for facts in model.facts])
+        self._never_missing = np.flatnonzero(never_missing & model.scorer.is_scored)
         # A small training set cannot show that a slot's share is under one row in all of its rows.
         self._least_share = max(_LEAST_SHARE, 1 / profile.bands.n_rows)
 
@@ -231,6 +231,7 @@ class PsiSlots:
 
     def unseen_missing(self, slots: Floats) -> dict[str, float]:
         """Pick the missing slot's count or share, for each feature that no training row lacked."""
+        # A feature's first slot is missing.
         return {self._names[at]: float(slots[self._starts[at]]) for at in self._never_missing}
 
 

@@ -52,7 +52,7 @@ class ServedModel:
         self.pinned_at = -math.inf
         self.tally, self.tally_lock = Tally(model), threading.Lock()
         self._uncounted: deque[tuple[Decisions, Bools | None]] = deque()
-        profile = model.reference.profile
+        profile = model.population.profile
         self.window = Window(model, profile) if profile else None
         self._writer, self.printer = ExplanationWriter(model), JsonPrinter(model, canonical=False)
         self.slice_rows = max(1, _EXACT_SLICE_CELLS // len(model.schema))
@@ -66,14 +66,20 @@ class ServedModel:
         self._writer.write(blank, with_features=True)
 
     def answers(
-        self, decisions: Decisions, with_features: bool, sampled: Bools | None = None
+        self,
+        decisions: Decisions,
+        with_features: bool,
+        sampled: Bools | None = None,
+        is_live: bool = True,
     ) -> Sequence[bytes | TriadError]:
         """Return each row's serialized Explanation or its error. Call `count_answers` afterwards.
 
-        If `sampled` is given, only those rows enter the drift window.
+        If `sampled` is given, only those rows enter the drift window. Only live calls are counted:
+        a shadow or what-if call is no letter, and no sign of drift.
         """
         explanations = self._writer.write(decisions, with_features)
-        self._uncounted.append((decisions, sampled))
+        if is_live:
+            self._uncounted.append((decisions, sampled))
         return decisions.in_input_order(explanations)
 
     def count_answers(self) -> None:

@@ -206,3 +206,6 @@ def _log_loaded(served: ServedModel) -> None:
     log("model loaded", model=ref.name, digest=ref.digest, model_digest=ref.model_digest, mode=mode)
     if ref.placeholder:
         log("the wording is a placeholder, not fit to mail", logging.WARNING, model=ref.name)
+    if served.model.has_older_rules:
+        message = "the bundle has older reason rules; triad upgrade gives it today's"
+        log(message, logging.WARNING, model=ref.name)
