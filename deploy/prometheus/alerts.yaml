@@ -2,8 +2,15 @@
 groups:
   - name: triad-service
     rules:
+      # increase() misses what a counter reached before its first scrape. So a new process, or a new
+      # series, counts with its whole value.
+      - record: instance:triad_errors:increase10m
+        expr: |
+          triad_errors_total > 0 and on (job, instance) time() - process_start_time_seconds < 600
+          or triad_errors_total > 0 unless last_over_time(triad_errors_total[1h] offset 10m)
+          or increase(triad_errors_total[10m])
       - alert: TriadNotServing
-        expr: up{job="triad"} unless on (job, instance) triad_model_info
+        expr: up{job="triad"} unless on (job, instance) triad_model_info{version="current"}
         for: 3m
         labels: {severity: critical}
         annotations: {summary: The server does not answer or has no model.}
@@ -30,11 +37,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: More than 1% of Explain calls take over 100 ms.}
       - alert: TriadInternalErrors
-        expr: sum by (namespace) (increase(triad_errors_total{reason="INTERNAL"}[10m])) > 0
+        expr: sum by (namespace) (instance:triad_errors:increase10m{reason="INTERNAL"}) > 0
         labels: {severity: critical}
         annotations: {summary: A fault in the server failed a call.}
       - alert: TriadRecordFailed
-        expr: sum by (namespace) (increase(triad_errors_total{reason="RECORD_FAILED"}[10m])) > 0
+        expr: sum by (namespace) (instance:triad_errors:increase10m{reason="RECORD_FAILED"}) > 0
         labels: {severity: critical}
         annotations: {summary: The decision record cannot be written. Answers are being withheld.}
       - alert: TriadRecordDiskLow
@@ -43,7 +50,10 @@ groups:
         labels: {severity: warning}
         annotations: {summary: The decision record's disk is nearly full.}
       - alert: TriadLogLinesDropped
-        expr: increase(triad_log_lines_dropped_total[10m]) > 0
+        expr: |
+          increase(triad_log_lines_dropped_total[10m]) > 0
+          or triad_log_lines_dropped_total > 0
+            and on (job, instance) time() - process_start_time_seconds < 600
         labels: {severity: warning}
         annotations: {summary: The log is not being read fast enough.}
 
@@ -53,13 +63,22 @@ groups:
     rules:
       - record: instance:triad_calls_lost:increase2m
         expr: |
-          sum by (namespace, instance) (increase(triad_dropped_calls_total[2m]))
-          + sum by (namespace, instance) (increase(triad_errors_total{reason="OVERLOADED"}[2m]))
+          sum by (namespace, instance) (
+            triad_dropped_calls_total and on (job, instance) time() - process_start_time_seconds < 120
+            or increase(triad_dropped_calls_total[2m])
+          ) + sum by (namespace, instance) (
+            triad_errors_total{reason="OVERLOADED"}
+              and on (job, instance) time() - process_start_time_seconds < 120
+            or increase(triad_errors_total{reason="OVERLOADED"}[2m])
+          )
       - alert: TriadDroppingCalls
         expr: |
           instance:triad_calls_lost:increase2m > 100
           unless instance:triad_calls_lost:increase2m
-            <= 0.05 * sum by (namespace, instance) (increase(triad_calls_total{code="OK"}[2m]))
+            <= 0.05 * sum by (namespace, instance) (
+              triad_calls_total{code="OK"} and on (job, instance) time() - process_start_time_seconds < 120
+              or increase(triad_calls_total{code="OK"}[2m])
+            )
         labels: {severity: critical}
         annotations: {summary: A server is losing more than one call in twenty.}
 
@@ -67,27 +86,27 @@ groups:
     rules:
       - alert: TriadGuardFailed
         expr: |
-          sum by (namespace) (increase(triad_errors_total{reason="RECONCILIATION_FAILED"}[10m])) > 0
+          sum by (namespace) (instance:triad_errors:increase10m{reason="RECONCILIATION_FAILED"}) > 0
         labels: {severity: critical}
         annotations: {summary: An explanation did not add up to the score and was withheld.}
       - alert: TriadScoreMismatch
-        expr: sum by (namespace) (increase(triad_errors_total{reason="SCORE_MISMATCH"}[10m])) > 0
+        expr: sum by (namespace) (instance:triad_errors:increase10m{reason="SCORE_MISMATCH"}) > 0
         labels: {severity: critical}
         annotations: {summary: The scorer and the server disagree about a score.}
-      - alert: TriadDigestMismatch
-        expr: sum by (namespace) (increase(triad_errors_total{reason="DIGEST_MISMATCH"}[10m])) > 0
+      - alert: TriadDecisionMismatch
+        expr: sum by (namespace) (instance:triad_errors:increase10m{reason="DECISION_MISMATCH"}) > 0
         labels: {severity: critical}
-        annotations: {summary: A caller pins a version that the server does not have.}
-      - alert: TriadCutoffHeld
-        expr: sum by (namespace, model) (increase(triad_held_calls_total[10m])) > 0
-        labels: {severity: warning}
-        annotations: {summary: Callers still get an older version's cutoff.}
+        annotations: {summary: The caller and the server disagree about who is declined.}
+      - alert: TriadDigestMismatch
+        expr: sum by (namespace) (instance:triad_errors:increase10m{reason="DIGEST_MISMATCH"}) > 0
+        labels: {severity: critical}
+        annotations: {summary: A caller pins a version that the server lacks or that is withdrawn.}
       # This reads the gauge, which stays above 0 until the file is mended. The counter rises only once.
       - alert: TriadReloadFailed
         expr: triad_bundles_rejected > 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: A bundle was rejected. A server that restarts now will not come up.}
+        annotations: {summary: A bundle was rejected. Its model stops at a restart or after --unload-after.}
       - alert: TriadVersionsDiffer
         expr: |
           count by (namespace, model) (
@@ -129,27 +148,48 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: A feature often has values that training never saw.}
-      # The next four alerts read each server's latest 1,000 applicants, so they need no `for`.
-      - alert: TriadFeatureDrift
-        expr: max by (namespace, model, feature) (triad_feature_psi) > 0.25
-        labels: {severity: warning}
-        annotations: {summary: A feature's values are unlike those in training. Check its feed.}
-      - alert: TriadScoreDrift
-        expr: max by (namespace, model) (triad_score_psi) > 0.25
-        labels: {severity: warning}
-        annotations: {summary: The scores are unlike those in training.}
+      # The next four alerts read each server's latest 1,000 applicants, so they need no `for`. A
+      # restart or a new model empties that window. Each rule then repeats its own last value, until
+      # some server has enough applicants to measure again.
+      - record: model:triad_drift:unmeasured
+        expr: |
+          max by (namespace, model) (max_over_time(triad_window_applicants[1h]))
+          unless on (namespace, model) triad_score_psi
+      - record: feature:triad_feature_psi:latest
+        expr: |
+          max by (namespace, model, feature) (triad_feature_psi)
+          or feature:triad_feature_psi:latest and on (namespace, model) model:triad_drift:unmeasured
+      - record: model:triad_score_psi:latest
+        expr: |
+          max by (namespace, model) (triad_score_psi)
+          or model:triad_score_psi:latest and on (namespace, model) model:triad_drift:unmeasured
+      - record: feature:triad_unseen_missing_ratio:latest
+        expr: |
+          max by (namespace, model, feature) (triad_unseen_missing_ratio)
+          or feature:triad_unseen_missing_ratio:latest and on (namespace, model) model:triad_drift:unmeasured
       # The margin is over six standard errors of a decline rate among 1,000 applicants. For example,
       # it is 0.09 if the rate in training was 0.2.
-      - alert: TriadDeclineRateMoved
+      - record: model:triad_decline_ratio:beyond_margin
         expr: |
           max by (namespace, model) (
             abs(triad_decline_ratio - triad_training_decline_ratio)
-            > 0.01 + 0.2 * sqrt(triad_training_decline_ratio * (1 - triad_training_decline_ratio))
+            - 0.01 - 0.2 * sqrt(triad_training_decline_ratio * (1 - triad_training_decline_ratio))
           )
+          or model:triad_decline_ratio:beyond_margin and on (namespace, model) model:triad_drift:unmeasured
+      - alert: TriadFeatureDrift
+        expr: feature:triad_feature_psi:latest > 0.25
+        labels: {severity: warning}
+        annotations: {summary: A feature's values are unlike those in training. Check its feed.}
+      - alert: TriadScoreDrift
+        expr: model:triad_score_psi:latest > 0.25
+        labels: {severity: warning}
+        annotations: {summary: The scores are unlike those in training.}
+      - alert: TriadDeclineRateMoved
+        expr: model:triad_decline_ratio:beyond_margin > 0
         labels: {severity: warning}
         annotations: {summary: Far more or fewer applicants are declined than in training.}
       - alert: TriadUnseenMissing
-        expr: max by (namespace, model, feature) (triad_unseen_missing_ratio) > 0.02
+        expr: feature:triad_unseen_missing_ratio:latest > 0.02
         labels: {severity: critical}
         annotations: {summary: A feature that training always had is missing. The model is guessing.}
       - alert: TriadApplicantsRefused
@@ -159,8 +199,15 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: Over 1% of applicants have an omitted or unusable feature.}
-      - alert: TriadNeedsReview
+      # Each new version is a new series, which may have held a letter before its first scrape.
+      - alert: TriadLettersHeld
         expr: |
-          sum by (namespace, model) (increase(triad_applicants_total{status="needs_review"}[1h])) > 0
+          sum by (namespace, model) (
+            increase(triad_notices_total{notice="hold"}[1h]) > 0
+            or triad_notices_total{notice="hold"} > 0
+              unless last_over_time(triad_notices_total{notice="hold"}[1h] offset 1h)
+            or triad_notices_total{notice="hold"} > 0
+              and on (job, instance) time() - process_start_time_seconds < 3600
+          )
         labels: {severity: warning}
-        annotations: {summary: An applicant was declined and no true reason can be given.}
+        annotations: {summary: An applicant's letter is held. A person must look at it.}

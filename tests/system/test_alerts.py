@@ -61,7 +61,13 @@ PSI, BLANK = (
 MISSING, OOV = (
     f'triad_feature_{kind}_total{{model="m",feature="f"}}' for kind in ("missing", "oov")
 )
-REVIEW = 'triad_applicants_total{model="m",status="needs_review"}'
+HELD = 'triad_notices_total{model="m",notice="hold"}'
+SCORE_PSI = 'triad_score_psi{model="m"}'
+# A server that is down from minute 40 to 50, and has had few applicants since.
+RESTARTED = {'triad_window_applicants{model="m"}': "1000x39 stale _x9 0+5x40"}
+BEFORE_RESTART = RESTARTED | {SCORE_PSI: "0.01x39 stale"}
+# A process that started in minute 65, and kept its address.
+YOUNG = {"process_start_time_seconds": "0x64 3900x30"}
 HEALTHY = {"up": "1x90", **version("a"), **applicants()}
 # Each scenario gives the series that differ from a healthy server's, with one sample a minute,
 # and the alert that must be firing at minute 68.
@@ -88,7 +94,23 @@ SCENARIOS = {
     "one unrecorded call": (errors("RECORD_FAILED"), "TriadRecordFailed"),
     "a filling disk": ({"triad_record_disk_free_ratio": "0.2-0.002x90"}, "TriadRecordDiskLow"),
     "a half-full disk": ({"triad_record_disk_free_ratio": "0.5x90"}, None),
-    "an old cutoff": ({'triad_held_calls_total{model="m"}': "0x60 1x30"}, "TriadCutoffHeld"),
+    "a new Pod's first fault": (errors("INTERNAL", "_x65 1x20"), "TriadInternalErrors"),
+    "the same fault after a restart": (errors("INTERNAL", "1x90") | YOUNG, "TriadInternalErrors"),
+    "an old fault, and a missed scrape": (errors("INTERNAL", "1x56 stale _ 1x30"), None),
+    "a new Pod's first flood": (
+        losing("_x67 900x9", "_x67 0x9", "_x67 50x9")
+        | {"process_start_time_seconds": "_x67 4000x9"},
+        "TriadDroppingCalls",
+    ),
+    "a new Pod's lost logs": (
+        YOUNG | {"triad_log_lines_dropped_total": "_x65 7x9"},
+        "TriadLogLinesDropped",
+    ),
+    "one wrong decision": (errors("DECISION_MISMATCH"), "TriadDecisionMismatch"),
+    "only an old version left": (
+        version("a", values="1x60 stale") | version("a", "previous"),
+        "TriadNotServing",
+    ),
     "lost logs": ({"triad_log_lines_dropped_total": "0x60 7x30"}, "TriadLogLinesDropped"),
     "one guard failure": (errors("RECONCILIATION_FAILED"), "TriadGuardFailed"),
     "an old guard failure": (errors("RECONCILIATION_FAILED", "0x20 1x70"), None),
@@ -115,7 +137,24 @@ SCENARIOS = {
     "a stray blank": ({BLANK: "0.002x90"}, None),
     "a renamed feature": (errors("FEATURE_OMITTED", "0+2x90"), "TriadApplicantsRefused"),
     "a rare bad value": (errors("FEATURE_INVALID", "0+0.5x90"), None),
-    "no true reason": ({REVIEW: "0x60 1x30"}, "TriadNeedsReview"),
+    "drift, then a restart": (BEFORE_RESTART | {PSI: "6x39 stale"}, "TriadFeatureDrift"),
+    "blanks, then a restart": (BEFORE_RESTART | {BLANK: "1x39 stale"}, "TriadUnseenMissing"),
+    "other scores, then a restart": (RESTARTED | {SCORE_PSI: "6x39 stale"}, "TriadScoreDrift"),
+    "more declines, then a restart": (
+        BEFORE_RESTART | declining(0.3, 0.2) | {'triad_decline_ratio{model="m"}': "0.3x39 stale"},
+        "TriadDeclineRateMoved",
+    ),
+    "drift, then a model without the feature": (
+        RESTARTED | {PSI: "6x39 stale", SCORE_PSI: "0.01x39 stale _x19 0.01x30"},
+        None,
+    ),
+    "drift, then a model removed": (
+        {PSI: "6x4 stale", 'triad_window_applicants{model="m"}': "1000x4 stale"},
+        None,
+    ),
+    "a held letter": ({HELD: "0x60 1x30"}, "TriadLettersHeld"),
+    "a new version's first held letter": ({HELD: "_x60 1x30"}, "TriadLettersHeld"),
+    "a letter held long ago": ({HELD: "0 1x90"}, None),
 }
 
 
@@ -167,7 +206,7 @@ def test_every_alert_has_a_scenario_and_a_line_in_the_runbook():
 
 
 def test_the_rules_and_the_command_share_one_threshold():
-    thresholds = re.findall(r"_psi\) > (\S+)", RULES_FILE.read_text())
+    thresholds = re.findall(r"_psi:latest > (\S+)", RULES_FILE.read_text())
     assert thresholds == [str(PSI_THRESHOLD)] * 2
 
 

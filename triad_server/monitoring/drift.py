@@ -139,6 +139,10 @@ class Window:
         decline_rate = None if policy.cutoff is None else float(policy.declined(scores).mean())
         return self._slots.shift(self._slots.count(intervals, scores) / len(scores), decline_rate)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._added = 0
+
     @property
     def applicants(self) -> int:
         return min(self._added, WINDOW)

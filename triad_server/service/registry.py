@@ -151,7 +151,10 @@ class Registry:
 
     def _share_window(self, served: ServedModel) -> None:
         """Give a version the drift window of one that differs only in its wording or policy."""
-        served.window = next((v for v in self.watched() if _same_drift(v, served)), served).window
+        if alike := next((each for each in self.watched() if _same_drift(each, served)), None):
+            served.window = alike.window
+        elif served.window:
+            served.window.clear()  # After a rollback, its old applicants are not the latest.
 
     def _within_limit(self, previous: list[ServedModel], room: int) -> tuple[ServedModel, ...]:
         evicted = []
