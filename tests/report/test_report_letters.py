@@ -1,5 +1,6 @@
 """The table of letters, and the findings about false ones."""
 
+import html
 import json
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from tests.support.reports import applicants, line_on, measure
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
 from triad_server.data.imputed import has_a_fill
 from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.rule_set import RuleSet
 
 TRAINING = applicants(1000)
 X, BAD = TRAINING[["debt", "accounts"]], TRAINING["bad"]
@@ -76,7 +78,10 @@ def valley():
     codes = {"MANY": "Too many open accounts", "NONE": "No record of accounts"}
 
     def explainer(cutoff, either_way=False):
-        catalog = Catalog(codes, {"accounts": FeatureCodes("MANY", "NONE")}, either_way=either_way)
+        entry = FeatureCodes("MANY", "NONE", either_way=True)
+        if not either_way:
+            entry = FeatureCodes(None, "NONE", high_code="MANY")
+        catalog = Catalog(codes, {"accounts": entry})
         return TriadExplainer(
             model, frame, replicas=copies, adverse="high", cutoff=cutoff, catalog=catalog
         )
@@ -100,19 +105,103 @@ def test_wording_approved_for_the_other_end_is_told_from_no_reason(valley):
     frame, explainer = valley
     # Training's letters cited only many accounts. A stricter cutoff declines those with none too.
     evidence, findings = measure(explainer(1.5).with_policy(cutoff=0.5), frame)
-    assert (evidence.withheld, evidence.totals.without_reason) == ({"accounts": 50}, 50)
-    assert "'accounts' a high_code" in findings["wording_for_other_end"].action
-    assert "no_reason" not in findings
+    assert "50 notices are held" in findings["wording_for_other_end"].headline
+    assert "'accounts'" in findings["wording_for_other_end"].action
+    assert not {"no_reason", "wording_without_end", "older_rules"} & findings.keys()
+    assert (evidence.notices.ready, evidence.notices.not_due) == (50, 400)
+
+
+def test_held_letters_are_counted_by_end_with_the_line_to_write(valley):
+    frame, explainer = valley
+    strict = explainer(1.5).with_policy(cutoff=0.5)
+    report = strict.report(frame.assign(w=1 + 2 * (frame["accounts"] == 0)), weight="w")
+    notices = report.figures["notices"]
+    assert (notices["held"], notices["held_share"]) == (50, 3 / 4)
+    assert notices["cautions"]["no_wording"] == {"rows": 50, "held": 50, "share": 3 / 4}
+    line = 'low_code = "CODE"'
+    assert notices["lacking_wording"] == [
+        {"feature": "accounts", "end": "low", "line": line, "letters": 50, "share": 3 / 4}
+    ]
+    assert line in html.unescape(report.html)
+    (few,) = measure(strict, frame[:90])[0].notices.lacking_wording
+    assert (few.end, few.letters, few.share) == ("low", None, None)
+
+
+def test_a_comparison_shows_whose_notice_changes(valley):
+    frame, explainer = valley
+    lenient = explainer(1.5)
+    weighted = frame.assign(w=1 + 2 * (frame["accounts"] == 0))
+    change = lenient.compare(lenient.with_policy(cutoff=0.5), weighted, weight="w")
+    assert change.figures["notices"] == {
+        "changed": 50,
+        "changed_share": 150 / 600,
+        "held_old": 0,
+        "held_new": 50,
+        "newly_held": 50,
+        "no_longer_held": 0,
+        "moves": [{"old": "not_due", "new": "hold", "rows": 50, "share": 150 / 600}],
+    }
+    assert "The notice is newly held for 50 applicants, and no longer held for 0." in change.summary
+    assert "<td>Not due</td><td>Held</td>" in change.html
+
+
+def with_older_rules(explainer, has_profile=True):
+    """The bundle as an older release built it, with a lone code that says nothing of its end."""
+    model = explainer._model
+    reference = replace(model.reference, rule_set=RuleSet(frozenset()))
+    if not has_profile:
+        reference = replace(reference, profile=None, citations=0 * reference.citations)
+    catalog = replace(model.catalog, features={"accounts": FeatureCodes("MANY", "NONE")})
+    return TriadExplainer._of_model(replace(model, reference=reference, catalog=catalog))
+
+
+def test_an_older_bundle_does_not_pass_with_a_wording_that_names_no_end(valley):
+    frame, explainer = valley
+    assert "resolve" not in {each.level for each in measure(explainer(1.5), frame)[1].values()}
+    evidence, findings = measure(with_older_rules(explainer(1.5)), frame)
+    assert findings["wording_without_end"].level == findings["older_rules"].level == "resolve"
+    assert "triad upgrade" in findings["older_rules"].action
+    assert evidence.totals.share_helping_alone is evidence.letters[0].uses[0].helps_alone is None
 
 
 def test_without_a_profile_one_wording_at_both_ends_is_grave(valley):
     frame, explainer = valley
-    model = explainer(0.5, either_way=True)._model
-    reference = replace(model.reference, profile=None, citations=0 * model.reference.citations)
-    old = replace(model, reference=reference, catalog=replace(model.catalog, either_way=False))
-    evidence, findings = measure(TriadExplainer._of_model(old), frame)
+    old = with_older_rules(explainer(0.5, either_way=True), has_profile=False)
+    evidence, findings = measure(old, frame)
     assert evidence.training_rows == "same"
     assert findings["wording_at_both_ends"].level == "resolve"
+
+
+def test_a_misspelt_level_holds_approvals_too_and_is_never_named(exact_bundle, portfolio):
+    explainer, frame = TriadExplainer.load(exact_bundle), portfolio[0][:300].astype({"job": object})
+    misspelt = frame["job"].dropna().index[:60]
+    frame.loc[misspelt, "job"] = frame.loc[misspelt, "job"].str.swapcase()
+    report = explainer.report(frame)
+    notices, served = report.figures["notices"], explainer.explain(frame).decisions
+    assert notices["cautions"]["misspelt_level"]["held"] == 60
+    assert notices["held"] == (served["notice"] == "hold").sum() > notices["held_declines"]
+    assert notices["misspelt"] == ["job"]
+    assert "misspelt_level" in [finding.id for finding in report.findings]
+    assert not any(f">{level}" in report.html for level in frame.loc[misspelt, "job"])
+
+
+def test_a_reason_that_helps_only_with_another_is_counted_by_weight():
+    # Either fault alone earns the whole penalty of 2, and `a` costs 1 more. So for an applicant
+    # with both, `a` helps alone, and `b` helps only once `a` is put right.
+    frame = pd.DataFrame([(0, 0)] * 6 + [(1, 0), (0, 1), (0, 1), (1, 1)], columns=["a", "b"])
+    frame = pd.concat([frame] * 40, ignore_index=True).astype(float)
+    y = 2 * frame.max(axis=1) + frame["a"]
+    settings = {"num_leaves": 4, "learning_rate": 1, "verbosity": -1, "num_threads": 1}
+    model, *copies = (
+        lightgbm.train(settings, lightgbm.Dataset(frame, y * k), 1) for k in (1, 0.99, 1.01)
+    )
+    explainer = TriadExplainer(model, frame, replicas=copies, adverse="high", cutoff=1.0)
+    evidence = measure(explainer, frame.assign(w=1 + 4 * frame.min(axis=1)), weight="w")[0]
+    totals = evidence.totals
+    assert (totals.helping_alone.rows, totals.helping_with_others.rows) == (160, 40)
+    assert totals.share_helping_alone == approx((3 + 5) / (3 + 5 + 5))
+    by_feature = {use.feature: use.helps_alone for each in evidence.letters for use in each.uses}
+    assert by_feature == approx({"a": 1, "b": 2 / 7})
 
 
 @pytest.mark.parametrize("statistic", ["median", "mean"])

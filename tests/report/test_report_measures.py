@@ -55,7 +55,7 @@ def test_totals_cover_every_row_however_small_the_sample(measure, exact_bundle, 
     assert totals.missing_first.rows == on_missing.first().sum()
     assert totals.missing_only.rows == on_missing.all().sum()
     kinds = [reasons["group"] == "A", *(reasons["subtype"] == s for s in ("missing", "density"))]
-    assert totals.declines.subtypes.tolist() == [kind.sum() for kind in kinds]
+    assert totals.declines.subtypes.tolist() == [*(kind.sum() for kind in kinds), 0]
     assert {cited.code for cited in evidence.letters} == set(reasons["code"])
     for cited in evidence.letters:
         own = reasons[reasons["code"] == cited.code]
@@ -88,13 +88,16 @@ def test_a_cutoff_cannot_override_the_bundles(measure, exact_bundle, portfolio):
         measure(load(exact_bundle).model, portfolio[0], cutoff=1.0)
 
 
-def test_declines_without_a_reason_are_counted(measure, gam, portfolio):
-    explainer = TriadExplainer(gam, portfolio[0], adverse="high", min_gap=1.0)
-    evidence, findings = measure(explainer, portfolio[0], cutoff=-1.0)
-    result = explainer.explain(portfolio[0])
-    statuses = result.decisions["reason_status"][result.scores["raw_score"] > -1]
-    assert evidence.totals.without_reason == (statuses != "found").sum() > 1
-    assert f"{(statuses != 'found').sum()} declines would need review." in findings
+def test_declines_without_a_reason_are_counted(measure, scorecard):
+    X, fit = scorecard
+    model = fit("high", 0.5)._model
+    model = replace(model, policy=replace(model.policy, cutoff=None, baseline="all"))
+    # This cutoff declines everyone. Those at the best value of every feature have no reason.
+    evidence, findings = measure(model, X, cutoff=-3)
+    best = ((X["a"] == 0) & (X["b"] == 0)).sum()
+    assert evidence.totals.without_reason == evidence.notices.cautions["no_reason"].held == best
+    assert f"{best} notices are held for want of a true reason." in findings
+    assert evidence.notices.cautions["no_decision"].rows == 0
 
 
 def test_rows_that_fail_the_guard_reach_no_other_figure(measure, exact_bundle, portfolio):
@@ -231,10 +234,13 @@ def test_fidelity_and_missing_advantage_by_hand(measure, scorecard, adverse):
     assert "The first reason fails the fidelity test." not in findings
 
     helped = {each.feature: each for each in evidence.missing_advantages}
-    assert list(helped) == ["c", "a", "b"]
+    assert list(helped) == ["c"]
     assert (helped["c"].on_file, helped["c"].if_blanked) == approx((2, 2), abs=1e-5)
     assert (helped["c"].missing_rows, helped["c"].seen_in_training) == (200, True)
-    # LightGBM takes a blank that it never saw for 0, which rescues the quarter with a = 1.
+    # LightGBM takes a blank that it never saw for 0, which rescues the quarter with a = 1. That
+    # matters only once the field does come blank.
+    evidence = measure(fit(adverse, 0.5), X.assign(a=X["a"].mask(X.index == 0)))[0]
+    helped = {each.feature: each for each in evidence.missing_advantages}
     assert (helped["a"].on_file, helped["a"].seen_in_training) == (None, False)
     assert helped["a"].if_blanked == approx(3 / 4, abs=0.15)
 
@@ -242,7 +248,8 @@ def test_fidelity_and_missing_advantage_by_hand(measure, scorecard, adverse):
 def test_fidelity_and_missing_advantage_are_weighted(scorecard):
     X, fit = scorecard
     model, weights = fit("high", 0.5)._model, 1 + 9 * X["a"]
-    reader = ApplicantReader(model, X.assign(w=weights), ReportColumns(weight="w"))
+    frame = X.assign(w=weights, a=X["a"].mask(X.index == 0))
+    reader = ApplicantReader(model, frame, ReportColumns(weight="w"))
     evidence = ReportEvidence(model, reader, None, 20_000, 0)
     declined = 3 * X["a"] + X["b"] - 2 * X["c"].isna() > 0.5
     gain = np.average(np.where(X["a"], 3, 1), weights=weights * declined)
@@ -257,13 +264,13 @@ def test_reasons_that_point_the_wrong_way_fail_the_fidelity_test(measure, exact_
     assert "The first reason fails the fidelity test." in measure(model, portfolio[0])[1]
 
 
-def test_an_unused_feature_is_not_called_pure_noise(measure, scorecard, tmp_path):
+def test_an_unused_feature_is_not_called_noise(measure, scorecard, tmp_path):
     X, fit = scorecard
     fit("high", 0.5).save(tmp_path / "card.triad")
     model = load(tmp_path / "card.triad").model
     evidence, findings = measure(replace(model, tau2=model.tau2 * [1, 0, 1, 1]), X)
     assert (evidence.noise_terms, evidence.unused_features) == (["b"], ["idle"])
-    assert "The model has 1 pure-noise term." in findings
+    assert "The model has 1 term with no well-supported effect." in findings
     assert [shape.feature for shape in evidence.shapes.features] == ["a", "c", "b"]
 
 

@@ -203,3 +203,23 @@ def test_a_pickled_result_still_names_its_bundle(exact_bundle, portfolio):
 def test_pyplot_is_left_alone():
     code = "import sys, triad_server.report.waterfall; sys.exit('matplotlib.pyplot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_notice_policy_rules_and_the_models_verdicts_are_shown(model):
+    codes = {**model.catalog.codes, "BANKRUPT": "Bankruptcy"}
+    catalog = replace(model.catalog, codes=codes, policy_codes=("BANKRUPT",), placeholder=False)
+    model = replace(model, catalog=catalog)
+
+    def shown(row, *fired):
+        decision = decide(model, np.array([row]), policy_codes=[fired])
+        return "\n".join(texts(draw_waterfall(Case(decision, Digests("a", "b"), [None] * 5, 0), 5)))
+
+    bad, good = [np.nan, 0.9, 4, 0, 0], [90_000, 0.05, 0, 0, 0]
+    by_both, by_rule, approved = shown(bad, "BANKRUPT"), shown(good, "BANKRUPT"), shown(good)
+    for text in by_both, by_rule:
+        assert "declined  ·  notice ready" in text
+        assert "1. Bankruptcy  (BANKRUPT; policy rule)" in text
+    assert "policy rules first" in by_both and "; helps alone)" in by_both
+    assert "gap" not in by_rule
+    assert "approved  ·  no notice due" in approved and "Key factors" in approved
+    assert "Cautions: unseen missing" in shown([90_000, 0.05, np.nan, 0, 0])

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from triad_server.engine.deciding import Decisions, decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
@@ -20,12 +21,18 @@ BASELINE_ROWS = 1000
 class DeclineRule:
     """Who counts as declined. `policy` is the bundle's, with a cutoff from `source`.
 
-    The cutoff only picks the rows to measure. Their reasons stay those that the bundle serves.
     A "matched" cutoff declines as many applicants as another bundle does.
     """
 
     policy: ReasonPolicy
     source: Literal["bundle", "given", "assumed", "matched"]
+
+    def decide(self, model: PreparedModel, applicants: Applicants) -> Decisions:
+        """Decide as the server does. A bundle without a cutoff is sent `expected_declined`."""
+        if self.source == "bundle":
+            return decide(model, applicants.rows)
+        declined = self.policy.declined(applicants.raw_scores).tolist()
+        return decide(model, applicants.rows, expected_declined=declined)
 
 
 def check_cutoff(policy: ReasonPolicy, cutoff: float | None) -> ReasonPolicy:

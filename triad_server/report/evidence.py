@@ -3,18 +3,23 @@
 import numpy as np
 
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled
-from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.monitoring.drift import FileDrift, lacks_feature_weights, training_decline_rate
-from triad_server.reasons.policy import ReasonPolicy
+from triad_server.reasons.rule_set import Rule
 from triad_server.report.age import AGE_GROUPS, AgeProbe, age_groups
 from triad_server.report.agreement import Agreement, Stability, measure_overlap, measure_stability
 from triad_server.report.applicants import Advance, ApplicantReader, Applicants
-from triad_server.report.declines import baseline_applicants, check_cutoff, decline_rule
+from triad_server.report.declines import (
+    DeclineRule,
+    baseline_applicants,
+    check_cutoff,
+    decline_rule,
+)
 from triad_server.report.fidelity import Fidelity, measure_fidelity, missing_advantages
 from triad_server.report.groups import GroupTally
 from triad_server.report.letters import CitationTally
+from triad_server.report.notices import NoticeTally
 from triad_server.report.outcomes import OutcomeTally
 from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
 from triad_server.report.sampling import blocks_of, draw_sample
@@ -50,6 +55,7 @@ class ReportEvidence:
         self.rule = decline_rule(model.reason_policy, cutoff, sample.raw_scores, sample.weights)
         self._tally(model, reader, sample, lambda done: advance(0.5 * done))
 
+        self.rules_lacking = [rule for rule in Rule if rule not in model.reference.rule_set]
         self.psi_is_of_rows = lacks_feature_weights(model)
         self.training_decline_rate = training_decline_rate(model, reader.weight is not None)
         self.look_imputed = _look_imputed(model, sample)
@@ -59,7 +65,7 @@ class ReportEvidence:
         self.shapes = measure_shapes(model, sample.rows, sample.weights)
         self.missing_advantages = missing_advantages(model, sample, self.totals)
         advance(0.1)
-        probed = _probe_declines(model, sample, self.rule.policy, random)
+        probed = _probe_declines(model, sample, self.rule, random)
         self.stability, self.overlap, self.fidelity = probed
         advance(0.15)
 
@@ -69,6 +75,7 @@ class ReportEvidence:
         """Score and explain every row. Approximate mode is slow, so explains only the sample."""
         deciding, by_decision = self.rule.policy, WeightedCount.zeros(2)
         self.totals, letters = Totals(model), CitationTally(model, sample)
+        notices = NoticeTally(model)
         drift, training = FileDrift(model, reader.weight is not None), TrainingRowsCheck(model)
         outcomes = OutcomeTally(model, reader, sample) if reader.target else None
         bad, age, age_probe = outcomes.bad if outcomes else None, reader.age, None
@@ -80,10 +87,10 @@ class ReportEvidence:
                 age_probe = AgeProbe(model, age, sample, deciding)
 
         def explain(block: Applicants) -> None:
-            decisions = decide(model, block.rows)
+            decisions = self.rule.decide(model, block)
             answered = block[decisions.positions]
-            is_declined = deciding.declined(decisions.raw_scores)
-            declined, declines = answered[is_declined], decisions[is_declined]
+            declined, declines = answered[decisions.declined], decisions[decisions.declined]
+            notices.add(decisions, answered.weights)
             drift.add(decisions, answered.weights)
             self.totals.add(decisions, answered.weights)
             self.totals.add_declines(declines, declined.weights)
@@ -116,7 +123,7 @@ class ReportEvidence:
         self.declined: int = by_decision[1].rows
         self.declined_share = float(by_decision[1].share_of(by_decision.total()))
         self.letters = letters.codes(self.totals.declines.weight)
-        self.withheld, self.withheld_letters = letters.withheld, letters.withheld_letters
+        self.notices = notices.measure()
         self.outcomes = outcomes.measure() if outcomes else None
         self.groups = groups.measure(reader.group, reader.groups.names) if reader.group else None
         # Favouring the elderly is lawful, so the younger are always the reference.
@@ -143,11 +150,12 @@ def _look_imputed(model: PreparedModel, sample: Applicants) -> list[str]:
 
 
 def _probe_declines(
-    model: PreparedModel, sample: Applicants, deciding: ReasonPolicy, random: np.random.Generator
+    model: PreparedModel, sample: Applicants, rule: DeclineRule, random: np.random.Generator
 ) -> tuple[Stability | None, Agreement | None, Fidelity | None]:
     """Run the tests that score or rank some of the sample's declines again."""
+    deciding = rule.policy
     declined = sample[deciding.declined(sample.raw_scores)][:PROBED_DECLINES]
-    declines = decide(model, declined.rows) if declined else None
+    declines = rule.decide(model, declined) if declined else None
     if not declines or np.count_nonzero(np.diff(declines.reasons.row_starts)) < FEWEST_SHOWN:
         return None, None, None
     weights = declined.weights[declines.positions]

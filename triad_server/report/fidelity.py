@@ -118,12 +118,18 @@ def measure_fidelity(
 def missing_advantages(
     model: PreparedModel, sample: Applicants, totals: Totals
 ) -> list[MissingAdvantage]:
-    """List the features where a blank gains as much as a reason's least gap, largest first."""
+    """List the features where a blank gains as much as a reason's least gap, largest first.
+
+    A field that is blank neither in training nor in this file is one that nobody can leave out.
+    """
     policy, found = model.reason_policy, []
     missing = model.states.read(sample.rows).missing
     for at in sorted(model.scorer.scored_features):
         on_file = if_blanked = None
         absent, absent_weight = int(totals.missing_rows[at]), totals.explained.missing[at]
+        name, seen = model.schema.names[at], model.reference.support[at].missing_seen
+        if not (seen or absent):
+            continue
         present_weight = totals.explained.weight - absent_weight
         if min(absent, totals.explained.rows - absent) >= FEWEST_LEVEL_ROWS and present_weight > 0:
             observed_mean = totals.sum_where_observed[at] / present_weight
@@ -135,7 +141,6 @@ def missing_advantages(
             blanked[:, at] = np.nan
             change = holders.raw_scores - model.scorer.raw_scores(blanked)
             if_blanked = policy.sign * float(np.average(change, weights=holders.weights))
-        name, seen = model.schema.names[at], model.reference.support[at].missing_seen
         found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

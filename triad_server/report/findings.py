@@ -9,6 +9,8 @@ from triad_server.data.source import counted
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
 from triad_server.monitoring.drift import PSI_THRESHOLD
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.notice import Caution
 from triad_server.reasons.protected import names_age, names_birth_date, prohibited_basis
 from triad_server.report.age import ELDERLY
 from triad_server.report.declines import ASSUMED_SHARE
@@ -17,7 +19,7 @@ from triad_server.report.groups import GapPart, Group, GroupComparison
 from triad_server.report.letters import Use
 
 LEAST_AGREEMENT = 0.8
-NOTABLE_MISSING_SHARE = 0.25
+NOTABLE_MISSING_SHARE = NOTABLE_DENSITY_SHARE = 0.25
 NOTABLE_OUT_OF_RANGE_SHARE = 0.05
 NOTABLE_AUC_FALL = 0.05
 FOUR_FIFTHS, NOTABLE_RATIO = 0.8, 0.9
@@ -28,7 +30,10 @@ _SECTIONS = {
     "prohibited_basis": "fair-lending",
     "elderly_scored_worse": "fair-lending",
     "wording_at_both_ends": "letters",
+    "wording_without_end": "letters",
+    "older_rules": "identity",
     "placeholder_wording": "letters",
+    "misspelt_level": "letters",
     "wording_for_other_end": "letters",
     "no_reason": "letters",
     "looks_imputed": "data",
@@ -48,6 +53,7 @@ _SECTIONS = {
     "drift": "data",
     "out_of_range": "data",
     "missing_cited": "letters",
+    "density_cited": "letters",
     "missing_helps": "features",
     "unstable_groups": "stability",
     "unstable_reasons": "stability",
@@ -88,6 +94,7 @@ class Finding:
 def findings_in(model: PreparedModel, evidence: ReportEvidence) -> list[Finding]:
     found = [
         *_of_letters(model, evidence),
+        *_of_notices(evidence),
         *_of_bases(model, evidence),
         *_of_groups(evidence.groups, evidence.lacks_weights),
         *_of_groups(evidence.ages, evidence.lacks_weights),
@@ -117,59 +124,114 @@ def _of_letters(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Find
             "resolve",
         )
     else:
-        yield from _of_both_ends(model, evidence)
-    if withheld := evidence.withheld_letters:
+        yield from _of_wording(model.catalog, evidence)
+    if evidence.rules_lacking:
         yield Finding(
-            "wording_for_other_end",
-            f"{counted(withheld, 'decline')}{_of_the_sample(evidence)} would need review: the "
-            "wording may be the opposite of the truth.",
-            f"Give {name_some([name for name, _ in evidence.withheld.most_common()])} a high_code "
-            "and a low_code. The one wording was approved for the other end of the range.",
-            "resolve",
-        )
-    if unexplained := totals.without_reason - withheld:
-        yield Finding(
-            "no_reason",
-            f"{counted(unexplained, 'decline')}{_of_the_sample(evidence)} would need review.",
-            f"That is out of {totals.declines.rows:,} measured. The bundle has no reason to give, "
-            "so have a person write each letter, or give the bundle your cutoff.",
+            "older_rules",
+            "The bundle has older rules, under which a letter can be untrue of its applicant.",
+            "Give it today's rules with triad upgrade, which needs no refit, and report again.",
             "resolve",
         )
     if (share := totals.missing_any.share_of(totals.declines)) >= NOTABLE_MISSING_SHARE:
         yield Finding(
             "missing_cited",
             f"{share:.0%} of declines cite a missing value.",
-            "Have the wording for missing values reviewed, and ask whether the data can be had.",
+            "Check that each such wording names the factor, and does not call the application "
+            "incomplete. Ask whether the data can be had.",
+        )
+    if (share := totals.density_any.share_of(totals.declines)) >= NOTABLE_DENSITY_SHARE:
+        yield Finding(
+            "density_cited",
+            f"{share:.0%} of declines cite a value whose effect is not well supported.",
+            "The value is rare, or refits disagree about its effect. That is a finding about the "
+            "model: try a simpler one, or more training rows.",
         )
 
 
-def _of_both_ends(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
-    """Find wording that is sent for both high and low values, and so may be false of one."""
-    catalog, either_way, unmarked = model.catalog, [], []
-    for cited in evidence.letters:
-        for name in dict.fromkeys(use.feature for use in cited.uses):
-            entry, uses = catalog.features[name], [u for u in cited.uses if u.feature == name]
-            at_both_ends = _cited_at_end(uses, "high") and _cited_at_end(uses, "low")
-            if cited.code != entry.code or not at_both_ends:
-                continue
-            if not catalog.minds_direction(name):
-                unmarked.append(name)
-            elif not (entry.high_code or entry.low_code):
-                either_way.append(name)
-    if unmarked:
+def _of_notices(evidence: ReportEvidence) -> Iterator[Finding]:
+    notices = evidence.notices
+
+    def are_held(count: int) -> str:
+        verb = "is" if count == 1 else "are"
+        return f"{counted(count, 'notice')}{_of_the_sample(evidence)} {verb} held"
+
+    if held := notices.held_by(Caution.MISSPELT_LEVEL):
         yield Finding(
-            "wording_at_both_ends",
-            f"One wording is sent for both high and low values of {name_some(unmarked)}.",
-            "Give each a high_code and a low_code, or either_way if its wording is true of both.",
+            "misspelt_level",
+            f"{are_held(held)} for a level that differs from a known one only in case or spacing.",
+            f"Mend the feed of {name_some(notices.misspelt)}. The model scores such a level as one "
+            "that it never saw, so even an approval may be wrong.",
             "resolve",
         )
-    if either_way:
+    if held := notices.held_by(Caution.NO_WORDING):
+        features = list(dict.fromkeys(each.feature for each in notices.lacking_wording))
+        yield Finding(
+            "wording_for_other_end",
+            f"{are_held(held)} for want of a wording that is true of the value.",
+            f"Add the catalog's lacking lines for {name_some(features)}, which the report lists, "
+            "and apply them with triad reword.",
+            "resolve",
+        )
+    if held := notices.held_by(Caution.NO_REASON):
+        or_cutoff = ", or give the bundle your cutoff" * (evidence.rule.source != "bundle")
+        yield Finding(
+            "no_reason",
+            f"{are_held(held)} for want of a true reason.",
+            f"That is out of {evidence.totals.declines.rows:,} declines. Have a person write each "
+            "letter"
+            + ", or give the bundle your cutoff" * (evidence.rule.source != "bundle")
+            + ".",
+            "resolve",
+        )
+
+
+def _of_wording(catalog: Catalog, evidence: ReportEvidence) -> Iterator[Finding]:
+    """Find wording that may be false of the numbers for which it is sent."""
+    at_both_ends, without_end, neutral = set[str](), set[str](), set[str]()
+    for cited in evidence.letters:
+        for name in dict.fromkeys(use.feature for use in cited.uses if use.places):
+            uses = [use for use in cited.uses if use.feature == name and use.places]
+            is_at_both_ends = _cited_at_end(uses, "high") and _cited_at_end(uses, "low")
+            if not all(_is_declared_for(catalog, cited.code, use) for use in uses):
+                (at_both_ends if is_at_both_ends else without_end).add(name)
+            elif is_at_both_ends and cited.code == catalog.features[name].code:
+                neutral.add(name)
+    how_to_mend = (
+        "Give each a high_code or a low_code, for the end that its words describe, or either_way "
+        "if they are true of any value."
+    )
+    if at_both_ends:
         yield Finding(
             "wording_at_both_ends",
-            f"Wording marked either_way is sent for both high and low values of "
-            f"{counted(len(either_way), 'feature')}.",
-            f"Read that it is true of both, for {name_some(either_way)}.",
+            f"One wording is sent for both high and low values of {name_some(sorted(at_both_ends))}.",
+            how_to_mend,
+            "resolve",
         )
+    if without_end:
+        yield Finding(
+            "wording_without_end",
+            f"A wording may be the opposite of the truth for {name_some(sorted(without_end))}: the "
+            "catalog does not say that it fits the values cited.",
+            how_to_mend,
+            "resolve",
+        )
+    if neutral:
+        yield Finding(
+            "wording_at_both_ends",
+            "Wording that the catalog calls neutral is sent for both high and low values of "
+            f"{counted(len(neutral), 'feature')}.",
+            f"Read that it is true of both, for {name_some(sorted(neutral))}.",
+        )
+
+
+def _is_declared_for(catalog: Catalog, code: str, use: Use) -> bool:
+    """Tell whether the catalog says that a code fits these numbers. Older rules did not ask."""
+    entry = catalog.features[use.feature]
+    by_end = {"high": entry.high_code, "low": entry.low_code}
+    if code == entry.density_code or code == by_end.get(use.direction or ""):
+        return True
+    is_fallback = any(by_end.values()) and code not in by_end.values()
+    return catalog.either_way or entry.either_way or is_fallback
 
 
 def _cited_at_end(uses: list[Use], end: str) -> bool:
@@ -183,7 +245,7 @@ def _of_bases(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Findin
             yield Finding(
                 "prohibited_basis",
                 f"The model scores {name_some([name])}, whose name says {basis}.",
-                "Credit may not be decided on that. Train the model without it.",
+                "That is a prohibited basis under Regulation B. Train the model without it.",
                 "resolve",
             )
     rule, tested = evidence.age_rule, evidence.ages.column if evidence.ages else None
@@ -212,8 +274,8 @@ def _of_bases(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Findin
         yield Finding(
             "age_cited",
             f"Age is a reason on {f'{share:.0%} of the' if share >= 0.01 else 'a few'} letters.",
-            "Confirm that the model is validated as Regulation B requires of one that uses age, "
-            "and have that wording reviewed.",
+            "Regulation B lets only an empirically derived, demonstrably and statistically sound "
+            "system score age. Confirm that this is one, and have that wording reviewed.",
         )
 
 
@@ -237,7 +299,8 @@ def _of_groups(comparison: GroupComparison | None, lacks_weights: bool) -> Itera
             f"{subject(group)} is approved at {ratio.value:.2f} times the rate of "
             f"{name_some([str(reference.name)])}{more}.",
             (f"{cause} counts most against it. " if cause else "")
-            + "Record the business need, and look for a model with less disparity.",
+            + "Record the business need, and look for a model with less disparity. Ask counsel "
+            "which laws test a lender's effects where you lend.",
             "resolve" if ratio.value < FOUR_FIFTHS else "review",
         )
     gaps = ((group, group.gap) for group, _ in behind if group.gap and group.gap.total > 0)
@@ -390,8 +453,9 @@ def _of_model(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Findin
     if noise := evidence.noise_terms:
         yield Finding(
             "noise_terms",
-            f"The model has {counted(len(noise), 'pure-noise term')}.",
-            f"Consider a model without {name_some(noise)}.",
+            f"The model has {counted(len(noise), 'term')} with no well-supported effect.",
+            "Such a term is noise, or is covered by other features. Try a model without "
+            f"{name_some(noise)}.",
         )
     if helped := [advantage.feature for advantage in evidence.missing_advantages]:
         yield Finding(

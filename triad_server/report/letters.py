@@ -1,7 +1,7 @@
 """Each code's wording beside the values that it was cited for, with no applicant's own value."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -11,7 +11,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import level_text
-from triad_server.reasons.rules import Subtype
+from triad_server.reasons.rules import HELPS_ALONE, UNCHECKED, Subtype
 from triad_server.reasons.standing import Direction, outer_quarters
 from triad_server.reasons.values import FeatureFacts
 from triad_server.report.applicants import Applicants
@@ -40,7 +40,8 @@ class Use:
 
     Numbers run from `low` to `high`, beside the `median` of all applicants, and `places` says where
     any of them stands. `named` lists the other values: missing, levels and special values.
-    `share` is of all declines. A figure that rests on too few letters is None.
+    `share` is of all declines. `helps_alone` is the share of these letters on which the reason
+    helps alone, if the model checked. A figure that rests on too few letters is None.
     """
 
     feature: str
@@ -49,6 +50,7 @@ class Use:
     subtype: str | None
     letters: int | None
     share: float | None
+    helps_alone: float | None
     low: float | None
     high: float | None
     median: float | None
@@ -73,12 +75,7 @@ class CitedCode:
 
 
 class CitationTally:
-    """Counts of the declines' reasons, by the rounded value of each reason's largest feature.
-
-    `withheld` counts, by feature, the declines that got no letter because the feature's only
-    wording was approved for the other end of its range. `withheld_letters` counts each such
-    decline once.
-    """
+    """Counts of the declines' reasons, by the rounded value of each reason's largest feature."""
 
     def __init__(self, model: PreparedModel, sample: Applicants) -> None:
         self._model, levels = model, shown_levels(model)
@@ -90,10 +87,9 @@ class CitationTally:
         self._cited = defaultdict[tuple[int, ...], Counter[tuple[Place, float]]](Counter)
         self._weights = defaultdict[tuple[int, ...], float](float)
         self._first = np.zeros(len(model.catalog.codes), dtype=np.intp)
-        self.withheld, self.withheld_letters = Counter[str](), 0
-        self._with_any_wording = replace(model, catalog=replace(model.catalog, either_way=True))
-        values = model.reference.values(model.facts, model.catalog, model.reason_policy.sign)
-        self._at_other_end: Bools = values["unworded"]
+        # The part of `_weights` that the model checked, and the part that helps alone.
+        self._checked = defaultdict[tuple[int, ...], float](float)
+        self._helping_alone = defaultdict[tuple[int, ...], float](float)
 
     def add(self, declines: Decisions, weights: Floats) -> None:
         reasons = declines.reasons
@@ -103,13 +99,14 @@ class CitationTally:
         for feature in np.unique(lead).tolist():
             own = lead == feature
             places, values = self._features[feature].read(declines.rows[row[own], feature])
-            columns = kinds[own], places, values, weights[row[own]]
-            for kind, place, value, weight in zip(*(c.tolist() for c in columns), strict=True):
+            columns = kinds[own], places, values, weights[row[own]], reasons.verdict[own]
+            for kind, place, value, weight, verdict in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
                 self._cited[tuple(kind)][place, value] += 1
                 self._weights[tuple(kind)] += weight
-        unexplained = np.diff(reasons.row_starts) == 0
-        if unexplained.any() and self._at_other_end.any():
-            self._add_withheld(declines[unexplained])
+                self._checked[tuple(kind)] += weight * (verdict != UNCHECKED)
+                self._helping_alone[tuple(kind)] += weight * (verdict == HELPS_ALONE)
 
     def codes(self, declined_weight: float) -> list[CitedCode]:
         """List the cited codes, the most cited first."""
@@ -128,13 +125,6 @@ class CitationTally:
             )
         return cited
 
-    def _add_withheld(self, unexplained: Decisions) -> None:
-        reasons = replace(unexplained, rulebook=self._with_any_wording.rulebook).reasons
-        row, lead = reasons.row, reasons.largest_feature
-        at_fault = self._at_other_end[unexplained.parts.states.interval[row, lead]]
-        self.withheld.update(self._model.schema.names[at] for at in lead[at_fault])
-        self.withheld_letters += len(np.unique(row[at_fault]))
-
     def _use(self, kind: tuple[int, ...], share: float) -> Use:
         feature, direction, subtype = self._features[kind[1]], Direction(kind[2]), Subtype(kind[3])
         counts = self._cited[kind]
@@ -151,6 +141,7 @@ class CitationTally:
             low, high = (_tidy(values[at]) for at in ends)
         common = sorted(named, key=lambda name: (-named[name], name))[:_MOST_NAMED]
         names = [name for name in common if named[name] >= FEWEST_SHOWN or name == "(missing)"]
+        checked = self._checked[kind] if shown(counts.total()) else 0
         return Use(
             feature=feature.facts.feature.name,
             direction=direction.name.lower() if direction else None,
@@ -158,6 +149,7 @@ class CitationTally:
             subtype=subtype.name.lower() if subtype else None,
             letters=shown(counts.total()),
             share=share if shown(counts.total()) else None,
+            helps_alone=self._helping_alone[kind] / checked if checked else None,
             low=low,
             high=high,
             median=feature.median if numbers else None,

@@ -7,7 +7,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.method import guard
 from triad_server.model.arrays import Floats
 from triad_server.monitoring.tally import Tally
-from triad_server.reasons.rules import Subtype
+from triad_server.reasons.rules import HELPS_ALONE, HELPS_WITH_OTHERS, Subtype
 from triad_server.report.rates import WeightedCount
 
 
@@ -30,6 +30,16 @@ class Totals:
         self.without_reason = self.fell_back = 0
         # Declines that cite a missing value: first, anywhere, and with no other kind of reason.
         self.missing_first, self.missing_any, self.missing_only = zeros(), zeros(), zeros()
+        # Declines that cite a value whose effect is not well supported.
+        self.density_any = zeros()
+        # The declines' reasons that help alone, and those that help only with the ones above.
+        self.helping_alone, self.helping_with_others = zeros(), zeros()
+
+    @property
+    def share_helping_alone(self) -> float | None:
+        """The share of the declines' reasons that help alone, or None if the model checked none."""
+        checked = self.helping_alone.weight + self.helping_with_others.weight
+        return float(self.helping_alone.weight / checked) if checked else None
 
     @property
     def mean_channel_sizes(self) -> Floats:
@@ -64,5 +74,8 @@ class Totals:
         self.missing_first.add(weights[reasons.row[cites_missing & (reasons.rank == 0)]])
         self.missing_any.add(weights[n_missing > 0])
         self.missing_only.add(weights[(n_missing > 0) & (n_missing == n_reasons)])
+        self.density_any.add(weights[np.unique(reasons.row[reasons.subtype == Subtype.DENSITY])])
+        self.helping_alone.add(weights[reasons.row[reasons.verdict == HELPS_ALONE]])
+        self.helping_with_others.add(weights[reasons.row[reasons.verdict == HELPS_WITH_OTHERS]])
         if self._model.reason_policy.baseline == "all":
             self.fell_back += int((reasons.against_cutoff & (n_reasons > 0)).sum())

@@ -22,8 +22,8 @@ from triad_server.errors import InputError
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import level_text
 from triad_server.model.link import LinkKind
-from triad_server.reasons.notice import Decision, Notice
-from triad_server.reasons.rules import HELPS_WITH_OTHERS, Status, Subtype
+from triad_server.reasons.notice import Caution, Decision, Notice
+from triad_server.reasons.rules import HELPS_ALONE, HELPS_WITH_OTHERS, Status, Subtype
 
 MAX_BARS = 300
 # Okabe and Ito's vermilion and blue, which stay distinct under every common colour blindness.
@@ -55,6 +55,12 @@ _GROUPS = {
     Subtype.NONE: "Group A",
     Subtype.MISSING: "Group B, missing",
     Subtype.DENSITY: "Group B, density",
+}
+_VERDICTS = {HELPS_ALONE: "; helps alone", HELPS_WITH_OTHERS: "; helps only with those above"}
+_NOTICES = {
+    Notice.READY: "notice ready",
+    Notice.NOT_DUE: "no notice due",
+    Notice.HOLD: "notice on hold",
 }
 _WITHOUT_REASONS = {
     Status.NO_MATERIAL_FACTOR: "None: nothing counts materially against this applicant.",
@@ -96,7 +102,8 @@ def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figur
     """Draw a waterfall of `max_features` bars, or more if each cited feature needs its own."""
     model, policy = case.decision.model, case.decision.policy
     number = _number_format(np.abs(case.decision.parts.channels[:, 0]).max())
-    ranks, letter = _letter(case, max_reasons, number)
+    case = replace(case, decision=replace(case.decision, max_reasons=max_reasons))
+    ranks, letter = _letter(case, number)
     bars = _bars(case, ranks, max_features)
     score = float(case.decision.raw_scores[0])
     ends = np.cumsum([model.attribution.intercept, *(bar.channels.sum() for bar in bars)])
@@ -133,11 +140,11 @@ def picture(figure: Figure, kind: str) -> bytes:
     return content.getvalue()
 
 
-def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int], list[str]]:
+def _letter(case: Case, number: Number) -> tuple[dict[int, int], list[str]]:
     """Return the rank of each cited feature's reason, and the letter's lines, heading first."""
     if case.decision.policy is None:
         return {}, []
-    reasons = replace(case.decision, max_reasons=max_reasons).reasons
+    reasons = case.decision.reasons
     codes, starts = list(case.decision.model.catalog.codes.items()), reasons.feature_starts
     peers = "those just approved" if reasons.against_cutoff[0] else "all applicants"
     unfit = "; the wording is a placeholder" * case.decision.model.catalog.placeholder
@@ -148,12 +155,22 @@ def _letter(case: Case, max_reasons: int, number: Number) -> tuple[dict[int, int
         code, text = codes[reasons.code[at]]
         facts = _GROUPS[Subtype(reasons.subtype[at])]
         facts += f"; gap {number(reasons.gap[at], '')}" if reasons.gap[at] else ""
-        facts += "; helps only with those above" * bool(reasons.verdict[at] == HELPS_WITH_OTHERS)
+        facts += _VERDICTS.get(reasons.verdict[at], "")
         line = _printable(f"{rank}. {text}  ({code}; {facts})")
         lines += textwrap.wrap(line, _REASON_CHARACTERS, subsequent_indent="    ", max_lines=8)
-    if not lines:
-        return {}, ["Reasons", _WITHOUT_REASONS[Status(reasons.status[0])]]
-    return ranks, [f"Reasons, by their gap to {peers}{unfit}", *lines]
+    heading = "Key factors" if case.decision.decision[0] == Decision.APPROVED else "Reasons"
+    if ranks:
+        heading += ", policy rules first, then" if Subtype.POLICY in reasons.subtype else ","
+        heading += f" by their gap to {peers}{unfit}"
+    if (unworded := reasons.unworded[0]) >= 0:
+        name = _shortened(case.decision.model.schema.names[unworded], _NAME_CHARACTERS, 1)
+        lines.append(f"The catalog has no wording that is true of this value of {name}.")
+    elif not lines:
+        lines.append(_WITHOUT_REASONS[Status(reasons.status[0])])
+    if cautions := Caution(int(case.decision.cautions[0])):
+        names = (str(caution.name).lower().replace("_", " ") for caution in cautions)
+        lines.append(f"Cautions: {', '.join(names)}")
+    return ranks, [heading, *lines]
 
 
 def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
@@ -347,7 +364,8 @@ def _facts(case: Case) -> str:
     decision, policy, facts = case.decision, case.decision.policy, []
     if policy and decision.decision[0] != Decision.UNDECIDED:
         facts.append("declined" if decision.declined[0] else "approved")
-        facts += ["notice on hold"] if decision.notice[0] == Notice.HOLD else []
+    if policy:
+        facts.append(_NOTICES[Notice(decision.notice[0])])
     forms = {"probability": "adverse probability {:.1%}", "points": "{:.0f} points"}
     facts += [forms[name].format(values[0]) for name, values in decision.scales.items()]
     facts.append(f"knowledge ratio {decision.summary.knowledge_ratio[0]:.2f}")

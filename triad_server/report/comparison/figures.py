@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from triad_server.bundle.file import Bundle
-from triad_server.engine.deciding import Decisions, decide
+from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.model.arrays import Ints
 from triad_server.report.applicants import Advance, ApplicantReader, Applicants
 from triad_server.report.comparison.letter_changes import LetterTally
+from triad_server.report.comparison.notice_changes import NoticeChangeTally
 from triad_server.report.comparison.pairs import Both, Figures, decline_rules, paired_chunks
 from triad_server.report.comparison.settings import changes_between
 from triad_server.report.comparison.shifts import ShiftTally
@@ -32,16 +33,15 @@ def measure_change(
         bad = bad_outcome(labelled)
     rules = decline_rules(models, readers)
     swaps, shifts = SwapTally(bad), ShiftTally(bundles)
-    letters = LetterTally(models)
+    letters, notices = LetterTally(models), NoticeChangeTally()
     paired = compared = 0
     outside = [np.zeros(len(model.schema), dtype=np.intp) for model in models]
     for chunk in paired_chunks(readers, advance):
         paired += len(chunk.old)
-        for applicants, (old, new) in _decided_blocks(models, chunk):
+        for applicants, (old, new) in _decided_blocks(models, rules, chunk):
             compared += len(applicants)
-            declined = Both(
-                rules.old.policy.declined(old.raw_scores), rules.new.policy.declined(new.raw_scores)
-            )
+            declined = Both(old.declined, new.declined)
+            notices.add(Both(old.notice, new.notice), applicants.weights)
             swaps.add(declined, applicants)
             letters.add(Both(old.reasons, new.reasons), declined, applicants.weights)
             shifts.add(Both(old, new), declined, applicants.weights)
@@ -68,17 +68,18 @@ def measure_change(
         },
         "decisions": swaps.measure(),
         "letters": letters.measure(),
+        "notices": notices.measure(),
         "shifts": shifts.measure(),
         "changes": changes_between(models, bundles.old.model_digest == bundles.new.model_digest),
     }
 
 
 def _decided_blocks(
-    models: Both[PreparedModel], chunk: Both[Applicants]
+    models: Both[PreparedModel], rules: Both[DeclineRule], chunk: Both[Applicants]
 ) -> Iterator[tuple[Applicants, Both[Decisions]]]:
     """Yield the rows that pass both bundles' guards, with their decisions under each."""
     for old_block, new_block in zip(*map(blocks_of, chunk), strict=True):
-        old, new = decide(models.old, old_block.rows), decide(models.new, new_block.rows)
+        old, new = rules.old.decide(models.old, old_block), rules.new.decide(models.new, new_block)
         passed, in_old, in_new = np.intersect1d(old.positions, new.positions, True, True)
         if len(passed):
             yield old_block[passed], Both(old[in_old], new[in_new])

@@ -12,12 +12,12 @@ from triad_server.report.templating import percent
 
 def headlines(figures: Figures) -> list[str]:
     """Say what changes for applicants."""
-    return [*_on_decisions(figures), *_on_letters(figures)]
+    return [*_on_decisions(figures), *_on_letters(figures), *_on_notices(figures)]
 
 
 def cautions(figures: Figures, lacks_weights: bool) -> Iterator[str]:
     """Say what must be resolved, or borne in mind, before the figures are relied on."""
-    rows, letters = figures["rows"], figures["letters"]
+    rows, notices = figures["rows"], figures["notices"]
     if rows["failed_guard"]:
         yield f"The channels do not sum to the score on {counted(rows['failed_guard'], 'row')}."
     for kind, sentence in (
@@ -34,10 +34,10 @@ def cautions(figures: Figures, lacks_weights: bool) -> Iterator[str]:
                 f"The {name} bundle's training never saw many of these values of {name_some(odd)}. "
                 "Check units, spelling and blanks."
             )
-    if letters["needs_review_new"] > letters["needs_review_old"]:
+    if notices["held_new"] > notices["held_old"]:
         yield (
-            f"The new bundle has no reason for {counted(letters['needs_review_new'], 'decline')}, "
-            f"against {letters['needs_review_old']:,} before. A person must review each."
+            f"The new bundle holds {counted(notices['held_new'], 'notice')}, against "
+            f"{notices['held_old']:,} before. triad report says why."
         )
     if lacks_weights:
         yield (
@@ -82,6 +82,15 @@ def _on_decisions(figures: Figures) -> Iterator[str]:
             f"The newly approved have a bad rate of {percent(of_approved.value)}, and the newly "
             f"declined {percent(of_declined.value)}: "
             + (f"the former are {verdict} risks." if apart else "the intervals overlap.")
+        )
+
+
+def _on_notices(figures: Figures) -> Iterator[str]:
+    notices = figures["notices"]
+    if notices["newly_held"] or notices["no_longer_held"]:
+        yield (
+            f"The notice is newly held for {counted(notices['newly_held'], 'applicant')}, and no "
+            f"longer held for {notices['no_longer_held']:,}."
         )
 
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.encoding import level_text
+from triad_server.reasons.rule_set import Rule
 from triad_server.report.comparison.pairs import Both, Figures, shared_names
 
 
@@ -33,6 +34,7 @@ def _policy(model: PreparedModel) -> dict[str, object]:
     points = settings.pop("points") or {}
     return settings | {
         **{f"points.{name}": value for name, value in points.items()},
+        **{f"rules.{rule}": rule in model.reference.rule_set for rule in Rule},
         "missing": sorted(set(model.missing_spellings)) or None,
     }
 
@@ -52,6 +54,7 @@ def _entries(model: PreparedModel, names: list[str], shared: set[str]) -> dict[s
         "placeholder": catalog.placeholder,
         "either_way": catalog.either_way,
         "inquiries": sorted(catalog.inquiries) or None,
+        "policy_codes": sorted(catalog.policy_codes) or None,
     }
     for name, own_name in zip(names, model.schema.names, strict=True):
         if name in shared and own_name in catalog.features:
