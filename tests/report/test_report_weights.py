@@ -72,7 +72,7 @@ def test_a_whole_weight_gives_the_figures_of_so_many_copies(request, bundle):
     # These use random draws, or pick a baseline or a step of the score by its number of rows.
     by_rows = "/fidelity", "/stability", "/other_baseline", "/outcomes/codes"
     exact = [name for name in ours if not name.startswith(by_rows)]
-    sections = {"data", "letters", "groups", "ages", "outcomes", "drift", "features"}
+    sections = {"data", "letters", "notices", "groups", "ages", "outcomes", "drift", "features"}
     assert {name.split("/")[1] for name in exact} == sections
     assert {name: ours[name] for name in exact} == approx({name: copies[name] for name in exact})
     rest = [name for name in ours if name.startswith(("/stability", "/outcomes/codes"))]

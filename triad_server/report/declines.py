@@ -78,7 +78,8 @@ def baseline_applicants(
     """
     if name == "all":
         return sample[:BASELINE_ROWS]
-    scores, profile, rule_set = sample.raw_scores, model.reference.profile, model.reference.rule_set
+    scores, profile = sample.raw_scores, model.population.profile
+    rule_set = model.reference.rule_set
     try:
         if profile:
             bands = bands_near_cutoff(profile.bands, deciding, rule_set)

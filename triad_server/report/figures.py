@@ -43,6 +43,8 @@ def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]
             "codes": evidence.letters,
         },
         "notices": evidence.notices,
+        "older_rules": model.has_older_rules,
+        "population": {"name": model.population.name, "rows": model.population.n_rows},
         "rules_lacking": evidence.rules_lacking,
         "groups": evidence.groups,
         "ages": evidence.ages,

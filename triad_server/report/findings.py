@@ -99,7 +99,7 @@ def findings_in(model: PreparedModel, evidence: ReportEvidence) -> list[Finding]
         *_of_groups(evidence.groups, evidence.lacks_weights),
         *_of_groups(evidence.ages, evidence.lacks_weights),
         *_of_outcomes(model, evidence),
-        *_of_inputs(evidence),
+        *_of_inputs(model, evidence),
         *_of_rows(evidence),
         *_of_model(model, evidence),
         *_of_stability(evidence),
@@ -125,7 +125,7 @@ def _of_letters(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Find
         )
     else:
         yield from _of_wording(model.catalog, evidence)
-    if evidence.rules_lacking:
+    if model.has_older_rules:
         yield Finding(
             "older_rules",
             "The bundle has older rules, under which a letter can be untrue of its applicant.",
@@ -178,9 +178,7 @@ def _of_notices(evidence: ReportEvidence) -> Iterator[Finding]:
             "no_reason",
             f"{are_held(held)} for want of a true reason.",
             f"That is out of {evidence.totals.declines.rows:,} declines. Have a person write each "
-            "letter"
-            + ", or give the bundle your cutoff" * (evidence.rule.source != "bundle")
-            + ".",
+            f"letter{or_cutoff}.",
             "resolve",
         )
 
@@ -203,7 +201,8 @@ def _of_wording(catalog: Catalog, evidence: ReportEvidence) -> Iterator[Finding]
     if at_both_ends:
         yield Finding(
             "wording_at_both_ends",
-            f"One wording is sent for both high and low values of {name_some(sorted(at_both_ends))}.",
+            "One wording is sent for both high and low values of "
+            f"{name_some(sorted(at_both_ends))}.",
             how_to_mend,
             "resolve",
         )
@@ -365,7 +364,7 @@ def _of_outcomes(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Fin
         )
 
 
-def _of_inputs(evidence: ReportEvidence) -> Iterator[Finding]:
+def _of_inputs(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
     totals = evidence.totals
     if imputed := evidence.look_imputed:
         yield Finding(
@@ -388,7 +387,8 @@ def _of_inputs(evidence: ReportEvidence) -> Iterator[Finding]:
         if moved:
             yield Finding(
                 "drift",
-                f"These applicants differ from the training rows in {', and in '.join(moved)}.",
+                f"These applicants differ from the bundle's {model.population.name} in "
+                f"{', and in '.join(moved)}.",
                 f"The PSI is over {PSI_THRESHOLD}. Check the feed and its units; if the change is "
                 "real, validate the model again.",
             )

@@ -146,7 +146,8 @@ def _letter(case: Case, number: Number) -> tuple[dict[int, int], list[str]]:
         return {}, []
     reasons = case.decision.reasons
     codes, starts = list(case.decision.model.catalog.codes.items()), reasons.feature_starts
-    peers = "those just approved" if reasons.against_cutoff[0] else "all applicants"
+    peers = f"all {case.decision.model.population.name}"
+    peers = "those just approved" if reasons.against_cutoff[0] else peers
     unfit = "; the wording is a placeholder" * case.decision.model.catalog.placeholder
     ranks: dict[int, int] = {}
     lines = []

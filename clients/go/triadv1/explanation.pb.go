@@ -262,7 +262,7 @@ func (ReasonGroup) EnumDescriptor() ([]byte, []int) {
 	return file_triad_v1_explanation_proto_rawDescGZIP(), []int{3}
 }
 
-// The two kinds of insufficient information.
+// The two kinds of reason in Group B.
 type ReasonSubtype int32
 
 const (
@@ -625,7 +625,7 @@ type Channels struct {
 
 	// The well-supported part of what an observed value adds.
 	Information float64 `protobuf:"fixed64,1,opt,name=information,proto3" json:"information,omitempty"`
-	// The part that rests on thin training data.
+	// The part that is not well supported: the value is rare, or the replicas disagree on its effect.
 	Density float64 `protobuf:"fixed64,2,opt,name=density,proto3" json:"density,omitempty"`
 	// The well-supported part of what a missing value adds.
 	Missingness float64 `protobuf:"fixed64,3,opt,name=missingness,proto3" json:"missingness,omitempty"`
@@ -787,7 +787,7 @@ type Reason struct {
 	Channels *Channels `protobuf:"bytes,5,opt,name=channels,proto3" json:"channels,omitempty"`
 	// Whether the factor is bad information, is not well supported, or is a policy rule.
 	Group ReasonGroup `protobuf:"varint,6,opt,name=group,proto3,enum=triad.v1.ReasonGroup" json:"group,omitempty"`
-	// Why the information is insufficient. Unspecified for a derogatory reason.
+	// Why the reason is in Group B. Unspecified for the other groups.
 	Subtype ReasonSubtype `protobuf:"varint,7,opt,name=subtype,proto3,enum=triad.v1.ReasonSubtype" json:"subtype,omitempty"`
 	// Whether the value of the first of the features is too high or too low, where that can be said.
 	Direction ReasonDirection `protobuf:"varint,8,opt,name=direction,proto3,enum=triad.v1.ReasonDirection" json:"direction,omitempty"`

@@ -35,6 +35,7 @@ def _policy(model: PreparedModel) -> dict[str, object]:
     return settings | {
         **{f"points.{name}": value for name, value in points.items()},
         **{f"rules.{rule}": rule in model.reference.rule_set for rule in Rule},
+        "population": str(model.population),
         "missing": sorted(set(model.missing_spellings)) or None,
     }
 

@@ -167,7 +167,7 @@ class _ReasonSubtypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonS
     """
 
 class ReasonSubtype(_ReasonSubtype, metaclass=_ReasonSubtypeEnumTypeWrapper):
-    """The two kinds of insufficient information."""
+    """The two kinds of reason in Group B."""
 
 REASON_SUBTYPE_UNSPECIFIED: ReasonSubtype.ValueType  # 0
 """The reason is not in Group B."""
@@ -358,7 +358,7 @@ class Channels(_message.Message):
     information: _builtins.float
     """The well-supported part of what an observed value adds."""
     density: _builtins.float
-    """The part that rests on thin training data."""
+    """The part that is not well supported: the value is rare, or the replicas disagree on its effect."""
     missingness: _builtins.float
     """The well-supported part of what a missing value adds."""
     def __init__(
@@ -441,7 +441,7 @@ class Reason(_message.Message):
     group: Global___ReasonGroup.ValueType
     """Whether the factor is bad information, is not well supported, or is a policy rule."""
     subtype: Global___ReasonSubtype.ValueType
-    """Why the information is insufficient. Unspecified for a derogatory reason."""
+    """Why the reason is in Group B. Unspecified for the other groups."""
     direction: Global___ReasonDirection.ValueType
     """Whether the value of the first of the features is too high or too low, where that can be said."""
     training_rows: _builtins.int

@@ -281,7 +281,7 @@ export function reasonGroupToNumber(object: ReasonGroup): number {
   }
 }
 
-/** The two kinds of insufficient information. */
+/** The two kinds of reason in Group B. */
 export const ReasonSubtype = {
   /** REASON_SUBTYPE_UNSPECIFIED - The reason is not in Group B. */
   REASON_SUBTYPE_UNSPECIFIED: "REASON_SUBTYPE_UNSPECIFIED",
@@ -513,7 +513,7 @@ export interface Explanation {
 export interface Channels {
   /** The well-supported part of what an observed value adds. */
   information: number;
-  /** The part that rests on thin training data. */
+  /** The part that is not well supported: the value is rare, or the replicas disagree on its effect. */
   density: number;
   /** The well-supported part of what a missing value adds. */
   missingness: number;
@@ -551,7 +551,7 @@ export interface Reason {
     | undefined;
   /** Whether the factor is bad information, is not well supported, or is a policy rule. */
   group: ReasonGroup;
-  /** Why the information is insufficient. Unspecified for a derogatory reason. */
+  /** Why the reason is in Group B. Unspecified for the other groups. */
   subtype: ReasonSubtype;
   /** Whether the value of the first of the features is too high or too low, where that can be said. */
   direction: ReasonDirection;
