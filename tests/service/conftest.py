@@ -46,6 +46,7 @@ def wide(tmp_path_factory):
 def server(exact_bundle, approximate_bundle, wide, collector):
     """One `triad serve` with default limits, for every test that leaves it as it was."""
     observed = ["--http", "127.0.0.1:0", "--otlp-endpoint", collector.url]
+    observed += ["--http-api", "127.0.0.1:0"]
     env = {"OTEL_BSP_SCHEDULE_DELAY": "50", "no_grpc_proxy": "127.0.0.1"}
     server = Server(exact_bundle, approximate_bundle, wide.path, *observed, env=env)
     # On a busy machine, Numba's first compilation can outlast the usual wait.

@@ -1,13 +1,13 @@
 """What each RPC does, over any transport: admit, find the model, explain, record, count and log.
 
-Requests and replies are serialized protobuf messages. A failure is returned as a TriadError, which
+Replies are serialized protobuf messages. A failure is returned as a TriadError, which
 the transport turns into its own kind of status.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from triad_server.errors import TriadError
 from triad_server.service import descriptions, engine
@@ -19,7 +19,7 @@ from triad_server.service.parsing import Unreadable, parse
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
-from triad_server.service.settings import Settings
+from triad_server.service.settings import Limits, Settings
 from triad_server.service.telemetry import Telemetry
 from triad_server.wire import responses
 from triad_server.wire.errors import error_message
@@ -33,13 +33,18 @@ STREAM_WINDOW = 64
 
 
 class Caller(NamedTuple):
-    """What a transport provides for one call. `read` gives the message of a unary call."""
+    """What a transport provides for one call.
+
+    `read` gives the message of a unary call, and `parse` makes a request or an Unreadable of it.
+    """
 
     connection: str
     headers: Callable[[], Headers | None]
     seconds_left: Callable[[], float | None]
     has_left: Callable[[], bool]
     read: Callable[[], Awaitable[bytes]]
+    parse: Callable[[str, bytes, Limits], Any] = parse
+    log_fields: Mapping[str, str] = {}
 
 
 class StreamChannel(NamedTuple):
@@ -73,7 +78,7 @@ class Rpcs:
             return await self._serve(Call(rpc), caller, partial(self._batch, caller))
         try:
             read = self.admission.reads.read((rpc, caller.connection), caller.read)
-            request = parse(rpc, await read, self._limits)
+            request = caller.parse(rpc, await read, self._limits)
         except TriadError as error:
             request = Unreadable(error.with_traceback(None))
         handle = partial(self._explain, caller) if rpc == "Explain" else self._describe
@@ -92,6 +97,7 @@ class Rpcs:
     async def _serve(
         self, call: Call, caller: Caller, handle: Callable[[Call], Awaitable[T]]
     ) -> T | TriadError:
+        call.fields.update(caller.log_fields)
         try:
             with self.admission.admit(call.method, caller.seconds_left()):
                 # The span starts after admission, as it would double the cost of shedding a call.
@@ -123,8 +129,8 @@ class Rpcs:
         return (await run(descriptions.list_terms, served, call.request)).SerializeToString()
 
     async def _batch(self, caller: Caller, call: Call) -> bytes:
-        parse_batch = partial(self._parse_batch, call)
-        served = await self.admission.parse_batch(parse_batch, await caller.read())
+        parse_batch = partial(self._parse_batch, caller, call)
+        served = await self.admission.convert(parse_batch, await caller.read())
         if isinstance(served, TriadError):
             raise served
         run = self.admission.workers(served).run
@@ -141,12 +147,12 @@ class Rpcs:
         self._telemetry.count_rows(call, len(job.response.results), job.failures)
         return job.response.SerializeToString()
 
-    def _parse_batch(self, call: Call, data: bytes) -> ServedModel | TriadError:
+    def _parse_batch(self, caller: Caller, call: Call, data: bytes) -> ServedModel | TriadError:
         """Give the call a copy of its request that has only the model's columns.
 
         A part of a message, or a traceback, would keep the whole message in memory.
         """
-        whole = parse("BatchExplain", data, self._limits)
+        whole = caller.parse("BatchExplain", data, self._limits)
         if isinstance(whole, Unreadable):
             call.receive(whole)
             return whole.error

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import uvloop
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
@@ -25,6 +25,9 @@ from triad_server.service.rpcs import Rpcs
 from triad_server.service.settings import Settings
 from triad_server.service.telemetry import Telemetry
 from triad_server.service.watcher import Watcher
+
+if TYPE_CHECKING:
+    from triad_server.service.http.server import HttpServer
 
 # How long to wait before exiting, so that the last replies leave the socket.
 _LINGER_SECONDS = 0.25
@@ -57,6 +60,11 @@ def serve(settings: Settings) -> NoReturn:
         telemetry = Telemetry(metrics, tracing)
         rpcs = Rpcs(settings, registry, telemetry, recorder)
         stack.enter_context(closing(rpcs.admission))
+        http_api = None
+        if settings.http_api:
+            from triad_server.service.http.server import HttpServer
+
+            http_api = HttpServer(settings.http_api, settings, rpcs)
         watcher = Watcher(
             settings.bundles, registry, settings.unload_after, settings.require_approved
         )
@@ -74,7 +82,8 @@ def serve(settings: Settings) -> NoReturn:
         if settings.reload_interval:
             stack.enter_context(watcher.watching(settings.reload_interval))
         # The name keeps the gRPC server from being collected, which would stop it.
-        _still_open = loop.run_until_complete(_run(settings, rpcs, listeners, metrics, ready))
+        running = _run(settings, rpcs, listeners, http_api, metrics, ready)
+        _still_open = loop.run_until_complete(running)
         listeners.remove_sockets()
         telemetry.flush()
         log("stopped")
@@ -87,6 +96,7 @@ async def _run(
     settings: Settings,
     rpcs: Rpcs,
     listeners: Listeners,
+    http_api: "HttpServer | None",
     metrics: CollectorRegistry,
     ready: threading.Event,
 ) -> GrpcServer:
@@ -94,6 +104,8 @@ async def _run(
     for stop_signal in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
     server = GrpcServer(settings, rpcs, metrics)
+    if http_api:
+        log("http api listening", address=http_api.start())
     addresses = await server.start(listeners)
     ready.set()
     threads, record = settings.worker_threads, settings.record and str(settings.record)
@@ -101,6 +113,8 @@ async def _run(
 
     await stop.wait()
     ready.clear()
+    if http_api:
+        http_api.enter_graceful_shutdown()
     await server.health.enter_graceful_shutdown()
     log("stopping")
     await asyncio.sleep(settings.shutdown_delay)

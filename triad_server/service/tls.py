@@ -17,7 +17,11 @@ _KEY_KINDS = tuple(map(bytes.fromhex, ("2a864886f70d010101", "2a8648ce3d030107",
 
 
 class Certificates:
-    """The TLS files. `current` holds the latest valid certificate, key and client authority."""
+    """The TLS files.
+
+    `current` holds the latest valid certificate, key and client authority, and `context` serves
+    them. Each rotation makes a new context, so no session of a former authority can be resumed.
+    """
 
     def __init__(self, transport: Transport) -> None:
         if not (transport.tls_cert and transport.tls_key):
@@ -26,7 +30,7 @@ class Certificates:
         self._paths = transport.tls_cert, transport.tls_key, transport.tls_client_ca
         try:
             self.current = self._last_read = self._read()
-            self._check()
+            self.context = self._load()
         except OSError as error:
             names = ", ".join(str(path) for path in self._paths if path)
             raise InputError(f"cannot use the TLS files {names}: {error}") from None
@@ -37,7 +41,7 @@ class Certificates:
             if (files := self._read()) == self._last_read:
                 return False
             self._last_read = files
-            self._check()
+            self.context = self._load()
         except OSError as error:
             log("new certificates not used", logging.ERROR, error=str(error))
             return False
@@ -49,7 +53,7 @@ class Certificates:
         cert, key, client_ca = self._paths
         return cert.read_bytes(), key.read_bytes(), client_ca.read_bytes() if client_ca else None
 
-    def _check(self) -> None:
+    def _load(self) -> ssl.SSLContext:
         # Have OpenSSL check the pair: halfway through a rotation, the key does not match the
         # certificate.
         (cert, key, client_ca), context = self._paths, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -57,9 +61,11 @@ class Certificates:
             context.load_cert_chain(cert, key, password="")
             if client_ca:
                 context.load_verify_locations(client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
         except ssl.SSLError:
             problem = "they are not PEM certificates and the unencrypted key of the first"
             raise OSError(problem) from None
         leaf = _CERTIFICATE.search(self._last_read[0])
         if not leaf or not any(kind in base64.b64decode(leaf[1]) for kind in _KEY_KINDS):
             raise OSError("gRPC serves only RSA, P-256 and P-384 keys")
+        return context

@@ -1,6 +1,6 @@
 """OpenTelemetry spans that join the caller's trace. Imported only when an endpoint is set.
 
-The spans follow the stable semantic conventions for gRPC.
+The spans follow the stable semantic conventions for gRPC and Connect.
 """
 
 import os
@@ -39,7 +39,7 @@ class Tracing:
     def start(self, call: Call, headers: Headers) -> Span:
         parent = self._propagator.extract({k: v for k, v in headers if isinstance(v, str)})
         method = f"{_SERVICE}/{call.method}"
-        attributes = {"rpc.system.name": "grpc", "rpc.method": method}
+        attributes = {"rpc.system.name": call.fields.get("protocol", "grpc"), "rpc.method": method}
         span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)
         call.fields["trace_id"] = format_trace_id(span.get_span_context().trace_id)
         return span

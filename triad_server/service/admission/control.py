@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # This many of an RPC's waiting calls are in the transport's own queue, which cannot shrink.
 _TRANSPORT_QUEUE = 32
-# A batch's message of up to this size is parsed at once, and does not wait behind large ones.
+# A message of up to this size is converted at once, and does not wait behind large ones.
 _SMALL_BYTES = 64 * 2**10
 _KINDS = {"Explain": "calls", "ExplainStream": "streams", "BatchExplain": "batches"}
 
@@ -99,11 +99,11 @@ class Admission:
             self.backlogs["Explain"].pause()
         return await batcher.submit(request, crowded=len(self.limits["calls"].tasks) > 1)
 
-    async def parse_batch(self, parse: Callable[[bytes], T], data: bytes) -> T:
-        """Parse large batches one at a time, as each can take thirty times its size in memory."""
+    async def convert(self, function: Callable[[bytes], T], data: bytes) -> T:
+        """Parse or print large messages one at a time, as each can take 30 times its size."""
         if len(data) <= _SMALL_BYTES:
-            return parse(data)
-        return await asyncio.wrap_future(self._parser.submit(parse, data))
+            return function(data)
+        return await asyncio.wrap_future(self._parser.submit(function, data))
 
     def workers(self, served: ServedModel) -> Workers:
         return self.cheap if served.is_cheap else self.costly

@@ -1,0 +1,455 @@
+"""The HTTP API: its protocol, its refusals, and what it shares with gRPC."""
+
+import gzip
+import json
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPResponse
+
+import pytest
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from tests.service.harness import APPLICANT, InProcess, Scrape, kind, request
+from tests.service.test_tls import CLIENT, NEW, OLD, STRANGER
+from tests.support.http_api import OPENAPI, PREFIX, Reply, address_of, connect, post, validator
+from tests.support.processes import Server, wait_until
+from triad_server.errors import InputError, Reason
+from triad_server.service.http import connections
+from triad_server.service.http.errors import HTTP_STATUSES
+from triad_server.service.http.server import HttpServer
+from triad_server.service.parsing import SERVICE
+from triad_server.service.settings import Limits, Settings, Transport
+from triad_server.wire.errors import STATUS_CODES
+from triad_server.wire.generated.v1 import service_pb2 as pb
+
+BODY = {"model": "exact", "features": APPLICANT}
+SECRET = "078-05-1120"
+INVALID = ("INVALID_ARGUMENT", "INVALID_REQUEST")
+TOO_LARGE = ("RESOURCE_EXHAUSTED", "LIMIT_EXCEEDED")
+
+
+@pytest.fixture(scope="module")
+def api(server):
+    return address_of(server)
+
+
+@contextmanager
+def serving(bundle, transport=None, record=None, **limits):
+    """A server in this process, whose `api` is the address of its HTTP API."""
+
+    async def start():
+        return service.http.start()
+
+    async def stop():
+        for each in [*service.http.connections.open]:
+            each.abort()
+        for task in service.http.tasks:
+            task.cancel()
+
+    with InProcess(bundle, record, **limits) as service:
+        settings = Settings((), transport or Transport(), Limits(**limits))
+        service.http = HttpServer("127.0.0.1:0", settings, service.rpcs)
+        service.api = service.run(start()).result()
+        try:
+            yield service
+        finally:
+            service.run(stop()).result()
+
+
+def opened(address, sent=b""):
+    host, _, port = address.rpartition(":")
+    raw = socket.create_connection((host, int(port)), timeout=60)
+    raw.sendall(sent)
+    return raw
+
+
+def head(rpc, length, more=""):
+    lines = f"POST {PREFIX}{rpc} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    return f"{lines}Content-Length: {length}\r\n{more}\r\n".encode()
+
+
+def whole(body, rpc="Explain", more=""):
+    return head(rpc, len(text := json.dumps(body).encode()), more) + text
+
+
+def reply_on(raw):
+    response = HTTPResponse(raw)
+    response.begin()
+    return Reply(response)
+
+
+def is_closed(raw):
+    with raw, suppress(ConnectionError):
+        return raw.recv(1) == b""
+    return True
+
+
+def batch(rows):
+    return {
+        "model": "exact",
+        "includeFeatures": True,
+        "columns": [
+            {"name": name, "texts": [str(value)] * rows, "missing": [value is None] * rows}
+            for name, value in APPLICANT.items()
+        ],
+    }
+
+
+def without_ids(node):
+    if isinstance(node, dict):
+        return {k: without_ids(v) for k, v in node.items() if not k.startswith("decisionId")}
+    return list(map(without_ids, node)) if isinstance(node, list) else node
+
+
+CALLS = {
+    "Explain": [BODY, BODY | {"model": "approximate", "requestId": "é🏦", "cutoff": 0.25}],
+    "BatchExplain": [batch(2), batch(2) | {"expectedRawScores": [99, "NaN"]}],
+    "ListModels": [{}],
+    "GetModel": [{"model": "exact"}, {"model": "approximate"}],
+    "ListTerms": [{"model": "exact", "pageSize": 2}],
+}
+
+
+def over_grpc(server, rpc, body):
+
+    message = getattr(pb, SERVICE.methods_by_name[rpc].input_type.name)()
+    return without_ids(MessageToDict(getattr(server.stub, rpc)(ParseDict(body, message))))
+
+
+@pytest.mark.parametrize(
+    "rpc", [each.name for each in SERVICE.methods if not each.server_streaming]
+)
+def test_each_unary_rpc_answers_as_grpc_does_and_as_the_openapi_file_says(server, api, rpc):
+    for body in CALLS[rpc]:
+        validator(rpc, "request").validate(body)
+        answer = post(api, rpc, body, Connect_Protocol_Version="1").json()
+        validator(rpc, "200").validate(answer)
+        assert without_ids(answer) == over_grpc(server, rpc, body)
+    assert not validator(rpc, "200").is_valid(answer | {"unknown": 1})
+    assert set(OPENAPI["paths"]) == {PREFIX + name for name in CALLS}
+
+
+@pytest.mark.parametrize(
+    ("rpc", "body"), [("BatchExplain", batch(400)), ("GetModel", {"model": "wide"})]
+)
+def test_a_reply_that_is_printed_in_parts_is_the_same(server, api, rpc, body):
+    reply = post(api, rpc, body)
+    assert len(reply.body) > 2 * 64 * 2**10
+    assert without_ids(reply.json()) == over_grpc(server, rpc, body)
+
+
+def test_every_form_of_a_request_gets_the_same_answer(server, api):
+    body, text = BODY | {"maxReasons": 1}, json.dumps(BODY | {"maxReasons": 1}).encode()
+    h2c = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2_Settings": "AAMAAABk"}
+    with closing(connect(api)) as kept:
+        replies = [
+            post(kept, "Explain", BODY | {"max_reasons": "1", "cutoff": None}),
+            post(kept, "Explain", body, Content_Type="Application/JSON; charset=UTF-8"),
+            post(kept, "Explain", b"\xef\xbb\xbf" + text),
+            post(kept, "Explain", gzip.compress(text), Content_Encoding="gzip"),
+            post(kept, "Explain", iter([text[:9], text[9:]])),
+            post(kept, "Explain", body, **h2c),  # As Java's own client sends by default.
+            post(kept, "Explain", body, Connect_Timeout_Ms="9999999999", Accept_Encoding="br"),
+        ]
+    with opened(api, head("Explain", len(text), "Expect: 100-continue\r\n")) as raw:
+        assert raw.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        raw.sendall(text)
+        replies.append(reply_on(raw))
+    expected = over_grpc(server, "Explain", body)
+    assert [without_ids(reply.json()) for reply in replies] == [expected] * len(replies)
+    sent = request(max_reasons=1).SerializeToString()
+    binary = post(api, "Explain", sent, Content_Type="application/proto")
+    assert binary.headers["Content-Type"] == "application/proto"
+    assert without_ids(MessageToDict(pb.ExplainResponse.FromString(binary.body))) == expected
+
+
+@pytest.mark.parametrize(
+    ("rpc", "text", "cause"),
+    [
+        ("Explain", '{"expectedDigets": "$"}', "did you mean 'expectedDigest'?"),
+        ("Explain", '{"expectedDigest": "$", "expectedDigest": null}', "stands twice"),
+        ("Explain", '{"expectedDigest": "$", "expected_digest": "$"}', "stands twice"),
+        ("Explain", '{"features": {"job": "$", "\\u006aob": 1}}', "'job' stands twice"),
+        ("Explain", '{"features": ["$"]}', "must be a JSON object"),
+        ("Explain", '{"features": {"job": "$",}}', "line 1, column 36"),
+        ("Explain", '{"features": {"job": "$", "late": NaN}}', "not JSON"),
+        ("Explain", '{"features": {"job": "$\\ud800"}}', "not JSON"),
+        ("Explain", '{"features": {"job": "$\udce9"}}', "not UTF-8"),
+        ("Explain", '{"cutoff": "$"}', "ExplainRequest.cutoff has a value of the wrong type"),
+        ("Explain", '{"cutoff": true}', "wrong type"),
+        ("Explain", '{"cutoff": " for field $"}', "wrong type"),
+        ("Explain", '{"purpose": "$"}', "wrong type"),
+        ("Explain", '{"purpose": " for field $"}', "wrong type"),
+        ("Explain", '{"maxReasons": 1' + "0" * 5000 + "}", ""),
+        ("Explain", '{"requestId": "\\ud800", "a": "$"}', "has no field 'a'"),
+        ("Explain", '"$"', "must be a JSON object"),
+        ("Explain", "", "not JSON"),
+        ("BatchExplain", '{"columns": [{"numbers": ["$"]}]}', "Column.numbers has a value"),
+        ("BatchExplain", '{"columns": [{"text": ["$"]}]}', "did you mean 'texts'?"),
+        ("BatchExplain", '{"columns": [{"texts": ["$"], "texts": []}]}', "stands twice"),
+        ("BatchExplain", '{"columns": {"name": "$"}}', "wrong type"),
+        ("ListModels", '{"model": "$"}', "has no field 'model'"),
+    ],
+    ids=lambda value: ascii(value)[:60],
+)
+def test_bad_json_is_refused_with_its_cause_and_without_its_values(api, rpc, text, cause):
+    reply = post(api, rpc, text.replace("$", SECRET).encode(errors="surrogateescape"))
+    assert kind(reply.error()) == INVALID and cause in reply.error().message
+    assert SECRET not in reply.body.decode()
+
+
+def test_malformed_http_is_refused_without_its_bytes(server, api):
+    chunked = head("Explain", 0).replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    for sent in b"", chunked, head("Explain", 0, f"A: {'a' * 9000}\r\n"):
+        with opened(api, sent + f'{{"job": "{SECRET}"}}\r\n\r\n'.encode()) as raw:
+            reply = reply_on(raw)
+        assert (reply.status, reply.json()["code"]) == (400, "invalid_argument")
+        assert SECRET not in reply.body.decode()
+    wait_until(lambda: server.logged("http request refused"))
+    assert not any(SECRET in line for line in server.lines)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        *({"Connect_Timeout_Ms": text} for text in ("0", "-1", "1.5", "1s", "1" * 11, "")),
+        {"Connect_Protocol_Version": "2"},
+        {"Content_Encoding": "gzip"},
+    ],
+    ids=str,
+)
+def test_a_header_that_cannot_be_honoured_is_refused(api, headers):
+    assert kind(post(api, "Explain", BODY, **headers).error()) == INVALID
+
+
+def test_a_cut_or_padded_gzip_stream_is_refused(api):
+    packed = gzip.compress(json.dumps(BODY).encode())
+    for body in packed[:-4], packed + packed:
+        assert kind(post(api, "Explain", body, Content_Encoding="gzip").error()) == INVALID
+
+
+@pytest.mark.parametrize(
+    ("rpc", "options", "status", "code"),
+    [
+        ("explain", {}, 404, "unimplemented"),
+        ("ExplainStream", {}, 501, "unimplemented"),
+        ("Explain", {"Content_Encoding": "br"}, 501, "unimplemented"),
+        # What a page can send to another origin without asking, here as if from an old browser.
+        ("ListModels?encoding=json&message={}", {"method": "GET"}, 405, "unimplemented"),
+        ("Explain", {"Content_Type": None}, 415, "invalid_argument"),
+        ("Explain", {"Content_Type": "text/plain; application/json"}, 415, "invalid_argument"),
+        ("Explain", {"Content_Type": "application/x-www-form-urlencoded"}, 415, "invalid_argument"),
+        ("Explain", {"Content_Type": "multipart/form-data"}, 415, "invalid_argument"),
+        # A browser's request for leave, and requests that carry a page's origin.
+        ("Explain", {"method": "OPTIONS", "Origin": "http://a.example"}, 403, "permission_denied"),
+        ("Explain", {"Origin": "null"}, 403, "permission_denied"),
+        ("Explain", {"Origin": "http://localhost:3000"}, 403, "permission_denied"),
+        # A name that DNS has rebound to loopback.
+        ("Explain", {"Host": "a.example:8080"}, 403, "permission_denied"),
+        ("Explain", {"Host": "127.0.0.1.a.example"}, 403, "permission_denied"),
+        ("Explain", {"Host": "localhost.a.example"}, 403, "permission_denied"),
+    ],
+    ids=str,
+)
+def test_what_is_no_unary_call_from_a_program_is_refused(api, rpc, options, status, code):
+    reply = post(api, rpc, BODY, **options)
+    assert (reply.status, reply.json()["code"]) == (status, code)
+    assert not any(name.lower().startswith("access-control") for name in reply.headers)
+
+
+def test_every_name_of_this_machine_is_served(api):
+    for host in "localhost", "LOCALHOST:9", "127.0.0.1:9", "[::1]:9":
+        assert post(api, "ListModels", {}, Host=host).status == 200
+
+
+def test_every_error_has_a_status():
+    assert {STATUS_CODES[reason] for reason in Reason} <= HTTP_STATUSES.keys()
+
+
+@pytest.mark.parametrize(
+    ("rpc", "limit"), [("Explain", "max_applicant_bytes"), ("BatchExplain", "max_message_bytes")]
+)
+def test_a_body_past_the_limit_is_refused_before_it_is_all_in_memory(api, rpc, limit):
+    most = getattr(Limits, limit)
+    with opened(api, head(rpc, most + 1, "Expect: 100-continue\r\n")) as raw:
+        unsent = reply_on(raw)
+    assert unsent.headers["Connection"] == "close"
+    bomb = post(api, rpc, gzip.compress(b" " * 2 * most, 1), Content_Encoding="gzip")
+    chunked = post(api, rpc, iter([b" " * most, b" "]))
+    for reply in unsent, bomb, chunked:
+        assert kind(reply.error()) == TOO_LARGE
+        assert reply.error().metadata == {
+            "limit": limit,
+            "actual": f"{most + 1}",
+            "maximum": f"{most}",
+        }
+
+
+@pytest.mark.parametrize(("depth", "actual"), [(17, "17"), (60, "33"), (100_000, "33")])
+def test_deep_nesting_is_refused(api, depth, actual):
+    text = json.dumps(BODY).replace('"self"', "[" * (depth - 1) + "]" * (depth - 1))
+    error = post(api, "Explain", text).error()
+    assert error.metadata == {"limit": "max_nesting", "actual": actual, "maximum": "16"}
+
+
+def test_a_flood_of_empty_messages_is_refused_before_they_are_made(api):
+    error = post(api, "BatchExplain", '{"columns": [' + "{}," * 500_000 + "{}]}").error()
+    assert (error.metadata["limit"], error.metadata["actual"]) == ("max_batch_cells", "500001")
+
+
+def test_calls_are_counted_logged_and_traced(server, api, collector):
+    trace, before = "5bf92f3577b34da6a3ce929d0e0e4736", Scrape(server)
+    parent = f"00-{trace}-00f067aa0ba902b7-01"
+    post(api, "Explain", BODY | {"requestId": "by-http"}, TraceParent=parent)
+    post(api, "Explain", {"requestId": "by-http", "cutoff": SECRET})
+    after = Scrape(server)
+    for code in "OK", "INVALID_ARGUMENT":
+        counts = [
+            s.total("triad_calls_total", method="Explain", code=code) for s in (before, after)
+        ]
+        assert counts[1] == counts[0] + 1
+
+    def lines():
+        return [line for line in server.logged("call") if line["request_id"] == "by-http"]
+
+    def spans():
+        return [span for span in collector.spans if span.trace_id.hex() == trace]
+
+    wait_until(lambda: len(lines()) == 2 and spans())
+    assert [(line["code"], line["protocol"]) for line in lines()] == [
+        ("OK", "connectrpc"),
+        ("INVALID_ARGUMENT", "connectrpc"),
+    ]
+    attributes = {each.key: each.value.string_value for each in spans()[0].attributes}
+    assert attributes["rpc.system.name"] == "connectrpc"
+    assert not any(SECRET in line for line in server.lines)
+
+
+def test_an_answer_is_on_record_when_it_arrives(exact_bundle, tmp_path):
+    with serving(exact_bundle, record=tmp_path) as service:
+        answer = post(service.api, "Explain", BODY | {"requestId": "kept"}).json()
+        lines = [line for path in tmp_path.rglob("*.jsonl") for line in path.open()]
+    (line,) = [line for line in lines if '"kept"' in line]
+    assert repr(answer["explanation"]["rawScore"]) in line
+
+
+def test_the_limits_on_calls_are_shared_with_grpc(exact_bundle):
+    with serving(exact_bundle, max_in_flight=1) as service, service.busy():
+        waiting = service.stub.Explain.future(request())
+        wait_until(lambda: service.inside("calls"))
+        error = post(service.api, "Explain", BODY).error()
+        assert kind(error) == ("RESOURCE_EXHAUSTED", "OVERLOADED")
+        assert post(service.api, "ListModels", {}).status == 200
+        waiting.cancel()
+
+
+def test_a_call_ends_at_its_timeout_or_when_its_caller_leaves(exact_bundle):
+    with serving(exact_bundle) as service, service.busy():
+        late = post(service.api, "Explain", BODY, Connect_Timeout_Ms="50")
+        assert (late.status, late.json()["code"]) == (504, "deadline_exceeded")
+        with opened(service.api, whole(BODY)):
+            wait_until(lambda: service.inside("calls"))
+        wait_until(lambda: service.calls("Explain", "CANCELLED") == 2)
+        assert not service.inside("calls")
+
+
+def test_slow_and_idle_clients_are_closed_but_not_one_that_awaits_its_answer(
+    exact_bundle, monkeypatch
+):
+    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 0.5)
+    with serving(exact_bundle) as service:
+        with service.busy():
+            answered = opened(service.api, whole(BODY))
+            sent = b"", b"POST /", head("Explain", 9), head("BatchExplain", 9) + b"{"
+            assert all(map(is_closed, [opened(service.api, each) for each in sent]))
+            wait_until(lambda: not service.inside("batches"))
+        assert reply_on(answered).status == 200 and is_closed(answered)
+        # Far more replies than the sockets can hold, of which the client takes none.
+        with opened(service.api, whole(batch(1000), "BatchExplain") * 2):
+            wait_until(lambda: service.calls("BatchExplain"))
+            wait_until(lambda: not service.http.connections.open)
+
+
+def test_a_new_connection_displaces_the_longest_idle_and_never_a_busy_one(exact_bundle):
+    with serving(exact_bundle) as service:
+        service.http.connections.maximum = 2
+        with service.busy():
+            first = opened(service.api, whole(BODY))
+            wait_until(lambda: service.inside("calls") == 1)
+            idle, second = opened(service.api), opened(service.api, whole(BODY))
+            assert is_closed(idle)
+            wait_until(lambda: service.inside("calls") == 2)
+            assert is_closed(opened(service.api))
+        with first, second:
+            assert reply_on(first).status == reply_on(second).status == 200
+
+
+def test_an_old_connection_is_closed_after_its_reply(exact_bundle, api):
+    assert "Connection" not in post(api, "ListModels", {}).headers
+    with serving(exact_bundle, Transport(max_connection_age=1e-9)) as service:
+        assert post(service.api, "ListModels", {}).headers["Connection"] == "close"
+
+
+def test_draining_finishes_accepted_calls(exact_bundle):
+    with serving(exact_bundle) as service, ThreadPoolExecutor(1) as caller:
+        with service.busy():
+            accepted = caller.submit(post, service.api, "Explain", BODY)
+            wait_until(lambda: service.inside("calls"))
+            drained = service.run(service.rpcs.drain(60))
+            refused = post(service.api, "ListModels", {}).error()
+            assert kind(refused) == ("UNAVAILABLE", "SHUTTING_DOWN") and not drained.done()
+        drained.result()
+        assert accepted.result().status == 200
+
+
+def test_mutual_tls_with_rotating_files(exact_bundle, tmp_path):
+    def accepts(trusted, client=None):
+        context = ssl.create_default_context(cadata=trusted.cert.decode())
+        context.verify_flags = ssl.VERIFY_DEFAULT
+        if client:
+            (own := tmp_path / "own").write_bytes(client.cert + client.key)
+            context.load_cert_chain(own)
+        with closing(connect(service.api, context)) as connection, suppress(OSError):
+            return post(connection, "ListModels", {}, Host="triad.example").status == 200
+        return False
+
+    cert, key, ca = paths = [tmp_path / name for name in ("cert", "key", "ca")]
+    for path, content in zip(paths, (OLD.cert, OLD.key, CLIENT.cert), strict=True):
+        path.write_bytes(content)
+    with serving(exact_bundle, Transport(tls_cert=cert, tls_key=key, tls_client_ca=ca)) as service:
+        assert accepts(OLD, CLIENT) and not accepts(OLD) and not accepts(OLD, STRANGER)
+        with pytest.raises(OSError):
+            post(service.api, "ListModels", {})
+        cert.write_bytes(NEW.cert)
+        assert accepts(OLD, CLIENT), "half done: the key is still the old one"
+        key.write_bytes(NEW.key)
+        ca.write_bytes(STRANGER.cert)
+        assert accepts(NEW, STRANGER) and not accepts(NEW, CLIENT) and not accepts(OLD, STRANGER)
+        wait_until(lambda: not service.http.connections.open)
+
+
+def test_plaintext_beyond_loopback_is_refused():
+    # Making the server binds nothing.
+    for address in "0.0.0.0:0", "[::]:0":
+        with pytest.raises(InputError, match="plaintext"):
+            HttpServer(address, Settings(()), None)
+        HttpServer(address, Settings((), Transport(allow_plaintext=True)), None)
+    with pytest.raises(InputError, match="not an address"):
+        HttpServer("8080", Settings(()), None)
+
+
+def test_a_port_in_use_is_one_message(api):
+    with pytest.raises(InputError, match="in use"):
+        HttpServer(api, Settings(()), None).start()
+
+
+def test_without_the_flag_nothing_of_it_is_imported(exact_bundle):
+    with Server(exact_bundle, env={"PYTHONPROFILEIMPORTTIME": "1"}) as plain:
+        plain.stub.Explain(request())
+        assert not plain.logged("http api listening")
+    timed = [line for line in plain.lines if line.startswith("import time:")]
+    modules = {line.rpartition("|")[2].strip() for line in timed}
+    assert "triad_server.service.rpcs" in modules
+    assert not modules & {"triad_server.service.http", "aiohttp", "protobuf"}

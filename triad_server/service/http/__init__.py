@@ -1,0 +1,1 @@
+"""The HTTP transport: the unary RPCs by the Connect protocol. Imported only for `--http-api`."""
