@@ -14,10 +14,11 @@ from triad_server.service import descriptions, engine
 from triad_server.service.admission.control import Admission
 from triad_server.service.call import Call, Headers
 from triad_server.service.engine import AcceptedRequest, Outcome
+from triad_server.service.loading import PinnedLoader
 from triad_server.service.logs import internal_error
 from triad_server.service.parsing import Unreadable, parse
 from triad_server.service.recorder import Receipt, Recorder
-from triad_server.service.registry import Registry
+from triad_server.service.registry import NotLoadedError, Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits, Settings
 from triad_server.service.telemetry import Telemetry
@@ -69,6 +70,7 @@ class Rpcs:
         self._telemetry, self._recorder = telemetry, recorder
         explain = partial(engine.explain_applicants, limits=self._limits, recorder=recorder)
         self.admission = Admission(settings, explain)
+        self._pinned = PinnedLoader(settings, registry)
         self._stream_readers: set[asyncio.Task[None]] = set()
 
     async def unary(self, rpc: str, caller: Caller) -> bytes | TriadError:
@@ -116,23 +118,20 @@ class Rpcs:
             self._telemetry.end(call)
 
     async def _explain(self, caller: Caller, call: Call) -> bytes:
-        accepted = AcceptedRequest(call.request, self._find_model(call))
+        accepted = AcceptedRequest(call.request, await self._loaded_model(call))
         return await _once_recorded(await self.admission.explain(accepted, caller.seconds_left()))
 
     async def _describe(self, call: Call) -> bytes:
         if isinstance(call.request, pb.ListModelsRequest):
             return descriptions.list_models(self._registry).SerializeToString()
-        served = self._find_model(call)
+        served = await self._loaded_model(call)
         run = self.admission.workers(served).run
         if call.method == "GetModel":
             return (await run(descriptions.get_model, served, self._limits)).SerializeToString()
         return (await run(descriptions.list_terms, served, call.request)).SerializeToString()
 
     async def _batch(self, caller: Caller, call: Call) -> bytes:
-        parse_batch = partial(self._parse_batch, caller, call)
-        served = await self.admission.convert(parse_batch, await caller.read())
-        if isinstance(served, TriadError):
-            raise served
+        served = await self._read_batch(caller, call)
         run = self.admission.workers(served).run
         job = await run(engine.BatchJob, call.request, served, self._limits, self._recorder)
         # Each slice is explained while the record of the slice before it is being written.
@@ -147,6 +146,17 @@ class Rpcs:
         self._telemetry.count_rows(call, len(job.response.results), job.failures)
         return job.response.SerializeToString()
 
+    async def _read_batch(self, caller: Caller, call: Call) -> ServedModel:
+        data, parse_batch = await caller.read(), partial(self._parse_batch, caller, call)
+        served = await self.admission.convert(parse_batch, data)
+        if isinstance(served, NotLoadedError):
+            # The batch is parsed again, since the parsed message is too large to keep meanwhile.
+            _choose(call, await self._pinned.load(served))
+            served = await self.admission.convert(parse_batch, data)
+        if isinstance(served, TriadError):
+            raise served
+        return served
+
     def _parse_batch(self, caller: Caller, call: Call, data: bytes) -> ServedModel | TriadError:
         """Give the call a copy of its request that has only the model's columns.
 
@@ -159,7 +169,7 @@ class Rpcs:
         options = {field.name: v for field, v in whole.ListFields() if field.name != "columns"}
         call.receive(request := pb.BatchExplainRequest(**options))
         try:
-            served = self._find_model(call)
+            served = call.served or self._find_model(call)
             request.columns.extend(engine.model_columns(whole, served, self._limits))
         except TriadError as error:
             return error.with_traceback(None)
@@ -173,7 +183,7 @@ class Rpcs:
 
         async def read() -> None:
             async for data in channel.messages:
-                unanswered.put_nowait(self._start_message(data, stream))
+                unanswered.put_nowait(await self._start_message(data, stream))
                 await window.acquire()
 
         reader = asyncio.create_task(read())
@@ -194,13 +204,15 @@ class Rpcs:
                 if message := unanswered.get_nowait():
                     message[1].cancel()
 
-    def _start_message(self, data: bytes, stream: Call) -> tuple[Call, asyncio.Future[Outcome]]:
+    async def _start_message(
+        self, data: bytes, stream: Call
+    ) -> tuple[Call, asyncio.Future[Outcome]]:
         message = parse("ExplainStream", data, self._limits)
         request = message if isinstance(message, Unreadable) else message.request
         call = Call("ExplainStream.message", request)
         call.fields = stream.fields | call.fields
         try:
-            accepted = AcceptedRequest(call.request, self._find_model(call))
+            accepted = AcceptedRequest(call.request, await self._loaded_model(call))
             return call, self.admission.workers(accepted.served).messages.submit(accepted)
         except TriadError as error:
             refused = asyncio.get_running_loop().create_future()
@@ -220,13 +232,25 @@ class Rpcs:
         self._telemetry.end(call)
         return reply
 
+    async def _loaded_model(self, call: Call) -> ServedModel:
+        """Choose the call's version, and wait for it if it has yet to be loaded."""
+        try:
+            return self._find_model(call)
+        except NotLoadedError as error:
+            wanted = error.with_traceback(None)
+        return _choose(call, await self._pinned.load(wanted))
+
     def _find_model(self, call: Call) -> ServedModel:
         """Choose the version that answers the call, or raise the error of an unreadable request."""
         if isinstance(call.request, Unreadable):
             raise call.request.error
-        call.served = served = engine.find_model(self._registry, call.request)
-        call.fields |= {"model": served.ref.name, "digest": served.ref.digest}
-        return served
+        return _choose(call, engine.find_model(self._registry, call.request))
+
+
+def _choose(call: Call, served: ServedModel) -> ServedModel:
+    call.served = served
+    call.fields |= {"model": served.ref.name, "digest": served.ref.digest}
+    return served
 
 
 async def _once_recorded(outcome: Outcome) -> bytes:

@@ -44,7 +44,7 @@ def serve(settings: Settings) -> NoReturn:
         logs.addFilter(is_worth_logging)
         listeners = Listeners(settings.transport)
         metrics, ready, loop = CollectorRegistry(), threading.Event(), uvloop.new_event_loop()
-        registry = Registry(settings.max_versions)
+        registry = Registry(settings.max_versions, settings.default_model)
         tracing = recorder = None
         if settings.record:
             tolerance = settings.limits.score_tolerance
@@ -66,7 +66,11 @@ def serve(settings: Settings) -> NoReturn:
 
             http_api = HttpServer(settings.http_api, settings, rpcs)
         watcher = Watcher(
-            settings.bundles, registry, settings.unload_after, settings.require_approved
+            settings.bundles,
+            registry,
+            settings.unload_after,
+            settings.require_approved,
+            settings.record,
         )
         ProcessCollector(registry=metrics)
         metrics.register(SampleCollector(partial(model_samples, registry)))
