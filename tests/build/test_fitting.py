@@ -47,7 +47,7 @@ def test_a_pure_noise_term_is_logged_and_all_density(portfolio, caplog):
         explainer = TriadExplainer(fit_lgbm_gam(X, portfolio[1], n_rounds=150), X)
     found = explainer.shrinkage.query("tau2 == 0")
     assert all(name.startswith("noise") and f"'{name}'" in caplog.text for name in found.index)
-    assert "pure-noise" in caplog.text and found["k"].eq(np.inf).all()
+    assert "are noise or are covered by others" in caplog.text and found["k"].eq(np.inf).all()
     channels = explainer.explain(X).channels.set_index("feature").loc[found.index]
     assert channels["I"].eq(0).all() and channels["D"].ne(0).any()
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import wraps
 from itertools import chain, repeat
 from numbers import Integral, Real
-from os import fspath
+from os import PathLike, fspath
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -134,7 +134,9 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         ("a number", _number),
     ),
     **dict.fromkeys(("categorical", "keep"), ("a list of column names", _names)),
-    **dict.fromkeys(("target", "group", "age", "weight"), ("a column's name", _name)),
+    **dict.fromkeys(
+        ("target", "group", "age", "weight", "applicants_weight"), ("a column's name", _name)
+    ),
     "adverse_value": (
         "the target's bad value",
         lambda v: level_text(_require_type(v, str, Real, np.bool_)),
@@ -158,5 +160,9 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "params": ("a dict of the library's parameters", _by_name),
     "replicas": ("a list of models", _listed),
     "path": ("a path", _path),
+    "applicants": (
+        "a frame or the path of a file",
+        lambda v: _path(v) if isinstance(v, str | PathLike) else v,
+    ),
     "catalog": ("the path of a catalog", lambda v: v if isinstance(v, Catalog) else _path(v)),
 }

@@ -14,10 +14,11 @@ from triad_server import notices
 from triad_server.api.arguments import checked
 from triad_server.api.caller_decisions import codes_by_row, flags_by_row
 from triad_server.api.explanation import TriadExplanation
+from triad_server.build.applicants import ApplicantData, applicant_data
 from triad_server.build.fitted import FittedModel, tie_replicas, tie_to_data
 from triad_server.build.own_types import require_reading_alike
 from triad_server.build.preparation import Preparation, prepare
-from triad_server.build.rewording import with_catalog
+from triad_server.build.rewording import revised, with_policy
 from triad_server.bundle import file as bundle_file
 from triad_server.data.frames import Data, as_frame, encode_features, feature_columns
 from triad_server.engine.cutoff_summary import cutoff_summary
@@ -74,6 +75,11 @@ class TriadExplainer:
     keep : list of str, optional
         Features to accept although they look like identifiers, phone numbers, dates of birth or
         postcodes. The bundle then holds their extremes or levels.
+    applicants : DataFrame or path, optional
+        Recent applicants, declined ones too, with no need of outcomes. They take the place of the
+        training rows in the baselines and in drift. The channels stay the same.
+    applicants_weight : str, optional
+        Their column of sample weights.
     catalog : path, optional
         A TOML file of the lender's codes and wording. Without one, the wording is a placeholder.
     cutoff : float, optional
@@ -81,8 +87,8 @@ class TriadExplainer:
     cutoff_probability, cutoff_points : float, optional
         The same, as a probability of the adverse outcome, or as points.
     baseline : {"all", "cutoff"}, optional
-        Whom an applicant is compared with: all training rows, or those just approved. By default
-        the latter, if there is a cutoff.
+        Whom an applicant is compared with: all of `applicants`, or else of `X`, or those of them
+        just approved. By default the latter, if there is a cutoff.
     points : (float, float, float), optional
         A points scale: the base score, the odds of good to adverse there, and the points that
         double those odds.
@@ -124,6 +130,8 @@ class TriadExplainer:
         impute: Mapping[str, object] | None = None,
         scores: ArrayLike | None = None,
         keep: Collection[str] = (),
+        applicants: Data | str | PathLike[str] | None = None,
+        applicants_weight: str | None = None,
         catalog: CatalogLike | None = None,
         cutoff: float | None = None,
         cutoff_probability: float | None = None,
@@ -144,7 +152,8 @@ class TriadExplainer:
             max_reasons, min_gap, min_share,
         )  # fmt: skip
         wording = None if catalog is None else _catalog(catalog)
-        settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed)
+        population = _applicants(applicants, applicants_weight)
+        settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed, (), population)
         if isinstance(model, FittedModel):
             fitted, frame = model, as_frame(X, model.schema.names)
         else:
@@ -339,7 +348,13 @@ class TriadExplainer:
 
     @checked
     def with_catalog(
-        self, catalog: CatalogLike, X: Data | None = None, sample_weight: ArrayLike | None = None
+        self,
+        catalog: CatalogLike,
+        X: Data | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        applicants: Data | str | PathLike[str] | None = None,
+        applicants_weight: str | None = None,
     ) -> Self:
         """Return the same model with other codes or wording, without a refit.
 
@@ -351,9 +366,40 @@ class TriadExplainer:
             The training rows, needed when the special values change. Any others are refused.
         sample_weight : array-like, optional
             Their weights, if they had any.
+        applicants, applicants_weight : optional
+            As for the class. Needed when the special values change, if the explainer has any.
         """
         frame = None if X is None else as_frame(X, self.feature_names)
-        return self._of_model(with_catalog(self._model, _catalog(catalog), frame, sample_weight))
+        population = _applicants(applicants, applicants_weight)
+        new = revised(self._model, _catalog(catalog), frame, sample_weight, population)
+        return self._of_model(new)
+
+    @checked
+    def upgraded(
+        self,
+        X: Data | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        catalog: CatalogLike | None = None,
+        applicants: Data | str | PathLike[str] | None = None,
+        applicants_weight: str | None = None,
+    ) -> Self:
+        """Return an older bundle's model with today's reason rules, as `triad upgrade` does.
+
+        Parameters
+        ----------
+        X : DataFrame or 2-D array, optional
+            The training rows. The oldest bundles need them, and the others gain by them.
+        sample_weight : array-like, optional
+            Their weights, if they had any.
+        catalog, applicants, applicants_weight : optional
+            As for the class. What is not given stays as it is.
+        """
+        frame = None if X is None else as_frame(X, self.feature_names)
+        wording = None if catalog is None else _catalog(catalog)
+        population = _applicants(applicants, applicants_weight)
+        new = revised(self._model, wording, frame, sample_weight, population, upgrades=True)
+        return self._of_model(new)
 
     @checked
     def with_policy(
@@ -367,21 +413,24 @@ class TriadExplainer:
         max_reasons: int | None = None,
         min_gap: float | None = None,
         min_share: float | None = None,
+        applicants: Data | str | PathLike[str] | None = None,
+        applicants_weight: str | None = None,
     ) -> Self:
-        """Return the same model with other settings, without a refit or any data.
+        """Return the same model with other settings, without a refit or the training rows.
 
         Parameters
         ----------
         cutoff, cutoff_probability, cutoff_points, baseline, points : optional
             As for the class. What is not given stays as it is.
-        max_reasons, min_gap, min_share : optional
+        max_reasons, min_gap, min_share, applicants, applicants_weight : optional
             As for the class.
         """
         changes = PolicyChanges(
             cutoff, cutoff_probability, cutoff_points, baseline, points,
             max_reasons, min_gap, min_share,
         )  # fmt: skip
-        return self._of_model(_with_cutoff_noted(self._model.with_policy(changes)))
+        new = with_policy(self._model, changes, _applicants(applicants, applicants_weight))
+        return self._of_model(_with_cutoff_noted(new))
 
     @property
     def mode(self) -> Mode:
@@ -480,6 +529,12 @@ def _catalog(catalog: CatalogLike) -> Catalog:
         return catalog if isinstance(catalog, Catalog) else read_catalog(Path(catalog))
     except OSError as error:
         raise CatalogError(f"cannot read the catalog {catalog}: {error.strerror}") from None
+
+
+def _applicants(
+    data: Data | str | PathLike[str] | None, weight_column: str | None
+) -> ApplicantData | None:
+    return applicant_data(Path(data) if isinstance(data, str | PathLike) else data, weight_column)
 
 
 def _with_cutoff_noted(model: PreparedModel) -> PreparedModel:

@@ -27,6 +27,7 @@ from triad_server.frameworks.training import Bagging
 from triad_server.model.encoding import level_text
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.number_grammar import parse_number
+from triad_server.model.schema import Schema
 from triad_server.progress import progress_bar
 from triad_server.reasons.catalog import Catalog
 
@@ -55,12 +56,11 @@ def fit_file(
     settings = replace(settings, adverse=data.adverse)
     # These checks come before the fit, so that a mistake in the options is reported at once.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
-    if settings.catalog:
-        catalog = _without_unused(settings.catalog, table, features)
+    if catalog := settings.catalog:
         catalog.check_fits(schema, set(range(features.shape[1])))
         if not allow_monotone_special:
             refuse_ordered_specials(features, monotone, catalog)
-        settings = replace(settings, catalog=catalog)
+    settings = _with_applicants_read(settings, schema)
     fitted = fit_model(features, data.labels, data.weights, design, bagging)
     with progress_bar("Preparing the bundle", None):
         return prepare(fitted, features, None, settings)
@@ -103,6 +103,7 @@ def pack_file(
     settings = replace(settings, adverse=adverse)
     # This refuses a mistake in the options now, before the slow refitting of the replicas.
     settings.reason_policy(scorer.link)
+    settings = _with_applicants_read(settings, fitted.schema)
     given = tie_replicas(fitted, replicas, first_look)
     fitted = with_replicas(fitted, data.features, data.labels.values, data.weights, bagging, given)
     with progress_bar("Preparing the bundle", None):
@@ -143,8 +144,6 @@ def _with_numeric_levels(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column.cat.rename_categories(numbers) if alike else column
 
 
-def _without_unused(catalog: Catalog, table: Table, features: pd.DataFrame) -> Catalog:
-    """Drop the catalog's entries for the columns that the fit leaves out."""
-    left_out = set(table.columns).difference(features.columns)
-    kept = {name: entry for name, entry in catalog.features.items() if name not in left_out}
-    return replace(catalog, features=kept)
+def _with_applicants_read(settings: Preparation, schema: Schema) -> Preparation:
+    """Read any file of applicants now, so that a fault in it is reported before the slow fit."""
+    return replace(settings, applicants=settings.applicants and settings.applicants.read(schema))

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server import notices
+from triad_server.build.applicants import ApplicantData, ScoredRows
 from triad_server.build.bundle_size import require_room
 from triad_server.build.check_rows import check_rows_of
 from triad_server.build.data_checks import note_oddities, require_scores, warn_of_fills
@@ -58,6 +59,7 @@ class Preparation:
     decay: float = DEFAULT_DECAY
     seed: int = 0
     missing_spellings: tuple[str, ...] = ()
+    applicants: ApplicantData | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.decay < math.inf:
@@ -113,9 +115,12 @@ def prepare(
     warn_of_fills(scorer, rows)
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
 
+    training, applicants = ScoredRows(rows, weights, raw_scores), None
+    if settings.applicants:
+        applicants = settings.applicants.scored(scorer, catalog, settings.missing_spellings)
     attribution = _attribution(fitted, rows, weights, settings)
     reference = measure_reference(
-        scorer, attribution, catalog, policy, RuleSet(), rows, weights, raw_scores
+        scorer, attribution, catalog, policy, RuleSet(), training, applicants
     )
     if policy and not settings.catalog:
         catalog = placeholder_catalog(schema, reference, policy.sign)
@@ -149,9 +154,12 @@ def prepare(
     )
     verify(model)
     if noise := name_some([row.term for row in model.shrinkage if row.tau2 == 0], 30):
-        notices.warn(f"pure-noise terms (tau2 = 0), whose whole contribution goes to D: {noise}")
+        notices.warn(
+            "terms that are noise or are covered by others (tau2 = 0), whose whole contribution "
+            f"goes to D: {noise}"
+        )
     if settings.catalog:
-        require_true_wording(model)
+        require_true_wording(model, applicants or training)
     return model
 
 

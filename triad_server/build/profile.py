@@ -1,12 +1,14 @@
-"""Measure the training rows: their ranges, their profile, and what their letters cite."""
+"""Measure the training rows and any applicants: their profile, and what their letters cite."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from triad_server.build.applicants import ScoredRows
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
 from triad_server.engine.reference import Reference
+from triad_server.errors import DataError, name_some
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -16,6 +18,7 @@ from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Specials, StateReader, Support
 from triad_server.model.terms import Axis
+from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import RuleSet
@@ -31,7 +34,7 @@ _FEWEST_FOR_A_MEAN = 5
 _FEW_VALUES = 64
 # The share of the applicants that must have a value for it to count as a clean record.
 _CLEAN_SHARE = 0.25
-_BLOCK_ROWS = 8192
+BLOCK_ROWS = 8192
 # Past this many letters a sample is counted, which is enough to show how a feature is cited.
 _MOST_LETTERS_COUNTED = 100_000
 
@@ -42,20 +45,16 @@ def measure_reference(
     catalog: Catalog,
     policy: ReasonPolicy | None,
     rule_set: RuleSet,
-    rows: Floats,
-    weights: Floats,
-    raw_scores: Floats,
+    training: ScoredRows,
+    applicants: ScoredRows | None,
 ) -> Reference:
     """Measure the training rows under the served model.
 
     The replicas are not used, so their seed cannot change a reason's code or rank.
     """
-    schema = scorer.schema
+    schema, (rows, weights, raw_scores) = scorer.schema, training
     specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
-    missing = np.isnan(rows)
-    for at, own in enumerate(specials):
-        missing[:, at] |= np.isin(rows[:, at], [value for value in own if own[value]])
-    membership = attribution.membership
+    missing, membership = _missing(rows, specials), attribution.membership
     f, by_feature = _contributions(attribution, rows, missing)
 
     support, features, has_slope = [], [], not scorer.predictor.is_stepwise()
@@ -80,10 +79,56 @@ def measure_reference(
     no_citations = np.zeros((len(schema), len(Direction)), dtype=np.intp)
     unit = profile.bands.score_unit(scorer.link)
     reference = Reference(rule_set, support, profile, no_citations, unit)
-    if policy is None:
-        return reference
-    citations = _citations(reference, schema, attribution, catalog, policy, rows, f, raw_scores)
-    return replace(reference, citations=citations)
+    if applicants:
+        return measure_applicants(reference, scorer, attribution, catalog, policy, applicants)
+    return _with_citations(reference, schema, attribution, catalog, policy, training, f)
+
+
+def measure_applicants(
+    reference: Reference,
+    scorer: ScoringModel,
+    attribution: Attribution,
+    catalog: Catalog,
+    policy: ReasonPolicy | None,
+    applicants: ScoredRows,
+) -> Reference:
+    """Make these applicants the population of the baselines and of drift.
+
+    They are only counted in the training rows' slots, so no level or number of theirs is stored.
+    """
+    assert reference.profile is not None
+    schema, (rows, weights, raw_scores) = scorer.schema, applicants
+    specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
+    features, without_values = [], []
+    for at, feature in enumerate(reference.profile.features):
+        values, seen, axis = rows[:, at], reference.support[at], feature.axis
+        slots, size = feature.slots_of(values, list(specials[at])), len(feature.rows)
+        ordinary = (slots > 0) & (slots < axis.size - 1)
+        if scorer.is_scored[at] and feature.rows[1 : axis.size].any() and not ordinary.any():
+            without_values.append(axis.feature.name)
+        if not axis.feature.categorical:
+            slots[ordinary & ((values < seen.low) | (values > seen.high))] = axis.size - 1
+        counts, weight = np.bincount(slots, minlength=size), np.bincount(slots, weights, size)
+        features.append(replace(feature, rows=counts, weight=weight.astype(np.float64)))
+    if without_values:
+        raise DataError(
+            f"no applicant has a value that the model knows for {name_some(without_values)}, so "
+            "there is nobody to compare such a value with"
+        )
+    missing = _missing(rows, specials)
+    f = _contributions(attribution, rows, missing)[0]
+    term_missing = attribution.membership.over_features(np.logical_or, missing)
+    bands = _score_bands(raw_scores, f, term_missing, weights)
+    if not scorer.predictor.is_stepwise():
+        bands = _with_thin_means_pooled(bands, raw_scores, term_missing, reference.profile.bands)
+    reference = replace(reference, applicants=Profile(features, bands))
+    return _with_citations(reference, schema, attribution, catalog, policy, applicants, f)
+
+
+def rows_with_letters(raw_scores: Floats, policy: ReasonPolicy, most: int) -> Ints:
+    """Choose the declines, or every row if there is no cutoff. Past `most`, choose a sample."""
+    mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
+    return np.sort(mailed[random_sample(len(mailed), most)])
 
 
 def random_sample(n_rows: int, most: int, seed: int = 0) -> Ints | slice:
@@ -91,6 +136,14 @@ def random_sample(n_rows: int, most: int, seed: int = 0) -> Ints | slice:
     if n_rows <= most:
         return slice(None)
     return np.random.default_rng(seed).choice(n_rows, most, replace=False)
+
+
+def _missing(rows: Floats, specials: Sequence[Specials]) -> Bools:
+    """Mark the blanks, and the special values that mean missing."""
+    missing: Bools = np.isnan(rows)
+    for at, own in enumerate(specials):
+        missing[:, at] |= np.isin(rows[:, at], [value for value in own if own[value]])
+    return missing
 
 
 def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tuple[Floats, Floats]:
@@ -102,8 +155,8 @@ def _contributions(attribution: Attribution, rows: Floats, missing: Bools) -> tu
     membership = attribution.membership
     f = np.empty((len(rows), len(membership.terms)), order="F")
     by_feature = f if membership.one_to_one else np.empty(rows.shape, order="F")
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
+    for start in range(0, len(rows), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
         f[block] = by_term = attribution.served_contributions(rows[block])
         if by_feature is not f:
             shares = gap_shares(missing[block], membership)
@@ -228,20 +281,46 @@ def _score_bands(raw_scores: Floats, f: Floats, term_missing: Bools, weights: Fl
     )
 
 
-def _citations(
+def _with_thin_means_pooled(
+    bands: ScoreBands, raw_scores: Floats, term_missing: Bools, training: ScoreBands
+) -> ScoreBands:
+    """Replace each band's mean of very few rows, since a line's contribution gives its value away.
+
+    A term's thin bands all take their joint mean. If even that is of too few rows, they take the
+    training rows' mean.
+    """
+    band = bands.highest.searchsorted(raw_scores)
+    n_observed = np.column_stack([np.bincount(band, ~column) for column in term_missing.T])
+    thin = n_observed < _FEWEST_FOR_A_MEAN
+    weight, pooled = bands.observed_weight * thin, Baseline.of_bands(training, slice(None))
+    joint = np.divide(
+        (bands.where_observed * weight).sum(axis=0),
+        weight.sum(axis=0),
+        out=pooled.where_observed,
+        where=(n_observed * thin).sum(axis=0) >= _FEWEST_FOR_A_MEAN,
+    )
+    overall = bands.overall + (joint - bands.where_observed) * weight / bands.weight[:, None]
+    return replace(
+        bands, overall=overall, where_observed=np.where(thin, joint, bands.where_observed)
+    )
+
+
+def _with_citations(
     reference: Reference,
     schema: Schema,
     attribution: Attribution,
     catalog: Catalog,
-    policy: ReasonPolicy,
-    rows: Floats,
+    policy: ReasonPolicy | None,
+    population: ScoredRows,
     f: Floats,
-    raw_scores: Floats,
-) -> Ints:
-    """Count, by feature and direction, the training rows' letters that cite a number.
+) -> Reference:
+    """Count, by feature and direction, the population's letters that cite a number.
 
     Each feature gets a reason code of its own here, so that the counts hold for any later catalog.
     """
+    if policy is None:
+        return reference
+    rows, _, raw_scores = population
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, Catalog({}, {}), policy.sign)
     feature_of = np.arange(len(facts)).repeat([len(each.intervals.keys) for each in facts])
@@ -255,10 +334,9 @@ def _citations(
     )
     reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
 
-    mailed = np.flatnonzero(policy.declined(raw_scores) | (policy.cutoff is None))
-    mailed = np.sort(mailed[random_sample(len(mailed), _MOST_LETTERS_COUNTED)])
+    mailed = rows_with_letters(raw_scores, policy, _MOST_LETTERS_COUNTED)
     counts = np.zeros_like(reference.citations)
-    for block in np.array_split(mailed, len(mailed) // _BLOCK_ROWS + 1):
+    for block in np.array_split(mailed, len(mailed) // BLOCK_ROWS + 1):
         states = reader.read(rows[block])
         # Channels and weights only classify a reason, so none are needed to count them.
         unused = np.zeros((3, *states.interval.shape))
@@ -266,4 +344,4 @@ def _citations(
         reasons = rulebook.reasons(rows[block], parts, policy.declined(raw_scores[block]))
         cited = is_number[states.interval[reasons.row, reasons.code]]
         np.add.at(counts, (reasons.code[cited], reasons.direction[cited]), 1)
-    return counts
+    return replace(reference, citations=counts, counted_letters=len(mailed))

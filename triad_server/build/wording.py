@@ -1,25 +1,38 @@
-"""Whether a catalog's wording can be true of both ends of a feature, and placeholders that are."""
+"""Whether a catalog has true wording for a model's letters, and placeholders that are true."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from triad_server import notices
+from triad_server.build.applicants import ScoredRows
+from triad_server.build.profile import BLOCK_ROWS, rows_with_letters
+from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE, Reference
-from triad_server.errors import CatalogError
+from triad_server.errors import CatalogError, name_some
+from triad_server.model.arrays import Ints, starts_of
 from triad_server.model.schema import Schema
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.notice import Caution
+from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.standing import Direction
 
-_WAYS = {Direction.HIGH: "as too high", Direction.LOW: "as too low", Direction.NONE: "as neither"}
+# A catalog is refused if it has no true wording for more than this share of the letters.
+_MOST_HELD_SHARE = 0.01
+# A sample of this size measures a share of 1% to within 0.14 of a point, 19 times in 20.
+_MOST_LETTERS_DECIDED = 20_000
+_MOST_FEATURES_NAMED = 10
+_WAYS = {Direction.HIGH: "too high", Direction.LOW: "too low", Direction.NONE: "neither"}
+_KEYS = {Direction.HIGH: "high_code", Direction.LOW: "low_code", Direction.NONE: "code"}
 
 
-class OneWordingError(CatalogError):
+class WordingError(CatalogError):
     """A refused catalog. `draft` has placeholders for the lacking codes, so no fit is lost."""
 
-    def __init__(self, message: str, draft: PreparedModel) -> None:
+    def __init__(self, message: str, model: PreparedModel) -> None:
         super().__init__(message)
-        self.draft = draft
+        self.draft = replace(model, catalog=replace(starter_catalog(model), placeholder=True))
 
 
 def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Catalog:
@@ -39,40 +52,144 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Ca
 
 
 def starter_catalog(model: PreparedModel) -> Catalog:
-    """Return a bundle's catalog, with the codes that it would need to be accepted from a file."""
-    return model.catalog.with_direction_codes(cited_in_several_ways(model))
+    """Return a bundle's catalog, with both directions for each number that has a code alone."""
+    return model.catalog.with_direction_codes(_with_a_code_alone(model))
 
 
-def cited_in_several_ways(model: PreparedModel) -> list[str]:
-    """List the features for which the training rows' letters need more than one wording."""
-    several = np.count_nonzero(model.reference.citations, axis=1) > 1
-    names = (name for name, needs in zip(model.schema.names, several, strict=True) if needs)
-    return [name for name in names if not model.catalog.minds_direction(name)]
+def require_true_wording(
+    model: PreparedModel, population: ScoredRows | None, before: PreparedModel | None = None
+) -> None:
+    """Refuse a catalog that does not say what its wording claims, or that holds many letters.
+
+    The held letters are counted on the rows of `population`. Without those rows they are estimated,
+    unless the catalog words every value that it did in the model `before`.
+    """
+    _require_usable_codes(model)
+    if others := [name for name in model.catalog.features if name not in model.schema.positions]:
+        notices.note(f"the model has no feature for the catalog's {name_some(others)}")
+    if model.catalog.placeholder:  # Every letter is held until the wording is approved.
+        return
+    if names := _with_a_code_alone(model):
+        advice = "; ".join(_advice_on_a_code(model, name) for name in names[:_MOST_FEATURES_NAMED])
+        rest = names[_MOST_FEATURES_NAMED:]
+        raise WordingError(
+            "a number's `code` alone does not say which end its wording is about, so it could be "
+            f"sent for the other. {advice}{f'; likewise {name_some(rest)}' if rest else ''}. If a "
+            "wording is true of a high value and of a low one, keep `code` and add "
+            "either_way = true",
+            model,
+        )
+    if model.policy and population:
+        _count_held_letters(model, population)
+    elif model.policy and (before is None or _lacks_more_wording(model, before)):
+        _estimate_held_letters(model)
 
 
-def require_true_wording(model: PreparedModel) -> None:
-    """Refuse one wording for both ends of a feature, unless the lender says it is true of both."""
-    entries = model.catalog.features.values()
-    if model.reference.profile is None and any(e.high_code or e.low_code for e in entries):
-        raise CatalogError(f"high_code and low_code need {NO_PROFILE}")
-    for name, entry in model.catalog.features.items():
-        if entry.missing_code in (entry.high_code, entry.low_code):
+def _scored_numbers(model: PreparedModel) -> list[str]:
+    features = (model.schema.features[at] for at in sorted(model.scorer.scored_features))
+    return [feature.name for feature in features if not feature.categorical]
+
+
+def _with_a_code_alone(model: PreparedModel) -> list[str]:
+    catalog = model.catalog
+    entries = ((name, catalog.features[name]) for name in _scored_numbers(model))
+    return [
+        name
+        for name, entry in entries
+        if not (catalog.either_way or entry.either_way or entry.high_code or entry.low_code)
+    ]
+
+
+def _require_usable_codes(model: PreparedModel) -> None:
+    catalog, reference = model.catalog, model.reference
+    for name in _scored_numbers(model):
+        entry = catalog.features[name]
+        ends = {entry.high_code, entry.low_code} - {None}
+        if ends and reference.profile is None:
+            raise CatalogError(f"high_code and low_code need {NO_PROFILE}")
+        if entry.missing_code in ends:
             raise CatalogError(
                 f"catalog entry features.{name}: a missing value is neither too high nor too low, "
                 "so its missing_code needs a wording of its own"
             )
-    if not (names := cited_in_several_ways(model)):
-        return
+        if entry.code in ends and Rule.WORDING_FOR_ITS_OWN_END not in reference.rule_set:
+            raise CatalogError(
+                f"catalog entry features.{name}: this bundle's older rules would send "
+                f"'{entry.code}' for both ends. Delete `code`, or run `triad upgrade`"
+            )
 
-    def counted(name: str) -> str:
-        counts = model.reference.citations[model.schema.positions[name]]
-        ways = [f"{counts[way]:,} {text}" for way, text in _WAYS.items() if counts[way]]
-        return f"'{name}' ({', '.join(ways)})"
 
-    raise OneWordingError(
-        "the catalog has one wording for features that the training rows' letters cite in more "
-        f"than one way: {'; '.join(map(counted, names))}. Give each a high_code or a low_code, "
-        "and another code that is true of any value; or, if its code is so already, set "
-        "either_way = true",
-        draft=replace(model, catalog=starter_catalog(model)),
+def _advice_on_a_code(model: PreparedModel, name: str) -> str:
+    """Say which end of a feature the model cites, and give the line to write for that end."""
+    code, counts = model.catalog.features[name].code, model.reference.citations
+    counts = counts[model.schema.positions[name]]
+    cited = ", ".join(f"as {text} on {counts[way]:,}" for way, text in _WAYS.items() if counts[way])
+    ends = [way for way in (Direction.HIGH, Direction.LOW) if counts[way]]
+    wording = model.catalog.codes[str(code)][:80]
+    lines = ", or ".join(
+        f'if "{wording}" means {_WAYS[way]}, write {_KEYS[way]} = "{code}"'
+        for way in ends or (Direction.HIGH, Direction.LOW)
     )
+    advice = f"'{name}' is cited {cited} letters" if cited else f"'{name}' has no counted letters"
+    otherwise = f", and otherwise give a new {_KEYS[ends[0]]}" if len(ends) == 1 else ""
+    return f"{advice}: {lines} in place of `code`{otherwise}"
+
+
+def _count_held_letters(model: PreparedModel, population: ScoredRows) -> None:
+    """Write the population's letters as the server would, and count those that it holds."""
+    mailed = rows_with_letters(population.raw_scores, model.reason_policy, _MOST_LETTERS_DECIDED)
+    unworded, without_reason = np.zeros_like(model.reference.citations), 0
+    for start in range(0, len(mailed), BLOCK_ROWS):
+        decisions = decide(model, population.rows[mailed[start : start + BLOCK_ROWS]])
+        row = np.flatnonzero(decisions.reasons.unworded >= 0)
+        feature = decisions.reasons.unworded[row]
+        values = model.rulebook.values.table[decisions.parts.states.interval[row, feature]]
+        np.add.at(unworded, (feature, values["direction"]), 1)
+        without_reason += int(np.count_nonzero(decisions.cautions & Caution.NO_REASON.value))
+    whose = model.population.name
+    text = f"{unworded.sum():,} of {len(mailed):,} letters to the {whose} would be held"
+    _tell_of_held_letters(model, text, unworded, len(mailed))
+    if without_reason:
+        notices.note(f"{without_reason:,} more would be held, since no reason is true of them")
+
+
+def _estimate_held_letters(model: PreparedModel) -> None:
+    """Estimate the held letters from the bundle's counts of how each feature is cited.
+
+    Those counts give each feature a reason of its own, so with shared codes the estimate is high.
+    """
+    reference, table = model.reference, model.rulebook.values.table
+    lacks_wording = np.zeros(reference.citations.shape, np.bool_)
+    at = np.flatnonzero(table["unworded"])
+    feature = np.searchsorted(starts_of(model.states.sizes), at, "right") - 1
+    lacks_wording[feature, table["direction"][at]] = True
+    unworded, population = reference.citations * lacks_wording, model.population
+    n_letters = reference.counted_letters or population.declined_rows or population.n_rows
+    text = (
+        f"by an estimate (--data gives a count), up to {min(unworded.sum(), n_letters):,} of "
+        f"{n_letters:,} letters to the {population.name} would be held"
+    )
+    _tell_of_held_letters(model, text, unworded, n_letters)
+
+
+def _lacks_more_wording(model: PreparedModel, before: PreparedModel) -> bool:
+    now, then = (each.rulebook.values.table["unworded"] for each in (model, before))
+    return before.catalog.placeholder or bool((now & ~then).any())
+
+
+def _tell_of_held_letters(model: PreparedModel, text: str, unworded: Ints, n_letters: int) -> None:
+    """Note the held letters, or refuse if they are many. `unworded` is feature by Direction."""
+    text += " for lack of a true wording"
+    gaps = sorted(np.argwhere(unworded).tolist(), key=lambda at: -unworded[at[0], at[1]])
+    needs = [
+        f"'{model.schema.names[feature]}' needs a {_KEYS[way]} ({unworded[feature, way]:,} cite it "
+        f"as {_WAYS[way]}{' too high nor too low' * (way == Direction.NONE)})"
+        for feature, way in gaps[:_MOST_FEATURES_NAMED]
+    ]
+    if unworded.sum() > _MOST_HELD_SHARE * n_letters:
+        raise WordingError(
+            f"{text}, which is over {_MOST_HELD_SHARE:.0%}: {'; '.join(needs)}. A `code` names the "
+            "factor, and must be true of any value",
+            model,
+        )
+    notices.note(f"{text}: {'; '.join(needs)}" if needs else text)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from triad_server.cli.flags import (
+    ApplicantFlags,
     BundleOut,
     DataPath,
     Drop,
@@ -57,6 +58,7 @@ def fit(
     policy: PolicyFlags,
     method: MethodFlags,
     reading: ReadFlags,
+    population: ApplicantFlags,
     catalog: CatalogFile = None,
     model: Annotated[
         Literal["gam", "ebm", "boosted"],
@@ -77,7 +79,7 @@ def fit(
     require_output(out, (".triad",), data)
     roles, directions = columns.roles(), dict(map(_parse_monotone, monotone or ()))
     bagging = Bagging(method.bags, method.seed)
-    settings = _settings(catalog, policy, method, reading)
+    settings = _settings(catalog, policy, method, reading, population)
     table = reading.open(data, [columns.target])
     with keeping_a_draft(out):
         built = fit_file(table, roles, model, directions, bagging, settings, allow_monotone_special)
@@ -94,6 +96,7 @@ def pack(
     policy: PolicyFlags,
     method: MethodFlags,
     reading: ReadFlags,
+    population: ApplicantFlags,
     catalog: CatalogFile = None,
     impute: Annotated[
         list[str] | None,
@@ -119,7 +122,7 @@ def pack(
     require_output(out, (".triad",), data)
     roles, fills = columns.roles(score), dict(map(_parse_impute, impute or ()))
     bagging = Bagging(method.bags, method.seed, _read_parameters(params) if params else {})
-    settings = _settings(catalog, policy, method, reading)
+    settings = _settings(catalog, policy, method, reading, population)
     table = reading.open(data, [columns.target])
     with keeping_a_draft(out):
         built = pack_file(model, replica or (), fills, table, roles, bagging, settings)
@@ -127,7 +130,11 @@ def pack(
 
 
 def _settings(
-    catalog: Path | None, policy: PolicyFlags, method: MethodFlags, reading: ReadFlags
+    catalog: Path | None,
+    policy: PolicyFlags,
+    method: MethodFlags,
+    reading: ReadFlags,
+    population: ApplicantFlags,
 ) -> "Preparation":
     """Collect the bundle's settings, except the adverse end, which is found from the data later."""
     from triad_server.build.preparation import Preparation
@@ -141,6 +148,7 @@ def _settings(
         decay=method.decay,
         seed=method.seed,
         missing_spellings=tuple(reading.missing or ()),
+        applicants=population.data(reading),
     )
 
 

@@ -13,7 +13,8 @@ from triad_server.atomic import require_writable
 from triad_server.errors import InputError
 
 if TYPE_CHECKING:
-    from triad_server.data import Table
+    from triad_server.build.applicants import ApplicantData
+    from triad_server.data import ReadOptions, Table
     from triad_server.engine.prepared import PreparedModel
 
 BundlePath = Annotated[Path, Argument(metavar="BUNDLE", help="A .triad file.")]
@@ -78,8 +79,29 @@ class ReadFlags:
         return replace(self, missing=missing).open(path, model.schema.names)
 
     def open(self, path: Path, expected: list[str]) -> "Table":
-        from triad_server.data import ReadOptions, open_table
+        from triad_server.data import open_table
 
-        missing = tuple(self.missing or ())
-        options = ReadOptions(self.encoding, self.delimiter, self.decimal, missing)
-        return open_table(path, options, expected)
+        return open_table(path, self.options(), expected)
+
+    def options(self) -> "ReadOptions":
+        from triad_server.data import ReadOptions
+
+        return ReadOptions(self.encoding, self.delimiter, self.decimal, tuple(self.missing or ()))
+
+
+@dataclass(frozen=True)
+class ApplicantFlags:
+    """The flags that give a bundle its population of applicants."""
+
+    applicants: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Applicants, declined ones too, for the baselines and drift."),
+    ] = None
+    applicants_weight: Annotated[
+        str | None, Option(metavar="COL", help="That file's column of sample weights.")
+    ] = None
+
+    def data(self, reading: ReadFlags) -> "ApplicantData | None":
+        from triad_server.build.applicants import applicant_data
+
+        return applicant_data(self.applicants, self.applicants_weight, reading.options())

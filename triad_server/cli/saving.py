@@ -23,8 +23,12 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
             "the reasons have placeholder wording; `triad catalog` starts a file for your own, "
             "which counts as approved once you delete its line `placeholder = true`"
         )
+    if model.has_older_rules:
+        note("the bundle keeps its older reason rules; `triad upgrade` gives it today's")
     for name, value in model.provenance.facts().items():
         say(f"{name[0].upper()}{name[1:]}: {value}")
+    if model.reference.applicants:
+        say(f"Baselines and drift: {model.population}")
     if summary := cutoff_summary(model):
         say(f"Cutoff: {summary}")
     say(f"Wrote {out}: {model.attribution.mode} mode, {len(model.schema)} features")
@@ -35,12 +39,12 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
 @contextmanager
 def keeping_a_draft(out: Path) -> Iterator[None]:
     """Save a draft if a catalog is refused after the fit, so that `reword` can finish the work."""
-    from triad_server.build.wording import OneWordingError
+    from triad_server.build.wording import WordingError
     from triad_server.bundle.file import bundle_of
 
     try:
         yield
-    except OneWordingError as error:
+    except WordingError as error:
         # Its suffix keeps a server that watches the folder from loading it.
         draft = out.with_name(f"{out.name}.draft")
         bundle_of(error.draft).save(draft)

@@ -1,12 +1,14 @@
-"""`triad catalog`, `triad reword` and `triad policy`: what can change with no refit."""
+"""`triad catalog`, `reword`, `policy` and `upgrade`: what can change with no refit."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from triad_server.cli.console import say
 from triad_server.cli.flags import (
+    ApplicantFlags,
     BundleOut,
     BundlePath,
     Drop,
@@ -17,7 +19,40 @@ from triad_server.cli.flags import (
 )
 from triad_server.cli.saving import save_and_tell
 from triad_server.cli.settings import PolicyFlags
-from triad_server.errors import InputError
+from triad_server.errors import CatalogError, InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from triad_server.engine.prepared import PreparedModel
+    from triad_server.model.arrays import Floats
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    """The flags that give a bundle its training rows again."""
+
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="The rows that the model was trained on.")
+    ] = None
+    weight: Weight = None
+    target: Annotated[
+        str | None, Option(metavar="COL", help="Leave out rows where it is missing, as fit did.")
+    ] = None
+
+    def read(
+        self, model: "PreparedModel", reading: ReadFlags
+    ) -> "tuple[DataFrame | None, Floats | None]":
+        """Read the rows and their weights, or give None for what was not named."""
+        from triad_server.build.training_file import labelled_rows, read_weights
+
+        if self.data is None:
+            return None, None
+        table, target, weight = reading.open_for(model, self.data), self.target, self.weight
+        only, numeric = [target] if target else [], [weight] if weight else []
+        frame = table.read(only=only, numeric=numeric, features=model.schema.features)
+        frame = labelled_rows(frame, table.find(target)) if target else frame
+        return frame, read_weights(frame, table, weight)
 
 
 def catalog(
@@ -57,39 +92,78 @@ def reword(
     bundle: BundlePath,
     catalog: Annotated[Path, Option(metavar="FILE", help="The new codes and wording.")],
     out: BundleOut,
+    training: TrainingFlags,
+    population: ApplicantFlags,
     reading: ReadFlags,
-    data: Annotated[
-        Path | None, Option(metavar="FILE", help="The training rows, if special values change.")
-    ] = None,
-    weight: Weight = None,
-    target: Annotated[
-        str | None, Option(metavar="COL", help="Leave out rows where it is missing, as fit did.")
+) -> None:
+    """Give a bundle another catalog, without refitting. Its model_digest stays the same.
+
+    New special values need --data.
+    """
+    _revise(bundle, catalog, out, training, population, reading, upgrades=False)
+
+
+def upgrade(
+    bundle: BundlePath,
+    out: BundleOut,
+    training: TrainingFlags,
+    population: ApplicantFlags,
+    reading: ReadFlags,
+    catalog: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="New codes and wording, if today's rules need any."),
     ] = None,
 ) -> None:
-    """Give a bundle another catalog, without refitting. Its model_digest stays the same."""
-    from triad_server.build.rewording import with_catalog
-    from triad_server.build.training_file import labelled_rows, read_weights
+    """Give an older bundle today's reason rules, with no refit.
+
+    Its scores, channels and model_digest stay the same, and some of its letters change.
+    """
+    _revise(bundle, catalog, out, training, population, reading, upgrades=True)
+
+
+def policy(
+    bundle: BundlePath,
+    out: BundleOut,
+    flags: PolicyFlags,
+    population: ApplicantFlags,
+    reading: ReadFlags,
+) -> None:
+    """Give a bundle another cutoff, points scale, reason settings or applicants, with no refit.
+
+    What you do not give stays as it is.
+    """
+    from triad_server.build.rewording import with_policy
+    from triad_server.bundle import file as bundle_file
+
+    require_output(out, (".triad",))
+    model = bundle_file.load(bundle).model
+    save_and_tell(with_policy(model, flags.changes(), population.data(reading)), out)
+
+
+def _revise(
+    bundle: Path,
+    catalog: Path | None,
+    out: Path,
+    training: TrainingFlags,
+    population: ApplicantFlags,
+    reading: ReadFlags,
+    upgrades: bool,
+) -> None:
+    from triad_server.build.rewording import revised
+    from triad_server.build.wording import WordingError
     from triad_server.bundle import file as bundle_file
     from triad_server.reasons.catalog_file import read_catalog
 
     require_output(out, (".triad",))
-    model = bundle_file.load(bundle).model
-    frame = weights = None
-    if data:
-        table = reading.open_for(model, data)
-        only, numeric = [target] if target else [], [weight] if weight else []
-        frame = table.read(only=only, numeric=numeric, features=model.schema.features)
-        frame = labelled_rows(frame, table.find(target)) if target else frame
-        weights = read_weights(frame, table, weight)
-    save_and_tell(with_catalog(model, read_catalog(catalog), frame, weights), out)
-
-
-def policy(bundle: BundlePath, out: BundleOut, flags: PolicyFlags) -> None:
-    """Give a bundle another cutoff, points scale or reason settings, with no refit and no data.
-
-    What you do not give stays as it is.
-    """
-    from triad_server.bundle import file as bundle_file
-
-    require_output(out, (".triad",))
-    save_and_tell(bundle_file.load(bundle).model.with_policy(flags.changes()), out)
+    model, wording = bundle_file.load(bundle).model, read_catalog(catalog) if catalog else None
+    frame, weights = training.read(model, reading)
+    try:
+        new = revised(model, wording, frame, weights, population.data(reading), upgrades=upgrades)
+    except WordingError as error:
+        if catalog:
+            raise
+        raise CatalogError(
+            f"{error}. `triad catalog {bundle} --out FILE` writes the bundle's catalog; mend it, "
+            "and give it as --catalog"
+        ) from None
+    save_and_tell(new, out)

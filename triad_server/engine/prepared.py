@@ -127,11 +127,14 @@ class PreparedModel:
             self._rulebooks[cutoff] = rulebook
         return rulebook
 
-    def with_policy(self, changes: PolicyChanges) -> "PreparedModel":
+    def with_policy(
+        self, changes: PolicyChanges, baselines: Mapping[str, Baseline] | None = None
+    ) -> "PreparedModel":
+        """Change the settings. Unless `baselines` are given, they follow the new cutoff."""
         policy, provenance = changes.applied_to(self.reason_policy, self.link), self.provenance
         if policy.cutoff != self.reason_policy.cutoff:
             provenance = replace(provenance, declined_rows=None)
-        baselines = self._baselines_under(policy)
+        baselines = baselines or self._baselines_under(policy)
         return replace(self, policy=policy, baselines=baselines, provenance=provenance)
 
     def scales(self, raw_scores: Floats) -> dict[str, Floats]:

@@ -24,8 +24,9 @@ _GUIDE = (
     "A TRIAD reason catalog. The lender supplies and approves every word of it. Several features "
     "may share a code, and the order of the codes breaks ties. A feature's high_code serves when "
     "its value is too high, and its low_code when it is too low; code serves when neither can be "
-    "said, so it must be true of any value. A feature may also have a density_code, for an unusual "
-    "value, and special values of its own."
+    "said, so it must be true of any value. A number may have code alone only with either_way = "
+    "true. A feature may also have a density_code, for an unusual value, and special values of its "
+    "own."
 )
 
 
