@@ -1,7 +1,6 @@
 """A bundle that a release saved opens, whole, in every later one. Never rewrite these files."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +8,10 @@ import pytest
 from pytest import approx
 
 from tests.support.boosters import assert_scores
-from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer
 from triad_server.bundle import file as bundle_file
 from triad_server.bundle.container import FORMAT_VERSION
 from triad_server.bundle.export import export
-from triad_server.errors import DataError, InputError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # The scores are the training library's. The rest is what the release that saved them answered.
@@ -46,17 +43,3 @@ def test_it_gives_the_answers_that_it_gave_when_saved(name, tmp_path):
         ]
         assert reasons["training_rows"].tolist() == then["training_rows"]
     assert all(path.stat().st_size for path in export(bundle_file.load(FIXTURES / name), tmp_path))
-
-
-@pytest.mark.parametrize("kind", ["gam", "ebm", "boosted"])
-def test_format_1_gains_a_profile_from_its_own_training_rows_alone(kind):
-    old, (X, _) = TriadExplainer.load(FIXTURES / f"format-1-{kind}.triad"), make_portfolio(400)
-    catalog = replace(old._model.catalog, either_way=True)
-    with pytest.raises(InputError, match="this bundle lacks"):
-        old.with_policy(cutoff=0.0)
-    with pytest.raises(DataError, match="not the model's 400 training rows"):
-        old.with_catalog(catalog, make_portfolio(400, seed=1)[0])
-    new = old.with_catalog(catalog, X).with_policy(cutoff=-0.6)
-    assert new.model_digest == old.model_digest
-    result = assert_scores(new, X, old.explain(X).scores["raw_score"])
-    assert "high" in set(result.reasons()["direction"])

@@ -37,7 +37,9 @@ def test_a_refused_catalog_does_not_cost_the_fit(triad):
     Path("c.toml").write_text(re.sub(r"(high|low)_code = .*", "", starter))
     refused = triad(f"{FIT} --catalog c.toml")
     assert refused.status == 2 and not Path("m.triad").exists()
-    assert re.search(r"'accounts' \(\d+ as too high, \d+ as too low.*m.triad.draft", refused.err)
+    assert re.search(
+        r"'accounts' is cited as too high on \d+, as too low.*m.triad.draft", refused.err
+    )
 
     assert 'high_code = "accounts_HIGH_"' in triad("catalog m.triad.draft").out
     Path("c.toml").write_text(starter)
@@ -79,7 +81,7 @@ def test_policy_gives_what_a_build_with_that_cutoff_gives(triad):
 
 
 def test_a_bundle_of_format_1_is_told_what_another_cutoff_needs(triad):
-    triad(f"policy {FORMAT_1} --cutoff 0.123 --out n.triad").refused("profile", "reword --data")
+    triad(f"policy {FORMAT_1} --cutoff 0.123 --out n.triad").refused("profile", "upgrade --data")
     assert triad(f"policy {FORMAT_1} --max-reasons 2 --out n.triad").status == 0
     assert TriadExplainer.load("n.triad").model_digest == TriadExplainer.load(FORMAT_1).model_digest
 

@@ -150,7 +150,9 @@ def test_signs_of_the_wrong_file_are_told(triad, exact_bundle, applicants, data)
 def test_formulas_stay_text_and_names_cannot_collide(triad, portfolio, tmp_path):
     X, y = portfolio
     X = X.set_axis(["=1+1", "row", "error", "Id", "row_I"], axis=1)
-    catalog = Catalog({"@CODE": "-2+3"}, dict.fromkeys(X, FeatureCodes("@CODE", "@CODE")))
+    catalog = Catalog(
+        {"@CODE": "-2+3"}, dict.fromkeys(X, FeatureCodes("@CODE", "@CODE")), either_way=True
+    )
     bundle, data, out = tmp_path / "m.triad", tmp_path / "in.csv", tmp_path / "out.csv"
     fitted = fit_lgbm_gam(X, y, n_bags=2, n_rounds=40)
     TriadExplainer(fitted, X, adverse="high", catalog=catalog).save(bundle)

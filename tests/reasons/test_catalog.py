@@ -14,6 +14,7 @@ special = [{ value = -9, code = "NO_FILE", missing = true }]
 
 [codes]
 LATE = "Number of delinquent accounts"
+MANY_LATE = "Too many delinquent accounts"
 NO_HISTORY = "No payment history on file"
 NO_FILE = "No credit file"
 NO_INQUIRY = "No inquiries on file"
@@ -22,9 +23,11 @@ OTHER = "Other"
 [features.late]
 code = "LATE"
 missing_code = "NO_HISTORY"
+high_code = "MANY_LATE"
 
 [features.inquiries]
 code = "OTHER"
+either_way = true
 missing_code = "NO_HISTORY"
 special = [{ value = -7, code = "NO_INQUIRY" }]
 
@@ -101,8 +104,8 @@ def test_new_special_values_need_the_training_rows(explainer_with, bureau, tmp_p
         ('code = "LATE"\nmissing_code = "NO_HISTORY"', 'code = "LATE"', r"late\.missing_code"),
         ('code = "LATE"', 'code = "LATE"\ncolour = 1', r"features\.late\.colour"),
         ('code = "LATE"', 'code = "LATE"\ndensity_code = "OTHER"', r"late\.density_code"),
-        ("[features.home]", "[features.hme]", r"features\.hme"),
-        ('[features.late]\ncode = "LATE"\nmissing_code = "NO_HISTORY"', "", "no entry .* 'late'"),
+        ("[features.home]", "[features.hme]", "no entry .* 'home'"),
+        ('high_code = "MANY_LATE"', "", "'late' is cited as too high"),
         ('"Other"', '" "', r"codes\.OTHER"),
         ("value = -7", 'value = "-7"', r"inquiries\.special\.0\.value"),
         ("value = -7", "value = nan", r"inquiries\.special"),
@@ -113,6 +116,14 @@ def test_new_special_values_need_the_training_rows(explainer_with, bureau, tmp_p
 def test_errors_name_the_entry(explainer_with, old, new, message):
     with pytest.raises(CatalogError, match=message):
         explainer_with(CATALOG.replace(old, new))
+
+
+def test_one_catalog_serves_a_model_that_lacks_some_of_its_features(explainer_with, caplog):
+    other = '[features.age]\ncode = "OTHER"\nmissing_code = "NO_HISTORY"\n'
+    row = applicant(4, 1, "own")
+    reasons = explainer_with(CATALOG + other).explain(row).reasons()
+    assert "the model has no feature for the catalog's 'age'" in caplog.text
+    assert reasons["text"][0] == "Too many delinquent accounts"
 
 
 def test_a_catalog_saved_by_notepad_reads_the_same(tmp_path):

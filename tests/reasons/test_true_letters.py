@@ -1,5 +1,9 @@
 """Direction, group and policy on real fits, each named for the wrong letter that it prevents."""
 
+import re
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,12 +63,15 @@ def fitted(additive):
     return fitted_with(additive)
 
 
-def catalog(either_way=False, **accounts):
-    entries = {name: FeatureCodes(name, "NONE") for name in X} | {
-        "accounts": FeatureCodes("accounts", "NONE", **accounts)
+def catalog(code="accounts", **accounts):
+    entries = {
+        "accounts": FeatureCodes(code, "NONE", **accounts),
+        "debt": FeatureCodes("debt", "NONE", high_code="MUCH"),
+        "tenure": FeatureCodes("tenure", "NONE", low_code="SHORT"),
+        "trade": FeatureCodes("trade", "NONE"),
     }
-    codes = [*X, "NONE", "MANY", "FEW", "ODD"]
-    return Catalog(dict(zip(codes, codes, strict=True)), entries, either_way=either_way)
+    codes = [*X, "NONE", "MANY", "FEW", "ODD", "MUCH", "SHORT"]
+    return Catalog(dict(zip(codes, codes, strict=True)), entries)
 
 
 def explainer_of(fitted, **options):
@@ -99,8 +106,12 @@ def test_a_feature_with_one_bad_end_is_cited_at_that_end(fitted):
         # The second value's middle rank is 0.25, which is still the lowest quarter.
         ([0, 1, 2, 3, 4], [None, None, "high", "high", "high"]),
         # From the middle, the gain is 0.32 below and 0.1 above; and then only 0.28 below.
-        ([-0.1, 0, 1, 1, 0], [None, None, "high", "high", "high"]),
-        ([0.1, 0, 1, 1, 0], ["low", None, None, None, None]),
+        # The last value would gain 0.1 on 20 rows below it, and lose 1 on 60: it is not too high.
+        ([-0.1, 0, 1, 1, 0], [None, None, "high", "high", None]),
+        # Likewise the first would gain 0.1 on 20 rows above it, and lose 0.9 on 60.
+        ([0.1, 0, 1, 1, 0], [None] * 5),
+        # Here it gains 2 on 20 rows and 1 on 60.
+        ([2, 0, 1, 1, 0], ["low", None, None, None, None]),
         ([2, 1, 0, 0, 0], ["low", "low", None, None, None]),
         ([0, 0, 0, 0, 0.005], [None] * 5),
     ],
@@ -147,35 +158,62 @@ def test_a_low_score_being_the_bad_one_does_not_reverse_the_direction():
     assert set(cited(explainer, "debt")["direction"]) == {"high"}
 
 
-def test_one_wording_is_not_accepted_for_both_ends(fitted):
-    letters = explainer_of(fitted).explain(X)
-    reasons = letters.reasons()
-    mailed = reasons[
-        letters.decisions["declined"].to_numpy()[reasons["row"]]
-        & reasons["features"].str[0].eq("accounts")
-    ]
-    counts = mailed["direction"].value_counts()
-    with pytest.raises(CatalogError, match=r"high_code or a low_code.*either_way") as refusal:
-        explainer_of(fitted, catalog=catalog())
-    assert f"'accounts' ({counts['high']} as too high, {counts['low']} as too low" in str(
-        refusal.value
-    )
-    assert "'debt'" not in str(refusal.value)
-    with pytest.raises(CatalogError, match="'accounts'"):
-        explainer_of(fitted).with_catalog(catalog())
-    for accepted in catalog(either_way=True), catalog(low_code="FEW"):
-        assert (
-            explainer_of(fitted).with_catalog(accepted).digest
-            == explainer_of(fitted, catalog=accepted).digest
-        )
-
-
-def test_too_many_is_not_said_of_none_because_it_stands_as_both_code_and_high_code(fitted):
+def mailed_directions(fitted, name):
+    """Count the declines whose letters cite a feature, by direction, under placeholder wording."""
     explainer = explainer_of(fitted)
-    with pytest.raises(CatalogError, match=r"'accounts' .* another code that is true of any"):
-        explainer.with_catalog(catalog(high_code="accounts"))
+    declined, own = explainer.explain(X).decisions["declined"].to_numpy(), cited(explainer, name)
+    return own["direction"][declined[own["row"]]].fillna("neither").value_counts(), declined.sum()
+
+
+def test_a_code_alone_is_refused_with_the_end_that_the_model_cites(fitted):
+    lone = catalog(either_way=True)
+    lone = replace(lone, features=lone.features | {"tenure": FeatureCodes("tenure", "NONE")})
+    advice = r"""'tenure' is cited as too low on [\d,]+ letters: .* write low_code = "tenure" """
+    for build in partial(explainer_of, fitted), explainer_of(fitted).with_catalog:
+        with pytest.raises(CatalogError, match=f"{advice}.*either_way") as refusal:
+            build(catalog=lone)
+        assert not re.search("high_code|'debt'|'trade'", str(refusal.value))
+        with pytest.raises(CatalogError, match=r"'accounts' is cited as too high .* as too low"):
+            build(catalog=catalog())
+
+
+def test_rewording_gives_the_bundle_that_a_build_gives(fitted):
+    for accepted in catalog(either_way=True), catalog(low_code="FEW"):
+        reworded = explainer_of(fitted).with_catalog(accepted)
+        assert reworded.digest == explainer_of(fitted, catalog=accepted).digest
+
+
+@pytest.mark.parametrize("code", [None, "MANY"])
+def test_a_catalog_that_would_hold_many_letters_is_refused(fitted, code):
+    counts, declines = mailed_directions(fitted, "accounts")
+    held = f"{counts.drop('high').sum():,} of {declines:,} letters"
+    with pytest.raises(CatalogError, match=f"^{held}.*over 1%: 'accounts' needs a low_code"):
+        explainer_of(fitted, catalog=catalog(code, high_code="MANY"))
+    with pytest.raises(CatalogError, match=r"estimate.*'accounts' needs a low_code"):
+        explainer_of(fitted).with_catalog(catalog(code, high_code="MANY"))
+
+
+def test_a_missing_value_is_not_worded_as_too_high(fitted):
     with pytest.raises(CatalogError, match="a missing value is neither too high nor too low"):
-        explainer.with_catalog(catalog(high_code="NONE", low_code="FEW"))
+        explainer_of(fitted).with_catalog(catalog(high_code="NONE", low_code="FEW"))
+
+
+@pytest.mark.parametrize("n_young", [10, 11])
+def test_up_to_one_letter_in_a_hundred_may_be_held(n_young, caplog):
+    """Of 1,000 declines, all but the few young applicants are old."""
+    frame = pd.DataFrame({"age": np.repeat([20.0, 50, 90], [n_young, 1000, 1000 - n_young])})
+    y = 2.0 * (frame["age"] != 50)
+    entry = FeatureCodes(None, "NONE", high_code="OLD")
+    wording = Catalog({"OLD": "Too old", "NONE": "No age"}, {"age": entry})
+    model = train(frame, y, 60, objective="regression", min_data_in_leaf=1)
+    build = partial(TriadExplainer, fit_bagged(model, frame, y, 2), frame, adverse="high", cutoff=1)
+    if n_young > 10:
+        with pytest.raises(CatalogError, match="11 of 1,000 letters"):
+            build(catalog=wording)
+    else:
+        notices = build(catalog=wording).explain(frame).decisions["notice"]
+        assert notices.value_counts().to_dict() == {"not_due": 1000, "ready": 990, "hold": 10}
+        assert "10 of 1,000 letters to the training rows would be held" in caplog.text
 
 
 def test_placeholders_have_both_ends_where_there_are_two(fitted):
@@ -189,7 +227,8 @@ def test_wording_that_training_vouched_for_at_one_end_is_not_mailed_at_the_other
     y = np.select([frame["age"] < 10, frame["age"] >= 80], [1.0, 3.0], 0.0) + 0.01 * RANDOM.normal(
         size=2000
     )
-    wording = Catalog({"OLD": "Too old", "NONE": "No age"}, {"age": FeatureCodes("OLD", "NONE")})
+    entry = FeatureCodes(None, "NONE", high_code="OLD")
+    wording = Catalog({"OLD": "Too old", "NONE": "No age"}, {"age": entry})
     fitted = fit_bagged(train(frame, y, 60, objective="regression"), frame, y, 2)
     explainer = TriadExplainer(fitted, frame, adverse="high", cutoff=2.0, catalog=wording)
     stricter = explainer.explain(pd.DataFrame({"age": [3, 90]}), cutoff=0.5)

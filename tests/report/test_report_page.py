@@ -138,7 +138,10 @@ def test_special_values_have_their_own_slots(portfolio, tmp_path, mode):
     X.loc[:99, "late"] = -9
     plain = Catalog.from_names(list(X))
     catalog = Catalog(
-        {**plain.codes, "NF": "No file"}, plain.features, (SpecialValue(-9, "NF", missing=True),)
+        {**plain.codes, "NF": "No file"},
+        plain.features,
+        (SpecialValue(-9, "NF", missing=True),),
+        either_way=True,
     )
     fitted = fit_lgbm_gam(X, y, n_bags=2, n_rounds=30, monotone={"late": 1})
     explainer = TriadExplainer(fitted, X, adverse="high", catalog=catalog, mode=mode)

@@ -55,7 +55,9 @@ def report(portfolio, tmp_path_factory):
     ebm = ExplainableBoostingClassifier(
         interactions=[(1, 3)], outer_bags=2, max_rounds=50, n_jobs=1
     ).fit(X, y)
-    catalog = Catalog({CODE: WORDING}, dict.fromkeys(NAMES, FeatureCodes(CODE, CODE)))
+    catalog = Catalog(
+        {CODE: WORDING}, dict.fromkeys(NAMES, FeatureCodes(CODE, CODE)), either_way=True
+    )
     bundle, data, out = folder / "<u>model.triad", folder / "<u>rows.csv", folder / "report.html"
     TriadExplainer(ebm, X, adverse="high", cutoff=0.0, catalog=catalog).save(bundle)
     others = {"<u>bad": y.map({0: "good", 1: OUTCOME}), "<u>sex": np.resize(GROUPS, len(y))}

@@ -54,7 +54,7 @@ def case(request, portfolio, tmp_path_factory):
     }
     fitted = fit_lgbm_gam(X, y, n_bags=3, n_rounds=40, progress=False)
     explainer = TriadExplainer(
-        fitted, X, adverse="high", catalog=Catalog(codes, features), **options
+        fitted, X, adverse="high", catalog=Catalog(codes, features, either_way=True), **options
     )
     explainer.save(path := tmp_path_factory.mktemp("wire") / "m.triad")
     rows = X[:60].copy()

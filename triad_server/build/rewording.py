@@ -41,12 +41,11 @@ def revised(
     catalog, scorer = catalog or model.catalog, model.scorer
     catalog.check_fits(model.schema, scorer.scored_features)
     has_new_specials = _specials(model, catalog) != _specials(model, model.catalog)
-    takes_new_rules = upgrades and model.has_older_rules
     _require_enough(model, frame is not None, applicants is not None, has_new_specials, upgrades)
     reference, policy, provenance = model.reference, model.policy, model.provenance
-    if takes_new_rules:
+    if upgrades:
         reference = replace(reference, rule_set=RuleSet())
-        policy = replace(model.reason_policy, min_insufficient_share=0.0)
+        policy = policy and replace(policy, min_insufficient_share=0.0)
     training = population = None
     if frame is not None:
         frame, weights = weighted(frame, sample_weight)
@@ -58,7 +57,7 @@ def revised(
         population = applicants.scored(scorer, catalog, model.missing_spellings)
 
     measured, baselines = (scorer, model.attribution, catalog, policy), model.baselines
-    if training and (has_new_specials or takes_new_rules):
+    if training and (has_new_specials or upgrades):
         reference = measure_reference(*measured, reference.rule_set, training, population)
         coded = coded_features(provenance.monotone, model.schema, training.rows, catalog)
         baselines, provenance = (
@@ -116,7 +115,7 @@ def _require_enough(
             "this catalog has other special values, which change the training ranges and the "
             "baselines; give the training data too (--data)"
         )
-    measures_again = has_new_specials or (upgrades and has_training_rows and model.has_older_rules)
+    measures_again = has_new_specials or (upgrades and has_training_rows)
     if measures_again and reference.applicants and not has_applicants:
         raise InputError(
             "the baselines must be measured again, and this bundle's are of applicants; give the "
