@@ -1,4 +1,4 @@
-"""Soak a real server on loopback, overload one, and kill one that keeps a record.
+"""Soak a real server on loopback, overload one, kill one that keeps a record, and roll out to two.
 
 Run it as `python -m benchmarks.soak`, on a machine that is otherwise idle. It exits 1 if any line
 of the table fails.
@@ -21,12 +21,13 @@ from benchmarks.go_load import BURST, GoLoad
 from benchmarks.soak_models import Portfolio
 from benchmarks.soak_overload import FACTOR, Flood, Overload
 from benchmarks.soak_record import KILLS, RecordedTraffic
+from benchmarks.soak_rollout import Rollout
 from benchmarks.soak_server import Sidecar
 from benchmarks.soak_traffic import DEADLINE, Traffic
 
 Line = tuple[str, str, bool]
 
-PHASES = ("traffic", "overload", "flood", "record")
+PHASES = ("traffic", "overload", "flood", "record", "rollout")
 
 # The share of calls that are traced in the mixed traffic and the flood. Tracing all would be slow.
 _TRACED_SHARE = 0.05
@@ -148,6 +149,30 @@ async def record(sidecar: Sidecar, folder: Path) -> list[Line]:
     ]
 
 
+async def rollout(sidecar: Sidecar, folder: Path) -> list[Line]:
+    await (steps := Rollout(sidecar, folder)).run()
+    counts = steps.counts
+    return [
+        (
+            "pinned calls failed",
+            f"{counts['failed']} of {counts['pinned calls']:,}, through {counts['rollouts']} "
+            f"rollouts and {counts['restarts']} restarts",
+            not counts["failed"],
+        ),
+        (
+            "replicas disagreed",
+            f"{counts['disagreements']} times in {counts['compared']:,}",
+            counts["compared"] > 0 == counts["disagreements"],
+        ),
+        (
+            "erase and prune",
+            f"{counts['failed commands']} failed, leaving {counts['left behind']} answers behind",
+            not (counts["failed commands"] or counts["left behind"]),
+        ),
+        *((name, totals, passed) for name, (totals, passed) in steps.replays.items()),
+    ]
+
+
 def _overload_lines(name: str, load: Overload, refusals: dict[str, float]) -> list[Line]:
     """Check an overload. `refusals` maps each allowed status to the seconds that it may take."""
     times, allowed = load.offered / load.capacity, refusals | {"OK": DEADLINE}
@@ -192,6 +217,7 @@ async def run(folder: Path, calls: int, reloads: int, seconds: float, only: list
         "overload": partial(overload, sidecar, folder / "slow.triad"),
         "flood": partial(flood, sidecar, folder),
         "record": partial(record, sidecar, folder),
+        "rollout": partial(rollout, sidecar, folder),
     }
     async with asyncio.timeout(seconds + _OTHER_SECONDS):
         passed = [_show(await phases[name]()) for name in only]

@@ -1,7 +1,7 @@
 """The soak test's bundles and applicants, with LightGBM's own score for each pair."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
+from triad_server.bundle.file import Bundle, bundle_of, from_bytes, load
 from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest
@@ -24,6 +25,7 @@ _LONG_NUMBER = re.compile(rb"\d\.\d{10}")
 class Version:
     data: bytes
     digest: str
+    model_digest: str
 
 
 class Portfolio:
@@ -62,6 +64,17 @@ class Portfolio:
         booster = lightgbm.train(settings, lightgbm.Dataset(self._X, self._y), rounds)
         return self._version(fit_bagged(booster, self._X, self._y, n_bags=bags, progress=False))
 
+    def with_cutoff(self, version: Version, cutoff: float) -> Version:
+        self._scratch.write_bytes(version.data)
+        TriadExplainer.load(self._scratch).with_policy(cutoff=cutoff).save(self._scratch)
+        return self._variant(version, load(self._scratch))
+
+    def reworded(self, version: Version) -> Version:
+        model = from_bytes(version.data).model
+        codes = {code: f"{text}, reworded" for code, text in model.catalog.codes.items()}
+        catalog = replace(model.catalog, codes=codes)
+        return self._variant(version, bundle_of(replace(model, catalog=catalog)))
+
     def is_right(self, digest: str, applicant: int, answer: Explanation) -> bool:
         """Check that the score and the channels' sum are LightGBM's for that digest."""
         parts = [feature.channels for feature in answer.features] or [answer.totals]
@@ -74,10 +87,14 @@ class Portfolio:
         numbers = self._numbers.intersection(_LONG_NUMBER.findall(data))
         return len(numbers) + data.count(MARK.encode())
 
+    def _variant(self, version: Version, bundle: Bundle) -> Version:
+        self._scores[bundle.digest] = self._scores[version.digest]
+        return Version(bundle.data, bundle.digest, version.model_digest)
+
     def _version(self, fitted: Any) -> Version:
         explainer = TriadExplainer(fitted, self.frame, adverse="high")
         explainer.save(self._scratch)
         scores = fitted.booster.predict(self.frame, raw_score=True).tolist()
         self._scores[explainer.digest] = scores
         self._numbers.update(_LONG_NUMBER.findall(repr(scores).encode()))
-        return Version(self._scratch.read_bytes(), explainer.digest)
+        return Version(self._scratch.read_bytes(), explainer.digest, explainer.model_digest)

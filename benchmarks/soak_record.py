@@ -5,7 +5,6 @@ import itertools
 import json
 import random
 import resource
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import grpc
 from google.protobuf.json_format import ParseDict
 
 from benchmarks.soak_models import APPLICANTS, Version
-from benchmarks.soak_server import Sidecar
+from benchmarks.soak_server import Sidecar, run_triad
 from benchmarks.soak_traffic import DEADLINE
 from triad_server.atomic import write_atomically
 from triad_server.wire.generated.v1 import service_pb2 as pb
@@ -65,10 +64,7 @@ class RecordedTraffic:
 
     async def replay(self) -> tuple[int, str]:
         """Run `triad replay`, and return its exit status and its totals."""
-        command = [sys.executable, "-m", "triad_server", "replay", "--quiet", str(self._folder)]
-        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-        printed, _ = await process.communicate()
-        return await process.wait(), printed.decode().strip().rpartition("\n")[2]
+        return await run_triad("replay", "--quiet", str(self._folder))
 
     def _records(self) -> Iterator[dict[str, Any]]:
         for path in self._folder.glob("*.jsonl"):

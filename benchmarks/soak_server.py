@@ -25,6 +25,14 @@ def connect(address: str) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
 
 
+async def run_triad(*arguments: str) -> tuple[int, str]:
+    """Run a command, and return its exit status and the last line that it printed."""
+    command = [sys.executable, "-m", "triad_server", *arguments]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    printed, _ = await process.communicate()
+    return await process.wait(), printed.decode().strip().rpartition("\n")[2]
+
+
 class Sidecar:
     def __init__(self, portfolio: Portfolio, counts: Counter[str], log: Path) -> None:
         self.portfolio, self.counts, self._log = portfolio, counts, log

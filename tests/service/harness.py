@@ -102,7 +102,8 @@ class InProcess:
         self.served.is_cheap = False  # So that even a lone call waits for the worker.
         self.registry, self.metrics = Registry(max_versions=2), CollectorRegistry()
         self.registry.put(self.served)
-        self._settings = Settings((), Transport(("127.0.0.1:0",)), Limits(**limits), threads=1)
+        transport = Transport(("127.0.0.1:0",))
+        self._settings = Settings((), transport, Limits(**limits), threads=1, record=record)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.recorder = record and Recorder(record, 2**28, Limits.score_tolerance, self._loop)

@@ -53,6 +53,15 @@ def test_psi_appears_with_the_500th_answer_of_any_rpc_and_refusals_do_not_count(
     assert 0 < read(server, "score_psi", "model")["exact"] < 0.1
 
 
+def test_blanks_that_training_never_saw_show_from_the_fifth(server):
+    send(server, CLEAN[:15])
+    send(server, CLEAN[:4].assign(late=float("nan")))
+    assert read(server, "unseen_missing_ratio") == {}
+    server.stub.Explain(request({"late": None}))
+    assert read(server, "unseen_missing_ratio", "feature") == {"late": 5 / 20}
+    assert read(server, "window_applicants", "model") == {"exact": 20}
+
+
 def test_a_bad_feed_shows_and_is_forgotten_after_1000_good_applicants(server):
     send(server, CLEAN)
     before = read(server, "feature_psi", "feature")

@@ -227,7 +227,10 @@ def test_the_server_exports_every_series_and_label_that_the_rules_read(demo, tmp
             assert exported, name
             for label, values in re.findall(r'(\w+)=~?"(.*?)"', matchers):
                 assert set(values.split("|")) <= {labels[label] for labels in exported}
-            for grouping in re.findall(r"by \((.*?)\)", expression):
+            # The process's start time is only joined to other series, and never grouped.
+            for grouping in re.findall(r"by \((.*?)\)", expression) * name.startswith("triad"):
                 assert set(grouping.split(", ")) <= exported[0].keys()
+    reasons = "|".join(re.findall(r'reason=~?"(.*?)"', RULES_FILE.read_text())).split("|")
+    assert set(reasons) <= {each.labels.get("reason") for each in samples}
     recorded = {rule["record"] for rule in RULES if "record" in rule}
     assert set(re.findall(r"\w+:triad_\w+:\w+", RULES_FILE.read_text())) == recorded

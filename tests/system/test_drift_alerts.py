@@ -1,4 +1,4 @@
-"""Bad feeds of hmeq.csv, through a real server's metrics and the real alert rules."""
+"""Good and bad feeds, through a real server's metrics and the real alert rules."""
 
 import json
 
@@ -8,9 +8,10 @@ import pytest
 import yaml
 
 from tests.service.harness import Scrape
-from tests.support.portfolios import columns_of
+from tests.support.portfolios import applicants_of, columns_of
 from tests.support.processes import Server, run_triad
 from tests.system.support.sandbox import REPOSITORY, output, run
+from triad_server import TriadExplainer
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest
 
 APPLICANTS_PER_MINUTE = 100
@@ -41,6 +42,10 @@ def server(hmeq, tmp_path_factory):
     data, folder = tmp_path_factory.mktemp("hmeq"), tmp_path_factory.mktemp("bundles")
     hmeq[0].to_csv(data / "train.csv", index=False)
     options = ["--target", "BAD", "--adverse", "1", "--cutoff-probability", "0.3"]
+    catalog = data / "hmeq.toml"
+    output(run_triad("catalog", data / "train.csv", "--target", "BAD", "--out", catalog))
+    catalog.write_text(catalog.read_text().replace("placeholder = true", ""))
+    options += ["--catalog", catalog]
     output(run_triad("fit", data / "train.csv", *options, "--out", data / "hmeq.triad"))
     for number in range(len(SEEDS) + len(SITUATIONS)):
         (folder / f"copy{number}.triad").write_bytes((data / "hmeq.triad").read_bytes())
@@ -48,24 +53,52 @@ def server(hmeq, tmp_path_factory):
         yield running
 
 
-def history(server, model, applicants):
-    """Send the applicants, scraping before and after each minute's. Return promtool's series."""
-    minutes, series = len(applicants) // APPLICANTS_PER_MINUTE, {}
-    for minute in range(minutes + 1):
-        if minute:
-            columns = columns_of(
-                applicants[(minute - 1) * APPLICANTS_PER_MINUTE : minute * APPLICANTS_PER_MINUTE]
+class History:
+    """What Prometheus would have scraped of one model, once a minute."""
+
+    def __init__(self, model):
+        self._model, self._minutes = model, []
+
+    def scrape(self, server, instance="i"):
+        target = {"job": "triad", "namespace": "n", "instance": instance}
+        samples = [each for each in Scrape(server).samples if self._is_wanted(each)]
+        values = {_series(each.name, each.labels | target): each.value for each in samples}
+        self._minutes.append(values | {_series("up", target): 1})
+
+    def send(self, server, applicants, instance="i"):
+        """Send the applicants, scraping before and after each minute's."""
+        self.scrape(server, instance)
+        for start in range(0, len(applicants), APPLICANTS_PER_MINUTE):
+            columns = columns_of(applicants[start : start + APPLICANTS_PER_MINUTE])
+            answer = server.stub.BatchExplain(
+                BatchExplainRequest(model=self._model, columns=columns)
             )
-            answer = server.stub.BatchExplain(BatchExplainRequest(model=model, columns=columns))
             assert all(each.HasField("explanation") for each in answer.results)
-        for sample in Scrape(server).samples:
-            if sample.labels.get("model") == model:
-                labels = sample.labels | {"job": "triad", "namespace": "n", "instance": "i"}
-                pairs = ",".join(f"{key}={json.dumps(text)}" for key, text in labels.items())
-                values = series.setdefault(f"{sample.name}{{{pairs}}}", ["_"] * (minutes + 1))
-                values[minute] = f"{sample.value:.9f}"
-    series['up{job="triad",namespace="n",instance="i"}'] = ["1"] * (minutes + 1)
-    return [{"series": name, "values": " ".join(values)} for name, values in series.items()]
+            self.scrape(server, instance)
+
+    def series(self):
+        """List promtool's input. As in Prometheus, a series that is not scraped goes stale."""
+        return [
+            {
+                "series": name,
+                "values": " ".join(
+                    f"{m[name]:.9f}" if name in m else "stale" for m in self._minutes
+                ),
+            }
+            for name in set().union(*self._minutes)
+        ]
+
+    def _is_wanted(self, sample):
+        return sample.labels.get("model") == self._model or sample.name == "triad_errors_total"
+
+
+def _series(name, labels):
+    return name + "{" + ",".join(f"{key}={json.dumps(text)}" for key, text in labels.items()) + "}"
+
+
+def history(server, model, applicants):
+    (scraped := History(model)).send(server, applicants)
+    return scraped.series()
 
 
 def expect(folder, inputs, *checks):
@@ -111,3 +144,37 @@ def test_a_bad_feed_fires_within_1000_applicants(server, hmeq, tmp_path, feed, c
         ),
         *[(end, f"count({firing(alert)})", ["{}"]) for alert in alerts],
     )
+
+
+def test_unseen_blanks_alert_early_and_through_a_restart_until_the_feed_is_mended(demo, tmp_path):
+    folder, scraped = demo[0] / "triad-demo", History("thin_file")
+    good = pd.read_csv(folder / "applicants.csv").filter(like="x")[:500]
+    with Server(folder, "--http", "127.0.0.1:0") as server:
+        scraped.send(server, good[:10].assign(x1=np.nan), "old")  # Minutes 0 and 1.
+    with Server(folder, "--http", "127.0.0.1:0") as server:
+        for _ in range(10):
+            scraped.scrape(server, "new")
+        scraped.send(server, good, "new")  # Minutes 12 to 17.
+    firing = 'count by (feature) (ALERTS{alertname="TriadUnseenMissing",alertstate="firing"})'
+    checks = [(minute, firing, ['{feature="x1"}']) for minute in range(1, 17)]
+    expect(tmp_path, scraped.series(), (0, firing, []), *checks, (17, firing, []))
+
+
+def test_the_example_engine_raises_no_alert_on_the_training_rows(demo, tmp_path):
+    folder, scraped = demo[0] / "triad-demo", History("thin_file")
+    engine = tmp_path / "engine"
+    output(run("go", "build", "-o", engine, "./examples/engine", cwd=REPOSITORY / "clients/go"))
+    X = pd.read_csv(folder / "applicants.csv").filter(like="x")[:1000]
+    scores = TriadExplainer.load(folder / "thin_file.triad").explain(X).scores["raw_score"]
+    paths = [tmp_path / f"{row}.json" for row in range(len(X))]
+    for path, features, score in zip(paths, applicants_of(X), scores, strict=True):
+        application = {"requestId": path.stem, "features": features, "expectedRawScore": score}
+        path.write_text(json.dumps(application))
+    with Server(folder, "--http", "127.0.0.1:0") as server:
+        scraped.scrape(server)
+        for start in range(0, len(paths), APPLICANTS_PER_MINUTE):
+            some = paths[start : start + APPLICANTS_PER_MINUTE]
+            output(run(engine, server.address, tmp_path / "engine-files", "-0.5", *some))
+            scraped.scrape(server)
+    counted = (10, "count(sum(triad_applicants_total) == 1000)", ["{}"])
+    expect(tmp_path, scraped.series(), counted, (10, "last_over_time(ALERTS[1h])", []))
