@@ -38,13 +38,14 @@ const (
 	// INVALID_ARGUMENT. A value cannot be scored: infinity, text that is not a number for a numeric
 	// feature, blank text, a list or an object. Metadata: "feature".
 	ErrorReason_ERROR_REASON_FEATURE_INVALID ErrorReason = 3
-	// INVALID_ARGUMENT. The request names no model, and several that are loaded fit it.
+	// INVALID_ARGUMENT. The request names no model, the server has no default, and several fit it.
 	ErrorReason_ERROR_REASON_MODEL_REQUIRED ErrorReason = 4
-	// NOT_FOUND. No loaded model has that name.
+	// NOT_FOUND. No model has that name, or its bundle is withdrawn or unusable.
 	ErrorReason_ERROR_REASON_MODEL_NOT_FOUND ErrorReason = 5
-	// FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+	// FAILED_PRECONDITION. No version has the expected_digest and expected_model_digest, or it is
+	// withdrawn or unusable, or several have the expected_model_digest and none is current.
 	// Metadata: "model", and its current "digest" and "model_digest". There is none when the request
-	// names no model and several are loaded.
+	// names no model and the server has several, with no default.
 	ErrorReason_ERROR_REASON_DIGEST_MISMATCH ErrorReason = 6
 	// FAILED_PRECONDITION. The caller's score is not the server's, so the reasons would describe
 	// another decision. Metadata: "model" and "model_digest".

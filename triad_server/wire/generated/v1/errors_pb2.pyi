@@ -38,13 +38,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     feature, blank text, a list or an object. Metadata: "feature".
     """
     ERROR_REASON_MODEL_REQUIRED: _ErrorReason.ValueType  # 4
-    """INVALID_ARGUMENT. The request names no model, and several that are loaded fit it."""
+    """INVALID_ARGUMENT. The request names no model, the server has no default, and several fit it."""
     ERROR_REASON_MODEL_NOT_FOUND: _ErrorReason.ValueType  # 5
-    """NOT_FOUND. No loaded model has that name."""
+    """NOT_FOUND. No model has that name, or its bundle is withdrawn or unusable."""
     ERROR_REASON_DIGEST_MISMATCH: _ErrorReason.ValueType  # 6
-    """FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+    """FAILED_PRECONDITION. No version has the expected_digest and expected_model_digest, or it is
+    withdrawn or unusable, or several have the expected_model_digest and none is current.
     Metadata: "model", and its current "digest" and "model_digest". There is none when the request
-    names no model and several are loaded.
+    names no model and the server has several, with no default.
     """
     ERROR_REASON_SCORE_MISMATCH: _ErrorReason.ValueType  # 7
     """FAILED_PRECONDITION. The caller's score is not the server's, so the reasons would describe
@@ -94,13 +95,14 @@ ERROR_REASON_FEATURE_INVALID: ErrorReason.ValueType  # 3
 feature, blank text, a list or an object. Metadata: "feature".
 """
 ERROR_REASON_MODEL_REQUIRED: ErrorReason.ValueType  # 4
-"""INVALID_ARGUMENT. The request names no model, and several that are loaded fit it."""
+"""INVALID_ARGUMENT. The request names no model, the server has no default, and several fit it."""
 ERROR_REASON_MODEL_NOT_FOUND: ErrorReason.ValueType  # 5
-"""NOT_FOUND. No loaded model has that name."""
+"""NOT_FOUND. No model has that name, or its bundle is withdrawn or unusable."""
 ERROR_REASON_DIGEST_MISMATCH: ErrorReason.ValueType  # 6
-"""FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+"""FAILED_PRECONDITION. No version has the expected_digest and expected_model_digest, or it is
+withdrawn or unusable, or several have the expected_model_digest and none is current.
 Metadata: "model", and its current "digest" and "model_digest". There is none when the request
-names no model and several are loaded.
+names no model and the server has several, with no default.
 """
 ERROR_REASON_SCORE_MISMATCH: ErrorReason.ValueType  # 7
 """FAILED_PRECONDITION. The caller's score is not the server's, so the reasons would describe

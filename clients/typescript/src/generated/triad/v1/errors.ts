@@ -33,14 +33,15 @@ export const ErrorReason = {
    * feature, blank text, a list or an object. Metadata: "feature".
    */
   ERROR_REASON_FEATURE_INVALID: "ERROR_REASON_FEATURE_INVALID",
-  /** ERROR_REASON_MODEL_REQUIRED - INVALID_ARGUMENT. The request names no model, and several that are loaded fit it. */
+  /** ERROR_REASON_MODEL_REQUIRED - INVALID_ARGUMENT. The request names no model, the server has no default, and several fit it. */
   ERROR_REASON_MODEL_REQUIRED: "ERROR_REASON_MODEL_REQUIRED",
-  /** ERROR_REASON_MODEL_NOT_FOUND - NOT_FOUND. No loaded model has that name. */
+  /** ERROR_REASON_MODEL_NOT_FOUND - NOT_FOUND. No model has that name, or its bundle is withdrawn or unusable. */
   ERROR_REASON_MODEL_NOT_FOUND: "ERROR_REASON_MODEL_NOT_FOUND",
   /**
-   * ERROR_REASON_DIGEST_MISMATCH - FAILED_PRECONDITION. No loaded version has the expected_digest and expected_model_digest.
+   * ERROR_REASON_DIGEST_MISMATCH - FAILED_PRECONDITION. No version has the expected_digest and expected_model_digest, or it is
+   * withdrawn or unusable, or several have the expected_model_digest and none is current.
    * Metadata: "model", and its current "digest" and "model_digest". There is none when the request
-   * names no model and several are loaded.
+   * names no model and the server has several, with no default.
    */
   ERROR_REASON_DIGEST_MISMATCH: "ERROR_REASON_DIGEST_MISMATCH",
   /**
