@@ -42,4 +42,14 @@ def test_it_gives_the_answers_that_it_gave_when_saved(name, tmp_path):
             "directions"
         ]
         assert reasons["training_rows"].tolist() == then["training_rows"]
+    # A bundle from before `notice` gains one, and still sends each letter that it sent.
+    decisions = result.decisions
+    sent = decisions["reason_status"].eq("found").map({True: "ready", False: "hold"})
+    expected = then.get("notices", sent.where(decisions["declined"], "not_due").tolist())
+    assert decisions["notice"].tolist() == expected and "ready" in expected
+    if "policy_codes" in then:
+        assert reasons["gap"].tolist() == approx(then["gaps"], abs=1e-12)
+        assert reasons["helps_alone"].tolist() == then["helps_alone"]
+        ruled = explainer.explain(applicants, policy_codes=then["policy_codes"]).reasons()
+        assert [f"{r.row} {r.code}" for r in ruled.itertuples()] == then["codes_with_policy"]
     assert all(path.stat().st_size for path in export(bundle_file.load(FIXTURES / name), tmp_path))

@@ -145,3 +145,33 @@ def test_a_file_has_room_for_inquiries_past_the_limit(triad):
 def test_a_file_of_no_known_kind_is_told_what_is_supported(triad):
     Path("model.txt").write_text("<PMML/>")
     triad(PACK).refused("not a kind of file", "save_model()", "to_json()")
+
+
+def test_applicants_are_read_like_any_file_and_before_the_fit(triad, capsys):
+    applicants = X.sample(500, random_state=0).assign(share=[1, 3] * 250)
+    applicants.rename(columns=str.upper).to_csv("a.csv", index=False, sep=";", decimal=",")
+    given = "--cutoff 0 --applicants a.csv --applicants-weight share"
+    assert "Baselines and drift: 500 applicants, weighted" in triad(f"{FIT} {given}").out
+    assert re.search("population +500 applicants, weighted", triad("inspect m.triad").out)
+    options = {"cutoff": 0, "applicants": applicants, "applicants_weight": "share"}
+    direct = TriadExplainer(fit_lgbm_gam(X, Y, n_bags=2), X, adverse="high", **options)
+    assert direct.digest == TriadExplainer.load("m.triad").digest
+
+    capsys.readouterr()
+    applicants.assign(job=applicants["job"].str.upper()).to_csv("a.csv", index=False)
+    triad(f"policy m.triad {given} --out n.triad").refused("'job'", "case or spacing")
+    applicants.drop(columns="late").to_csv("a.csv", index=False)
+    triad(f"{FIT} {given}").refused("a.csv", "'late'")
+
+
+def test_upgrade_in_place_leaves_the_bundle_alone_until_it_succeeds(triad):
+    Path("m.triad").write_bytes(FORMAT_1.read_bytes())
+    make_portfolio(400)[0].to_csv("data.csv", index=False)
+    assert re.search("reason rules +older", triad("inspect m.triad").out)
+    upgrade = "upgrade m.triad --out m.triad"
+    triad(upgrade).refused("--data")
+    triad(f"{upgrade} --data data.csv").refused('low_code = "INCOME"', "triad catalog m.triad")
+    assert Path("m.triad").read_bytes() == FORMAT_1.read_bytes()
+    Path("c.toml").write_text(triad("catalog m.triad").out.replace("placeholder = true", ""))
+    assert "would be held" in triad(f"{upgrade} --data data.csv --catalog c.toml").err
+    assert re.search("reason rules +today's", triad("inspect m.triad").out)

@@ -127,12 +127,12 @@ def _advice_on_a_code(model: PreparedModel, name: str) -> str:
     ends = [way for way in (Direction.HIGH, Direction.LOW) if counts[way]]
     wording = model.catalog.codes[str(code)][:80]
     lines = ", or ".join(
-        f'if "{wording}" means {_WAYS[way]}, write {_KEYS[way]} = "{code}"'
+        f'{_KEYS[way]} = "{code}" if "{wording}" means {_WAYS[way]}'
         for way in ends or (Direction.HIGH, Direction.LOW)
     )
     advice = f"'{name}' is cited {cited} letters" if cited else f"'{name}' has no counted letters"
-    otherwise = f", and otherwise give a new {_KEYS[ends[0]]}" if len(ends) == 1 else ""
-    return f"{advice}: {lines} in place of `code`{otherwise}"
+    otherwise = f", and otherwise word a new {_KEYS[ends[0]]}" if len(ends) == 1 else ""
+    return f"{advice}: in place of `code`, write {lines}{otherwise}"
 
 
 def _count_held_letters(model: PreparedModel, population: ScoredRows) -> None:

@@ -1,8 +1,8 @@
 """A prepared model: everything that an answer depends on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.population import Population
@@ -29,6 +29,23 @@ from triad_server.reasons.values import FeatureFacts
 
 # A lender has a few pricing tiers. The bound is for a caller that sends ever new cutoffs.
 _MOST_CUTOFFS_KEPT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class _LazyConfirmer:
+    """A Confirmer that is built at its first use, since channels alone need none.
+
+    `functools.cache` would do the same, but a result that holds it could not be pickled.
+    """
+
+    build: Callable[[], Confirmer]
+
+    def __call__(self) -> Confirmer:
+        return self._built
+
+    @lazy
+    def _built(self) -> Confirmer:
+        return self.build()
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +126,7 @@ class PreparedModel:
         if Rule.CONFIRM_WITH_MODEL in reference.rule_set:
             least_gain = reference.rule_set.least_gain * reference.score_unit
             parts = self.scorer, self.attribution, self.facts, values["direction"]
-            # The Confirmer is built at its first use, since channels alone need none.
-            confirmer = cache(partial(Confirmer, *parts, policy.sign, least_gain))
+            confirmer = _LazyConfirmer(partial(Confirmer, *parts, policy.sign, least_gain))
         membership, lookup = self.attribution.membership, ValueLookup(values)
         return Rulebook(policy, self.baselines, reference.rule_set, membership, lookup, confirmer)
 
