@@ -21,15 +21,18 @@ def require_writable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block ends without an error."""
+def replacing(path: Path, mode: int | None = None) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block ends without an error.
+
+    The file is created with `mode`. Without one, it gets the mode of the file that it replaces.
+    """
     require_writable(path)
     target = _target_of(path)
     # Hidden and with a suffix of its own, so that a server watching the folder passes it over.
     scratch = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        scratch.touch()
-        if target.exists():
+        scratch.touch(0o666 if mode is None else mode)
+        if mode is None and target.exists():
             scratch.chmod(target.stat().st_mode | 0o200)
         yield scratch
         with scratch.open("rb+") as written:

@@ -1,6 +1,7 @@
 """What a server records, and that it answers only when it has."""
 
 import errno
+import json
 import math
 import os
 import resource
@@ -296,6 +297,9 @@ def test_two_replicas_a_full_disk_and_a_kill(exact_bundle, portfolio, folder):
     assert [record["request_id"] for record in records_in(folder)] == ["before", "after", "before"]
     assert [path.with_suffix(".seal").exists() for path in files_of(folder)] == [True, False]
     assert run_triad("replay", folder).returncode == 0
+    with InProcess(exact_bundle, folder):
+        wait_until(lambda: not list(folder.glob(".*.open")))
+    assert json.loads(files_of(folder)[1].with_suffix(".seal").read_text())["lines"] == 1
 
 
 def test_a_folder_that_cannot_be_made_stops_the_start(exact_bundle):

@@ -1,8 +1,10 @@
 """A decision record, read and forged with the standard library alone, as its page describes it."""
 
+import gzip
 import hashlib
 import json
 
+from triad_server.cli.record import record
 from triad_server.cli.replay import replay
 
 
@@ -43,3 +45,18 @@ def run_replay(capsys, *arguments):
     """The exit status, and what was printed."""
     capsys.readouterr()
     return replay(list(map(str, arguments))), capsys.readouterr().out
+
+
+def run_record(capsys, *arguments):
+    """The exit status of `triad record`, and all that it printed."""
+    capsys.readouterr()
+    return record(list(map(str, arguments))), "".join(capsys.readouterr())
+
+
+def gzipped(path):
+    """Do as `gzip FILE` does."""
+    packed = path.with_name(f"{path.name}.gz")
+    packed.write_bytes(gzip.compress(path.read_bytes()))
+    packed.chmod(path.stat().st_mode)
+    path.unlink()
+    return packed

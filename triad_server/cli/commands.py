@@ -13,6 +13,7 @@ from triad_server.cli import (
     compare,
     demo,
     portfolio,
+    record,
     replay,
     report,
     serve,
@@ -58,9 +59,10 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for command in _COMMANDS:
     app.command(cls=_Command)(with_flag_groups(command))
-# These two are registered only so that --help lists them. main.py runs them without Typer.
+# These are registered only so that --help lists them. main.py runs them without Typer.
 app.command("serve", help=serve.SUMMARY)(lambda: serve.serve([]))
 app.command("replay", help=replay.SUMMARY)(lambda: replay.replay([]))
+app.command("record", help=record.SUMMARY)(lambda: record.record([]))
 
 
 def _show_version(asked: bool) -> None:

@@ -32,6 +32,10 @@ def main() -> None:
             from triad_server.cli.replay import replay
 
             sys.exit(replay(sys.argv[2:]))
+        elif sys.argv[1:2] == ["record"]:
+            from triad_server.cli.record import record
+
+            sys.exit(record(sys.argv[2:]))
         else:
             from triad_server.cli.commands import app
 
@@ -45,8 +49,8 @@ def main() -> None:
     except ModuleNotFoundError as error:
         _fail(
             f"this command needs a Python package that is not installed ({error}). The container "
-            "image has only the packages for serve, replay, inspect and export. For the other "
-            "commands, run `pip install .` in TRIAD's repository"
+            "image has only the packages for serve, replay, record, inspect and export. For the "
+            "other commands, run `pip install .` in TRIAD's repository"
         )
     except Exception as error:
         # VersionError is matched by name, because a protobuf that is old enough lacks the class.

@@ -7,11 +7,10 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from triad_server.cli.console import say
+from triad_server.cli.searching import add_folder, add_search, search_of
 from triad_server.cli.serve import Parser
 from triad_server.errors import InputError
 
@@ -21,20 +20,23 @@ if TYPE_CHECKING:
 SUMMARY = "Find recorded decisions, show their letters, and check that they come out the same."
 _NOT_REPEATED = ", so there is no decision to make again"
 _DECISIONS = {True: "declined", False: "approved", None: "no cutoff"}
-_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 30, tzinfo=UTC)
+_READY = "ready to send"
+_NOT_DUE = "none: no notice was due"
+_UNSTATED = "not stated: this record is older than the answer's notice"
 
 
 def replay(arguments: Sequence[str]) -> int:
     """Run the command. Return 0 if every record that is found is reproduced, or else 1."""
-    from triad_server.decisions.reading import Flaw, Search, read
+    from triad_server.decisions.reading import Erased, Flaw, Search, read
     from triad_server.decisions.replay import replayed
 
     given = _parser().parse_args(arguments)
-    search = Search(given.request_id, given.row, given.since, given.until)
+    search = search_of(given)
     counts: Counter[str] = Counter()
     for each in replayed(given.folder, read(given.folder, search)):
         if isinstance(each, Flaw):
             counts["flaws"] += not each.harmless
+            counts["erased"] += isinstance(each, Erased)
             say(f"{'note' if each.harmless else 'DAMAGED'}: {each.place}: {each.problem}")
             continue
         verdict = _verdict(each)
@@ -42,7 +44,7 @@ def replay(arguments: Sequence[str]) -> int:
         counts[verdict] += 1
         if verdict == "DIFFERS" or not given.quiet:
             _show(each, verdict, given.inputs)
-    if not counts["found"]:
+    if not (counts["found"] or counts["erased"]):
         matching = " that matches" if search != Search() else ""
         unless = ", unless it is in a damaged place" if counts["flaws"] else ""
         raise InputError(f"{given.folder} has no record{matching}{unless}")
@@ -50,6 +52,8 @@ def replay(arguments: Sequence[str]) -> int:
         f"{counts['found']:,} found: {counts['reproduced']:,} reproduced, "
         f"{counts['DIFFERS']:,} different, {counts['refused']:,} refused. "
         f"Damaged places in the files: {counts['flaws']:,}."
+        + f" Erased: {counts['erased']:,}."
+        * bool(counts["erased"])
     )
     return 1 if counts["DIFFERS"] or counts["flaws"] else 0
 
@@ -61,7 +65,7 @@ def _verdict(replayed: "Replayed") -> str:
 
 
 def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
-    from triad_server.decisions.replay import MALFORMED
+    from triad_server.decisions.reading import MALFORMED
 
     record = replayed.record
     members = record.members
@@ -76,11 +80,17 @@ def _show(replayed: "Replayed", verdict: str, with_inputs: bool) -> None:
     facts += [("", text) for text in replayed.differences]
     facts += [("cause", text) for text in replayed.causes]
     for name, text in facts:
-        say(f"  {name:<10}{text}")
+        say(f"  {name:<9} {text}")
     say()
 
 
 def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, str]]:
+    from triad_server.decisions.entries import purpose_of
+
+    for label, name in ("id", "decision_id"), ("row id", "row_id"):
+        if members.get(name):
+            yield label, _json(members[name])
+    yield "purpose", purpose_of(members) or "unknown"
     if members["digest"]:
         yield "model", f"{members['model']}, served by TRIAD {members['triad_version']}"
         yield "digest", members["digest"]
@@ -94,25 +104,34 @@ def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, st
     decision = _DECISIONS[answer.get("declined")]
     own_cutoff = "" if cutoff is None else f"; the request's cutoff was {cutoff}"
     yield "decision", f"{decision}, with a raw score of {answer['raw_score']:.6g}{own_cutoff}"
+    yield "letter", (letter := _letter(members))
+    # Only a letter has reasons. In any other answer, they are shown as factors of the score.
+    label = "reason" if letter in (_READY, _UNSTATED) else "factor"
     for rank, reason in enumerate(answer["reasons"], start=1):
-        yield f"reason {rank}", f"{reason['code']}: {reason['text']}"
+        yield f"{label} {rank}", f"{reason['code']}: {reason['text']}"
+    if cautions := answer.get("cautions"):
+        yield "cautions", ", ".join(each.removeprefix("CAUTION_").lower() for each in cautions)
     if not answer["reasons"]:
-        yield "reasons", f"none ({answer['reason_status']})"
+        yield f"{label}s", f"none ({answer['reason_status']})"
     if members["placeholder"]:
         yield "wording", "a placeholder, not fit to mail"
 
 
+def _letter(members: dict[str, Any]) -> str:
+    """Say whether the answer was one to send to the applicant."""
+    from triad_server.decisions.entries import ACTED_ON, purpose_of
+
+    answer, purpose = members["answer"], purpose_of(members)
+    if purpose not in ACTED_ON:
+        return f"none: this was a {purpose.replace('_', '-')} call"
+    if "notice" not in answer:
+        return _NOT_DUE if answer.get("declined") is False else _UNSTATED
+    letters = {"NOTICE_READY": _READY, "NOTICE_NOT_DUE": _NOT_DUE}
+    return letters.get(answer["notice"], "none: it was held")
+
+
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _time(text: str) -> datetime:
-    try:
-        time = datetime.fromisoformat(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError("write 2026-03-01, or 2026-03-01T14:30+01:00") from None
-    # The search adds to a time and converts it to UTC, which overflows at the calendar's ends.
-    return min(max(time if time.tzinfo else time.replace(tzinfo=UTC), _EARLIEST), _LATEST)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -123,12 +142,16 @@ def _parser() -> argparse.ArgumentParser:
         "when none is found. A time is in UTC unless it gives an offset.",
         allow_abbrev=False,
     )
+    add_folder(parser)
+    add_search(parser)
     add = parser.add_argument
-    add("folder", type=Path, metavar="FOLDER", help="What the server's --record named.")
-    add("--request-id", metavar="ID", help="Only the records of this request.")
-    add("--row", type=int, metavar="N", help="Only this row of a batch, counting from 0.")
-    add("--since", type=_time, metavar="TIME", help="Only from this time on.")
-    add("--until", type=_time, metavar="TIME", help="Only before this time.")
+    purposes = "live", "retry", "shadow", "what_if"
+    add(
+        "--purpose",
+        type=lambda text: text.replace("-", "_"),
+        choices=purposes,
+        help="Only such calls.",
+    )
     add("--inputs", action="store_true", help="Show the applicant's values and the options too.")
     add("--quiet", action="store_true", help="Show only what differs, and the totals.")
     return parser

@@ -3,19 +3,21 @@
 A line has a header, which says nothing of the applicant, and then a personal part. The chain covers
 the header and a salted hash of the personal part, but not that part's own bytes. So one person's
 values can be erased from a file, and every hash and seal still holds.
+
+In format 1 the chain covers the whole line. An erased line keeps its hash, from which the next line
+goes on, and gets an erasure hash that ties what is left of it to the line before.
 """
 
 import os
 import re
 from hashlib import sha256
-from typing import NamedTuple
 
 # What stands in for the previous hash in the first line of a file.
 START = b""
 
 _HASHES = b',"personal_hash":"%b","hash":"%b"}\n'
-# Record format 1 has no personal part: there the chain covers the whole line.
-_END = re.compile(rb'(?:,"personal_hash":"(\w{64})")?,"hash":"(\w{64})"}\Z')
+_ERASURE_HASHES = b',"erasure_hash":"%b","hash":"%b"}'
+_END = re.compile(rb'(?:,"(personal|erasure)_hash":"(\w{64})")?,"hash":"(\w{64})"}\Z', re.ASCII)
 _LONGEST_END = len(_HASHES % (bytes(64), bytes(64)))
 # JSON escapes every quote inside a string, so no caller's text can imitate one of these markers.
 _OPTIONS, _SALT = b',"options":', b',"salt":"'
@@ -24,13 +26,6 @@ _SALT_BYTES = 16
 # hashlib releases the GIL for longer data. Winning the GIL back from a busy server, for every
 # line, would take far longer than the hash does.
 _PIECE = 2047
-
-
-class CheckedLine(NamedTuple):
-    """The hash that a line states, and whether it is right for the line and the line before."""
-
-    stated_hash: bytes
-    intact: bool
 
 
 def lines(previous: bytes, entries: list[bytes]) -> tuple[bytes, bytes]:
@@ -46,19 +41,47 @@ def lines(previous: bytes, entries: list[bytes]) -> tuple[bytes, bytes]:
     return b"".join(parts), previous
 
 
-def check(previous: bytes, line: bytes) -> CheckedLine | None:
-    """Check a line's hashes, given the previous hash. None if it does not end as a record does."""
-    if not (end := _END.search(line, max(0, len(line) - _LONGEST_END))):
-        return None
-    entry, (personal_hash, stated) = line[: end.start()], end.groups()
-    if personal_hash is None:
-        return CheckedLine(stated, _hash(previous + entry) == stated)
+def stated_hash(line: bytes) -> bytes | None:
+    """Return the hash at a line's end, or None if the line does not end as a record does."""
+    return end[3] if (end := _end_of(line)) else None
+
+
+def is_format_1(line: bytes) -> bool:
+    return line.startswith(b'{"format":1,')
+
+
+def is_intact(previous: bytes, line: bytes) -> bool:
+    """Say whether a line's hashes are right for its text, and for the previous line's hash."""
+    if not (end := _end_of(line)):
+        return False
+    entry, (kind, inner_hash, stated) = line[: end.start()], end.groups()
+    if kind is None:
+        return _hash(previous + entry) == stated
+    if kind == b"erasure":
+        is_marked = is_format_1(line) and bool(_ERASED.search(entry))
+        return is_marked and _hash(previous + entry + stated) == inner_hash
     header, marker, rest = entry.partition(_SALT)
     if marker:
-        personal_fits = _hash(marker + rest) == personal_hash
+        personal_fits = _hash(marker + rest) == inner_hash
     elif personal_fits := bool(mark := _ERASED.search(entry)):
         header = entry[: mark.start()]  # type: ignore[union-attr]
-    return CheckedLine(stated, personal_fits and _hash(previous + header + personal_hash) == stated)
+    return personal_fits and _hash(previous + header + inner_hash) == stated
+
+
+def erased(previous: bytes, line: bytes, row: int | None, time: str) -> bytes:
+    """Return an intact line with a mark in place of its personal part, and of the same length."""
+    end, mark = _end_of(line), b',"erased":"%b"' % time.encode()
+    assert end
+    if not is_format_1(line):
+        return (line.partition(_SALT)[0] + mark).ljust(end.start()) + end[0]
+    # In format 1, the row stands among the personal members.
+    header = line.partition(_OPTIONS)[0] + (b',"row":null' if row is None else b',"row":%d' % row)
+    entry = (header + mark).ljust(len(line) - len(_ERASURE_HASHES % (end[3], end[3])))
+    return entry + _ERASURE_HASHES % (_hash(previous + entry + end[3]), end[3])
+
+
+def _end_of(line: bytes) -> re.Match[bytes] | None:
+    return _END.search(line, max(0, len(line) - _LONGEST_END))
 
 
 def _hash(data: bytes) -> bytes:

@@ -3,9 +3,10 @@
 An entry is a line without its salt and its hashes, which `chain` adds.
 """
 
-from collections.abc import Container, Sequence
+import random
+from collections.abc import Container, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -14,7 +15,7 @@ from triad_server.engine.deciding import Decisions
 from triad_server.errors import TriadError
 from triad_server.wire.errors import error_message, reason_name
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
-from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest
+from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest, Purpose
 from triad_server.wire.json_answers import JsonPrinter
 
 # Raise it only when a member changes its meaning. Readers pass over members that they do not know.
@@ -25,9 +26,33 @@ _MOST_CHARACTERS = 256
 # Of a refused call's policy codes, at most this many are recorded.
 _MOST_REFUSED_CODES = 64
 # The personal part of a line starts at `options`.
-_ENTRY = b'%b,"row":%b,"options":%b,%b},"inputs":%b,%b'
+_ENTRY = b'%b,"row":%b,"row_id":%b,"decision_id":"%b","options":%b,%b},"inputs":%b,%b'
+PURPOSES = {
+    number: name.removeprefix("PURPOSE_").lower() if number else "live"
+    for name, number in Purpose.items()
+}
+# The purposes whose answers a caller acts on.
+ACTED_ON = ("live", "retry")
+# An id must be unique, and need not be secret. This generator is seeded by the operating system,
+# and then makes no system call, for which a busy server would have to win the GIL back.
+_RANDOM = random.Random()
 
 Request = ExplainRequest | BatchExplainRequest
+
+
+def decision_ids(count: int) -> list[bytes]:
+    """Make ids of 128 random bits, in hexadecimal."""
+    digits = _RANDOM.randbytes(16 * count).hex().encode()
+    return [digits[start : start + 32] for start in range(0, len(digits), 32)]
+
+
+def purpose_of(members: Mapping[str, Any]) -> Any:
+    """Return a line's purpose. A line from before there were purposes is live."""
+    return members.get("purpose", "live")
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 class CallHeading(NamedTuple):
@@ -37,12 +62,20 @@ class CallHeading(NamedTuple):
     options: bytes
 
     def entry(
-        self, row: int | None, options: bytes, inputs: bytes, outcome: bytes | TriadError
+        self,
+        decision_id: bytes,
+        options: bytes,
+        inputs: bytes,
+        outcome: bytes | TriadError,
+        row: int | None = None,
+        row_id: str = "",
     ) -> bytes:
         """Make one applicant's entry. `outcome` is an error, or comes from `outcomes`."""
         return _ENTRY % (
             self.header,
             NULL if row is None else b"%d" % row,
+            orjson.dumps(row_id) if row_id else NULL,
+            decision_id,
             self.options,
             options,
             inputs,
@@ -66,7 +99,7 @@ def heading(
 
     header = {
         "format": FORMAT,
-        "time": datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z"),
+        "time": timestamp(),
         "request_id": request_id[:_MOST_CHARACTERS],
         "rpc": rpc,
         "triad_version": ref.triad_version,
@@ -74,6 +107,7 @@ def heading(
         "digest": ref.digest or None,
         "model_digest": ref.model_digest or None,
         "placeholder": ref.placeholder if ref.digest else None,
+        "purpose": PURPOSES.get(request.purpose) if request else None,
     }
     options = {
         "model": sent.model[:_MOST_CHARACTERS],

@@ -1,7 +1,5 @@
 """The search for records in a folder, a line at a time, which checks each file's hashes too."""
 
-import re
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,23 +9,36 @@ from typing import Any
 import orjson
 
 from triad_server.decisions import chain
-from triad_server.decisions.entries import FORMAT
-from triad_server.decisions.folder import SEAL_SUFFIX, SUFFIX
-from triad_server.errors import InputError
+from triad_server.decisions.entries import FORMAT, purpose_of
+from triad_server.decisions.files import (
+    Segment,
+    lines_of,
+    segments,
+    taking_turns,
+    unpacked,
+    unread_files,
+)
 
 _REQUIRED = {
     "format", "time", "request_id", "rpc", "triad_version", "model", "digest", "model_digest",
     "placeholder", "options", "row", "inputs", "answer", "features", "error",
 }  # fmt: skip
+# What an altered line can raise, where a member is not of its documented type.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 @dataclass(frozen=True)
 class Record:
     """One line. `intact` says that its hashes are right for its text and for the line before."""
 
-    place: str
+    file_name: str
+    number: int
     members: dict[str, Any]
     intact: bool
+
+    @property
+    def place(self) -> str:
+        return f"{self.file_name}:{self.number}"
 
 
 @dataclass(frozen=True)
@@ -40,98 +51,132 @@ class Flaw:
 
 
 @dataclass(frozen=True)
+class Erased(Flaw):
+    """The note that a wanted record was erased."""
+
+    harmless: bool = True
+
+
+@dataclass(frozen=True)
 class Search:
     """Which records to find. `since` is included and `until` is not."""
 
     request_id: str | None = None
+    decision_id: str | None = None
+    row_id: str | None = None
     row: int | None = None
+    purpose: str | None = None
     since: datetime | None = None
     until: datetime | None = None
+
+    @property
+    def ids(self) -> dict[str, str]:
+        ids = {name: getattr(self, name) for name in ("decision_id", "row_id", "request_id")}
+        return {name: value for name, value in ids.items() if value is not None}
+
+    @property
+    def needle(self) -> bytes:
+        """Return text that every wanted line has, so that other lines need not be parsed."""
+        return orjson.dumps(dict([*self.ids.items()][:1]))[1:-1]
 
     def wants(self, members: dict[str, Any]) -> bool:
         time = datetime.fromisoformat(members["time"])
         return (
-            self.request_id in (None, members["request_id"])
+            all(members.get(name) == value for name, value in self.ids.items())
             and self.row in (None, members["row"])
+            and self.purpose in (None, purpose_of(members))
             and (self.since is None or self.since <= time)
             and (self.until is None or time < self.until)
         )
 
-    def may_be_in(self, file: Path) -> bool:
+    def may_be_in(self, segment: Segment) -> bool:
         """Say whether a file can hold a wanted record, from the day in the file's name.
 
         A decision made just before midnight may be written just after.
         """
-        if not (named := re.match(r"\d{4}-\d\d-\d\d(?=T)", file.name)):
+        if not (day := segment.day):
             return True
-        too_early = self.since and named[0] < _day(self.since)
-        return not (too_early or (self.until and named[0] > _day(self.until + timedelta(hours=1))))
+        too_early = self.since and day < _day(self.since)
+        return not (too_early or (self.until and day > _day(self.until + timedelta(hours=1))))
 
 
 def read(folder: Path, search: Search) -> Iterator[Record | Flaw]:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder; name the one that was given to --record")
-    names = {p.with_suffix(SUFFIX) for p in folder.iterdir() if p.suffix in (SUFFIX, SEAL_SUFFIX)}
-    for path in filter(search.may_be_in, sorted(names)):
-        try:
-            yield from _read_file(path, search)
-        except FileNotFoundError:
-            yield Flaw(path.name, "the file was removed, and its seal was left")
-        except OSError as error:
-            yield Flaw(path.name, f"cannot be read: {error.strerror}")
+    with taking_turns(folder, to_change=False):
+        for name in unread_files(folder):
+            yield Flaw(name, "it is not read; unpack any lines into the record's own folder", True)
+        for segment in filter(search.may_be_in, segments(folder)):
+            yield from read_segment(segment, search)
 
 
-def _read_file(path: Path, search: Search) -> Iterator[Record | Flaw]:
-    # The seal is read first, as a running server may add lines and then seal the file meanwhile.
-    seal_path = path.with_suffix(SEAL_SUFFIX)
-    seal = seal_path.read_bytes() if seal_path.exists() else None
-    # Parsing a line costs more than hashing it, so a line that lacks the wanted id is not parsed.
-    needle = b"" if search.request_id is None else orjson.dumps(search.request_id)
-    previous, count = chain.START, 0
-    with path.open("rb") as file:
-        for number, raw in enumerate(file, start=1):
-            if not (line := raw.removeprefix(BOM_UTF8).strip()):
-                continue
-            place = f"{path.name}:{number}"
-            if not (checked := chain.check(previous, line)):
-                if raw.endswith(b"\n"):
-                    yield Flaw(place, "the line is not a record, or was altered")
-                else:
-                    yield Flaw(place, "the last line is unfinished, as a crash leaves it", True)
-                continue
-            if not checked.intact:
-                yield Flaw(place, "the line was altered, or one before it was removed or moved")
-            previous, count = checked.stated_hash, count + 1
-            if needle in line:
-                yield from _parsed(line, place, checked.intact, search)
-    if seal is not None and not _fits(seal, count, previous):
-        yield Flaw(path.name, "its lines are not those that it had when it was sealed")
-
-
-def _parsed(line: bytes, place: str, intact: bool, search: Search) -> Iterator[Record | Flaw]:
+def read_segment(segment: Segment, search: Search) -> Iterator[Record | Flaw]:
+    name = segment.path.name
     try:
-        members = orjson.loads(line)
+        if copies := segment.copies():
+            name = copies[0].name
+            yield from _read_file(segment, copies[0], search)
+        elif segment.seals():
+            yield Flaw(name, "the file was removed, and its seal was left")
+    except OSError as error:
+        yield Flaw(name, f"cannot be read: {error.strerror}")
+
+
+def _read_file(segment: Segment, path: Path, search: Search) -> Iterator[Record | Flaw]:
+    # The seal is read first, as a running server may add lines and then seal the file meanwhile.
+    seal, planned = _seal_of(segment), segment.planned_lines()
+    if planned:
+        yield Flaw(path.name, "an erasure was interrupted; run `triad record erase` again", True)
+    needle, last_hash, count, has_format_1 = search.needle, chain.START, 0, False
+    for line in lines_of(path):
+        place = f"{path.name}:{line.number}"
+        if line.is_torn:
+            yield Flaw(place, "the last line is unfinished, as a crash leaves it", True)
+        elif not line.stated_hash:
+            yield Flaw(place, "the line is not a record, or was altered")
+        else:
+            text = planned.get(line.stated_hash, line.text)
+            if not (intact := chain.is_intact(line.previous_hash, text)):
+                yield Flaw(place, "the line was altered, or one before it was removed or moved")
+            last_hash, count = line.stated_hash, count + 1
+            has_format_1 |= chain.is_format_1(text)
+            if needle in text:
+                yield from _parsed(text, Record(path.name, line.number, {}, intact), search)
+    if seal is None:
+        return
+    # A line that posed as an erased one of format 1 would hide changes to the lines before it.
+    is_posing = has_format_1 and seal.get("format", 1) != 1
+    if is_posing or (seal.get("lines"), seal.get("hash")) != (count, last_hash.decode()):
+        yield Flaw(path.name, "its lines are not those that it had when it was sealed")
+    elif time := seal.get("sealed_late"):
+        yield Flaw(path.name, f"its server left no seal, so it was sealed at {time}", True)
+
+
+def _parsed(text: bytes, record: Record, search: Search) -> Iterator[Record | Flaw]:
+    """Fill in a record's members from its line, and yield it if it is wanted."""
+    members, place = record.members, record.place
+    try:
+        members.update(orjson.loads(text))
         if members["format"] > FORMAT:
             yield Flaw(place, f"the record has format {members['format']}: use a newer TRIAD")
         elif "erased" in members:
             if search.wants(members):
-                yield Flaw(
-                    place, f"the applicant's values were erased at {members['erased']}", True
-                )
+                yield Erased(place, f"the applicant's values were erased at {members['erased']}")
         elif _REQUIRED - members.keys():
             yield Flaw(place, f"the record lacks '{min(_REQUIRED - members.keys())}'")
         elif search.wants(members):
-            yield Record(place, members, intact)
-    except (ValueError, LookupError, TypeError):
+            yield record
+    except MALFORMED:
         yield Flaw(place, "the line cannot be read as a record")
 
 
-def _fits(seal: bytes, lines: int, last_hash: bytes) -> bool:
-    try:
-        stated = orjson.loads(seal)
-        return bool(stated["lines"] == lines and stated["hash"] == last_hash.decode())
-    except (ValueError, LookupError, TypeError):
-        return False
+def _seal_of(segment: Segment) -> dict[str, Any] | None:
+    """Return the seal's members, of which a damaged seal has none, or None if there is no seal."""
+    if not (seals := segment.seals()):
+        return None
+    with unpacked(seals[0]) as file:
+        try:
+            return dict(orjson.loads(file.read()))
+        except MALFORMED:
+            return {}
 
 
 def _day(time: datetime) -> str:

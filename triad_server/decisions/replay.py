@@ -1,7 +1,6 @@
 """Decides on recorded applicants again, with the kept bundles, and compares the outcomes."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,12 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from triad_server.bundle import file as bundle_file
 from triad_server.bundle.file import Bundle
 from triad_server.decisions.corrections import causes_of_difference
 from triad_server.decisions.entries import outcomes
-from triad_server.decisions.folder import bundle_path
-from triad_server.decisions.reading import Flaw, Record
+from triad_server.decisions.files import kept_bundle
+from triad_server.decisions.reading import MALFORMED, Flaw, Record
 from triad_server.decisions.values import struct_of_inputs
 from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.errors import BundleError, Reason, TriadError
@@ -46,8 +44,6 @@ _REPEATABLE = {
 }
 # These are compared even where a record lacks them.
 _ESSENTIALS = dict.fromkeys(("raw_score", "declined", "reasons"))
-# What an altered record can raise, where a member is not of its documented type.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 @dataclass
@@ -167,15 +163,10 @@ class _Replayer:
 
     def _load(self, digest: str) -> Bundle | str:
         """Load a kept bundle, or say what is wrong with it. Either result is worth caching."""
-        if not re.fullmatch("[0-9a-f]{64}", digest):
-            return "the record's digest is malformed"
         try:
-            bundle = bundle_file.load(path := bundle_path(self._folder, digest))
+            return kept_bundle(self._folder, digest)
         except BundleError as error:
             return str(error)
-        if bundle.digest != digest:
-            return f"{path} is not the bundle that answered: its digest is {bundle.digest}"
-        return bundle
 
 
 def _compared(members: dict[str, Any], now: TriadError | bytes) -> list[str]:

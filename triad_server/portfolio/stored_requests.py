@@ -73,7 +73,9 @@ def _answers(
         if isinstance(outcome, TriadError):
             answers[at] = outcome
         else:
-            answers[at] = ExplainResponse.FromString(outcome.response)
+            answers[at] = response = ExplainResponse.FromString(outcome.response)
+            # No record has this answer, and the same files should give the same output.
+            response.ClearField("decision_id")
     return [(request.request_id, answers[at]) for at, request in enumerate(requests)]
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from triad_server.decisions.entries import ACTED_ON, PURPOSES, decision_ids
 from triad_server.decisions.values import BatchInputs
 from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.errors import InputError, LimitError, TriadError
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Bools, Floats
 from triad_server.monitoring.drift import window_sample
 from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
@@ -21,6 +22,7 @@ from triad_server.wire import applicants, batches, responses
 from triad_server.wire.by_name import floats_from
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
+from triad_server.wire.packing import delimited
 
 _ExplanationRequest = pb.ExplainRequest | pb.BatchExplainRequest
 ModelRequest = _ExplanationRequest | pb.GetModelRequest | pb.ListTermsRequest
@@ -63,12 +65,12 @@ def explain_applicants(
     recorder: Recorder | None,
     schedule: Callable[[Callable[[], None]], object] = operator.call,
 ) -> list[Outcome]:
-    """Explain together the requests that share a model and cutoff. Each succeeds or fails alone.
+    """Explain together the requests that share a model, cutoff and purpose. Each fails alone.
 
     `schedule` is given the function that counts the answers. By default, it runs at once.
     """
     results: dict[int, Outcome] = {}
-    groups: dict[tuple[ServedModel, float | None], list[_Encoded]] = {}
+    groups: dict[tuple[ServedModel, float | None, int], list[_Encoded]] = {}
     for at, (request, served) in enumerate(accepted):
         try:
             _check_options(request)
@@ -79,8 +81,10 @@ def explain_applicants(
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups.setdefault((served, cutoff), []).append((at, request, row, score))
-    for (served, cutoff), group in groups.items():
+            groups.setdefault((served, cutoff, request.purpose), []).append(
+                (at, request, row, score)
+            )
+    for (served, cutoff, purpose), group in groups.items():
         indices, requests, rows, scores = zip(*group, strict=True)
         try:
             decisions = decide(
@@ -93,12 +97,15 @@ def explain_applicants(
                 expected_declined=list(map(_expected_declined, requests)),
                 may_load_compiler=False,
             )
-            answers = served.answers(decisions, with_features=True)
+            sampled = _toward_drift(purpose, len(group), None)
+            answers = served.answers(decisions, True, sampled, PURPOSES[purpose] in ACTED_ON)
             schedule(served.count_answers)
-            receipt = recorder.applicants(rpc, served, requests, decisions) if recorder else None
-            for at, request, answer in zip(indices, requests, answers, strict=True):
+            ids = decision_ids(len(group))
+            receipt = recorder and recorder.applicants(rpc, served, requests, ids, decisions)
+            for at, request, answer, id_ in zip(indices, requests, answers, ids, strict=True):
                 if isinstance(answer, bytes):
                     response = responses.unary(request.request_id, served.ref_bytes, answer)
+                    response += delimited(pb.ExplainResponse.DECISION_ID_FIELD_NUMBER, id_)
                     results[at] = Answer(response, receipt)
                 else:
                     results[at] = answer
@@ -124,15 +131,16 @@ class BatchJob:
         self._request, self._served, self._limits = request, served, limits
         self._rows, self._refused = applicants.rows_from_columns(columns, model.encoders)
         self._recorder, self._inputs = recorder, BatchInputs(columns) if recorder else None
-        for name in "expected_raw_scores", "policy_codes", "expected_declined":
+        for name in "expected_raw_scores", "policy_codes", "expected_declined", "row_ids":
             if (count := len(getattr(request, name))) not in (0, n_rows):
                 raise InputError(f"there are {n_rows} rows and {count} {name}")
+        _check_id("a row id", max(request.row_ids, key=len, default=""))
         self._expected = np.empty(0)
         if scores := request.expected_raw_scores:
             self._expected = floats_from(scores)
             unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
             self._refused |= dict.fromkeys(unusable, _unusable_score())
-        self._sampled = window_sample(n_rows)
+        self._sampled = _toward_drift(request.purpose, n_rows, window_sample(n_rows))
         self.slice_starts = range(0, n_rows, served.slice_rows)
         self.failures: list[TriadError] = []
         self.response = pb.BatchExplainResponse(request_id=request.request_id, model=served.ref)
@@ -155,15 +163,19 @@ class BatchJob:
         )
         self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
-        answers = served.answers(decisions, with_features=False, sampled=sampled)
+        is_live = PURPOSES[self._request.purpose] in ACTED_ON
+        answers = served.answers(decisions, False, sampled, is_live)
         served.count_answers()
         batches.add_results(self.response, answers)
+        ids = decision_ids(len(answers))
+        for result, decision_id in zip(self.response.results[start:], ids, strict=True):
+            result.decision_id = decision_id.decode()
         if self._request.include_features:
             batches.add_feature_columns(self.response, decisions)
         if not (self._recorder and self._inputs):
             return None
         inputs = self._inputs.rows(start, end)
-        return self._recorder.rows(served, self._request, start, inputs, decisions)
+        return self._recorder.rows(served, self._request, start, ids, inputs, decisions)
 
 
 def model_columns(
@@ -190,11 +202,20 @@ def _expected_declined(request: pb.ExplainRequest) -> bool | None:
     return request.expected_declined if request.HasField("expected_declined") else None
 
 
+def _toward_drift(purpose: int, n_rows: int, sample: Bools | None) -> Bools | None:
+    """Pick the rows for the drift window. The window has seen a retry's applicants already."""
+    return np.zeros(n_rows, np.bool_) if purpose == pb.PURPOSE_RETRY else sample
+
+
+def _check_id(name: str, text: str) -> None:
+    if len(text) > MAX_REQUEST_ID:
+        raise InputError(f"{name} has {len(text)} characters; the most is {MAX_REQUEST_ID}")
+
+
 def _check_options(request: _ExplanationRequest) -> None:
-    if len(request.request_id) > MAX_REQUEST_ID:
-        raise InputError(
-            f"request_id has {len(request.request_id)} characters; the most is {MAX_REQUEST_ID}"
-        )
+    _check_id("request_id", request.request_id)
+    if request.purpose not in PURPOSES:
+        raise InputError(f"purpose {request.purpose} is not one that this server knows")
     if request.max_reasons < 0:
         raise InputError("max_reasons cannot be negative")
 

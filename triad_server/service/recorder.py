@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 
 from triad_server.decisions import entries
 from triad_server.decisions.entries import NULL
 from triad_server.decisions.folder import RecordFolder
 from triad_server.decisions.journal import Journal
+from triad_server.decisions.seals import seal_abandoned
 from triad_server.decisions.values import inputs_of_struct
 from triad_server.engine.deciding import Decisions
 from triad_server.errors import Reason, TriadError
@@ -23,6 +26,8 @@ from triad_server.wire.generated.v1.model_pb2 import ModelRef
 _UNRECORDED = (Reason.OVERLOADED, Reason.SHUTTING_DOWN, Reason.RECORD_FAILED)
 # A refused call with a longer text is recorded without inputs, so a flood cannot fill the disk.
 _LONGEST_REFUSED = 1024
+# Sealing reads whole files. A start waits this long for it, and then goes on beside it.
+_SEALING_SECONDS = 2
 _NO_MODEL = ModelRef(triad_version=TRIAD_VERSION)
 
 
@@ -49,11 +54,21 @@ class Recorder:
     """The writer of record lines, which any thread may call. It settles receipts on `loop`."""
 
     def __init__(
-        self, folder: Path, file_bytes: int, tolerance: float, loop: asyncio.AbstractEventLoop
+        self,
+        folder: Path,
+        file_bytes: int,
+        tolerance: float,
+        loop: asyncio.AbstractEventLoop,
+        group_read: bool = False,
     ) -> None:
         self._tolerance, self._loop = tolerance, loop
         self._problem: str | None = None
-        self.journal = Journal(RecordFolder(folder, file_bytes), self._report)
+        self.journal = Journal(
+            RecordFolder(folder, file_bytes, group_read=group_read), self._report
+        )
+        sealing = threading.Thread(target=_seal, args=(folder,), name="sealing", daemon=True)
+        sealing.start()
+        sealing.join(_SEALING_SECONDS)
 
     def close(self) -> None:
         self.journal.close()
@@ -63,6 +78,7 @@ class Recorder:
         rpc: str,
         served: ServedModel,
         requests: Sequence[pb.ExplainRequest],
+        decision_ids: list[bytes],
         decisions: Decisions,
     ) -> Receipt | None:
         """Record the requests that were answered. `refusal` records each of the others."""
@@ -71,7 +87,8 @@ class Recorder:
             request = requests[at]
             call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
             inputs = inputs_of_struct(request.features, served.model.schema.names)
-            written.append(call.entry(None, entries.applicant_options(request), inputs, outcome))
+            options = entries.applicant_options(request)
+            written.append(call.entry(decision_ids[at], options, inputs, outcome))
         return self._awaited(written, served) if written else None
 
     def rows(
@@ -79,6 +96,7 @@ class Recorder:
         served: ServedModel,
         request: pb.BatchExplainRequest,
         first_row: int,
+        decision_ids: list[bytes],
         inputs: list[bytes],
         decisions: Decisions,
     ) -> Receipt | None:
@@ -87,7 +105,9 @@ class Recorder:
         call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
         options = entries.batch_options(request, rows, decisions.errors)
         outcomes = entries.outcomes(served.printer, decisions, request.include_features)
-        written = list(map(call.entry, rows, options, inputs, decisions.in_input_order(outcomes)))
+        in_order = decisions.in_input_order(outcomes)
+        row_ids = request.row_ids[rows.start : rows.stop] or repeat("")
+        written = list(map(call.entry, decision_ids, options, inputs, in_order, rows, row_ids))
         if len(decisions):
             return self._awaited(written, served)
         self.journal.add(written, served.bundle)
@@ -104,9 +124,8 @@ class Recorder:
         if served and isinstance(request, pb.ExplainRequest):
             inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
         heading = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
-        entry = heading.entry(
-            None, entries.applicant_options(request, is_refused=True), inputs, error
-        )
+        options = entries.applicant_options(request, is_refused=True)
+        entry = heading.entry(entries.decision_ids(1)[0], options, inputs, error)
         self.journal.add([entry], served.bundle if served else None)
 
     def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:
@@ -129,3 +148,8 @@ class Recorder:
         elif self._problem and not problem:
             log("writing the record again", logging.WARNING)
         self._problem = problem
+
+
+def _seal(folder: Path) -> None:
+    for name in seal_abandoned(folder):
+        log("sealed a file that a killed server left", logging.WARNING, file=name)
