@@ -258,3 +258,14 @@ def test_a_count_from_a_sample_says_so(approximate_bundle):
     frame = make_portfolio(300, seed=2)[0].assign(late=np.nan)
     for sample, count in (100, "100 applicants in a sample of 100 rows."), (300, "300 applicants."):
         assert measure(explainer, frame, sample)[1]["unseen_missing"].headline.endswith(count)
+
+
+def test_the_report_says_whose_baselines_the_bundle_has():
+    crowd = applicants(800, seed=1)[["debt", "accounts"]] + 1
+    on_training = line_on(X, BAD)[1].report(crowd)
+    on_applicants = line_on(X, BAD, applicants=crowd)[1].report(crowd)
+    assert on_training.figures["population"] == {"name": "training rows", "rows": 1000}
+    assert on_applicants.figures["population"] == {"name": "applicants", "rows": 800}
+    assert "Measured against 800 applicants." in on_applicants.html
+    assert "drift" in [finding.id for finding in on_training.findings]
+    assert "drift" not in [finding.id for finding in on_applicants.findings]
