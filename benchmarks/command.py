@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine
 from benchmarks.machine import Unmeasured, say
-from benchmarks.sections import growth, kernel, library, load, scale, service, stress
+from benchmarks.sections import growth, http_api, kernel, library, load, scale, service, stress
 from benchmarks.table import Findings, Row, render
 from benchmarks.workloads import Size, Suite
 
@@ -20,6 +20,7 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     kernel.treeshap,
     library.exact,
     service.unary,
+    http_api.http_api,
     service.batch,
     service.footprint,
     library.ebm,

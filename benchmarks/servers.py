@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 import grpc
+import psutil
 
 from benchmarks.environments import SIDECAR, last_line, python_of
 from benchmarks.machine import CACHE, ROOT, Unmeasured, memory, say
@@ -41,7 +42,7 @@ class Server(ExitStack):
         super().__init__()
         self._workload = workload
         self._folder = Path(mkdtemp(dir=workload.scratch))
-        self._port = _free_port()
+        self._port = free_port()
         self.address = f"{LOOPBACK}:{self._port}"
 
     def command(self) -> Sequence[str | Path]:
@@ -77,6 +78,10 @@ class Server(ExitStack):
     def resident_after(self, calls: int) -> float:
         self.timer(calls)(0)
         return memory("VmRSS", self._process.pid)
+
+    def cpu_seconds(self) -> float:
+        used = psutil.Process(self._process.pid).cpu_times()
+        return used.user + used.system
 
     def start(self) -> float:
         """Seconds from the command to its first answer."""
@@ -168,7 +173,7 @@ def shared_sidecar(suite: Suite, workload: Workload, threads: int) -> Sidecar:
     return suite.enter_context(Sidecar(workload, threads))
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 
