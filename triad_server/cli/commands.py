@@ -50,6 +50,7 @@ _COMMANDS: list[Callable[..., None]] = [
     wording.catalog,
     wording.reword,
     wording.policy,
+    wording.upgrade,
     portfolio.explain,
     portfolio.waterfall,
     report.report,

@@ -54,7 +54,6 @@ def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
         request.model,
         model_digest if request.HasField("expected_model_digest") else None,
         digest if request.HasField("expected_digest") else None,
-        isinstance(request, _ExplanationRequest) and request.HasField("cutoff"),
     )
 
 

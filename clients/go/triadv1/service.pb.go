@@ -103,17 +103,18 @@ type ExplainRequest struct {
 	Features *structpb.Struct `protobuf:"bytes,3,opt,name=features,proto3" json:"features,omitempty"`
 	// The raw score that the caller acted on. The call fails if the server's differs.
 	ExpectedRawScore *float64 `protobuf:"fixed64,4,opt,name=expected_raw_score,json=expectedRawScore,proto3,oneof" json:"expected_raw_score,omitempty"`
-	// The model_digest of the caller's scorer. The call fails if no loaded version has it. It selects
-	// the newest such version, except that it never moves to another cutoff while the version with
-	// the old one is loaded. To move, send expected_digest or cutoff.
+	// The model_digest of the caller's scorer. It selects the current version if that has it, or else
+	// the only version in the server's files that has it. The call fails if there is none, or
+	// several. It pins neither the wording nor the cutoff.
 	ExpectedModelDigest *string `protobuf:"bytes,5,opt,name=expected_model_digest,json=expectedModelDigest,proto3,oneof" json:"expected_model_digest,omitempty"`
 	// The most reasons to return. 0 means the bundle's default. A code for inquiries may follow them.
 	MaxReasons int32 `protobuf:"varint,6,opt,name=max_reasons,json=maxReasons,proto3" json:"max_reasons,omitempty"`
 	// A raw score that takes the place of the bundle's cutoff, as for one pricing tier. It decides
 	// `declined`, and the reasons are measured against applicants just on its approved side.
 	Cutoff *float64 `protobuf:"fixed64,7,opt,name=cutoff,proto3,oneof" json:"cutoff,omitempty"`
-	// The digest of one version, which pins its wording and policy as well as its model. The call
-	// fails if no loaded version has it.
+	// The digest of one version, which pins its wording and policy as well as its model. It is found
+	// among the served bundles, under any name, or the decision record's. The call fails if no
+	// version has it, or it is withdrawn.
 	ExpectedDigest *string `protobuf:"bytes,8,opt,name=expected_digest,json=expectedDigest,proto3,oneof" json:"expected_digest,omitempty"`
 	// The caller's policy rules that fired, from the catalog's policy_codes. They decline the
 	// applicant, and come first among the reasons, in this order and whatever max_reasons is. The
@@ -737,7 +738,8 @@ type ListModelsResponse struct {
 
 	// The current version of each, by name.
 	Models []*ModelRef `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
-	// The older versions that a digest still reaches, by name and then newest first.
+	// The older versions that are in memory, by name. A digest also reaches those in the decision
+	// record.
 	PreviousModels []*ModelRef `protobuf:"bytes,2,rep,name=previous_models,json=previousModels,proto3" json:"previous_models,omitempty"`
 }
 

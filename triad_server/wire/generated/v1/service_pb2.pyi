@@ -86,9 +86,9 @@ class ExplainRequest(_message.Message):
     expected_raw_score: _builtins.float
     """The raw score that the caller acted on. The call fails if the server's differs."""
     expected_model_digest: _builtins.str
-    """The model_digest of the caller's scorer. The call fails if no loaded version has it. It selects
-    the newest such version, except that it never moves to another cutoff while the version with
-    the old one is loaded. To move, send expected_digest or cutoff.
+    """The model_digest of the caller's scorer. It selects the current version if that has it, or else
+    the only version in the server's files that has it. The call fails if there is none, or
+    several. It pins neither the wording nor the cutoff.
     """
     max_reasons: _builtins.int
     """The most reasons to return. 0 means the bundle's default. A code for inquiries may follow them."""
@@ -97,8 +97,9 @@ class ExplainRequest(_message.Message):
     `declined`, and the reasons are measured against applicants just on its approved side.
     """
     expected_digest: _builtins.str
-    """The digest of one version, which pins its wording and policy as well as its model. The call
-    fails if no loaded version has it.
+    """The digest of one version, which pins its wording and policy as well as its model. It is found
+    among the served bundles, under any name, or the decision record's. The call fails if no
+    version has it, or it is withdrawn.
     """
     expected_declined: _builtins.bool
     """The decision that the caller made. The call fails if the cutoff and policy_codes give another.
@@ -429,7 +430,9 @@ class ListModelsResponse(_message.Message):
 
     @_builtins.property
     def previous_models(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.ModelRef]:
-        """The older versions that a digest still reaches, by name and then newest first."""
+        """The older versions that are in memory, by name. A digest also reaches those in the decision
+        record.
+        """
 
     def __init__(
         self,

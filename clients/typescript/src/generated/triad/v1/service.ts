@@ -113,9 +113,9 @@ export interface ExplainRequest {
     | number
     | undefined;
   /**
-   * The model_digest of the caller's scorer. The call fails if no loaded version has it. It selects
-   * the newest such version, except that it never moves to another cutoff while the version with
-   * the old one is loaded. To move, send expected_digest or cutoff.
+   * The model_digest of the caller's scorer. It selects the current version if that has it, or else
+   * the only version in the server's files that has it. The call fails if there is none, or
+   * several. It pins neither the wording nor the cutoff.
    */
   expectedModelDigest?:
     | string
@@ -130,8 +130,9 @@ export interface ExplainRequest {
     | number
     | undefined;
   /**
-   * The digest of one version, which pins its wording and policy as well as its model. The call
-   * fails if no loaded version has it.
+   * The digest of one version, which pins its wording and policy as well as its model. It is found
+   * among the served bundles, under any name, or the decision record's. The call fails if no
+   * version has it, or it is withdrawn.
    */
   expectedDigest?:
     | string
@@ -251,7 +252,10 @@ export interface ListModelsRequest {
 export interface ListModelsResponse {
   /** The current version of each, by name. */
   models: ModelRef[];
-  /** The older versions that a digest still reaches, by name and then newest first. */
+  /**
+   * The older versions that are in memory, by name. A digest also reaches those in the decision
+   * record.
+   */
   previousModels: ModelRef[];
 }
 
