@@ -1,5 +1,7 @@
 """Baselines from a file of applicants, where the training rows are booked loans."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -153,3 +155,13 @@ def test_rewording_keeps_them_and_new_special_values_need_them(build, explainer,
         explainer.with_catalog(special, X)
     direct = build(cutoff=0.0, applicants=APPLICANTS, catalog=special)
     assert explainer.with_catalog(special, X, applicants=APPLICANTS).digest == direct.digest
+
+
+def test_held_letters_are_counted_on_the_rows_that_were_given(explainer, portfolio, caplog):
+    X = portfolio[0]
+    catalog = replace(Catalog.from_names(list(X)), placeholder=False, either_way=True)
+    explainer.with_catalog(catalog, X)
+    explainer.with_catalog(catalog, X, applicants=APPLICANTS)
+    for rows, name in (X, "training rows"), (APPLICANTS, "applicants"):
+        declines = explainer.explain(rows).decisions["declined"].sum()
+        assert f"0 of {declines} letters to the {name} would be held" in caplog.text

@@ -74,7 +74,7 @@ def test_format_1_gains_a_profile_from_its_own_training_rows_alone():
     with pytest.raises(DataError, match="not the model's 400 training rows"):
         old.upgraded(make_portfolio(400, seed=1)[0], catalog=neutral(old))
     with pytest.raises(
-        CatalogError, match="""'income' is cited .* too low.*low_code = "INCOME" """
+        CatalogError, match=r"""'income' is cited .* too low.*low_code = "INCOME" """
     ):
         old.upgraded(X)
     new = old.upgraded(X, catalog=neutral(old)).with_policy(cutoff=-0.6)

@@ -168,7 +168,7 @@ def mailed_directions(fitted, name):
 def test_a_code_alone_is_refused_with_the_end_that_the_model_cites(fitted):
     lone = catalog(either_way=True)
     lone = replace(lone, features=lone.features | {"tenure": FeatureCodes("tenure", "NONE")})
-    advice = r"""'tenure' is cited as too low on [\d,]+ letters: in place of `code`, write low_code = "tenure" """
+    advice = r"""'tenure' is cited as too low on [\d,]+ letters: .*write low_code = "tenure" """
     for build in partial(explainer_of, fitted), explainer_of(fitted).with_catalog:
         with pytest.raises(CatalogError, match=f"{advice}.*either_way") as refusal:
             build(catalog=lone)

@@ -159,7 +159,7 @@ def prepare(
             f"goes to D: {noise}"
         )
     if settings.catalog:
-        require_true_wording(model, applicants or training)
+        require_true_wording(model, training, applicants)
     return model
 
 

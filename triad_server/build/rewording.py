@@ -76,7 +76,7 @@ def revised(
         provenance=provenance,
     )
     verify(new)
-    require_true_wording(new, population or training, model)
+    require_true_wording(new, training, population, model)
     return new
 
 

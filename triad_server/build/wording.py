@@ -57,12 +57,15 @@ def starter_catalog(model: PreparedModel) -> Catalog:
 
 
 def require_true_wording(
-    model: PreparedModel, population: ScoredRows | None, before: PreparedModel | None = None
+    model: PreparedModel,
+    training: ScoredRows | None,
+    applicants: ScoredRows | None,
+    before: PreparedModel | None = None,
 ) -> None:
     """Refuse a catalog that does not say what its wording claims, or that holds many letters.
 
-    The held letters are counted on the rows of `population`. Without those rows they are estimated,
-    unless the catalog words every value that it did in the model `before`.
+    The held letters are counted on the applicants, or else on the training rows. Without either
+    they are estimated, unless the catalog words every value that it did in the model `before`.
     """
     _require_usable_codes(model)
     if others := [name for name in model.catalog.features if name not in model.schema.positions]:
@@ -79,8 +82,8 @@ def require_true_wording(
             "either_way = true",
             model,
         )
-    if model.policy and population:
-        _count_held_letters(model, population)
+    if model.policy and (population := applicants or training):
+        _count_held_letters(model, population, "applicants" if applicants else "training rows")
     elif model.policy and (before is None or _lacks_more_wording(model, before)):
         _estimate_held_letters(model)
 
@@ -135,7 +138,7 @@ def _advice_on_a_code(model: PreparedModel, name: str) -> str:
     return f"{advice}: in place of `code`, write {lines}{otherwise}"
 
 
-def _count_held_letters(model: PreparedModel, population: ScoredRows) -> None:
+def _count_held_letters(model: PreparedModel, population: ScoredRows, whose: str) -> None:
     """Write the population's letters as the server would, and count those that it holds."""
     mailed = rows_with_letters(population.raw_scores, model.reason_policy, _MOST_LETTERS_DECIDED)
     unworded, without_reason = np.zeros_like(model.reference.citations), 0
@@ -146,7 +149,6 @@ def _count_held_letters(model: PreparedModel, population: ScoredRows) -> None:
         values = model.rulebook.values.table[decisions.parts.states.interval[row, feature]]
         np.add.at(unworded, (feature, values["direction"]), 1)
         without_reason += int(np.count_nonzero(decisions.cautions & Caution.NO_REASON.value))
-    whose = model.population.name
     text = f"{unworded.sum():,} of {len(mailed):,} letters to the {whose} would be held"
     _tell_of_held_letters(model, text, unworded, len(mailed))
     if without_reason:
@@ -180,11 +182,12 @@ def _lacks_more_wording(model: PreparedModel, before: PreparedModel) -> bool:
 def _tell_of_held_letters(model: PreparedModel, text: str, unworded: Ints, n_letters: int) -> None:
     """Note the held letters, or refuse if they are many. `unworded` is feature by Direction."""
     text += " for lack of a true wording"
-    gaps = sorted(np.argwhere(unworded).tolist(), key=lambda at: -unworded[at[0], at[1]])
+    lacking = [(feature, Direction(way)) for feature, way in np.argwhere(unworded).tolist()]
+    lacking.sort(key=lambda at: -unworded[at])
     needs = [
         f"'{model.schema.names[feature]}' needs a {_KEYS[way]} ({unworded[feature, way]:,} cite it "
         f"as {_WAYS[way]}{' too high nor too low' * (way == Direction.NONE)})"
-        for feature, way in gaps[:_MOST_FEATURES_NAMED]
+        for feature, way in lacking[:_MOST_FEATURES_NAMED]
     ]
     if unworded.sum() > _MOST_HELD_SHARE * n_letters:
         raise WordingError(
