@@ -1,26 +1,51 @@
 """`python -m benchmarks.letters`: how true the letters are, on the two real files.
 
-It reads only the public frames, beside the applicants' own values. In brackets is the same
-measure when the channels alone decide a reason's group.
+The table "truth" is the judge's, and in brackets is the same measure under the rules of bundle
+format 2. The table "groups" reads the public frames beside the applicants' own values, and in
+brackets is the same measure when the channels alone decide a reason's group.
 """
 
 import argparse
 import logging
+import math
 import os
 import sys
 import warnings
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any, cast
 
+import lightgbm
 import numpy as np
 import pandas as pd
+import xgboost
 
+from benchmarks.judge import Judge, Scores
 from benchmarks.workloads import REAL_FILES, Portfolio, real
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.build.fitted import FittedModel
 from triad_server.build.fitting import Design, Kind, fit_model
 from triad_server.build.targets import labels_for_fit
 from triad_server.frameworks.training import Bagging
+from triad_server.reasons.rule_set import Rule, RuleSet
 
+# A table's cell: its text, and whether it misses its target.
+Cell = tuple[str, bool]
+
+JUDGED_MODELS = ("gam", "ebm", "lightgbm", "xgboost")
+JUDGED_COLUMNS = (
+    "`helps_alone`, but does not help",
+    "At odds",
+    "Held",
+    "A reason helps neither way",
+    "Approved after a reset",
+)
+OLDER_RULES = RuleSet(
+    frozenset({Rule.FLAG_UNSEEN_BLANK, Rule.DENSITY_CODE_BY_RARITY, Rule.DENSITY_NEEDS_USUAL_SHARE})
+)
 KINDS: tuple[Kind, ...] = ("gam", "ebm", "boosted")
 NOISE = ["noise_1", "noise_2", "noise_3"]
 CUTOFF_PROBABILITY = 0.3
@@ -39,29 +64,90 @@ TARGETS = {"hmeq": (0.15, None, 0, 0, 0.12), "taiwan": (0.07, None, 0, 0, 0.08)}
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.letters", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=KINDS, default=KINDS)
-    kinds = parser.parse_args().models
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--models", nargs="+", choices=sorted({*KINDS, *JUDGED_MODELS}))
+    options = parser.parse_args()
     if "TRIAD_DATA_DIR" not in os.environ:
         sys.exit("set TRIAD_DATA_DIR to the folder that holds hmeq.csv and taiwan.csv")
     logging.getLogger("triad_server").setLevel(logging.ERROR)
-    print(f"| File, model | Declines | {' | '.join(COLUMNS)} |\n|---|{'--:|' * (1 + len(COLUMNS))}")
+    portfolios = [real(name, Path(os.environ["TRIAD_DATA_DIR"])) for name in REAL_FILES]
     missed = False
-    for name in REAL_FILES:
-        portfolio = real(name, Path(os.environ["TRIAD_DATA_DIR"]))
-        for kind in kinds:
-            declines, by_rules, by_channels = measure(portfolio, kind)
-            cells = []
-            for share, plain, target in zip(by_rules, by_channels, TARGETS[name], strict=True):
-                is_over = share > (plain if target is None else target)
-                beside = f" ({percent(plain)})" if target != 0 else ""
-                cells.append(percent(share) + beside + " missed" * is_over)
-                missed |= is_over
-            print(f"| {name}, {kind} | {declines:,} | {' | '.join(cells)} |", flush=True)
+    for columns, models, cells_of in (TABLES[name] for name in options.tables):
+        print(f"\n| File, model | Declines | {' | '.join(columns)} |")
+        print(f"|---|{'--:|' * (1 + len(columns))}")
+        for portfolio, model in product(portfolios, models):
+            if model in (options.models or models):
+                declines, cells = cells_of(portfolio, model)
+                shown = " | ".join(text + " missed" * bool(is_miss) for text, is_miss in cells)
+                print(f"| {portfolio.name}, {model} | {declines:,} | {shown} |", flush=True)
+                missed |= any(is_miss for _, is_miss in cells)
     sys.exit(missed)
 
 
-def percent(share: float) -> str:
-    return f"{share:.1%}" if share else "0"
+def truth_cells(portfolio: Portfolio, model: str) -> tuple[int, list[Cell]]:
+    X, catalog = portfolio.features, Path(__file__).parent / "catalogs" / f"{portfolio.name}.toml"
+    fitted = fit_for_judge(portfolio, model)
+    explainer = TriadExplainer(
+        fitted, X, adverse="high", cutoff_probability=CUTOFF_PROBABILITY, catalog=catalog
+    )
+    return judged(explainer, fitted.booster, X)
+
+
+def judged(explainer: TriadExplainer, model: Any, X: pd.DataFrame) -> tuple[int, list[Cell]]:
+    """Have the judge read the letters of today's rules, and those of the older rules."""
+    log_odds = math.log(CUTOFF_PROBABILITY / (1 - CUTOFF_PROBABILITY))
+    judge = Judge(partial(library_scores, model), X, log_odds)
+    results = [each.explain(X) for each in (explainer, with_older_rules(explainer))]
+    new, old = (judge.findings(each.reasons(), each.decisions["notice"]) for each in results)
+    beside = [f"{percent(ours)} ({percent(older)})" for ours, older in zip(new, old, strict=True)]
+    return int(results[0].decisions["declined"].sum()), [
+        (percent(new.false_helps_alone, 2), new.false_helps_alone >= 0.005),
+        (beside[1], new.at_odds > 0),
+        (beside[2], new.held >= 0.01),
+        (beside[3], False),
+        (beside[4], new.approved_after_reset < old.approved_after_reset - 0.01),
+    ]
+
+
+def fit_for_judge(portfolio: Portfolio, model: str) -> FittedModel:
+    """Fit with the default settings. Replicas change no code, so two are enough."""
+    X, y = portfolio.features, portfolio.defaulted
+    if model in ("gam", "ebm"):
+        design = Design(cast(Kind, model))
+        return fit_model(X, labels_for_fit(y, len(X)), None, design, Bagging(2, progress=False))
+    classifier = (
+        lightgbm.LGBMClassifier(verbosity=-1)
+        if model == "lightgbm"
+        else xgboost.XGBClassifier(enable_categorical=True)
+    )
+    return fit_bagged(classifier.fit(X, y), X, y, 2, progress=False)
+
+
+def library_scores(model: Any, X: pd.DataFrame) -> Scores:
+    if isinstance(model, lightgbm.Booster):
+        return np.asarray(model.predict(X, raw_score=True))
+    if isinstance(model, xgboost.Booster):
+        return np.asarray(model.inplace_predict(X, predict_type="margin"), np.float64)
+    return np.asarray(model.decision_function(X))
+
+
+def with_older_rules(explainer: TriadExplainer) -> TriadExplainer:
+    older, model = copy(explainer), explainer._model
+    older._model = replace(model, reference=replace(model.reference, rule_set=OLDER_RULES))
+    return older
+
+
+def group_cells(portfolio: Portfolio, kind: str) -> tuple[int, list[Cell]]:
+    declines, by_rules, by_channels = measure(portfolio, cast(Kind, kind))
+    cells = []
+    for share, plain, target in zip(by_rules, by_channels, TARGETS[portfolio.name], strict=True):
+        beside = f" ({percent(plain)})" if target != 0 else ""
+        cells.append((percent(share) + beside, share > (plain if target is None else target)))
+    return declines, cells
+
+
+def percent(share: float, decimals: int = 1) -> str:
+    return f"{share:.{decimals}%}" if share else "0"
 
 
 def measure(portfolio: Portfolio, kind: Kind) -> tuple[int, list[float], list[float]]:
@@ -136,6 +222,11 @@ def standing_of(letters: pd.DataFrame, X: pd.DataFrame) -> pd.DataFrame:
         shares.loc[cited.index] = np.column_stack((below, above))[cited["row"]]
     return shares
 
+
+TABLES = {
+    "truth": (JUDGED_COLUMNS, JUDGED_MODELS, truth_cells),
+    "groups": (COLUMNS, KINDS, group_cells),
+}
 
 if __name__ == "__main__":
     main()
