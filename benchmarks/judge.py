@@ -110,7 +110,9 @@ class Judge:
     def _reset(self, rows: Any, chosen: NDArray[np.bool_], donors: Any) -> Scores:
         """Score each row with each donor's values of the chosen features, as row by donor."""
         trials = {
-            name: self.X[name].array.take(np.where(is_reset[:, None], donors, rows[:, None]).ravel())
+            name: self.X[name].array.take(
+                np.where(is_reset[:, None], donors, rows[:, None]).ravel()
+            )
             for name, is_reset in zip(self.X.columns, chosen.T, strict=True)
         }
         return self.score(pd.DataFrame(trials)).reshape(len(rows), -1)

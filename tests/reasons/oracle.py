@@ -45,6 +45,9 @@ def expected_letter(inputs, terms, codes, policy, declined, inquiries, rules):
         for name, gap in gaps.items():
             by_code[code_of[name]] += gap
         ranked = sorted((c for c in codes if by_code[c] > 0), key=lambda code: -by_code[code])
+        total = sum(by_code[code] for code in ranked)
+        # Today a code is large enough if its adverse features are, or those of a lower code.
+        adverse_sums = [sum(max(gaps[n], 0) for n in inputs if code_of[n] == c) for c in ranked]
         material = []
         for code in ranked:
             adverse = [name for name in inputs if code_of[name] == code and gaps[name] > 0]
@@ -54,10 +57,11 @@ def expected_letter(inputs, terms, codes, policy, declined, inquiries, rules):
                 least = max(least, policy.min_insufficient_share)
             if rules == "today" and not inputs[features[0]].helps:
                 continue
-            if rules == "today" and code in inquiries:
+            is_large = max(adverse_sums[ranked.index(code) :]) >= Fraction(policy.min_share) * total
+            if rules == "today" and (code in inquiries or is_large):
                 least = 0
             is_top, gap = not material, by_code[code]
-            has_share = gap >= Fraction(least) * sum(by_code[each] for each in ranked)
+            has_share = gap >= Fraction(least) * total
             if (is_top or has_share) and (gap >= policy.min_gap or (is_top and declined)):
                 worded = subtype == "density" and inputs[features[0]].density_code
                 material.append((code, (worded or code, gap, subtype, features)))

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from interpret.glassbox import ExplainableBoostingRegressor
 
+from tests.reasons.letters import Input, letter
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
 from triad_server.method.trial_values import N_TRIAL_VALUES, TrialValues
 from triad_server.reasons.catalog import Catalog, FeatureCodes
@@ -47,14 +48,23 @@ def test_helps_alone_is_the_librarys_own_mean_gain(predictor_and_fit, adverse):
         assert reason.helps_alone == (gain * {"high": 1, "low": -1}[adverse] >= 0.005)
 
 
-def test_a_factor_that_helps_only_with_those_above_it_stands_and_one_that_never_helps_goes():
+def test_factors_that_help_only_together_both_stand():
     """Any late payment costs 4 and a second adds nothing, so mending one of two gains nothing."""
     frame = pd.DataFrame({name: RANDOM.random(3000) < 0.2 for name in ("first", "second")}) * 1.0
     _, fitted = boosted(frame, 4 * frame.max(axis=1), n_estimators=1, learning_rate=1)
     both = pd.DataFrame({"first": [1.0], "second": [1.0]})
-    result = TriadExplainer(fitted, frame, adverse="high", cutoff=2).explain(both)
-    smaller = result.channels.eval("size = I + D").nsmallest(1, "size")["feature"].item()
-    assert result.reasons()[["features", "helps_alone"]].to_numpy().tolist() == [[[smaller], False]]
+    reasons = TriadExplainer(fitted, frame, adverse="high", cutoff=2).explain(both).reasons()
+    assert sorted(reasons["features"]) == [["first"], ["second"]]
+    assert not reasons["helps_alone"].any()
+
+
+def test_a_row_gets_the_same_letter_alone_as_in_a_batch_where_few_reasons_are_refuted():
+    _, fitted = boosted(X, Y, n_estimators=40)
+    explainer = TriadExplainer(fitted, X, adverse="high", cutoff=0, max_reasons=2)
+    columns = ["code", "gap", "helps_alone"]
+    together = explainer.explain(X[:60]).reasons()[columns]
+    alone = pd.concat([explainer.explain(X[at : at + 1]).reasons()[columns] for at in range(60)])
+    pd.testing.assert_frame_equal(alone.reset_index(drop=True), together, check_dtype=False)
 
 
 def test_features_that_share_their_two_codes_make_one_reason():
@@ -92,3 +102,11 @@ def test_trial_values_stand_for_every_training_row(n_distinct):
         assert len(own) == rows and (not rows or bottom < value <= top)
         if len(set(own)) == 1 and rows >= 5:
             assert value == own[0]
+
+
+def test_a_factor_whose_gap_is_mostly_offset_is_no_noise_and_hides_no_larger_one():
+    """The summed gaps are 10.5, so a share of 5% is 0.525. The pair has it before the offset."""
+    pair = {"hurts": Input(2, code="pair"), "helps": Input(-1.8, code="pair")}
+    inputs = {"top": Input(9.9), "small": Input(0.3), **pair, "smallest": Input(0.1)}
+    assert [code for code, *_ in letter(inputs)] == ["top", "small", "pair"]
+    assert [code for code, *_ in letter(inputs, rules="format 2")] == ["top"]

@@ -22,7 +22,7 @@ class Curves(Protocol):
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
         """Compute the change in the raw score, as query by trial value.
 
-        The queries are in the order of their rows, and no row is asked twice about one feature.
+        Every row is asked about some feature, and no row twice about the same one.
         """
 
 

@@ -62,7 +62,7 @@ class ForestCurves:
         steps = np.zeros((len(row_of_query), N_TRIAL_VALUES + 1))
         columns = np.array(self._reader.read(rows), order="C")
         scratch = np.empty(MAX_DEPTH + 1, np.intp), np.empty((2, MAX_DEPTH + 2), np.int64)
-        WALK(self._trees, columns, query_of, np.unique(row_of_query), steps, *scratch)
+        WALK(self._trees, columns, query_of, steps, *scratch)
         return steps[:, :-1].cumsum(axis=1)
 
 
@@ -87,14 +87,13 @@ def walk_trees(
     trees: FlatTrees,
     columns: Floats,
     query_of: Ints,
-    asked_rows: Ints,
     steps: Floats,
     path: Ints,
     stack: Ints,
 ) -> None:
     """Add to `steps` what each query's curve changes by, from one trial value to the next."""
     for root in trees.roots:
-        for row in asked_rows:
+        for row in range(len(columns)):
             depth, node = 0, root
             while node >= 0:
                 split = trees.splits[node]
@@ -161,6 +160,6 @@ _NO_INTS, _NO_TABLE = np.empty(0, np.intp), np.empty((0, 0), np.intp)
 _NO_TREES = FlatTrees(_NO_INTS, np.empty(0, _SPLIT), np.empty(0), _NO_INTS)
 WALK = CompiledFunction(
     walk_trees,
-    (_NO_TREES, np.empty((0, 0)), _NO_TABLE, _NO_INTS, np.empty((0, 0)), _NO_INTS, _NO_TABLE),
+    (_NO_TREES, np.empty((0, 0)), _NO_TABLE, np.empty((0, 0)), _NO_INTS, _NO_TABLE),
     allocates=False,
 )

@@ -77,10 +77,8 @@ class Confirmer:
         helps = np.empty(len(row), np.bool_)
         for start in range(0, len(row), _BLOCK_REASONS):
             block = slice(start, start + _BLOCK_REASONS)
-            first, last = row[block][[0, -1]]
-            changes = self._curves.changes(
-                rows[first : last + 1], row[block] - first, feature[block]
-            )
+            asked, row_of_query = np.unique(row[block], return_inverse=True)
+            changes = self._curves.changes(rows[asked], row_of_query, feature[block])
             weights, curve = self._rows[feature[block]], np.arange(len(changes))
             means = self._means(changes, weights, curve, interval[block])
             helps[block] = -self._sign * means >= self._least_gain

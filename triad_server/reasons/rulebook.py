@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,18 @@ class ValueLookup(dict[int, ValueFacts]):
         return self.setdefault(interval, ValueFacts(*self.table[interval].tolist()))
 
 
+class Batch(NamedTuple):
+    """Applicants as arrays, row first. The arrays after `intervals` are those of `write_letters`."""
+
+    rows: Floats
+    intervals: Ints
+    gaps: Floats
+    mostly_density: Bools
+    verdicts: Ints
+    declined: Bools
+    max_reasons: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Rulebook:
     """All that the rules need of one model under one policy.
@@ -73,22 +85,29 @@ class Rulebook:
         limits = np.empty(len(intervals), np.intp)
         limits[:] = np.where(max_reasons, max_reasons, self.policy.max_reasons)
         verdicts = confirmer.first_verdicts(parts) if confirmer else np.zeros(rows.shape, np.intp)
-        by_row = (*self._measure(parts), verdicts, declined, limits)
+        batch = Batch(rows, intervals, *self._measure(parts), verdicts, declined, limits)
         is_compiled = COMPILED.pays_for(intervals.size, may_load_compiler)
-        # Whenever the model refutes a reason, the next one moves up, and must be checked too.
-        while True:
-            out = self._apply_rules(intervals, by_row, is_compiled)
-            reasons = self._collected(out, parts, verdicts)
-            if not (
-                confirmer and self._refutes_some(confirmer, rows, intervals, reasons, verdicts)
-            ):
-                break
+        reasons = self._confirmed_reasons(batch, parts.channels, is_compiled)
         stands = (reasons.verdict != NO_HELP) & (reasons.status[reasons.row] == FOUND)
         return reasons if np.count_nonzero(stands) == len(stands) else reasons.only(stands)
 
-    def _apply_rules(
-        self, intervals: Ints, by_row: tuple[Any, ...], is_compiled: bool
-    ) -> LetterArrays:
+    def _confirmed_reasons(self, batch: Batch, channels: Floats, is_compiled: bool) -> Reasons:
+        """Apply the rules until the model has given its verdict on every reason.
+
+        Whenever the model refutes a reason, the next one moves up, and must be checked too.
+        """
+        while True:
+            reasons = self._collected(self._apply_rules(batch, is_compiled), batch, channels)
+            if not (self.confirmer and len(refuted := self._check(batch, reasons))):
+                return reasons
+            # One row may need as many rounds as it has features, so a few rows go on by themselves.
+            if 2 * len(refuted) < len(batch.rows):
+                few = Batch(*(each[refuted] for each in batch))  # type: ignore[arg-type]
+                self._confirmed_reasons(few, channels[:, refuted], is_compiled)
+                batch.verdicts[refuted] = few.verdicts
+
+    def _apply_rules(self, batch: Batch, is_compiled: bool) -> LetterArrays:
+        _, intervals, *by_row = batch
         out = _empty_letters(*intervals.shape)
         if is_compiled:
             COMPILED.rules(self.values.table.take(intervals), *by_row, self._standards, out)
@@ -98,41 +117,47 @@ class Rulebook:
             write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
         return out
 
-    def _refutes_some(
-        self, confirmer: Confirmer, rows: Floats, intervals: Ints, reasons: Reasons, verdicts: Ints
-    ) -> bool:
-        """Have the model check the unchecked reasons, and note its verdicts in both places."""
-        if not len(unchecked := (reasons.verdict == UNCHECKED).nonzero()[0]):
-            return False
-        row, feature = reasons.row[unchecked], reasons.largest_feature[unchecked]
-        interval = intervals[row, feature]
-        found = np.where(confirmer.would_help(rows, row, feature, interval), HELPS_ALONE, NO_HELP)
-        if len(doubted := (found == NO_HELP).nonzero()[0]):
-            put_right = np.array([self._put_right(rows, reasons, at) for at in unchecked[doubted]])
-            own_row = np.arange(len(doubted))
-            helps = confirmer.would_help(put_right, own_row, feature[doubted], interval[doubted])
-            found[doubted[helps]] = HELPS_WITH_OTHERS
-        reasons.verdict[unchecked] = verdicts[row, feature] = found
-        return NO_HELP in found
+    def _check(self, batch: Batch, reasons: Reasons) -> Ints:
+        """Have the model check the unchecked reasons, and return the rows where it refutes one.
 
-    def _put_right(self, rows: Floats, reasons: Reasons, at: int) -> Floats:
-        """Put right the factors ranked above a reason, and the reason's own smaller features."""
-        row, starts = reasons.row[at], reasons.feature_starts
-        features = reasons.features[starts[reasons.row_starts[row]] : starts[at + 1]]
-        features = features[features != reasons.features[starts[at]]]
-        changed: Floats = rows[row].copy()
-        changed[features] = self._good_values["cutoff" if reasons.against_cutoff[row] else "all"][
-            features
-        ]
-        return changed
+        The verdicts are written into both `batch` and `reasons`.
+        """
+        assert self.confirmer
+        if not len(unchecked := (reasons.verdict == UNCHECKED).nonzero()[0]):
+            return unchecked
+        would_help = self.confirmer().would_help
+        row, feature = reasons.row[unchecked], reasons.largest_feature[unchecked]
+        interval = batch.intervals[row, feature]
+        found = np.where(would_help(batch.rows, row, feature, interval), HELPS_ALONE, NO_HELP)
+        if len(doubted := (found == NO_HELP).nonzero()[0]):
+            put_right = self._put_right(batch.rows, reasons, row[doubted], feature[doubted])
+            own_row = np.arange(len(doubted))
+            helps = would_help(put_right, own_row, feature[doubted], interval[doubted])
+            found[doubted[helps]] = HELPS_WITH_OTHERS
+        reasons.verdict[unchecked] = batch.verdicts[row, feature] = found
+        return np.unique(row[found == NO_HELP])
+
+    def _put_right(self, rows: Floats, reasons: Reasons, row: Ints, spared: Ints) -> Floats:
+        """Copy each `row`, with all that its letter cites put right, but for its `spared` feature.
+
+        Factors that rank lower are put right too. Where either of two factors is enough for a
+        decline, the larger would otherwise be dropped, and only the smaller cited.
+        """
+        cited = np.zeros(rows.shape, np.bool_)
+        cited[reasons.row.repeat(np.diff(reasons.feature_starts)), reasons.features] = True
+        cited = cited[row]
+        cited[np.arange(len(row)), spared] = False
+        good_values = self._good_values[reasons.against_cutoff[row].astype(np.intp)]
+        return np.where(cited, good_values, rows[row])
 
     @lazy
-    def _good_values(self) -> dict[str, Floats]:
-        """Find, under each baseline, the value that puts each feature right."""
+    def _good_values(self) -> Floats:
+        """Find the value that puts each feature right: against all rows, then the cutoff's."""
         assert self.confirmer
-        membership, means = self.membership, [each.overall for each in self.baselines.values()]
-        by_feature = membership.share_out(np.array(means), membership.equal_share)
-        return dict(zip(self.baselines, map(self.confirmer().good_values, by_feature), strict=True))
+        baselines = self.baselines["all"], self.baselines.get("cutoff", self.baselines["all"])
+        membership, means = self.membership, np.array([each.overall for each in baselines])
+        by_feature = membership.share_out(means, membership.equal_share)
+        return np.array([self.confirmer().good_values(each) for each in by_feature])
 
     def _measure(self, parts: Decomposition) -> tuple[Floats, Bools]:
         """Compute `ScoredApplicant.gaps` and `mostly_density` for each row."""
@@ -163,6 +188,7 @@ class Rulebook:
         return Standards(
             policy.cutoff is None or Rule.WORDING_FOR_ITS_OWN_END in self.rule_set,
             Rule.INQUIRIES_OF_ANY_SHARE not in self.rule_set,
+            Rule.ONE_REASON_PER_FACTOR in self.rule_set,
             float(policy.min_gap),
             shares,
             is_inquiry,
@@ -172,15 +198,15 @@ class Rulebook:
     def _listed_standards(self) -> Standards:
         return self._standards._replace(is_inquiry=list(map(bool, self._standards.is_inquiry)))
 
-    def _collected(self, out: LetterArrays, parts: Decomposition, verdicts: Ints) -> Reasons:
+    def _collected(self, out: LetterArrays, batch: Batch, channels: Floats) -> Reasons:
         """Trim the arrays that the rules filled, and add what a reason reports of its features."""
         n_reasons = out.row_starts[-1]
         starts = out.feature_starts[: n_reasons + 1]
         features = out.features[: starts[-1]]
-        row = np.arange(len(verdicts)).repeat(out.row_starts[1:] - out.row_starts[:-1])
+        row = np.arange(len(batch.rows)).repeat(out.row_starts[1:] - out.row_starts[:-1])
         cell = row, features[starts[:-1]]
-        largest = self.values.table.take(parts.states.interval[cell])
-        cited = parts.channels[:, row.repeat(starts[1:] - starts[:-1]), features]
+        largest = self.values.table.take(batch.intervals[cell])
+        cited = channels[:, row.repeat(starts[1:] - starts[:-1]), features]
         return Reasons(
             row_starts=out.row_starts,
             row=row,
@@ -192,7 +218,7 @@ class Rulebook:
             channels=np.add.reduceat(cited, starts[:-1], axis=1),
             feature_starts=starts,
             features=features,
-            verdict=verdicts[cell],
+            verdict=batch.verdicts[cell],
             unworded=out.unworded,
             status=out.status,
             against_cutoff=out.fell_back | (self.policy.baseline == "cutoff"),
@@ -231,7 +257,7 @@ class CompiledRules:
     def __init__(self) -> None:
         flags: Any = np.empty(0, np.bool_)
         by_feature = np.empty((0, 1), VALUE_FACTS), np.empty((0, 2, 1)), np.empty((0, 1), np.bool_)
-        standards = Standards(True, True, 0.0, (0.0, 0.0, 0.0), flags)
+        standards = Standards(True, True, True, 0.0, (0.0, 0.0, 0.0), flags)
         example = (
             *by_feature,
             np.empty((0, 1), np.intp),

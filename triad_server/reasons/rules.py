@@ -38,15 +38,19 @@ class Status(IntEnum):
 DEROGATORY, MISSING, DENSITY, POLICY = map(int, Subtype)
 FOUND, NO_MATERIAL_FACTOR, NEEDS_REVIEW = map(int, Status)
 # The model's verdict on a feature: whether other values would improve this applicant's score, with
-# nothing else changed, or only once the factors ranked above are put right, or not at all.
+# nothing else changed, or only once the letter's other factors are put right, or not at all.
 UNCHECKED, HELPS_ALONE, HELPS_WITH_OTHERS, NO_HELP = range(4)
 
 
 class Standards(NamedTuple):
-    """The lender's side of the rules. `min_shares` is by Subtype, and `is_inquiry` by factor."""
+    """The lender's side of the rules. `min_shares` is by Subtype, and `is_inquiry` by factor.
+
+    The three flags come from the bundle's RuleSet. No share is smaller than the derogatory one.
+    """
 
     withholds_from_approvals: bool
     inquiries_need_a_share: bool
+    shares_before_offsets: bool
     min_gap: float
     min_shares: tuple[float, float, float]
     is_inquiry: Sequence[bool]
@@ -165,16 +169,23 @@ def principal_reasons(
 
     A factor that the model does not confirm is listed too, but does not count toward the limit.
     """
-    factor_gaps, adverse = sum_by_factor(applicant, gaps, gaps_to_observed, standards)
+    factor_gaps, adverse_gaps, adverse = sum_by_factor(applicant, gaps, gaps_to_observed, standards)
     ranked = [(largest_first(gap), at) for at, gap in enumerate(factor_gaps) if gap > NEGLIGIBLE]
     ranked.sort()
     total_gap = 0.0
     for _, factor in ranked:
         total_gap += factor_gaps[factor]
+    usual_share = standards.min_shares[DEROGATORY] * total_gap
+    # A factor's helpful features can offset most of its gap. It is no noise if its adverse features
+    # have the share by themselves, and then neither is any factor that ranks above it.
+    n_large = 0
+    for place, (_, factor) in enumerate(ranked):
+        if standards.shares_before_offsets and adverse_gaps[factor] >= usual_share:
+            n_large = place + 1
 
     reasons = []
     n_standing = 0
-    for _, factor in ranked:
+    for place, (_, factor) in enumerate(ranked):
         # A score disclosure under the FCRA names inquiries even when they rank past the limit.
         is_inquiry = standards.is_inquiry[factor]
         if n_standing >= applicant.max_reasons + is_inquiry:
@@ -183,11 +194,15 @@ def principal_reasons(
         gap, is_top = factor_gaps[factor], n_standing == 0
         if gap < standards.min_gap and not (is_top and applicant.declined):
             continue
+        is_exempt = is_top or (is_inquiry and not standards.inquiries_need_a_share)
+        needs_a_share = place >= n_large and not is_exempt
+        # This test comes before the search for features, which is slow in a wide model.
+        if needs_a_share and gap < usual_share:
+            continue
         features = [feature for own_factor, feature in adverse if own_factor == factor]
         if not features:
             continue
         reason = reason_for(applicant, gap, largest_features_first(features, gaps))
-        needs_a_share = not is_top and (standards.inquiries_need_a_share or not is_inquiry)
         if needs_a_share and gap < standards.min_shares[reason.subtype] * total_gap:
             continue
         reasons.append(reason)
@@ -201,9 +216,10 @@ def sum_by_factor(
     gaps: Sequence[float],
     gaps_to_observed: Sequence[float],
     standards: Standards,
-) -> tuple[list[float], list[tuple[int, int]]]:
-    """Return each factor's summed gap, and a (factor, feature) pair for each adverse feature."""
+) -> tuple[list[float], list[float], list[tuple[int, int]]]:
+    """Sum each factor's gaps, and its adverse gaps alone. List each adverse (factor, feature)."""
     factor_gaps = [0.0] * len(standards.is_inquiry)
+    adverse_gaps = [0.0] * len(standards.is_inquiry)
     adverse = []
     for feature, value in enumerate(applicant.values):
         gap = gaps[feature]
@@ -217,8 +233,9 @@ def sum_by_factor(
             continue
         factor_gaps[value.factor] += gap
         if gap > NEGLIGIBLE:
+            adverse_gaps[value.factor] += gap
             adverse.append((value.factor, feature))
-    return factor_gaps, adverse
+    return factor_gaps, adverse_gaps, adverse
 
 
 def largest_features_first(features: list[int], gaps: Sequence[float]) -> list[int]:
