@@ -11,6 +11,7 @@ from benchmarks.workloads import MODES, REAL_FILES, Suite, Workload, real
 from benchmarks.xgboost_workload import DEPTH, XgboostWorkload
 from triad_server import TriadExplanation
 
+_WITH_REASONS = ", with reasons that the model has confirmed"
 _NOTE = (
     "`explain` takes a DataFrame and runs the guard; its frames and reasons are built on first "
     "use, and are timed only where a row says so. The reference takes a float64 array."
@@ -20,8 +21,9 @@ _NOTE = (
 def approximate(suite: Suite) -> Findings:
     """All nine models, against one pred_contrib."""
     name = "Approximate, nine models"
-    yield from _compare(name, suite.approximate, suite.size(2048), 3, Target(0.4), built=True)
-    yield from _compare(name, suite.approximate, 1, suite.size(30), Target(0.4), built=True)
+    workload, rows = suite.approximate, suite.size(2048)
+    yield from _compare(name, workload, rows, 3, Target(0.4), built=True, confirmed=Target(0.18))
+    yield from _compare(name, workload, 1, suite.size(30), Target(0.4), built=True)
 
 
 def xgboost(suite: Suite) -> Findings:
@@ -74,9 +76,13 @@ def _compare(
     turns: int,
     target: Target | None = None,
     built: bool = False,
+    confirmed: Target | None = None,
 ) -> Findings:
     calls = 20 if rows == 1 else 1
     uses: dict[str, Callable[[TriadExplanation], object]] = {"": lambda _: None}
+    targets = {"": target, _WITH_REASONS: confirmed}
+    if confirmed:
+        uses[_WITH_REASONS] = TriadExplanation.reasons
     if built:
         uses[", with frames and reasons"] = _frames_and_reasons
     is_ebm = workload.kind == "ebm"
@@ -86,7 +92,7 @@ def _compare(
     amount = "one row" if rows == 1 else f"{rows:,} rows"
     against = f"`explain_local`, {peer.name}" if is_ebm else "one `pred_contrib`"
     for extra, timing in zip(uses, timings, strict=True):
-        work, goal = f"{name}, `explain` on {amount}{extra}", None if extra else target
+        work, goal = f"{name}, `explain` on {amount}{extra}", targets.get(extra)
         yield Row(work, timing.p50, against, reference.p50, "seconds a row", goal)
     yield _NOTE
 

@@ -11,7 +11,7 @@ import numpy as np
 from triad_server.method.attribution import Attribution
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.what_if_trees import ForestCurves
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.columns import Column
 from triad_server.model.forest import Forest
 from triad_server.model.grid import slots_of
@@ -22,7 +22,7 @@ class Curves(Protocol):
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
         """Compute the change in the raw score, as query by trial value.
 
-        Every row is asked about some feature, and no row twice about the same one.
+        Each feature is one that the model uses, and no row is asked about one feature twice.
         """
 
 
@@ -55,45 +55,45 @@ class RescoredCurves:
 class TermCurves:
     """Curves of an exact model, read from the terms that have the feature.
 
-    `own_shapes` is feature by trial value: the sum of the terms that have that feature alone.
+    An entry is one feature of one term, and each feature's entries lie together. `additive` maps
+    each feature that has only a term of its own to that term's position, and to the term's
+    contribution at each trial value.
     """
 
     def __init__(self, attribution: ExactAttribution, trial_values: Floats) -> None:
-        self._attribution, terms = attribution, attribution.membership.terms
-        by_term = attribution.served_contributions(np.ascontiguousarray(trial_values.T))
-        self.own_shapes = np.zeros(trial_values.shape)
-        self._terms_of: list[list[int]] = [[] for _ in trial_values]
-        # By feature, for each term that it shares: the term's position, the stride and size of the
-        # feature's axis, and each trial value's slot on that axis.
-        self._shared: dict[int, list[tuple[int, int, int, Ints]]] = {}
-        for at, (term, features) in enumerate(zip(attribution.terms, terms, strict=True)):
-            for axis, feature in enumerate(features):
-                self._terms_of[feature].append(at)
-                if len(features) == 1:
-                    self.own_shapes[feature] += by_term[:, at]
-                    continue
-                slots = slots_of(term.axes[axis].keys, trial_values[feature])
-                place = at, math.prod(term.f.shape[axis + 1 :]), term.f.shape[axis], slots
-                self._shared.setdefault(feature, []).append(place)
-
-    @property
-    def own_terms(self) -> dict[int, int]:
-        """Map each feature that has one term, of its own, to the position of that term."""
-        pairs = enumerate(self._terms_of)
-        return {at: terms[0] for at, terms in pairs if len(terms) == 1 and at not in self._shared}
+        self._attribution, terms = attribution, attribution.terms
+        entries = sorted(
+            (feature, at, axis)
+            for at, features in enumerate(attribution.membership.terms)
+            for axis, feature in enumerate(features)
+        )
+        features, self._term, _ = np.array(entries).T
+        self._n_entries = np.bincount(features, minlength=len(trial_values))
+        self._first_entry = starts_of(self._n_entries)
+        self._stride = np.array([math.prod(terms[at].f.shape[a + 1 :]) for _, at, a in entries])
+        self._size = np.array([terms[at].f.shape[axis] for _, at, axis in entries])
+        self._trial_slots = np.array(
+            [slots_of(terms[at].axes[a].keys, trial_values[feature]) for feature, at, a in entries]
+        )
+        # A term of one feature has the same curve for every applicant, and it may be a line.
+        self._is_shared = np.array([terms[at].f.ndim > 1 for at in self._term])
+        self._shapes = attribution.served_contributions(np.ascontiguousarray(trial_values.T)).T
+        self.additive = {
+            feature: (at, self._shapes[at])
+            for feature, at, _ in entries
+            if self._n_entries[feature] == terms[at].f.ndim == 1
+        }
 
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
-        attribution = self._attribution
+        attribution, counts = self._attribution, self._n_entries[feature_of_query]
+        starts = starts_of(counts)
+        offsets = self._first_entry[feature_of_query] - starts[:-1]
+        entry = np.arange(starts[-1]) + offsets.repeat(counts)
+        row, term, stride = row_of_query.repeat(counts), self._term[entry], self._stride[entry]
         cells = attribution.cells(rows)
-        contributions = attribution.scores_in(cells, rows)
-        changes = self.own_shapes[feature_of_query]
-        for feature in set(feature_of_query.tolist()):
-            queries = (feature_of_query == feature).nonzero()[0]
-            asked = row_of_query[queries]
-            change = -contributions[asked[:, None], self._terms_of[feature]].sum(1, keepdims=True)
-            for at, stride, size, slots in self._shared.get(feature, ()):
-                own = cells[asked, at] - attribution.term_starts[at]
-                on_slot_0 = own - own // stride % size * stride
-                change = change + attribution.terms[at].f.take(on_slot_0[:, None] + slots * stride)
-            changes[queries] += change
-        return changes
+        own_cell = cells[row, term]
+        own_slot = (own_cell - attribution.term_starts[term]) // stride % self._size[entry]
+        tried = own_cell[:, None] + (self._trial_slots[entry] - own_slot[:, None]) * stride[:, None]
+        curves = np.where(self._is_shared[entry, None], attribution.f[tried], self._shapes[term])
+        curves -= attribution.scores_in(cells, rows)[row, term, None]
+        return np.add.reduceat(curves, starts[:-1])

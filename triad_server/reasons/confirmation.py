@@ -12,14 +12,15 @@ from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
 from triad_server.method.trial_values import N_TRIAL_VALUES, TrialValues
 from triad_server.method.what_if import TermCurves, curves_of
-from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.rules import HELPS_ALONE, NO_HELP, UNCHECKED
 from triad_server.reasons.standing import Direction
 from triad_server.reasons.values import FeatureFacts
 
 # Curves are computed for this many reasons at a time, to bound the memory that they take.
-_BLOCK_REASONS = 4096
+_BLOCK_REASONS = 1024
+_TRIAL_POSITIONS = np.arange(N_TRIAL_VALUES)
 
 
 class Confirmer:
@@ -54,13 +55,14 @@ class Confirmer:
         self._curves = curves_of(scorer, attribution, self._values)
 
         # A feature with a term of its own is confirmed by that term's shape, with no scoring.
-        self._additive, self._own_terms = np.empty((2, 0), np.intp)
-        if isinstance(self._curves, TermCurves) and (own_terms := self._curves.own_terms):
-            self._additive, self._own_terms = np.array(list(own_terms.items())).T
-            feature = np.arange(len(facts)).repeat([len(each.intervals.keys) for each in facts])
-            self._mean_shapes = self._means(
-                self._curves.own_shapes, self._rows, feature, slice(None)
-            )
+        additive = self._curves.additive if isinstance(self._curves, TermCurves) else {}
+        self._additive = np.array(list(additive), np.intp)
+        self._own_terms = np.array([term for term, _ in additive.values()], np.intp)
+        starts = starts_of([len(each.intervals.keys) for each in facts])
+        self._mean_shapes = np.full(starts[-1], np.nan)
+        for feature, (_, shape) in additive.items():
+            intervals = np.arange(starts[feature], starts[feature + 1])
+            self._mean_shapes[intervals] = self._means(shape, feature, intervals)
 
     def first_verdicts(self, parts: Decomposition) -> Ints:
         """Give the verdicts that need no scoring, as row by feature. The rest are UNCHECKED."""
@@ -77,10 +79,11 @@ class Confirmer:
         helps = np.empty(len(row), np.bool_)
         for start in range(0, len(row), _BLOCK_REASONS):
             block = slice(start, start + _BLOCK_REASONS)
-            asked, row_of_query = np.unique(row[block], return_inverse=True)
-            changes = self._curves.changes(rows[asked], row_of_query, feature[block])
-            weights, curve = self._rows[feature[block]], np.arange(len(changes))
-            means = self._means(changes, weights, curve, interval[block])
+            asked = np.array(sorted(set(row[block].tolist())))
+            changes = self._curves.changes(
+                rows[asked], asked.searchsorted(row[block]), feature[block]
+            )
+            means = self._means(changes, feature[block], interval[block])
             helps[block] = -self._sign * means >= self._least_gain
         return helps
 
@@ -98,11 +101,10 @@ class Confirmer:
         values: Floats = self._values[np.arange(len(chosen)), chosen]
         return values
 
-    def _means(self, curves: Floats, rows: Floats, curve: Ints, interval: Ints | slice) -> Floats:
-        """Average each `curve` over the values that are tried for its `interval`, or give NaN."""
-        sums = np.zeros((2, len(curves), N_TRIAL_VALUES + 1))
-        np.cumsum([np.where(rows > 0, curves, 0) * rows, rows], axis=2, out=sums[:, :, 1:])
-        below, above = sums[:, curve, self._lower[interval]], sums[:, curve, self._higher[interval]]
-        total, weight = below + (sums[:, curve, -1] - above)
-        means: Floats = total / np.where(weight > 0, weight, np.nan)
+    def _means(self, curves: Floats, feature: Ints | int, interval: Ints) -> Floats:
+        """Average each curve over the values that are tried for its interval, or give NaN."""
+        lower, higher = self._lower[interval, None], self._higher[interval, None]
+        rows = self._rows[feature] * ((lower > _TRIAL_POSITIONS) | (higher <= _TRIAL_POSITIONS))
+        sums, n_rows = (np.where(rows > 0, curves, 0) * rows).sum(axis=1), rows.sum(axis=1)
+        means: Floats = sums / np.where(n_rows > 0, n_rows, np.nan)
         return means

@@ -46,7 +46,7 @@ class ValueLookup(dict[int, ValueFacts]):
 
 
 class Batch(NamedTuple):
-    """Applicants as arrays, row first. The arrays after `intervals` are those of `write_letters`."""
+    """Applicants as arrays, row first. `write_letters` takes the arrays after `intervals`."""
 
     rows: Floats
     intervals: Ints
@@ -98,7 +98,7 @@ class Rulebook:
         """
         while True:
             reasons = self._collected(self._apply_rules(batch, is_compiled), batch, channels)
-            if not (self.confirmer and len(refuted := self._check(batch, reasons))):
+            if not (self.confirmer and (refuted := self._check(batch, reasons))):
                 return reasons
             # One row may need as many rounds as it has features, so a few rows go on by themselves.
             if 2 * len(refuted) < len(batch.rows):
@@ -117,14 +117,14 @@ class Rulebook:
             write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
         return out
 
-    def _check(self, batch: Batch, reasons: Reasons) -> Ints:
+    def _check(self, batch: Batch, reasons: Reasons) -> list[int]:
         """Have the model check the unchecked reasons, and return the rows where it refutes one.
 
         The verdicts are written into both `batch` and `reasons`.
         """
         assert self.confirmer
         if not len(unchecked := (reasons.verdict == UNCHECKED).nonzero()[0]):
-            return unchecked
+            return []
         would_help = self.confirmer().would_help
         row, feature = reasons.row[unchecked], reasons.largest_feature[unchecked]
         interval = batch.intervals[row, feature]
@@ -135,7 +135,7 @@ class Rulebook:
             helps = would_help(put_right, own_row, feature[doubted], interval[doubted])
             found[doubted[helps]] = HELPS_WITH_OTHERS
         reasons.verdict[unchecked] = batch.verdicts[row, feature] = found
-        return np.unique(row[found == NO_HELP])
+        return sorted(set(row[found == NO_HELP].tolist()))
 
     def _put_right(self, rows: Floats, reasons: Reasons, row: Ints, spared: Ints) -> Floats:
         """Copy each `row`, with all that its letter cites put right, but for its `spared` feature.
