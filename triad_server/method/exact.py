@@ -32,7 +32,7 @@ class ExactAttribution:
             [math.prod(term.f.shape[axis + 1 :]) for term in terms for axis in range(term.f.ndim)]
         )
         self.term_starts = starts_of([term.f.size for term in terms])[:-1]
-        self.f = np.concatenate([term.f.ravel() for term in terms])
+        self._f = np.concatenate([term.f.ravel() for term in terms])
         self._v = np.concatenate([np.where(term.n > 0, term.v, np.inf).ravel() for term in terms])
         self._has_lines = any(term.slope is not None for term in terms)
         if self._has_lines:
@@ -66,7 +66,7 @@ class ExactAttribution:
         return [Shrinkage(term.name, signal, sigma2_of(term)) for term, signal in pairs]
 
     def scores_in(self, cells: Ints, rows: Floats) -> Floats:
-        f = self.f[cells]
+        f = self._f[cells]
         if self._has_lines:
             f += self._rise_within(cells, rows)
         return f

@@ -32,7 +32,7 @@ class Shrinkage:
 
 
 def estimate_tau2(term: TermData, method: Tau2Method = DEFAULT_TAU2_METHOD) -> float:
-    """Estimate the variance of a term's signal between bins. Zero marks a pure-noise term.
+    """Estimate the variance of a term's signal between bins. Zero marks noise or redundancy.
 
     Parameters
     ----------
@@ -61,7 +61,7 @@ def sigma2_of(term: TermData) -> float:
 
 
 def support_weight(tau2: Floats, v: Floats) -> Floats:
-    """Compute w = tau2 / (tau2 + v). The weight is 0 for a pure-noise term even where v is 0."""
+    """Compute w = tau2 / (tau2 + v). The weight is 0 where tau2 is 0, even if v is 0 too."""
     weight: Floats = tau2 / (tau2 + (tau2 == 0) + v)
     return weight
 

@@ -72,14 +72,18 @@ class TermCurves:
         self._first_entry = starts_of(self._n_entries)
         self._stride = np.array([math.prod(terms[at].f.shape[a + 1 :]) for _, at, a in entries])
         self._size = np.array([terms[at].f.shape[axis] for _, at, axis in entries])
-        self._trial_slots = np.array(
-            [slots_of(terms[at].axes[a].keys, trial_values[feature]) for feature, at, a in entries]
-        )
-        # A term of one feature has the same curve for every applicant, and it may be a line.
-        self._is_shared = np.array([terms[at].f.ndim > 1 for at in self._term])
-        self._shapes = attribution.served_contributions(np.ascontiguousarray(trial_values.T)).T
+        # A term of one feature may be a line, so its curve is computed, and put after the cells.
+        shapes = attribution.served_contributions(np.ascontiguousarray(trial_values.T)).T
+        self._table = np.concatenate([*(term.f.ravel() for term in terms), shapes.ravel()])
+        shape_places = np.arange(len(self._table) - shapes.size, len(self._table))
+        # By entry, each trial value's place in the table if the term's other slots are all 0.
+        self._places = shape_places.reshape(shapes.shape)[self._term]
+        for entry, (feature, at, axis) in enumerate(entries):
+            if terms[at].f.ndim > 1:
+                slots = slots_of(terms[at].axes[axis].keys, trial_values[feature])
+                self._places[entry] = attribution.term_starts[at] + slots * self._stride[entry]
         self.additive = {
-            feature: (at, self._shapes[at])
+            feature: (at, shapes[at])
             for feature, at, _ in entries
             if self._n_entries[feature] == terms[at].f.ndim == 1
         }
@@ -91,9 +95,9 @@ class TermCurves:
         entry = np.arange(starts[-1]) + offsets.repeat(counts)
         row, term, stride = row_of_query.repeat(counts), self._term[entry], self._stride[entry]
         cells = attribution.cells(rows)
-        own_cell = cells[row, term]
-        own_slot = (own_cell - attribution.term_starts[term]) // stride % self._size[entry]
-        tried = own_cell[:, None] + (self._trial_slots[entry] - own_slot[:, None]) * stride[:, None]
-        curves = np.where(self._is_shared[entry, None], attribution.f[tried], self._shapes[term])
-        curves -= attribution.scores_in(cells, rows)[row, term, None]
-        return np.add.reduceat(curves, starts[:-1])
+        own_cell = cells[row, term] - attribution.term_starts[term]
+        other_slots = own_cell - own_cell // stride % self._size[entry] * stride
+        places = self._places[entry]
+        places += other_slots[:, None]
+        own_scores = np.add.reduceat(attribution.scores_in(cells, rows)[row, term], starts[:-1])
+        return np.add.reduceat(self._table.take(places), starts[:-1]) - own_scores[:, None]

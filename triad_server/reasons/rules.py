@@ -20,7 +20,7 @@ NEGLIGIBLE = 1e-9
 
 
 class Subtype(IntEnum):
-    """NONE is Group A, derogatory. MISSING and DENSITY are Group B, insufficient information."""
+    """NONE is Group A, derogatory. MISSING and DENSITY are Group B: absent or poorly supported."""
 
     NONE = 0
     MISSING = 1
