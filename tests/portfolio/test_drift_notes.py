@@ -25,14 +25,12 @@ def test_the_training_file_has_its_own_decline_rate_and_no_drift(notes_on, exact
     declines, notices, by_code, score, features, *_ = notes_on(portfolio[0])
     # The bundle's wording is a placeholder, so every decline is held.
     assert notices == f"notices: 0 ready, {1500 - n:,} not due, {n} hold"
-    assert (
-        declines
-        == f"declined {n} of 1,500 rows ({n / 1500:.1%}), against {n / 1500:.1%} in training"
-    )
+    rate, usual = f"{n / 1500:.1%}", "the training rows in the bundle"
+    assert declines == f"declined {n} of 1,500 rows ({rate}), against {rate} of {usual}"
     listed = by_code.removeprefix("reasons of the declines by code: ").split(", ")
     assert set(listed) == {f"{code} {count:,}" for code, count in codes.items()}
     assert listed[0].startswith(codes.index[0])
-    assert score == "the score's PSI against training is 0.00"
+    assert score == f"the score's PSI against {usual} is 0.00"
     assert features == "no feature has a PSI over 0.25"
 
 

@@ -86,7 +86,7 @@ class TriadExplanation:
 
             - ``row``, ``feature``: which applicant, and which feature.
             - ``I``: Information, the well-supported part of what an observed value adds.
-            - ``D``: Density, the part that rests on thin training data.
+            - ``D``: Density, the part that is not well supported by training.
             - ``M``: Missingness, the well-supported part of what a missing value adds.
             - ``w``: the share of the contribution that the training data supports, from 0 to 1.
             - ``oov``: the value is outside the training range, or a level or blank new to training.
@@ -178,7 +178,7 @@ class TriadExplanation:
             - ``row``, ``rank``: which applicant, and the reason's place in their list, from 1.
             - ``code``, ``text``: from the catalog.
             - ``gap``: how much worse than the baseline this factor makes the raw score.
-            - ``group``: "A" for derogatory information, "B" for insufficient information, or
+            - ``group``: "A" for derogatory information, "B" for missing or ill-supported, or
               "policy".
             - ``subtype``: "missing" or "density" in Group B, and None in Group A.
             - ``features``: those under this code that count against the applicant.

@@ -46,12 +46,13 @@ class RunSummary:
 
     def _measures(self) -> Iterator[str]:
         model, tally = self._model, self.tally
+        usual = f"the {model.population.name} in the bundle"
         if model.reason_policy.cutoff is not None and tally.rows:
             training = training_decline_rate(model)
             yield (
                 f"declined {tally.declines:,.0f} of {counted(tally.rows, 'row')} "
                 f"({tally.declines / tally.rows:.1%})"
-                + ("" if training is None else f", against {training:.1%} in training")
+                + ("" if training is None else f", against {training:.1%} of {usual}")
             )
         counts = (f"{tally.notices(n):,.0f} {n.name.lower().replace('_', ' ')}" for n in Notice)
         yield f"notices: {', '.join(counts)}"
@@ -65,9 +66,9 @@ class RunSummary:
         if not (shift := self._drift.shift()):
             return
         verdict = ", so it has drifted" if shift.score_psi > PSI_THRESHOLD else ""
-        yield f"the score's PSI against training is {shift.score_psi:.2f}{verdict}"
+        yield f"the score's PSI against {usual} is {shift.score_psi:.2f}{verdict}"
         if drifted := [f"'{n}' {shift.feature_psi[n]:.2f}" for n in shift.drifted_features]:
-            yield f"drifted from training, with a PSI over {PSI_THRESHOLD}: {_listed(drifted)}"
+            yield f"drifted from {usual}, with a PSI over {PSI_THRESHOLD}: {_listed(drifted)}"
         else:
             yield f"no feature has a PSI over {PSI_THRESHOLD}"
 
