@@ -24,17 +24,28 @@ type Batch struct {
 	IncludeFeatures bool
 	Digest          string
 	Cutoff          *float64
+	Purpose         triadv1.Purpose
+	// RowIDs is nil, or the engine's id for each row. The decision record keeps it, also after an
+	// erasure: keep personal data out of it.
+	RowIDs []string
+	// PolicyCodes is nil, or the rules that fired for each row.
+	PolicyCodes [][]string
+	// Declined is nil, or the decision that the engine made for each row.
+	Declined []bool
 }
 
 // ExplainBatch returns a result for each row, in order. A bad applicant fails only their own row.
 // A result's index is its row number in the decision record, as `triad replay --row` takes it.
 // A batch past the server's limits, 10,000 rows by default, fails with [ErrLimitExceeded].
 func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error) {
-	if batch.RawScores != nil && len(batch.RawScores) != len(batch.Rows) {
-		return nil, refusal(ErrInvalidRequest, fmt.Sprintf("there are %d rows and %d RawScores", len(batch.Rows), len(batch.RawScores)), nil)
-	}
-	if len(batch.Rows) == 0 {
-		return nil, nil
+	err := cmp.Or(
+		onePerRow("RawScores", batch.RawScores, batch.Rows),
+		onePerRow("RowIDs", batch.RowIDs, batch.Rows),
+		onePerRow("PolicyCodes", batch.PolicyCodes, batch.Rows),
+		onePerRow("Declined", batch.Declined, batch.Rows),
+	)
+	if err != nil || len(batch.Rows) == 0 {
+		return nil, err
 	}
 	names, err := c.columnNames(ctx, batch)
 	if err != nil {
@@ -49,6 +60,12 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 		IncludeFeatures:     batch.IncludeFeatures,
 		Cutoff:              batch.Cutoff,
 		ExpectedDigest:      optional(cmp.Or(batch.Digest, c.digest)),
+		Purpose:             batch.Purpose,
+		RowIds:              validTexts(batch.RowIDs),
+		ExpectedDeclined:    batch.Declined,
+	}
+	for _, codes := range batch.PolicyCodes {
+		request.PolicyCodes = append(request.PolicyCodes, &triadv1.PolicyCodes{Codes: validTexts(codes)})
 	}
 	for _, name := range names {
 		request.Columns = append(request.Columns, columnOf(name, batch.Rows))
@@ -64,9 +81,21 @@ func (c *Client) ExplainBatch(ctx context.Context, batch Batch) ([]Result, error
 			// An omitted value was sent as unscorable, so only the client knows the true cause.
 			err = cmp.Or(omissionError(batch.Rows[row], names), err)
 		}
-		results[row] = Result{ID: batch.ID, Response: response, Err: err}
+		results[row] = Result{ID: batch.ID, DecisionID: reply.Results[row].DecisionId, Response: response, Err: err}
+		if batch.RowIDs != nil {
+			results[row].ID = batch.RowIDs[row]
+		}
 	}
 	return results, nil
+}
+
+// onePerRow refuses a list of another length than the rows. The server would take an empty list for
+// one that was not sent, and so would skip its check.
+func onePerRow[T any](name string, list []T, rows []Features) error {
+	if list != nil && len(list) != len(rows) {
+		return refusal(ErrInvalidRequest, fmt.Sprintf("there are %d rows and %d %s", len(rows), len(list), name), nil)
+	}
+	return nil
 }
 
 // columnNames returns the names to send. If the rows differ in their names, it asks the server for
@@ -104,5 +133,7 @@ func unpack(reply *triadv1.BatchExplainResponse, row int) (*triadv1.ExplainRespo
 			Oov:           column.Oov[row],
 		})
 	}
-	return &triadv1.ExplainResponse{RequestId: reply.RequestId, Model: reply.Model, Explanation: explanation}, nil
+	return &triadv1.ExplainResponse{
+		RequestId: reply.RequestId, DecisionId: reply.Results[row].DecisionId, Model: reply.Model, Explanation: explanation,
+	}, nil
 }

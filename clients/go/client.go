@@ -72,13 +72,24 @@ type Request struct {
 	Digest string
 	// Cutoff is a raw score that takes the place of the bundle's cutoff, as for one pricing tier.
 	Cutoff *float64
+	// PolicyCodes are the engine's own rules that fired, from the catalog's policy_codes. They decline
+	// the applicant, and come first among the reasons.
+	PolicyCodes []string
+	// Declined is the decision that the engine made. If the cutoff and PolicyCodes give another, the
+	// call fails with ErrDecisionMismatch.
+	Declined *bool
+	// Purpose says whether the engine acts on the answer. The zero value means that it does.
+	Purpose triadv1.Purpose
 }
 
 // Result is what became of one applicant in a stream or batch. Either Response or Err is set.
 type Result struct {
-	ID       string
-	Response *triadv1.ExplainResponse
-	Err      error
+	// ID is the request's, or the row's in a batch that has RowIDs.
+	ID string
+	// DecisionID finds this result in the decision record. A batch's failed row has one too.
+	DecisionID string
+	Response   *triadv1.ExplainResponse
+	Err        error
 }
 
 // Explain returns one applicant's channels and reasons.
@@ -124,6 +135,9 @@ func (r Request) message(defaultDigest string) *triadv1.ExplainRequest {
 		MaxReasons:          r.MaxReasons,
 		Cutoff:              r.Cutoff,
 		ExpectedDigest:      optional(cmp.Or(r.Digest, defaultDigest)),
+		PolicyCodes:         validTexts(r.PolicyCodes),
+		ExpectedDeclined:    r.Declined,
+		Purpose:             r.Purpose,
 	}
 }
 
@@ -138,3 +152,10 @@ func optional(text string) *string {
 
 // validText replaces invalid UTF-8. Protobuf refuses to send it, and that failure would end a stream.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+
+func validTexts(texts []string) (valid []string) {
+	for _, text := range texts {
+		valid = append(valid, validText(text))
+	}
+	return valid
+}

@@ -26,16 +26,19 @@ import (
 type reason struct {
 	Code, Text, Group, Subtype, Direction string
 	TrainingRows                          *uint32 `json:"training_rows"`
+	HelpsAlone                            *bool   `json:"helps_alone"`
 	Gap                                   float64
 }
 
 type explanation struct {
-	RawScore              float64 `json:"raw_score"`
-	Totals                struct{ Information, Density, Missingness float64 }
-	Reasons               []reason
-	Missing, OOV          []string
-	Declined, Placeholder bool
-	UnseenMissing         bool `json:"unseen_missing"`
+	RawScore               float64 `json:"raw_score"`
+	Totals                 struct{ Information, Density, Missingness float64 }
+	Reasons                []reason
+	Missing, OOV, Cautions []string
+	Notice                 string
+	Declined               *bool
+	Placeholder            bool
+	UnseenMissing          bool `json:"unseen_missing"`
 }
 
 type failure struct {
@@ -54,6 +57,9 @@ type applicant struct {
 		MaxReasons  int32    `json:"max_reasons"`
 		Digest      string   `json:"expected_digest"`
 		Cutoff      *float64
+		PolicyCodes []string `json:"policy_codes"`
+		Declined    *bool    `json:"expected_declined"`
+		Purpose     string
 	}
 	Expect explanation
 	Error  *failure
@@ -86,6 +92,7 @@ var sentinels = map[string]error{
 	"ERROR_REASON_MODEL_NOT_FOUND":       triad.ErrModelNotFound,
 	"ERROR_REASON_DIGEST_MISMATCH":       triad.ErrDigestMismatch,
 	"ERROR_REASON_SCORE_MISMATCH":        triad.ErrScoreMismatch,
+	"ERROR_REASON_DECISION_MISMATCH":     triad.ErrDecisionMismatch,
 	"ERROR_REASON_LIMIT_EXCEEDED":        triad.ErrLimitExceeded,
 	"ERROR_REASON_OVERLOADED":            triad.ErrOverloaded,
 	"ERROR_REASON_RECONCILIATION_FAILED": triad.ErrReconciliationFailed,
@@ -133,7 +140,8 @@ func (a applicant) request(t *testing.T, client *triad.Client) triad.Request {
 	return triad.Request{
 		ID: a.Name, Model: given.Model, Features: features,
 		RawScore: given.RawScore, ModelDigest: given.ModelDigest, MaxReasons: given.MaxReasons,
-		Digest: given.Digest, Cutoff: given.Cutoff,
+		Digest: given.Digest, Cutoff: given.Cutoff, PolicyCodes: given.PolicyCodes, Declined: given.Declined,
+		Purpose: triadv1.Purpose(triadv1.Purpose_value[given.Purpose]),
 	}
 }
 
@@ -155,13 +163,20 @@ func (a applicant) check(t *testing.T, result triad.Result) {
 	}
 	received := result.Response.Explanation
 	got := explanation{RawScore: received.RawScore, Reasons: []reason{}, Missing: []string{}, OOV: []string{}}
-	got.Declined, got.UnseenMissing = received.GetDeclined(), received.UnseenMissing
+	got.Declined, got.UnseenMissing = received.Declined, received.UnseenMissing
+	got.Notice, got.Cautions = received.Notice.String(), []string{}
+	for _, caution := range received.Cautions {
+		got.Cautions = append(got.Cautions, caution.String())
+	}
+	if len(result.Response.DecisionId) != 32 {
+		t.Errorf("%s: got the decision id %q", a.Name, result.Response.DecisionId)
+	}
 	got.Placeholder = result.Response.Model.Placeholder
 	got.Totals.Information = received.Totals.Information
 	got.Totals.Density = received.Totals.Density
 	got.Totals.Missingness = received.Totals.Missingness
 	for _, r := range received.Reasons {
-		got.Reasons = append(got.Reasons, reason{r.Code, r.Text, r.Group.String(), r.Subtype.String(), r.Direction.String(), r.TrainingRows, r.Gap})
+		got.Reasons = append(got.Reasons, reason{r.Code, r.Text, r.Group.String(), r.Subtype.String(), r.Direction.String(), r.TrainingRows, r.HelpsAlone, r.Gap})
 	}
 	for _, feature := range received.Features {
 		if feature.Missing {
@@ -220,7 +235,7 @@ func TestConformanceStream(t *testing.T) {
 	}
 	answered := 0
 	for result, err := range client.ExplainStream(context.Background(), slices.Values(requests)) {
-		if err != nil || result.ID != requests[answered].ID {
+		if err != nil || result.ID != requests[answered].ID || result.DecisionID != result.Response.GetDecisionId() {
 			t.Fatalf("reply %d: %+v, %v", answered, result, err)
 		}
 		named(result.ID).check(t, result)
@@ -239,11 +254,15 @@ func TestConformanceBatch(t *testing.T) {
 			first := named(names[0]).request(t, client)
 			batch := triad.Batch{
 				Model: first.Model, MaxReasons: first.MaxReasons, Digest: first.Digest, Cutoff: first.Cutoff,
-				IncludeFeatures: true,
+				Purpose: first.Purpose, RowIDs: names, IncludeFeatures: true,
 			}
 			for _, name := range names {
 				request := named(name).request(t, client)
 				batch.Rows = append(batch.Rows, request.Features)
+				batch.PolicyCodes = append(batch.PolicyCodes, request.PolicyCodes)
+				if request.Declined != nil {
+					batch.Declined = append(batch.Declined, *request.Declined)
+				}
 				if request.RawScore != nil {
 					batch.RawScores = append(batch.RawScores, *request.RawScore)
 				}
@@ -254,6 +273,13 @@ func TestConformanceBatch(t *testing.T) {
 				return
 			}
 			checkRows(t, must(results, err), names...)
+			decisionIDs := map[string]bool{}
+			for row, result := range results {
+				if result.ID != names[row] || len(result.DecisionID) != 32 || decisionIDs[result.DecisionID] {
+					t.Fatalf("row %d has the id %q and the decision id %q", row, result.ID, result.DecisionID)
+				}
+				decisionIDs[result.DecisionID] = true
+			}
 		})
 	}
 }

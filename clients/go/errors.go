@@ -22,6 +22,7 @@ var (
 	ErrModelNotFound        error = reason(triadv1.ErrorReason_ERROR_REASON_MODEL_NOT_FOUND)
 	ErrDigestMismatch       error = reason(triadv1.ErrorReason_ERROR_REASON_DIGEST_MISMATCH)
 	ErrScoreMismatch        error = reason(triadv1.ErrorReason_ERROR_REASON_SCORE_MISMATCH)
+	ErrDecisionMismatch     error = reason(triadv1.ErrorReason_ERROR_REASON_DECISION_MISMATCH)
 	ErrLimitExceeded        error = reason(triadv1.ErrorReason_ERROR_REASON_LIMIT_EXCEEDED)
 	ErrOverloaded           error = reason(triadv1.ErrorReason_ERROR_REASON_OVERLOADED)
 	ErrReconciliationFailed error = reason(triadv1.ErrorReason_ERROR_REASON_RECONCILIATION_FAILED)

@@ -15,6 +15,7 @@ import (
 
 	triad "triad.example/client"
 	"triad.example/client/internal/testserver"
+	"triad.example/client/triadv1"
 )
 
 type ratio float32
@@ -89,12 +90,20 @@ func TestRowsKeepTheirNumbersInTheRecord(t *testing.T) {
 	for at, row := range rows {
 		row["année"] = firstYear + at
 	}
-	batch := triad.Batch{Model: "loans", Rows: rows, IncludeFeatures: true}
+	batch := triad.Batch{
+		Model: "loans", Rows: rows, IncludeFeatures: true,
+		RowIDs: []string{"row-a", "row-b", "row-c", "row-d", "row-e"}, Purpose: triadv1.Purpose_PURPOSE_SHADOW,
+	}
 	results := must(connect(t, server.Address).ExplainBatch(context.Background(), batch))
 	checkRows(t, results, "infinity", "declined", "infinity", "omitted is not missing", "declined")
 	server.Stop()
 	for at, result := range results {
 		printed := testserver.Replay(t, record, at)
+		for _, want := range []string{result.DecisionID, batch.RowIDs[at], "shadow"} {
+			if want == "" || !strings.Contains(printed, want) {
+				t.Errorf("row %d is replayed without %q:\n%s", at, want, printed)
+			}
+		}
 		if !strings.Contains(printed, strconv.Itoa(firstYear+at)) || strings.Contains(printed, "declined") != (result.Err == nil) {
 			t.Errorf("row %d, which gave %v, is replayed as:\n%s", at, result.Err, printed)
 		}
@@ -117,7 +126,9 @@ func TestBatchShapes(t *testing.T) {
 	checkRows(t, must(client.ExplainBatch(context.Background(), triad.Batch{})))
 	batch := triad.Batch{Model: "loans", Rows: []triad.Features{withDebt(math.Inf(1))}}
 	checkRows(t, must(client.ExplainBatch(context.Background(), batch)), "infinity")
-	batch.RawScores = []float64{}
-	_, err := client.ExplainBatch(context.Background(), batch)
-	wantError(t, err, triad.ErrInvalidRequest)
+	for _, empty := range []triad.Batch{{RawScores: []float64{}}, {RowIDs: []string{}}, {PolicyCodes: [][]string{}}, {Declined: []bool{}}} {
+		empty.Model, empty.Rows = batch.Model, batch.Rows
+		_, err := client.ExplainBatch(context.Background(), empty)
+		wantError(t, err, triad.ErrInvalidRequest)
+	}
 }

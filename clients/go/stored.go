@@ -42,6 +42,9 @@ func (r *Request) UnmarshalJSON(data []byte) error {
 		MaxReasons:  stored.MaxReasons,
 		Digest:      stored.GetExpectedDigest(),
 		Cutoff:      stored.Cutoff,
+		PolicyCodes: stored.PolicyCodes,
+		Declined:    stored.ExpectedDeclined,
+		Purpose:     stored.Purpose,
 	}
 	// Refuse what a Request cannot hold. An empty digest, for example, would be read as no digest.
 	resent := read.message("")

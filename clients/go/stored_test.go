@@ -30,10 +30,11 @@ func storeAndRead(request triad.Request) triad.Request {
 func TestAStoredRequestIsProtoJSON(t *testing.T) {
 	request := triad.Request{
 		ID: "a", Model: "loans", RawScore: pointer(0.0), ModelDigest: "d", MaxReasons: 2, Digest: "v", Cutoff: pointer(0.0),
+		PolicyCodes: []string{"MINOR"}, Declined: pointer(false), Purpose: triadv1.Purpose_PURPOSE_SHADOW,
 		Features: triad.Features{"nan": math.NaN(), "infinite": math.Inf(1), "date": time.Now(), "code": int64(1<<53 + 1), "flag": true},
 	}
 	want := `{"requestId": "a", "model": "loans", "expectedRawScore": 0, "expectedModelDigest": "d", "maxReasons": 2,
-		"expectedDigest": "v", "cutoff": 0,
+		"expectedDigest": "v", "cutoff": 0, "policyCodes": ["MINOR"], "expectedDeclined": false, "purpose": "PURPOSE_SHADOW",
 		"features": {"nan": null, "infinite": [], "date": [], "code": "9007199254740993", "flag": true}}`
 	if got := must(json.Marshal(request)); !reflect.DeepEqual(decode[any](got), decode[any]([]byte(want))) {
 		t.Errorf("got %s", got)
@@ -84,6 +85,7 @@ func TestABadStoredRequestIsRefusedWithoutItsValues(t *testing.T) {
 	for _, text := range []string{
 		`{"rawScore": 1}`, `{"expectedRawScore": "secret"}`, `{"expectedRawScore": ""}`,
 		`{"expectedModelDigest": ""}`, `{"expectedDigest": ""}`, `{"cutoff": ""}`,
+		`{"policyCodes": "secret"}`, `{"expectedDeclined": "secret"}`, `{"purpose": "secret"}`,
 		`{"features": ["secret"]}`, `"secret"`, `null`,
 	} {
 		if err := json.Unmarshal([]byte(text), new(triad.Request)); err == nil || strings.Contains(err.Error(), "secret") {

@@ -50,7 +50,8 @@ func (c *Client) ExplainStream(ctx context.Context, requests iter.Seq[Request]) 
 				}
 				return
 			}
-			if !yield(Result{reply.RequestId, reply.GetResponse(), applicantError(reply.GetError())}, nil) {
+			response := reply.GetResponse()
+			if !yield(Result{reply.RequestId, response.GetDecisionId(), response, applicantError(reply.GetError())}, nil) {
 				return
 			}
 			<-unanswered

@@ -1,7 +1,8 @@
 """Print an applicant's reasons, using the generated stubs that come with triad_server.
 
-It reads the features, as one JSON object, from standard input. It exits 1, and prints no reasons,
-when the call fails or they are not fit to mail.
+It reads the features, as one JSON object, from standard input. It prints reasons only when they are
+ready to mail, and the decision's id and notice on standard error. It exits 1 when the call fails or
+the notice is held.
 """
 
 import argparse
@@ -13,8 +14,13 @@ import grpc
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
-from triad_server.wire.generated.v1.explanation_pb2 import REASON_STATUS_NEEDS_REVIEW
-from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
+from triad_server.wire.generated.v1.explanation_pb2 import (
+    NOTICE_NOT_DUE,
+    NOTICE_READY,
+    Caution,
+    Notice,
+)
+from triad_server.wire.generated.v1.service_pb2 import ExplainRequest, Purpose
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
 RETRY = {
@@ -40,6 +46,16 @@ def main() -> None:
     parser.add_argument("--request-id", help="what the decision record is searched by")
     parser.add_argument("--expected-digest", help="pins the model, its wording and its policy")
     parser.add_argument("--cutoff", type=float, help="a raw score, as for one pricing tier")
+    parser.add_argument(
+        "--policy-code", dest="policy_codes", action="append", help="a rule that fired; may repeat"
+    )
+    parser.add_argument(
+        "--declined",
+        dest="expected_declined",
+        action=argparse.BooleanOptionalAction,
+        help="the decision that you made, which the server checks",
+    )
+    parser.add_argument("--purpose", choices=Purpose.keys(), help="live by default")
     fields = vars(parser.parse_args())
     address = fields.pop("address")
     # None and NaN mean missing. Never fill them with 0, which is a value.
@@ -52,12 +68,14 @@ def main() -> None:
             if status:  # There is no status when gRPC itself failed the call.
                 status.details[0].Unpack(info)
             sys.exit(f"{info.reason or error.code().name}: {error.details()}")
-    if response.model.placeholder:
-        sys.exit("do not mail: the wording is a placeholder")
-    if response.explanation.reason_status == REASON_STATUS_NEEDS_REVIEW:
-        sys.exit("do not mail: no true reason can be given, so a person must look")
-    for reason in response.explanation.reasons:
-        print(f"{reason.code}: {reason.text}")
+    why = response.explanation
+    notice = " ".join([Notice.Name(why.notice), *map(Caution.Name, why.cautions)])
+    print(f"decision {response.decision_id}: {notice}", file=sys.stderr)
+    if why.notice == NOTICE_READY:
+        for reason in why.reasons:
+            print(f"{reason.code}: {reason.text}")
+    elif why.notice != NOTICE_NOT_DUE:
+        sys.exit("do not mail: a person must look")
 
 
 if __name__ == "__main__":

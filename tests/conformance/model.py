@@ -30,7 +30,7 @@ feature_infos=[0:1] [0:20000000] -1:0:1
 _LEVEL_IN_SET, _NAN_GOES_RIGHT, _NAN_GOES_LEFT = 1, 8, 10
 
 
-def write_bundle(path, settings=""):
+def write_bundle(path, settings="", cutoff=0.0):
     """`settings` are lines of TOML to put at the top of the catalog."""
     catalog = path.with_suffix(".toml")
     wording = Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8")
@@ -43,7 +43,7 @@ def write_bundle(path, settings=""):
         pd.concat([ROWS] * 20, ignore_index=True),  # A level with under 30 rows is thin.
         replicas=texts[1:],
         adverse="high",
-        cutoff=0.0,
+        cutoff=cutoff,
         baseline="all",
         catalog=catalog,
     ).save(path)

@@ -13,7 +13,7 @@ from triad_server.service import engine
 from triad_server.service.recorder import Receipt
 from triad_server.service.served import ServedModel
 
-MODELS = ("loans", "draft", "unbalanced", "broken", "unrecorded")
+MODELS = ("loans", "draft", "no_cutoff", "unbalanced", "broken", "unrecorded")
 
 
 def prepare(folder):
@@ -30,7 +30,8 @@ def prepare(folder):
             write_certificates(folder)
             write_bundle(bundles[0])
             write_bundle(bundles[1], 'placeholder = true\ninquiries = ["YEAR"]\n')
-            for copy in bundles[2:]:
+            write_bundle(bundles[2], cutoff=None)
+            for copy in bundles[3:]:
                 shutil.copy(bundles[0], copy)
     return bundles
 

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import re
 import select
 import socket
 import subprocess
@@ -24,7 +25,7 @@ CASES = json.loads(
     object_hook=lambda entry: float(entry["double"]) if "double" in entry else entry,
 )
 APPLICANTS = {case["name"]: case for case in CASES["applicants"]}
-BATCH_OPTIONS = ("model", "max_reasons", "cutoff", "expected_digest")
+BATCH_OPTIONS = ("model", "max_reasons", "cutoff", "expected_digest", "purpose")
 
 
 @pytest.fixture(scope="module")
@@ -84,13 +85,18 @@ def check_answer(expected, response, features=None):
     explanation = response.explanation
     features = features or explanation.features
     assert response.model.placeholder == expected["placeholder"]
-    assert explanation.declined == expected["declined"]
+    assert re.fullmatch("[0-9a-f]{32}", response.decision_id)
+    declined = explanation.declined if explanation.HasField("declined") else None
+    assert declined == expected["declined"]
+    assert explanation_pb2.Notice.Name(explanation.notice) == expected["notice"]
+    assert list(map(explanation_pb2.Caution.Name, explanation.cautions)) == expected["cautions"]
     assert explanation.unseen_missing == expected["unseen_missing"]
     assert explanation.raw_score == expected["raw_score"]
     assert explanation.totals == explanation_pb2.Channels(**expected["totals"])
     for reason, fields in zip(explanation.reasons, expected["reasons"], strict=True):
         wanted = explanation_pb2.Reason(**fields)
-        assert reason.HasField("training_rows")
+        for optional in ("training_rows", "helps_alone"):
+            assert reason.HasField(optional) == (optional in fields)
         assert [getattr(reason, key) for key in fields] == [getattr(wanted, key) for key in fields]
     assert [feature.name for feature in features if feature.missing] == expected["missing"]
     assert [feature.name for feature in features if feature.oov] == expected["oov"]
@@ -148,6 +154,9 @@ def test_batch(server, batch):
         **{field.name: value for field, value in first.ListFields() if field.name in BATCH_OPTIONS},
         columns=[column_of(n, [row["features"][n] for row in rows]) for n in rows[0]["features"]],
         expected_raw_scores=[r["expected_raw_score"] for r in rows if "expected_raw_score" in r],
+        expected_declined=[r["expected_declined"] for r in rows if "expected_declined" in r],
+        policy_codes=[batch_pb2.PolicyCodes(codes=row.get("policy_codes")) for row in rows],
+        row_ids=[case["name"] for case in cases],
         include_features=True,
     )
     if "error" in batch:
@@ -156,6 +165,7 @@ def test_batch(server, batch):
         return
     response = server.stub.BatchExplain(request)
     assert (response.ByteSize() > 4 * 2**20) == (batch["name"] == "a reply over 4 MB")
+    assert len({result.decision_id for result in response.results} - {""}) == len(cases)
     for at, (case, result) in enumerate(zip(cases, response.results, strict=True)):
         if "error" in case:
             check_error(case["error"], result.error)
@@ -166,7 +176,9 @@ def test_batch(server, batch):
                 )
                 for c in response.features
             ]
-            row = pb.ExplainResponse(model=response.model, explanation=result.explanation)
+            row = pb.ExplainResponse(
+                model=response.model, explanation=result.explanation, decision_id=result.decision_id
+            )
             check_answer(case["expect"], row, features)
 
 
@@ -177,14 +189,20 @@ def test_the_python_example(server):
         features = json.dumps(case["request"]["features"])
         return subprocess.run(command, input=features, capture_output=True, text=True, check=False)
 
-    case = APPLICANTS["null is missing"]
+    case = APPLICANTS["rules come first, in the order sent"]
     lines = [f"{reason['code']}: {reason['text']}" for reason in case["expect"]["reasons"]]
     pin = "--expected-digest", loans(server).digest
-    assert run(case, *pin, "--request-id", "a-1042").stdout.splitlines() == lines
+    decision = "--policy-code", "MINOR", "--policy-code", "BANKRUPTCY", "--declined"
+    ready = run(case, *pin, *decision, "--request-id", "a-1042", "--purpose", "PURPOSE_LIVE")
+    assert ready.stdout.splitlines() == lines
+    assert re.fullmatch("decision [0-9a-f]{32}: NOTICE_READY\n", ready.stderr)
     wait_until(lambda: any("a-1042" in str(line) for line in server.lines))
+    approved = run(APPLICANTS["zero is not missing"])
+    assert (approved.returncode, approved.stdout) == (0, "")
     for name, flags, cause in [
         ("omitted is not missing", (), "ERROR_REASON_FEATURE_OMITTED: "),
-        ("placeholder wording", (), "the wording is a placeholder"),
+        ("placeholder wording", (), "NOTICE_HOLD CAUTION_PLACEHOLDER"),
+        ("declined", ("--no-declined",), "ERROR_REASON_DECISION_MISMATCH: "),
         ("placeholder wording", pin, "ERROR_REASON_DIGEST_MISMATCH: "),
         ("declined", ("--cutoff", "620"), "ERROR_REASON_INVALID_REQUEST: "),
     ]:

@@ -8,6 +8,8 @@ export type { FeatureColumn } from "./generated/triad/v1/batch.js";
 export { ErrorReason } from "./generated/triad/v1/errors.js";
 export {
   Baseline,
+  Caution,
+  Notice,
   ReasonDirection,
   ReasonGroup,
   ReasonStatus,
@@ -30,6 +32,7 @@ export type {
   ScoreRange,
   Term,
 } from "./generated/triad/v1/model.js";
+export { Purpose } from "./generated/triad/v1/service.js";
 export type { Limits, ListModelsResponse } from "./generated/triad/v1/service.js";
 export type {
   Answer,

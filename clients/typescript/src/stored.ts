@@ -1,7 +1,14 @@
 import { UNSCORABLE } from "./applicant.js";
 import { ModelRef, type Model } from "./generated/triad/v1/model.js";
 import { ExplainResponse } from "./generated/triad/v1/service.js";
-import { answer, explainMessage, type Answer, type ExplainRequest } from "./messages.js";
+import {
+  answer,
+  explainMessage,
+  isPurpose,
+  isTextList,
+  type Answer,
+  type ExplainRequest,
+} from "./messages.js";
 
 /**
  * Writes the request as an `ExplainRequest` in proto JSON, which grpcurl and the other clients read.
@@ -36,8 +43,8 @@ export function requestFromJson(json: string): ExplainRequest {
 }
 
 /** Writes the answer as an `ExplainResponse` in proto JSON. */
-export function answerToJson({ requestId, model, explanation }: Answer): string {
-  return protoJson({ requestId, model, explanation });
+export function answerToJson({ requestId, decisionId, model, explanation }: Answer): string {
+  return protoJson({ requestId, decisionId, model, explanation });
 }
 
 /** Writes what `getModel` describes, as a `Model` in proto JSON. */
@@ -75,6 +82,9 @@ const READERS: {
   maxReasons: number,
   cutoff: number,
   expectedDigest: text,
+  policyCodes: (value) => (isTextList(value) ? value : undefined),
+  expectedDeclined: (value) => (typeof value === "boolean" ? value : undefined),
+  purpose: (value) => (isPurpose(value) ? value : undefined),
 };
 
 function text(value: unknown): string | undefined {

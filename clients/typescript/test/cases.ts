@@ -8,6 +8,7 @@ import {
   type ExplainRequest,
   type FeatureValue,
   type ModelRef,
+  type Purpose,
 } from "../src/index.js";
 import { ROOT } from "./server.js";
 
@@ -27,6 +28,9 @@ interface Case {
     expected_model_digest?: string;
     expected_digest?: string;
     cutoff?: number;
+    policy_codes?: string[];
+    expected_declined?: boolean;
+    purpose?: Purpose;
   };
   expect?: object;
   error?: Failure;
@@ -64,6 +68,9 @@ export function requestOf({ name, request }: Case, loans?: ModelRef): ExplainReq
     ),
     expectedDigest: request.expected_digest?.replace("$DIGEST", loans?.digest ?? ""),
     cutoff: request.cutoff,
+    policyCodes: request.policy_codes,
+    expectedDeclined: request.expected_declined,
+    purpose: request.purpose,
   };
 }
 
@@ -80,27 +87,45 @@ export function checkError(error: unknown, expected: Failure | undefined): true 
 export function check(
   expected: Case,
   {
+    decisionId = "",
     model,
     explanation,
     error,
-  }: { model?: ModelRef; explanation?: Explanation | undefined; error?: unknown },
+  }: {
+    decisionId?: string;
+    model?: ModelRef;
+    explanation?: Explanation | undefined;
+    error?: unknown;
+  },
   flags: { name: string; missing: unknown; oov: unknown }[] = explanation?.features ?? [],
 ): void {
   if (!explanation) {
     checkError(error, expected.error);
     return;
   }
+  assert.match(decisionId, /^[0-9a-f]{32}$/);
   const actual = {
     raw_score: explanation.rawScore,
     totals: explanation.totals,
-    declined: explanation.declined,
+    declined: explanation.declined ?? null,
+    notice: explanation.notice,
+    cautions: explanation.cautions,
     unseen_missing: explanation.unseenMissing,
     placeholder: model?.placeholder,
     missing: flags.filter(({ missing }) => missing).map(({ name }) => name),
     oov: flags.filter(({ oov }) => oov).map(({ name }) => name),
     reasons: explanation.reasons.map(
-      ({ code, text, gap, group, subtype, direction, trainingRows }) => {
-        return { code, text, gap, group, subtype, direction, training_rows: trainingRows };
+      ({ code, text, gap, group, subtype, direction, trainingRows, helpsAlone }) => {
+        return {
+          code,
+          text,
+          gap,
+          group,
+          subtype,
+          direction,
+          ...(trainingRows !== undefined && { training_rows: trainingRows }),
+          ...(helpsAlone !== undefined && { helps_alone: helpsAlone }),
+        };
       },
     ),
   };

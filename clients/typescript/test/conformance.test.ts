@@ -37,7 +37,8 @@ for (const { name, rows, repeat, error } of cases.batches) {
     const { client, loans } = await open(t);
     const applicants = Array.from({ length: repeat }, () => rows.map(named)).flat();
     const scores = applicants.flatMap(({ request }) => request.expected_raw_score ?? []);
-    const { model, maxReasons, cutoff, expectedDigest } = requestOf(
+    const decisions = applicants.flatMap(({ request }) => request.expected_declined ?? []);
+    const { model, maxReasons, cutoff, expectedDigest, purpose } = requestOf(
       applicants[0] ?? assert.fail(),
       loans,
     );
@@ -48,11 +49,16 @@ for (const { name, rows, repeat, error } of cases.batches) {
       expectedDigest,
       applicants: applicants.map(({ request }) => request.features),
       expectedRawScores: scores.length ? scores : undefined,
+      expectedDeclined: decisions.length ? decisions : undefined,
+      policyCodes: applicants.map(({ request }) => request.policy_codes ?? []),
+      rowIds: applicants.map((applicant) => applicant.name),
+      purpose,
       includeFeatures: true,
     });
     if (error) return assert.rejects(call, (thrown) => checkError(thrown, error));
     const { model: answeredBy, results, features } = await call;
     assert.equal(results.length, applicants.length);
+    assert.equal(new Set(results.map(({ decisionId }) => decisionId)).size, results.length);
     applicants.forEach((applicant, row) => {
       const flags = features.map((f) => ({
         name: f.name,
@@ -63,6 +69,36 @@ for (const { name, rows, repeat, error } of cases.batches) {
     });
   });
 }
+
+test("a decision, rule or purpose of the wrong type is refused, and not coerced", async (t) => {
+  const { client } = await open(t);
+  const { features } = requestOf(named("declined"));
+  const refusal = { reason: "ERROR_REASON_INVALID_REQUEST", message: / must / };
+  const alone: object[] = [
+    { expectedDeclined: "false" },
+    { expectedDeclined: null },
+    { policyCodes: "" },
+    { policyCodes: [null] },
+    { purpose: "shadow" },
+  ];
+  for (const wrong of alone) {
+    await assert.rejects(client.explain({ model: "loans", features, ...wrong }), refusal);
+  }
+  const byRow: object[] = [
+    { expectedDeclined: [] },
+    { expectedDeclined: ["false"] },
+    { policyCodes: [] },
+    { policyCodes: ["MINOR"] },
+    { rowIds: [] },
+    { rowIds: [7] },
+  ];
+  for (const wrong of byRow) {
+    await assert.rejects(
+      client.explainBatch({ model: "loans", applicants: [features], ...wrong }),
+      refusal,
+    );
+  }
+});
 
 async function withOpenStream(t: TestContext, scenario: keyof typeof cases.scenarios) {
   const { flags, applicant, error } = cases.scenarios[scenario];

@@ -13,15 +13,23 @@ test("rows keep their numbers in the record", async (t) => {
   const applicants = [new Date(), "0.5", Infinity, 0.5].map((debt, row) => {
     return { debt, année: FIRST_YEAR + row, 職業: "café" };
   });
-  const { results } = await connect(t, server.address).explainBatch({ model: "loans", applicants });
+  const rowIds = applicants.map((_, row) => `loan-${row}`);
+  const { results } = await connect(t, server.address).explainBatch({
+    model: "loans",
+    applicants,
+    rowIds,
+    purpose: "PURPOSE_SHADOW",
+  });
   await server.stop();
   assert.deepEqual(
     results.map(({ error }) => !error),
     [false, true, false, true],
   );
-  for (const [row, { error }] of results.entries()) {
+  for (const [row, { decisionId, error }] of results.entries()) {
     const printed = replay(record, row);
-    assert.ok(printed.includes(String(FIRST_YEAR + row)), printed);
+    for (const part of [String(FIRST_YEAR + row), decisionId, `loan-${row}`, "shadow"]) {
+      assert.ok(part && printed.includes(part), printed);
+    }
     assert.equal(printed.includes("declined"), !error, printed);
   }
 });

@@ -27,6 +27,8 @@ test("a stored request is proto JSON", () => {
     requestId: "a",
     model: "",
     maxReasons: 0,
+    policyCodes: [],
+    purpose: "PURPOSE_UNSPECIFIED",
     expectedRawScore: "NaN",
     features: { nan: null, infinite: [], date: [], code: "9007199254740993" },
   });
@@ -57,6 +59,7 @@ test("stored requests and answers keep their outcomes", async (t) => {
 test("an answer from another client has its zero and empty fields filled in", () => {
   const { explanation } = answerFromJson('{"explanation": {"raw_score": 1}, "newer": true}');
   assert.deepEqual([explanation.rawScore, explanation.intercept, explanation.reasons], [1, 0, []]);
+  assert.equal(explanation.notice, "NOTICE_UNSPECIFIED");
 });
 
 test("stored doubles keep every bit", () => {
@@ -76,6 +79,9 @@ test("bad JSON is refused without its values", () => {
     ...shapes,
     '{"rawScore": 1}',
     '{"cutoff": ""}',
+    '{"policyCodes": "secret"}',
+    '{"expectedDeclined": "secret"}',
+    '{"purpose": "secret"}',
     '{"constructor": 1}',
   ]) {
     for (const read of [requestFromJson, answerFromJson]) {

@@ -1,9 +1,8 @@
-// Command engine is a small decision engine. It decides on a scored application, and asks the
-// sidecar for the reasons for a decline.
+// Command engine is a small decision engine. It decides on scored applications, and asks the
+// sidecar about every one, approvals too, so that the record and the drift alerts see all applicants.
 //
-// The decision never waits on the sidecar. A decline is stored first, with its inputs, score and
-// digests, and stays stored until its reasons have been printed. Run with no application to
-// fetch the reasons that are still owed.
+// The decision never waits on the sidecar. An application is stored first, with its cutoff and
+// decision, and stays stored until its letter is ready or none is due. docs/clients.md has more.
 package main
 
 import (
@@ -11,155 +10,189 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
-	"log"
+	"math"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
 
 	triad "triad.example/client"
 	"triad.example/client/triadv1"
 )
 
-// application is what the engine's own scorer produced. A higher score is worse.
-type application struct {
-	// ID is what the sidecar's decision record is searched by.
-	ID          string         `json:"id"`
-	Features    triad.Features `json:"features"`
-	RawScore    *float64       `json:"raw_score"`
-	ModelDigest string         `json:"model_digest"`
-	// Digest pins the approved wording and policy, so that a late letter reads as a prompt one would.
-	Digest string `json:"digest,omitempty"`
-	// Cutoff is the cutoff of the application's pricing tier, if it has one.
-	Cutoff *float64 `json:"cutoff,omitempty"`
-}
-
 type engine struct {
-	sidecar *triad.Client
-	model   string
-	cutoff  float64
-	pending string // A folder stands in for the engine's database.
+	explain func(context.Context, triad.Request) (*triadv1.ExplainResponse, error)
+	folder  string // A folder stands in for the engine's database.
 	out     io.Writer
 }
 
+// main exits 0 when nothing is pending, 1 when something is, and 2 for a mistake.
 func main() {
-	e := engine{out: os.Stdout}
-	address := flag.String("address", "127.0.0.1:50051", "the sidecar")
-	flag.StringVar(&e.model, "model", "", "the model's name, if the sidecar holds several")
-	flag.Float64Var(&e.cutoff, "cutoff", 0, "raw scores above this are declined")
-	flag.StringVar(&e.pending, "pending", "pending", "the `folder` of declines that still lack reasons")
-	flag.Parse()
-	log.SetFlags(0)
-
-	var err error
-	if e.sidecar, err = triad.New(*address); err != nil {
-		log.Fatal(err)
+	pending, err := run(os.Args[1:])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(2)
 	}
-	if flag.NArg() == 0 {
+	os.Exit(min(len(pending), 1))
+}
+
+func run(args []string) (pending []string, err error) {
+	if len(args) != 2 && len(args) < 4 {
+		return nil, errors.New("usage: engine ADDRESS FOLDER [CUTOFF APPLICATION.json...]")
+	}
+	sidecar, err := triad.New(args[0])
+	if err != nil {
+		return nil, err
+	}
+	defer sidecar.Close()
+	e := engine{sidecar.Explain, args[1], os.Stdout}
+	if len(args) == 2 {
 		err = e.catchUp(context.Background())
-	}
-	for _, path := range flag.Args() {
-		err = errors.Join(err, e.decide(context.Background(), path))
-	}
-	if err = errors.Join(err, e.sidecar.Close()); err != nil {
-		log.Fatal(err)
-	}
-}
-
-func (e engine) decide(ctx context.Context, path string) error {
-	scored, err := read(path)
-	if err != nil {
-		return err
-	}
-	if *scored.RawScore <= *cmp.Or(scored.Cutoff, &e.cutoff) {
-		fmt.Fprintf(e.out, "%q: approved\n", scored.ID)
-		return nil
-	}
-	stored, err := e.store(scored)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(e.out, "%q: declined\n", scored.ID)
-	return e.explain(ctx, stored)
-}
-
-func (e engine) catchUp(ctx context.Context) error {
-	entries, err := os.ReadDir(e.pending)
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == ".json" {
-			err = errors.Join(err, e.explain(ctx, filepath.Join(e.pending, entry.Name())))
+	} else if cutoff, malformed := strconv.ParseFloat(args[2], 64); malformed != nil {
+		err = errors.New("CUTOFF must be a raw score")
+	} else {
+		for _, path := range args[3:] {
+			err = errors.Join(err, e.decide(context.Background(), cutoff, path))
 		}
+	}
+	pending, unlisted := e.pending()
+	return pending, errors.Join(err, unlisted)
+}
+
+// decide declines an application if a policy rule fired, or if its score is above the cutoff.
+func (e engine) decide(ctx context.Context, cutoff float64, path string) error {
+	request, err := read(path)
+	if err != nil {
+		return err
+	}
+	request.Cutoff = cmp.Or(request.Cutoff, &cutoff) // A pricing tier may have a cutoff of its own.
+	if request.ID == "" || !finite(request.RawScore) || !finite(request.Cutoff) || request.Purpose != 0 {
+		return fmt.Errorf("%s: an application needs a requestId, a finite expectedRawScore and cutoff, and no purpose", path)
+	}
+	declined := len(request.PolicyCodes) > 0 || *request.RawScore > *request.Cutoff
+	request.Declined = &declined
+	name := fmt.Sprintf("%d-%d.json", time.Now().UnixNano(), os.Getpid())
+	if err := e.keep(name, request); err != nil {
+		return err
+	}
+	fmt.Fprintf(e.out, "%q: %s\n", request.ID, map[bool]string{true: "declined", false: "approved"}[declined])
+	return e.settle(ctx, name)
+}
+
+// catchUp asks again about every pending application, with the cutoff that decided it.
+func (e engine) catchUp(ctx context.Context) error {
+	names, err := e.pending()
+	for _, name := range names {
+		err = errors.Join(err, e.settle(ctx, name))
 	}
 	return err
 }
 
-// explain prints a stored decline's reasons and deletes the decline, or says why it is kept.
-func (e engine) explain(ctx context.Context, stored string) error {
-	declined, err := read(stored)
+// settle asks about a pending application, and deletes it once its letter is stored or none is due.
+func (e engine) settle(ctx context.Context, name string) error {
+	path := filepath.Join(e.folder, "pending", name)
+	request, err := read(path)
 	if err != nil {
 		return err
 	}
-	response, err := e.sidecar.Explain(ctx, triad.Request{
-		ID:          declined.ID,
-		Model:       e.model,
-		Features:    declined.Features,
-		RawScore:    declined.RawScore,
-		ModelDigest: declined.ModelDigest,
-		Digest:      declined.Digest,
-		Cutoff:      declined.Cutoff,
-	})
-	var kept string
-	switch {
-	case errors.Is(err, triad.ErrRecordFailed):
-		kept = "the sidecar cannot write its decision record"
-	case errors.Is(err, triad.ErrUnavailable), errors.Is(err, triad.ErrOverloaded), errors.Is(err, context.DeadlineExceeded):
-		kept = "the sidecar is down or busy"
-	case errors.Is(err, triad.ErrScoreMismatch), errors.Is(err, triad.ErrDigestMismatch):
-		kept = "the sidecar holds another version, or disagrees about the score"
-	case err != nil:
-		kept = "a person must look: " + err.Error()
-	case response.Model.Placeholder:
-		kept = "the wording is a placeholder, not fit to mail"
-	case response.Explanation.ReasonStatus != triadv1.ReasonStatus_REASON_STATUS_FOUND:
-		kept = "a person must look: no true reason can be given"
-	}
-	if kept != "" {
-		fmt.Fprintf(e.out, "%q: kept for later, as %s\n", declined.ID, kept)
+	response, err := e.explain(ctx, request)
+	if err != nil {
+		fmt.Fprintf(e.out, "%q: pending: %s\n", request.ID, remedy(err))
 		return nil
 	}
-	for _, reason := range response.Explanation.Reasons {
-		if _, err := fmt.Fprintf(e.out, "%q: %s: %s\n", declined.ID, reason.Code, reason.Text); err != nil {
+	switch why := response.Explanation; why.Notice {
+	case triadv1.Notice_NOTICE_READY:
+		// The stored answer has the decision id, which finds the letter's proof in the decision record.
+		letter, err := protojson.Marshal(response)
+		if err == nil {
+			err = e.write("letters", name, letter)
+		}
+		if err != nil {
 			return err
 		}
+		fmt.Fprintf(e.out, "%q: letter %s\n", request.ID, response.DecisionId)
+		for _, reason := range why.Reasons {
+			fmt.Fprintf(e.out, "  %s: %s\n", reason.Code, reason.Text)
+		}
+	case triadv1.Notice_NOTICE_NOT_DUE:
+	default: // This includes an older server, which sends no notice.
+		causes := []string{why.Notice.String()}
+		for _, caution := range why.Cautions {
+			causes = append(causes, caution.String())
+		}
+		fmt.Fprintf(e.out, "%q: pending: a person must look: %s\n", request.ID, strings.Join(causes, " "))
+		// The sidecar has now counted this applicant toward drift, and must not count them again.
+		request.Purpose = triadv1.Purpose_PURPOSE_RETRY
+		return e.keep(name, request)
 	}
-	return os.Remove(stored)
+	return os.Remove(path)
 }
 
-func (e engine) store(declined application) (string, error) {
-	if err := os.MkdirAll(e.pending, 0o700); err != nil {
-		return "", err
+func remedy(err error) string {
+	if errors.Is(err, triad.ErrUnavailable) || errors.Is(err, triad.ErrOverloaded) || errors.Is(err, context.DeadlineExceeded) {
+		return "ask again when the sidecar can answer"
 	}
-	file, err := os.CreateTemp(e.pending, "decline-")
-	if err != nil {
-		return "", err
+	var failure *triad.Error
+	if errors.As(err, &failure) {
+		return fmt.Sprintf("a person must look: %s (%s)", failure.Reason, failure.Message)
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(declined), file.Sync(), file.Close()); err != nil {
-		return "", err
-	}
-	return file.Name() + ".json", os.Rename(file.Name(), file.Name()+".json")
+	return "a person must look: " + err.Error()
 }
 
-func read(path string) (scored application, err error) {
-	file, err := os.Open(path)
+func finite(number *float64) bool {
+	return number != nil && !math.IsNaN(*number) && !math.IsInf(*number, 0)
+}
+
+func read(path string) (request triad.Request, err error) {
+	content, err := os.ReadFile(path)
+	if err == nil {
+		err = request.UnmarshalJSON(content)
+	}
 	if err != nil {
-		return scored, err
+		return request, fmt.Errorf("%s: %w", path, err)
 	}
-	defer file.Close()
-	decoder := json.NewDecoder(file)
-	decoder.UseNumber() // Stored numbers keep every digit.
-	if decoder.Decode(&scored) != nil || scored.ID == "" || scored.RawScore == nil || scored.ModelDigest == "" {
-		return scored, fmt.Errorf("%s is not a JSON object with id, features, raw_score and model_digest", path)
+	return request, nil
+}
+
+func (e engine) pending() (names []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(e.folder, "pending"))
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".json" {
+			names = append(names, entry.Name())
+		}
 	}
-	return scored, nil
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	}
+	return names, err
+}
+
+func (e engine) keep(name string, request triad.Request) error {
+	content, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return e.write("pending", name, content)
+}
+
+// write stores a file that only its owner can read, and that is never seen half written.
+func (e engine) write(subfolder, name string, content []byte) error {
+	folder := filepath.Join(e.folder, subfolder)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(folder, "draft-")
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(content)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), filepath.Join(folder, name))
 }

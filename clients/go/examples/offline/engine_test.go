@@ -27,8 +27,7 @@ func letter(ctx context.Context, sidecar explainer, request triad.Request) strin
 	if errors.Is(err, triad.ErrUnavailable) || errors.Is(err, triad.ErrOverloaded) || errors.Is(err, context.DeadlineExceeded) {
 		return "ask later"
 	}
-	found := response.GetExplanation().GetReasonStatus() == triadv1.ReasonStatus_REASON_STATUS_FOUND
-	if err != nil || !found || response.GetModel().GetPlaceholder() {
+	if response.GetExplanation().GetNotice() != triadv1.Notice_NOTICE_READY {
 		return "review"
 	}
 	return response.Explanation.Reasons[0].Code
@@ -51,15 +50,14 @@ func TestLetter(t *testing.T) {
 		}
 		return fake{response: &response}
 	}
-	found := `"explanation": {"reasonStatus": "REASON_STATUS_FOUND", "reasons": [{"code": "NO_DEBT"}]}`
-	sound := answering(`{` + found + `}`)
-	draft := answering(`{"model": {"placeholder": true}, ` + found + `}`)
-	unclear := answering(`{"explanation": {"reasonStatus": "REASON_STATUS_NEEDS_REVIEW"}}`)
+	ready := answering(`{"explanation": {"notice": "NOTICE_READY", "reasons": [{"code": "NO_DEBT"}]}}`)
+	held := answering(`{"explanation": {"notice": "NOTICE_HOLD", "reasons": [{"code": "NO_DEBT"}]}}`)
+	noNotice := answering(`{"explanation": {"reasons": [{"code": "NO_DEBT"}]}}`)
 	mismatch := &triad.Error{Code: codes.FailedPrecondition, Reason: triadv1.ErrorReason_ERROR_REASON_SCORE_MISMATCH}
 	for sidecar, want := range map[fake]string{
-		sound:           "NO_DEBT",
-		draft:           "review",
-		unclear:         "review",
+		ready:           "NO_DEBT",
+		held:            "review",
+		noNotice:        "review",
 		{err: mismatch}: "review",
 		{err: &triad.Error{Code: codes.Unavailable}}:      "ask later",
 		{err: &triad.Error{Code: codes.DeadlineExceeded}}: "ask later",

@@ -2,96 +2,114 @@ package example;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import com.google.gson.Gson;
+import com.google.gson.JsonObject;
+import com.google.gson.reflect.TypeToken;
 import java.io.ByteArrayOutputStream;
 import java.io.PrintStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
-import org.junit.jupiter.api.Test;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.DynamicTest;
+import org.junit.jupiter.api.TestFactory;
 import org.junit.jupiter.api.io.TempDir;
+import triad.client.Explainer;
 import triad.client.Server;
+import triad.client.TriadClient;
+import triad.client.TriadJson;
 
+/** Replays tests/conformance/engines.json, whose README gives the format. */
 class DecisionEngineTest {
-  private static final String APPLICATION =
-      """
-      {"id": "A-1", "model": "%s", "rawScore": %s,
-       "features": {"debt": null, "année": 20000000, "職業": "office"}}
-      """;
-  private static final String REASONS =
-      "A-1: declined\n  NO_DEBT: No record of the amounts that the applicant owes\n";
+  private record Step(
+      String sidecar,
+      JsonObject application,
+      double cutoff,
+      List<String> edit,
+      boolean refused,
+      List<String> prints,
+      List<String> purposes,
+      int pending) {}
 
-  @TempDir Path folder;
-  private String model = "loans";
-  private final ByteArrayOutputStream printed = new ByteArrayOutputStream();
-
-  /** Decides on an application with this score, or catches up when there is none. */
-  private boolean run(String address, String score) throws Exception {
-    printed.reset();
-    try (var client = Server.clientOf(address).build()) {
-      var out = new PrintStream(printed, true, UTF_8);
-      var engine = new DecisionEngine(client, folder.resolve("pending"), out);
-      return score == null
-          ? engine.catchUp()
-          : engine.decide(
-              Files.writeString(folder.resolve("a"), APPLICATION.formatted(model, score)));
-    }
+  @TestFactory
+  Stream<DynamicTest> stories(@TempDir Path scratch) throws Exception {
+    String json = Files.readString(Path.of("../../tests/conformance/engines.json"));
+    var stories = new Gson().fromJson(json, new TypeToken<Map<String, List<Step>>>() {});
+    return DynamicTest.stream(
+        stories.keySet().stream(),
+        name -> name,
+        name -> replay(stories.get(name), Files.createTempDirectory(scratch, "")));
   }
 
-  private List<Path> kept() throws Exception {
-    try (var files = Files.list(folder.resolve("pending"))) {
+  private static void replay(List<Step> steps, Path folder) throws Exception {
+    var history = new StringBuilder();
+    for (Step step : steps) {
+      history.append(take(step, folder));
+    }
+    var printed = history.toString().lines().filter(line -> line.contains(": letter "));
+    var stored = new ArrayList<String>();
+    for (Path letter : files(folder.resolve("letters"))) {
+      stored.add(TriadJson.readResponse(Files.readString(letter)).getDecisionId());
+    }
+    assertEquals(
+        printed.map(line -> line.replaceAll(".* ", "")).sorted().toList(),
+        stored.stream().sorted().toList());
+  }
+
+  /** Takes one step, checks it, and returns what the engine printed. */
+  private static String take(Step step, Path folder) throws Exception {
+    var out = new ByteArrayOutputStream();
+    var purposes = new ArrayList<String>();
+    try (TriadClient client = clientFor(step, folder)) {
+      Explainer sidecar =
+          request -> {
+            purposes.add(request.getPurpose().name());
+            var answer = client.explain(request).toBuilder();
+            if ("older".equals(step.sidecar)) {
+              answer.getExplanationBuilder().clearNotice();
+            }
+            return answer.build();
+          };
+      var engine = new DecisionEngine(sidecar, folder, new PrintStream(out, true, UTF_8));
+      if (step.edit != null) {
+        Path kept = files(folder.resolve("pending")).get(0);
+        Files.writeString(kept, Files.readString(kept).replace(step.edit.get(0), step.edit.get(1)));
+      }
+      if (step.application == null) {
+        assertTrue(engine.catchUp());
+      } else {
+        Path file = Files.writeString(folder.resolve("a.json"), step.application.toString());
+        if (step.refused) {
+          assertThrows(IllegalArgumentException.class, () -> engine.decide(step.cutoff, file));
+        } else {
+          engine.decide(step.cutoff, file);
+        }
+      }
+    }
+    String printed = out.toString(UTF_8);
+    assertEquals(step.prints, printed.replaceAll(" [0-9a-f]{32}| \\(.*\\)", "").lines().toList());
+    assertEquals(step.purposes, purposes);
+    assertEquals(step.pending, files(folder.resolve("pending")).size());
+    return printed;
+  }
+
+  private static TriadClient clientFor(Step step, Path folder) throws Exception {
+    if ("down".equals(step.sidecar)) {
+      var nobody = Server.clientOf("unix://" + folder.resolve("down.sock"));
+      return nobody.deadline(Duration.ofMillis(100)).build();
+    }
+    return Server.clientOf(Server.shared().address).build();
+  }
+
+  private static List<Path> files(Path folder) throws Exception {
+    try (var files = Files.list(folder)) {
       return files.toList();
     }
-  }
-
-  @Test
-  void printsTheReasons() throws Exception {
-    assertTrue(run(Server.shared().address, "0.25"));
-    assertEquals(REASONS, printed.toString(UTF_8));
-    assertEquals(List.of(), kept());
-  }
-
-  @Test
-  void fetchesTheReasonsOnceTheSidecarIsUp() throws Exception {
-    assertFalse(run("unix://" + folder.resolve("down.sock"), "0.25"));
-    assertTrue(printed.toString(UTF_8).contains("when the sidecar is up"));
-    assertTrue(run(Server.shared().address, null));
-    assertEquals(REASONS, printed.toString(UTF_8));
-    assertEquals(List.of(), kept());
-  }
-
-  @Test
-  void printsNoPlaceholderWording() throws Exception {
-    model = "draft";
-    assertFalse(run(Server.shared().address, "0.25"));
-    assertEquals(
-        "A-1: reasons pending: the wording is a placeholder, not fit to mail\n",
-        printed.toString(UTF_8));
-    assertEquals(1, kept().size());
-  }
-
-  @Test
-  void sendsTheCutoffAndTheDigest() throws Exception {
-    assertTrue(run(Server.shared().address, "0.25, \"cutoff\": 0.25"));
-    assertEquals("A-1: approved\n", printed.toString(UTF_8));
-    assertFalse(run(Server.shared().address, "0.25, \"digest\": \"another\""));
-    assertTrue(printed.toString(UTF_8).contains("pinned wording"));
-  }
-
-  @Test
-  void refusesAFieldThatItWouldIgnore() {
-    String misspelt = "null, \"raw_score\": 0";
-    assertThrows(IllegalArgumentException.class, () -> run(Server.shared().address, misspelt));
-  }
-
-  @Test
-  void keepsAnApplicationWhoseScoreIsDisputed() throws Exception {
-    assertFalse(run(Server.shared().address, "0"));
-    assertFalse(run(Server.shared().address, null));
-    assertTrue(printed.toString(UTF_8).contains("the model that scored it"));
-    assertEquals(APPLICATION.formatted(model, "0"), Files.readString(kept().get(0)));
   }
 }

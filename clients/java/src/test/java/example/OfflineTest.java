@@ -14,8 +14,7 @@ import triad.client.TriadException;
 import triad.client.TriadJson;
 import triad.v1.ErrorReason;
 import triad.v1.ExplainResponse;
-import triad.v1.ModelRef;
-import triad.v1.ReasonStatus;
+import triad.v1.Notice;
 
 /** How to test an engine with no server. README.md quotes this file. */
 class OfflineTest {
@@ -24,8 +23,7 @@ class OfflineTest {
     try {
       var answer = sidecar.explain("loans", Applicant.of(Map.of("debt", 0.5)), 1.25, "digest");
       var why = answer.getExplanation();
-      boolean found = why.getReasonStatus() == ReasonStatus.REASON_STATUS_FOUND;
-      return found && !answer.getModel().getPlaceholder() ? why.getReasons(0).getCode() : "review";
+      return why.getNotice() == Notice.NOTICE_READY ? why.getReasons(0).getCode() : "review";
     } catch (TriadException failure) {
       return failure instanceof TriadException.Unavailable ? "ask later" : "review";
     }
@@ -39,14 +37,13 @@ class OfflineTest {
 
   @Test
   void everyOutcome() {
-    var sound = ExplainResponse.newBuilder();
-    sound.getExplanationBuilder().setReasonStatus(ReasonStatus.REASON_STATUS_FOUND);
-    sound.getExplanationBuilder().addReasonsBuilder().setCode("DEBT");
-    assertEquals("DEBT", letter(request -> sound.build()));
-    var draft = sound.clone().setModel(ModelRef.newBuilder().setPlaceholder(true));
-    assertEquals("review", letter(request -> draft.build()));
-    String stored = "{\"explanation\": {\"reasonStatus\": \"REASON_STATUS_NEEDS_REVIEW\"}}";
-    assertEquals("review", letter(request -> TriadJson.readResponse(stored)));
+    var answer = ExplainResponse.newBuilder();
+    answer.getExplanationBuilder().addReasonsBuilder().setCode("DEBT");
+    assertEquals("review", letter(request -> answer.build())); // It has no notice yet.
+    answer.getExplanationBuilder().setNotice(Notice.NOTICE_READY);
+    assertEquals("DEBT", letter(request -> answer.build()));
+    String held = "{\"explanation\": {\"notice\": \"NOTICE_HOLD\"}}";
+    assertEquals("review", letter(request -> TriadJson.readResponse(held)));
     var none = ErrorReason.ERROR_REASON_UNSPECIFIED;
     assertEquals("ask later", letter(failing(Status.UNAVAILABLE, none)));
     assertEquals("ask later", letter(failing(Status.DEADLINE_EXCEEDED, none)));

@@ -1,73 +1,62 @@
 package example;
 
-import com.google.gson.Gson;
-import com.google.gson.GsonBuilder;
-import com.google.gson.JsonObject;
-import com.google.gson.JsonParseException;
-import com.google.gson.ToNumberPolicy;
+import com.google.gson.JsonPrimitive;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
 import java.nio.file.StandardOpenOption;
+import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
-import triad.client.Applicant;
+import java.util.UUID;
 import triad.client.Explainer;
 import triad.client.TriadClient;
 import triad.client.TriadException;
-import triad.v1.ErrorReason;
+import triad.client.TriadJson;
 import triad.v1.ExplainRequest;
 import triad.v1.ExplainResponse;
 import triad.v1.Explanation;
-import triad.v1.ReasonStatus;
+import triad.v1.Purpose;
 
 /**
- * Prints an application's adverse-action reasons. When the sidecar cannot give them, it never
- * guesses: it keeps the inputs, the score and the digests, and a later run fetches the reasons.
+ * A small decision engine. It decides on scored applications, and asks the sidecar about every one,
+ * approvals too, so that the record and the drift alerts see all applicants.
+ *
+ * <p>The decision never waits on the sidecar. An application is stored first, with its cutoff and
+ * decision, and stays stored until its letter is ready or none is due. docs/clients.md has more.
  */
 public final class DecisionEngine {
-  private static final Gson JSON =
-      new GsonBuilder().setObjectToNumberStrategy(ToNumberPolicy.BIG_DECIMAL).create();
-
-  private static final List<String> FIELDS =
-      List.of("id", "model", "features", "rawScore", "modelDigest", "digest", "cutoff");
-
-  /**
-   * The decision record is searched by the id. The score and modelDigest come from the engine's own
-   * scorer, the digest pins the approved wording and policy, and the cutoff is a pricing tier's.
-   * Numbers are boxed, so that absent is not 0.
-   */
-  private record Application(
-      String id,
-      String model,
-      Map<String, Object> features,
-      Double rawScore,
-      String modelDigest,
-      String digest,
-      Double cutoff) {}
-
-  private final Explainer triad;
-  private final Path pending;
+  private final Explainer sidecar;
   private final PrintStream out;
 
-  DecisionEngine(Explainer triad, Path pending, PrintStream out) throws IOException {
-    this.triad = triad;
-    this.pending = Files.createDirectories(pending);
+  // Two folders stand in for the engine's database.
+  private final Path pending;
+  private final Path letters;
+
+  DecisionEngine(Explainer sidecar, Path folder, PrintStream out) throws IOException {
+    this.sidecar = sidecar;
     this.out = out;
+    this.pending = Files.createDirectories(folder.resolve("pending"));
+    this.letters = Files.createDirectories(folder.resolve("letters"));
   }
 
-  /** Exits 0 when all is explained, 1 when reasons are still owed, and 2 for a mistake. */
+  /** Exits 0 when nothing is pending, 1 when something is, and 2 for a mistake. */
   public static void main(String[] args) {
-    if (args.length < 2 || args.length > 3) {
-      System.err.println("usage: DecisionEngine ADDRESS PENDING_FOLDER [APPLICATION.json]");
+    if (args.length != 2 && args.length < 4) {
+      System.err.println("usage: DecisionEngine ADDRESS FOLDER [CUTOFF APPLICATION.json...]");
       System.exit(2);
     }
     int status;
-    try (TriadClient triad = TriadClient.builder(args[0]).build()) {
-      var engine = new DecisionEngine(triad, Path.of(args[1]), System.out);
-      status = (args.length == 3 ? engine.decide(Path.of(args[2])) : engine.catchUp()) ? 0 : 1;
+    try (TriadClient sidecar = TriadClient.builder(args[0]).build()) {
+      var engine = new DecisionEngine(sidecar, Path.of(args[1]), System.out);
+      boolean succeeded =
+          args.length == 2
+              ? engine.catchUp()
+              : tryEach(
+                  Arrays.stream(args).skip(3).map(Path::of).toList(),
+                  file -> engine.decide(Double.parseDouble(args[2]), file));
+      status = succeeded ? Math.min(engine.pendingFiles().size(), 1) : 2;
     } catch (IOException | RuntimeException mistake) {
       System.err.println(mistake);
       status = 2;
@@ -75,102 +64,103 @@ public final class DecisionEngine {
     System.exit(status);
   }
 
-  /** Explains an application, or keeps it. Returns whether it was explained. */
-  boolean decide(Path application) throws IOException {
-    String json = Files.readString(application);
-    if (explain(parse(json))) {
-      return true;
+  /** Declines an application if a policy rule fired, or if its score is above the cutoff. */
+  void decide(double cutoff, Path application) throws IOException {
+    var request = TriadJson.readRequest(Files.readString(application)).toBuilder();
+    if (!request.hasCutoff()) { // A pricing tier may have a cutoff of its own.
+      request.setCutoff(cutoff);
     }
-    // A temporary file is readable by its owner alone, and the move hides a half-written one.
-    Path draft = Files.createTempFile(pending, "application", "");
-    Files.writeString(draft, json, StandardOpenOption.SYNC);
-    Files.move(draft, Path.of(draft + ".json"), StandardCopyOption.ATOMIC_MOVE);
-    return false;
+    if (request.getRequestId().isEmpty()
+        || !request.hasExpectedRawScore()
+        || !Double.isFinite(request.getExpectedRawScore())
+        || !Double.isFinite(request.getCutoff())
+        || request.getPurpose() != Purpose.PURPOSE_UNSPECIFIED) {
+      throw new IllegalArgumentException(
+          "an application needs a requestId, a finite expectedRawScore and cutoff, and no purpose");
+    }
+    boolean declined =
+        request.getPolicyCodesCount() > 0 || request.getExpectedRawScore() > request.getCutoff();
+    ExplainRequest decided = request.setExpectedDeclined(declined).build();
+    Path file = pending.resolve(UUID.randomUUID() + ".json");
+    write(file, TriadJson.write(decided));
+    print(decided, declined ? "declined" : "approved");
+    settle(file);
   }
 
-  /** Asks again about every kept application. Returns whether none is left. */
+  /**
+   * Asks again about every pending application, with the cutoff that decided it. Returns whether
+   * every file could be read and written.
+   */
   boolean catchUp() throws IOException {
-    List<Path> kept;
-    try (var files = Files.list(pending)) {
-      kept = files.filter(file -> file.toString().endsWith(".json")).sorted().toList();
-    }
-    boolean all = true;
-    for (Path file : kept) {
-      if (explain(parse(Files.readString(file)))) {
-        Files.delete(file);
-      } else {
-        all = false;
-      }
-    }
-    return all;
+    return tryEach(pendingFiles(), this::settle);
   }
 
-  private boolean explain(ExplainRequest request) {
-    String id = request.getRequestId();
+  /** Asks about a pending application, and deletes it once its letter is stored or none is due. */
+  private void settle(Path file) throws IOException {
+    ExplainRequest request = TriadJson.readRequest(Files.readString(file));
     ExplainResponse answer;
     try {
-      answer = triad.explain(request);
+      answer = sidecar.explain(request);
+    } catch (TriadException.Unavailable outage) {
+      print(request, "pending: ask again when the sidecar can answer");
+      return;
     } catch (TriadException failure) {
-      out.printf("%s: reasons pending: %s (%s)%n", id, remedy(failure), failure.getMessage());
-      return false;
+      String cause = failure.reason() + " (" + failure.getMessage() + ")";
+      print(request, "pending: a person must look: " + cause);
+      return;
     }
     Explanation why = answer.getExplanation();
-    if (why.hasDeclined() && !why.getDeclined()) {
-      out.printf("%s: approved%n", id);
-    } else if (answer.getModel().getPlaceholder()) {
-      out.printf("%s: reasons pending: the wording is a placeholder, not fit to mail%n", id);
-      return false;
-    } else if (why.getReasonStatus() != ReasonStatus.REASON_STATUS_FOUND) {
-      out.printf("%s: no reason can be given, so a person must review any decline%n", id);
-    } else {
-      out.printf("%s: %s%n", id, why.getDeclined() ? "declined" : "if declined, the reasons are");
-      why.getReasonsList().forEach(r -> out.printf("  %s: %s%n", r.getCode(), r.getText()));
+    switch (why.getNotice()) {
+      case NOTICE_READY -> {
+        // The stored answer has the decision id, which finds the letter's proof in the record.
+        write(letters.resolve(file.getFileName()), TriadJson.write(answer));
+        print(request, "letter " + answer.getDecisionId());
+        why.getReasonsList().forEach(r -> out.printf("  %s: %s%n", r.getCode(), r.getText()));
+        Files.delete(file);
+      }
+      case NOTICE_NOT_DUE -> Files.delete(file);
+      default -> { // This includes an older server, which sends no notice.
+        var causes = new StringBuilder(why.getNotice().name());
+        why.getCautionsList().forEach(caution -> causes.append(" ").append(caution));
+        print(request, "pending: a person must look: " + causes);
+        // The sidecar has now counted this applicant toward drift, and must not count them again.
+        write(file, TriadJson.write(request.toBuilder().setPurpose(Purpose.PURPOSE_RETRY).build()));
+      }
     }
-    return true;
   }
 
-  private static String remedy(TriadException failure) {
-    if (failure.reason() == ErrorReason.ERROR_REASON_RECORD_FAILED) {
-      return "ask again when the sidecar can write its decision record";
-    } else if (failure instanceof TriadException.Unavailable) {
-      return "ask again when the sidecar is up";
-    } else if (failure instanceof TriadException.Mismatch) {
-      return "ask again when the sidecar has the model that scored it, with any pinned wording";
+  private List<Path> pendingFiles() throws IOException {
+    try (var files = Files.list(pending)) {
+      return files.filter(file -> file.toString().endsWith(".json")).sorted().toList();
     }
-    return "a person must look at it";
   }
 
-  private static ExplainRequest parse(String json) {
-    Application application;
-    try {
-      JsonObject object = JSON.fromJson(json, JsonObject.class);
-      // Ignoring a misspelt rawScore would skip the check of the score.
-      boolean known = object != null && FIELDS.containsAll(object.keySet());
-      application = known ? JSON.fromJson(json, Application.class) : null;
-    } catch (JsonParseException unreadable) {
-      // Gson's own message can quote an applicant's value.
-      application = null;
+  private void print(ExplainRequest request, String outcome) {
+    out.printf("%s: %s%n", new JsonPrimitive(request.getRequestId()), outcome);
+  }
+
+  /** Stores a file that only its owner can read, and that is never seen half written. */
+  private static void write(Path file, String content) throws IOException {
+    Path draft = Files.createTempFile(file.getParent(), "draft-", "");
+    Files.writeString(draft, content, StandardOpenOption.SYNC);
+    Files.move(draft, file, StandardCopyOption.ATOMIC_MOVE);
+  }
+
+  private interface FileAction {
+    void run(Path file) throws IOException;
+  }
+
+  /** Runs the action on each file, so that one bad file delays no other applicant's letter. */
+  private static boolean tryEach(List<Path> files, FileAction action) {
+    boolean succeeded = true;
+    for (Path file : files) {
+      try {
+        action.run(file);
+      } catch (IOException | IllegalArgumentException mistake) {
+        System.err.println(file + ": " + mistake);
+        succeeded = false;
+      }
     }
-    if (application == null || application.id() == null || application.features() == null) {
-      throw new IllegalArgumentException(
-          "an application is JSON with id, features, and no fields but " + FIELDS);
-    }
-    var request = Applicant.of(application.features()).request().setRequestId(application.id());
-    if (application.model() != null) {
-      request.setModel(application.model());
-    }
-    if (application.rawScore() != null) {
-      request.setExpectedRawScore(application.rawScore());
-    }
-    if (application.modelDigest() != null) {
-      request.setExpectedModelDigest(application.modelDigest());
-    }
-    if (application.digest() != null) {
-      request.setExpectedDigest(application.digest());
-    }
-    if (application.cutoff() != null) {
-      request.setCutoff(application.cutoff());
-    }
-    return request.build();
+    return succeeded;
   }
 }

@@ -76,6 +76,15 @@ public final class Batch {
         : Optional.of(TriadException.of(result.getError()));
   }
 
+  /**
+   * {@return the id that finds a row in the decision record} A row that failed has one too.
+   *
+   * @param row counted from 0
+   */
+  public String decisionId(int row) {
+    return response.getResults(row).getDecisionId();
+  }
+
   /** {@return the whole reply, with the model that answered and any per-feature columns} */
   public BatchExplainResponse response() {
     return response;

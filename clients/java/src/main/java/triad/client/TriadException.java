@@ -63,7 +63,7 @@ public sealed class TriadException extends RuntimeException {
     }
   }
 
-  /** The server's version or score is not the caller's. Ask again once it has that version. */
+  /** The server's version, score or decision is not the caller's. */
   public static final class Mismatch extends TriadException {
     private static final long serialVersionUID = 1;
 

@@ -18,6 +18,7 @@ import triad.v1.ExplainRequest;
 import triad.v1.ExplainResponse;
 import triad.v1.Explanation;
 import triad.v1.ModelRef;
+import triad.v1.Purpose;
 
 /** tests/conformance/cases.json, whose README gives the format. */
 record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenario> scenarios) {
@@ -52,6 +53,9 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
                       built.setExpectedDigest(
                           value.getAsString().replace("$DIGEST", loans.getDigest()));
                   case "cutoff" -> built.setCutoff(value.getAsDouble());
+                  case "policy_codes" -> value.getAsJsonArray().forEach(code -> built.addPolicyCodes(code.getAsString()));
+                  case "expected_declined" -> built.setExpectedDeclined(value.getAsBoolean());
+                  case "purpose" -> built.setPurpose(Purpose.valueOf(value.getAsString()));
                   default -> assertEquals("features", field);
                 }
               });
@@ -68,7 +72,7 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       String group,
       String subtype,
       String direction,
-      Integer training_rows) {
+      Integer training_rows, Boolean helps_alone) {
     Reason(triad.v1.Reason r) {
       this(
           r.getCode(),
@@ -77,7 +81,7 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
           r.getGroup().name(),
           r.getSubtype().name(),
           r.getDirection().name(),
-          r.hasTrainingRows() ? r.getTrainingRows() : null);
+          r.hasTrainingRows() ? r.getTrainingRows() : null, r.hasHelpsAlone() ? r.getHelpsAlone() : null);
     }
   }
 
@@ -86,17 +90,20 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       Totals totals,
       List<String> missing,
       List<String> oov,
-      boolean declined,
+      Boolean declined, String notice, List<String> cautions,
       boolean unseen_missing,
       boolean placeholder,
       List<Reason> reasons) {
     void check(ExplainResponse answer) {
+      assertEquals(32, answer.getDecisionId().length());
       check(answer.getModel(), answer.getExplanation());
     }
 
     void check(ModelRef model, Explanation actual) {
       assertEquals(placeholder, model.getPlaceholder());
-      assertEquals(declined, actual.getDeclined());
+      assertEquals(declined, actual.hasDeclined() ? actual.getDeclined() : null);
+      assertEquals(notice, actual.getNotice().name());
+      assertEquals(cautions, actual.getCautionsList().stream().map(Enum::name).toList());
       assertEquals(unseen_missing, actual.getUnseenMissing());
       assertEquals(raw_score, actual.getRawScore(), 0);
       assertEquals(totals.information, actual.getTotals().getInformation(), 0);
@@ -113,7 +120,7 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       metadata.forEach((key, value) -> assertEquals(value, actual.metadata().get(key)));
       Class<?> kind =
           switch (reason.replace("ERROR_REASON_", "")) {
-            case "DIGEST_MISMATCH", "SCORE_MISMATCH" -> TriadException.Mismatch.class;
+            case "DIGEST_MISMATCH", "SCORE_MISMATCH", "DECISION_MISMATCH" -> TriadException.Mismatch.class;
             case "OVERLOADED", "SHUTTING_DOWN", "RECORD_FAILED" -> TriadException.Unavailable.class;
             case "MODEL_NOT_FOUND", "RECONCILIATION_FAILED", "INTERNAL" -> TriadException.class;
             default -> TriadException.InvalidInput.class;

@@ -135,6 +135,7 @@ class ConformanceTest {
     request
         .setModel(first.getModel())
         .setMaxReasons(first.getMaxReasons())
+        .setPurpose(first.getPurpose())
         .setIncludeFeatures(true);
     if (first.hasCutoff()) {
       request.setCutoff(first.getCutoff());
@@ -142,10 +143,16 @@ class ConformanceTest {
     if (first.hasExpectedDigest()) {
       request.setExpectedDigest(first.getExpectedDigest());
     }
-    rows.stream()
-        .map(row -> row.request().get("expected_raw_score"))
-        .filter(score -> score != null)
-        .forEach(score -> request.addExpectedRawScores(score.getAsDouble()));
+    for (Case row : rows) {
+      var alone = row.toRequest(loans);
+      request.addRowIds(row.name()).addPolicyCodesBuilder().addAllCodes(alone.getPolicyCodesList());
+      if (alone.hasExpectedRawScore()) {
+        request.addExpectedRawScores(alone.getExpectedRawScore());
+      }
+      if (alone.hasExpectedDeclined()) {
+        request.addExpectedDeclined(alone.getExpectedDeclined());
+      }
+    }
     if (batchCase.error() != null) {
       batchCase.error().check(failureOf(client.explainBatchAsync(request.build())));
       return;
@@ -159,6 +166,7 @@ class ConformanceTest {
 
   private static void check(Case each, Batch batch, int row) {
     assertEquals(each.error() != null, batch.error(row).isPresent());
+    assertEquals(32, batch.decisionId(row).length());
     if (each.error() != null) {
       each.error().check(batch.error(row).orElseThrow());
       each.error().check(assertThrows(TriadException.class, () -> batch.explanation(row)));

@@ -29,6 +29,7 @@ class RecordTest {
         String printed = Server.replay(record, row);
         assertEquals(answered, batch.error(row).isEmpty());
         assertEquals(answered, printed.contains("declined"), printed);
+        assertTrue(printed.contains(batch.decisionId(row)), printed);
         assertTrue(printed.contains("" + (FIRST_YEAR + row)), printed);
       }
     }
