@@ -76,7 +76,8 @@ class CallsTest {
     try (var client = Server.shared().client()) {
       var models = client.listModels().getModelsList().stream().map(ModelRef::getName);
       assertEquals(
-          List.of("broken", "draft", "loans", "no_cutoff", "unbalanced", "unrecorded"), models.toList());
+          List.of("broken", "draft", "loans", "no_cutoff", "unbalanced", "unrecorded"),
+          models.toList());
       var names = List.of("debt", "année", "職業");
       var features = client.getModel("loans").getModel().getFeaturesList();
       assertEquals(names, features.stream().map(Feature::getName).toList());

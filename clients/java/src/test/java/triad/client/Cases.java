@@ -53,7 +53,10 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
                       built.setExpectedDigest(
                           value.getAsString().replace("$DIGEST", loans.getDigest()));
                   case "cutoff" -> built.setCutoff(value.getAsDouble());
-                  case "policy_codes" -> value.getAsJsonArray().forEach(code -> built.addPolicyCodes(code.getAsString()));
+                  case "policy_codes" ->
+                      value
+                          .getAsJsonArray()
+                          .forEach(code -> built.addPolicyCodes(code.getAsString()));
                   case "expected_declined" -> built.setExpectedDeclined(value.getAsBoolean());
                   case "purpose" -> built.setPurpose(Purpose.valueOf(value.getAsString()));
                   default -> assertEquals("features", field);
@@ -72,7 +75,8 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       String group,
       String subtype,
       String direction,
-      Integer training_rows, Boolean helps_alone) {
+      Integer training_rows,
+      Boolean helps_alone) {
     Reason(triad.v1.Reason r) {
       this(
           r.getCode(),
@@ -81,7 +85,8 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
           r.getGroup().name(),
           r.getSubtype().name(),
           r.getDirection().name(),
-          r.hasTrainingRows() ? r.getTrainingRows() : null, r.hasHelpsAlone() ? r.getHelpsAlone() : null);
+          r.hasTrainingRows() ? r.getTrainingRows() : null,
+          r.hasHelpsAlone() ? r.getHelpsAlone() : null);
     }
   }
 
@@ -90,7 +95,9 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       Totals totals,
       List<String> missing,
       List<String> oov,
-      Boolean declined, String notice, List<String> cautions,
+      Boolean declined,
+      String notice,
+      List<String> cautions,
       boolean unseen_missing,
       boolean placeholder,
       List<Reason> reasons) {
@@ -120,7 +127,8 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
       metadata.forEach((key, value) -> assertEquals(value, actual.metadata().get(key)));
       Class<?> kind =
           switch (reason.replace("ERROR_REASON_", "")) {
-            case "DIGEST_MISMATCH", "SCORE_MISMATCH", "DECISION_MISMATCH" -> TriadException.Mismatch.class;
+            case "DIGEST_MISMATCH", "SCORE_MISMATCH", "DECISION_MISMATCH" ->
+                TriadException.Mismatch.class;
             case "OVERLOADED", "SHUTTING_DOWN", "RECORD_FAILED" -> TriadException.Unavailable.class;
             case "MODEL_NOT_FOUND", "RECONCILIATION_FAILED", "INTERNAL" -> TriadException.class;
             default -> TriadException.InvalidInput.class;
