@@ -57,7 +57,7 @@ func TestAClientsDigestPinsEveryCallWithoutItsOwn(t *testing.T) {
 	ctx, address := context.Background(), testserver.Shared.Address
 	loans := must(connect(t, address).GetModel(ctx, "loans", "")).Model.Ref
 	draft := must(connect(t, address).GetModel(ctx, "draft", "")).Model.Ref
-	client := connect(t, address, triad.WithDigest(draft.Digest))
+	client := connect(t, address, triad.WithDigest("a digest that no version has"))
 	for digest, want := range map[string]error{"": triad.ErrDigestMismatch, loans.Digest: nil} {
 		request := triad.Request{Model: "loans", Features: withDebt(0.5), Digest: digest}
 		_, err := client.Explain(ctx, request)
@@ -75,6 +75,7 @@ func TestAClientsDigestPinsEveryCallWithoutItsOwn(t *testing.T) {
 	_, err := client.GetModel(ctx, "loans", "")
 	current := map[string]string{"model": "loans", "digest": loans.Digest, "model_digest": loans.ModelDigest}
 	(&failure{codes.FailedPrecondition, "ERROR_REASON_DIGEST_MISMATCH", current}).check(t, err)
+	client = connect(t, address, triad.WithDigest(draft.Digest))
 	if found := must(client.Explain(ctx, triad.Request{Features: withDebt(0.5)})).Model; found.Name != "draft" || found.TriadVersion == "" {
 		t.Errorf("the digest alone found %v", found)
 	}

@@ -203,7 +203,7 @@ def test_the_python_example(server):
         ("omitted is not missing", (), "ERROR_REASON_FEATURE_OMITTED: "),
         ("placeholder wording", (), "NOTICE_HOLD CAUTION_PLACEHOLDER"),
         ("declined", ("--no-declined",), "ERROR_REASON_DECISION_MISMATCH: "),
-        ("placeholder wording", pin, "ERROR_REASON_DIGEST_MISMATCH: "),
+        ("declined", ("--expected-digest", "0" * 64), "ERROR_REASON_DIGEST_MISMATCH: "),
         ("declined", ("--cutoff", "620"), "ERROR_REASON_INVALID_REQUEST: "),
     ]:
         refused = run(APPLICANTS[name], *flags)

@@ -130,7 +130,7 @@ test("shutting down", async (t) => {
 test("a client's digest pins every call without its own", async (t) => {
   const { client: plain, loans } = await open(t);
   const draft = (await plain.getModel({ model: "draft" })).model.ref;
-  const client = connect(t, (await shared).address, { expectedDigest: draft?.digest });
+  const client = connect(t, (await shared).address, { expectedDigest: "no version's digest" });
   const { features } = requestOf(named("declined"));
   const calls = [
     (pin: ModelSelector) => client.explain({ ...pin, features }),
@@ -149,7 +149,8 @@ test("a client's digest pins every call without its own", async (t) => {
     });
     await call({ model: "loans", expectedDigest: loans?.digest });
   }
-  assert.equal((await client.explain({ features })).model.name, "draft");
+  const pinned = connect(t, (await shared).address, { expectedDigest: draft?.digest });
+  assert.equal((await pinned.explain({ features })).model.name, "draft");
 });
 
 test("restart", async (t) => {

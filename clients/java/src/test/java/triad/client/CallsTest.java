@@ -106,8 +106,9 @@ class CallsTest {
       loans = plain.getModel("loans").getModel().getRef();
       draft = plain.getModel("draft").getModel().getRef();
     }
-    try (var client =
-            Server.clientOf(Server.shared().address).expectedDigest(draft.getDigest()).build();
+    String address = Server.shared().address;
+    try (var client = Server.clientOf(address).expectedDigest("no version's digest").build();
+        var pinned = Server.clientOf(address).expectedDigest(draft.getDigest()).build();
         var stream = client.openStream()) {
       String own = loans.getDigest();
       var current = Map.of("model", "loans", "digest", own, "model_digest", loans.getModelDigest());
@@ -125,8 +126,8 @@ class CallsTest {
       assertEquals(loans, stream.send(request).join().getModel());
       var terms = ListTermsRequest.newBuilder().setModel("loans").setExpectedDigest(own);
       assertEquals(3, client.listTerms(terms.build()).size());
-      assertEquals(draft, client.getModel("").getModel().getRef());
-      assertEquals(5, client.listModels().getModelsCount());
+      assertEquals(draft, pinned.getModel("").getModel().getRef());
+      assertEquals(6, client.listModels().getModelsCount());
     }
   }
 
