@@ -794,6 +794,7 @@ type Reason struct {
 	// The training rows that share that feature's level, special value or blank, or that have a
 	// number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
 	// A number that no training row has counts as a neighbour. Not set by a bundle with no profile.
+	// 0 for a policy rule, which cites no feature.
 	TrainingRows *uint32 `protobuf:"varint,9,opt,name=training_rows,json=trainingRows,proto3,oneof" json:"training_rows,omitempty"`
 	// True when other values of that feature, on the side that `direction` advises, would on average
 	// improve this applicant's score with nothing else changed. False when they would only once the

@@ -123,7 +123,7 @@ export function check(
           group,
           subtype,
           direction,
-          ...(trainingRows !== undefined && { training_rows: trainingRows }),
+          training_rows: trainingRows,
           ...(helpsAlone !== undefined && { helps_alone: helpsAlone }),
         };
       },

@@ -559,6 +559,7 @@ export interface Reason {
    * The training rows that share that feature's level, special value or blank, or that have a
    * number as extreme. Exact in the tails, and elsewhere rounded up by at most 1% of the rows.
    * A number that no training row has counts as a neighbour. Not set by a bundle with no profile.
+   * 0 for a policy rule, which cites no feature.
    */
   trainingRows?:
     | number
