@@ -14,7 +14,10 @@ from tests.support.portfolios import make_portfolio, rows_of_last_bands
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.bundle import container
 from triad_server.bundle import file as bundle_file
+from triad_server.data.frames import encode_all
+from triad_server.engine.deciding import decide
 from triad_server.errors import TriadError
+from triad_server.monitoring.drift import FileDrift, training_decline_rate
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.wire.generated.v1.model_pb2 import ModelRef
 from triad_server.wire.metadata import model_message
@@ -165,3 +168,16 @@ def test_held_letters_are_counted_on_the_rows_that_were_given(explainer, portfol
     for rows, name in (X, "training rows"), (APPLICANTS, "applicants"):
         declines = explainer.explain(rows).decisions["declined"].sum()
         assert f"0 of {declines} letters to the {name} would be held" in caplog.text
+
+
+def test_drift_is_measured_from_the_applicants(build, explainer):
+    psi = []
+    for model in build(cutoff=0.0)._model, explainer._model:
+        drift = FileDrift(model)
+        drift.add(decide(model, encode_all(APPLICANTS, model.encoders)))
+        psi.append(drift.shift())
+    assert psi[0].drifted_features == ["debt ratio"]
+    assert [*psi[1].feature_psi.values(), psi[1].score_psi] == approx([0] * 6, abs=1e-12)
+    declined = explainer.explain(APPLICANTS).decisions["declined"].mean()
+    # The cutoff divides one band, of 25 of the 1,000 applicants.
+    assert training_decline_rate(explainer._model) == approx(declined, abs=0.025)

@@ -121,7 +121,7 @@ def test_pack_with_fills_and_production_scores(triad):
     fills = "--impute income=0 --impute JOB=sales --score score"
     triad(f"{PACK} {fills}".replace("=0", "=30000")).refused("the given scores differ")
     triad(f"{PACK} --impute income").refused("COL=VALUE")
-    assert triad(f"{PACK} {fills}").status == 0
+    assert "800 applicants" in triad(f"{PACK} {fills} --applicants data.csv").out
     assert_scores(TriadExplainer.load("m.triad"), X, booster.predict(filled, raw_score=True))
     assert "income_MISSING" in set(reasons_of("m.triad")["code"])
 
