@@ -6,16 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from triad_server.cli.console import note, say
-from triad_server.cli.flags import DataPath, ReadFlags, Weight, require_output
+from triad_server.cli.flags import ReadFlags, Weight, require_output
+from triad_server.cli.recorded import PeriodFlags
 from triad_server.errors import ReconciliationError
 
 
 def compare(
     old: Annotated[Path, Argument(metavar="OLD", help="The .triad file in use.")],
     new: Annotated[Path, Argument(metavar="NEW", help="The one that would replace it.")],
-    data: DataPath,
+    data: Annotated[Path, Argument(metavar="DATA", help="A data file, or a decision record.")],
     out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
     reading: ReadFlags,
+    period: PeriodFlags,
     target: Annotated[str | None, Option(metavar="COL", help="The outcome, for bad rates.")] = None,
     adverse: Annotated[str | None, Option(metavar="VALUE", help="The target's bad value.")] = None,
     json: Annotated[Path | None, Option(metavar="FILE.json", help="Write the figures too.")] = None,
@@ -33,7 +35,10 @@ def compare(
         require_output(json, (".json",), old, new, data, out, flag="--json")
     columns = ReportColumns(target, adverse, weight=weight)
     bundles = Both(bundle_file.load(old), bundle_file.load(new))
-    old_table, new_table = (reading.open_for(bundle.model, data) for bundle in bundles)
+    if period.applies_to(data, reading):
+        old_table, new_table = period.tables(data, bundles, out, with_policy_declines=False)
+    else:
+        old_table, new_table = (reading.open_for(bundle.model, data) for bundle in bundles)
     with progress_bar("Comparing", 1.0) as advance:
         names = old.name, new.name, data.name
         comparison = make_comparison(bundles, Both(old_table, new_table), columns, names, advance)

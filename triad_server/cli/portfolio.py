@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from triad_server.atomic import replacing
 from triad_server.cli.console import note, printable, say
 from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_output
+from triad_server.cli.recorded import PeriodFlags
 from triad_server.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,10 +26,11 @@ MaxReasons = Annotated[
 def explain(
     bundle: BundlePath,
     data: Annotated[
-        Path, Argument(metavar="DATA", help="A data file, or stored requests in .json or .jsonl.")
+        Path, Argument(metavar="DATA", help="A data file, a decision record, or stored requests.")
     ],
     out: Annotated[Path, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file.")],
     reading: ReadFlags,
+    period: PeriodFlags,
     id_column: Annotated[
         str | None,
         Option("--id", metavar="COL", help="Carried through.", show_default="a column named id"),
@@ -45,7 +47,8 @@ def explain(
     ] = False,
 ) -> None:
     """Write the score and the reasons of every row. Exits 1 if some rows could not be explained."""
-    if data.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    is_record = period.applies_to(data, reading)
+    if not is_record and data.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         if id_column or policy_codes or expected_declined or reading != ReadFlags():
             raise InputError(
                 "--id and the other flags for data files do not apply to stored requests"
@@ -55,6 +58,7 @@ def explain(
     require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.output import write_scored
+    from triad_server.portfolio.recorded import DECISION_ID, POLICY_CODES
     from triad_server.portfolio.scoring import (
         CarriedColumns,
         ScoredChunk,
@@ -66,7 +70,11 @@ def explain(
 
     loaded = bundle_file.load(bundle)
     model, summary = loaded.model, RunSummary(loaded.model)
-    table = reading.open_for(model, data)
+    if is_record:
+        (table,) = period.tables(data, [loaded], out, with_policy_declines=True)
+        id_column, policy_codes = id_column or DECISION_ID, policy_codes or POLICY_CODES
+    else:
+        table = reading.open_for(model, data)
     if id_column is None and (id_column := plain_id_column(table, model)):
         note(f"carrying column '{id_column}' as the id; --id names another")
     # No feature is cited twice, so further columns of reasons would stay empty.

@@ -29,7 +29,7 @@ def spelled(value: object) -> object:
     return value
 
 
-def _unspelled(value: Any) -> Any:
+def unspelled(value: Any) -> Any:
     if isinstance(value, str):
         return _NON_FINITE.get(value, value)
     return value.get("text", value) if isinstance(value, dict) else value
@@ -53,7 +53,7 @@ def inputs_of_struct(features: Struct, names: Iterable[str], longest: float = ma
 
 def struct_of_inputs(inputs: Mapping[str, Any]) -> Struct:
     features = Struct()
-    features.update({name: _unspelled(value) for name, value in inputs.items()})
+    features.update({name: unspelled(value) for name, value in inputs.items()})
     return features
 
 
