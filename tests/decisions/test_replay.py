@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.processes import run_triad
-from tests.support.records import chained, files_of, records_in, run_replay
+from tests.support.records import chained, files_of, gzipped, records_in, run_replay
 from triad_server.decisions import replay
 from triad_server.decisions.entries import FORMAT
 from triad_server.errors import InputError
@@ -227,7 +227,8 @@ def test_the_pages_duckdb_queries(folder, monkeypatch):
         assert len(database.sql(f"SELECT request_id FROM ({first_look})").fetchall()) == len(LINES)
         (folder / "outage.jsonl").write_bytes(b"".join([*during, during[0][:700]]))
         database.execute(view)
-        touched = [row[1:] for row in database.sql(outage).fetchall()]
+        touched = [(r[2], r[3], r[5], r[7]) for r in database.sql(outage).fetchall()]
+        assert database.sql(outage.replace("'income'", "'incme'")).fetchall() == []
         assert database.sql("SELECT count(*) FROM decisions").fetchall() == [(2 * len(LINES),)]
     # The single call and rows 0 and 3 sent null, and the streamed one NaN.
     records = records_in(SAMPLE)
@@ -235,6 +236,48 @@ def test_the_pages_duckdb_queries(folder, monkeypatch):
         (r["request_id"], r["row"], True, [reason["code"] for reason in r["answer"]["reasons"]])
         for r in (records[at] for at in (0, 1, 3, 6))
     ]
+
+
+def test_the_pages_queries_show_only_a_letter_as_a_letter(tmp_path, monkeypatch):
+    page = (ROOT / "docs/decision-record.md").read_text()
+    view, outage = re.findall(r"^```sql\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    letter = json.loads(files_of(FIXTURES / "record-2-erased")[1].read_text().splitlines()[0])
+    lines = [
+        letter
+        | {"time": f"2026-03-01T10:00:0{at}Z", "request_id": f"{purpose} {notice}"}
+        | {"purpose": purpose, "answer": letter["answer"] | {"notice": f"NOTICE_{notice}"}}
+        for at, (purpose, notice) in enumerate(
+            [(each, "READY") for each in ("live", "retry", "shadow", "what_if")]
+            + [("live", "HOLD"), ("live", "NOT_DUE")]
+        )
+    ]
+    (path := tmp_path / "record/a.jsonl").parent.mkdir()
+    path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    gzipped(path)
+    monkeypatch.chdir(tmp_path)
+    with duckdb.connect() as database:
+        database.execute(view)
+        found = [(row[2], *row[6:]) for row in database.sql(outage).fetchall()]
+    codes = [reason["code"] for reason in letter["answer"]["reasons"]]
+    assert codes and found == [
+        ("live READY", True, codes),
+        ("retry READY", True, codes),
+        ("live HOLD", False, None),
+        ("live NOT_DUE", False, None),
+    ]
+
+
+def test_a_saved_record_with_ids_and_an_erased_line_of_each_format_replays(capsys):
+    sample = FIXTURES / "record-2-erased"
+    status, printed = run_replay(capsys, sample)
+    assert status == 0 and "15 found: 14 reproduced, 0 different, 1 refused" in printed
+    assert "Damaged places in the files: 0. Erased: 2." in printed
+    assert "letter    not stated: this record is older" in printed
+    assert "were erased" in run_replay(capsys, sample, "--row-id", "loan-1")[1]
+    page = (ROOT / "docs/decision-record.md").read_text()
+    lines = [json.loads(line) for f in files_of(sample) for line in f.read_text().splitlines()]
+    names = {name for line in lines for name in (*line, *line.get("options", ()))}
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_ends_of_the_calendar_are_times_like_any_other(capsys):

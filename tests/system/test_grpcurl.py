@@ -45,6 +45,9 @@ def test_every_command_of_the_runbook_prints_what_it_shows(sandbox, demo, certif
 
     arguments = ["thin_file.triad", "--record", "record", "--http", "127.0.0.1:9464"]
     with Server(*arguments, *LISTENERS[transport], command=[*sandbox.enter, *TRIAD]):
+        # The runbook looks into a letter that the lender's engine asked for.
+        call = 'grpcurl -d @ "${TRIAD[@]}" triad.v1.TriadService/Explain'
+        output(shell(f"""jq '.request_id = "application-17"' request.json | {call}"""))
         for command, shown in steps:
             result = shell(command)
             printed = result.stdout + result.stderr
@@ -52,10 +55,10 @@ def test_every_command_of_the_runbook_prints_what_it_shows(sandbox, demo, certif
             assert doctest.OutputChecker().check_output(shown, printed, flags), (command, printed)
             assert bool(result.returncode) == shown.startswith("ERROR:"), command
         # A real request carries the score that was acted on, which a what-if must not send.
-        (what_if,) = (command for command, _ in steps if "what-if" in command)
+        what_ifs = [command for command, _ in steps if "what-if" in command]
         path = sandbox.folder / "request.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | {"expected_raw_score": 3}))
-        output(shell(what_if))
+        output(shell("\n".join(["set -e", *what_ifs[:3]])))
         metrics = sandbox.get("http://127.0.0.1:9464/metrics")
         assert 'triad_errors_total{reason="SCORE_MISMATCH"} 0.0' in metrics
         mistake, symptom = MISTAKES[transport]

@@ -44,7 +44,6 @@ class FormatReader(ABC):
     unit = "row"  # what `Batch.places` counts: "line" or "row"
     favours_point = True  # "1.234" is a fraction unless other cells say otherwise
     has_one_dialect = False  # all columns share one decimal mark, so any column can reveal it
-    has_file_notation = True  # a level may have a number's separators, and an empty one is missing
 
     def __init__(self, content: Content) -> None:
         self._content, self._path = content, content.path

@@ -293,9 +293,7 @@ class Table:
         """Return a column's values, and the problem with each cell that has no value."""
         cells, problems = batch.cells[column], dict[int, str]()
         values: NDArray[Any]
-        if column in encoders and not self._source.has_file_notation:
-            values = np.array(cells.to_pylist(), object)
-        elif column in encoders:
+        if column in encoders:
             values = read_levels(cells, encoders[column], mark)
         else:
             values, problems = self._reader.read(cells).with_decimal_mark(mark)

@@ -41,7 +41,6 @@ class RecordedApplicants(FormatReader):
     """
 
     unit = "applicant"
-    has_file_notation = False
 
     def __init__(
         self,
