@@ -55,11 +55,12 @@ def http_api(suite: Suite) -> Findings:
         bodies = [json.dumps(MessageToDict(request)).encode() for request in requests]
         sidecar.timer(50)(0)  # Starts it.
         sidecar.check([Parse(r, ExplainResponse()) for r in sidecar.call_over_http(bodies[:50])])
-        transports = (sidecar.call_over_http, bodies), (sidecar.call_over_grpc, requests)
         for callers, who in (1, "one caller"), (_CALLERS, f"{_CALLERS} callers"):
             calls = suite.size(_CALLS_A_TURN)
             ours, reference = interleave(
-                _TURNS, *(_cpu_timer(sidecar, *each, callers, calls) for each in transports)
+                _TURNS,
+                _cpu_timer(sidecar, sidecar.call_over_http, bodies, callers, calls),
+                _cpu_timer(sidecar, sidecar.call_over_grpc, requests, callers, calls),
             )
             work = f"Exact, Explain as JSON over HTTP from {who}, server CPU a call"
             yield Row(work, ours.p50, "the same over gRPC", reference.p50, "seconds", Target(1))

@@ -242,7 +242,7 @@ def test_a_cut_or_padded_gzip_stream_is_refused(api):
         ("Explain", {"Content_Type": "text/plain; application/json"}, 415, "invalid_argument"),
         ("Explain", {"Content_Type": "application/x-www-form-urlencoded"}, 415, "invalid_argument"),
         ("Explain", {"Content_Type": "multipart/form-data"}, 415, "invalid_argument"),
-        # A browser's request for leave, and requests that carry a page's origin.
+        # A CORS preflight, and requests that carry a page's origin.
         ("Explain", {"method": "OPTIONS", "Origin": "http://a.example"}, 403, "permission_denied"),
         ("Explain", {"Origin": "null"}, 403, "permission_denied"),
         ("Explain", {"Origin": "http://localhost:3000"}, 403, "permission_denied"),
@@ -295,8 +295,10 @@ def test_deep_nesting_is_refused(api, depth, actual):
 
 
 def test_a_flood_of_empty_messages_is_refused_before_they_are_made(api):
-    error = post(api, "BatchExplain", '{"columns": [' + "{}," * 500_000 + "{}]}").error()
-    assert (error.metadata["limit"], error.metadata["actual"]) == ("max_batch_cells", "500001")
+    error = post(api, "BatchExplain", {"policyCodes": [{}] * 10_001}).error()
+    assert (error.metadata["limit"], error.metadata["actual"]) == ("max_batch_rows", "10001")
+    error = post(api, "BatchExplain", {"columns": [{}] * 20_001}).error()
+    assert error.message == "there are 20001 columns; the most in JSON is 20000"
 
 
 def test_calls_are_counted_logged_and_traced(server, api, collector):

@@ -37,9 +37,10 @@ class Caller(NamedTuple):
     """What a transport provides for one call.
 
     `read` gives the message of a unary call, and `parse` makes a request or an Unreadable of it.
+    `connection` is None if it carries one call at a time, as its reads then need no limit.
     """
 
-    connection: str
+    connection: str | None
     headers: Callable[[], Headers | None]
     seconds_left: Callable[[], float | None]
     has_left: Callable[[], bool]
@@ -79,7 +80,10 @@ class Rpcs:
         if rpc == "BatchExplain":
             return await self._serve(Call(rpc), caller, partial(self._batch, caller))
         try:
-            read = self.admission.reads.read((rpc, caller.connection), caller.read)
+            if caller.connection is None:
+                read = caller.read()
+            else:
+                read = self.admission.reads.read((rpc, caller.connection), caller.read)
             request = caller.parse(rpc, await read, self._limits)
         except TriadError as error:
             request = Unreadable(error.with_traceback(None))

@@ -22,7 +22,7 @@ from triad_server.service.rpcs import Caller, Rpcs
 from triad_server.service.settings import Limits
 
 _JSON, _PROTO = "application/json", "application/proto"
-# A web page can send neither type to another origin without the browser asking leave first.
+# A browser sends neither type to another origin without a CORS preflight, which is refused.
 _PARSERS = {_JSON: proto_json.parse, _PROTO: parsing.parse}
 _RPCS = {f"/{SERVICE.full_name}/{rpc.name}": rpc for rpc in SERVICE.methods}
 _LOG_FIELDS = {"protocol": "connectrpc"}
@@ -78,7 +78,7 @@ class HttpHandler:
     ) -> web.Response:
         rpc, timeout = _RPCS[request.path].name, _timeout_seconds(request)
         caller = Caller(
-            connection=str(id(connection)),
+            connection=None,
             headers=lambda: [(name.lower(), value) for name, value in request.headers.items()],
             seconds_left=_countdown(timeout),
             has_left=lambda: request.transport is None,

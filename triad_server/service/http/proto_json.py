@@ -20,24 +20,25 @@ from triad_server.service import parsing
 from triad_server.service.parsing import SERVICE, Unreadable
 from triad_server.service.settings import DEEPEST_NESTING, Limits
 
-# A JSON object as its names and values in order, so that a repeated name can be seen.
-_Members = tuple[tuple[str, Any], ...]
-
-# Reads only the structure: `len` stands in for each number, as it costs less than converting one.
+# Reads an object as a tuple of its names and values, so that a repeated name can be seen. Only the
+# structure matters here, so `len` stands in for each number, as it costs less than converting one.
 _STRUCTURE = json.JSONDecoder(object_pairs_hook=tuple, parse_float=len, parse_int=len)
 # A larger reply is printed in parts. Native code holds the GIL, and would stall every other call.
 _LARGEST_PART = 64 * 2**10
+_MOST_COLUMNS = 20_000
 
 
 def parse(rpc: str, body: bytes, limits: Limits) -> Any:
     """Return the RPC's request message, or an Unreadable."""
     declared = SERVICE.methods_by_name[rpc].input_type
-    members: Any = ()
+    request_id = ""
     refusal: TriadError
     try:
         text = body.decode("utf-8-sig")
         members = _STRUCTURE.decode(text)
+        request_id = _request_id(members)
         _check_names(members, declared, limits)
+        del members  # So that a large batch is not in memory twice.
         binary = _convert(text, declared)
     except UnicodeDecodeError:
         refusal = InputError("the body is not UTF-8")
@@ -49,7 +50,7 @@ def parse(rpc: str, body: bytes, limits: Limits) -> Any:
         refusal = error.with_traceback(None)
     else:
         return parsing.parse(rpc, binary, limits)
-    return Unreadable(refusal, _request_id(members))
+    return Unreadable(refusal, request_id)
 
 
 def print_reply(rpc: str, reply: bytes) -> bytes:
@@ -90,11 +91,18 @@ def _check_names(members: object, declared: Any, limits: Limits) -> None:
         seen.add(field.number)
         if field.message_type and value is not None:
             items = value if field.is_repeated and isinstance(value, list) else [value]
-            # Three bytes of JSON make an empty message, which takes hundreds of bytes in memory.
-            if len(items) > limits.max_batch_cells:
-                raise LimitError("max_batch_cells", len(items), limits.max_batch_cells)
+            _check_count(len(items), field, limits)
             for item in items:
                 _check_names(item, field.message_type, limits)
+
+
+def _check_count(count: int, field: Any, limits: Limits) -> None:
+    """Bound a list of messages: an empty one is three bytes of JSON, and hundreds once parsed."""
+    if field.name == "columns":
+        if count > _MOST_COLUMNS:
+            raise InputError(f"there are {count} columns; the most in JSON is {_MOST_COLUMNS}")
+    elif count > limits.max_batch_rows:
+        raise LimitError("max_batch_rows", count, limits.max_batch_rows)
 
 
 def _convert(text: str, declared: Any) -> bytes:
@@ -112,7 +120,7 @@ def _convert(text: str, declared: Any) -> bytes:
 
 
 def _request_id(members: object) -> str:
-    """Find the id of a refused request, for its log line and its record."""
+    """Find the request's id, which the log line and the record of a refusal need too."""
     fields = dict(members) if isinstance(members, tuple) else {}
     found = fields.get("requestId", fields.get("request_id"))
     return found.encode(errors="replace").decode() if isinstance(found, str) else ""
