@@ -1,5 +1,6 @@
 """The HTTP API: its protocol, its refusals, and what it shares with gRPC."""
 
+import asyncio
 import gzip
 import json
 import socket
@@ -47,6 +48,7 @@ def serving(bundle, transport=None, record=None, **limits):
             each.abort()
         for task in service.http.tasks:
             task.cancel()
+        await asyncio.sleep(0.01)
 
     with InProcess(bundle, record, **limits) as service:
         settings = Settings((), transport or Transport(), Limits(**limits))
@@ -368,8 +370,8 @@ def test_slow_and_idle_clients_are_closed_but_not_one_that_awaits_its_answer(
             assert all(map(is_closed, [opened(service.api, each) for each in sent]))
             wait_until(lambda: not service.inside("batches"))
         assert reply_on(answered).status == 200 and is_closed(answered)
-        # Far more replies than the sockets can hold, of which the client takes none.
-        with opened(service.api, whole(batch(1000), "BatchExplain") * 2):
+        # A reply larger than the sockets can hold, which the client does not take.
+        with opened(service.api, whole(batch(5000), "BatchExplain")):
             wait_until(lambda: service.calls("BatchExplain"))
             wait_until(lambda: not service.http.connections.open)
 

@@ -48,7 +48,13 @@ def serve(settings: Settings) -> NoReturn:
         tracing = recorder = None
         if settings.record:
             tolerance = settings.limits.score_tolerance
-            recorder = Recorder(settings.record, settings.record_file_bytes, tolerance, loop)
+            recorder = Recorder(
+                settings.record,
+                settings.record_file_bytes,
+                tolerance,
+                loop,
+                settings.record_group_read,
+            )
             stack.enter_context(closing(recorder))
             metrics.register(
                 SampleCollector(partial(record_samples, recorder.journal, settings.record))
