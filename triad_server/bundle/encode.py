@@ -17,7 +17,7 @@ from triad_server.wire.by_name import message_of
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
-from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet, StoredPolicy
+from triad_server.wire.generated.bundle.v3.rules_pb2 import RuleSet
 
 
 def bundle_message(model: PreparedModel) -> pb.Bundle:
@@ -50,7 +50,7 @@ def _content(model: PreparedModel) -> pb.Content:
         else None,
         support=(message_of(shared.Support, each) for each in reference.support),
         catalog=metadata.catalog_message(model.catalog),
-        policy=metadata.policy_message(StoredPolicy, model.policy) if model.policy else None,
+        policy=metadata.policy_message(model.policy) if model.policy else None,
         all_baseline=_baseline(model.baselines["all"]),
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),
         profile=_profile(reference),

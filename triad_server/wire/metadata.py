@@ -12,8 +12,7 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.reasons.policy import Adverse, BaselineName, PointsScale, ReasonPolicy
-from triad_server.wire.by_name import M, floats_from, instance_of, message_of
-from triad_server.wire.generated.bundle.v3.rules_pb2 import StoredPolicy
+from triad_server.wire.by_name import floats_from, instance_of, message_of
 from triad_server.wire.generated.v1 import explanation_pb2
 from triad_server.wire.generated.v1 import model_pb2 as pb
 
@@ -37,7 +36,7 @@ def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
         library=model.provenance.framework,
         link=message_of(pb.Link, model.link),
         intercept=model.attribution.intercept,
-        policy=policy_message(pb.ReasonPolicy, model.reason_policy),
+        policy=policy_message(model.reason_policy),
         catalog=catalog_message(model.catalog),
         shrinkage=(message_of(pb.Shrinkage, row) for row in model.shrinkage),
         tau2_method=model.tau2_method,
@@ -124,13 +123,12 @@ def term_from(message: pb.Term, schema: Schema, replica_f: Floats) -> TermData:
     return TermData(f, v, n, axes, replicas, *line)
 
 
-def policy_message(kind: type[M], policy: ReasonPolicy) -> M:
-    """Write a policy as GetModel's message, or as a bundle's."""
+def policy_message(policy: ReasonPolicy) -> pb.ReasonPolicy:
     adverse, baseline = _ADVERSE[policy.adverse], BASELINES[policy.baseline]
-    return message_of(kind, policy, adverse=adverse, baseline=baseline)
+    return message_of(pb.ReasonPolicy, policy, adverse=adverse, baseline=baseline)
 
 
-def policy_from(message: StoredPolicy) -> ReasonPolicy:
+def policy_from(message: pb.ReasonPolicy) -> ReasonPolicy:
     return instance_of(
         ReasonPolicy,
         message,

@@ -528,6 +528,7 @@ class ReasonPolicy(_message.Message):
     MAX_REASONS_FIELD_NUMBER: _builtins.int
     MIN_GAP_FIELD_NUMBER: _builtins.int
     MIN_SHARE_FIELD_NUMBER: _builtins.int
+    MIN_INSUFFICIENT_SHARE_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     adverse: Global___Adverse.ValueType
     """Which end of the raw score is bad."""
@@ -541,6 +542,10 @@ class ReasonPolicy(_message.Message):
     """The smallest gap that makes a reason."""
     min_share: _builtins.float
     """The smallest share of the summed positive gaps that makes a reason."""
+    min_insufficient_share: _builtins.float
+    """Zero, except in a bundle with older rules. There it is the smallest share for a missing value,
+    or in the oldest bundles for any Group B reason, where that is larger than min_share.
+    """
     @_builtins.property
     def points(self) -> Global___PointsScale:
         """Set when scores are also given in points."""
@@ -554,11 +559,12 @@ class ReasonPolicy(_message.Message):
         max_reasons: _builtins.int = ...,
         min_gap: _builtins.float = ...,
         min_share: _builtins.float = ...,
+        min_insufficient_share: _builtins.float = ...,
         points: Global___PointsScale | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "cutoff", b"cutoff", "points", b"points"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "adverse", b"adverse", "baseline", b"baseline", "cutoff", b"cutoff", "max_reasons", b"max_reasons", "min_gap", b"min_gap", "min_share", b"min_share", "points", b"points"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "adverse", b"adverse", "baseline", b"baseline", "cutoff", b"cutoff", "max_reasons", b"max_reasons", "min_gap", b"min_gap", "min_insufficient_share", b"min_insufficient_share", "min_share", b"min_share", "points", b"points"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
     _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015

@@ -29,7 +29,7 @@ from triad_server.wire.generated.bundle.v3 import scoring_model_pb2 as triad_dot
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctriad/bundle/v3/bundle.proto\x12\x0ftriad.bundle.v3\x1a\x1ctriad/bundle/v1/bundle.proto\x1a\x1ctriad/bundle/v2/bundle.proto\x1a\x1btriad/bundle/v3/rules.proto\x1a#triad/bundle/v3/scoring_model.proto\x1a\x14triad/v1/model.proto\"\xb4\x01\n\x06\x42undle\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\t\x12.\n\ncheck_rows\x18\x03 \x01(\x0b\x32\x1a.triad.bundle.v1.CheckRows\x12\x13\n\x0bnative_name\x18\x04 \x01(\t\x12\x14\n\x0cnative_model\x18\x05 \x01(\x0c\x12(\n\nprovenance\x18\x06 \x01(\x0b\x32\x14.triad.v1.Provenance\"\xa3\x05\n\x07\x43ontent\x12\x31\n\x08\x66\x65\x61tures\x18\x01 \x03(\x0b\x32\x1f.triad.bundle.v1.EncodedFeature\x12,\n\x05model\x18\x02 \x01(\x0b\x32\x1d.triad.bundle.v3.ScoringModel\x12\'\n\x05\x65xact\x18\x03 \x01(\x0b\x32\x16.triad.bundle.v1.ExactH\x00\x12\x33\n\x0b\x61pproximate\x18\x04 \x01(\x0b\x32\x1c.triad.bundle.v3.ApproximateH\x00\x12\x0c\n\x04tau2\x18\x05 \x03(\x01\x12\x13\n\x0btau2_method\x18\x06 \x01(\t\x12)\n\x07support\x18\x07 \x03(\x0b\x32\x18.triad.bundle.v1.Support\x12\"\n\x07\x63\x61talog\x18\x08 \x01(\x0b\x32\x11.triad.v1.Catalog\x12-\n\x06policy\x18\t \x01(\x0b\x32\x1d.triad.bundle.v3.StoredPolicy\x12\x34\n\x0c\x61ll_baseline\x18\n \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12\x37\n\x0f\x63utoff_baseline\x18\x0b \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12)\n\x07profile\x18\x0c \x01(\x0b\x32\x18.triad.bundle.v2.Profile\x12\x19\n\x11missing_spellings\x18\r \x03(\t\x12*\n\x08rule_set\x18\x0e \x01(\x0b\x32\x18.triad.bundle.v3.RuleSet\x12/\n\napplicants\x18\x0f \x01(\x0b\x32\x1b.triad.bundle.v3.Applicants\x12\x17\n\x0f\x63ounted_letters\x18\x10 \x01(\x03\x42\r\n\x0b\x61ttribution\"g\n\nApplicants\x12-\n\x08\x66\x65\x61tures\x18\x01 \x03(\x0b\x32\x1b.triad.bundle.v3.SlotCounts\x12*\n\x05\x62\x61nds\x18\x02 \x01(\x0b\x32\x1b.triad.bundle.v2.ScoreBands\"*\n\nSlotCounts\x12\x0c\n\x04rows\x18\x01 \x03(\x03\x12\x0e\n\x06weight\x18\x02 \x03(\x01\"V\n\x0b\x41pproximate\x12/\n\x08replicas\x18\x01 \x03(\x0b\x32\x1d.triad.bundle.v3.ScoringModel\x12\x16\n\x0ereplica_scales\x18\x02 \x03(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctriad/bundle/v3/bundle.proto\x12\x0ftriad.bundle.v3\x1a\x1ctriad/bundle/v1/bundle.proto\x1a\x1ctriad/bundle/v2/bundle.proto\x1a\x1btriad/bundle/v3/rules.proto\x1a#triad/bundle/v3/scoring_model.proto\x1a\x14triad/v1/model.proto\"\xb4\x01\n\x06\x42undle\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\t\x12.\n\ncheck_rows\x18\x03 \x01(\x0b\x32\x1a.triad.bundle.v1.CheckRows\x12\x13\n\x0bnative_name\x18\x04 \x01(\t\x12\x14\n\x0cnative_model\x18\x05 \x01(\x0c\x12(\n\nprovenance\x18\x06 \x01(\x0b\x32\x14.triad.v1.Provenance\"\x9c\x05\n\x07\x43ontent\x12\x31\n\x08\x66\x65\x61tures\x18\x01 \x03(\x0b\x32\x1f.triad.bundle.v1.EncodedFeature\x12,\n\x05model\x18\x02 \x01(\x0b\x32\x1d.triad.bundle.v3.ScoringModel\x12\'\n\x05\x65xact\x18\x03 \x01(\x0b\x32\x16.triad.bundle.v1.ExactH\x00\x12\x33\n\x0b\x61pproximate\x18\x04 \x01(\x0b\x32\x1c.triad.bundle.v3.ApproximateH\x00\x12\x0c\n\x04tau2\x18\x05 \x03(\x01\x12\x13\n\x0btau2_method\x18\x06 \x01(\t\x12)\n\x07support\x18\x07 \x03(\x0b\x32\x18.triad.bundle.v1.Support\x12\"\n\x07\x63\x61talog\x18\x08 \x01(\x0b\x32\x11.triad.v1.Catalog\x12&\n\x06policy\x18\t \x01(\x0b\x32\x16.triad.v1.ReasonPolicy\x12\x34\n\x0c\x61ll_baseline\x18\n \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12\x37\n\x0f\x63utoff_baseline\x18\x0b \x01(\x0b\x32\x1e.triad.bundle.v1.BaselineMeans\x12)\n\x07profile\x18\x0c \x01(\x0b\x32\x18.triad.bundle.v2.Profile\x12\x19\n\x11missing_spellings\x18\r \x03(\t\x12*\n\x08rule_set\x18\x0e \x01(\x0b\x32\x18.triad.bundle.v3.RuleSet\x12/\n\napplicants\x18\x0f \x01(\x0b\x32\x1b.triad.bundle.v3.Applicants\x12\x17\n\x0f\x63ounted_letters\x18\x10 \x01(\x03\x42\r\n\x0b\x61ttribution\"g\n\nApplicants\x12-\n\x08\x66\x65\x61tures\x18\x01 \x03(\x0b\x32\x1b.triad.bundle.v3.SlotCounts\x12*\n\x05\x62\x61nds\x18\x02 \x01(\x0b\x32\x1b.triad.bundle.v2.ScoreBands\"*\n\nSlotCounts\x12\x0c\n\x04rows\x18\x01 \x03(\x03\x12\x0e\n\x06weight\x18\x02 \x03(\x01\"V\n\x0b\x41pproximate\x12/\n\x08replicas\x18\x01 \x03(\x0b\x32\x1d.triad.bundle.v3.ScoringModel\x12\x16\n\x0ereplica_scales\x18\x02 \x03(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,11 +39,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BUNDLE']._serialized_start=198
   _globals['_BUNDLE']._serialized_end=378
   _globals['_CONTENT']._serialized_start=381
-  _globals['_CONTENT']._serialized_end=1056
-  _globals['_APPLICANTS']._serialized_start=1058
-  _globals['_APPLICANTS']._serialized_end=1161
-  _globals['_SLOTCOUNTS']._serialized_start=1163
-  _globals['_SLOTCOUNTS']._serialized_end=1205
-  _globals['_APPROXIMATE']._serialized_start=1207
-  _globals['_APPROXIMATE']._serialized_end=1293
+  _globals['_CONTENT']._serialized_end=1049
+  _globals['_APPLICANTS']._serialized_start=1051
+  _globals['_APPLICANTS']._serialized_end=1154
+  _globals['_SLOTCOUNTS']._serialized_start=1156
+  _globals['_SLOTCOUNTS']._serialized_end=1198
+  _globals['_APPROXIMATE']._serialized_start=1200
+  _globals['_APPROXIMATE']._serialized_end=1286
 # @@protoc_insertion_point(module_scope)

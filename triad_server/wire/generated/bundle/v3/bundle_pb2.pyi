@@ -126,7 +126,7 @@ class Content(_message.Message):
         """The codes and wording."""
 
     @_builtins.property
-    def policy(self) -> _rules_pb2.StoredPolicy:
+    def policy(self) -> _model_pb2.ReasonPolicy:
         """How reasons are chosen."""
 
     @_builtins.property
@@ -164,7 +164,7 @@ class Content(_message.Message):
         tau2_method: _builtins.str = ...,
         support: _abc.Iterable[_bundle_pb2.Support] | None = ...,
         catalog: _model_pb2.Catalog | None = ...,
-        policy: _rules_pb2.StoredPolicy | None = ...,
+        policy: _model_pb2.ReasonPolicy | None = ...,
         all_baseline: _bundle_pb2.BaselineMeans | None = ...,
         cutoff_baseline: _bundle_pb2.BaselineMeans | None = ...,
         profile: _bundle_pb2_1.Profile | None = ...,

@@ -22,19 +22,15 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from triad_server.wire.generated.v1 import explanation_pb2 as triad_dot_v1_dot_explanation__pb2
-from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btriad/bundle/v3/rules.proto\x12\x0ftriad.bundle.v3\x1a\x1atriad/v1/explanation.proto\x1a\x14triad/v1/model.proto\"\xcd\x01\n\x07RuleSet\x12\r\n\x05rules\x18\x01 \x03(\t\x12\x12\n\nleast_gain\x18\x02 \x01(\x01\x12\x16\n\x0e\x64\x65\x63isive_ratio\x18\x03 \x01(\x01\x12\x18\n\x10\x62orne_out_errors\x18\x04 \x01(\x01\x12\x11\n\tthin_rows\x18\x05 \x01(\r\x12\x14\n\x0cunusual_rows\x18\x06 \x01(\r\x12\x15\n\runusual_share\x18\x07 \x01(\x01\x12\x15\n\rbaseline_rows\x18\x08 \x01(\r\x12\x16\n\x0e\x62\x61seline_share\x18\t \x01(\x01\"\xf8\x01\n\x0cStoredPolicy\x12\"\n\x07\x61\x64verse\x18\x01 \x01(\x0e\x32\x11.triad.v1.Adverse\x12\x13\n\x06\x63utoff\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12$\n\x08\x62\x61seline\x18\x03 \x01(\x0e\x32\x12.triad.v1.Baseline\x12\x13\n\x0bmax_reasons\x18\x04 \x01(\x05\x12\x0f\n\x07min_gap\x18\x05 \x01(\x01\x12\x11\n\tmin_share\x18\x06 \x01(\x01\x12\x1e\n\x16min_insufficient_share\x18\x07 \x01(\x01\x12%\n\x06points\x18\x08 \x01(\x0b\x32\x15.triad.v1.PointsScaleB\t\n\x07_cutoffb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btriad/bundle/v3/rules.proto\x12\x0ftriad.bundle.v3\"\xcd\x01\n\x07RuleSet\x12\r\n\x05rules\x18\x01 \x03(\t\x12\x12\n\nleast_gain\x18\x02 \x01(\x01\x12\x16\n\x0e\x64\x65\x63isive_ratio\x18\x03 \x01(\x01\x12\x18\n\x10\x62orne_out_errors\x18\x04 \x01(\x01\x12\x11\n\tthin_rows\x18\x05 \x01(\r\x12\x14\n\x0cunusual_rows\x18\x06 \x01(\r\x12\x15\n\runusual_share\x18\x07 \x01(\x01\x12\x15\n\rbaseline_rows\x18\x08 \x01(\r\x12\x16\n\x0e\x62\x61seline_share\x18\t \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'triad_server.wire.generated.bundle.v3.rules_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RULESET']._serialized_start=99
-  _globals['_RULESET']._serialized_end=304
-  _globals['_STOREDPOLICY']._serialized_start=307
-  _globals['_STOREDPOLICY']._serialized_end=555
+  _globals['_RULESET']._serialized_start=49
+  _globals['_RULESET']._serialized_end=254
 # @@protoc_insertion_point(module_scope)

@@ -7,8 +7,6 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from triad_server.wire.generated.v1 import explanation_pb2 as _explanation_pb2
-from triad_server.wire.generated.v1 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -77,59 +75,3 @@ class RuleSet(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RuleSet: _TypeAlias = RuleSet  # noqa: Y015
-
-@_typing.final
-class StoredPolicy(_message.Message):
-    """The fields of triad.v1.ReasonPolicy, under the same numbers, and one that only older bundles set."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ADVERSE_FIELD_NUMBER: _builtins.int
-    CUTOFF_FIELD_NUMBER: _builtins.int
-    BASELINE_FIELD_NUMBER: _builtins.int
-    MAX_REASONS_FIELD_NUMBER: _builtins.int
-    MIN_GAP_FIELD_NUMBER: _builtins.int
-    MIN_SHARE_FIELD_NUMBER: _builtins.int
-    MIN_INSUFFICIENT_SHARE_FIELD_NUMBER: _builtins.int
-    POINTS_FIELD_NUMBER: _builtins.int
-    adverse: _model_pb2.Adverse.ValueType
-    """Which end of the raw score is bad."""
-    cutoff: _builtins.float
-    """The raw score past which an applicant is declined."""
-    baseline: _explanation_pb2.Baseline.ValueType
-    """The baseline tried first."""
-    max_reasons: _builtins.int
-    """How many reasons a request gets by default."""
-    min_gap: _builtins.float
-    """The smallest gap that makes a reason."""
-    min_share: _builtins.float
-    """The smallest share of the summed positive gaps that makes a reason."""
-    min_insufficient_share: _builtins.float
-    """The smallest share for a missing value, where that is larger than min_share. Without the rule
-    density_needs_usual_share, it holds for every Group B reason.
-    """
-    @_builtins.property
-    def points(self) -> _model_pb2.PointsScale:
-        """Set when scores are also given in points."""
-
-    def __init__(
-        self,
-        *,
-        adverse: _model_pb2.Adverse.ValueType = ...,
-        cutoff: _builtins.float | None = ...,
-        baseline: _explanation_pb2.Baseline.ValueType = ...,
-        max_reasons: _builtins.int = ...,
-        min_gap: _builtins.float = ...,
-        min_share: _builtins.float = ...,
-        min_insufficient_share: _builtins.float = ...,
-        points: _model_pb2.PointsScale | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "cutoff", b"cutoff", "points", b"points"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "adverse", b"adverse", "baseline", b"baseline", "cutoff", b"cutoff", "max_reasons", b"max_reasons", "min_gap", b"min_gap", "min_insufficient_share", b"min_insufficient_share", "min_share", b"min_share", "points", b"points"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
-    _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
-
-Global___StoredPolicy: _TypeAlias = StoredPolicy  # noqa: Y015

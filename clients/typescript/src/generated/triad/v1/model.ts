@@ -357,6 +357,11 @@ export interface ReasonPolicy {
   minGap: number;
   /** The smallest share of the summed positive gaps that makes a reason. */
   minShare: number;
+  /**
+   * Zero, except in a bundle with older rules. There it is the smallest share for a missing value,
+   * or in the oldest bundles for any Group B reason, where that is larger than min_share.
+   */
+  minInsufficientShare: number;
   /** Set when scores are also given in points. */
   points: PointsScale | undefined;
 }
@@ -1647,6 +1652,7 @@ function createBaseReasonPolicy(): ReasonPolicy {
     maxReasons: 0,
     minGap: 0,
     minShare: 0,
+    minInsufficientShare: 0,
     points: undefined,
   };
 }
@@ -1670,6 +1676,9 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
     }
     if (message.minShare !== 0) {
       writer.uint32(49).double(message.minShare);
+    }
+    if (message.minInsufficientShare !== 0) {
+      writer.uint32(57).double(message.minInsufficientShare);
     }
     if (message.points !== undefined) {
       PointsScale.encode(message.points, writer.uint32(66).fork()).join();
@@ -1738,6 +1747,14 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
             message.minShare = reader.double();
             continue;
           }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.minInsufficientShare = reader.double();
+            continue;
+          }
           case 8: {
             if (tag !== 66) {
               break;
@@ -1777,6 +1794,11 @@ export const ReasonPolicy: MessageFns<ReasonPolicy> = {
         ? globalThis.Number(object.minShare)
         : isSet(object.min_share)
         ? globalThis.Number(object.min_share)
+        : 0,
+      minInsufficientShare: isSet(object.minInsufficientShare)
+        ? globalThis.Number(object.minInsufficientShare)
+        : isSet(object.min_insufficient_share)
+        ? globalThis.Number(object.min_insufficient_share)
         : 0,
       points: isSet(object.points) ? PointsScale.fromJSON(object.points) : undefined,
     };
