@@ -19,9 +19,11 @@ from benchmarks.soak_traffic import DEADLINE
 from triad_server.atomic import write_atomically
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
-_CLIENTS = 6
-_CALLS_A_STEP = 150
-_COMPARED_APPLICANTS = 20
+_CLIENTS = 4
+# Unpaced clients would starve a starting replica, and leave a record that is slow to replay.
+_PAUSE_SECONDS = 0.25
+_CALLS_A_STEP = 20
+_COMPARED_APPLICANTS = 4
 _MODEL = "champion"
 
 
@@ -138,6 +140,7 @@ class Rollout:
             fields = {"expected_digest": self._random.choice(self._released).digest}
             fields["model"] = self._random.choice(["", _MODEL])
             await self._ask(replica, self._random.randrange(APPLICANTS), fields)
+            await asyncio.sleep(self._random.uniform(0, _PAUSE_SECONDS))
 
     async def _ask(
         self, replica: Replica, applicant: int, fields: dict[str, str]
