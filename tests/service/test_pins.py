@@ -12,7 +12,7 @@ from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer
 from triad_server.atomic import write_atomically
 from triad_server.bundle import file as bundle_file
-from triad_server.decisions.folder import bundle_path
+from triad_server.decisions.files import bundle_path
 from triad_server.errors import BundleError, TriadError
 from triad_server.service import loading
 from triad_server.service.registry import Registry

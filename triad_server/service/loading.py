@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triad_server.bundle import file as bundle_file
 from triad_server.bundle.file import Bundle
-from triad_server.decisions.folder import bundle_path
+from triad_server.decisions.files import bundle_path
 from triad_server.errors import BundleError, LimitError, Reason, TriadError
 from triad_server.service.logs import log
 from triad_server.service.pacing import at_half_speed

@@ -111,13 +111,7 @@ class Registry:
             self._state = files, self._within_limit([served, *previous], room)
             return served
 
-    def find(
-        self,
-        name: str,
-        model_digest: str | None,
-        digest: str | None = None,
-        own_cutoff: bool = False,
-    ) -> ServedModel:
+    def find(self, name: str, model_digest: str | None, digest: str | None = None) -> ServedModel:
         """Choose a request's version. Raise NotLoadedError if it must be loaded first."""
         files, previous = self._state
         if name and not files.has_model(name):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from triad_server.bundle.file import SUFFIX
 from triad_server.bundle.label import stated_model_digest
-from triad_server.decisions.folder import bundle_path
+from triad_server.decisions.files import bundle_path
 from triad_server.errors import BundleError, name_some
 from triad_server.service.loading import Stamp, load_version, problem_in, stamp_of
 from triad_server.service.logs import log
