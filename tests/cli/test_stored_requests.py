@@ -43,6 +43,8 @@ def test_every_option_is_answered_as_by_the_server(triad, exact_bundle, portfoli
             else {"requestId": request.request_id, "error": MessageToDict(reply.error)}
             for request, reply in zip(requests, replies, strict=True)
         ]
+    # Only a server makes decision ids, as no record has the command's answers.
+    assert sum(bool(line.pop("decisionId", None)) for line in expected) == 5
     model = expected[1]["model"]
     expected = [{"model": model} | line for line in expected]
     assert f"digest {model['digest']}\n  model_digest {model['modelDigest']}" in done.out

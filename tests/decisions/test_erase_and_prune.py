@@ -131,6 +131,16 @@ def test_a_damaged_line_or_gzip_file_is_reported_and_left(folder, capsys):
     assert contents(folder) == kept and run_replay(capsys, folder)[0] == 1
 
 
+def test_lines_that_a_tool_has_reformatted_are_not_overlooked(folder, capsys):
+    (path,) = files_of(folder)
+    path.write_text("".join(f"{json.dumps(json.loads(line))}\n" for line in lines_in(path)))
+    status, printed = run_record(capsys, "erase", folder, *ROW_1)
+    assert status == 1 and ":5: the line is damaged" in printed
+    run_record(capsys, "hold", folder, "case", *ROW_1)
+    printed = run_record(capsys, "prune", folder, *EVERYTHING)[1]
+    assert "Files removed: 0. Bundles removed: 0." in printed
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

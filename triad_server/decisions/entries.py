@@ -27,7 +27,7 @@ _MOST_CHARACTERS = 256
 _MOST_REFUSED_CODES = 64
 # The personal part of a line starts at `options`.
 _ENTRY = b'%b,"row":%b,"row_id":%b,"decision_id":"%b","options":%b,%b},"inputs":%b,%b'
-PURPOSES = {
+PURPOSES: dict[int, str] = {
     number: name.removeprefix("PURPOSE_").lower() if number else "live"
     for name, number in Purpose.items()
 }

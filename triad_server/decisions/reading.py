@@ -77,7 +77,7 @@ class Search:
     @property
     def needle(self) -> bytes:
         """Return text that every wanted line has, so that other lines need not be parsed."""
-        return orjson.dumps(dict([*self.ids.items()][:1]))[1:-1]
+        return next(map(orjson.dumps, self.ids.values()), b"")
 
     def wants(self, members: dict[str, Any]) -> bool:
         time = datetime.fromisoformat(members["time"])

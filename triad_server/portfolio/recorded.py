@@ -107,8 +107,8 @@ class RecordedApplicants(FormatReader):
                     calls[members["model"]] += 1
                     features.setdefault(members["model"], set()).update(members["inputs"])
                     own_cutoffs += members["options"]["cutoff"] is not None
-        for (what, why), count in skipped.items():
-            self._note_skipped(count, what, why)
+        for (what, words), count in skipped.items():
+            self._note_skipped(count, what, words)
         if own_cutoffs:
             self.notes["cutoff"] = (
                 f"{counted(own_cutoffs, 'applicant')} came with the caller's own cutoff, which is "

@@ -100,7 +100,9 @@ def explain_applicants(
             answers = served.answers(decisions, True, sampled, PURPOSES[purpose] in ACTED_ON)
             schedule(served.count_answers)
             ids = decision_ids(len(group))
-            receipt = recorder and recorder.applicants(rpc, served, requests, ids, decisions)
+            receipt = (
+                recorder.applicants(rpc, served, requests, ids, decisions) if recorder else None
+            )
             for at, request, answer, id_ in zip(indices, requests, answers, ids, strict=True):
                 if isinstance(answer, bytes):
                     response = responses.unary(request.request_id, served.ref_bytes, answer)
