@@ -25,6 +25,12 @@ with event.install_recorder("numba:compile") as compiles:
     kernel = TreeShap([LightGbmText(open("model.txt").read()).forest])
     kernel.warm_up()
     np.save("result.npy", kernel.contributions(np.load("rows.npy")))
+    from triad_server import TriadExplainer
+    from triad_server.reasons.rulebook import COMPILED
+    COMPILED.values_in_batches = 10**9
+    rows = np.load("rows.npy")
+    explainer = TriadExplainer("model.txt", rows, replicas=["1.txt", "2.txt"], adverse="high")
+    assert explainer.explain(rows).reasons()["helps_alone"].any()
 assert not compiles.buffer
 """
 MODULE = """
@@ -111,7 +117,7 @@ def python(tmp_path):
     return run
 
 
-def test_a_start_compiles_no_treeshap(tmp_path, python):
+def test_a_start_compiles_nothing_for_channels_or_reasons(tmp_path, python):
     random = np.random.default_rng(0)
     rows = np.column_stack([random.normal(size=(513, 2)), random.integers(5, size=513)])
     target = rows[:, 0] * rows[:, 1] + rows[:, 2] % 2
@@ -119,6 +125,10 @@ def test_a_start_compiles_no_treeshap(tmp_path, python):
     data = lightgbm.Dataset(rows, target, categorical_feature=[2])
     booster = lightgbm.train({"verbose": -1}, data, 5)
     booster.save_model(tmp_path / "model.txt")
+    for seed in 1, 2:
+        sampling = {"verbose": -1, "seed": seed, "bagging_fraction": 0.7, "bagging_freq": 1}
+        data = lightgbm.Dataset(rows, target, categorical_feature=[2])
+        lightgbm.train(sampling, data, 5).save_model(tmp_path / f"{seed}.txt")
     np.save(tmp_path / "rows.npy", rows)
 
     python("-m", "triad_server.precompile")
