@@ -19,6 +19,8 @@ spec:
           env:
             - {name: TRIAD_LISTEN, value: "127.0.0.1:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+            # Your bundle's file name, without .triad. It answers a request that names no model.
+            - {name: TRIAD_DEFAULT_MODEL, value: thin_file}
             - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
             # A subfolder of the volume, so that the server creates it, with private permissions.
             - {name: TRIAD_RECORD, value: /record/decisions}

@@ -20,10 +20,13 @@ spec:
       # Service links would set TRIAD_* variables for the Service `triad`, which look like settings.
       enableServiceLinks: false
       # Longer than the server's --shutdown-delay and --shutdown-grace together.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 120
       securityContext:
-        fsGroup: 65532  # Lets the server read its key, and write to the record's volume.
-        # Otherwise each start would make every file of the record readable by the group.
+        # Lets the server read its key. Most ReadWriteMany volumes ignore fsGroup, so the storage
+        # class must let the server write the record: see record-claim.yaml.
+        fsGroup: 65532
+        # On a volume that does apply fsGroup, each start would otherwise let the group read and
+        # write every file of the record.
         fsGroupChangePolicy: OnRootMismatch
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -39,16 +42,19 @@ spec:
           env:
             - {name: TRIAD_LISTEN, value: "0.0.0.0:50051"}
             - {name: TRIAD_HTTP, value: "0.0.0.0:9464"}
+            # Your bundle's file name, without .triad. It answers a request that names no model.
+            - {name: TRIAD_DEFAULT_MODEL, value: thin_file}
             - {name: TRIAD_REQUIRE_APPROVED, value: "true"}
             # A subfolder of the volume, so that the server creates it, with private permissions.
             - {name: TRIAD_RECORD, value: /record/decisions}
             - {name: TRIAD_TLS_CERT, value: /tls/tls.crt}
             - {name: TRIAD_TLS_KEY, value: /tls/tls.key}
             - {name: TRIAD_TLS_CLIENT_CA, value: /tls/ca.crt}
-            # Clients look the name up again only when a connection ends.
-            - {name: TRIAD_MAX_CONNECTION_AGE, value: "120"}
-            # Time for the Pod's address to leave DNS.
-            - {name: TRIAD_SHUTDOWN_DELAY, value: "10"}
+            # Clients look the name up again only when a connection ends, so end connections often.
+            - {name: TRIAD_MAX_CONNECTION_AGE, value: "20"}
+            # An old Pod must serve until every client has found a new one. That takes up to 30 s
+            # in the DNS cache, 30 s between a client's look-ups, and one connection's age.
+            - {name: TRIAD_SHUTDOWN_DELAY, value: "90"}
             - {name: TRIAD_SHUTDOWN_GRACE, value: "20"}
           ports:
             - {name: grpc, containerPort: 50051}

@@ -1,16 +1,24 @@
-"""The Dockerfile's steps, and then each manifest's command on what they built."""
+"""Each manifest's command, on the image that .ci/image builds."""
 
 import json
+import os
+import stat
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from tests.support.portfolios import applicants_of
 from tests.support.processes import wait_until
-from tests.system.support.image import build
-from tests.system.support.manifests import environment, probes
+from tests.system.support.image import Image
+from tests.system.support.manifests import (
+    default_bundle_name,
+    environment,
+    probes,
+    pruning_pod_spec,
+)
 from tests.system.support.pod import POD_ADDRESS, Pod
 from tests.system.support.sandbox import output
 from triad_server.bundle import file as bundle_file
@@ -27,16 +35,18 @@ def approved(path):
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("image"))
+def image():
+    assert "BUILT_IMAGE" in os.environ, "run these tests with .ci/image"
+    return Image(Path(os.environ["BUILT_IMAGE"]))
 
 
 @pytest.fixture
 def launch(sandbox, image, certificates):
-    def launch(variant, bundle):
+    def launch(variant, bundle, prepare=lambda _: None):
         pod = Pod(sandbox, image, variant)
-        pod.project("triad-bundles", {"loans.triad": bundle} if bundle else {})
-        if variant == "standalone":
+        pod.project("triad-bundles", {default_bundle_name(): bundle} if bundle else {})
+        prepare(pod)
+        if variant.startswith("standalone"):
             names = ("tls.crt", "tls.key", "ca.crt")
             pod.project("triad-tls", {name: (certificates / name).read_bytes() for name in names})
         pod.start()
@@ -146,7 +156,10 @@ def test_the_sidecar_keeps_grpc_from_the_pods_address(sandbox, launch, exact_bun
 def test_the_standalone_server_admits_only_its_clients_and_drains(
     sandbox, launch, tls, exact_bundle
 ):
-    pod = launch("standalone", approved(exact_bundle))
+    # test_rollout.py waits out the manifest's own delay.
+    pod = launch(
+        "standalone", approved(exact_bundle), lambda pod: pod.set(TRIAD_SHUTDOWN_DELAY="2")
+    )
     pod.wait_until_ready()
     trust, identity = tls
     # A gRPC probe speaks plaintext, and so could never pass.
@@ -167,12 +180,11 @@ def test_the_sidecars_container_outlives_a_bad_start_and_follows_its_config_map(
     pod = launch("sidecar", None)
     wait_until(lambda: '"status": 2' in pod.log())
     assert "no .triad file" in pod.log()
-    pod.project(
-        "triad-bundles", {"loans.triad": (demo[0] / "triad-demo/thin_file.triad").read_bytes()}
-    )
+    name = default_bundle_name()
+    pod.project("triad-bundles", {name: (demo[0] / "triad-demo" / name).read_bytes()})
     pod.wait_until_ready()
 
-    pod.project("triad-bundles", {"loans.triad": approved(exact_bundle)})
+    pod.project("triad-bundles", {name: approved(exact_bundle)})
     wait_until(lambda: 'triad_reloads_total{result="loaded"} 1.0' in pod.get("/metrics"))
     assert explain("-plaintext", LOOPBACK)["explanation"]["features"][0]["name"] == "income"
 
@@ -192,10 +204,70 @@ def test_the_sidecar_stops_while_it_waits_to_try_again(launch):
 def test_a_bad_bundle_ends_a_container_that_must_give_reasons(launch, variant):
     pod = launch(variant, b"torn")
     assert pod.process.wait(60) == 2
-    assert "/models/loans.triad" in pod.log()
+    assert f"/models/{default_bundle_name()}" in pod.log()
 
 
 def test_placeholder_wording_is_not_served(launch, exact_bundle):
     pod = launch("standalone", exact_bundle.read_bytes())
     assert pod.process.wait(60) == 2
     assert "has placeholder wording" in pod.log()
+
+
+def test_a_second_bundle_breaks_no_caller(launch, explain, exact_bundle, approximate_bundle):
+    files = {default_bundle_name(): approved(exact_bundle), "a.triad": approved(approximate_bundle)}
+    launch("sidecar", None, lambda pod: pod.project("triad-bundles", files)).wait_until_ready()
+    assert explain("-plaintext", LOOPBACK)["model"]["mode"] == "MODE_EXACT"
+
+
+def test_a_volume_that_only_root_may_write_stops_the_start(sandbox, launch, exact_bundle):
+    """A new ReadWriteMany volume is like this, whatever the Pod's fsGroup."""
+    volume = sandbox.folder / "triad-record"
+    pod = launch("standalone", approved(exact_bundle), lambda _: os.chown(volume, 0, 0))
+    assert pod.process.wait(60) == 2
+    assert "/record/decisions" in pod.log()
+
+
+@pytest.mark.parametrize(
+    ("group_read", "modes"), [("false", {0o700, 0o600}), ("true", {0o750, 0o640})]
+)
+def test_the_record_is_private_unless_its_group_is_to_read_it(
+    sandbox, launch, explain, exact_bundle, group_read, modes
+):
+    bundle = approved(exact_bundle)
+    pod = launch("sidecar", bundle, lambda pod: pod.set(TRIAD_RECORD_GROUP_READ=group_read))
+    pod.wait_until_ready()
+    explain("-plaintext", LOOPBACK)
+    made = [path.stat() for path in (sandbox.folder / "triad-record").rglob("*")]
+    assert {stat.S_IMODE(each.st_mode) for each in made} == modes
+    assert {f"{each.st_uid}:{each.st_gid}" for each in made} == {"65532:65532"}
+
+
+@pytest.mark.parametrize("form", ["sidecar", "standalone"])
+def test_the_http_api_component_serves_json(sandbox, launch, certificates, exact_bundle, form):
+    launch(f"{form}+http-api", approved(exact_bundle)).wait_until_ready()
+    post = ["--header", "Content-Type: application/json", "--data", "{}"]
+    path = "50052/triad.v1.TriadService/ListModels"
+    assert sandbox.get(f"http://{POD_ADDRESS}:{path}", *post) is None
+    url = f"http://127.0.0.1:{path}"
+    if form == "standalone":
+        url = f"https://triad:{path}"
+        post += ["--resolve", f"triad:50052:{POD_ADDRESS}", "--cacert", certificates / "ca.crt"]
+        assert sandbox.get(url, *post) is None
+        post += ["--cert", certificates / "client.crt", "--key", certificates / "client.key"]
+    assert Path(default_bundle_name()).stem in sandbox.get(url, *post)
+
+
+def test_the_cron_job_prunes_only_what_is_past_its_period(
+    sandbox, image, launch, explain, exact_bundle
+):
+    server = launch("sidecar", approved(exact_bundle))
+    server.wait_until_ready()
+    explain("-plaintext", LOOPBACK)
+    server.terminate()
+    assert server.process.wait(60) == 0
+    job = Pod(sandbox, image, spec=pruning_pod_spec())
+    output(job.execute(*job.command))
+    assert "1 found: 1 reproduced" in output(job.execute("triad", "replay", "/record/decisions"))
+    job.set(KEEP_DAYS="-1")
+    output(job.execute(*job.command))
+    assert "1 found" not in job.execute("triad", "replay", "/record/decisions").stdout

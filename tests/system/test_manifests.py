@@ -12,6 +12,7 @@ from tests.system.support.cluster import Cluster
 from tests.system.support.manifests import (
     VARIANTS,
     containers,
+    default_bundle_name,
     environment,
     objects,
     pod_template,
@@ -103,6 +104,7 @@ def test_rules_that_the_api_server_does_not_check(variant):
     assert ("persistentVolumeClaim" in bundles) == ("bundle-volume" in variant)
     triad = containers(spec)["triad"]
     assert environment(triad)["TRIAD_REQUIRE_APPROVED"] == "true"
+    assert environment(triad)["TRIAD_DEFAULT_MODEL"] + ".triad" == default_bundle_name()
     mounts = {mount["name"]: mount["mountPath"] for mount in triad["volumeMounts"]}
     volumes = {volume["name"]: volume for volume in spec["volumes"]}
     assert mounts.keys() == volumes.keys()
@@ -147,6 +149,17 @@ def test_the_standalone_objects_fit_together():
     assert shutdown < template["spec"]["terminationGracePeriodSeconds"]
 
 
+def test_the_http_api_is_open_to_the_same_callers_as_grpc():
+    variant = "standalone+http-api"
+    (container,) = pod_template(variant)["spec"]["containers"]
+    ports = [
+        int(environment(container)[f"TRIAD_{n}"].split(":")[1]) for n in ("LISTEN", "HTTP_API")
+    ]
+    from_clients = objects(variant)["NetworkPolicy"]["spec"]["ingress"][0]
+    for spec in (from_clients, objects(variant)["Service"]["spec"]):
+        assert [each["port"] for each in spec["ports"]] == ports
+
+
 def test_the_pages_kubectl_commands_and_overlay_are_accepted(cluster, demo, certificates):
     folder = cluster.sandbox.folder
     shutil.copytree(REPOSITORY / "deploy", folder / "deploy")
@@ -161,6 +174,8 @@ def test_the_pages_kubectl_commands_and_overlay_are_accepted(cluster, demo, cert
     listed = output(cluster.kubectl("get", "configmaps,secrets,deployments", "-oname")).split()
     wanted = ["configmap/triad-bundles", "secret/triad-tls", "deployment.apps/triad"]
     assert set(wanted) <= set(listed)
+    bundles = json.loads(output(cluster.kubectl("get", "configmap/triad-bundles", "-ojson")))
+    assert default_bundle_name() in bundles["binaryData"]
     scoring = json.loads(output(cluster.kubectl("get", "deployment/scoring", "-ojson")))
     sidecar = containers(scoring["spec"]["template"]["spec"])["triad"]
     assert sidecar["image"].startswith(yaml.safe_load(overlay)["images"][0]["newName"])

@@ -14,7 +14,9 @@ VARIANTS = [
     "sidecar+require-reasons",
     "sidecar+bundle-volume",
     "sidecar+no-record",
+    "sidecar+http-api+prune-record",
     "standalone",
+    "standalone+http-api+prune-record",
     "standalone+no-record",
     "standalone+bundle-volume",
 ]
@@ -41,6 +43,11 @@ def pod_template(variant):
     return objects(variant)["Deployment"]["spec"]["template"]
 
 
+def pruning_pod_spec():
+    job = objects("standalone+prune-record")["CronJob"]["spec"]["jobTemplate"]
+    return job["spec"]["template"]["spec"]
+
+
 def containers(pod_spec):
     every = pod_spec.get("initContainers", []) + pod_spec["containers"]
     return {container["name"]: container for container in every}
@@ -52,3 +59,9 @@ def environment(container):
 
 def probes(container):
     return {name: probe for name, probe in container.items() if name.endswith("Probe")}
+
+
+def default_bundle_name():
+    """Return the file name of the model that the manifests make the default."""
+    container = containers(pod_template("standalone")["spec"])["triad"]
+    return environment(container)["TRIAD_DEFAULT_MODEL"] + ".triad"

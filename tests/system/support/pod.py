@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from copy import deepcopy
 from pathlib import Path
 
 import psutil
@@ -14,22 +15,22 @@ POD_ADDRESS = "127.0.0.2"
 
 
 class Pod:
-    def __init__(self, sandbox, image, variant):
+    def __init__(self, sandbox, image, variant=None, *, spec=None):
         self.sandbox, self._image = sandbox, image
-        self._spec = pod_template(variant)["spec"]
+        self._spec = deepcopy(spec or pod_template(variant)["spec"])
         self.container = containers(self._spec)["triad"]
         self._group = self._spec.get("securityContext", {}).get("fsGroup")
         self._mounts, self._claims = {}, {}
         for mount in self.container["volumeMounts"]:
             assert mount.keys() <= {"name", "mountPath", "readOnly"}
-            (folder := sandbox.folder / mount["name"]).mkdir()
+            (folder := sandbox.folder / mount["name"]).mkdir(exist_ok=True)
             if mount.get("readOnly"):
                 self._mounts[mount["mountPath"]] = folder
             else:
                 self._claims[mount["mountPath"]] = folder
-                # The kubelet sets this owner for an fsGroup. Otherwise the storage class must.
-                os.chown(folder, 0, self._group or self.container["securityContext"]["runAsGroup"])
-                folder.chmod(0o2775)
+                # The storage class sets this owner: a ReadWriteMany volume gets no fsGroup.
+                security = self.container["securityContext"]
+                os.chown(folder, security["runAsUser"], security["runAsGroup"])
 
     def project(self, name, files):
         """Fill or update a ConfigMap's or Secret's volume, by a swap of its ..data link."""
@@ -49,8 +50,15 @@ class Pod:
                 (folder / key).symlink_to(f"..data/{key}")
 
     def start(self):
-        command = self.container.get("command", self._image.entrypoint)
-        self.process = self.sandbox.start("pod", *self._confined(*command, *self.container["args"]))
+        self.process = self.sandbox.start("pod", *self._confined(*self.command))
+
+    @property
+    def command(self):
+        return [*self.container.get("command", self._image.entrypoint), *self.container["args"]]
+
+    def set(self, **variables):
+        """Change the container's environment, as an overlay would."""
+        self.container["env"] += [{"name": name, "value": text} for name, text in variables.items()]
 
     def execute(self, *command):
         return self.sandbox.run(*self._confined(*command))
