@@ -186,7 +186,7 @@ class TriadExplanation:
             - ``direction``: "high" or "low" if the first feature's number is too much so, or None.
             - ``training_rows``: the training rows that have its level, or a number as extreme.
             - ``helps_alone``: other values of that feature would improve the score with nothing
-              else changed. If False, they would once the factors ranked above it are put right.
+              else changed. If False, they would once the letter's other factors are put right.
 
         Raises
         ------
@@ -261,7 +261,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
     if isinstance(kind, OneOf) and isinstance(kind.values[0], list):
         return pd.Series([[*kind.values[at]] for at in values.tolist()], dtype=object)
     if isinstance(kind, OneOf):
-        flags = pd.Series(kind.values, dtype="boolean").array.take(values)
+        flags = pd.array(np.array(kind.values, object), dtype="boolean").take(values)
         return flags if flags.isna().any() else flags.to_numpy(bool)
     if isinstance(kind, Choice):
         labels = np.array(kind.labels, dtype=object).take(values.ravel())
