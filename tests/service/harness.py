@@ -42,6 +42,13 @@ def messages(requests):
     return (pb.ExplainStreamRequest(request=each) for each in requests)
 
 
+def without_id(response):
+    """All of a response but its decision id, which is new for each call."""
+    assert response.decision_id
+    response.ClearField("decision_id")
+    return response
+
+
 def failure(call):
     """A failed call's status and ErrorInfo, in the form that streams and batches use."""
     assert call.code() != grpc.StatusCode.OK

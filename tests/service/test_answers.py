@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.service.harness import messages, request
+from tests.service.harness import messages, request, without_id
 from tests.support.portfolios import columns_of, make_portfolio, requests_of
 from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer, fit_lgbm_gam
@@ -137,7 +137,8 @@ def test_each_message_of_a_stream_has_its_own_model_and_options(server):
     ],
 )
 def test_spellings_of_one_value(server, sent, meant):
-    assert server.stub.Explain(request(sent)) == server.stub.Explain(request(meant))
+    first, second = (without_id(server.stub.Explain(request(each))) for each in (sent, meant))
+    assert first == second
 
 
 @pytest.mark.parametrize("changes", [{"job": "astronaut"}, {"job": 7}, {"noise": -1.7e308}])

@@ -21,6 +21,7 @@ from tests.service.harness import (
     kind,
     messages,
     request,
+    without_id,
 )
 from tests.support.portfolios import columns_of
 from tests.support.processes import Server, wait_until
@@ -129,7 +130,7 @@ def test_cancelled_and_expired_work_is_dropped(small, batch):
         expired = small.stub.Explain.future(request(), timeout=0.3)
         assert expired.code() == grpc.StatusCode.DEADLINE_EXCEEDED
         wait_until(lambda: (small.inside("calls"), small.inside("batches")) == (1, 0))
-    assert first.result() == small.stub.Explain(request())
+    assert without_id(first.result()) == without_id(small.stub.Explain(request()))
     assert small.explained == 2
     assert small.calls("BatchExplain", "CANCELLED") == 1
 
@@ -197,7 +198,7 @@ def test_a_batch_under_way_yields_between_slices_and_stops_when_cancelled(
     with small.busy():
         call = small.stub.BatchExplain.future(batch)
     wait_until(lambda: small.calls("BatchExplain", "CANCELLED"))
-    assert single[0].result() == small.stub.Explain(request())
+    assert without_id(single[0].result()) == without_id(small.stub.Explain(request()))
     assert sizes == [100, 1, 100, 1]
 
 

@@ -11,7 +11,7 @@ import grpc_testing
 import pytest
 from prometheus_client import CollectorRegistry
 
-from tests.service.harness import failure, kind, messages, request
+from tests.service.harness import failure, kind, messages, request, without_id
 from tests.support.portfolios import columns_of, requests_of
 from triad_server.bundle import file as bundle_file
 from triad_server.method.exact import ExactAttribution
@@ -212,7 +212,8 @@ def test_any_transport_gets_the_same_answers_errors_and_counts(service):
         return asyncio.run(service.rpcs.unary("Explain", caller))
 
     good, bad = request(), request({"late": "many"})
-    assert pb.ExplainResponse.FromString(call(good)) == service.call("Explain", good)
+    answer = pb.ExplainResponse.FromString(call(good))
+    assert without_id(answer) == without_id(service.call("Explain", good))
     assert str(call(bad)) == service.call("Explain", bad).message
     for code in "OK", "INVALID_ARGUMENT":
         labels = {"method": "Explain", "code": code}

@@ -97,7 +97,10 @@ def explain_applicants(
                 may_load_compiler=False,
             )
             sampled = _toward_drift(purpose, len(group), None)
-            answers = served.answers(decisions, True, sampled, PURPOSES[purpose] in ACTED_ON)
+            is_live = PURPOSES[purpose] in ACTED_ON
+            answers = served.answers(
+                decisions, with_features=True, sampled=sampled, is_live=is_live
+            )
             schedule(served.count_answers)
             ids = decision_ids(len(group))
             receipt = (
@@ -165,7 +168,7 @@ class BatchJob:
         self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
         is_live = PURPOSES[self._request.purpose] in ACTED_ON
-        answers = served.answers(decisions, False, sampled, is_live)
+        answers = served.answers(decisions, with_features=False, sampled=sampled, is_live=is_live)
         served.count_answers()
         batches.add_results(self.response, answers)
         ids = decision_ids(len(answers))
