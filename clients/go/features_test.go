@@ -61,6 +61,7 @@ func TestNativeValuesAloneAndInABatch(t *testing.T) {
 	results := must(client.ExplainBatch(context.Background(), batch))
 	for row, want := range alone {
 		named(want.ID).check(t, results[row])
+		want.Response.DecisionId = results[row].DecisionID // Each answer has an id of its own.
 		if !proto.Equal(results[row].Response, want.Response) {
 			t.Errorf("row %d: got %v, and alone %v", row, results[row].Response, want.Response)
 		}

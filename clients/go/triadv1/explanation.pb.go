@@ -798,7 +798,7 @@ type Reason struct {
 	TrainingRows *uint32 `protobuf:"varint,9,opt,name=training_rows,json=trainingRows,proto3,oneof" json:"training_rows,omitempty"`
 	// True when other values of that feature, on the side that `direction` advises, would on average
 	// improve this applicant's score with nothing else changed. False when they would only once the
-	// factors ranked above it are put right. Not set for a policy rule, or under older rules.
+	// letter's other factors are put right. Not set for a policy rule, or under older rules.
 	HelpsAlone *bool `protobuf:"varint,10,opt,name=helps_alone,json=helpsAlone,proto3,oneof" json:"helps_alone,omitempty"`
 }
 

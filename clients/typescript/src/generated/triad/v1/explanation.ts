@@ -567,7 +567,7 @@ export interface Reason {
   /**
    * True when other values of that feature, on the side that `direction` advises, would on average
    * improve this applicant's score with nothing else changed. False when they would only once the
-   * factors ranked above it are put right. Not set for a policy rule, or under older rules.
+   * letter's other factors are put right. Not set for a policy rule, or under older rules.
    */
   helpsAlone?: boolean | undefined;
 }
