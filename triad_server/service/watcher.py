@@ -56,17 +56,18 @@ class Watcher:
         for path in self._files:
             if not path.exists():
                 raise BundleError(f"cannot load {path}: there is no such file")
-        self.poll()
+        rejected = self._read_files()
         self.reloads["loaded"] = 0
         current, default = self._registry.files.current, self._registry.default_model
         if not current or (default and default not in current):
-            for path, problem in self.rejected.items():
+            for path, problem in rejected.items():
                 if not current or path.stem == default:
                     raise BundleError(problem)
             if not current:
                 raise BundleError(f"no {SUFFIX} file in {', '.join(map(str, self._folders))}")
             names = name_some(sorted(current))
             raise BundleError(f"--default-model is '{default}', but the models are {names}")
+        self._report(rejected)
 
     @contextmanager
     def watching(self, interval: float) -> Iterator[None]:
@@ -89,7 +90,10 @@ class Watcher:
             thread.join(timeout=2)
 
     def poll(self) -> None:
-        """Read what has changed, and give the registry all of the changes in one step."""
+        self._report(self._read_files())
+
+    def _read_files(self) -> dict[Path, str]:
+        """Give the registry all that has changed, in one step. Return the files to reject."""
         listed, unlisted = _listings([*self._folders, *(path.parent for path in self._files)])
         in_folders = [path for folder in self._folders for path in listed.get(folder, ())]
         self._read_bundles([*self._files, *(path for path in in_folders if path.suffix == SUFFIX)])
@@ -110,6 +114,9 @@ class Watcher:
                 usable[path.stem] = served
         names = frozenset(path.stem for path in self._bundles)
         self._publish(Files(names, usable, self._read_record(), withdrawn))
+        return rejected
+
+    def _report(self, rejected: dict[Path, str]) -> None:
         for path, problem in rejected.items():
             if self.rejected.get(path) != problem:
                 self.reloads["failed"] += 1
