@@ -237,8 +237,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1200, help="stop the calls then, and fail")
     parser.add_argument("--only", nargs="+", choices=PHASES, default=PHASES, help="these phases")
     options = parser.parse_args()
-    if options.reloads < 5 or options.calls < 1 or not options.seconds > 0:
-        parser.error("--reloads must be at least 5, and --calls and --seconds positive")
+    # With fewer reloads, the approximate model's compiler loads after the warm-up, like a leak.
+    if options.reloads < 20 or options.calls < 1 or not options.seconds > 0:
+        parser.error("--reloads must be at least 20, and --calls and --seconds positive")
     logging.disable(logging.WARNING)  # These models are meant to have pure-noise terms.
     with tempfile.TemporaryDirectory() as folder:
         passed = asyncio.run(
