@@ -61,7 +61,9 @@ func TestNativeValuesAloneAndInABatch(t *testing.T) {
 	results := must(client.ExplainBatch(context.Background(), batch))
 	for row, want := range alone {
 		named(want.ID).check(t, results[row])
-		want.Response.DecisionId = results[row].DecisionID // Each answer has an id of its own.
+		if want.Response != nil {
+			want.Response.DecisionId = results[row].DecisionID // Each answer has an id of its own.
+		}
 		if !proto.Equal(results[row].Response, want.Response) {
 			t.Errorf("row %d: got %v, and alone %v", row, results[row].Response, want.Response)
 		}
