@@ -68,7 +68,7 @@ class Judge:
         """Mark the reasons that repeat a factor, or that the applicant's own value belies."""
         factor = letters["code"].str.replace("_(HIGH|LOW)$", "", regex=True)
         ranks = self.X.select_dtypes("number").rank(pct=True).reindex(columns=self.X.columns)
-        cells = letters["row"], self.X.columns.get_indexer(letters["features"].str[0])
+        cells = letters["row"], self.X.columns.get_indexer(pd.Index(letters["features"].str[0]))
         rank, says = ranks.to_numpy()[cells], letters["code"].str.endswith
         return (
             letters.assign(factor=factor).duplicated(["row", "factor"])
@@ -104,7 +104,7 @@ class Judge:
     def _cited(self, reasons: pd.DataFrame, rows: Any) -> NDArray[np.bool_]:
         """Mark, as row by feature, the features that each row's letter cites."""
         cited, pairs = np.zeros(self.X.shape, np.bool_), reasons.explode("features")
-        cited[pairs["row"], self.X.columns.get_indexer(pairs["features"])] = True
+        cited[pairs["row"], self.X.columns.get_indexer(pd.Index(pairs["features"]))] = True
         return np.asarray(cited[rows])
 
     def _reset(self, rows: Any, chosen: NDArray[np.bool_], donors: Any) -> Scores:
