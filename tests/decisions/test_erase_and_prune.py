@@ -5,13 +5,18 @@ import json
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
+from threading import Event
 
 import pytest
 
-from tests.support.records import chained, files_of, gzipped, run_record, run_replay
+from tests.support.records import chained, files_of, gzipped, records_in, run_record, run_replay
 from triad_server.decisions import chain, erasing, pruning
+from triad_server.decisions.files import lines_of
+from triad_server.decisions.folder import RecordFolder
+from triad_server.decisions.reading import Search
 from triad_server.errors import InputError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -99,6 +104,81 @@ def test_a_line_of_format_2_cannot_pose_as_an_erased_one_of_format_1(two_days, c
     new.write_bytes(b"".join([*lines, posing, b"\n"]))
     status, printed = run_replay(capsys, two_days, "--quiet")
     assert status == 1 and "not those that it had when it was sealed" in printed
+
+
+def test_a_forged_erasure_in_format_1_is_noted_beside_the_line_that_it_hides(two_days, capsys):
+    path = files_of(two_days)[0]
+    lines = lines_in(path)
+    (forged,) = chained([lines[0].replace(b"single", b"forged")])
+    cover = chain.erased(json.loads(forged)["hash"].encode(), lines[1][:-1], None, "2027-01-02")
+    path.write_bytes(b"".join([forged, cover, b"\n", *lines[2:]]))
+    printed = run_replay(capsys, two_days, "--request-id", "forged")[1]
+    assert re.search(r"jsonl:2: .* the seal no longer proves the lines before it", printed)
+
+
+def test_a_planned_erasure_cannot_stand_in_for_an_altered_line(folder, capsys):
+    (path,) = files_of(folder)
+    (folder / f".{path.stem}.erasing").write_bytes(lines_in(path)[0])
+    path.write_bytes(path.read_bytes().replace(b"single", b"forged"))
+    status, printed = run_replay(capsys, folder, "--quiet")
+    assert status == 1 and ":1: the line was altered" in printed
+
+
+def test_a_file_that_cannot_be_changed_is_not_reported_as_erased_or_removed(
+    folder, monkeypatch, capsys
+):
+    def refuse(*_):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(pruning, "_remove", refuse)
+    status, printed = run_record(capsys, "prune", folder, *EVERYTHING)
+    assert status == 1 and printed.startswith("Files removed: 0.")
+    monkeypatch.setattr(erasing, "_change", refuse)
+    status, printed = run_record(capsys, "erase", folder, *ROW_1)
+    assert status == 1 and printed.startswith("Lines erased: 0.")
+
+
+def test_a_line_that_is_taken_back_during_its_erasure_costs_nobody_else_theirs(
+    tmp_path, monkeypatch
+):
+    """The server's write fails once the erasure has read the line, and another line follows it."""
+    first, failed, later = (
+        b'{"format":2,"time":"2027-01-01T00:00:00Z","request_id":"%b","row":null,"options":{}'
+        % name
+        for name in (b"a", b"b", b"c")
+    )
+    writer = RecordFolder(tmp_path, 2**20)
+    writer.append([first], [], sync=True)
+    written, line_read, served = Event(), Event(), Event()
+
+    def fail_once_the_line_is_read(bundles):
+        if isinstance(bundles, set):
+            written.set()
+            line_read.wait(10)
+            raise OSError(28, "No space left on device")
+
+    def serve():
+        with pytest.raises(OSError, match="No space"):
+            writer.append([failed], set(), sync=False)
+        writer.append([later], [], sync=False)
+        served.set()
+
+    def slow_lines(path):
+        for line in lines_of(path):
+            if line.number == 2 and any(tmp_path.glob(".*.erasing")):
+                line_read.set()
+                served.wait(0.3)
+            yield line
+
+    monkeypatch.setattr(writer, "_keep", fail_once_the_line_is_read)
+    monkeypatch.setattr(erasing, "lines_of", slow_lines)
+    with ThreadPoolExecutor() as pool:
+        serving = pool.submit(serve)
+        written.wait(10)
+        erasing.erase(tmp_path, Search(request_id="b"))
+        serving.result()
+    writer.close()
+    assert [each["request_id"] for each in records_in(tmp_path)] == ["a", "c"]
 
 
 def test_both_a_file_and_its_gzipped_copy_are_erased_and_other_copies_are_named(folder, capsys):

@@ -50,6 +50,10 @@ def is_format_1(line: bytes) -> bool:
     return line.startswith(b'{"format":1,')
 
 
+def is_erased(line: bytes) -> bool:
+    return bool((end := _end_of(line)) and _ERASED.search(line, 0, end.start()))
+
+
 def is_intact(previous: bytes, line: bytes) -> bool:
     """Say whether a line's hashes are right for its text, and for the previous line's hash."""
     if not (end := _end_of(line)):
@@ -58,13 +62,14 @@ def is_intact(previous: bytes, line: bytes) -> bool:
     if kind is None:
         return _hash(previous + entry) == stated
     if kind == b"erasure":
-        is_marked = is_format_1(line) and bool(_ERASED.search(entry))
+        is_marked = is_format_1(line) and is_erased(line)
         return is_marked and _hash(previous + entry + stated) == inner_hash
     header, marker, rest = entry.partition(_SALT)
     if marker:
         personal_fits = _hash(marker + rest) == inner_hash
-    elif personal_fits := bool(mark := _ERASED.search(entry)):
-        header = entry[: mark.start()]  # type: ignore[union-attr]
+    else:
+        header, marks = _ERASED.subn(b"", entry)
+        personal_fits = marks == 1
     return personal_fits and _hash(previous + header + inner_hash) == stated
 
 

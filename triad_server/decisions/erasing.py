@@ -22,6 +22,7 @@ from triad_server.decisions.files import (
     Segment,
     is_gzipped,
     lines_of,
+    locked,
     noting_failure,
     replacing_like,
     segments,
@@ -63,13 +64,10 @@ def erase(folder: Path, search: Search, whole_batch: bool = False) -> Erasure:
                 f"that request is a batch of {len(plan.rows):,} applicants, so nothing was erased; "
                 "name one with --row, --row-id or --decision-id, or pass --whole-batch"
             )
-        for segment, lines in plan.lines.items():
+        for segment, changes in plan.changes.items():
             with noting_failure(segment, problems):
-                with replacing_like(segment.planned_erasure, segment.copies()[0]) as scratch:
-                    scratch.write_bytes(b"\n".join(lines.values()))
-                finish_erasure(segment)
-        for path in plan.torn_files:
-            _change(path, {}, cut_torn_line=True)
+                changes.make(segment)
+                plan.result.erased += changes.places
         problems += [f"{name}: it was not searched" for name in unread_files(folder)]
         return plan.result
 
@@ -91,13 +89,29 @@ def remove_partial_copies(folder: Path) -> None:
                 path.unlink()
 
 
+@dataclass
+class _Changes:
+    """One segment's erased lines by their hash, its copies with a torn line, and their places."""
+
+    lines: dict[bytes, bytes] = field(default_factory=dict)
+    torn_files: list[Path] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
+
+    def make(self, segment: Segment) -> None:
+        if self.lines:
+            with replacing_like(segment.planned_erasure, segment.copies()[0]) as scratch:
+                scratch.write_bytes(b"\n".join(self.lines.values()))
+            finish_erasure(segment)
+        for path in self.torn_files:
+            _change(path, {}, cut_torn_line=True)
+
+
 class _Plan:
-    """The lines that an erasure will write, by their file and their hash."""
+    """What an erasure will change in each segment."""
 
     def __init__(self, search: Search, holds: dict[str, Search]) -> None:
         self._search, self._holds, self._time = search, holds, timestamp()
-        self.lines: defaultdict[Segment, dict[bytes, bytes]] = defaultdict(dict)
-        self.torn_files: list[Path] = []
+        self.changes: defaultdict[Segment, _Changes] = defaultdict(_Changes)
         self.rows: set[int] = set()
         self.result = Erasure()
 
@@ -113,8 +127,8 @@ class _Plan:
                     self.result.problems.append(f"{place}: the line is unfinished, and {why}")
                 else:
                     # No caller got this line's answer, and no hash covers it.
-                    self.torn_files.append(path)
-                    self.result.erased.append(place)
+                    self.changes[segment].torn_files.append(path)
+                    self.changes[segment].places.append(place)
 
     def _add_line(self, segment: Segment, line: Line, place: str) -> None:
         try:
@@ -133,9 +147,9 @@ class _Plan:
             raise InputError(f"{place} is under the legal hold '{hold}', so nothing was erased")
         else:
             erased = chain.erased(line.previous_hash, line.text, members["row"], self._time)
-            self.lines[segment][line.stated_hash] = erased
+            self.changes[segment].lines[line.stated_hash] = erased
+            self.changes[segment].places.append(place)
             self.rows |= {members["row"]} - {None}
-            self.result.erased.append(place)
 
 
 def _change(path: Path, planned: dict[bytes | None, bytes], cut_torn_line: bool = False) -> None:
@@ -143,7 +157,8 @@ def _change(path: Path, planned: dict[bytes | None, bytes], cut_torn_line: bool 
         with replacing_like(path, path) as scratch, gzip.open(scratch, "wb", 6) as packed:
             packed.writelines(_changed_lines(path, planned, cut_torn_line))
         return
-    with path.open("rb+") as file:
+    # The lock keeps a server from taking back a line between its reading and its overwriting.
+    with path.open("rb+") as file, locked(file.fileno()):
         for line in lines_of(path):
             if line.stated_hash in planned:
                 file.seek(line.offset)

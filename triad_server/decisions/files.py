@@ -100,7 +100,8 @@ class Segment:
         if not self.planned_erasure.exists():
             return {}
         planned = lines_of(self.planned_erasure)
-        return {line.stated_hash: line.text for line in planned if line.stated_hash}
+        # Any other kind of line could stand in for an altered line, and so hide it.
+        return {line.stated_hash: line.text for line in planned if chain.is_erased(line.text)}
 
 
 def segments(folder: Path) -> list[Segment]:
@@ -157,11 +158,22 @@ def taking_turns(folder: Path, to_change: bool) -> Iterator[None]:
         raise InputError(f"{folder} is not a folder; name the one that was given to --record")
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # Some volumes have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX if to_change else fcntl.LOCK_SH)
-        yield
+        with locked(descriptor, exclusive=to_change):
+            yield
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def locked(descriptor: int, exclusive: bool = True) -> Iterator[None]:
+    """Wait for a file's lock, and hold it. On a volume that has no locks, go on without one."""
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 from triad_server.atomic import replacing
 from triad_server.bundle.file import Bundle
 from triad_server.decisions import chain
-from triad_server.decisions.files import BUNDLES, Segment, kept_bundle, sync_folder
+from triad_server.decisions.files import BUNDLES, Segment, kept_bundle, locked, sync_folder
 from triad_server.decisions.files import bundle_path as bundle_path
 from triad_server.decisions.seals import write_seal
 from triad_server.errors import BundleError, InputError
@@ -196,7 +196,9 @@ class _OpenFile:
     def _take_back(self) -> None:
         """Cut off a failed write. If that fails too, its torn line stays the file's last."""
         try:
-            os.ftruncate(self._descriptor, min(self.size, os.fstat(self._descriptor).st_size))
+            # An erasure that has read one of these lines would overwrite the next line put there.
+            with locked(self._descriptor):
+                os.ftruncate(self._descriptor, min(self.size, os.fstat(self._descriptor).st_size))
         except OSError:
             self._trusted = False
 

@@ -61,9 +61,10 @@ def prune(folder: Path, before: date, dry_run: bool = False) -> Pruning:
                     result.kept.append(f"{segment.path.name}: {reason}")
                     needed |= _bundles_needed_by(segment)
                 else:
-                    result.files += [path.name for path in segment.copies()]
+                    copies = segment.copies()
                     # The seal goes first, as a seal without its file looks like tampering.
-                    _remove([] if dry_run else [*segment.seals(), *segment.copies()], folder)
+                    _remove([] if dry_run else [*segment.seals(), *copies], folder)
+                    result.files += [path.name for path in copies]
         result.problems += [f"{name}: it was not read" for name in unread_files(folder)]
         if not result.problems:  # Otherwise, lines that were not read may need any bundle.
             names = (path.stem for path in folder.glob(str(bundle_path(Path(), "*"))))

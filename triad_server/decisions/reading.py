@@ -23,6 +23,10 @@ _REQUIRED = {
     "format", "time", "request_id", "rpc", "triad_version", "model", "digest", "model_digest",
     "placeholder", "options", "row", "inputs", "answer", "features", "error",
 }  # fmt: skip
+_UNTIED = (
+    "this line of format 1 was erased, so the seal no longer proves the lines before it; "
+    "check that the erasure is one of yours"
+)
 # What an altered line can raise, where a member is not of its documented type.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
@@ -137,7 +141,11 @@ def _read_file(segment: Segment, path: Path, search: Search) -> Iterator[Record 
             if not (intact := chain.is_intact(line.previous_hash, text)):
                 yield Flaw(place, "the line was altered, or one before it was removed or moved")
             last_hash, count = line.stated_hash, count + 1
-            has_format_1 |= chain.is_format_1(text)
+            if chain.is_format_1(text):
+                has_format_1 = True
+                # This bears on other people's lines, so it is said whatever the search.
+                if chain.is_erased(text):
+                    yield Flaw(place, _UNTIED, True)
             if needle in text:
                 yield from _parsed(text, Record(path.name, line.number, {}, intact), search)
     if seal is None:

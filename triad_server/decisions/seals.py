@@ -43,9 +43,9 @@ def seal_abandoned(folder: Path) -> list[str]:
 
     A file that cannot be read or sealed is left for the next time.
     """
-    locked = (Segment(folder, lock.stem[1:]) for lock in folder.glob(".*.open"))
+    with_locks = (Segment(folder, lock.stem[1:]) for lock in folder.glob(".*.open"))
     sealed = []
-    for segment in sorted({*segments(folder), *locked}):
+    for segment in sorted({*segments(folder), *with_locks}):
         with suppress(OSError, InputError):
             if may_grow(segment):
                 continue
