@@ -38,14 +38,28 @@ def test_a_refused_catalog_does_not_cost_the_fit(triad):
     refused = triad(f"{FIT} --catalog c.toml")
     assert refused.status == 2 and not Path("m.triad").exists()
     assert re.search(
-        r"'accounts' is cited as too high on \d+, as too low.*m.triad.draft", refused.err
+        r"'accounts' is cited as too high on \d+ letters, as too low.*m.triad.draft", refused.err
     )
 
     assert 'high_code = "accounts_HIGH_"' in triad("catalog m.triad.draft").out
     Path("c.toml").write_text(starter)
-    assert triad("reword m.triad.draft --catalog c.toml --out n.triad").status == 0
+    finished = triad("reword m.triad.draft --catalog c.toml --out n.triad")
+    assert finished.status == 0 and "you may delete m.triad.draft" in finished.err
     triad(f"{FIT} --catalog c.toml")
     assert Path("n.triad").read_bytes() == Path("m.triad").read_bytes()
+
+
+def test_an_undeclared_code_for_unknown_is_named(triad):
+    DATA.assign(accounts=X["accounts"].mask(X.index < 5, 99999999)).to_csv("data.csv", index=False)
+    starter, named = triad("catalog data.csv --target bad"), "'accounts' is 99999999 in several"
+    assert named in starter.err
+    told = triad(FIT).err
+    assert named in told and "`special`" in told and "--missing 99999999" in told
+    special = 'special = [{ value = 99999999, code = "accounts_MISSING", missing = true }]\n'
+    Path("c.toml").write_text(special + starter.out)
+    for declared in "--catalog c.toml", "--missing 99999999":
+        built = triad(f"{FIT} {declared}")
+        assert built.status == 0 and named not in built.err
 
 
 def test_a_bundles_own_catalog_is_accepted_as_it_stands(triad):

@@ -214,6 +214,7 @@ def test_up_to_one_letter_in_a_hundred_may_be_held(n_young, caplog):
         notices = build(catalog=wording).explain(frame).decisions["notice"]
         assert notices.value_counts().to_dict() == {"not_due": 1000, "ready": 990, "hold": 10}
         assert "10 of 1,000 letters to the training rows would be held" in caplog.text
+        assert "needs a low_code (cited as too low on 10 letters)" in caplog.text
 
 
 def test_placeholders_have_both_ends_where_there_are_two(fitted):

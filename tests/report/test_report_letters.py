@@ -124,7 +124,7 @@ def test_held_letters_are_counted_by_end_with_the_line_to_write(valley):
     ]
     assert line in html.unescape(report.html)
     (few,) = measure(strict, frame[:90])[0].notices.lacking_wording
-    assert (few.end, few.letters, few.share) == ("low", None, None)
+    assert (few.end, few.letters, few.share) == ("low", 9, None)
 
 
 def test_a_comparison_shows_whose_notice_changes(valley):

@@ -14,6 +14,7 @@ from triad_server import TriadExplainer, channel_mass
 from triad_server.bundle.file import load
 from triad_server.data import open_table
 from triad_server.errors import DataError, InputError, ReconciliationError
+from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.report.agreement import agreement
 from triad_server.report.applicants import ApplicantReader, ReportColumns
 from triad_server.report.evidence import ReportEvidence
@@ -236,13 +237,29 @@ def test_fidelity_and_missing_advantage_by_hand(measure, scorecard, adverse):
     helped = {each.feature: each for each in evidence.missing_advantages}
     assert list(helped) == ["c"]
     assert (helped["c"].on_file, helped["c"].if_blanked) == approx((2, 2), abs=1e-5)
-    assert (helped["c"].missing_rows, helped["c"].seen_in_training) == (200, True)
+    assert (helped["c"].blank_rows, helped["c"].seen_in_training) == (200, True)
     # LightGBM takes a blank that it never saw for 0, which rescues the quarter with a = 1. That
     # matters only once the field does come blank.
     evidence = measure(fit(adverse, 0.5), X.assign(a=X["a"].mask(X.index == 0)))[0]
     helped = {each.feature: each for each in evidence.missing_advantages}
     assert (helped["a"].on_file, helped["a"].seen_in_training) == (None, False)
     assert helped["a"].if_blanked == approx(3 / 4, abs=0.15)
+
+
+def test_a_special_value_that_means_missing_is_not_counted_as_a_blank(measure):
+    # A blank takes 1 off the score, and the code adds 4. `never_blank` has only the code.
+    grid = [(a, b) for a in (0, 0, np.nan, 99) for b in (0, 1, 1, 99)]
+    X = pd.DataFrame(grid * 25, columns=["a", "never_blank"], dtype=float)
+    y = 4 * (X["a"] == 99) - X["a"].isna() + 3 * (X["never_blank"] == 1)
+    settings = {"num_leaves": 16, "learning_rate": 1, "verbosity": -1, "num_threads": 1}
+    model, *copies = (
+        lightgbm.train(settings, lightgbm.Dataset(X, y * k), 1) for k in (1, 0.99, 1.01)
+    )
+    catalog = replace(Catalog.from_names(list(X)), special=(SpecialValue(99, "a_MISSING", True),))
+    explainer = TriadExplainer(model, X, replicas=copies, adverse="high", cutoff=2, catalog=catalog)
+    (helped,) = measure(explainer, X)[0].missing_advantages
+    assert (helped.feature, helped.blank_rows) == ("a", 100)
+    assert (helped.on_file, helped.if_blanked) == approx((1, 1), abs=1e-5)
 
 
 def test_fidelity_and_missing_advantage_are_weighted(scorecard):

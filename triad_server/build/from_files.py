@@ -16,6 +16,7 @@ from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
 from triad_server.build.replicas import with_replicas
 from triad_server.build.screening import usable_features, without_padding
+from triad_server.build.stray_codes import warn_of_stray_codes
 from triad_server.build.targets import adverse_end
 from triad_server.build.training_file import Roles, split_training_data
 from triad_server.data import Table
@@ -120,8 +121,10 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
         notices.note(text)
     kept = list(map(table.find, keep))
     features = usable_features(without_padding(frame), kept, kept)
-    starter = Catalog.from_names(list(features.columns))
-    return starter.with_direction_codes(features.select_dtypes("number").columns)
+    numeric = list(features.select_dtypes("number").columns)
+    for name in numeric:
+        warn_of_stray_codes(name, features[name].to_numpy(float))
+    return Catalog.from_names(list(features.columns)).with_direction_codes(numeric)
 
 
 def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:

@@ -20,6 +20,7 @@ from triad_server.build.offsets import require_no_offset
 from triad_server.build.profile import measure_reference, random_sample
 from triad_server.build.replicas import require_usable_replicas
 from triad_server.build.screening import warn_of_features
+from triad_server.build.stray_codes import warn_of_stray_codes
 from triad_server.build.wording import placeholder_catalog, require_true_wording
 from triad_server.data.frames import checked_weights, encode_all, plain_rows
 from triad_server.engine.check_rows import require_agreement
@@ -114,6 +115,10 @@ def prepare(
     note_oddities(schema, rows)
     warn_of_fills(scorer, rows)
     warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
+    for at in sorted(scorer.scored_features):
+        if not (feature := schema.features[at]).categorical:
+            declared = [special.value for special in catalog.specials_of(feature.name)]
+            warn_of_stray_codes(feature.name, rows[:, at], declared)
 
     training, applicants = ScoredRows(rows, weights, raw_scores), None
     if settings.applicants:

@@ -7,6 +7,7 @@ import numpy as np
 from triad_server import notices
 from triad_server.build.applicants import ScoredRows
 from triad_server.build.profile import BLOCK_ROWS, rows_with_letters
+from triad_server.data.source import counted
 from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE, Reference
@@ -17,14 +18,18 @@ from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.notice import Caution
 from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.standing import Direction
+from triad_server.reasons.values import CODE_KEYS
 
 # A catalog is refused if it has no true wording for more than this share of the letters.
 _MOST_HELD_SHARE = 0.01
 # A sample of this size measures a share of 1% to within 0.14 of a point, 19 times in 20.
 _MOST_LETTERS_DECIDED = 20_000
 _MOST_FEATURES_NAMED = 10
-_WAYS = {Direction.HIGH: "too high", Direction.LOW: "too low", Direction.NONE: "neither"}
-_KEYS = {Direction.HIGH: "high_code", Direction.LOW: "low_code", Direction.NONE: "code"}
+_WAYS = {
+    Direction.HIGH: "as too high",
+    Direction.LOW: "as too low",
+    Direction.NONE: "with no clear direction",
+}
 
 
 class WordingError(CatalogError):
@@ -126,15 +131,17 @@ def _advice_on_a_code(model: PreparedModel, name: str) -> str:
     """Say which end of a feature the model cites, and give the line to write for that end."""
     code, counts = model.catalog.features[name].code, model.reference.citations
     counts = counts[model.schema.positions[name]]
-    cited = ", ".join(f"as {text} on {counts[way]:,}" for way, text in _WAYS.items() if counts[way])
+    cited = ", ".join(
+        f"{text} on {counted(counts[way], 'letter')}" for way, text in _WAYS.items() if counts[way]
+    )
     ends = [way for way in (Direction.HIGH, Direction.LOW) if counts[way]]
     wording = model.catalog.codes[str(code)][:80]
     lines = ", or ".join(
-        f'{_KEYS[way]} = "{code}" if "{wording}" means {_WAYS[way]}'
+        f'{CODE_KEYS[way]} = "{code}" if "{wording}" means too {way.name.lower()}'
         for way in ends or (Direction.HIGH, Direction.LOW)
     )
-    advice = f"'{name}' is cited {cited} letters" if cited else f"'{name}' has no counted letters"
-    otherwise = f", and otherwise word a new {_KEYS[ends[0]]}" if len(ends) == 1 else ""
+    advice = f"'{name}' is cited {cited}" if cited else f"'{name}' has no counted letters"
+    otherwise = f", and otherwise word a new {CODE_KEYS[ends[0]]}" if len(ends) == 1 else ""
     return f"{advice}: in place of `code`, write {lines}{otherwise}"
 
 
@@ -144,15 +151,13 @@ def _count_held_letters(model: PreparedModel, population: ScoredRows, whose: str
     unworded, without_reason = np.zeros_like(model.reference.citations), 0
     for start in range(0, len(mailed), BLOCK_ROWS):
         decisions = decide(model, population.rows[mailed[start : start + BLOCK_ROWS]])
-        row = np.flatnonzero(decisions.reasons.unworded >= 0)
-        feature = decisions.reasons.unworded[row]
-        values = model.rulebook.values.table[decisions.parts.states.interval[row, feature]]
-        np.add.at(unworded, (feature, values["direction"]), 1)
+        _, feature, direction = decisions.lacking_wording()
+        np.add.at(unworded, (feature, direction), 1)
         without_reason += int(np.count_nonzero(decisions.cautions & Caution.NO_REASON.value))
     text = f"{unworded.sum():,} of {len(mailed):,} letters to the {whose} would be held"
     _tell_of_held_letters(model, text, unworded, len(mailed))
     if without_reason:
-        notices.note(f"{without_reason:,} more would be held, since no reason is true of them")
+        notices.note(f"{without_reason:,} more would be held for lack of a true reason")
 
 
 def _estimate_held_letters(model: PreparedModel) -> None:
@@ -185,8 +190,8 @@ def _tell_of_held_letters(model: PreparedModel, text: str, unworded: Ints, n_let
     lacking = [(feature, Direction(way)) for feature, way in np.argwhere(unworded).tolist()]
     lacking.sort(key=lambda at: -unworded[at])
     needs = [
-        f"'{model.schema.names[feature]}' needs a {_KEYS[way]} ({unworded[feature, way]:,} cite it "
-        f"as {_WAYS[way]}{' too high nor too low' * (way == Direction.NONE)})"
+        f"'{model.schema.names[feature]}' needs a {CODE_KEYS[way]} (cited {_WAYS[way]} on "
+        f"{counted(unworded[feature, way], 'letter')})"
         for feature, way in lacking[:_MOST_FEATURES_NAMED]
     ]
     if unworded.sum() > _MOST_HELD_SHARE * n_letters:

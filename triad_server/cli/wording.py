@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from triad_server.cli.console import say
+from triad_server.cli.console import note, say
 from triad_server.cli.flags import (
     ApplicantFlags,
     BundleOut,
@@ -167,3 +167,5 @@ def _revise(
             "and give it as --catalog"
         ) from None
     save_and_tell(new, out)
+    if bundle.suffix == ".draft":
+        note(f"{out} now holds the fit, so you may delete {bundle}")

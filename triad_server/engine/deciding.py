@@ -122,6 +122,13 @@ class Decisions:
             cautions[held] |= np.where(lacks_wording, Caution.NO_WORDING, Caution.NO_REASON)
         return cautions
 
+    def lacking_wording(self) -> tuple[Ints, Ints, Ints]:
+        """List the rows that have no true wording, with each one's feature and its Direction."""
+        row = np.flatnonzero(self.reasons.unworded >= 0)
+        feature = self.reasons.unworded[row]
+        directions = self._rules.values.table["direction"]
+        return row, feature, directions[self.parts.states.interval[row, feature]].astype(np.intp)
+
     @property
     def notice(self) -> Ints:
         """Return each row's Notice."""

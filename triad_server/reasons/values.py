@@ -17,6 +17,9 @@ from triad_server.reasons.notice import Caution
 from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.standing import Direction
 
+# The key of a catalog entry that words a number with each Direction.
+CODE_KEYS = {Direction.HIGH: "high_code", Direction.LOW: "low_code", Direction.NONE: "code"}
+
 
 class ValueFacts(NamedTuple):
     """All that the rules know of one input value. A code is a position in the catalog."""

@@ -55,15 +55,15 @@ class Fidelity:
 
 @dataclass(frozen=True)
 class MissingAdvantage:
-    """How much an applicant gains by lacking a feature's value. Positive helps them.
+    """How much an applicant gains by leaving a feature blank. Positive helps them.
 
-    `on_file` compares mean contributions, missing against observed. `if_blanked` is the mean move
+    `on_file` compares mean contributions, blank against observed. `if_blanked` is the mean move
     of the raw score when applicants who have a value leave it out. Either is None where the data
     has too few rows to measure it on.
     """
 
     feature: str
-    missing_rows: int
+    blank_rows: int
     seen_in_training: bool
     on_file: float | None
     if_blanked: float | None
@@ -121,26 +121,27 @@ def missing_advantages(
     """List the features where a blank gains as much as a reason's least gap, largest first.
 
     A field that is blank neither in training nor in this file is one that nobody can leave out.
+    A special value that means missing counts neither as a blank nor as an observed value.
     """
     policy, found = model.reason_policy, []
     missing = model.states.read(sample.rows).missing
     for at in sorted(model.scorer.scored_features):
         on_file = if_blanked = None
-        absent, absent_weight = int(totals.missing_rows[at]), totals.explained.missing[at]
+        blanks = int(totals.blank_rows[at])
         name, seen = model.schema.names[at], model.reference.support[at].missing_seen
-        if not (seen or absent):
+        if not (seen or blanks):
             continue
-        present_weight = totals.explained.weight - absent_weight
-        if min(absent, totals.explained.rows - absent) >= FEWEST_LEVEL_ROWS and present_weight > 0:
+        present_weight = totals.explained.weight - totals.explained.missing[at]
+        if min(blanks, totals.observed_rows[at]) >= FEWEST_LEVEL_ROWS and present_weight > 0:
             observed_mean = totals.sum_where_observed[at] / present_weight
-            missing_mean = totals.sum_where_missing[at] / absent_weight
-            on_file = policy.sign * float(observed_mean - missing_mean)
+            blank_mean = totals.sum_where_blank[at] / totals.blank_weight[at]
+            on_file = policy.sign * float(observed_mean - blank_mean)
         holders = sample[np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]]
         if len(holders) >= FEWEST_LEVEL_ROWS and model.schema.features[at].takes_missing:
             blanked = holders.rows.copy()
             blanked[:, at] = np.nan
             change = holders.raw_scores - model.scorer.raw_scores(blanked)
             if_blanked = policy.sign * float(np.average(change, weights=holders.weights))
-        found.append(MissingAdvantage(name, absent, seen, on_file, if_blanked))
+        found.append(MissingAdvantage(name, blanks, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)

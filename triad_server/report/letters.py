@@ -38,8 +38,8 @@ class Place(IntEnum):
 class Use:
     """The letters that cite a code for one feature, in one direction and one group.
 
-    Numbers run from `low` to `high`, beside the `median` of all applicants, and `places` says where
-    any of them stands. `named` lists the other values: missing, levels and special values.
+    Numbers run from `low` to `high`, beside the `median` of all applicants' ordinary numbers, and
+    `places` says where any of them stands. `named` lists the blanks, levels and special values.
     `share` is of all declines. `helps_alone` is the share of these letters on which the reason
     helps alone, if the model checked. A figure that rests on too few letters is None.
     """

@@ -9,13 +9,8 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Floats
 from triad_server.reasons.notice import ALL_CAUTIONS, NOTICES, Caution, Decision, Notice
 from triad_server.reasons.standing import Direction
+from triad_server.reasons.values import CODE_KEYS
 from triad_server.report.rates import WeightedCount, shown
-
-_LINES_TO_WRITE = {
-    Direction.HIGH: 'high_code = "CODE"',
-    Direction.LOW: 'low_code = "CODE"',
-    Direction.NONE: 'code = "CODE"',
-}
 
 
 @dataclass(frozen=True)
@@ -31,14 +26,14 @@ class CautionCount:
 class LackingWording:
     """The declines that are held because a feature has no wording for one `end` of its values.
 
-    `end` is "high", "low", or None for a value that is neither. `line` is what the feature's entry
-    in the catalog lacks. `share` is of all declines. A figure on too few letters is None.
+    `end` is "high", "low", or None for a value with no clear direction. `line` is what the
+    feature's entry in the catalog lacks. `share` is of all declines, and None for too few letters.
     """
 
     feature: str
     end: str | None
     line: str
-    letters: int | None
+    letters: int
     share: float | None
 
 
@@ -77,9 +72,9 @@ class NoticeTally:
         self._counts.add(weights, decisions.decision, decisions.cautions)
         values, intervals = self._model.rulebook.values.table, decisions.parts.states.interval
         self._is_misspelt |= (values["cautions"][intervals] & Caution.MISSPELT_LEVEL).any(axis=0)
-        row = np.flatnonzero(decisions.declined & (decisions.reasons.unworded >= 0))
-        feature = decisions.reasons.unworded[row]
-        self._unworded.add(weights[row], feature, values["direction"][intervals[row, feature]])
+        row, feature, direction = decisions.lacking_wording()
+        is_held = decisions.declined[row]
+        self._unworded.add(weights[row][is_held], feature[is_held], direction[is_held])
 
     def measure(self) -> Notices:
         counts, declines = self._counts, self._counts[Decision.DECLINED]
@@ -115,9 +110,9 @@ class NoticeTally:
                 LackingWording(
                     feature=self._model.schema.names[feature],
                     end=direction.name.lower() if direction else None,
-                    line=_LINES_TO_WRITE[direction],
-                    letters=shown(count.rows),
+                    line=f'{CODE_KEYS[direction]} = "CODE"',
+                    letters=count.rows,
                     share=float(count.share_of(all_declines)) if shown(count.rows) else None,
                 )
             )
-        return sorted(found, key=lambda each: -(each.share or 0))
+        return sorted(found, key=lambda each: (-(each.share or 0), -each.letters))

@@ -20,19 +20,24 @@ class Totals:
         self.out_of_range, self.largest_error = zeros(), 0.0
         # Rows that lack a value which training always had, on any feature.
         self.rows_unseen_missing = 0
-        # By feature: those rows, and all the rows that lack its value.
-        self.unseen_missing, self.missing_rows = np.zeros((2, n_features), dtype=np.intp)
+        # By feature: those rows, and all the rows where it is blank. A special value is no blank,
+        # even if it means missing, since the model scores the two apart.
+        self.unseen_missing, self.blank_rows = np.zeros((2, n_features), dtype=np.intp)
         # Channel by feature: the weighted sums of |I|, |D| and |M|.
         self._channel_sizes = np.zeros((3, n_features))
-        # By feature: its weighted contributions where its value is missing, and where it is not.
-        self.sum_where_missing, self.sum_where_observed = np.zeros((2, n_features))
+        # By feature: its weighted contributions where it is blank, and where it has a value.
+        self.sum_where_blank, self.sum_where_observed = np.zeros((2, n_features))
+        # By feature: the weight of the rows where it is blank.
+        self.blank_weight = np.zeros(n_features)
+        # By feature: the rows where it has a value.
+        self.observed_rows = np.zeros(n_features, dtype=np.intp)
         # Declines with no reason, and those that had a reason only against the cutoff's baseline.
         self.without_reason = self.fell_back = 0
         # Declines that cite a missing value: first, anywhere, and with no other kind of reason.
         self.missing_first, self.missing_any, self.missing_only = zeros(), zeros(), zeros()
         # Declines that cite a value whose effect is not well supported.
         self.density_any = zeros()
-        # The declines' reasons that help alone, and those that help only with the ones above.
+        # The declines' reasons that help alone, and those that help only with the others.
         self.helping_alone, self.helping_with_others = zeros(), zeros()
 
     @property
@@ -58,11 +63,14 @@ class Totals:
         self.out_of_range.add(weights[(states.oov & ~states.missing).any(axis=1)])
         self.rows_unseen_missing += int(decisions.unseen_missing.any(axis=1).sum())
         self.unseen_missing += decisions.unseen_missing.sum(axis=0)
-        self.missing_rows += states.missing.sum(axis=0)
+        is_blank = np.isnan(decisions.rows)
+        self.blank_rows += is_blank.sum(axis=0)
+        self.blank_weight += weights @ is_blank
+        self.observed_rows += (~states.missing).sum(axis=0)
         channels = decisions.parts.channels * weights[:, None]
         self._channel_sizes += np.abs(channels).sum(axis=1)
         contributions = channels.sum(axis=0)
-        self.sum_where_missing += contributions.sum(axis=0, where=states.missing)
+        self.sum_where_blank += contributions.sum(axis=0, where=is_blank)
         self.sum_where_observed += contributions.sum(axis=0, where=~states.missing)
 
     def add_declines(self, declines: Decisions, weights: Floats) -> None:
