@@ -65,9 +65,14 @@ def test_requests_over_several_lines(triad, exact_bundle, gam, portfolio, encodi
 
 def test_what_is_no_request_fails_without_its_values(triad, exact_bundle):
     wrong = ['{"expectedRawScore": "Zebra"}', '{"Zebra": 1}', '["Zebra"]', '"Zebra"', "{} null"]
+    wrong += ['{"cutoff": true}', '{"expectedDigest": "Zebra", "expected_digest": null}']
     Path("r.json").write_text("\n".join(wrong))
     done = triad(f"explain {exact_bundle} r.json --out o.jsonl")
-    assert done.status == 1 and "6 of 6" in done.err and "not an ExplainRequest" in done.err
+    assert (
+        done.status == 1 and "8 of 8" in done.err and "expected_raw_score has a value" in done.err
+    )
+    assert "cutoff has a value of the wrong type" in answers()[-2]["error"]["message"]
+    assert "'expectedDigest' stands twice" in answers()[-1]["error"]["message"]
     assert "Zebra" not in done.err + Path("o.jsonl").read_text()
     for text, cause in (('{}\n{"features": ', "not JSON at line 2"), (" ", "holds no request")):
         Path("r.json").write_text(text)

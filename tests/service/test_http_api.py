@@ -115,7 +115,6 @@ CALLS = {
 
 
 def over_grpc(server, rpc, body):
-
     message = getattr(pb, SERVICE.methods_by_name[rpc].input_type.name)()
     return without_ids(MessageToDict(getattr(server.stub, rpc)(ParseDict(body, message))))
 
@@ -176,7 +175,7 @@ def test_every_form_of_a_request_gets_the_same_answer(server, api):
         ("Explain", '{"features": {"job": "$", "\\u006aob": 1}}', "'job' stands twice"),
         ("Explain", '{"features": ["$"]}', "must be a JSON object"),
         ("Explain", '{"features": {"job": "$",}}', "line 1, column 36"),
-        ("Explain", '{"features": {"job": "$", "late": NaN}}', "not JSON"),
+        ("Explain", '{"features": {"job": "$", "late": NaN}}', "send null for a missing"),
         ("Explain", '{"features": {"job": "$\\ud800"}}', "not JSON"),
         ("Explain", '{"features": {"job": "$\udce9"}}', "not UTF-8"),
         ("Explain", '{"cutoff": "$"}', "ExplainRequest.cutoff has a value of the wrong type"),
@@ -185,14 +184,14 @@ def test_every_form_of_a_request_gets_the_same_answer(server, api):
         ("Explain", '{"purpose": "$"}', "wrong type"),
         ("Explain", '{"purpose": " for field $"}', "wrong type"),
         ("Explain", '{"maxReasons": 1' + "0" * 5000 + "}", ""),
-        ("Explain", '{"requestId": "\\ud800", "a": "$"}', "has no field 'a'"),
+        ("Explain", '{"requestId": "\\ud800", "$": 1}', "its fields are requestId, "),
         ("Explain", '"$"', "must be a JSON object"),
         ("Explain", "", "not JSON"),
         ("BatchExplain", '{"columns": [{"numbers": ["$"]}]}', "Column.numbers has a value"),
         ("BatchExplain", '{"columns": [{"text": ["$"]}]}', "did you mean 'texts'?"),
         ("BatchExplain", '{"columns": [{"texts": ["$"], "texts": []}]}', "stands twice"),
         ("BatchExplain", '{"columns": {"name": "$"}}', "wrong type"),
-        ("ListModels", '{"model": "$"}', "has no field 'model'"),
+        ("ListModels", '{"model": "$"}', "unknown field; it takes none"),
     ],
     ids=lambda value: ascii(value)[:60],
 )

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from google.protobuf.json_format import MessageToDict, Parse, ParseError
+from google.protobuf.json_format import MessageToDict
 
 from triad_server.atomic import replacing
-from triad_server.errors import DataError, InputError, LimitError, TriadError
+from triad_server.errors import DataError, LimitError, TriadError
+from triad_server.service import proto_json
 from triad_server.service.engine import AcceptedRequest, explain_applicants, find_model
+from triad_server.service.parsing import Unreadable
 from triad_server.service.registry import Registry
 from triad_server.service.served import ServedModel
 from triad_server.service.settings import Limits
 from triad_server.wire.errors import error_message
-from triad_server.wire.generated.v1.service_pb2 import ExplainRequest, ExplainResponse
+from triad_server.wire.generated.v1.service_pb2 import ExplainResponse
 
 MAX_BYTES = 256 * 2**20
 _NOT_SPACE = re.compile(r"\S")
@@ -58,12 +60,14 @@ def answer_requests(served: ServedModel, path: Path, out: Path, max_reasons: int
 def _answers(
     registry: Registry, texts: list[str], max_reasons: int
 ) -> list[tuple[str, ExplainResponse | TriadError]]:
-    requests = [ExplainRequest() for _ in texts]
+    requests = [proto_json.parse("Explain", text.encode(), Limits()) for text in texts]
     accepted: dict[int, AcceptedRequest] = {}
     answers: dict[int, ExplainResponse | TriadError] = {}
-    for at, (text, request) in enumerate(zip(texts, requests, strict=True)):
+    for at, request in enumerate(requests):
+        if isinstance(request, Unreadable):
+            answers[at] = request.error
+            continue
         try:
-            _parse(text, request)
             request.max_reasons = request.max_reasons or max_reasons
             accepted[at] = AcceptedRequest(request, find_model(registry, request))
         except TriadError as error:
@@ -77,21 +81,6 @@ def _answers(
             # No record has this answer, and the same files should give the same output.
             response.ClearField("decision_id")
     return [(request.request_id, answers[at]) for at, request in enumerate(requests)]
-
-
-def _parse(text: str, request: ExplainRequest) -> None:
-    # An unknown field is refused: ignoring a misspelt expectedRawScore would skip its check.
-    try:
-        if text.startswith("{"):
-            Parse(text, request)
-            return
-    except ParseError:
-        pass  # The parser's message can quote an applicant's value.
-    fields = ", ".join(field.json_name for field in ExplainRequest.DESCRIPTOR.fields)
-    raise InputError(
-        f"it is not an ExplainRequest: one JSON object, with no fields but {fields}, each given "
-        "once and of its proper type"
-    )
 
 
 def _json_values(path: Path) -> Iterator[str]:

@@ -12,8 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from triad_server.errors import InputError, LimitError, TriadError
-from triad_server.service import parsing
-from triad_server.service.http import proto_json
+from triad_server.service import parsing, proto_json
 from triad_server.service.http.connections import Connection
 from triad_server.service.http.errors import error_reply, failure, refusal
 from triad_server.service.logs import internal_error

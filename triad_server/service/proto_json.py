@@ -1,5 +1,6 @@
 """Proto JSON, converted to and from the binary messages that the RPCs work on.
 
+The HTTP API and `triad explain` both read requests with it, so they accept the same texts.
 Buf's protobuf-py converts in native code, where protobuf's own converter would cost as much as the
 explanation. Neither library's errors are ever shown, because they quote the value that was wrong.
 """
@@ -8,7 +9,7 @@ import json
 from collections import Counter
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 from google.protobuf import descriptor_pb2, message_factory
@@ -20,9 +21,17 @@ from triad_server.service import parsing
 from triad_server.service.parsing import SERVICE, Unreadable
 from triad_server.service.settings import DEEPEST_NESTING, Limits
 
+
+def _refuse_constant(_: str) -> NoReturn:
+    """Refuse the bare NaN and Infinity that some libraries write, such as Python's json."""
+    raise InputError("a bare NaN or Infinity is not JSON; send null for a missing feature")
+
+
 # Reads an object as a tuple of its names and values, so that a repeated name can be seen. Only the
 # structure matters here, so `len` stands in for each number, as it costs less than converting one.
-_STRUCTURE = json.JSONDecoder(object_pairs_hook=tuple, parse_float=len, parse_int=len)
+_STRUCTURE = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_float=len, parse_int=len, parse_constant=_refuse_constant
+)
 # A larger reply is printed in parts. Native code holds the GIL, and would stall every other call.
 _LARGEST_PART = 64 * 2**10
 _MOST_COLUMNS = 20_000
@@ -41,9 +50,10 @@ def parse(rpc: str, body: bytes, limits: Limits) -> Any:
         del members  # So that a large batch is not in memory twice.
         binary = _convert(text, declared)
     except UnicodeDecodeError:
-        refusal = InputError("the body is not UTF-8")
+        refusal = InputError("the request is not UTF-8")
     except json.JSONDecodeError as error:
-        refusal = InputError(f"the body is not JSON: see line {error.lineno}, column {error.colno}")
+        place = f"line {error.lineno}, column {error.colno}"
+        refusal = InputError(f"the request is not JSON: see its {place}")
     except RecursionError:
         refusal = LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
     except TriadError as error:
@@ -83,9 +93,7 @@ def _check_names(members: object, declared: Any, limits: Limits) -> None:
     fields, seen = _fields_by_either_name(declared), set()
     for name, value in members:
         if (field := fields.get(name)) is None:
-            close = get_close_matches(name[:80], [each.json_name for each in declared.fields], 1)
-            hint = f"; did you mean '{close[0]}'?" if close else ""
-            raise InputError(f"{declared.full_name} has no field {name_some([name])}{hint}")
+            raise _unknown_field(name, declared)
         if field.number in seen:
             raise InputError(f"the field '{field.json_name}' stands twice")
         seen.add(field.number)
@@ -94,6 +102,15 @@ def _check_names(members: object, declared: Any, limits: Limits) -> None:
             _check_count(len(items), field, limits)
             for item in items:
                 _check_names(item, field.message_type, limits)
+
+
+def _unknown_field(name: str, declared: Any) -> InputError:
+    """Refuse a name without quoting it, because JSON of another shape may be keyed by applicant."""
+    known = [each.json_name for each in declared.fields]
+    hint = f"its fields are {', '.join(known)}" if known else "it takes none"
+    if close := get_close_matches(name[:80], known, 1):
+        hint = f"did you mean '{close[0]}'?"
+    return InputError(f"a {declared.full_name} was given an unknown field; {hint}")
 
 
 def _check_count(count: int, field: Any, limits: Limits) -> None:
