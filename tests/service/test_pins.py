@@ -1,7 +1,10 @@
 """Versions that outlive a restart, withdrawals, the default model, and a bad bundle at start."""
 
+import asyncio
+import errno
 import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +18,8 @@ from triad_server.bundle import file as bundle_file
 from triad_server.decisions.files import bundle_path
 from triad_server.errors import BundleError, TriadError
 from triad_server.service import loading
-from triad_server.service.registry import Registry
+from triad_server.service.registry import NotLoadedError, Registry
+from triad_server.service.settings import Settings
 from triad_server.service.watcher import Watcher
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
@@ -147,6 +151,28 @@ def test_a_withdrawn_version_does_not_outlive_its_file(files, versions):
     (files.folder / f"{versions[0].digest}.withdrawn").touch()
     watcher.poll()
     assert not registry.loaded()
+
+
+def test_a_passing_fault_of_the_disk_is_not_remembered(files, versions, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    watcher, registry = started(files)
+    versions[1].save(files.folder / "exact.triad")
+    versions[2].save(bundle_path(files.record, digest := versions[2].digest))
+    loader = loading.PinnedLoader(Settings((), record=files.record), registry)
+    wanted = NotLoadedError("exact", digest)
+    with monkeypatch.context() as broken:
+        broken.setattr(Path, "read_bytes", fail)
+        watcher.poll()
+        watcher.poll()
+        with pytest.raises(TriadError, match="cannot be served"):
+            asyncio.run(loader.load(wanted))
+    assert watcher.reloads["failed"] == 1 and not registry.files.recorded
+    watcher.poll()
+    assert registry.find("", None).ref.digest == versions[1].digest and not watcher.rejected
+    assert list(registry.files.recorded) == [digest]
+    assert asyncio.run(loader.load(wanted)).ref.digest == digest
 
 
 def test_a_challenger_never_answers_for_a_champion_that_is_bad_at_start(files, versions):

@@ -11,7 +11,10 @@ from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
 
 
 def stated_model_digest(path: Path) -> str | None:
-    """Return the model_digest that a file states, or None if the file is no whole bundle."""
+    """Return the model_digest that a file states, or None if the file is no whole bundle.
+
+    Raise OSError if the file cannot be read, as that says nothing about what it holds.
+    """
     try:
         if not path.is_file() or path.stat().st_size > container.MAX_BYTES:
             return None
@@ -19,5 +22,5 @@ def stated_model_digest(path: Path) -> str | None:
         if version == 1:
             payload, _ = migration.from_format_1(payload)
         return Parts(pb.Bundle, payload, "content", "native_model").rest.model_digest
-    except (OSError, TriadError, DecodeError, ValueError, LookupError, TypeError):
+    except (TriadError, DecodeError, ValueError, LookupError, TypeError):
         return None

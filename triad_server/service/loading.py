@@ -51,6 +51,11 @@ def problem_in(error: Exception) -> str:
     return str(error) if isinstance(error, TriadError) else type(error).__name__
 
 
+def is_transient(error: Exception) -> bool:
+    """Say whether a load failed through the disk or the memory, and so may succeed next time."""
+    return any(isinstance(each, OSError | MemoryError) for each in (error, error.__context__))
+
+
 class PinnedLoader:
     """The loader of the versions that calls pin. Only the event loop may call it.
 
@@ -105,8 +110,9 @@ class PinnedLoader:
             served = load_version(name, path, self._registry, self._settings.require_approved)
             if served.ref.digest != digest:
                 raise BundleError(f"{path} holds another version, {served.ref.digest}")
-        except Exception as error:  # Whatever is wrong, it is tried again only if the file changes.
-            self._failed[path] = stamp
+        except Exception as error:
+            if not is_transient(error):  # A bad file is tried again only if it changes.
+                self._failed[path] = stamp
             log("pinned version refused", logging.ERROR, digest=digest, error=problem_in(error))
             return None
         return served

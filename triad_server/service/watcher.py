@@ -9,14 +9,14 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from triad_server.bundle.file import SUFFIX
 from triad_server.bundle.label import stated_model_digest
 from triad_server.decisions.files import bundle_path
 from triad_server.errors import BundleError, name_some
-from triad_server.service.loading import Stamp, load_version, problem_in, stamp_of
+from triad_server.service.loading import Stamp, is_transient, load_version, problem_in, stamp_of
 from triad_server.service.logs import log
 from triad_server.service.registry import Files, Registry
 from triad_server.service.served import ServedModel
@@ -47,6 +47,8 @@ class Watcher:
         # What each file held when it was last read, so that it is read again only if it changes.
         self._bundles: dict[Path, tuple[Stamp, ServedModel | str]] = {}
         self._recorded: dict[Path, tuple[Stamp, str | None]] = {}
+        # The bundles that could not be read. Each is tried again at every poll.
+        self._unread: set[Path] = set()
         self._lost_since: dict[str, float] = {}
         self.reloads = Counter(loaded=0, failed=0, unloaded=0)
         self.rejected: dict[Path, str] = {}
@@ -125,18 +127,22 @@ class Watcher:
 
     def _read_bundles(self, paths: list[Path]) -> None:
         before, self._bundles = self._bundles, {}
+        unread, self._unread = self._unread, set()
         for path in dict.fromkeys(paths):
             if not (stamp := stamp_of(path)):
                 continue
-            if path in before and before[path][0] == stamp:
+            if path not in before or before[path][0] != stamp:
+                self.rejected.pop(path, None)  # A new file that fails is logged and counted again.
+            elif path not in unread:
                 self._bundles[path] = before[path]
                 continue
-            self.rejected.pop(path, None)  # A new file that fails is logged and counted again.
             try:
                 served = load_version(path.stem, path, self._registry, self._require_approved)
                 self._bundles[path] = stamp, served
             except Exception as error:  # Whatever is wrong with the file, the others are served.
                 self._bundles[path] = stamp, problem_in(error)
+                if is_transient(error):
+                    self._unread.add(path)
 
     def _read_record(self) -> dict[str, str]:
         """Map the digest of each whole bundle in the record to its model_digest."""
@@ -144,10 +150,17 @@ class Watcher:
             return {}
         before, self._recorded = self._recorded, {}
         pattern = bundle_path(self._record, "[0-9a-f]" * 64)
-        for path in pattern.parent.glob(pattern.name):
+        # A fault of the record's disk must not hold up a withdrawal, and is not remembered.
+        listed, _ = _listings([pattern.parent])
+        for path in listed.get(pattern.parent, ()):
+            if not path.match(pattern.name):
+                continue
             stamp = stamp_of(path)
-            is_known = path in before and before[path][0] == stamp
-            self._recorded[path] = before[path] if is_known else (stamp, stated_model_digest(path))
+            if path in before and before[path][0] == stamp:
+                self._recorded[path] = before[path]
+                continue
+            with suppress(OSError):
+                self._recorded[path] = stamp, stated_model_digest(path)
         return {path.stem: stated for path, (_, stated) in self._recorded.items() if stated}
 
     def _publish(self, files: Files) -> None:
