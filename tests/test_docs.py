@@ -1,26 +1,51 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import doctest
+import json
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import triad_server
-from tests.support.processes import run_triad
+from tests.support.http_api import address_of
+from tests.support.processes import Server, run_triad
 from tests.system.support.pages import blocks
 
 ROOT = Path(__file__).parents[1]
+HTTP_ADDRESS = "127.0.0.1:8080"
 
 
-def test_the_python_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert run_triad("demo").returncode == 0
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    assert run_triad("demo", cwd=folder).returncode == 0
+    return folder
+
+
+def test_the_curl_examples(demo, monkeypatch):
+    monkeypatch.chdir(demo)
+    serve, *examples = blocks("http-api.md", "sh")
+    assert serve.startswith("triad serve ")
+    with Server(*shlex.split(serve.replace(HTTP_ADDRESS, "127.0.0.1:0"))[2:]) as server:
+        commands = [example.replace(HTTP_ADDRESS, address_of(server)) for example in examples]
+        answer, failure = (json.loads(subprocess.check_output(["sh", "-c", c])) for c in commands)
+    assert answer["explanation"]["declined"] and answer["explanation"]["reasons"]
+    assert failure["code"] == "not_found"
+    assert (
+        f"`{failure['details'][0]['debug']['reason']}`" in (ROOT / "docs/http-api.md").read_text()
+    )
+
+
+def test_the_python_examples(demo, monkeypatch):
+    monkeypatch.chdir(demo)
     for page in ("method.md", "python.md"):
         examples = blocks(page, "python")
         assert examples
         exec("\n".join(examples), {})
-    assert (tmp_path / "waterfall.png").read_bytes().startswith(b"\x89PNG")
+    assert (demo / "waterfall.png").read_bytes().startswith(b"\x89PNG")
 
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("clients/*/README.md")]

@@ -225,7 +225,7 @@ def test_a_clean_record_is_not_cited_because_of_an_interaction(adverse, tmp_path
 
 
 def test_a_handful_of_rows_does_not_make_a_baseline():
-    with pytest.raises(InputError, match="approves 11 training rows"):
+    with pytest.raises(InputError, match="approves 11 rows of 200"):
         rows_near_cutoff(np.arange(200.0), ReasonPolicy("high", cutoff=10), RuleSet())
 
 

@@ -14,6 +14,7 @@ from tests.support.reports import applicants, line_on, measure
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.cli.compare import compare
 from triad_server.cli.flags import ReadFlags
+from triad_server.cli.recorded import PeriodFlags
 from triad_server.cli.report import report
 from triad_server.errors import DataError
 from triad_server.report.rates import WeightedCount, rate_of
@@ -192,7 +193,7 @@ def test_the_commands_read_weights_from_a_file_and_leave_out_zeros(weighted, tmp
     assert json.loads(figures.read_text()) == explainer.report(kept, weight="W", **BAD).figures
     assert "left out 7 rows of weight 0" in capsys.readouterr().err
     assert "Rows are weighted by W" in out.read_text(encoding="utf-8")
-    compare(bundle, bundle, data, out, ReadFlags(), json=figures, weight="w", **BAD)
+    compare(bundle, bundle, data, out, ReadFlags(), PeriodFlags(), json=figures, weight="w", **BAD)
     expected = explainer.compare(explainer, kept, weight="W", **BAD).figures
     assert json.loads(figures.read_text()) == expected
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.service.harness import APPLICANT, failure, kind, messages, request
+from tests.service.harness import APPLICANT, failure, kind, messages, request, without_id
 from tests.support.portfolios import columns_of
 from triad_server.service.parsing import SERVICE
 from triad_server.wire.generated.v1 import service_pb2 as pb
@@ -29,7 +29,8 @@ def refused(server, data):
     )
     good = request().SerializeToString()
     before, reply, after = stream(delimited(1, each) for each in (good, data, good))
-    assert before.response.explanation.reasons and before == after
+    assert without_id(before.response).explanation.reasons and without_id(after.response)
+    assert before == after
     assert kind(reply.error) == kind(error)
     return error, reply
 
