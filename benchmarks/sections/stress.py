@@ -1,6 +1,5 @@
 """A sidecar with default settings: past its capacity, sent huge messages, beside a large model."""
 
-import os
 import re
 import statistics
 import time
@@ -61,11 +60,6 @@ class DefaultSidecar(Sidecar):
 
     def memory(self, field: str) -> float:
         return memory(field, self._process.pid)
-
-    @property
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def p99_until(self, done: Callable[[], bool]) -> float:
         """Of calls that leave on a schedule, so that a stall counts for all that it delays."""
@@ -168,24 +162,24 @@ def neighbours(suite: Suite) -> Findings:
             for _ in range(_TURNS)
         )
         put_large()
-        before = sidecar.cpu_seconds
+        before = sidecar.cpu_seconds()
         try:
             loading = sidecar.p99_until(others.submit(wait_for_large).done)
         except Unmeasured:
             path.unlink()
             raise
-        first_load = sidecar.cpu_seconds - before
+        first_load = sidecar.cpu_seconds() - before
         batches = [others.submit(stub.BatchExplain, batch, timeout=_PATIENCE) for _ in range(2)]
         working = sidecar.p99_until(lambda: any(each.done() for each in batches))
         if any(each.exception() for each in batches):
             raise Unmeasured("a batch on the large model failed")
         for what, p99 in (f"a {size} bundle loads", loading), ("batches run on it", working):
             yield Row(f"Exact, Explain while {what}, p99", p99, "idle", idle, "seconds", Target(10))
-        before = sidecar.cpu_seconds
+        before = sidecar.cpu_seconds()
         put_large()
         time.sleep(3)
         work, spent = (
             "CPU, that bundle swapped with the same bytes",
-            sidecar.cpu_seconds - before,
+            sidecar.cpu_seconds() - before,
         )
         yield Row(work, spent, "its first load", first_load, "seconds", Target(0.1))

@@ -45,7 +45,7 @@ class ValueLookup(dict[int, ValueFacts]):
         return self.setdefault(interval, ValueFacts(*self.table[interval].tolist()))
 
 
-class Batch(NamedTuple):
+class ScoredBatch(NamedTuple):
     """Applicants as arrays, row first. `write_letters` takes the arrays after `intervals`."""
 
     rows: Floats
@@ -85,13 +85,15 @@ class Rulebook:
         limits = np.empty(len(intervals), np.intp)
         limits[:] = np.where(max_reasons, max_reasons, self.policy.max_reasons)
         verdicts = confirmer.first_verdicts(parts) if confirmer else np.zeros(rows.shape, np.intp)
-        batch = Batch(rows, intervals, *self._measure(parts), verdicts, declined, limits)
+        batch = ScoredBatch(rows, intervals, *self._measure(parts), verdicts, declined, limits)
         is_compiled = COMPILED.pays_for(intervals.size, may_load_compiler)
         reasons = self._confirmed_reasons(batch, parts.channels, is_compiled)
         stands = (reasons.verdict != NO_HELP) & (reasons.status[reasons.row] == FOUND)
         return reasons if np.count_nonzero(stands) == len(stands) else reasons.only(stands)
 
-    def _confirmed_reasons(self, batch: Batch, channels: Floats, is_compiled: bool) -> Reasons:
+    def _confirmed_reasons(
+        self, batch: ScoredBatch, channels: Floats, is_compiled: bool
+    ) -> Reasons:
         """Apply the rules until the model has given its verdict on every reason.
 
         Whenever the model refutes a reason, the next one moves up, and must be checked too.
@@ -102,11 +104,11 @@ class Rulebook:
                 return reasons
             # One row may need as many rounds as it has features, so a few rows go on by themselves.
             if 2 * len(refuted) < len(batch.rows):
-                few = Batch(*(each[refuted] for each in batch))  # type: ignore[arg-type]
+                few = ScoredBatch(*(each[refuted] for each in batch))  # type: ignore[arg-type]
                 self._confirmed_reasons(few, channels[:, refuted], is_compiled)
                 batch.verdicts[refuted] = few.verdicts
 
-    def _apply_rules(self, batch: Batch, is_compiled: bool) -> LetterArrays:
+    def _apply_rules(self, batch: ScoredBatch, is_compiled: bool) -> LetterArrays:
         _, intervals, *by_row = batch
         out = _empty_letters(*intervals.shape)
         if is_compiled:
@@ -117,7 +119,7 @@ class Rulebook:
             write_letters(values, *[each.tolist() for each in by_row], self._listed_standards, out)  # type: ignore[call-arg]
         return out
 
-    def _check(self, batch: Batch, reasons: Reasons) -> list[int]:
+    def _check(self, batch: ScoredBatch, reasons: Reasons) -> list[int]:
         """Have the model check the unchecked reasons, and return the rows where it refutes one.
 
         The verdicts are written into both `batch` and `reasons`.
@@ -198,7 +200,7 @@ class Rulebook:
     def _listed_standards(self) -> Standards:
         return self._standards._replace(is_inquiry=list(map(bool, self._standards.is_inquiry)))
 
-    def _collected(self, out: LetterArrays, batch: Batch, channels: Floats) -> Reasons:
+    def _collected(self, out: LetterArrays, batch: ScoredBatch, channels: Floats) -> Reasons:
         """Trim the arrays that the rules filled, and add what a reason reports of its features."""
         n_reasons = out.row_starts[-1]
         starts = out.feature_starts[: n_reasons + 1]
