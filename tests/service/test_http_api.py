@@ -174,7 +174,7 @@ def test_every_form_of_a_request_gets_the_same_answer(server, api):
         ("Explain", '{"expectedDigest": "$", "expected_digest": "$"}', "stands twice"),
         ("Explain", '{"features": {"job": "$", "\\u006aob": 1}}', "'job' stands twice"),
         ("Explain", '{"features": ["$"]}', "must be a JSON object"),
-        ("Explain", '{"features": {"job": "$",}}', "line 1, column 36"),
+        ("Explain", '{"features": {"job": "$" 1}}', "line 1, column 36"),
         ("Explain", '{"features": {"job": "$", "late": NaN}}', "send null for a missing"),
         ("Explain", '{"features": {"job": "$\\ud800"}}', "not JSON"),
         ("Explain", '{"features": {"job": "$\udce9"}}', "not UTF-8"),

@@ -40,12 +40,11 @@ def find_filled_feature(model: ScoringModel, rows: Floats, suspects: Sequence[in
         for column in plain_columns(model, at)
         if np.isnan(columns[:, column]).any() and _has_only_default_routes(forest, column)
     ]
-    weightings = _possible_weights(model, forest, columns) if candidates else []
     for at, column in candidates:
         always_right = not forest.nan_left[forest.column == column].any()
         if always_right and len(forest.edges(column)) >= _TOO_MANY_THRESHOLDS:
             return at
-        if _a_fill_explains_the_covers(forest, columns, column, weightings):
+        if _a_fill_explains_the_covers(model, forest, columns, column):
             return at
     return None
 
@@ -73,7 +72,7 @@ def _possible_weights(model: ScoringModel, forest: Forest, columns: Floats) -> l
 
 
 def _a_fill_explains_the_covers(
-    forest: Forest, columns: Floats, column: int, weightings: list[Floats]
+    model: ScoringModel, forest: Forest, columns: Floats, column: int
 ) -> bool:
     """Compare the share that each split sent left in training with the data's, under each fill."""
     reached = _descend(forest, columns, stop_at=column)
@@ -87,20 +86,30 @@ def _a_fill_explains_the_covers(
         return False
     values, recorded = columns[row_numbers, column], covers[0] / covers.sum(axis=0)
     # Where the blanks go at each split: first by the split's own rule, then as each possible fill.
-    routes = np.vstack(
-        (forest.nan_left[splits[kept]], np.append(fills, np.inf)[:, None] <= thresholds)
-    )
-    errors = []
-    for weighting in weightings:
-        weights = weighting[trees, row_numbers]
-        total, left, blank = (
-            np.bincount(place, weights * chosen)[kept]
-            for chosen in (True, values <= forest.last_left[splits][place], np.isnan(values))
-        )
-        shares = (left + routes * blank) / np.maximum(total, np.finfo(np.float64).tiny)
-        errors.append((n_rows[kept] * (shares - recorded) ** 2).mean(axis=1))
-    as_routed, as_filled = np.min(errors, axis=0)[0], np.min(errors, axis=0)[1:].min()
-    return bool(as_routed > max(_LEAST_ERROR, _TIMES_BETTER * as_filled))
+    fills = np.append(fills, np.inf)
+    routes = np.vstack((forest.nan_left[splits[kept]], fills[:, None] <= thresholds))
+
+    def errors_of_routes(scored_columns: Floats) -> Floats:
+        errors = []
+        for weighting in _possible_weights(model, forest, scored_columns):
+            weights = weighting[trees, row_numbers]
+            total, left, blank = (
+                np.bincount(place, weights * chosen)[kept]
+                for chosen in (True, values <= forest.last_left[splits][place], np.isnan(values))
+            )
+            shares = (left + routes * blank) / np.maximum(total, np.finfo(np.float64).tiny)
+            errors.append((n_rows[kept] * (shares - recorded) ** 2).mean(axis=1))
+        least: Floats = np.min(errors, axis=0)
+        return least
+
+    as_routed, *as_filled = errors_of_routes(columns)
+    if as_routed <= _LEAST_ERROR:
+        return False
+    # A row's Hessian depends on its score, and so on the fill. The best fill is measured again,
+    # with the weights that its own scores give.
+    filled = columns.copy()
+    filled[np.isnan(filled[:, column]), column] = fills[np.argmin(as_filled)]
+    return bool(as_routed > _TIMES_BETTER * min(*as_filled, *errors_of_routes(filled)[1:]))
 
 
 def _descend(forest: Forest, columns: Floats, stop_at: int | None) -> Ints:
