@@ -19,8 +19,9 @@ _LATE_SHARE = 1 / 3
 _GROWTH_SECONDS = 0.01
 # A backlog that gives out no call for this long returns to its full capacity at once.
 _IDLE_SECONDS = 0.05
-# Each request for backpressure delays the next call by this long.
-_PAUSE_SECONDS = 0.0005
+# Each request for backpressure delays the next call by this long. A shorter pause leaves too
+# little of the GIL to a worker that is confirming an approximate model's reasons.
+_PAUSE_SECONDS = 0.001
 
 
 class Backlog:
