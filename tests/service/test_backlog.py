@@ -102,7 +102,7 @@ def test_pauses_add_up_and_end(clock, monkeypatch):
 
     monkeypatch.setattr(asyncio, "sleep", sleep)
     asyncio.run(read())
-    assert slept == pytest.approx([0.003, 0.001])
+    assert slept == pytest.approx([0.006, 0.002])
 
 
 def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
@@ -117,7 +117,7 @@ def test_a_late_timer_does_not_add_to_the_pauses(clock, monkeypatch):
 
     monkeypatch.setattr(asyncio, "sleep", sleep)
     asyncio.run(read())
-    assert clock.now == pytest.approx(1, abs=0.003)
+    assert clock.now == pytest.approx(2, abs=0.003)
 
 
 def test_a_quiet_hour_pays_for_only_ten_pauses(clock, monkeypatch):
@@ -129,7 +129,7 @@ def test_a_quiet_hour_pays_for_only_ten_pauses(clock, monkeypatch):
     for _ in range(16):
         queue.pause()
     asyncio.run(queue.take(Flood()))
-    assert clock.now - 3600 == pytest.approx(0.003)
+    assert clock.now - 3600 == pytest.approx(0.006)
 
 
 def test_only_a_shed_call_pauses_the_backlog_that_the_server_reads(exact_bundle, monkeypatch):
