@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.decisions.entries import ACTED_ON, PURPOSES, decision_ids
+from triad_server.decisions.entries import PURPOSES, decision_ids
 from triad_server.decisions.values import BatchInputs
 from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.errors import InputError, LimitError, TriadError
-from triad_server.model.arrays import Bools, Floats
+from triad_server.model.arrays import Floats
 from triad_server.monitoring.drift import window_sample
 from triad_server.service.logs import internal_error
 from triad_server.service.recorder import Receipt, Recorder
@@ -96,11 +96,7 @@ def explain_applicants(
                 expected_declined=list(map(_expected_declined, requests)),
                 may_load_compiler=False,
             )
-            sampled = _toward_drift(purpose, len(group), None)
-            is_live = PURPOSES[purpose] in ACTED_ON
-            answers = served.answers(
-                decisions, with_features=True, sampled=sampled, is_live=is_live
-            )
+            answers = served.answers(decisions, purpose=PURPOSES[purpose], with_features=True)
             schedule(served.count_answers)
             ids = decision_ids(len(group))
             receipt = (
@@ -144,7 +140,7 @@ class BatchJob:
             self._expected = floats_from(scores)
             unusable = np.flatnonzero(~np.isfinite(self._expected)).tolist()
             self._refused |= dict.fromkeys(unusable, _unusable_score())
-        self._sampled = _toward_drift(request.purpose, n_rows, window_sample(n_rows))
+        self._sampled = window_sample(n_rows)
         self.slice_starts = range(0, n_rows, served.slice_rows)
         self.failures: list[TriadError] = []
         self.response = pb.BatchExplainResponse(request_id=request.request_id, model=served.ref)
@@ -167,8 +163,8 @@ class BatchJob:
         )
         self.failures += decisions.errors.values()
         sampled = None if self._sampled is None else self._sampled[start:end]
-        is_live = PURPOSES[self._request.purpose] in ACTED_ON
-        answers = served.answers(decisions, with_features=False, sampled=sampled, is_live=is_live)
+        purpose = PURPOSES[self._request.purpose]
+        answers = served.answers(decisions, purpose=purpose, with_features=False, sampled=sampled)
         served.count_answers()
         batches.add_results(self.response, answers)
         ids = decision_ids(len(answers))
@@ -204,11 +200,6 @@ def _expected_score(request: pb.ExplainRequest) -> float:
 
 def _expected_declined(request: pb.ExplainRequest) -> bool | None:
     return request.expected_declined if request.HasField("expected_declined") else None
-
-
-def _toward_drift(purpose: int, n_rows: int, sample: Bools | None) -> Bools | None:
-    """Pick the rows for the drift window. The window has seen a retry's applicants already."""
-    return np.zeros(n_rows, np.bool_) if purpose == pb.PURPOSE_RETRY else sample
 
 
 def _check_id(name: str, text: str) -> None:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 import numpy as np
 
 from triad_server.bundle.file import Bundle
+from triad_server.decisions.entries import ACTED_ON
 from triad_server.engine.deciding import Decisions, decide
 from triad_server.errors import TriadError
 from triad_server.method.approximate import ApproximateAttribution
@@ -68,17 +69,20 @@ class ServedModel:
     def answers(
         self,
         decisions: Decisions,
+        purpose: str,
         with_features: bool,
         sampled: Bools | None = None,
-        is_live: bool = True,
     ) -> Sequence[bytes | TriadError]:
         """Return each row's serialized Explanation or its error. Call `count_answers` afterwards.
 
-        If `sampled` is given, only those rows enter the drift window. Only live calls are counted:
-        a shadow or what-if call is no letter, and no sign of drift.
+        If `sampled` is given, only those rows enter the drift window. A shadow or what-if call is
+        no letter and no sign of drift, so it is not counted. A retry counts as a letter, but the
+        drift window has seen its applicants already.
         """
         explanations = self._writer.write(decisions, with_features)
-        if is_live:
+        if purpose == "retry":
+            sampled = np.zeros(len(decisions) + len(decisions.errors), np.bool_)
+        if purpose in ACTED_ON:
             self._uncounted.append((decisions, sampled))
         return decisions.in_input_order(explanations)
 
