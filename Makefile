@@ -34,7 +34,7 @@ soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak
 
 lock: $(VENV)/dev.stamp
-	$(LOCK) pyproject.toml -o requirements/runtime.txt
+	$(LOCK) pyproject.toml -c requirements/constraints.in -o requirements/runtime.txt
 	$(LOCK) requirements/serve.in -o requirements/serve.txt
 	$(LOCK) pyproject.toml --all-extras requirements/dev.in -o requirements/dev.txt
 	$(LOCK) pyproject.toml --all-extras requirements/testing.in --resolution lowest-direct --upgrade -o requirements/lowest.txt
