@@ -80,7 +80,7 @@ def test_batch(client, batch):
 def test_shutting_down_and_restart(launch):  # noqa: F811
     """A stopping server sends its clients elsewhere, and its successor can take its port at once.
 
-    tests/service/test_http_api.py has the errors of the scenarios that need a stream.
+    tests/service/test_http_connections.py has the errors of the scenarios that need a stream.
     """
     name = CASES["scenarios"]["restart"]["applicant"]
     with launch("--http-api", "127.0.0.1:0", "--shutdown-delay", "2") as first:

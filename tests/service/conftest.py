@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from tests.support.http_api import address_of
 from tests.support.processes import Server, wait_until
 from triad_server import TriadExplainer, fit_lgbm_gam
 
@@ -53,3 +54,9 @@ def server(exact_bundle, approximate_bundle, wide, collector):
     wait_until(lambda: server.logged("serving") or server.process.poll() is not None, 600)
     with server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def api(server):
+    """The address of that server's HTTP API."""
+    return address_of(server)

@@ -29,6 +29,7 @@ from triad_server.wire.generated.v1.errors_pb2 import Error, ErrorReason
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
 APPLICANT = {"income": None, "debt ratio": 0.9, "late": 2, "job": "self", "noise": 0.1}
+BODY = {"model": "exact", "features": APPLICANT}
 NO_PROXY = [("grpc.enable_http_proxy", 0)]
 SERVING = health_pb2.HealthCheckResponse.SERVING
 NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
@@ -36,6 +37,17 @@ NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
 
 def request(changes=None, model="exact", **fields):
     return pb.ExplainRequest(model=model, features=APPLICANT | (changes or {}), **fields)
+
+
+def json_batch(rows):
+    return {
+        "model": "exact",
+        "includeFeatures": True,
+        "columns": [
+            {"name": name, "texts": [str(value)] * rows, "missing": [value is None] * rows}
+            for name, value in APPLICANT.items()
+        ],
+    }
 
 
 def messages(requests):

@@ -2,9 +2,10 @@
 
 import base64
 import json
+import socket
 from contextlib import closing
 from functools import cache
-from http.client import HTTPConnection, HTTPSConnection
+from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from pathlib import Path
 
 from google.rpc import code_pb2
@@ -81,3 +82,25 @@ def post(target, rpc, body, method="POST", **headers):
     }
     target.request(method, PREFIX + rpc, json.dumps(body) if isinstance(body, dict) else body, sent)
     return Reply(target.getresponse())
+
+
+def opened(address, sent=b""):
+    host, _, port = address.rpartition(":")
+    raw = socket.create_connection((host, int(port)), timeout=60)
+    raw.sendall(sent)
+    return raw
+
+
+def head(rpc, length, more=""):
+    lines = f"POST {PREFIX}{rpc} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    return f"{lines}Content-Length: {length}\r\n{more}\r\n".encode()
+
+
+def whole(body, rpc="Explain", more=""):
+    return head(rpc, len(text := json.dumps(body).encode()), more) + text
+
+
+def reply_on(raw):
+    response = HTTPResponse(raw)
+    response.begin()
+    return Reply(response)
