@@ -97,7 +97,7 @@ def test_declines_without_a_reason_are_counted(measure, scorecard):
     evidence, findings = measure(model, X, cutoff=-3)
     best = ((X["a"] == 0) & (X["b"] == 0)).sum()
     assert evidence.totals.without_reason == evidence.notices.cautions["no_reason"].held == best
-    assert f"{best} notices are held for want of a true reason." in findings
+    assert f"{best} notices are held, because there is no true reason." in findings
     assert evidence.notices.cautions["no_decision"].rows == 0
 
 

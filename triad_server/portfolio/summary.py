@@ -3,25 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from triad_server.data.source import counted
 from triad_server.engine.prepared import PreparedModel
 from triad_server.monitoring.drift import PSI_THRESHOLD, FileDrift, training_decline_rate
 from triad_server.monitoring.tally import Tally
 from triad_server.portfolio.scoring import ScoredChunk
-from triad_server.reasons.notice import Caution, Notice
+from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
+from triad_server.reasons.notice import NOTICES, Caution, Decision, Notice
 
 # A few numbers always fall outside the training range, so only a larger share gets a warning.
 # Levels have no such allowance: even one that training never saw may be a misspelling.
 _MANY_OUT_OF_RANGE = 0.05
 _ROWS_TO_CALL_EMPTY = 10
 _MOST_LISTED = 10
-_WHY_HELD = {
-    Caution.NO_DECISION: "there is no cutoff",
-    Caution.MISSPELT_LEVEL: "a level differs from a known one only in case or spacing",
-    Caution.PLACEHOLDER: "the wording is a placeholder",
-    Caution.NO_REASON: "no true reason exists",
-    Caution.NO_WORDING: "the catalog has no true wording for a reason",
-}
 
 
 class RunSummary:
@@ -30,13 +26,14 @@ class RunSummary:
     def __init__(self, model: PreparedModel) -> None:
         self._model, self._drift = model, FileDrift(model)
         self.tally, self.first_failure = Tally(model), ""
-        self._declines = Tally(model)
+        self._codes_of_declines = np.zeros(len(model.catalog.codes), np.intp)
 
     def add(self, scored: ScoredChunk) -> None:
         if (errors := scored.decisions.errors) and not self.first_failure:
             self.first_failure = f"row {scored.rows[min(errors)]}: {errors[min(errors)]}"
         self.tally.add(scored.decisions)
-        self._declines.add(scored.decisions, scored.decisions.declined.astype(float))
+        reasons = scored.decisions.reasons
+        np.add.at(self._codes_of_declines, reasons.code[scored.decisions.declined[reasons.row]], 1)
         self._drift.add(scored.decisions)
 
     def notes(self) -> Iterator[str]:
@@ -58,7 +55,7 @@ class RunSummary:
         yield f"notices: {', '.join(counts)}"
         # An approval's reasons are key factors and go into no letter, so only declines' count.
         undecided = tally.notices(Notice.HOLD, Caution.NO_DECISION) == tally.rows
-        codes = (tally if undecided else self._declines).codes.astype(int)
+        codes = tally.codes.astype(int) if undecided else self._codes_of_declines
         if given := (+Counter(dict(zip(model.catalog.codes, codes, strict=True)))).most_common():
             yield f"{'reasons' if undecided else 'reasons of the declines'} by code: " + _listed(
                 [f"{code} {count:,}" for code, count in given]
@@ -88,8 +85,12 @@ class RunSummary:
                 )
             if missing == tally.rows >= _ROWS_TO_CALL_EMPTY:
                 yield f"'{feature.name}' is missing in every row; check that it was exported"
-        for caution, cause in _WHY_HELD.items():
-            if held := int(tally.notices(Notice.HOLD, caution)):
+        for caution, cause in CAUTION_MEANINGS.items():
+            # Some cautions only inform. A row that has one of those is held for another cause.
+            holds = (
+                caution is Caution.NO_DECISION or NOTICES[Decision.DECLINED, caution] == Notice.HOLD
+            )
+            if holds and (held := int(tally.notices(Notice.HOLD, caution))):
                 yield f"{counted(held, 'row')} on hold, with {str(caution.name).lower()}: {cause}"
 
 

@@ -10,6 +10,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
 from triad_server.monitoring.drift import PSI_THRESHOLD
 from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
 from triad_server.reasons.notice import Caution
 from triad_server.reasons.protected import names_age, names_birth_date, prohibited_basis
 from triad_server.report.age import ELDERLY
@@ -151,32 +152,37 @@ def _of_letters(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Find
 def _of_notices(evidence: ReportEvidence) -> Iterator[Finding]:
     notices = evidence.notices
 
-    def are_held(count: int) -> str:
-        verb = "is" if count == 1 else "are"
-        return f"{counted(count, 'notice')}{_of_the_sample(evidence)} {verb} held"
+    def held_for(caution: Caution) -> str:
+        """Say how many notices the caution holds, and why. Return "" if it holds none."""
+        if not (count := notices.held_by(caution)):
+            return ""
+        held = (
+            f"{counted(count, 'notice')}{_of_the_sample(evidence)} {'is' if count == 1 else 'are'}"
+        )
+        return f"{held} held, because {CAUTION_MEANINGS[caution]}."
 
-    if held := notices.held_by(Caution.MISSPELT_LEVEL):
+    if headline := held_for(Caution.MISSPELT_LEVEL):
         yield Finding(
             "misspelt_level",
-            f"{are_held(held)} for a level that differs from a known one only in case or spacing.",
+            headline,
             f"Mend the feed of {name_some(notices.misspelt)}. The model scores such a level as one "
             "that it never saw, so even an approval may be wrong.",
             "resolve",
         )
-    if held := notices.held_by(Caution.NO_WORDING):
+    if headline := held_for(Caution.NO_WORDING):
         features = list(dict.fromkeys(each.feature for each in notices.lacking_wording))
         yield Finding(
             "wording_for_other_end",
-            f"{are_held(held)} for want of a wording that is true of the value.",
+            headline,
             f"Add the catalog's lacking lines for {name_some(features)}, which the report lists, "
             "and apply them with triad reword.",
             "resolve",
         )
-    if held := notices.held_by(Caution.NO_REASON):
+    if headline := held_for(Caution.NO_REASON):
         or_cutoff = ", or give the bundle your cutoff" * (evidence.rule.source != "bundle")
         yield Finding(
             "no_reason",
-            f"{are_held(held)} for want of a true reason.",
+            headline,
             f"That is out of {evidence.totals.declines.rows:,} declines. Have a person write each "
             f"letter{or_cutoff}.",
             "resolve",

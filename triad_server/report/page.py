@@ -6,6 +6,7 @@ from triad_server.bundle.file import Bundle
 from triad_server.method import guard
 from triad_server.model.additive import Tables
 from triad_server.monitoring import drift
+from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
 from triad_server.report import age, declines, fidelity, groups, letters, rates, shapes
 from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import Finding
@@ -32,6 +33,7 @@ def render_page(
         "has_own_bags": isinstance(model.scorer.predictor, Tables),
         "codes": list(model.catalog.codes.items()),
         "findings": findings,
+        "caution_meanings": {str(c.name).lower(): text for c, text in CAUTION_MEANINGS.items()},
         "cutoff_scales": {name: value[0] for name, value in model.scales(cutoff).items()},
         "bundle_name": bundle_name,
         "data_name": data_name,
