@@ -1,7 +1,8 @@
 """Formulas as data: a bounded tree of operations from a fixed list. None is ever run as code."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 
 MAX_NODES, MAX_DEPTH = 256, 32
+TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
@@ -22,7 +24,15 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "min": np.minimum, "max": np.maximum, "abs": np.abs,
     "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp,
 }  # fmt: skip
-_N_OPERANDS = {"number": 0, "input": 0, "if": 3} | {name: f.nin for name, f in _FUNCTIONS.items()}
+N_OPERANDS = {"number": 0, "input": 0, "if": 3} | {name: f.nin for name, f in _FUNCTIONS.items()}
+# On one row, Python's floats give the same bits as NumPy in a fraction of the time. Powers and
+# logarithms are absent, since the two round those differently.
+_ON_FLOATS: dict[str, Callable[..., float]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul,
+    "/": lambda a, b: a / b if b else math.nan,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "==": operator.eq, "!=": operator.ne, "min": min, "max": max, "abs": abs,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -39,16 +49,14 @@ class Expression:
     position: int = 0
 
     def __post_init__(self) -> None:
-        if _N_OPERANDS.get(self.operation) != len(self.operands):
+        if N_OPERANDS.get(self.operation) != len(self.operands):
             count = len(self.operands)
             raise ModelError(f"there is no operation {self.operation!r} of {count} operands")
         if not math.isfinite(self.number) or self.position < 0:
             raise ModelError("an expression has a number or an input that is out of range")
         depths = [depth for depth, _ in self._nodes()]
         if len(depths) > MAX_NODES or max(depths) > MAX_DEPTH:
-            raise ModelError(
-                f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
-            )
+            raise ModelError(TOO_LARGE)
 
     @lazy
     def inputs(self) -> list[int]:
@@ -61,21 +69,51 @@ class Expression:
         The value is NaN where any input is missing, and where a step that the value depends on has
         no finite result, such as a division by zero.
         """
+        if len(inputs) == 1:
+            return np.array([self.evaluate_row(inputs[0].tolist())])
         with np.errstate(all="ignore"):
-            values = self._evaluate(inputs)
+            values = self._of_columns(inputs)
         return np.where(np.isnan(inputs[:, self.inputs]).any(axis=1), np.nan, values)
 
-    def _evaluate(self, inputs: Floats) -> Floats:
+    def evaluate_row(self, row: Sequence[float]) -> float:
+        """Compute for one row just what `evaluate` computes for many."""
+        for at in self.inputs:
+            if math.isnan(row[at]):
+                return math.nan
+        return self._of_row(row)
+
+    def _of_columns(self, inputs: Floats) -> Floats | float:
         if self.operation == "number":
-            return np.full(len(inputs), float(self.number))
+            return float(self.number)
         if self.operation == "input":
             return inputs[:, self.position]
-        operands = [operand._evaluate(inputs) for operand in self.operands]
+        operands = [operand._of_columns(inputs) for operand in self.operands]
         if self.operation == "if":
             values, needed = np.where(operands[0] != 0, *operands[1:]), operands[:1]
         else:
             values, needed = _FUNCTIONS[self.operation](*operands).astype(np.float64), operands
-        return np.where(np.isnan(needed).any(axis=0) | np.isinf(values), np.nan, values)
+        undefined = np.isinf(values)
+        for operand in needed:
+            undefined |= np.isnan(operand)
+        return np.where(undefined, np.nan, values)
+
+    def _of_row(self, row: Sequence[float]) -> float:
+        operation = self.operation
+        if operation == "input":
+            return row[self.position]
+        if operation == "number":
+            return float(self.number)
+        operands = [operand._of_row(row) for operand in self.operands]
+        if math.isnan(operands[0]) or (operation != "if" and math.isnan(operands[-1])):
+            return math.nan
+        if operation == "if":
+            value = operands[1] if operands[0] else operands[2]
+        elif operation in _ON_FLOATS:
+            value = _ON_FLOATS[operation](*operands)
+        else:
+            with np.errstate(all="ignore"):
+                value = _FUNCTIONS[operation](*operands)
+        return math.nan if math.isinf(value) else float(value)
 
     def _nodes(self, depth: int = 1) -> Iterator[tuple[int, "Expression"]]:
         yield depth, self

@@ -113,6 +113,9 @@ class Schema:
         """Compute the derived features of encoded rows, and put them after the fields."""
         if not self.expressions:
             return rows
+        if len(rows) == 1:
+            row = rows[0, : len(self.fields)].tolist()
+            return np.array([row + [each.evaluate_row(row) for each in self.expressions.values()]])
         derived = [expression.evaluate(rows) for expression in self.expressions.values()]
         return np.column_stack((rows[:, : len(self.fields)], *derived))
 
