@@ -33,6 +33,7 @@ from triad_server.reasons.standing import Direction
 from triad_server.wire import metadata
 from triad_server.wire.applicants import native
 from triad_server.wire.by_name import floats_from, instance_of
+from triad_server.wire.catalogs import catalog_from
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
@@ -43,7 +44,7 @@ from triad_server.wire.generated.v1.model_pb2 import FEATURE_KIND_CATEGORICAL
 def model_from(parts: Parts[pb.Bundle], models: Parts[pb.Content]) -> PreparedModel:
     bundle, content = parts.rest, models.rest
     scorer = scoring_model_from(models.one("model"), schema_from(content.features))
-    catalog = metadata.catalog_from(content.catalog)
+    catalog = catalog_from(content.catalog)
     attribution: Attribution
     if content.HasField("exact"):
         _require(not models.each("approximate"), "mode")

@@ -14,6 +14,7 @@ from triad_server.model.profile import FeatureProfile, Profile
 from triad_server.reasons.baselines import Baseline
 from triad_server.wire import metadata
 from triad_server.wire.by_name import message_of
+from triad_server.wire.catalogs import catalog_message
 from triad_server.wire.generated.bundle.v1 import bundle_pb2 as shared
 from triad_server.wire.generated.bundle.v2 import bundle_pb2 as profile_pb
 from triad_server.wire.generated.bundle.v3 import bundle_pb2 as pb
@@ -49,7 +50,7 @@ def _content(model: PreparedModel) -> pb.Content:
         if isinstance(attribution, ApproximateAttribution)
         else None,
         support=(message_of(shared.Support, each) for each in reference.support),
-        catalog=metadata.catalog_message(model.catalog),
+        catalog=catalog_message(model.catalog),
         policy=metadata.policy_message(model.policy) if model.policy else None,
         all_baseline=_baseline(model.baselines["all"]),
         cutoff_baseline=_baseline(model.baselines.get("cutoff")),

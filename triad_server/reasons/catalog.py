@@ -9,6 +9,7 @@ from triad_server.lazy import lazy
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Schema
 from triad_server.model.states import Specials
+from triad_server.reasons.levers import Lever
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Catalog:
 
     `codes` maps a code to its wording, and its order breaks ties.
     `inquiries` lists the codes for the number of credit inquiries, and `policy_codes` the codes of
-    the lender's own rules, which a request may send.
+    the lender's own rules, which a request may send. `levers` are the fields that a counteroffer
+    may change; `levers.narrowed` gives those of one model and request.
     """
 
     codes: Mapping[str, str]
@@ -55,6 +57,7 @@ class Catalog:
     either_way: bool = False
     inquiries: tuple[str, ...] = ()
     policy_codes: tuple[str, ...] = ()
+    levers: tuple[Lever, ...] = ()
 
     def __post_init__(self) -> None:
         for code, text in self.codes.items():
@@ -74,6 +77,8 @@ class Catalog:
             self._check_code("inquiries", code)
         self._check_density_codes()
         self._check_policy_codes()
+        if len({lever.field for lever in self.levers if lever.move}) < len(self.levers):
+            raise CatalogError("catalog entry levers: each must stand once, and have a move")
 
     @classmethod
     def from_names(cls, names: list[str]) -> "Catalog":
@@ -139,6 +144,8 @@ class Catalog:
                     f"catalog entry features.{feature.name} needs a code, since a level is neither "
                     "high nor low"
                 )
+        for lever in self.levers:
+            self._check_lever(lever, schema)
 
     def specials_of(self, name: str) -> list[SpecialValue]:
         own = self.features[name].special if name in self.features else ()
@@ -169,6 +176,17 @@ class Catalog:
     def _check_code(self, entry: str, code: str) -> None:
         if code not in self.codes:
             raise CatalogError(f"catalog entry {entry}: '{code}' is not listed under [codes]")
+
+    def _check_lever(self, lever: Lever, schema: Schema) -> None:
+        at = schema.positions.get(lever.field)
+        # Another model's lever has an entry under [features], and a misspelt lever has none.
+        if at is None and lever.field not in self.features:
+            raise CatalogError(
+                f"catalog entry levers.{lever.field}: the model has no such field, and nor has "
+                f"[features]. Its fields are {name_some([f.name for f in schema.fields], 30)}"
+            )
+        if problem := lever.why_unfit(None if at is None else schema.features[at]):
+            raise CatalogError(f"catalog entry levers.{lever.field}: {problem}")
 
     def _check_specials(self, entry: str, specials: tuple[SpecialValue, ...]) -> None:
         values = [special.value for special in specials]

@@ -3,14 +3,18 @@
 import re
 import textwrap
 import tomllib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from triad_server.errors import CatalogError
+from triad_server.errors import CatalogError, InputError
+from triad_server.model.encoding import level_text
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
+from triad_server.reasons.levers import Lever, Move
+from triad_server.reasons.protected import names_age, names_birth_date, prohibited_basis
 
 MAX_BYTES = 4 * 2**20
 # tomllib's time and memory grow with the square of a key's parts. A catalog's keys have three.
@@ -28,6 +32,11 @@ _GUIDE = (
     "true. A feature may also have a density_code, for an unusual value, and special values of its "
     "own."
 )
+_LEVERS_GUIDE = (
+    'The fields that a counteroffer may change, each "down", "up", "either" or "supply" (give a '
+    "missing value). With none, no change is advised."
+)
+_LEVERS_EXAMPLE = "[levers]", 'LOAN = { move = "down", least = 1000 }', 'INCOME = "supply"'
 
 
 class _Entry(BaseModel):
@@ -50,6 +59,23 @@ class _Feature(_Entry):
     special: list[_Special] = []
 
 
+class _Lever(_Entry):
+    move: Annotated[Move | None, Field(strict=False)] = None
+    least: float | None = None
+    most: float | None = None
+    # An empty list would read as "no level", and mean "any level".
+    levels: Annotated[list[str | bool | float], Field(min_length=1, strict=False)] = []
+    or_supply: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_form(cls, entry: object) -> object:
+        return entry if isinstance(entry, dict) else {"move": entry}
+
+    def of_field(self, field: str) -> Lever:
+        return Lever(field, **dict(self) | {"levels": tuple(map(level_text, self.levels))})
+
+
 class _File(_Entry):
     placeholder: bool = False
     either_way: bool = False
@@ -58,6 +84,7 @@ class _File(_Entry):
     special: list[_Special] = []
     codes: dict[str, str]
     features: dict[str, _Feature]
+    levers: dict[str, _Lever] = {}
 
 
 def read_catalog(path: Path) -> Catalog:
@@ -81,11 +108,37 @@ def read_catalog(path: Path) -> Catalog:
         hint = ". It has curly quotes; TOML needs straight ones" if _CURLY.search(text) else ""
         raise CatalogError(f"{path} is not valid TOML: {error}{hint}") from None
     except ValidationError as error:
-        problems = [_problem(each["loc"], each["msg"]) for each in error.errors()[:5]]
-        raise CatalogError(f"{path}: catalog entry {'; '.join(problems)}") from None
+        raise CatalogError(f"{path}: catalog entry {_problems(error)}") from None
     features = {name: FeatureCodes(**_settings(entry)) for name, entry in parsed.features.items()}
     lists = {"inquiries": tuple(parsed.inquiries), "policy_codes": tuple(parsed.policy_codes)}
-    return Catalog(**_settings(parsed, features=features, **lists))
+    levers = tuple(entry.of_field(name) for name, entry in parsed.levers.items())
+    for lever in levers:
+        _refuse_protected(path, lever.field)
+    return Catalog(**_settings(parsed, features=features, levers=levers, **lists))
+
+
+def asked_levers(given: Mapping[str, object] | Iterable[str] | None) -> tuple[Lever, ...]:
+    """Read the levers that a Python caller asks for: names, or a dict like the [levers] table."""
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys([given] if isinstance(given, str) else given or ())
+    try:
+        entries = TypeAdapter(dict[str, _Lever]).validate_python(dict(given))
+    except ValidationError as error:
+        raise InputError(f"lever {_problems(error)}") from None
+    return tuple(entry.of_field(name) for name, entry in entries.items())
+
+
+def _refuse_protected(path: Path, field: str) -> None:
+    """Refuse a lever named for age or a prohibited basis.
+
+    This is not a check of `Catalog`, since a saved bundle must still open if the names grow.
+    """
+    is_age = names_age(field) or names_birth_date(field)
+    if basis := "age" if is_age else prohibited_basis(field):
+        raise CatalogError(
+            f"{path}: catalog entry levers.{field}: the field is named for {basis}, which no "
+            "applicant may be advised to change"
+        )
 
 
 def _settings(table: _File | _Feature, **converted: Any) -> dict[str, Any]:
@@ -93,9 +146,14 @@ def _settings(table: _File | _Feature, **converted: Any) -> dict[str, Any]:
     return dict(table) | {"special": special} | converted
 
 
+def _problems(error: ValidationError) -> str:
+    return "; ".join(_problem(each["loc"], each["msg"]) for each in error.errors()[:5])
+
+
 def _problem(place: tuple[int | str, ...], message: str) -> str:
     # TOML gives a line to the last table above it, which is easy to miss when appending one.
-    if len(place) > 1 and place[-1] in ("inquiries", "policy_codes", "placeholder"):
+    key = place[1] if place[0] == "levers" and len(place) > 1 else place[-1]
+    if len(place) > 1 and key in ("inquiries", "policy_codes", "placeholder"):
         message = "this line belongs at the top of the file, above [codes]"
     return f"{'.'.join(map(str, place))}: {message}"
 
@@ -139,7 +197,22 @@ def catalog_toml(catalog: Catalog) -> str:
     )
     document["codes"] = dict(catalog.codes)
     document["features"] = {name: _entry(entry) for name, entry in catalog.features.items()}
+    document.add(tomlkit.nl())
+    remark(_LEVERS_GUIDE)
+    if catalog.levers:
+        document["levers"] = {lever.field: _lever_entry(lever) for lever in catalog.levers}
+    else:
+        for line in _LEVERS_EXAMPLE:
+            remark(line)
     return tomlkit.dumps(document)
+
+
+def _lever_entry(lever: Lever) -> object:
+    table = tomlkit.inline_table()
+    for key, value in (vars(lever) | {"move": str(lever.move)}).items():
+        if key != "field" and value is not False and value not in (None, ()):
+            table[key] = value
+    return table if len(table) > 1 else table["move"]
 
 
 def _entry(entry: FeatureCodes) -> dict[str, object]:

@@ -93,6 +93,38 @@ ADVERSE_LOW: Adverse.ValueType  # 2
 """A lower score is worse."""
 Global___Adverse: _TypeAlias = Adverse  # noqa: Y015
 
+class _Move:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MoveEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Move.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MOVE_UNSPECIFIED: _Move.ValueType  # 0
+    """In a request: as the catalog has it."""
+    MOVE_DOWN: _Move.ValueType  # 1
+    """A number may fall."""
+    MOVE_UP: _Move.ValueType  # 2
+    """A number may rise."""
+    MOVE_EITHER: _Move.ValueType  # 3
+    """A number may fall or rise, and a level may become another."""
+    MOVE_SUPPLY: _Move.ValueType  # 4
+    """A missing value may be supplied. An observed value stays as it is."""
+
+class Move(_Move, metaclass=_MoveEnumTypeWrapper):
+    """How a lever may change."""
+
+MOVE_UNSPECIFIED: Move.ValueType  # 0
+"""In a request: as the catalog has it."""
+MOVE_DOWN: Move.ValueType  # 1
+"""A number may fall."""
+MOVE_UP: Move.ValueType  # 2
+"""A number may rise."""
+MOVE_EITHER: Move.ValueType  # 3
+"""A number may fall or rise, and a level may become another."""
+MOVE_SUPPLY: Move.ValueType  # 4
+"""A missing value may be supplied. An observed value stays as it is."""
+Global___Move: _TypeAlias = Move  # noqa: Y015
+
 @_typing.final
 class ModelRef(_message.Message):
     """Which model gave an answer."""
@@ -615,6 +647,7 @@ class Catalog(_message.Message):
     EITHER_WAY_FIELD_NUMBER: _builtins.int
     INQUIRIES_FIELD_NUMBER: _builtins.int
     POLICY_CODES_FIELD_NUMBER: _builtins.int
+    LEVERS_FIELD_NUMBER: _builtins.int
     placeholder: _builtins.bool
     """True when the codes and wording were derived from feature names, and are not fit to mail."""
     either_way: _builtins.bool
@@ -639,6 +672,10 @@ class Catalog(_message.Message):
     def policy_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The codes that a request may send as policy_codes."""
 
+    @_builtins.property
+    def levers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lever]:
+        """The fields that a counteroffer may change. A lever for a field that the model lacks is idle."""
+
     def __init__(
         self,
         *,
@@ -649,14 +686,70 @@ class Catalog(_message.Message):
         either_way: _builtins.bool = ...,
         inquiries: _abc.Iterable[_builtins.str] | None = ...,
         policy_codes: _abc.Iterable[_builtins.str] | None = ...,
+        levers: _abc.Iterable[Global___Lever] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "either_way", b"either_way", "features", b"features", "inquiries", b"inquiries", "placeholder", b"placeholder", "policy_codes", b"policy_codes", "special", b"special"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["codes", b"codes", "either_way", b"either_way", "features", b"features", "inquiries", b"inquiries", "levers", b"levers", "placeholder", b"placeholder", "policy_codes", b"policy_codes", "special", b"special"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Catalog: _TypeAlias = Catalog  # noqa: Y015
+
+@_typing.final
+class Lever(_message.Message):
+    """A field that a counteroffer may change. A request's lever may only narrow the catalog's, and
+    keeps the catalog's value of whatever it leaves unset.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIELD_FIELD_NUMBER: _builtins.int
+    MOVE_FIELD_NUMBER: _builtins.int
+    LEAST_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    OR_SUPPLY_FIELD_NUMBER: _builtins.int
+    field: _builtins.str
+    """The name of a field that callers send."""
+    move: Global___Move.ValueType
+    """How it may change."""
+    least: _builtins.float
+    """The smallest number that may be advised."""
+    most: _builtins.float
+    """The largest number that may be advised."""
+    or_supply: _builtins.bool
+    """Beside its move, the field may be supplied where it is missing. A request that sets move must
+    set this too, to keep it.
+    """
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The levels that may be advised. If the catalog lists none, any common level may be."""
+
+    def __init__(
+        self,
+        *,
+        field: _builtins.str = ...,
+        move: Global___Move.ValueType = ...,
+        least: _builtins.float | None = ...,
+        most: _builtins.float | None = ...,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+        or_supply: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_most", b"_most", "least", b"least", "most", b"most"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_most", b"_most", "field", b"field", "least", b"least", "levels", b"levels", "most", b"most", "move", b"move", "or_supply", b"or_supply"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__least: _TypeAlias = _typing.Literal["least"]  # noqa: Y015
+    _WhichOneofArgType__least: _TypeAlias = _typing.Literal["_least", b"_least"]  # noqa: Y015
+    _WhichOneofReturnType__most: _TypeAlias = _typing.Literal["most"]  # noqa: Y015
+    _WhichOneofArgType__most: _TypeAlias = _typing.Literal["_most", b"_most"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__least) -> _WhichOneofReturnType__least | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most) -> _WhichOneofReturnType__most | None: ...
+
+Global___Lever: _TypeAlias = Lever  # noqa: Y015
 
 @_typing.final
 class ReasonCode(_message.Message):

@@ -169,6 +169,74 @@ export function adverseToNumber(object: Adverse): number {
   }
 }
 
+/** How a lever may change. */
+export const Move = {
+  /** MOVE_UNSPECIFIED - In a request: as the catalog has it. */
+  MOVE_UNSPECIFIED: "MOVE_UNSPECIFIED",
+  /** MOVE_DOWN - A number may fall. */
+  MOVE_DOWN: "MOVE_DOWN",
+  /** MOVE_UP - A number may rise. */
+  MOVE_UP: "MOVE_UP",
+  /** MOVE_EITHER - A number may fall or rise, and a level may become another. */
+  MOVE_EITHER: "MOVE_EITHER",
+  /** MOVE_SUPPLY - A missing value may be supplied. An observed value stays as it is. */
+  MOVE_SUPPLY: "MOVE_SUPPLY",
+  UNRECOGNIZED: "UNRECOGNIZED",
+} as const;
+
+export type Move = typeof Move[keyof typeof Move];
+
+export namespace Move {
+  export type MOVE_UNSPECIFIED = typeof Move.MOVE_UNSPECIFIED;
+  export type MOVE_DOWN = typeof Move.MOVE_DOWN;
+  export type MOVE_UP = typeof Move.MOVE_UP;
+  export type MOVE_EITHER = typeof Move.MOVE_EITHER;
+  export type MOVE_SUPPLY = typeof Move.MOVE_SUPPLY;
+  export type UNRECOGNIZED = typeof Move.UNRECOGNIZED;
+}
+
+export function moveFromJSON(object: any): Move {
+  switch (object) {
+    case 0:
+    case "MOVE_UNSPECIFIED":
+      return Move.MOVE_UNSPECIFIED;
+    case 1:
+    case "MOVE_DOWN":
+      return Move.MOVE_DOWN;
+    case 2:
+    case "MOVE_UP":
+      return Move.MOVE_UP;
+    case 3:
+    case "MOVE_EITHER":
+      return Move.MOVE_EITHER;
+    case 4:
+    case "MOVE_SUPPLY":
+      return Move.MOVE_SUPPLY;
+    case -1:
+    case "UNRECOGNIZED":
+    default:
+      return Move.UNRECOGNIZED;
+  }
+}
+
+export function moveToNumber(object: Move): number {
+  switch (object) {
+    case Move.MOVE_UNSPECIFIED:
+      return 0;
+    case Move.MOVE_DOWN:
+      return 1;
+    case Move.MOVE_UP:
+      return 2;
+    case Move.MOVE_EITHER:
+      return 3;
+    case Move.MOVE_SUPPLY:
+      return 4;
+    case Move.UNRECOGNIZED:
+    default:
+      return -1;
+  }
+}
+
 /** Which model gave an answer. */
 export interface ModelRef {
   /** The stem of the bundle's file name. */
@@ -392,6 +460,34 @@ export interface Catalog {
   inquiries: string[];
   /** The codes that a request may send as policy_codes. */
   policyCodes: string[];
+  /** The fields that a counteroffer may change. A lever for a field that the model lacks is idle. */
+  levers: Lever[];
+}
+
+/**
+ * A field that a counteroffer may change. A request's lever may only narrow the catalog's, and
+ * keeps the catalog's value of whatever it leaves unset.
+ */
+export interface Lever {
+  /** The name of a field that callers send. */
+  field: string;
+  /** How it may change. */
+  move: Move;
+  /** The smallest number that may be advised. */
+  least?:
+    | number
+    | undefined;
+  /** The largest number that may be advised. */
+  most?:
+    | number
+    | undefined;
+  /** The levels that may be advised. If the catalog lists none, any common level may be. */
+  levels: string[];
+  /**
+   * Beside its move, the field may be supplied where it is missing. A request that sets move must
+   * set this too, to keep it.
+   */
+  orSupply: boolean;
 }
 
 /** A code and its wording. */
@@ -1894,7 +1990,16 @@ export const PointsScale: MessageFns<PointsScale> = {
 };
 
 function createBaseCatalog(): Catalog {
-  return { placeholder: false, codes: [], features: [], special: [], eitherWay: false, inquiries: [], policyCodes: [] };
+  return {
+    placeholder: false,
+    codes: [],
+    features: [],
+    special: [],
+    eitherWay: false,
+    inquiries: [],
+    policyCodes: [],
+    levers: [],
+  };
 }
 
 export const Catalog: MessageFns<Catalog> = {
@@ -1919,6 +2024,9 @@ export const Catalog: MessageFns<Catalog> = {
     }
     for (const v of message.policyCodes) {
       writer.uint32(58).string(v!);
+    }
+    for (const v of message.levers) {
+      Lever.encode(v!, writer.uint32(66).fork()).join();
     }
     return writer;
   },
@@ -1992,6 +2100,14 @@ export const Catalog: MessageFns<Catalog> = {
             message.policyCodes.push(reader.string());
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.levers.push(Lever.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2027,6 +2143,123 @@ export const Catalog: MessageFns<Catalog> = {
         : globalThis.Array.isArray(object?.policy_codes)
         ? object.policy_codes.map((e: any) => globalThis.String(e))
         : [],
+      levers: globalThis.Array.isArray(object?.levers) ? object.levers.map((e: any) => Lever.fromJSON(e)) : [],
+    };
+  },
+};
+
+function createBaseLever(): Lever {
+  return { field: "", move: Move.MOVE_UNSPECIFIED, least: undefined, most: undefined, levels: [], orSupply: false };
+}
+
+export const Lever: MessageFns<Lever> = {
+  encode(message: Lever, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.field !== "") {
+      writer.uint32(10).string(message.field);
+    }
+    if (message.move !== Move.MOVE_UNSPECIFIED) {
+      writer.uint32(16).int32(moveToNumber(message.move));
+    }
+    if (message.least !== undefined) {
+      writer.uint32(25).double(message.least);
+    }
+    if (message.most !== undefined) {
+      writer.uint32(33).double(message.most);
+    }
+    for (const v of message.levels) {
+      writer.uint32(42).string(v!);
+    }
+    if (message.orSupply !== false) {
+      writer.uint32(48).bool(message.orSupply);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Lever {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLever();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.field = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.move = moveFromJSON(reader.int32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.least = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.most = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.levels.push(reader.string());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.orSupply = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Lever {
+    return {
+      field: isSet(object.field) ? globalThis.String(object.field) : "",
+      move: isSet(object.move) ? moveFromJSON(object.move) : Move.MOVE_UNSPECIFIED,
+      least: isSet(object.least) ? globalThis.Number(object.least) : undefined,
+      most: isSet(object.most) ? globalThis.Number(object.most) : undefined,
+      levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+      orSupply: isSet(object.orSupply)
+        ? globalThis.Boolean(object.orSupply)
+        : isSet(object.or_supply)
+        ? globalThis.Boolean(object.or_supply)
+        : false,
     };
   },
 };
