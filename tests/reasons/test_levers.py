@@ -77,7 +77,7 @@ def test_a_lever_that_cannot_be_is_refused(line, problem, tmp_path):
 
 
 def test_a_derived_feature_is_no_lever():
-    ratio = Feature("ratio", expression=Expression.__new__(Expression))
+    ratio = Feature("ratio", expression=Expression("input", position=0))
     assert "derived" in Lever("ratio", Move.DOWN).why_unfit(ratio)
 
 
