@@ -34,6 +34,8 @@ def value_of(text, job=0, derived=None):
         ("(a > 5) + (b >= 4) + (a != 6) + (b <= 3)", 2),
         ("if(b == 0, 99, a / b)", 1.5),
         ("clip(a, 1, 5) + clip(b, 4.5, 9) + min(a, b, 3) + max(a, b, 8)", 5 + 4.5 + 3 + 8),
+        ("round(a / b) + round(2 / 3 * b, 2) + floor(-a / b)", 2 + 2.67 - 2),
+        ("fill(a / (b - 4), 7) + fill(a, 1)", 13),
         ("log(log) + sqrt(b) + abs(-a)", math.log(7) + 2 + 6),
         ("`loan amount` / `30-59``days` + `not`\n* größe", 65),
     ],

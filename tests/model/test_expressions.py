@@ -37,6 +37,10 @@ NAN = math.nan
         (("==", A, 2), UNSEEN_LEVEL, 0, 0),
         (("if", ("==", B, 0), 99, ("/", A, B)), 6, 0, 99),
         (("if", ("==", B, 0), 99, ("/", A, B)), 6, 3, 2),
+        (("/", A, ("fill", B, 2)), 6, NAN, 3),
+        (("/", A, ("fill", B, 2)), NAN, 3, NAN),
+        (("fill", A, B), 6, NAN, 6),
+        (("fill", ("if", (">", A, 0), A, B), 2), 6, NAN, 2),
         # Missing when an input is, even where the arithmetic could do without that input.
         (("if", (">", A, 0), A, B), 6, NAN, NAN),
         (("pow", A, B), NAN, 0, NAN),

@@ -103,15 +103,28 @@ def encode_features(
 ) -> Floats:
     """Encode the result of `feature_columns`, and raise the error of the first bad row."""
     rows, errors = _encoded(frame, encoders, order)
+    _raise_first(errors)
+    return rows
+
+
+def _raise_first(errors: RowErrors) -> None:
     if errors:
         row = min(errors)
         raise InputError(f"row {row}: {errors[row]}", errors[row].reason, **errors[row].metadata)
-    return rows
 
 
 def plain_rows(data: Data, schema: Schema, order: Order = "C") -> Floats:
     """Encode rows for a model alone, without a catalog's special values."""
-    return encode_all(data, [FeatureEncoder(feature) for feature in schema.features], order)
+    return model_rows(data, schema, list(map(FeatureEncoder, schema.fields)), order)
+
+
+def model_rows(
+    data: Data, schema: Schema, encoders: Sequence[FeatureEncoder], order: Order = "C"
+) -> Floats:
+    """Encode the fields and compute the derived features, or raise the first bad row's error."""
+    rows = schema.with_derived(encode_all(data, encoders[: len(schema.fields)], order))
+    _raise_first(schema.errors_of_derived(rows))
+    return np.asarray(rows, order=order)
 
 
 def infer_schema(

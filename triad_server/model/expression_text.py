@@ -25,7 +25,10 @@ _BINDING = {
     "+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "**": _POWER,
 }  # fmt: skip
 _KEYWORDS = {"and", "or", "not", "in"}
-_FUNCTIONS = "if", "min", "max", "clip", "abs", "log", "log1p", "sqrt", "exp"
+_FUNCTIONS = (
+    "if", "fill", "min", "max", "clip", "abs", "round", "floor", "log", "log1p", "sqrt", "exp"
+)  # fmt: skip
+_MOST_DECIMALS = 15
 _PLAIN_NAME = r"[^\W\d]\w*"
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)"
@@ -194,6 +197,8 @@ class _Parser:
         while self._accept(","):
             operands.append(self._binding_at_least(_OR))
         self._expect(")")
+        if name == "round" and len(operands) == 2:
+            return self._rounded(token, *operands)
         wanted, takes_more = 3 if name == "clip" else N_OPERANDS[name], name in ("min", "max")
         if len(operands) < wanted or (len(operands) > wanted and not takes_more):
             count = f"{'at least ' * takes_more}{wanted} value{'s' * (wanted > 1)}"
@@ -201,6 +206,13 @@ class _Parser:
         if name == "clip":
             return Expression("min", (Expression("max", tuple(operands[:2])), operands[2]))
         return _joined(name, operands) if takes_more else Expression(name, tuple(operands))
+
+    def _rounded(self, token: _Token, value: Expression, decimals: Expression) -> Expression:
+        """Round to some decimals, in the steps that NumPy and pandas take."""
+        if decimals.operation != "number" or decimals.number not in range(_MOST_DECIMALS + 1):
+            raise self._error(token, f"round takes from 0 to {_MOST_DECIMALS} decimals")
+        scale = Expression("number", number=10.0**decimals.number)
+        return Expression("/", (Expression("round", (Expression("*", (value, scale)),)), scale))
 
     def _name(self, least: int) -> Expression:
         token = self._take()

@@ -23,8 +23,10 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
     "min": np.minimum, "max": np.maximum, "abs": np.abs,
     "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp,
+    "round": np.rint, "floor": np.floor,
 }  # fmt: skip
-N_OPERANDS = {"number": 0, "input": 0, "if": 3} | {name: f.nin for name, f in _FUNCTIONS.items()}
+N_OPERANDS = {"number": 0, "input": 0, "if": 3, "fill": 2}
+N_OPERANDS |= {name: function.nin for name, function in _FUNCTIONS.items()}
 # On one row, Python's floats give the same bits as NumPy in a fraction of the time. Powers and
 # logarithms are absent, since the two round those differently.
 _ON_FLOATS: dict[str, Callable[..., float]] = {
@@ -39,8 +41,9 @@ _ON_FLOATS: dict[str, Callable[..., float]] = {
 class Expression:
     """An operation on its `operands`, or else a leaf: a "number", or the "input" at `position`.
 
-    The operands of "if" are a condition, the result where it holds, and the result elsewhere. A
-    categorical input is its level's code, so "==" with a number tests for a level.
+    The operands of "if" are a condition, the result where it holds, and the result elsewhere.
+    "fill" gives its first operand, or its second where the first is missing. A categorical input is
+    its level's code, so "==" with a number tests for a level.
     """
 
     operation: str
@@ -63,21 +66,28 @@ class Expression:
         """List the positions of the inputs that the expression reads."""
         return sorted({node.position for _, node in self._nodes() if node.operation == "input"})
 
+    @lazy
+    def required_inputs(self) -> list[int]:
+        """List the inputs that stand outside any "fill", without which there is no value."""
+        if self.operation == "fill" or not self.operands:
+            return [self.position] if self.operation == "input" else []
+        return sorted({at for operand in self.operands for at in operand.required_inputs})
+
     def evaluate(self, inputs: Floats) -> Floats:
         """Compute a value for each row of `inputs`.
 
-        The value is NaN where any input is missing, and where a step that the value depends on has
-        no finite result, such as a division by zero.
+        The value is NaN where a required input is missing, and where a step that the value depends
+        on has no finite result, such as a division by zero.
         """
         if len(inputs) == 1:
             return np.array([self.evaluate_row(inputs[0].tolist())])
         with np.errstate(all="ignore"):
             values = self._of_columns(inputs)
-        return np.where(np.isnan(inputs[:, self.inputs]).any(axis=1), np.nan, values)
+        return np.where(np.isnan(inputs[:, self.required_inputs]).any(axis=1), np.nan, values)
 
     def evaluate_row(self, row: Sequence[float]) -> float:
         """Compute for one row just what `evaluate` computes for many."""
-        for at in self.inputs:
+        for at in self.required_inputs:
             if math.isnan(row[at]):
                 return math.nan
         return self._of_row(row)
@@ -87,6 +97,9 @@ class Expression:
             return float(self.number)
         if self.operation == "input":
             return inputs[:, self.position]
+        if self.operation == "fill":
+            first, second = (operand.evaluate(inputs) for operand in self.operands)
+            return np.where(np.isnan(first), second, first)
         operands = [operand._of_columns(inputs) for operand in self.operands]
         if self.operation == "if":
             values, needed = np.where(operands[0] != 0, *operands[1:]), operands[:1]
@@ -103,6 +116,9 @@ class Expression:
             return row[self.position]
         if operation == "number":
             return float(self.number)
+        if operation == "fill":
+            value = self.operands[0].evaluate_row(row)
+            return self.operands[1].evaluate_row(row) if math.isnan(value) else value
         operands = [operand._of_row(row) for operand in self.operands]
         if math.isnan(operands[0]) or (operation != "if" and math.isnan(operands[-1])):
             return math.nan

@@ -8,7 +8,7 @@ computed from them. A field need not reach the predictor: it may only feed a der
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -105,9 +105,18 @@ class Schema:
         return tuple(feature for feature in self.features if feature.expression is None)
 
     @lazy
+    def field_names(self) -> list[str]:
+        return self.names[: len(self.fields)]
+
+    @lazy
     def expressions(self) -> dict[int, Expression]:
         """Map the position of each derived feature to its expression."""
         return {at: each.expression for at, each in enumerate(self.features) if each.expression}
+
+    def with_inputs(self, features: Iterable[int]) -> set[int]:
+        """Add to some features' positions those of the fields that they are derived from."""
+        found = set(features)
+        return found.union(*(each.inputs for at, each in self.expressions.items() if at in found))
 
     def with_derived(self, rows: Floats) -> Floats:
         """Compute the derived features of encoded rows, and put them after the fields."""
