@@ -56,6 +56,7 @@ def _entries(model: PreparedModel, names: list[str], shared: set[str]) -> dict[s
         "either_way": catalog.either_way,
         "inquiries": sorted(catalog.inquiries) or None,
         "policy_codes": sorted(catalog.policy_codes) or None,
+        **{f"levers.{lever.field}": lever.describe() for lever in catalog.levers},
     }
     for name, own_name in zip(names, model.schema.names, strict=True):
         if name in shared and own_name in catalog.features:
