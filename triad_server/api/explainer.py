@@ -444,8 +444,8 @@ class TriadExplainer:
 
     @property
     def feature_names(self) -> list[str]:
-        """The features that every applicant must have, in the model's order."""
-        return list(self._model.schema.names)
+        """The features that every applicant must have, in the model's order. None is derived."""
+        return [field.name for field in self._model.schema.fields]
 
     @property
     def cutoff(self) -> float | None:

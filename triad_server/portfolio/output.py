@@ -1,6 +1,6 @@
-"""Write scored chunks to one file, whole or not at all."""
+"""Write results to one file, whole or not at all."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -32,11 +32,22 @@ def write_scored(
     """Write one or more chunks, in the format that the suffix of `path` names."""
     digests = bundle.digests
     tables = (wide_table(digests, scored, max_reasons, with_features) for scored in chunks)
+
+    def lines() -> Iterator[bytes]:
+        printer = JsonPrinter(bundle.model, canonical=True)
+        return (json_lines(printer, digests, scored) for scored in chunks)
+
+    write_results(path, bundle, tables, lines)
+
+
+def write_results(
+    path: Path, bundle: Bundle, tables: Iterator[pa.Table], lines: Callable[[], Iterator[bytes]]
+) -> None:
+    """Write either the JSON `lines` or the `tables`, as the suffix of `path` says."""
     with replacing(path) as scratch, scratch.open("wb") as file:
         match path.suffix.lower():
             case ".jsonl":
-                printer = JsonPrinter(bundle.model, canonical=True)
-                file.writelines(json_lines(printer, digests, scored) for scored in chunks)
+                file.writelines(lines())
             case ".parquet":
                 _write_parquet(file, tables, bundle)
             case _:

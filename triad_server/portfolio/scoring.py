@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
+
+import pandas as pd
 
 from triad_server.data import Chunk, Table
 from triad_server.data.frames import encode_frame
@@ -11,7 +12,7 @@ from triad_server.data.source import loose_name
 from triad_server.engine.deciding import Decisions, decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, TriadError
-from triad_server.model.arrays import Ints
+from triad_server.model.arrays import Floats, Ints
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 
 _CHUNK_ROWS = 8192
@@ -37,6 +38,23 @@ class ScoredChunk:
     progress: float
 
 
+@dataclass(frozen=True, eq=False)
+class FilePart:
+    """Consecutive records of a file, ready for the engine. `rows` and `progress` are as above.
+
+    `given` has the fields as they were read, and `refused` the errors of the bad rows by position.
+    """
+
+    rows: Ints
+    ids: list[str | None]
+    given: pd.DataFrame
+    encoded: Floats
+    refused: dict[int, TriadError]
+    policy_codes: list[list[str]]
+    expected_declined: list[bool | None]
+    progress: float
+
+
 class CarriedColumns(NamedTuple):
     """The names of a file's columns that are no features. Each is None if the file has none."""
 
@@ -47,7 +65,7 @@ class CarriedColumns(NamedTuple):
 
 def plain_id_column(table: Table, model: PreparedModel) -> str | None:
     """Find the one column that is named id, in upper or lower case, and is not a feature."""
-    features = {table.find(name) for name in model.schema.names if loose_name(name) == "id"}
+    features = {table.find(f.name) for f in model.schema.fields if loose_name(f.name) == "id"}
     named = [name for name in table.columns if loose_name(name) == "id" and name not in features]
     return named[0] if len(named) == 1 else None
 
@@ -58,7 +76,32 @@ def score_table(
     """Check the whole file's columns now, and explain each chunk only when it is asked for."""
     size = max(1, (_JSON_PART_CELLS if for_json else _PART_CELLS) // len(model.schema))
 
-    def score(chunk: Chunk) -> Iterator[ScoredChunk]:
+    def score(part: FilePart) -> ScoredChunk:
+        decisions = decide(
+            model,
+            part.encoded,
+            refused=part.refused,
+            max_reasons=max_reasons,
+            policy_codes=part.policy_codes,
+            expected_declined=part.expected_declined,
+        )
+        return ScoredChunk(part.rows, part.ids, decisions, part.progress)
+
+    return map(score, read_parts(model, table, carried, size))
+
+
+def read_parts(
+    model: PreparedModel, table: Table, carried: CarriedColumns, size: int
+) -> Iterator[FilePart]:
+    """Check the whole file's columns now, and read each part of `size` rows when it is asked for."""
+    return _parts(model, _chunks(model, table, list(filter(None, carried))), carried, size)
+
+
+def _parts(
+    model: PreparedModel, chunks: Iterator[Chunk], carried: CarriedColumns, size: int
+) -> Iterator[FilePart]:
+    done = 0.0
+    for chunk in chunks:
         rows, refused = encode_frame(chunk.frame, model.encoders)
         blank: list[str | None] = [None] * len(rows)
         ids, code_cells, decision_cells = (
@@ -71,18 +114,18 @@ def score_table(
         expected, unclear = _decisions_in(decision_cells)
         unread = unclear | refused | chunk.errors
         for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            decisions = decide(
-                model,
-                rows[part],
+            part = slice(start, min(start + size, len(rows)))
+            yield FilePart(
+                rows=chunk.rows[part],
+                ids=ids[part],
+                given=chunk.frame.iloc[part],
+                encoded=rows[part],
                 refused={at - start: unread[at] for at in unread if start <= at < part.stop},
-                max_reasons=max_reasons,
                 policy_codes=codes[part],
                 expected_declined=expected[part],
+                progress=done + (chunk.progress - done) * part.stop / len(rows),
             )
-            yield ScoredChunk(chunk.rows[part], ids[part], decisions, chunk.progress)
-
-    return chain.from_iterable(map(score, _chunks(model, table, list(filter(None, carried)))))
+        done = chunk.progress
 
 
 def _decisions_in(cells: list[str | None]) -> tuple[list[bool | None], dict[int, TriadError]]:

@@ -66,6 +66,8 @@ class AgeProbe:
         self, model: PreparedModel, column: AgeColumn, sample: Applicants, deciding: ReasonPolicy
     ) -> None:
         self._model, self._at, self._deciding = model, model.schema.positions[column.name], deciding
+        if self._at in model.schema.expressions:
+            raise DataError(f"the model derives '{column.name}'; give --age the field behind it")
         self._ages, self._encoded, self._is_rare = _scorable_ages(model, column)
         self._is_elderly = self._ages >= ELDERLY
         cannot_be_favoured = self._is_elderly | self._is_rare
@@ -113,7 +115,7 @@ class AgeProbe:
     def _scores_at(self, rows: Floats, encoded_age: float) -> Floats:
         aged = rows.copy()
         aged[:, self._at] = encoded_age
-        return self._model.scorer.raw_scores(aged)
+        return self._model.scorer.raw_scores(self._model.schema.with_derived(aged))
 
 
 def _scorable_ages(model: PreparedModel, column: AgeColumn) -> tuple[Floats, Floats, Bools]:

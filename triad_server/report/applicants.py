@@ -59,10 +59,10 @@ class ReportColumns:
 
 @dataclass(frozen=True, eq=False)
 class Applicants:
-    """Encoded rows, and what is known of each. An unknown `age` is NaN.
+    """Encoded rows, with their derived features, and what is known of each.
 
-    `outcome` and `group` are positions in the column's DistinctValues, or NOT_GIVEN. Without a
-    column of weights, every weight is 1.
+    An unknown `age` is NaN. `outcome` and `group` are positions in the column's DistinctValues, or
+    NOT_GIVEN. Without a column of weights, every weight is 1.
     """
 
     rows: Floats
@@ -131,7 +131,8 @@ class ApplicantReader:
 
     def __init__(self, model: PreparedModel, data: Table | Data, columns: ReportColumns) -> None:
         self._model, self._data, self.adverse = model, data, columns.adverse
-        self._frame = None if isinstance(data, Table) else as_frame(data, model.schema.names)
+        self._fields = {field.name: field for field in model.schema.fields}
+        self._frame = None if isinstance(data, Table) else as_frame(data, list(self._fields))
         self.target, self.group, age, self.weight = (
             None if name is None else self._find(name)
             for name in (columns.target, columns.group, columns.age, columns.weight)
@@ -166,6 +167,8 @@ class ApplicantReader:
         self.unreadable, self.outcome_rows = Counter[str | None](), Counter[int]()
         self.readable, self.weightless, done = 0, 0, 0.0
         for frame, rows, errors, numbers, progress in self._read():
+            rows = self._model.schema.with_derived(rows)
+            errors = self._model.schema.errors_of_derived(rows) | errors
             weights = self._weights(frame, errors, numbers)
             self.unreadable.update(error.metadata.get("feature") for error in errors.values())
             self.first_error = self.first_error or next(iter(errors.values()), None)
@@ -187,7 +190,7 @@ class ApplicantReader:
             weights = cells[:, 0]
             is_bad = is_used & (weights != 0) & ~((weights >= _LIGHTEST) & (weights <= _HEAVIEST))
             is_bad[list(faults.keys() - errors.keys())] = True
-            if self.weight not in self._model.schema.positions:
+            if self.weight not in self._fields:
                 for at, error in errors.items():
                     is_bad[at] |= error.metadata.get("feature") == self.weight
             if is_bad.any():
@@ -200,7 +203,7 @@ class ApplicantReader:
     def _find(self, name: str) -> str:
         """Find a column's name in the frames of `_read`, where a feature has the model's name."""
         if isinstance(table := self._data, Table):
-            features = {table.find(each): each for each in self._model.schema.names}
+            features = {table.find(each): each for each in self._fields}
             return features.get(table.find(name), table.find(name))
         assert self._frame is not None
         if (count := self._frame.columns.tolist().count(name)) != 1:
@@ -215,8 +218,8 @@ class ApplicantReader:
             names = self.target, self.group, self.age.name if self.age else None
             wanted = {name: Feature.of_levels(name, ["None"]) for name in names if name}
             wanted |= {self.weight: Feature(self.weight)} if self.weight else {}
-            wanted |= {feature.name: feature for feature in model.schema.features}
-            in_order = dict.fromkeys([*model.schema.names, *wanted])
+            wanted |= self._fields
+            in_order = dict.fromkeys([*self._fields, *wanted])
             for chunk in data.chunks([wanted[name] for name in in_order]):
                 rows, errors = encode_frame(chunk.frame, model.encoders)
                 yield chunk.frame, rows, errors | chunk.errors, chunk.rows, chunk.progress

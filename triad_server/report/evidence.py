@@ -22,6 +22,7 @@ from triad_server.report.letters import CitationTally
 from triad_server.report.notices import NoticeTally
 from triad_server.report.outcomes import OutcomeTally
 from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
+from triad_server.report.reach import features_that_move
 from triad_server.report.sampling import blocks_of, draw_sample
 from triad_server.report.shapes import measure_shapes
 from triad_server.report.totals import Totals
@@ -59,9 +60,10 @@ class ReportEvidence:
         self.psi_is_of_rows = lacks_feature_weights(model)
         self.training_decline_rate = training_decline_rate(model, reader.weight is not None)
         self.look_imputed = _look_imputed(model, sample)
-        unused = [n for at, n in enumerate(model.schema.names) if not model.scorer.is_scored[at]]
-        self.noise_terms = [s.term for s in model.shrinkage if not s.tau2 and s.term not in unused]
-        self.unused_features = unused
+        names, moving = model.schema.names, features_that_move(model.scorer)
+        unscored = [name for at, name in enumerate(names) if not model.scorer.is_scored[at]]
+        self.noise_terms = [s.term for s in model.shrinkage if not (s.tau2 or s.term in unscored)]
+        self.unused_features = [n for n in unscored if model.schema.positions[n] not in moving]
         self.shapes = measure_shapes(model, sample.rows, sample.weights)
         self.missing_advantages = missing_advantages(model, sample, self.totals)
         advance(0.1)
@@ -83,7 +85,7 @@ class ReportEvidence:
         ages = GroupTally(model, age_groups, bad)
         if age:
             age.require_ages()
-            if model.schema.positions.get(age.name) in model.scorer.scored_features:
+            if model.schema.positions.get(age.name) in features_that_move(model.scorer):
                 age_probe = AgeProbe(model, age, sample, deciding)
 
         def explain(block: Applicants) -> None:
@@ -135,10 +137,12 @@ class ReportEvidence:
 
 
 def _look_imputed(model: PreparedModel, sample: Applicants) -> list[str]:
-    """List the features that training never saw missing, yet have blanks here or look filled in."""
+    """List the fields that training never saw missing, yet have blanks here or look filled in."""
     found = []
-    for at in sorted(model.scorer.scored_features):
+    for at in features_that_move(model.scorer):
         facts, values = model.facts[at], sample.rows[:, at]
+        if facts.feature.expression:
+            continue
         if facts.support.missing_seen or facts.feature.fill is not None:
             continue
         numbers = values[~np.isnan(values) & ~np.isin(values, facts.specials)]

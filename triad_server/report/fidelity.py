@@ -11,6 +11,7 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.report.applicants import Applicants
+from triad_server.report.reach import features_that_move
 from triad_server.report.totals import Totals
 
 DONORS = 4
@@ -125,23 +126,33 @@ def missing_advantages(
     """
     policy, found = model.reason_policy, []
     missing = model.states.read(sample.rows).missing
-    for at in sorted(model.scorer.scored_features):
-        on_file = if_blanked = None
+    for at in features_that_move(model.scorer):
+        on_file = None
         blanks = int(totals.blank_rows[at])
         name, seen = model.schema.names[at], model.reference.support[at].missing_seen
         if not (seen or blanks):
             continue
         present_weight = totals.explained.weight - totals.explained.missing[at]
-        if min(blanks, totals.observed_rows[at]) >= FEWEST_LEVEL_ROWS and present_weight > 0:
+        has_rows = min(blanks, totals.observed_rows[at]) >= FEWEST_LEVEL_ROWS and present_weight > 0
+        if has_rows and model.scorer.is_scored[at]:
             observed_mean = totals.sum_where_observed[at] / present_weight
             blank_mean = totals.sum_where_blank[at] / totals.blank_weight[at]
             on_file = policy.sign * float(observed_mean - blank_mean)
         holders = sample[np.flatnonzero(~missing[:, at])[:BLANKED_ROWS]]
-        if len(holders) >= FEWEST_LEVEL_ROWS and model.schema.features[at].takes_missing:
-            blanked = holders.rows.copy()
-            blanked[:, at] = np.nan
-            change = holders.raw_scores - model.scorer.raw_scores(blanked)
-            if_blanked = policy.sign * float(np.average(change, weights=holders.weights))
+        if_blanked = _gain_if_blanked(model, holders, at)
         found.append(MissingAdvantage(name, blanks, seen, on_file, if_blanked))
     least = max(policy.min_gap, NEGLIGIBLE)
     return sorted((each for each in found if each.gain >= least), key=lambda each: -each.gain)
+
+
+def _gain_if_blanked(model: PreparedModel, holders: Applicants, at: int) -> float | None:
+    """Measure the mean gain from leaving out a field, and so losing all that derives from it."""
+    schema, feature = model.schema, model.schema.features[at]
+    if len(holders) < FEWEST_LEVEL_ROWS or feature.expression or not feature.takes_missing:
+        return None
+    blanked = holders.rows.copy()
+    blanked[:, at] = np.nan
+    if schema.errors_of_derived(blanked := schema.with_derived(blanked)):
+        return None
+    change = holders.raw_scores - model.scorer.raw_scores(blanked)
+    return model.reason_policy.sign * float(np.average(change, weights=holders.weights))

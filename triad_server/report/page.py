@@ -5,6 +5,7 @@ import numpy as np
 from triad_server.bundle.file import Bundle
 from triad_server.method import guard
 from triad_server.model.additive import Tables
+from triad_server.model.expression_text import expression_text
 from triad_server.monitoring import drift
 from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
 from triad_server.report import age, declines, fidelity, groups, letters, rates, shapes
@@ -32,6 +33,10 @@ def render_page(
         "exact": model.attribution.mode == "exact",
         "has_own_bags": isinstance(model.scorer.predictor, Tables),
         "codes": list(model.catalog.codes.items()),
+        "derived": {
+            model.schema.names[at]: expression_text(expression, model.schema.fields)
+            for at, expression in model.schema.expressions.items()
+        },
         "findings": findings,
         "caution_meanings": {str(c.name).lower(): text for c, text in CAUTION_MEANINGS.items()},
         "cutoff_scales": {name: value[0] for name, value in model.scales(cutoff).items()},

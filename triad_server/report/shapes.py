@@ -135,7 +135,9 @@ def _size(term: TermData) -> float:
 
 def _specials(model: PreparedModel, name: str) -> dict[str, float]:
     """Map the label of each of a feature's special values to its encoding."""
-    encoder = model.encoders[model.schema.positions[name]]
+    if (at := model.schema.positions[name]) in model.schema.expressions:
+        return {}
+    encoder = model.encoders[at]
     return {
         f"{level_text(s.value)} ({'missing' if s.missing else 'special'})": encoder.encode(s.value)
         for s in model.catalog.specials_of(name)

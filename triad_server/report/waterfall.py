@@ -74,7 +74,7 @@ Number = Callable[[float, str], str]
 class Case:
     """One answered applicant, who is number `row` in the user's data.
 
-    `values` has each feature's value as it was given, or None.
+    `values` has each field's value as it was given, or None.
     """
 
     decision: Decisions
@@ -188,6 +188,9 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
         "missing": parts.states.missing[0],
         "oov": parts.states.oov[0],
     }
+    derived = case.decision.rows[0, len(case.values) :].tolist()
+    values = [*case.values, *(None if math.isnan(each) else f"{each:.6g}" for each in derived)]
+    flags["derived"] = np.arange(len(names)) >= len(case.values)
     # Order by the channels' absolute sizes. By their net sum, a feature whose channels cancel would
     # be folded into the last bar.
     order = np.argsort(-np.abs(channels).sum(axis=0), kind="stable").tolist()
@@ -200,7 +203,7 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
         if fill is not None and flags["missing"][at] and not flags["special"][at]:
             marks += f"\nimputed as {_shortened(level_text(fill), _VALUE_CHARACTERS, 1)}"
         name = _shortened(names[at], _NAME_CHARACTERS)
-        value = _shortened(case.values[at] or "", _VALUE_CHARACTERS)
+        value = _shortened(values[at] or "", _VALUE_CHARACTERS)
         bars.append(_Bar(name, channels[:, at], marks, value, ranks.get(at)))
     if folded:
         counts = {mark: flags[mark][rest].sum() for mark in ("missing", "oov")}

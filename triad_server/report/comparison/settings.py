@@ -5,6 +5,8 @@ from dataclasses import asdict
 
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.encoding import level_text
+from triad_server.model.expression_text import expression_text
+from triad_server.model.schema import Feature
 from triad_server.reasons.rule_set import Rule
 from triad_server.report.comparison.pairs import Both, Figures, shared_names
 
@@ -41,11 +43,13 @@ def _policy(model: PreparedModel) -> dict[str, object]:
 
 
 def _types(model: PreparedModel, names: list[str]) -> dict[str, str]:
-    return {
-        name: ("categorical" if feature.categorical else "numeric")
-        + ("" if feature.fill is None else f", imputed as {level_text(feature.fill)}")
-        for name, feature in zip(names, model.schema.features, strict=True)
-    }
+    def described(feature: Feature) -> str:
+        text = "categorical" if feature.categorical else "numeric"
+        if feature.expression:
+            text = f"derived as {expression_text(feature.expression, model.schema.fields)}"
+        return text + ("" if feature.fill is None else f", imputed as {level_text(feature.fill)}")
+
+    return dict(zip(names, map(described, model.schema.features), strict=True))
 
 
 def _entries(model: PreparedModel, names: list[str], shared: set[str]) -> dict[str, object]:
