@@ -19,12 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	TriadService_Explain_FullMethodName       = "/triad.v1.TriadService/Explain"
-	TriadService_ExplainStream_FullMethodName = "/triad.v1.TriadService/ExplainStream"
-	TriadService_BatchExplain_FullMethodName  = "/triad.v1.TriadService/BatchExplain"
-	TriadService_ListModels_FullMethodName    = "/triad.v1.TriadService/ListModels"
-	TriadService_GetModel_FullMethodName      = "/triad.v1.TriadService/GetModel"
-	TriadService_ListTerms_FullMethodName     = "/triad.v1.TriadService/ListTerms"
+	TriadService_Explain_FullMethodName         = "/triad.v1.TriadService/Explain"
+	TriadService_ExplainStream_FullMethodName   = "/triad.v1.TriadService/ExplainStream"
+	TriadService_BatchExplain_FullMethodName    = "/triad.v1.TriadService/BatchExplain"
+	TriadService_WhatWouldChange_FullMethodName = "/triad.v1.TriadService/WhatWouldChange"
+	TriadService_ListModels_FullMethodName      = "/triad.v1.TriadService/ListModels"
+	TriadService_GetModel_FullMethodName        = "/triad.v1.TriadService/GetModel"
+	TriadService_ListTerms_FullMethodName       = "/triad.v1.TriadService/ListTerms"
 )
 
 // TriadServiceClient is the client API for TriadService service.
@@ -42,6 +43,9 @@ type TriadServiceClient interface {
 	ExplainStream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExplainStreamRequest, ExplainStreamResponse], error)
 	// Explains many applicants, sent as columns. A bad applicant fails only their own row.
 	BatchExplain(ctx context.Context, in *BatchExplainRequest, opts ...grpc.CallOption) (*BatchExplainResponse, error)
+	// Finds the least changes that would get a declined applicant approved. Only the catalog's
+	// levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+	WhatWouldChange(ctx context.Context, in *WhatWouldChangeRequest, opts ...grpc.CallOption) (*WhatWouldChangeResponse, error)
 	// Lists the loaded models.
 	ListModels(ctx context.Context, in *ListModelsRequest, opts ...grpc.CallOption) (*ListModelsResponse, error)
 	// Describes one model, and the server's limits.
@@ -85,6 +89,16 @@ func (c *triadServiceClient) BatchExplain(ctx context.Context, in *BatchExplainR
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(BatchExplainResponse)
 	err := c.cc.Invoke(ctx, TriadService_BatchExplain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *triadServiceClient) WhatWouldChange(ctx context.Context, in *WhatWouldChangeRequest, opts ...grpc.CallOption) (*WhatWouldChangeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WhatWouldChangeResponse)
+	err := c.cc.Invoke(ctx, TriadService_WhatWouldChange_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -136,6 +150,9 @@ type TriadServiceServer interface {
 	ExplainStream(grpc.BidiStreamingServer[ExplainStreamRequest, ExplainStreamResponse]) error
 	// Explains many applicants, sent as columns. A bad applicant fails only their own row.
 	BatchExplain(context.Context, *BatchExplainRequest) (*BatchExplainResponse, error)
+	// Finds the least changes that would get a declined applicant approved. Only the catalog's
+	// levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+	WhatWouldChange(context.Context, *WhatWouldChangeRequest) (*WhatWouldChangeResponse, error)
 	// Lists the loaded models.
 	ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error)
 	// Describes one model, and the server's limits.
@@ -160,6 +177,9 @@ func (UnimplementedTriadServiceServer) ExplainStream(grpc.BidiStreamingServer[Ex
 }
 func (UnimplementedTriadServiceServer) BatchExplain(context.Context, *BatchExplainRequest) (*BatchExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method BatchExplain not implemented")
+}
+func (UnimplementedTriadServiceServer) WhatWouldChange(context.Context, *WhatWouldChangeRequest) (*WhatWouldChangeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method WhatWouldChange not implemented")
 }
 func (UnimplementedTriadServiceServer) ListModels(context.Context, *ListModelsRequest) (*ListModelsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListModels not implemented")
@@ -234,6 +254,24 @@ func _TriadService_BatchExplain_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TriadService_WhatWouldChange_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WhatWouldChangeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TriadServiceServer).WhatWouldChange(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TriadService_WhatWouldChange_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TriadServiceServer).WhatWouldChange(ctx, req.(*WhatWouldChangeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TriadService_ListModels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListModelsRequest)
 	if err := dec(in); err != nil {
@@ -302,6 +340,10 @@ var TriadService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "BatchExplain",
 			Handler:    _TriadService_BatchExplain_Handler,
+		},
+		{
+			MethodName: "WhatWouldChange",
+			Handler:    _TriadService_WhatWouldChange_Handler,
 		},
 		{
 			MethodName: "ListModels",

@@ -24,12 +24,13 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from triad_server.wire.generated.v1 import batch_pb2 as triad_dot_v1_dot_batch__pb2
+from triad_server.wire.generated.v1 import changes_pb2 as triad_dot_v1_dot_changes__pb2
 from triad_server.wire.generated.v1 import errors_pb2 as triad_dot_v1_dot_errors__pb2
 from triad_server.wire.generated.v1 import explanation_pb2 as triad_dot_v1_dot_explanation__pb2
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/service.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/batch.proto\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\x1a\x14triad/v1/model.proto\"\xab\x03\n\x0e\x45xplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12)\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x1f\n\x12\x65xpected_raw_score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x13\n\x06\x63utoff\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x0cpolicy_codes\x18\t \x03(\t\x12\x1e\n\x11\x65xpected_declined\x18\n \x01(\x08H\x04\x88\x01\x01\x12\"\n\x07purpose\x18\x0b \x01(\x0e\x32\x11.triad.v1.PurposeB\x15\n\x13_expected_raw_scoreB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digestB\x14\n\x12_expected_declined\"\x89\x01\n\x0f\x45xplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12*\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x15.triad.v1.Explanation\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\"A\n\x14\x45xplainStreamRequest\x12)\n\x07request\x18\x01 \x01(\x0b\x32\x18.triad.v1.ExplainRequest\"\x86\x01\n\x15\x45xplainStreamResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12-\n\x08response\x18\x02 \x01(\x0b\x32\x19.triad.v1.ExplainResponseH\x00\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x42\x08\n\x06result\"\xb4\x03\n\x13\x42\x61tchExplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12!\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x10.triad.v1.Column\x12\x1b\n\x13\x65xpected_raw_scores\x18\x04 \x03(\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x18\n\x10include_features\x18\x07 \x01(\x08\x12\x13\n\x06\x63utoff\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\t \x01(\tH\x02\x88\x01\x01\x12+\n\x0cpolicy_codes\x18\n \x03(\x0b\x32\x15.triad.v1.PolicyCodes\x12\x19\n\x11\x65xpected_declined\x18\x0b \x03(\x08\x12\"\n\x07purpose\x18\x0c \x01(\x0e\x32\x11.triad.v1.Purpose\x12\x0f\n\x07row_ids\x18\r \x03(\tB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digest\"\xa0\x01\n\x14\x42\x61tchExplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.triad.v1.BatchResult\x12)\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x17.triad.v1.FeatureColumn\"\x13\n\x11ListModelsRequest\"e\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.triad.v1.ModelRef\x12+\n\x0fprevious_models\x18\x02 \x03(\x0b\x32\x12.triad.v1.ModelRef\"\x90\x01\n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"T\n\x10GetModelResponse\x12\x1e\n\x05model\x18\x01 \x01(\x0b\x32\x0f.triad.v1.Model\x12 \n\x06limits\x18\x02 \x01(\x0b\x32\x10.triad.v1.Limits\"\xe0\x01\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x05\x12\x13\n\x0bmax_nesting\x18\x02 \x01(\x05\x12\x16\n\x0emax_batch_rows\x18\x03 \x01(\x05\x12\x17\n\x0fmax_batch_cells\x18\x04 \x01(\x05\x12\x13\n\x0bmax_streams\x18\x05 \x01(\x05\x12\x15\n\rmax_in_flight\x18\x06 \x01(\x05\x12\x13\n\x0bmax_batches\x18\x07 \x01(\x05\x12\x17\n\x0fscore_tolerance\x18\x08 \x01(\x01\x12\x1b\n\x13max_applicant_bytes\x18\t \x01(\x05\"\xb8\x01\n\x10ListTermsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"_\n\x11ListTermsResponse\x12\x1d\n\x05terms\x18\x01 \x03(\x0b\x32\x0e.triad.v1.Term\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05*p\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPURPOSE_LIVE\x10\x01\x12\x12\n\x0ePURPOSE_SHADOW\x10\x02\x12\x13\n\x0fPURPOSE_WHAT_IF\x10\x03\x12\x11\n\rPURPOSE_RETRY\x10\x04\x32\xe3\x03\n\x0cTriadService\x12\x43\n\x07\x45xplain\x12\x18.triad.v1.ExplainRequest\x1a\x19.triad.v1.ExplainResponse\"\x03\x90\x02\x01\x12Y\n\rExplainStream\x12\x1e.triad.v1.ExplainStreamRequest\x1a\x1f.triad.v1.ExplainStreamResponse\"\x03\x90\x02\x01(\x01\x30\x01\x12R\n\x0c\x42\x61tchExplain\x12\x1d.triad.v1.BatchExplainRequest\x1a\x1e.triad.v1.BatchExplainResponse\"\x03\x90\x02\x01\x12L\n\nListModels\x12\x1b.triad.v1.ListModelsRequest\x1a\x1c.triad.v1.ListModelsResponse\"\x03\x90\x02\x01\x12\x46\n\x08GetModel\x12\x19.triad.v1.GetModelRequest\x1a\x1a.triad.v1.GetModelResponse\"\x03\x90\x02\x01\x12I\n\tListTerms\x12\x1a.triad.v1.ListTermsRequest\x1a\x1b.triad.v1.ListTermsResponse\"\x03\x90\x02\x01\x42\x38\n\x08triad.v1B\x0cServiceProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/service.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/batch.proto\x1a\x16triad/v1/changes.proto\x1a\x15triad/v1/errors.proto\x1a\x1atriad/v1/explanation.proto\x1a\x14triad/v1/model.proto\"\xab\x03\n\x0e\x45xplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12)\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x1f\n\x12\x65xpected_raw_score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x13\n\x06\x63utoff\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x0cpolicy_codes\x18\t \x03(\t\x12\x1e\n\x11\x65xpected_declined\x18\n \x01(\x08H\x04\x88\x01\x01\x12\"\n\x07purpose\x18\x0b \x01(\x0e\x32\x11.triad.v1.PurposeB\x15\n\x13_expected_raw_scoreB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digestB\x14\n\x12_expected_declined\"\x89\x01\n\x0f\x45xplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12*\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x15.triad.v1.Explanation\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\"A\n\x14\x45xplainStreamRequest\x12)\n\x07request\x18\x01 \x01(\x0b\x32\x18.triad.v1.ExplainRequest\"\x86\x01\n\x15\x45xplainStreamResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12-\n\x08response\x18\x02 \x01(\x0b\x32\x19.triad.v1.ExplainResponseH\x00\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x0f.triad.v1.ErrorH\x00\x42\x08\n\x06result\"\xb4\x03\n\x13\x42\x61tchExplainRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12!\n\x07\x63olumns\x18\x03 \x03(\x0b\x32\x10.triad.v1.Column\x12\x1b\n\x13\x65xpected_raw_scores\x18\x04 \x03(\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x0bmax_reasons\x18\x06 \x01(\x05\x12\x18\n\x10include_features\x18\x07 \x01(\x08\x12\x13\n\x06\x63utoff\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\t \x01(\tH\x02\x88\x01\x01\x12+\n\x0cpolicy_codes\x18\n \x03(\x0b\x32\x15.triad.v1.PolicyCodes\x12\x19\n\x11\x65xpected_declined\x18\x0b \x03(\x08\x12\"\n\x07purpose\x18\x0c \x01(\x0e\x32\x11.triad.v1.Purpose\x12\x0f\n\x07row_ids\x18\r \x03(\tB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digest\"\xa0\x01\n\x14\x42\x61tchExplainResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12&\n\x07results\x18\x03 \x03(\x0b\x32\x15.triad.v1.BatchResult\x12)\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0b\x32\x17.triad.v1.FeatureColumn\"\xbf\x03\n\x16WhatWouldChangeRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05model\x18\x02 \x01(\t\x12)\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x1f\n\x12\x65xpected_raw_score\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\"\n\x15\x65xpected_model_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06\x63utoff\x18\x07 \x01(\x01H\x02\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x14\n\x0cpolicy_codes\x18\t \x03(\t\x12\x1e\n\x11\x65xpected_declined\x18\n \x01(\x08H\x04\x88\x01\x01\x12\"\n\x07purpose\x18\x0b \x01(\x0e\x32\x11.triad.v1.Purpose\x12\x1f\n\x06levers\x18\x0c \x03(\x0b\x32\x0f.triad.v1.LeverB\x15\n\x13_expected_raw_scoreB\x18\n\x16_expected_model_digestB\t\n\x07_cutoffB\x12\n\x10_expected_digestB\x14\n\x12_expected_declined\"\x93\x01\n\x17WhatWouldChangeResponse\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12!\n\x05model\x18\x02 \x01(\x0b\x32\x12.triad.v1.ModelRef\x12,\n\x0c\x63ounteroffer\x18\x03 \x01(\x0b\x32\x16.triad.v1.Counteroffer\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x04 \x01(\t\"\x13\n\x11ListModelsRequest\"e\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.triad.v1.ModelRef\x12+\n\x0fprevious_models\x18\x02 \x03(\x0b\x32\x12.triad.v1.ModelRef\"\x90\x01\n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"T\n\x10GetModelResponse\x12\x1e\n\x05model\x18\x01 \x01(\x0b\x32\x0f.triad.v1.Model\x12 \n\x06limits\x18\x02 \x01(\x0b\x32\x10.triad.v1.Limits\"\xe0\x01\n\x06Limits\x12\x19\n\x11max_message_bytes\x18\x01 \x01(\x05\x12\x13\n\x0bmax_nesting\x18\x02 \x01(\x05\x12\x16\n\x0emax_batch_rows\x18\x03 \x01(\x05\x12\x17\n\x0fmax_batch_cells\x18\x04 \x01(\x05\x12\x13\n\x0bmax_streams\x18\x05 \x01(\x05\x12\x15\n\rmax_in_flight\x18\x06 \x01(\x05\x12\x13\n\x0bmax_batches\x18\x07 \x01(\x05\x12\x17\n\x0fscore_tolerance\x18\x08 \x01(\x01\x12\x1b\n\x13max_applicant_bytes\x18\t \x01(\x05\"\xb8\x01\n\x10ListTermsRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\x12\"\n\x15\x65xpected_model_digest\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1c\n\x0f\x65xpected_digest\x18\x05 \x01(\tH\x01\x88\x01\x01\x42\x18\n\x16_expected_model_digestB\x12\n\x10_expected_digest\"_\n\x11ListTermsResponse\x12\x1d\n\x05terms\x18\x01 \x03(\x0b\x32\x0e.triad.v1.Term\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05*p\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x10\n\x0cPURPOSE_LIVE\x10\x01\x12\x12\n\x0ePURPOSE_SHADOW\x10\x02\x12\x13\n\x0fPURPOSE_WHAT_IF\x10\x03\x12\x11\n\rPURPOSE_RETRY\x10\x04\x32\xc0\x04\n\x0cTriadService\x12\x43\n\x07\x45xplain\x12\x18.triad.v1.ExplainRequest\x1a\x19.triad.v1.ExplainResponse\"\x03\x90\x02\x01\x12Y\n\rExplainStream\x12\x1e.triad.v1.ExplainStreamRequest\x1a\x1f.triad.v1.ExplainStreamResponse\"\x03\x90\x02\x01(\x01\x30\x01\x12R\n\x0c\x42\x61tchExplain\x12\x1d.triad.v1.BatchExplainRequest\x1a\x1e.triad.v1.BatchExplainResponse\"\x03\x90\x02\x01\x12[\n\x0fWhatWouldChange\x12 .triad.v1.WhatWouldChangeRequest\x1a!.triad.v1.WhatWouldChangeResponse\"\x03\x90\x02\x01\x12L\n\nListModels\x12\x1b.triad.v1.ListModelsRequest\x1a\x1c.triad.v1.ListModelsResponse\"\x03\x90\x02\x01\x12\x46\n\x08GetModel\x12\x19.triad.v1.GetModelRequest\x1a\x1a.triad.v1.GetModelResponse\"\x03\x90\x02\x01\x12I\n\tListTerms\x12\x1a.triad.v1.ListTermsRequest\x1a\x1b.triad.v1.ListTermsResponse\"\x03\x90\x02\x01\x42\x38\n\x08triad.v1B\x0cServiceProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,40 +44,46 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRIADSERVICE'].methods_by_name['ExplainStream']._serialized_options = b'\220\002\001'
   _globals['_TRIADSERVICE'].methods_by_name['BatchExplain']._loaded_options = None
   _globals['_TRIADSERVICE'].methods_by_name['BatchExplain']._serialized_options = b'\220\002\001'
+  _globals['_TRIADSERVICE'].methods_by_name['WhatWouldChange']._loaded_options = None
+  _globals['_TRIADSERVICE'].methods_by_name['WhatWouldChange']._serialized_options = b'\220\002\001'
   _globals['_TRIADSERVICE'].methods_by_name['ListModels']._loaded_options = None
   _globals['_TRIADSERVICE'].methods_by_name['ListModels']._serialized_options = b'\220\002\001'
   _globals['_TRIADSERVICE'].methods_by_name['GetModel']._loaded_options = None
   _globals['_TRIADSERVICE'].methods_by_name['GetModel']._serialized_options = b'\220\002\001'
   _globals['_TRIADSERVICE'].methods_by_name['ListTerms']._loaded_options = None
   _globals['_TRIADSERVICE'].methods_by_name['ListTerms']._serialized_options = b'\220\002\001'
-  _globals['_PURPOSE']._serialized_start=2405
-  _globals['_PURPOSE']._serialized_end=2517
-  _globals['_EXPLAINREQUEST']._serialized_start=162
-  _globals['_EXPLAINREQUEST']._serialized_end=589
-  _globals['_EXPLAINRESPONSE']._serialized_start=592
-  _globals['_EXPLAINRESPONSE']._serialized_end=729
-  _globals['_EXPLAINSTREAMREQUEST']._serialized_start=731
-  _globals['_EXPLAINSTREAMREQUEST']._serialized_end=796
-  _globals['_EXPLAINSTREAMRESPONSE']._serialized_start=799
-  _globals['_EXPLAINSTREAMRESPONSE']._serialized_end=933
-  _globals['_BATCHEXPLAINREQUEST']._serialized_start=936
-  _globals['_BATCHEXPLAINREQUEST']._serialized_end=1372
-  _globals['_BATCHEXPLAINRESPONSE']._serialized_start=1375
-  _globals['_BATCHEXPLAINRESPONSE']._serialized_end=1535
-  _globals['_LISTMODELSREQUEST']._serialized_start=1537
-  _globals['_LISTMODELSREQUEST']._serialized_end=1556
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1558
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1659
-  _globals['_GETMODELREQUEST']._serialized_start=1662
-  _globals['_GETMODELREQUEST']._serialized_end=1806
-  _globals['_GETMODELRESPONSE']._serialized_start=1808
-  _globals['_GETMODELRESPONSE']._serialized_end=1892
-  _globals['_LIMITS']._serialized_start=1895
-  _globals['_LIMITS']._serialized_end=2119
-  _globals['_LISTTERMSREQUEST']._serialized_start=2122
-  _globals['_LISTTERMSREQUEST']._serialized_end=2306
-  _globals['_LISTTERMSRESPONSE']._serialized_start=2308
-  _globals['_LISTTERMSRESPONSE']._serialized_end=2403
-  _globals['_TRIADSERVICE']._serialized_start=2520
-  _globals['_TRIADSERVICE']._serialized_end=3003
+  _globals['_PURPOSE']._serialized_start=3029
+  _globals['_PURPOSE']._serialized_end=3141
+  _globals['_EXPLAINREQUEST']._serialized_start=186
+  _globals['_EXPLAINREQUEST']._serialized_end=613
+  _globals['_EXPLAINRESPONSE']._serialized_start=616
+  _globals['_EXPLAINRESPONSE']._serialized_end=753
+  _globals['_EXPLAINSTREAMREQUEST']._serialized_start=755
+  _globals['_EXPLAINSTREAMREQUEST']._serialized_end=820
+  _globals['_EXPLAINSTREAMRESPONSE']._serialized_start=823
+  _globals['_EXPLAINSTREAMRESPONSE']._serialized_end=957
+  _globals['_BATCHEXPLAINREQUEST']._serialized_start=960
+  _globals['_BATCHEXPLAINREQUEST']._serialized_end=1396
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_start=1399
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_end=1559
+  _globals['_WHATWOULDCHANGEREQUEST']._serialized_start=1562
+  _globals['_WHATWOULDCHANGEREQUEST']._serialized_end=2009
+  _globals['_WHATWOULDCHANGERESPONSE']._serialized_start=2012
+  _globals['_WHATWOULDCHANGERESPONSE']._serialized_end=2159
+  _globals['_LISTMODELSREQUEST']._serialized_start=2161
+  _globals['_LISTMODELSREQUEST']._serialized_end=2180
+  _globals['_LISTMODELSRESPONSE']._serialized_start=2182
+  _globals['_LISTMODELSRESPONSE']._serialized_end=2283
+  _globals['_GETMODELREQUEST']._serialized_start=2286
+  _globals['_GETMODELREQUEST']._serialized_end=2430
+  _globals['_GETMODELRESPONSE']._serialized_start=2432
+  _globals['_GETMODELRESPONSE']._serialized_end=2516
+  _globals['_LIMITS']._serialized_start=2519
+  _globals['_LIMITS']._serialized_end=2743
+  _globals['_LISTTERMSREQUEST']._serialized_start=2746
+  _globals['_LISTTERMSREQUEST']._serialized_end=2930
+  _globals['_LISTTERMSRESPONSE']._serialized_start=2932
+  _globals['_LISTTERMSRESPONSE']._serialized_end=3027
+  _globals['_TRIADSERVICE']._serialized_start=3144
+  _globals['_TRIADSERVICE']._serialized_end=3720
 # @@protoc_insertion_point(module_scope)

@@ -10,6 +10,7 @@ from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from triad_server.wire.generated.v1 import batch_pb2 as _batch_pb2
+from triad_server.wire.generated.v1 import changes_pb2 as _changes_pb2
 from triad_server.wire.generated.v1 import errors_pb2 as _errors_pb2
 from triad_server.wire.generated.v1 import explanation_pb2 as _explanation_pb2
 from triad_server.wire.generated.v1 import model_pb2 as _model_pb2
@@ -400,6 +401,137 @@ class BatchExplainResponse(_message.Message):
 Global___BatchExplainResponse: _TypeAlias = BatchExplainResponse  # noqa: Y015
 
 @_typing.final
+class WhatWouldChangeRequest(_message.Message):
+    """One applicant for whom to find a counteroffer: an ExplainRequest, with levers and no max_reasons."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    EXPECTED_RAW_SCORE_FIELD_NUMBER: _builtins.int
+    EXPECTED_MODEL_DIGEST_FIELD_NUMBER: _builtins.int
+    CUTOFF_FIELD_NUMBER: _builtins.int
+    EXPECTED_DIGEST_FIELD_NUMBER: _builtins.int
+    POLICY_CODES_FIELD_NUMBER: _builtins.int
+    EXPECTED_DECLINED_FIELD_NUMBER: _builtins.int
+    PURPOSE_FIELD_NUMBER: _builtins.int
+    LEVERS_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """As in ExplainRequest."""
+    model: _builtins.str
+    """As in ExplainRequest."""
+    expected_raw_score: _builtins.float
+    """As in ExplainRequest."""
+    expected_model_digest: _builtins.str
+    """As in ExplainRequest."""
+    cutoff: _builtins.float
+    """A raw score that takes the place of the bundle's cutoff, as for one pricing tier. Every plan
+    is on its approved side.
+    """
+    expected_digest: _builtins.str
+    """As in ExplainRequest. It pins the levers too."""
+    expected_declined: _builtins.bool
+    """As in ExplainRequest."""
+    purpose: Global___Purpose.ValueType
+    """Why the call is made. Only the decision record shows it."""
+    @_builtins.property
+    def features(self) -> _struct_pb2.Struct:
+        """As in ExplainRequest: every feature, with null where it is missing."""
+
+    @_builtins.property
+    def policy_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The caller's policy rules that fired. No change of score lifts a rule, so there is then no plan."""
+
+    @_builtins.property
+    def levers(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Lever]:
+        """Empty for all the catalog's levers, which GetModel lists. Otherwise only these move, such as
+        {"field": "LOAN", "least": 5000}. A lever that is wider than the catalog's fails the call.
+        """
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        model: _builtins.str = ...,
+        features: _struct_pb2.Struct | None = ...,
+        expected_raw_score: _builtins.float | None = ...,
+        expected_model_digest: _builtins.str | None = ...,
+        cutoff: _builtins.float | None = ...,
+        expected_digest: _builtins.str | None = ...,
+        policy_codes: _abc.Iterable[_builtins.str] | None = ...,
+        expected_declined: _builtins.bool | None = ...,
+        purpose: Global___Purpose.ValueType = ...,
+        levers: _abc.Iterable[_model_pb2.Lever] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff", "_expected_declined", b"_expected_declined", "_expected_digest", b"_expected_digest", "_expected_model_digest", b"_expected_model_digest", "_expected_raw_score", b"_expected_raw_score", "cutoff", b"cutoff", "expected_declined", b"expected_declined", "expected_digest", b"expected_digest", "expected_model_digest", b"expected_model_digest", "expected_raw_score", b"expected_raw_score", "features", b"features", "levers", b"levers", "model", b"model", "policy_codes", b"policy_codes", "purpose", b"purpose", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cutoff: _TypeAlias = _typing.Literal["cutoff"]  # noqa: Y015
+    _WhichOneofArgType__cutoff: _TypeAlias = _typing.Literal["_cutoff", b"_cutoff"]  # noqa: Y015
+    _WhichOneofReturnType__expected_declined: _TypeAlias = _typing.Literal["expected_declined"]  # noqa: Y015
+    _WhichOneofArgType__expected_declined: _TypeAlias = _typing.Literal["_expected_declined", b"_expected_declined"]  # noqa: Y015
+    _WhichOneofReturnType__expected_digest: _TypeAlias = _typing.Literal["expected_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_digest: _TypeAlias = _typing.Literal["_expected_digest", b"_expected_digest"]  # noqa: Y015
+    _WhichOneofReturnType__expected_model_digest: _TypeAlias = _typing.Literal["expected_model_digest"]  # noqa: Y015
+    _WhichOneofArgType__expected_model_digest: _TypeAlias = _typing.Literal["_expected_model_digest", b"_expected_model_digest"]  # noqa: Y015
+    _WhichOneofReturnType__expected_raw_score: _TypeAlias = _typing.Literal["expected_raw_score"]  # noqa: Y015
+    _WhichOneofArgType__expected_raw_score: _TypeAlias = _typing.Literal["_expected_raw_score", b"_expected_raw_score"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cutoff) -> _WhichOneofReturnType__cutoff | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_declined) -> _WhichOneofReturnType__expected_declined | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_digest) -> _WhichOneofReturnType__expected_digest | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_model_digest) -> _WhichOneofReturnType__expected_model_digest | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_raw_score) -> _WhichOneofReturnType__expected_raw_score | None: ...
+
+Global___WhatWouldChangeRequest: _TypeAlias = WhatWouldChangeRequest  # noqa: Y015
+
+@_typing.final
+class WhatWouldChangeResponse(_message.Message):
+    """One applicant's counteroffer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    COUNTEROFFER_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    request_id: _builtins.str
+    """From the request."""
+    decision_id: _builtins.str
+    """The server's id for this answer, which finds its line of the decision record. Store it with
+    the offer. It is not the id of the applicant's Explain call.
+    """
+    @_builtins.property
+    def model(self) -> _model_pb2.ModelRef:
+        """The model that answered."""
+
+    @_builtins.property
+    def counteroffer(self) -> _changes_pb2.Counteroffer:
+        """The status, and any plans. The plans' values are as personal as the applicant's own."""
+
+    def __init__(
+        self,
+        *,
+        request_id: _builtins.str = ...,
+        model: _model_pb2.ModelRef | None = ...,
+        counteroffer: _changes_pb2.Counteroffer | None = ...,
+        decision_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["counteroffer", b"counteroffer", "model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counteroffer", b"counteroffer", "decision_id", b"decision_id", "model", b"model", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WhatWouldChangeResponse: _TypeAlias = WhatWouldChangeResponse  # noqa: Y015
+
+@_typing.final
 class ListModelsRequest(_message.Message):
     """Asks for the loaded models."""
 
@@ -543,7 +675,7 @@ class Limits(_message.Message):
     max_streams: _builtins.int
     """Open streams."""
     max_in_flight: _builtins.int
-    """Explain calls accepted and not yet answered."""
+    """Explain calls accepted and not yet answered. As many WhatWouldChange calls may wait beside them."""
     max_batches: _builtins.int
     """Batches accepted and not yet answered."""
     score_tolerance: _builtins.float

@@ -52,6 +52,11 @@ class TriadServiceStub(object):
                 request_serializer=triad_dot_v1_dot_service__pb2.BatchExplainRequest.SerializeToString,
                 response_deserializer=triad_dot_v1_dot_service__pb2.BatchExplainResponse.FromString,
                 _registered_method=True)
+        self.WhatWouldChange = channel.unary_unary(
+                '/triad.v1.TriadService/WhatWouldChange',
+                request_serializer=triad_dot_v1_dot_service__pb2.WhatWouldChangeRequest.SerializeToString,
+                response_deserializer=triad_dot_v1_dot_service__pb2.WhatWouldChangeResponse.FromString,
+                _registered_method=True)
         self.ListModels = channel.unary_unary(
                 '/triad.v1.TriadService/ListModels',
                 request_serializer=triad_dot_v1_dot_service__pb2.ListModelsRequest.SerializeToString,
@@ -97,6 +102,14 @@ class TriadServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WhatWouldChange(self, request, context):
+        """Finds the least changes that would get a declined applicant approved. Only the catalog's
+        levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListModels(self, request, context):
         """Lists the loaded models.
         """
@@ -135,6 +148,11 @@ def add_TriadServiceServicer_to_server(servicer, server):
                     servicer.BatchExplain,
                     request_deserializer=triad_dot_v1_dot_service__pb2.BatchExplainRequest.FromString,
                     response_serializer=triad_dot_v1_dot_service__pb2.BatchExplainResponse.SerializeToString,
+            ),
+            'WhatWouldChange': grpc.unary_unary_rpc_method_handler(
+                    servicer.WhatWouldChange,
+                    request_deserializer=triad_dot_v1_dot_service__pb2.WhatWouldChangeRequest.FromString,
+                    response_serializer=triad_dot_v1_dot_service__pb2.WhatWouldChangeResponse.SerializeToString,
             ),
             'ListModels': grpc.unary_unary_rpc_method_handler(
                     servicer.ListModels,
@@ -236,6 +254,33 @@ class TriadService(object):
             '/triad.v1.TriadService/BatchExplain',
             triad_dot_v1_dot_service__pb2.BatchExplainRequest.SerializeToString,
             triad_dot_v1_dot_service__pb2.BatchExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WhatWouldChange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/triad.v1.TriadService/WhatWouldChange',
+            triad_dot_v1_dot_service__pb2.WhatWouldChangeRequest.SerializeToString,
+            triad_dot_v1_dot_service__pb2.WhatWouldChangeResponse.FromString,
             options,
             channel_credentials,
             insecure,

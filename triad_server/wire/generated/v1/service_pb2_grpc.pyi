@@ -44,6 +44,10 @@ class TriadServiceStub:
     """
     BatchExplain: _grpc.UnaryUnaryMultiCallable[_service_pb2.BatchExplainRequest, _service_pb2.BatchExplainResponse]
     """Explains many applicants, sent as columns. A bad applicant fails only their own row."""
+    WhatWouldChange: _grpc.UnaryUnaryMultiCallable[_service_pb2.WhatWouldChangeRequest, _service_pb2.WhatWouldChangeResponse]
+    """Finds the least changes that would get a declined applicant approved. Only the catalog's
+    levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+    """
     ListModels: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListModelsRequest, _service_pb2.ListModelsResponse]
     """Lists the loaded models."""
     GetModel: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetModelRequest, _service_pb2.GetModelResponse]
@@ -67,6 +71,10 @@ class TriadServiceAsyncStub(TriadServiceStub):
     """
     BatchExplain: _aio.UnaryUnaryMultiCallable[_service_pb2.BatchExplainRequest, _service_pb2.BatchExplainResponse]  # type: ignore[assignment]
     """Explains many applicants, sent as columns. A bad applicant fails only their own row."""
+    WhatWouldChange: _aio.UnaryUnaryMultiCallable[_service_pb2.WhatWouldChangeRequest, _service_pb2.WhatWouldChangeResponse]  # type: ignore[assignment]
+    """Finds the least changes that would get a declined applicant approved. Only the catalog's
+    levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+    """
     ListModels: _aio.UnaryUnaryMultiCallable[_service_pb2.ListModelsRequest, _service_pb2.ListModelsResponse]  # type: ignore[assignment]
     """Lists the loaded models."""
     GetModel: _aio.UnaryUnaryMultiCallable[_service_pb2.GetModelRequest, _service_pb2.GetModelResponse]  # type: ignore[assignment]
@@ -105,6 +113,16 @@ class TriadServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.BatchExplainResponse, _abc.Awaitable[_service_pb2.BatchExplainResponse]]:
         """Explains many applicants, sent as columns. A bad applicant fails only their own row."""
+
+    @_abc_1.abstractmethod
+    def WhatWouldChange(
+        self,
+        request: _service_pb2.WhatWouldChangeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.WhatWouldChangeResponse, _abc.Awaitable[_service_pb2.WhatWouldChangeResponse]]:
+        """Finds the least changes that would get a declined applicant approved. Only the catalog's
+        levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+        """
 
     @_abc_1.abstractmethod
     def ListModels(

@@ -9,9 +9,10 @@ import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import type { handleBidiStreamingCall, handleUnaryCall, UntypedServiceImplementation } from "@grpc/grpc-js";
 import { Struct } from "../../google/protobuf/struct.js";
 import { BatchResult, Column, FeatureColumn, PolicyCodes } from "./batch.js";
+import { Counteroffer } from "./changes.js";
 import { Error } from "./errors.js";
 import { Explanation } from "./explanation.js";
-import { Model, ModelRef, Term } from "./model.js";
+import { Lever, Model, ModelRef, Term } from "./model.js";
 
 export const protobufPackage = "triad.v1";
 
@@ -244,6 +245,69 @@ export interface BatchExplainResponse {
   features: FeatureColumn[];
 }
 
+/** One applicant for whom to find a counteroffer: an ExplainRequest, with levers and no max_reasons. */
+export interface WhatWouldChangeRequest {
+  /** As in ExplainRequest. */
+  requestId: string;
+  /** As in ExplainRequest. */
+  model: string;
+  /** As in ExplainRequest: every feature, with null where it is missing. */
+  features:
+    | { [key: string]: any }
+    | undefined;
+  /** As in ExplainRequest. */
+  expectedRawScore?:
+    | number
+    | undefined;
+  /** As in ExplainRequest. */
+  expectedModelDigest?:
+    | string
+    | undefined;
+  /**
+   * A raw score that takes the place of the bundle's cutoff, as for one pricing tier. Every plan
+   * is on its approved side.
+   */
+  cutoff?:
+    | number
+    | undefined;
+  /** As in ExplainRequest. It pins the levers too. */
+  expectedDigest?:
+    | string
+    | undefined;
+  /** The caller's policy rules that fired. No change of score lifts a rule, so there is then no plan. */
+  policyCodes: string[];
+  /** As in ExplainRequest. */
+  expectedDeclined?:
+    | boolean
+    | undefined;
+  /** Why the call is made. Only the decision record shows it. */
+  purpose: Purpose;
+  /**
+   * Empty for all the catalog's levers, which GetModel lists. Otherwise only these move, such as
+   * {"field": "LOAN", "least": 5000}. A lever that is wider than the catalog's fails the call.
+   */
+  levers: Lever[];
+}
+
+/** One applicant's counteroffer. */
+export interface WhatWouldChangeResponse {
+  /** From the request. */
+  requestId: string;
+  /** The model that answered. */
+  model:
+    | ModelRef
+    | undefined;
+  /** The status, and any plans. The plans' values are as personal as the applicant's own. */
+  counteroffer:
+    | Counteroffer
+    | undefined;
+  /**
+   * The server's id for this answer, which finds its line of the decision record. Store it with
+   * the offer. It is not the id of the applicant's Explain call.
+   */
+  decisionId: string;
+}
+
 /** Asks for the loaded models. */
 export interface ListModelsRequest {
 }
@@ -296,7 +360,7 @@ export interface Limits {
   maxBatchCells: number;
   /** Open streams. */
   maxStreams: number;
-  /** Explain calls accepted and not yet answered. */
+  /** Explain calls accepted and not yet answered. As many WhatWouldChange calls may wait beside them. */
   maxInFlight: number;
   /** Batches accepted and not yet answered. */
   maxBatches: number;
@@ -1138,6 +1202,312 @@ export const BatchExplainResponse: MessageFns<BatchExplainResponse> = {
   },
 };
 
+function createBaseWhatWouldChangeRequest(): WhatWouldChangeRequest {
+  return {
+    requestId: "",
+    model: "",
+    features: undefined,
+    expectedRawScore: undefined,
+    expectedModelDigest: undefined,
+    cutoff: undefined,
+    expectedDigest: undefined,
+    policyCodes: [],
+    expectedDeclined: undefined,
+    purpose: Purpose.PURPOSE_UNSPECIFIED,
+    levers: [],
+  };
+}
+
+export const WhatWouldChangeRequest: MessageFns<WhatWouldChangeRequest> = {
+  encode(message: WhatWouldChangeRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.requestId !== "") {
+      writer.uint32(10).string(message.requestId);
+    }
+    if (message.model !== "") {
+      writer.uint32(18).string(message.model);
+    }
+    if (message.features !== undefined) {
+      Struct.encode(Struct.wrap(message.features), writer.uint32(26).fork()).join();
+    }
+    if (message.expectedRawScore !== undefined) {
+      writer.uint32(33).double(message.expectedRawScore);
+    }
+    if (message.expectedModelDigest !== undefined) {
+      writer.uint32(42).string(message.expectedModelDigest);
+    }
+    if (message.cutoff !== undefined) {
+      writer.uint32(57).double(message.cutoff);
+    }
+    if (message.expectedDigest !== undefined) {
+      writer.uint32(66).string(message.expectedDigest);
+    }
+    for (const v of message.policyCodes) {
+      writer.uint32(74).string(v!);
+    }
+    if (message.expectedDeclined !== undefined) {
+      writer.uint32(80).bool(message.expectedDeclined);
+    }
+    if (message.purpose !== Purpose.PURPOSE_UNSPECIFIED) {
+      writer.uint32(88).int32(purposeToNumber(message.purpose));
+    }
+    for (const v of message.levers) {
+      Lever.encode(v!, writer.uint32(98).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): WhatWouldChangeRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseWhatWouldChangeRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.requestId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.features = Struct.unwrap(Struct.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.expectedRawScore = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.expectedModelDigest = reader.string();
+            continue;
+          }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.cutoff = reader.double();
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.expectedDigest = reader.string();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.policyCodes.push(reader.string());
+            continue;
+          }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.expectedDeclined = reader.bool();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.purpose = purposeFromJSON(reader.int32());
+            continue;
+          }
+          case 12: {
+            if (tag !== 98) {
+              break;
+            }
+
+            message.levers.push(Lever.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): WhatWouldChangeRequest {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? globalThis.String(object.model) : "",
+      features: isObject(object.features) ? object.features : undefined,
+      expectedRawScore: isSet(object.expectedRawScore)
+        ? globalThis.Number(object.expectedRawScore)
+        : isSet(object.expected_raw_score)
+        ? globalThis.Number(object.expected_raw_score)
+        : undefined,
+      expectedModelDigest: isSet(object.expectedModelDigest)
+        ? globalThis.String(object.expectedModelDigest)
+        : isSet(object.expected_model_digest)
+        ? globalThis.String(object.expected_model_digest)
+        : undefined,
+      cutoff: isSet(object.cutoff) ? globalThis.Number(object.cutoff) : undefined,
+      expectedDigest: isSet(object.expectedDigest)
+        ? globalThis.String(object.expectedDigest)
+        : isSet(object.expected_digest)
+        ? globalThis.String(object.expected_digest)
+        : undefined,
+      policyCodes: globalThis.Array.isArray(object?.policyCodes)
+        ? object.policyCodes.map((e: any) => globalThis.String(e))
+        : globalThis.Array.isArray(object?.policy_codes)
+        ? object.policy_codes.map((e: any) => globalThis.String(e))
+        : [],
+      expectedDeclined: isSet(object.expectedDeclined)
+        ? globalThis.Boolean(object.expectedDeclined)
+        : isSet(object.expected_declined)
+        ? globalThis.Boolean(object.expected_declined)
+        : undefined,
+      purpose: isSet(object.purpose) ? purposeFromJSON(object.purpose) : Purpose.PURPOSE_UNSPECIFIED,
+      levers: globalThis.Array.isArray(object?.levers)
+        ? object.levers.map((e: any) => Lever.fromJSON(e))
+        : [],
+    };
+  },
+};
+
+function createBaseWhatWouldChangeResponse(): WhatWouldChangeResponse {
+  return { requestId: "", model: undefined, counteroffer: undefined, decisionId: "" };
+}
+
+export const WhatWouldChangeResponse: MessageFns<WhatWouldChangeResponse> = {
+  encode(message: WhatWouldChangeResponse, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.requestId !== "") {
+      writer.uint32(10).string(message.requestId);
+    }
+    if (message.model !== undefined) {
+      ModelRef.encode(message.model, writer.uint32(18).fork()).join();
+    }
+    if (message.counteroffer !== undefined) {
+      Counteroffer.encode(message.counteroffer, writer.uint32(26).fork()).join();
+    }
+    if (message.decisionId !== "") {
+      writer.uint32(34).string(message.decisionId);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): WhatWouldChangeResponse {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseWhatWouldChangeResponse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.requestId = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.model = ModelRef.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.counteroffer = Counteroffer.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.decisionId = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): WhatWouldChangeResponse {
+    return {
+      requestId: isSet(object.requestId)
+        ? globalThis.String(object.requestId)
+        : isSet(object.request_id)
+        ? globalThis.String(object.request_id)
+        : "",
+      model: isSet(object.model) ? ModelRef.fromJSON(object.model) : undefined,
+      counteroffer: isSet(object.counteroffer) ? Counteroffer.fromJSON(object.counteroffer) : undefined,
+      decisionId: isSet(object.decisionId)
+        ? globalThis.String(object.decisionId)
+        : isSet(object.decision_id)
+        ? globalThis.String(object.decision_id)
+        : "",
+    };
+  },
+};
+
 function createBaseListModelsRequest(): ListModelsRequest {
   return {};
 }
@@ -1829,6 +2199,21 @@ export const TriadServiceService = {
       Buffer.from(BatchExplainResponse.encode(value).finish()),
     responseDeserialize: (value: Buffer): BatchExplainResponse => BatchExplainResponse.decode(value),
   },
+  /**
+   * Finds the least changes that would get a declined applicant approved. Only the catalog's
+   * levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+   */
+  whatWouldChange: {
+    path: "/triad.v1.TriadService/WhatWouldChange" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: WhatWouldChangeRequest): Buffer =>
+      Buffer.from(WhatWouldChangeRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): WhatWouldChangeRequest => WhatWouldChangeRequest.decode(value),
+    responseSerialize: (value: WhatWouldChangeResponse): Buffer =>
+      Buffer.from(WhatWouldChangeResponse.encode(value).finish()),
+    responseDeserialize: (value: Buffer): WhatWouldChangeResponse => WhatWouldChangeResponse.decode(value),
+  },
   /** Lists the loaded models. */
   listModels: {
     path: "/triad.v1.TriadService/ListModels" as const,
@@ -1871,6 +2256,11 @@ export interface TriadServiceServer extends UntypedServiceImplementation {
   explainStream: handleBidiStreamingCall<ExplainStreamRequest, ExplainStreamResponse>;
   /** Explains many applicants, sent as columns. A bad applicant fails only their own row. */
   batchExplain: handleUnaryCall<BatchExplainRequest, BatchExplainResponse>;
+  /**
+   * Finds the least changes that would get a declined applicant approved. Only the catalog's
+   * levers move. The call is recorded, but it counts neither as a letter nor toward drift.
+   */
+  whatWouldChange: handleUnaryCall<WhatWouldChangeRequest, WhatWouldChangeResponse>;
   /** Lists the loaded models. */
   listModels: handleUnaryCall<ListModelsRequest, ListModelsResponse>;
   /** Describes one model, and the server's limits. */
