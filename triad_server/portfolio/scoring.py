@@ -93,7 +93,7 @@ def score_table(
 def read_parts(
     model: PreparedModel, table: Table, carried: CarriedColumns, size: int
 ) -> Iterator[FilePart]:
-    """Check the whole file's columns now, and read each part of `size` rows when it is asked for."""
+    """Check the whole file's columns now, and read `size` rows whenever a part is asked for."""
     return _parts(model, _chunks(model, table, list(filter(None, carried))), carried, size)
 
 

@@ -166,9 +166,9 @@ class ApplicantReader:
         """Yield the rows that can be scored, and that have any weight."""
         self.unreadable, self.outcome_rows = Counter[str | None](), Counter[int]()
         self.readable, self.weightless, done = 0, 0, 0.0
-        for frame, rows, errors, numbers, progress in self._read():
-            rows = self._model.schema.with_derived(rows)
-            errors = self._model.schema.errors_of_derived(rows) | errors
+        for frame, fields, refused, numbers, progress in self._read():
+            rows = self._model.schema.with_derived(fields)
+            errors = self._model.schema.errors_of_derived(rows) | refused
             weights = self._weights(frame, errors, numbers)
             self.unreadable.update(error.metadata.get("feature") for error in errors.values())
             self.first_error = self.first_error or next(iter(errors.values()), None)
