@@ -18,10 +18,12 @@ def inspect(bundle: BundlePath) -> None:
     from triad_server.engine.cutoff_summary import cutoff_summary
     from triad_server.engine.rare_levels import shown_levels
     from triad_server.engine.score_range import possible_range, training_range
+    from triad_server.reasons.levers import narrowed
 
     loaded = bundle_file.load(bundle)
     model, policy, check = loaded.model, loaded.model.reason_policy, loaded.model.check_rows
     scores = {"possible": possible_range(model), "training": training_range(model)}
+    levers = narrowed(model.catalog.levers, (), model.schema)
     facts = {
         "name": bundle.stem,
         "digest": loaded.digest,
@@ -40,6 +42,7 @@ def inspect(bundle: BundlePath) -> None:
         else "today's",
         "catalog": f"{len(model.catalog.codes)} codes"
         + ", placeholders" * model.catalog.placeholder,
+        "levers": "; ".join(f"{lever.field}: {lever.describe()}" for lever in levers) or "none",
         "tau2 method": model.tau2_method,
         "check rows": f"{len(check.values)} passed, scored by {check.scored_by}",
         **{f"{kind} scores": _ranges_text(ranges) for kind, ranges in scores.items() if ranges},

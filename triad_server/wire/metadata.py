@@ -10,9 +10,9 @@ from triad_server.model.arrays import Floats
 from triad_server.model.link import Calibration, Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
-from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.reasons.policy import Adverse, BaselineName, PointsScale, ReasonPolicy
 from triad_server.wire.by_name import floats_from, instance_of, message_of
+from triad_server.wire.catalogs import catalog_message
 from triad_server.wire.generated.v1 import explanation_pb2
 from triad_server.wire.generated.v1 import model_pb2 as pb
 
@@ -136,25 +136,3 @@ def policy_from(message: pb.ReasonPolicy) -> ReasonPolicy:
         baseline={number: name for name, number in BASELINES.items()}[message.baseline],
         points=instance_of(PointsScale, message.points) if message.HasField("points") else None,
     )
-
-
-def catalog_message(catalog: Catalog) -> pb.Catalog:
-    codes = (pb.ReasonCode(code=code, text=text) for code, text in catalog.codes.items())
-    features = (
-        message_of(pb.FeatureCodes, entry, feature=name) for name, entry in catalog.features.items()
-    )
-    return message_of(pb.Catalog, catalog, codes=codes, features=features)
-
-
-def catalog_from(message: pb.Catalog) -> Catalog:
-    def specials(owner: pb.Catalog | pb.FeatureCodes) -> tuple[SpecialValue, ...]:
-        return tuple(instance_of(SpecialValue, each) for each in owner.special)
-
-    def entry_from(entry: pb.FeatureCodes) -> FeatureCodes:
-        names = "code", "density_code", "high_code", "low_code"
-        optional = {name: getattr(entry, name) or None for name in names}
-        return instance_of(FeatureCodes, entry, special=specials(entry), **optional)
-
-    features = {entry.feature: entry_from(entry) for entry in message.features}
-    codes = {entry.code: entry.text for entry in message.codes}
-    return instance_of(Catalog, message, codes=codes, features=features, special=specials(message))
