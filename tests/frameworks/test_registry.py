@@ -12,7 +12,7 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.registry import NAMES, read_model
 
 PACKAGE = Path(triad_server.__file__).parent
-LIBRARIES = {"lightgbm", "interpret", "xgboost", "catboost", "optbinning", "sklearn"}
+LIBRARIES = {"lightgbm", "interpret", "xgboost", "catboost", "optbinning", "sklearn", "statsmodels"}
 
 
 def libraries_loaded_by(script):

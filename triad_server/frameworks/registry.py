@@ -15,6 +15,7 @@ NAMES = (
     "ebm",
     "xgboost",
     "scikit_learn",
+    "statsmodels",
     "pipelines",
     "scorecards",  # Last, since it opens any file as a table.
 )
