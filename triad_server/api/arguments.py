@@ -133,7 +133,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         ),
         ("a number", _number),
     ),
-    **dict.fromkeys(("categorical", "keep"), ("a list of column names", _names)),
+    **dict.fromkeys(("categorical", "keep", "drop"), ("a list of column names", _names)),
     **dict.fromkeys(
         ("target", "group", "age", "weight", "applicants_weight"), ("a column's name", _name)
     ),
@@ -156,6 +156,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "impute": (
         "a dict of numbers or levels by column",
         _each(lambda v: _require_type(v, str, Real, Decimal)),
+    ),
+    "derive": (
+        'a dict of expressions by name, such as {"LTV": "LOAN / VALUE"}',
+        _each(lambda v: _require_type(v, str)),
     ),
     "params": ("a dict of the library's parameters", _by_name),
     "replicas": ("a list of models", _listed),

@@ -6,8 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
+from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.fitted import FittedModel, tie_to_data
-from triad_server.build.fitting import Design, fit_model
+from triad_server.build.fitting import Design, fit_model, frame_to_fit, on_fields
 from triad_server.build.own_types import require_reading_alike
 from triad_server.build.replicas import with_replicas
 from triad_server.build.targets import labels_for_fit
@@ -28,6 +29,8 @@ def fit_lgbm_gam(
     adverse: Adverse = "high",
     categorical: Collection[str] = (),
     keep: Collection[str] = (),
+    derive: Mapping[str, str] | None = None,
+    drop: Collection[str] = (),
     sample_weight: ArrayLike | None = None,
     monotone: Mapping[str, int] | None = None,
     params: Mapping[str, Any] | None = None,
@@ -61,6 +64,11 @@ def fit_lgbm_gam(
         Columns of numbers that stand for categories.
     keep : list of str, optional
         Columns to use although they would be left out.
+    derive : dict, optional
+        By name, the expression of a further feature, such as `{"LTV": "LOAN / VALUE"}`. Callers
+        send the fields, and TRIAD computes it.
+    drop : list of str, optional
+        Columns not to score. Callers still send one that `derive` reads.
     sample_weight : array-like, optional
         A weight for each row.
     monotone : dict, optional
@@ -86,10 +94,15 @@ def fit_lgbm_gam(
     'AUC'
     """
     frame = as_frame(X)
+    derived = DerivedColumns.of(frame, derive or {}, categorical)
+    features = frame_to_fit(frame, derived, drop, keep)
     design = Design("gam", adverse, categorical, keep, monotone or {}, n_rounds)
+    design = design.for_columns(features, derived)
     bagging = Bagging(n_bags, seed, params or {}, progress)
     labels = labels_for_fit(y, len(frame), positive)
-    return fit_model(frame, labels, sample_weight, design, bagging, original=X)
+    original = X if features is frame else features
+    fitted = fit_model(features, labels, sample_weight, design, bagging, original)
+    return on_fields(fitted, derived, keep)
 
 
 @checked
@@ -101,6 +114,7 @@ def fit_bagged(
     seed: int = Bagging.seed,
     *,
     sample_weight: ArrayLike | None = None,
+    derive: Mapping[str, str] | None = None,
     impute: Mapping[str, object] | None = None,
     keep: Collection[str] = (),
     params: Mapping[str, Any] | None = None,
@@ -127,6 +141,10 @@ def fit_bagged(
         For the resamples. It changes no score, and no reason's code or rank.
     sample_weight : array-like, optional
         The weights that it was trained with.
+    derive : dict, optional
+        By name, the expression that made one of the model's features, such as
+        `{"LTV": "LOAN / VALUE"}`. Callers then send the fields. `X` need not have that column; if
+        it does, the expression must reproduce it.
     impute : dict, optional
         By feature, the value that the model was given in place of a missing one. Callers then send
         null, the model sees that value, and the reason says that it is missing.
@@ -152,6 +170,6 @@ def fit_bagged(
     """
     bagging, trained = Bagging(n_bags, seed, params or {}, progress), read_model(model)
     frame = as_frame(X, trained.feature_names)
-    fitted = tie_to_data(trained, frame, impute=impute, keep=keep)
+    fitted = tie_to_data(trained, frame, impute=impute, keep=keep, derive=derive)
     require_reading_alike(fitted, X, frame)
     return with_replicas(fitted, frame, y, sample_weight, bagging)

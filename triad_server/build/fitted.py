@@ -7,15 +7,18 @@ from typing import Any
 import pandas as pd
 
 from triad_server.build.data_checks import require_own_data
+from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.imputation import Impute, behind_fills, filled_frame
 from triad_server.build.screening import refuse_identifiers
 from triad_server.data.frames import Data, as_frame, plain_rows
 from triad_server.engine.provenance import Holdout
 from triad_server.errors import DataError, ModelError
+from triad_server.frameworks.derived import DerivedSource
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
+from triad_server.model.derivation import Derive
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.policy import Adverse
@@ -88,14 +91,21 @@ def tie_to_data(
     categorical: Collection[str] | None = None,
     impute: Mapping[str, object] | None = None,
     keep: Collection[str] = (),
+    derive: Derive | None = None,
+    header: Sequence[str] = (),
 ) -> FittedModel:
-    """Match a model's features to the data's columns. The result has no replicas yet."""
+    """Match a model's features to the data's columns. The result has no replicas yet.
+
+    `header` names all the columns of a file, of which `data` has only those that are needed.
+    """
     frame = as_frame(data, model.feature_names)
     if frame.columns.has_duplicates or frame.empty:
         raise DataError("the data has no rows, or two columns of one name")
     if categorical is None:
         categorical = list(frame.select_dtypes("category").columns)
-    source = model.tie(filled_frame(frame, impute or {}), categorical)
+    derived = DerivedColumns.of(frame, derive or {}, categorical, impute, header)
+    as_trained = filled_frame(derived.added_to(frame), impute or {})
+    source = derived.around(model.tie(as_trained, categorical))
     return FittedModel(source, impute=dict(impute or {}), keep=keep)
 
 
@@ -111,7 +121,11 @@ def tie_replicas(
     fitted: FittedModel, replicas: Sequence[Trained], frame: pd.DataFrame
 ) -> list[Source]:
     """Tie replicas that were trained elsewhere, which need the model's features and its link."""
-    served, frame, sources = fitted.source, filled_frame(frame, fitted.impute), []
+    served, schema, sources = fitted.source, fitted.schema, []
+    if isinstance(served, DerivedSource):
+        rows, served = plain_rows(frame, schema), served.inner
+        frame = frame.assign(**{schema.names[at]: rows[:, at] for at in schema.expressions})
+    frame = filled_frame(frame, fitted.impute)
 
     def kinds(model: ScoringModel) -> dict[str, bool]:
         return {feature.name: feature.categorical for feature in model.schema.features}
@@ -128,4 +142,5 @@ def tie_replicas(
         except ModelError as error:
             raise ModelError(f"cannot use replica {number}: {error}") from None
         sources.append(source)
-    return sources
+    outer = fitted.source
+    return list(map(outer.around, sources)) if isinstance(outer, DerivedSource) else sources

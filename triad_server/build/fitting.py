@@ -1,7 +1,7 @@
 """Fit a new model, whichever framework trains it."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import compress
 from typing import Literal
@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike
 from triad_server import notices
 from triad_server.build.blanks import worst_values
 from triad_server.build.bundle_size import require_room_for_refits
+from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.fitted import FittedModel
 from triad_server.build.new_features import features_with_common_levels, require_same_codes
 from triad_server.build.own_types import require_reading_alike
-from triad_server.build.screening import usable_features
+from triad_server.build.screening import refuse_prohibited_inputs, usable_features
 from triad_server.build.targets import holdout_of, require_enough
 from triad_server.data.frames import Data, checked_weights, plain_rows
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
-from triad_server.errors import InputError, name_some
+from triad_server.errors import DataError, InputError, name_some
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.registry import trainer_of
 from triad_server.frameworks.training import Bagging, FitOptions, Labels, Training
@@ -44,6 +45,18 @@ class Design:
     def declared(self) -> list[str]:
         """List the columns that the user named in an option, and so means to be features."""
         return [*self.categorical, *self.monotone, *self.keep]
+
+    def for_columns(self, frame: pd.DataFrame, derived: DerivedColumns) -> "Design":
+        """Pass over what was said of fields that only feed derived features, which `frame` lacks.
+
+        A derived feature is kept, whatever it looks like, since the user asked for it.
+        """
+        unscored = {field.name for field in derived.inputs}.difference(frame.columns)
+        return replace(
+            self,
+            categorical=[name for name in self.categorical if name not in unscored],
+            keep=[name for name in [*self.keep, *derived.derive] if name not in unscored],
+        )
 
 
 def fit_model(
@@ -106,6 +119,31 @@ def fit_model(
     if original is not None:
         require_reading_alike(fitted, original, frame)
     return fitted
+
+
+def frame_to_fit(
+    frame: pd.DataFrame, derived: DerivedColumns, drop: Collection[str], keep: Collection[str]
+) -> pd.DataFrame:
+    """Add the derived features to a new model's columns, and leave out those not to be scored."""
+    refuse_prohibited_inputs(derived.derive, keep)
+    if unknown := [name for name in drop if name not in frame]:
+        raise DataError(f"the data has no column {name_some(unknown)} to drop")
+    return derived.added_to(frame.drop(columns=list(drop))) if drop else derived.added_to(frame)
+
+
+def on_fields(fitted: FittedModel, derived: DerivedColumns, keep: Collection[str]) -> FittedModel:
+    """Have a new model, which was fitted on the derived columns, compute them from the fields."""
+    if not derived.derive:
+        return fitted
+    plain_source_for, around = fitted.source_for, cache(derived.around)
+    assert plain_source_for
+    return replace(
+        fitted,
+        source=around(fitted.source),
+        keep=[*fitted.keep, *keep],
+        replica_sources=list(map(around, fitted.replica_sources)),
+        source_for=lambda adverse: around(plain_source_for(adverse)),
+    )
 
 
 def _directions(schema: Schema, monotone: Mapping[str, int]) -> list[int] | None:

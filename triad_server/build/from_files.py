@@ -9,8 +9,9 @@ import pandas as pd
 
 from triad_server import notices
 from triad_server.build.data_checks import require_scores
+from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
-from triad_server.build.fitting import Design, Kind, fit_model
+from triad_server.build.fitting import Design, Kind, fit_model, frame_to_fit, on_fields
 from triad_server.build.monotone import refuse_ordered_specials
 from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
@@ -21,10 +22,12 @@ from triad_server.build.targets import adverse_end
 from triad_server.build.training_file import Roles, split_training_data
 from triad_server.data import Table
 from triad_server.data.names import is_unnamed, match_columns
+from triad_server.data.source import loose_name
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import name_some
 from triad_server.frameworks.registry import read_model
 from triad_server.frameworks.training import Bagging
+from triad_server.model.derivation import fields_named
 from triad_server.model.encoding import level_text
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.number_grammar import parse_number
@@ -43,17 +46,29 @@ def fit_file(
     allow_monotone_special: bool = False,
 ) -> PreparedModel:
     """Fit a new model to a data file, and prepare it for a bundle."""
-    frame = table.read(categorical=roles.categorical, numeric=roles.numeric, drop=roles.drop)
+    # A dropped column that an expression reads is sent by callers, but is not scored.
+    inputs = set(fields_named(roles.derive)).intersection(table.columns)
+    unscored = [name for name in inputs if loose_name(name) in map(loose_name, roles.drop)]
+    drop = [name for name in roles.drop if loose_name(name) not in map(loose_name, unscored)]
+    frame = table.read(categorical=roles.categorical, numeric=roles.numeric, drop=drop)
     data = split_training_data(frame, table, roles)
-    categorical, keep = (list(map(table.find, names)) for names in (roles.categorical, roles.keep))
-    monotone = {table.find(name): sense for name, sense in monotone.items()}
-    declared = [*categorical, *monotone, *keep]
-    features = usable_features(without_padding(data.features), declared, keep)
+
+    def find(name: str) -> str:
+        return name if name in roles.derive else table.find(name)
+
+    categorical, keep = (list(map(find, names)) for names in (roles.categorical, roles.keep))
+    monotone = {find(name): sense for name, sense in monotone.items()}
+    derived = DerivedColumns.of(data.features, roles.derive, categorical)
+    features = frame_to_fit(data.features, derived, unscored, keep)
+    design = Design(kind, data.adverse, categorical, keep, monotone).for_columns(features, derived)
+    features = usable_features(without_padding(features), design.declared, design.keep)
     features = features.apply(_with_numeric_levels)
     features, schema, _ = features_with_common_levels(features, data.weights, ())
-    categorical = [name for name in categorical if name in features]
-    keep = [name for name in keep if name in features]
-    design = Design(kind, data.adverse, categorical, keep, monotone)
+    design = replace(
+        design,
+        categorical=[name for name in design.categorical if name in features],
+        keep=[name for name in design.keep if name in features],
+    )
     settings = replace(settings, adverse=data.adverse)
     # These checks come before the fit, so that a mistake in the options is reported at once.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
@@ -61,10 +76,13 @@ def fit_file(
         catalog.check_fits(schema, set(range(features.shape[1])))
         if not allow_monotone_special:
             refuse_ordered_specials(features, monotone, catalog)
-    settings = _with_applicants_read(settings, schema)
+    fields = {each.name: each for each in (*derived.inputs, *schema.features)}
+    sent = tuple(feature for name, feature in fields.items() if name not in roles.derive)
+    settings = _with_applicants_read(settings, Schema(sent))
     fitted = fit_model(features, data.labels, data.weights, design, bagging)
+    frame = features.join(data.features[[name for name in fields if name not in features]])
     with progress_bar("Preparing the bundle", None):
-        return prepare(fitted, features, None, settings)
+        return prepare(on_fields(fitted, derived, keep), frame, None, settings)
 
 
 def pack_file(
@@ -79,7 +97,8 @@ def pack_file(
     """Prepare the user's own model for a bundle, from the file that it was trained on."""
     model, replicas = read_model(path), list(map(read_model, replica_paths))
     set_aside = set(map(table.find, [roles.target, *roles.numeric, *roles.drop]))
-    names = match_columns(model.feature_names, [c for c in table.columns if c not in set_aside])
+    offered = [name for name in table.columns if name not in set_aside]
+    names = match_columns(model.feature_names, list(dict.fromkeys([*offered, *roles.derive])))
     if is_unnamed(model.feature_names):
         notices.note(
             f"the model's features have no names, and are taken to be {name_some(names, 100)}"
@@ -88,12 +107,16 @@ def pack_file(
     known = [name for name, is_one in zip(names, model.known_categorical, strict=True) if is_one]
     # The file is read twice. The first reading shows which column each of the model's lists of
     # levels belongs to. The second reads each column with the type and levels of its feature.
-    first_look = table.read(only=names, categorical=[*declared, *known], for_model=True)
-    fills = {table.find(name): text for name, text in impute.items()}
+    header = [name for name in table.columns if name != table.find(roles.target)]
+    inputs = [name for name in fields_named(roles.derive) if name in header]
+    held = [name for name in [*names, *roles.derive] if name in offered]
+    as_levels = [*declared, *(name for name in known if name not in roles.derive)]
+    first_look = table.read(only=[*held, *inputs], categorical=as_levels, for_model=True)
+    fills = {n if n in roles.derive else table.find(n): text for n, text in impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
     keep = [*declared, *map(table.find, roles.keep)]
-    fitted = tie_to_data(model, first_look, declared, typed, keep)
-    frame = table.read(only=[roles.target], numeric=roles.numeric, features=fitted.schema.features)
+    fitted = tie_to_data(model, first_look, declared, typed, keep, roles.derive, header)
+    frame = table.read(only=[roles.target], numeric=roles.numeric, features=fitted.schema.fields)
     data = split_training_data(frame, table, roles)
 
     scorer, rows = fitted.scorer, checked_rows(fitted, data.features)
@@ -130,7 +153,7 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
 def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
     """Read the value of an --impute option as a number if its column is numeric, else as text."""
     number = parse_number(text.strip())
-    is_numeric = column is not None and column.dtype.kind == "f"
+    is_numeric = column is None or column.dtype.kind == "f"  # A derived feature has no column.
     return number if is_numeric and number is not None else text
 
 

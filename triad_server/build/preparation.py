@@ -22,7 +22,7 @@ from triad_server.build.replicas import require_usable_replicas
 from triad_server.build.screening import warn_of_features
 from triad_server.build.stray_codes import warn_of_stray_codes
 from triad_server.build.wording import placeholder_catalog, require_true_wording
-from triad_server.data.frames import checked_weights, encode_all, plain_rows
+from triad_server.data.frames import checked_weights, model_rows, plain_rows
 from triad_server.engine.check_rows import require_agreement
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance, fingerprint_of
@@ -111,11 +111,12 @@ def prepare(
         policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
     if settings.catalog:  # A catalog gives codes of their own to the special values that it lists.
         del rows  # Free the first encoding before the second is made.
-        rows = encode_all(frame, catalog.encoders(schema), order="F")
+        rows = model_rows(frame, schema, catalog.encoders(schema), order="F")
     note_oddities(schema, rows)
     warn_of_fills(scorer, rows)
-    warn_of_features(schema, rows, scorer.scored_features, fitted.keep)
-    for at in sorted(scorer.scored_features):
+    used = schema.with_inputs(scorer.scored_features)
+    warn_of_features(schema, rows, used, fitted.keep)
+    for at in sorted(used):
         if not (feature := schema.features[at]).categorical:
             declared = [special.value for special in catalog.specials_of(feature.name)]
             warn_of_stray_codes(feature.name, rows[:, at], declared)
@@ -158,7 +159,9 @@ def prepare(
         ),
     )
     verify(model)
-    if noise := name_some([row.term for row in model.shrinkage if row.tau2 == 0], 30):
+    only_inputs = {schema.names[at] for at in used - scorer.scored_features}
+    silent = [row.term for row in model.shrinkage if not row.tau2 and row.term not in only_inputs]
+    if noise := name_some(silent, 30):
         notices.warn(
             "terms that are noise or are covered by others (tau2 = 0), whose whole contribution "
             f"goes to D: {noise}"

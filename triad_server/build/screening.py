@@ -18,6 +18,8 @@ from triad_server.data.names import is_unnamed
 from triad_server.data.source import loose_name
 from triad_server.errors import DataError, name_some
 from triad_server.model.arrays import Floats
+from triad_server.model.derivation import Derive, cannot_derive
+from triad_server.model.expression_text import names_in
 from triad_server.model.schema import Feature, Schema
 from triad_server.reasons.protected import prohibited_basis
 
@@ -47,6 +49,18 @@ def usable_features(
                 f"its name says {basis}, on which credit may not be decided; --keep overrules"
             )
     return without_columns(frame, unusable)
+
+
+def refuse_prohibited_inputs(derive: Derive, keep: Collection[str]) -> None:
+    """Refuse a new model's feature that would bring in a prohibited basis under another name."""
+    for name, text in derive.items():
+        for field in names_in(text):
+            if field not in keep and (basis := prohibited_basis(field)):
+                raise cannot_derive(
+                    name,
+                    f"it reads '{field}', whose name says {basis}, on which credit may not be "
+                    "decided; --keep overrules",
+                )
 
 
 def screen_columns(frame: pd.DataFrame, keep: Collection[str] = ()) -> dict[str, str]:
@@ -88,7 +102,10 @@ def refuse_identifiers(schema: Schema, rows: Floats, keep: Collection[str]) -> N
 def warn_of_features(
     schema: Schema, rows: Floats, scored: Collection[int], keep: Collection[str]
 ) -> None:
-    """Warn of each scored feature that names a prohibited basis or looks like a serial number."""
+    """Warn of each scored feature that names a prohibited basis or looks like a serial number.
+
+    A field that feeds a scored feature counts as scored.
+    """
     for at in sorted(scored):
         feature = schema.features[at]
         if basis := prohibited_basis(feature.name):

@@ -1,7 +1,7 @@
 """A training file as features, outcomes and weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from triad_server.data.source import counted
 from triad_server.errors import DataError
 from triad_server.frameworks.training import Labels
 from triad_server.model.arrays import Floats
+from triad_server.model.derivation import Derive
 from triad_server.reasons.policy import Adverse
 
 
@@ -28,6 +29,7 @@ class Roles:
     drop: Sequence[str] = ()
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    derive: Derive = field(default_factory=dict)
 
     @property
     def numeric(self) -> list[str]:

@@ -9,7 +9,9 @@ from triad_server.bundle.file import Bundle
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.encoding import USUAL_MISSING
-from triad_server.model.schema import Feature
+from triad_server.model.expression_text import expression_text
+from triad_server.model.expressions import Expression
+from triad_server.model.schema import Feature, Schema
 
 # How FeatureEncoder finds a level's code, in words, for the author of a scorer in any language.
 LEVEL_RULE = (
@@ -27,6 +29,19 @@ LEVEL_RULE = (
     "A value that now equals one key has its code. One that equals several, that is blank, or "
     "that would equal a key but for a decimal comma or thousands separators, is an error. Any "
     "other is an unseen level.",
+)
+# How an Expression is evaluated, likewise.
+DERIVED_RULE = (
+    "Callers send no feature that is in `derived`. Compute each in 64-bit floats, from the other "
+    "features as they are encoded, before `impute`. Give the model's file its `model_inputs`.",
+    "In a `tree`, a number is itself, and text is that feature's number or its level's code. A "
+    "list is an operation, followed by its operands.",
+    "A comparison gives 1 or 0, and any number but 0 is true. `if` gives its second operand where "
+    "its first is true, and else its third. `round` takes a half to the even number.",
+    "`fill` gives its first operand, or its second where the first is missing. Evaluate each of "
+    "the two as a whole tree, by these rules.",
+    "A tree's value is missing where a feature outside any `fill` is missing, and where a step "
+    "that the value depends on has no finite result, such as a division by zero.",
 )
 
 
@@ -58,7 +73,33 @@ def _encoding(bundle: Bundle) -> dict[str, object]:
         "missing_spellings": [*model.missing_spellings, *sorted(USUAL_MISSING)],
         "level_rule": LEVEL_RULE,
         "features": list(map(_feature_encoding, model.schema.features)),
+    } | _derivation(model)
+
+
+def _derivation(model: PreparedModel) -> dict[str, object]:
+    """Describe the derived features, and the order in which the model's file takes its inputs."""
+    schema = model.schema
+    if not schema.expressions:
+        return {}
+    derived = {
+        schema.names[at]: {
+            "text": expression_text(each, schema.fields),
+            "tree": _tree(each, schema),
+        }
+        for at, each in schema.expressions.items()
     }
+    inputs = [schema.names[column.features[0]] for column in model.scorer.columns]
+    return {
+        "derived": derived,
+        "derived_rule": DERIVED_RULE,
+        "model_inputs": inputs if model.native else None,
+    }
+
+
+def _tree(node: Expression, schema: Schema) -> object:
+    if node.operation in ("number", "input"):
+        return schema.names[node.position] if node.operation == "input" else node.number
+    return [node.operation, *(_tree(operand, schema) for operand in node.operands)]
 
 
 def _feature_encoding(feature: Feature) -> dict[str, object]:
@@ -92,7 +133,11 @@ def _scored_check_rows(model: PreparedModel) -> list[dict[str, object]]:
     """Score the check rows as a request would be, where a spelling of missing means missing."""
     values, policy = model.check_rows.values, model.reason_policy
     rows, refused = model.check_rows.encoded(model.encoders)
-    raw_scores = model.scorer.raw_scores(model.schema.with_derived(rows))
+    rows = model.schema.with_derived(rows)
+    raw_scores, refused = (
+        model.scorer.raw_scores(rows),
+        model.schema.errors_of_derived(rows) | refused,
+    )
     answers = {"raw_score": raw_scores, **model.scales(raw_scores)}
     declined = {} if policy.cutoff is None else {"declined": policy.declined(raw_scores)}
     return [

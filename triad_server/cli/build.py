@@ -1,6 +1,7 @@
 """`triad fit` and `triad pack`: the two ways to make a bundle."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -43,12 +44,18 @@ class DataFlags:
         list[str] | None, Option(metavar="COL", help="A column of categories. Repeatable.")
     ] = None
     weight: Weight = None
+    derive: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=EXPRESSION", help="A feature computed from fields. Repeatable."),
+    ] = None
 
     def roles(self, score: str | None = None) -> "Roles":
         from triad_server.build.training_file import Roles
 
         lists = self.drop or (), self.keep or (), self.categorical or ()
-        return Roles(self.target, self.adverse, self.weight, score, *lists)
+        return Roles(
+            self.target, self.adverse, self.weight, score, *lists, _parse_derive(self.derive or ())
+        )
 
 
 def fit(
@@ -157,6 +164,18 @@ def _parse_monotone(text: str) -> tuple[str, int]:
     if not name or direction.lower() not in _DIRECTIONS:
         raise InputError(f"--monotone takes COL=up or COL=down, not '{text}'")
     return name, _DIRECTIONS[direction.lower()]
+
+
+def _parse_derive(texts: Sequence[str]) -> dict[str, str]:
+    derive: dict[str, str] = {}
+    for text in texts:
+        name, _, expression = map(str.strip, text.partition("="))
+        if not (name and expression) or name[-1] in "<>!" or expression[0] == "=":
+            raise InputError(f"--derive takes NAME=EXPRESSION, not '{text[:80]}'")
+        if (name := name.strip("`")) in derive:
+            raise InputError(f"--derive gives '{name}' twice")
+        derive[name] = expression
+    return derive
 
 
 def _parse_impute(text: str) -> tuple[str, str]:

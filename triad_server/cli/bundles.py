@@ -18,6 +18,7 @@ def inspect(bundle: BundlePath) -> None:
     from triad_server.engine.cutoff_summary import cutoff_summary
     from triad_server.engine.rare_levels import shown_levels
     from triad_server.engine.score_range import possible_range, training_range
+    from triad_server.model.expression_text import expression_text
     from triad_server.reasons.levers import narrowed
 
     loaded = bundle_file.load(bundle)
@@ -64,6 +65,10 @@ def inspect(bundle: BundlePath) -> None:
         for feature, seen in zip(model.schema.features, model.reference.support, strict=True)
     )
     show_table(("feature", "kind", "in training", "ever missing", "imputed as"), features)
+    schema = model.schema
+    if derived := schema.expressions.items():
+        texts = ((schema.names[at], expression_text(each, schema.fields)) for at, each in derived)
+        show_table(("derived, not sent", "expression"), texts)
     shrinkage = (
         (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "noise, or covered by others")
         for row in model.shrinkage
@@ -98,3 +103,8 @@ def export(
         note("these files name rare levels, which may identify people: guard them as training data")
     if loaded.model.native is None:
         note("this library has no model file but a pickle: score with your own, or by the sidecar")
+    elif loaded.model.schema.expressions:
+        note(
+            "the model's file does not compute the derived features: compute them as encoding.json "
+            "says, and check with test_vectors.json, or let the sidecar score"
+        )

@@ -76,7 +76,7 @@ class ReadFlags:
     def open_for(self, model: "PreparedModel", path: Path) -> "Table":
         """Open a file of applicants, adding the model's own spellings of missing."""
         missing = [*model.missing_spellings, *(self.missing or ())]
-        return replace(self, missing=missing).open(path, model.schema.names)
+        return replace(self, missing=missing).open(path, model.schema.field_names)
 
     def open(self, path: Path, expected: list[str]) -> "Table":
         from triad_server.data import open_table

@@ -31,7 +31,9 @@ def save_and_tell(model: "PreparedModel", out: Path) -> None:
         say(f"Baselines and drift: {model.population}")
     if summary := cutoff_summary(model):
         say(f"Cutoff: {summary}")
-    say(f"Wrote {out}: {model.attribution.mode} mode, {len(model.schema)} features")
+    n_derived = len(model.schema.expressions)
+    derived = f", {n_derived} of them derived" if n_derived else ""
+    say(f"Wrote {out}: {model.attribution.mode} mode, {len(model.schema)} features{derived}")
     say(f"  digest       {bundle.digest}")
     say(f"  model_digest {bundle.model_digest}")
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from triad_server.engine.check_rows import CheckRows
 from triad_server.engine.population import Population
 from triad_server.engine.provenance import NativeFile, Provenance
@@ -17,7 +19,7 @@ from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.link import Link
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
-from triad_server.model.states import StateReader
+from triad_server.model.states import DerivedBlanks, StateReader
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.confirmation import Confirmer
@@ -102,7 +104,8 @@ class PreparedModel:
     @lazy
     def states(self) -> StateReader:
         intervals = [facts.intervals for facts in self.facts]
-        return StateReader(intervals, self.reference.support, self.attribution.decay)
+        blanks = DerivedBlanks(self.schema, [facts.specials for facts in self.facts])
+        return StateReader(intervals, self.reference.support, self.attribution.decay, blanks)
 
     @property
     def shrinkage(self) -> list[Shrinkage]:
@@ -121,7 +124,9 @@ class PreparedModel:
     def rulebook(self) -> Rulebook:
         policy, reference = self.reason_policy, self.reference
         values = reference.values(self.facts, self.catalog, policy.sign)
-        values["cautions"][~self.scorer.is_scored.repeat(self.states.sizes)] = 0
+        used = self.schema.with_inputs(self.scorer.scored_features)
+        is_unused = np.array([at not in used for at in range(len(self.schema))])
+        values["cautions"][is_unused.repeat(self.states.sizes)] = 0
         confirmer = None
         if Rule.CONFIRM_WITH_MODEL in reference.rule_set:
             least_gain = reference.rule_set.least_gain * reference.score_unit

@@ -1,9 +1,10 @@
 """What-if curves: how a row's raw score changes when one feature takes each of its trial values.
 
-The rest of the applicant stays as it is.
+The rest of the applicant stays as it is, except that a field moves the features derived from it.
 """
 
 import math
+from collections.abc import Collection
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,9 @@ from triad_server.model.forest import Forest
 from triad_server.model.grid import slots_of
 from triad_server.model.scoring_model import ScoringModel
 
+# Each query makes a copy of its row for each trial value, so this bounds the memory.
+_BLOCK_QUERIES = 128
+
 
 class Curves(Protocol):
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
@@ -28,12 +32,29 @@ class Curves(Protocol):
 
 def curves_of(model: ScoringModel, attribution: Attribution, trial_values: Floats) -> Curves:
     """Choose the quickest way that fits the model. `trial_values` is feature by value."""
-    if not model.schema.expressions:
-        if isinstance(attribution, ExactAttribution):
-            return TermCurves(attribution, trial_values)
-        is_plain = all(isinstance(column, Column) for column in model.columns)
-        if is_plain and isinstance(model.predictor, Forest):
-            return ForestCurves(model, model.predictor, trial_values)
+    alone = _curves_of_one_feature(model, attribution, trial_values)
+    scored, schema = model.scored_features, model.schema
+    inputs = schema.with_inputs(scored.intersection(schema.expressions)) - schema.expressions.keys()
+    if not (inputs := inputs & scored):
+        return alone
+    return DerivedCurves(model, attribution, trial_values, alone, inputs)
+
+
+def own_shapes(curves: Curves) -> dict[int, tuple[int, Floats]]:
+    """Find the features whose curve is simply their own term's, as `TermCurves.additive` has it."""
+    if isinstance(curves, DerivedCurves):
+        return {at: own for at, own in own_shapes(curves.alone).items() if at not in curves.inputs}
+    return curves.additive if isinstance(curves, TermCurves) else {}
+
+
+def _curves_of_one_feature(
+    model: ScoringModel, attribution: Attribution, trial_values: Floats
+) -> Curves:
+    if isinstance(attribution, ExactAttribution):
+        return TermCurves(attribution, trial_values)
+    is_plain = all(isinstance(column, Column) for column in model.columns)
+    if is_plain and isinstance(model.predictor, Forest):
+        return ForestCurves(model, model.predictor, trial_values)
     return RescoredCurves(model, trial_values)
 
 
@@ -50,6 +71,70 @@ class RescoredCurves:
             for row, feature in zip(row_of_query, feature_of_query.tolist(), strict=True)
         ]
         return np.reshape(changes, (-1, self._trial_values.shape[1]))
+
+
+class DerivedCurves:
+    """Curves of a model that scores both some fields, its `inputs`, and features derived from them.
+
+    To say that a loan is too small, a larger one must score better even with the higher
+    loan-to-value ratio that it brings. Every other feature moves `alone`. So does a derived one:
+    its reason is about the ratio, whichever field might change it.
+    """
+
+    def __init__(
+        self,
+        model: ScoringModel,
+        attribution: Attribution,
+        trial_values: Floats,
+        alone: Curves,
+        inputs: Collection[int],
+    ) -> None:
+        self._model, self._trial_values, self.alone, self.inputs = (
+            model,
+            trial_values,
+            alone,
+            inputs,
+        )
+        self._is_input = np.isin(np.arange(len(model.schema)), list(inputs))
+        expressions = model.schema.expressions.items()
+        self._derived = {at: {d: e for d, e in expressions if at in e.inputs} for at in inputs}
+        # In exact mode, only the terms that a field moves need be read.
+        self._moved_terms: dict[int, ExactAttribution] = {}
+        if isinstance(attribution, ExactAttribution):
+            for field, derived in self._derived.items():
+                moved = {model.schema.names[at] for at in (field, *derived)}
+                terms = [term for term in attribution.terms if moved.intersection(term.features)]
+                self._moved_terms[field] = ExactAttribution(model.schema, 0, terms, 0)
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        changes = np.empty((len(row_of_query), self._trial_values.shape[1]))
+        is_input = self._is_input[feature_of_query]
+        if not is_input.all():
+            others = ~is_input
+            changes[others] = self.alone.changes(
+                rows, row_of_query[others], feature_of_query[others]
+            )
+        for field in set(feature_of_query[is_input].tolist()):
+            queries = (feature_of_query == field).nonzero()[0]
+            for start in range(0, len(queries), _BLOCK_QUERIES):
+                block = queries[start : start + _BLOCK_QUERIES]
+                scores = self._scores(rows[row_of_query[block]], field)
+                changes[block] = scores[:, :-1] - scores[:, -1:]
+        return changes
+
+    def _scores(self, rows: Floats, field: int) -> Floats:
+        """Score each row with each trial value of a field, and last with its own value."""
+        values = np.empty((len(rows), self._trial_values.shape[1] + 1))
+        values[:, :-1], values[:, -1] = self._trial_values[field], rows[:, field]
+        if field not in self._moved_terms:
+            pairs = zip(rows, values, strict=True)
+            return np.array([self._model.what_if(row, field, own) for row, own in pairs])
+        trials = rows.repeat(values.shape[1], axis=0)
+        trials[:, field] = values.ravel()
+        for at, expression in self._derived[field].items():
+            trials[:, at] = expression.evaluate(trials)
+        scores: Floats = self._moved_terms[field].served_contributions(trials).sum(axis=1)
+        return scores.reshape(values.shape)
 
 
 class TermCurves:

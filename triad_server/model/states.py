@@ -1,6 +1,6 @@
 """The state of each input, whatever the model makes of it: observed, missing, special or unseen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.grid import Grid, points_of
-from triad_server.model.schema import MISSPELT_LEVEL, Feature
+from triad_server.model.schema import MISSPELT_LEVEL, Feature, Schema
 
 # Maps each of a feature's encoded special values to whether that value means missing.
 Specials = Mapping[float, bool]
@@ -95,6 +95,38 @@ class Intervals:
         return ordinary
 
 
+class DerivedBlanks:
+    """The rule that a derived feature counts as missing when an input is blank or a special value.
+
+    The model still scores the number, as it would an imputed one. But a ratio of a fill, or of a
+    code such as -999, is no fact about the applicant, and no letter may call it too high or too
+    low. A result that is one of the derived feature's own special values keeps that meaning.
+    """
+
+    def __init__(self, schema: Schema, specials: Sequence[Collection[float]]) -> None:
+        self._specials = [list(each) for each in specials]
+        # Any other derived feature is NaN already whenever this rule would make it so.
+        self._inputs = {
+            at: each.inputs
+            for at, each in schema.expressions.items()
+            if each.inputs != each.required_inputs or any(specials[field] for field in each.inputs)
+        }
+
+    def applied_to(self, rows: Floats) -> Floats:
+        if not self._inputs:
+            return rows
+        rows = rows.copy(order="K")
+        for at, inputs in self._inputs.items():
+            unknown = np.isnan(rows[:, inputs]).any(axis=1)
+            for field in inputs:
+                for special in self._specials[field]:
+                    unknown |= rows[:, field] == special
+            for special in self._specials[at]:
+                unknown &= rows[:, at] != special
+            rows[unknown, at] = np.nan
+        return rows
+
+
 class InputStates(NamedTuple):
     """The state of each input, in arrays of applicant by feature.
 
@@ -112,8 +144,13 @@ class StateReader:
     """A lookup of the state of every value in some encoded rows."""
 
     def __init__(
-        self, intervals: Sequence[Intervals], support: Sequence[Support], decay: float
+        self,
+        intervals: Sequence[Intervals],
+        support: Sequence[Support],
+        decay: float,
+        blanks: DerivedBlanks | None = None,
     ) -> None:
+        self._blanks = blanks
         self._grid = Grid([each.keys for each in intervals])
         self.sizes = [len(each.keys) for each in intervals]
         self._missing = np.concatenate([each.missing for each in intervals])
@@ -127,7 +164,7 @@ class StateReader:
         self._decay = decay
 
     def read(self, rows: Floats) -> InputStates:
-        intervals = self._grid.locate(rows)
+        intervals = self._grid.locate(self._blanks.applied_to(rows) if self._blanks else rows)
         oov, trust = self._oov[intervals], self._trust[intervals]
         if self._decay and np.count_nonzero(oov):
             outside = np.nonzero(oov & (trust > 0))

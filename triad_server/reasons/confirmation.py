@@ -11,7 +11,7 @@ import numpy as np
 from triad_server.method.attribution import Attribution
 from triad_server.method.channels import Decomposition
 from triad_server.method.trial_values import N_TRIAL_VALUES, TrialValues
-from triad_server.method.what_if import TermCurves, curves_of
+from triad_server.method.what_if import curves_of, own_shapes
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.rules import HELPS_ALONE, NO_HELP, UNCHECKED
@@ -55,7 +55,7 @@ class Confirmer:
         self._curves = curves_of(scorer, attribution, self._values)
 
         # A feature with a term of its own is confirmed by that term's shape, with no scoring.
-        additive = self._curves.additive if isinstance(self._curves, TermCurves) else {}
+        additive = own_shapes(self._curves)
         self._additive = np.array(list(additive), np.intp)
         self._own_terms = np.array([term for term, _ in additive.values()], np.intp)
         starts = starts_of([len(each.intervals.keys) for each in facts])

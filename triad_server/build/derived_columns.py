@@ -1,0 +1,163 @@
+"""The training data's columns for derived features: computed, and proved against any it has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server import notices
+from triad_server.data.frames import infer_schema, plain_rows
+from triad_server.data.source import counted
+from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
+from triad_server.errors import name_some
+from triad_server.frameworks.derived import DerivedSource
+from triad_server.frameworks.protocol import Source
+from triad_server.model.arrays import Bools, Floats
+from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
+from triad_server.model.encoding import level_text
+from triad_server.model.expression_text import names_in, quoted_name
+from triad_server.model.schema import Feature, Schema
+
+# A saved file, or float32, keeps six digits. A greater difference is of another formula.
+_SAVED_PRECISION = 1e-5
+_MOST_DECIMALS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class DerivedColumns:
+    """Derived features, computed on a frame. `inputs` are the fields that the expressions read."""
+
+    derive: Derive
+    inputs: Sequence[Feature]
+    values: Mapping[str, Floats]
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        derive: Derive,
+        categorical: Collection[str] = (),
+        impute: Mapping[str, object] | None = None,
+        header: Sequence[str] = (),
+    ) -> "DerivedColumns":
+        """Compute the features, and refuse any that the frame holds with other values.
+
+        `header` names a file's other columns, among which a misspelt name may find its match.
+        """
+        named = [name for name in fields_named(derive) if name in frame]
+        declared = [name for name in named if name in categorical]
+        inputs = infer_schema(frame[named], declared)[0].features if named else ()
+        others = (n for n in dict.fromkeys([*frame, *header]) if n not in named and n not in derive)
+        derived = derived_features(derive, [*inputs, *map(Feature, map(str, others))])
+        if not derived:
+            return cls(derive, (), {})
+        schema, impute = Schema((*inputs, *derived)), impute or {}
+        rows = plain_rows(frame, schema, order="F")
+        for at in schema.expressions:
+            if (name := schema.names[at]) in frame:
+                _require_reproduced(schema, rows, at, frame[name], derive[name], impute.get(name))
+            elif name not in impute:
+                _require_plain_order(schema, rows, at, impute)
+                _warn_of_no_result(schema, rows, at)
+        common = [_with_common_levels(each, rows[:, at]) for at, each in enumerate(inputs)]
+        return cls(derive, common, {schema.names[at]: rows[:, at] for at in schema.expressions})
+
+    def added_to(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame.assign(**self.values) if self.values else frame
+
+    def around(self, source: Source) -> Source:
+        """Make a model that was given these columns compute them from the fields."""
+        if not self.derive:
+            return source
+        steps = {name for text in self.derive.values() for name in names_in(text)}
+        for name in self.derive:
+            if name not in source.model.schema.positions and name not in steps:
+                features = name_some(source.model.schema.names)
+                raise cannot_derive(name, f"the model has no such feature, but only {features}")
+        return DerivedSource(source, self.inputs, self.derive)
+
+
+def _with_common_levels(feature: Feature, values: Floats) -> Feature:
+    """Leave out the levels that so few rows have that they could identify someone."""
+    if not feature.categorical:
+        return feature
+    rows = np.bincount(values[np.isfinite(values)].astype(np.intp), minlength=len(feature.levels))
+    common = compress(feature.levels, rows >= FEWEST_LEVEL_ROWS)
+    return Feature.of_levels(feature.name, list(common))
+
+
+def _lacks_an_input(schema: Schema, rows: Floats, at: int) -> Bools:
+    lacking: Bools = np.isnan(rows[:, schema.expressions[at].required_inputs]).any(axis=1)
+    return lacking
+
+
+def _require_plain_order(
+    schema: Schema, rows: Floats, at: int, impute: Mapping[str, object]
+) -> None:
+    """Refuse to guess whether a feature was computed before its input was imputed, or after."""
+    for field in schema.expressions[at].required_inputs:
+        if (name := schema.names[field]) in impute and np.isnan(rows[:, field]).any():
+            raise cannot_derive(
+                schema.names[at],
+                f"'{name}' is imputed. If that came first in training, write "
+                f"fill({quoted_name(name)}, {level_text(impute[name])}) in its place. If not, add "
+                f"the column '{schema.names[at]}' to the data, which will prove it",
+            )
+
+
+def _warn_of_no_result(schema: Schema, rows: Floats, at: int) -> None:
+    undefined = np.isnan(rows[:, at]) & ~_lacks_an_input(schema, rows, at)
+    if undefined.any():
+        notices.warn(
+            f"'{schema.names[at]}' is missing in {counted(int(undefined.sum()), 'row')} where it "
+            "has no finite result, as when it divides by zero. pandas gives infinity there: if the "
+            "model was trained on that, say what it is to see, as in if(b == 0, 1e30, a / b)"
+        )
+
+
+def _require_reproduced(
+    schema: Schema, rows: Floats, at: int, column: "pd.Series[Any]", text: str, fill: object
+) -> None:
+    name, ours = schema.names[at], rows[:, at]
+    try:
+        theirs = column.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise cannot_derive(name, "the data's column of that name does not hold numbers") from None
+    size = np.median(np.abs(ours[~np.isnan(ours)])) if not np.isnan(ours).all() else 0.0
+    same = np.isclose(theirs, ours, _SAVED_PRECISION, _SAVED_PRECISION * size, equal_nan=True)
+    # The data may be from after the imputer.
+    if (wrong := ~same & ~(np.isnan(ours) & (theirs == fill))).any():
+        cause = _cause(theirs[wrong], ours[wrong], _lacks_an_input(schema, rows, at)[wrong], text)
+        raise cannot_derive(
+            name,
+            f"the data's column of that name differs from the expression in {wrong.sum():,} of "
+            f"{len(rows):,} rows, first in row {wrong.argmax()}. {cause}",
+        )
+
+
+def _cause(theirs: Floats, ours: Floats, lacks_an_input: Bools, text: str) -> str:
+    """Say why some values differ, without quoting any, and what the user can write."""
+    if np.isinf(theirs).any():
+        return (
+            "The column is infinite, as after a division by zero, where a derived feature is "
+            "missing. Leave the column out, and if the model was trained on infinity, say what it "
+            "is to see there, as in if(b == 0, 1e30, a / b)"
+        )
+    if np.isnan(ours).all():
+        where = "an input is missing" if lacks_an_input.any() else "it has no finite result"
+        return (
+            f"The column has a value where {where}. If an input was filled first, write "
+            "fill(FIELD, VALUE) in its place; if the result was filled, write "
+            f"fill({text}, VALUE)"
+        )
+    both = ~np.isnan(theirs) & ~np.isnan(ours)
+    for decimals in range(_MOST_DECIMALS + 1) if both.any() else ():
+        if np.allclose(theirs[both], ours[both].round(decimals), 1e-12, 0):
+            return (
+                f"The column is rounded. If the model was trained on rounded values, write "
+                f"round({text}, {decimals}); if only the file is rounded, leave the column out"
+            )
+    return "Write the formula that made the column"
