@@ -1,19 +1,18 @@
 """The result of `TriadExplainer.explain`, as frames that are built on first use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
+from triad_server.api.result_frames import columns_of, frame_of, text_column
 from triad_server.engine import fields
 from triad_server.engine.deciding import Decisions
-from triad_server.engine.fields import Choice, Digests, Field, Kind, OneOf, Text, TextList
-from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.fields import Digests
 from triad_server.errors import InputError
 from triad_server.lazy import lazy
 from triad_server.model.encoding import level_text
@@ -97,14 +96,10 @@ class TriadExplanation:
         >>> first = result.channels.query("row == 0").set_index("feature")
         >>> contributions = first[["I", "D", "M"]].sum(axis=1)
         """
-        names = pd.array(self._model.schema.names, dtype="str")
-        return pd.DataFrame(
-            {
-                "row": np.repeat(np.arange(len(self)), len(names)),
-                "feature": names.take(np.tile(np.arange(len(names)), len(self))),
-                **_columns(fields.PER_FEATURE, self._decisions, _CHANNELS_ORDER),
-            }
-        )
+        names = self._model.schema.names
+        row, feature = np.indices((len(self), len(names))).reshape(2, -1)
+        columns = columns_of(fields.PER_FEATURE, self._decisions, _CHANNELS_ORDER)
+        return frame_of({"row": row, "feature": text_column(names, feature), **columns})
 
     @lazy
     def scores(self) -> pd.DataFrame:
@@ -125,7 +120,7 @@ class TriadExplanation:
         >>> least_supported = result.scores.nsmallest(3, "KR")
         """
         table = (field for field in fields.PER_APPLICANT if field.frame == "scores")
-        return pd.DataFrame(_columns(table, self._decisions))
+        return frame_of(columns_of(table, self._decisions))
 
     @lazy
     def decisions(self) -> pd.DataFrame:
@@ -159,7 +154,7 @@ class TriadExplanation:
         >>> to_send = result.decisions.query("notice == 'ready'")
         """
         table = (field for field in fields.PER_APPLICANT if field.frame == "decisions")
-        return pd.DataFrame(_columns(table, self._decisions, _DECISIONS_ORDER))
+        return frame_of(columns_of(table, self._decisions, _DECISIONS_ORDER))
 
     @checked
     def reasons(self, max_reasons: int = 0) -> pd.DataFrame:
@@ -200,8 +195,8 @@ class TriadExplanation:
         decisions = self._decisions
         if max_reasons:
             decisions = replace(decisions, max_reasons=max_reasons)
-        row, rank = decisions.reasons.row, decisions.reasons.rank + 1
-        return pd.DataFrame({"row": row, "rank": rank, **_columns(fields.PER_REASON, decisions)})
+        row, rank = decisions.reasons.row.copy(), decisions.reasons.rank + 1
+        return frame_of({"row": row, "rank": rank, **columns_of(fields.PER_REASON, decisions)})
 
     @checked
     def waterfall(self, row: int = 0, max_features: int = 20, max_reasons: int = 0) -> "Figure":
@@ -238,36 +233,6 @@ class TriadExplanation:
         values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
         case = Case(self._decisions[row : row + 1], self._digests(), values, row)
         return draw_waterfall(case, max_features, max_reasons)
-
-
-def _columns(
-    table: Iterable[Field], decisions: Decisions, first: Iterable[str] = ()
-) -> dict[str, Any]:
-    """Turn fields into a frame's columns, with the columns named in `first` at the front."""
-    columns = {
-        name: _column(decisions.model, kind, values)
-        for name, kind, values in fields.columns(table, decisions)
-    }
-    return {name: columns[name] for name in first if name in columns} | columns
-
-
-def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
-    if isinstance(kind, TextList):
-        starts, positions = values
-        texts = _column(model, Text(kind.among), positions).tolist()
-        return [texts[start:end] for start, end in pairwise(starts)]
-    if isinstance(kind, Text):
-        return np.array(list(kind.among(model)), dtype=object)[values]
-    if isinstance(kind, OneOf) and isinstance(kind.values[0], list):
-        return pd.Series([[*kind.values[at]] for at in values.tolist()], dtype=object)
-    if isinstance(kind, OneOf):
-        flags = pd.array(np.array(kind.values, object), dtype="boolean").take(values)
-        return flags if flags.isna().any() else flags.to_numpy(bool)
-    if isinstance(kind, Choice):
-        labels = np.array(kind.labels, dtype=object).take(values.ravel())
-        # A column of strings would turn None into NaN.
-        return pd.Series(labels, dtype=object) if kind.may_be_none else labels.astype(str)
-    return values.ravel()
 
 
 @checked
