@@ -100,6 +100,9 @@ def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, st
     if error := members["error"]:
         yield "error", f"{error['reason']}: {error['message']}"
         return
+    if offer := members.get("counteroffer"):
+        yield from _counteroffer_facts(offer, with_inputs)
+        return
     answer, cutoff = members["answer"], members["options"]["cutoff"]
     decision = _DECISIONS[answer.get("declined")]
     own_cutoff = "" if cutoff is None else f"; the request's cutoff was {cutoff}"
@@ -115,6 +118,18 @@ def _facts(members: dict[str, Any], with_inputs: bool) -> Iterator[tuple[str, st
         yield f"{label}s", f"none ({answer['reason_status']})"
     if members["placeholder"]:
         yield "wording", "a placeholder, not fit to mail"
+
+
+def _counteroffer_facts(offer: dict[str, Any], with_values: bool) -> Iterator[tuple[str, str]]:
+    status = offer["status"].removeprefix("CHANGE_STATUS_").lower().replace("_", " ")
+    yield "search", f"{status}, from a raw score of {offer['raw_score']:.6g}"
+    yield "letter", "none: this was a search for a counteroffer"
+    for number, plan in enumerate(offer["plans"], start=1):
+        changes = plan["changes"]
+        fields = " and ".join(change["field"] for change in changes)
+        yield f"plan {number}", f"change {fields}, for a raw score of {plan['raw_score']:.6g}"
+        if with_values:
+            yield from (("", _json(change)) for change in changes)
 
 
 def _letter(members: dict[str, Any]) -> str:
@@ -152,6 +167,6 @@ def _parser() -> argparse.ArgumentParser:
         choices=purposes,
         help="Only such calls.",
     )
-    add("--inputs", action="store_true", help="Show the applicant's values and the options too.")
+    add("--inputs", action="store_true", help="Show the applicant's values, plans and options too.")
     add("--quiet", action="store_true", help="Show only what differs, and the totals.")
     return parser
