@@ -10,7 +10,7 @@ from triad_server.method.compiling.functions import LEVELS
 from triad_server.method.treeshap import kernels
 from triad_server.reasons import rulebook
 
-FUNCTIONS = [*kernels.COMPILED.values(), rulebook.COMPILED.rules, what_if_trees.WALK]
+FUNCTIONS = [*kernels.COMPILED.values(), rulebook.COMPILED.rules, *what_if_trees.COMPILED]
 
 
 def main() -> None:

@@ -1,10 +1,14 @@
-"""What-if curves of a forest, from one walk of each tree.
+"""What-if curves and surfaces of a forest, from one walk of each tree.
 
 The walk follows the applicant's own path. At the first split on a feature that is asked about, it
 explores both sides, and carries along the set of trial values that reach each node. A set is an
 integer with one bit for each trial value.
+
+A surface varies up to three fields at once, over any number of values. Its walk carries a box: a
+run of each field's values. A leaf marks its box's corners, and running sums then fill every box.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,18 +46,30 @@ class FlatTrees(NamedTuple):
     leaf_score: Floats
     category_words: Ints
 
-
-class ForestCurves:
-    def __init__(self, model: ScoringModel, forest: Forest, trial_values: Floats) -> None:
-        self._reader = model.reader
+    @classmethod
+    def of(cls, forest: Forest) -> "FlatTrees":
+        """Lay out a forest. Each split's `feature` and `values_sent_left` are left at 0."""
         splits = np.zeros(len(forest.column), _SPLIT)
         for name in set(_SPLIT.names or ()) - {"values_sent_left", "feature"}:
             splits[name] = getattr(forest, name)
+        words = forest.category_words.astype(np.intp)
+        return cls(forest.roots.copy(), splits, forest.leaf_score.copy(), words)
+
+
+class Sweep(NamedTuple):
+    """The columns that one field moves, and their `values`, as column by value of the field."""
+
+    columns: Ints
+    values: Floats
+
+
+class ForestCurves:
+    def __init__(self, model: ScoringModel, forest: Forest, trial_values: Floats) -> None:
+        self._reader, self._trees = model.reader, FlatTrees.of(forest)
+        splits = self._trees.splits
         splits["feature"] = np.array([own.features[0] for own in model.columns])[forest.column]
         trial_columns = model.reader.read(np.ascontiguousarray(trial_values.T)).T
         splits["values_sent_left"] = _values_sent_left(forest, trial_columns)
-        words = forest.category_words.astype(np.intp)
-        self._trees = FlatTrees(forest.roots.copy(), splits, forest.leaf_score.copy(), words)
         WALK.prepare()
 
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
@@ -64,6 +80,33 @@ class ForestCurves:
         scratch = np.empty(MAX_DEPTH + 1, np.intp), np.empty((2, MAX_DEPTH + 2), np.int64)
         WALK(self._trees, columns, query_of, steps, *scratch)
         return steps[:, :-1].cumsum(axis=1)
+
+
+class ForestSurface:
+    """A forest's raw score at every combination of the values of up to three sweeps."""
+
+    def __init__(self, forest: Forest) -> None:
+        self._trees, self._base_score = FlatTrees.of(forest), forest.base_score / forest.divisor
+        self._depth = len(forest.levels)
+        WALK_BOXES.prepare()
+
+    def __call__(self, own: Floats, sweeps: Sequence[Sweep]) -> Floats:
+        shape = [sweep.values.shape[1] for sweep in sweeps]
+        if len(sweeps) == 1:
+            columns, values = sweeps[0]
+            axes = np.full(len(columns), 2)
+        else:
+            columns = np.concatenate([sweep.columns for sweep in sweeps])
+            axes, values = np.empty_like(columns), np.zeros((len(columns), max(shape)))
+            start = 0
+            for axis, sweep in enumerate(sweeps, start=3 - len(sweeps)):
+                rows = slice(start, start := start + len(sweep.columns))
+                axes[rows], values[rows, : sweep.values.shape[1]] = axis, sweep.values
+        scores = np.zeros([1] * (3 - len(shape)) + shape)
+        scores[0, 0, 0] = self._base_score
+        scratch = np.zeros((len(own), 3), np.intp), np.empty((self._depth + 1, 7), np.intp)
+        WALK_BOXES(self._trees, own, columns, axes, values, scores, *scratch)
+        return scores.reshape(shape)
 
 
 def _values_sent_left(forest: Forest, trial_columns: Floats) -> Ints:
@@ -141,6 +184,104 @@ def explore(trees: FlatTrees, columns: Floats, start: int, steps: Floats, stack:
             edges, step = edges ^ lowest, -step
 
 
+def walk_boxes(
+    trees: FlatTrees,
+    own: Floats,
+    columns: Ints,
+    axes: Ints,
+    values: Floats,
+    scores: Floats,
+    swept: Ints,
+    stack: Ints,
+) -> None:
+    """Add the trees to `scores`, along whose axis `axes[i]` column `columns[i]` takes `values[i]`.
+
+    A row of `swept` describes a column: 1 more than its axis, its row of `values`, and whether
+    those are in order. A row of `stack` is a node, and its box's start and end on each axis.
+    """
+    for at in range(len(columns)):
+        swept[columns[at], 0], swept[columns[at], 1] = 1 + axes[at], at
+        swept[columns[at], 2] = is_in_order(values[at], scores.shape[axes[at]])
+    for root in trees.roots:
+        stack[0, 0], top = root, 0
+        for axis in range(3):
+            stack[0, 1 + 2 * axis], stack[0, 2 + 2 * axis] = 0, scores.shape[axis]
+        while top >= 0:
+            node = stack[top, 0]
+            while node >= 0:
+                split = trees.splits[node]
+                side = 2 * swept[split.column, 0]
+                if not side:
+                    node = next_node(trees, split, own[split.column])
+                    continue
+                its_values = values[swept[split.column, 1]]
+                start, end = stack[top, side - 1], stack[top, side]
+                stop = end_of_run(trees, split, its_values, start, end, swept[split.column, 2])
+                if stop < end:  # The rest of the box waits at this split.
+                    for place in range(1, 7):
+                        stack[top + 1, place] = stack[top, place]
+                    stack[top, 0], stack[top, side - 1], stack[top + 1, side] = node, stop, stop
+                    top += 1
+                node = next_node(trees, split, its_values[start])
+            mark_corners(scores, stack[top], trees.leaf_score[~node])
+            top -= 1
+    accumulate(scores)
+
+
+def is_in_order(values: Floats, count: int) -> bool:
+    rises = falls = True
+    for at in range(1, count):
+        rises &= values[at - 1] <= values[at]
+        falls &= values[at - 1] >= values[at]
+    return rises or falls
+
+
+def end_of_run(
+    trees: FlatTrees, split: Any, values: Floats, start: int, end: int, in_order: int
+) -> int:
+    """Find the first value after `start` that a split sends the other way, or else give `end`."""
+    if in_order and not split.is_categorical and not split.zero_is_missing:
+        goes_left = values[start] <= split.last_left
+        if (values[end - 1] <= split.last_left) == goes_left:
+            return end
+        while end - start > 1:
+            middle = (start + end) >> 1
+            is_alike = (values[middle] <= split.last_left) == goes_left
+            start, end = middle if is_alike else start, end if is_alike else middle
+        return end
+    child, stop = next_node(trees, split, values[start]), start + 1
+    while stop < end and next_node(trees, split, values[stop]) == child:
+        stop += 1
+    return stop
+
+
+def mark_corners(scores: Floats, box: Ints, score: float) -> None:
+    """Step the surface up where a box starts on each axis, and down after the box ends."""
+    for i in range(1 + (box[2] < scores.shape[0])):
+        for j in range(1 + (box[4] < scores.shape[1])):
+            for k in range(1 + (box[6] < scores.shape[2])):
+                scores[box[1 + i], box[3 + j], box[5 + k]] += -score if (i + j + k) & 1 else score
+
+
+def accumulate(scores: Floats) -> None:
+    """Replace steps by their running sums along all three axes."""
+    for i in range(scores.shape[0]):
+        for j in range(scores.shape[1]):
+            line, total = scores[i, j], 0.0
+            for k in range(len(line)):
+                total += line[k]
+                line[k] = total
+            if j:
+                add_to(line, scores[i, j - 1])
+        for j in range(scores.shape[1] if i else 0):
+            add_to(scores[i, j], scores[i - 1, j])
+
+
+def add_to(line: Floats, other: Floats) -> None:
+    for at in range(len(line)):
+        line[at] += other[at]
+
+
 def next_node(trees: FlatTrees, split: Any, value: float) -> int:
     """Route one value as `Forest.goes_left` does."""
     if np.isnan(value) or (split.zero_is_missing and abs(value) <= ZERO_BAND):
@@ -163,3 +304,8 @@ WALK = CompiledFunction(
     (_NO_TREES, np.empty((0, 0)), _NO_TABLE, np.empty((0, 0)), _NO_INTS, _NO_TABLE),
     allocates=False,
 )
+_NO_SWEEPS = np.empty(0), _NO_INTS, _NO_INTS, np.empty((0, 0))
+WALK_BOXES = CompiledFunction(
+    walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), _NO_TABLE, _NO_TABLE), allocates=False
+)
+COMPILED = WALK, WALK_BOXES

@@ -1,0 +1,1 @@
+"""What would change a decline: the search for the least plan that the model would approve."""

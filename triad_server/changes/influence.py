@@ -1,0 +1,127 @@
+"""What one field moves in a model: derived features and columns, and where those jump."""
+
+import numpy as np
+
+from triad_server.model.additive import Linear
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import AnyColumn, Column
+from triad_server.model.expressions import Expression
+from triad_server.model.grid import slots_of
+from triad_server.model.scoring_model import ScoringModel
+
+# Each of these only rises or only falls with one operand, while no operand changes its sign.
+_MONOTONE = frozenset(
+    {"input", "+", "-", "*", "/", "<", "<=", ">", ">=", "and", "or", "not", "if"}
+    | {"min", "max", "abs", "log", "log1p", "sqrt", "exp"}
+)
+
+
+class Influence:
+    """One field's part in a model.
+
+    `columns` are the positions of the used columns that change with the field. `edges` are the
+    field's values just after which a column that is made straight from it makes the score jump.
+    If the field `is_indirect`, it also acts through a formula, so there are more edges, which
+    depend on the applicant. If it `has_slope`, the score also changes between the edges.
+
+    If it `is_exact`, no edge can lie between two values with the same `landmarks`, and between two
+    edges the score only rises or only falls. So a search of the field misses nothing.
+    """
+
+    def __init__(self, model: ScoringModel, at: int) -> None:
+        schema, predictor = model.schema, model.predictor
+        self._at, self._schema = at, schema
+        self._derived = {f: each for f, each in schema.expressions.items() if at in each.inputs}
+        self._moved = {at, *self._derived}
+        used = sorted(set(predictor.used_columns()))
+        positions = [c for c in used if not self._moved.isdisjoint(model.columns[c].features)]
+        self.columns = np.array(positions, dtype=np.intp)
+        self._columns = [model.columns[c] for c in positions]
+        self._thresholds = [np.array([-np.inf, *predictor.edges(c), np.inf]) for c in positions]
+        self._required = [f for f in self._derived if not schema.features[f].takes_missing]
+        # Two fields that have one of these in common cannot be varied apart from each other.
+        self.outputs = frozenset([*positions, *(~feature for feature in self._derived)])
+        self.edges = model.edges(at)
+        self._is_unchanged = all(isinstance(c, Column) and c.is_unchanged for c in self._columns)
+        self.is_indirect = bool(self._derived) or not all(
+            isinstance(column, Column) for column in self._columns
+        )
+
+        inputs = [own for c in self._columns for own in c.inputs if own.feature in self._moved]
+        is_number = not schema.features[at].categorical
+        passes_value = any(own.passes.any() for own in inputs)
+        self.has_slope = is_number and passes_value and not predictor.is_stepwise()
+        is_one_line = isinstance(predictor, Linear) and (not self.is_indirect or len(inputs) == 1)
+        self.is_exact = not is_number or (
+            all(_is_monotone(each, {at}) for each in self._derived.values())
+            and all(map(self._has_monotone_function, self._columns))
+            and (is_one_line or not self.has_slope)
+        )
+
+    def columns_at(self, row: Floats, values: Floats) -> Floats:
+        """Compute the columns, as column by value, for a row whose field takes each value."""
+        if not self.is_indirect:
+            if self._is_unchanged:
+                return values[None].repeat(len(self._columns), axis=0)
+            return np.array([column.inputs[0].of(values) for column in self._columns])
+        trials = self._trials(row, values)
+        return np.reshape([_read(column, trials) for column in self._columns], (-1, len(values)))
+
+    def refused(self, row: Floats, values: Floats) -> list[int]:
+        """List the values that leave a derived feature missing where the model needs it."""
+        if not self._required:
+            return []
+        missing = np.isnan(self._trials(row, values)[:, self._required])
+        places: list[int] = np.flatnonzero(missing.any(axis=1)).tolist()
+        return places
+
+    def landmarks(self, row: Floats, values: Floats) -> Floats:
+        """Describe each value by the bins and signs of all that it moves, as landmark by value."""
+        trials = self._trials(row, values)
+        marks = [s for each in self._derived.values() for s in _signs(each, {self._at}, trials)]
+        for column, thresholds in zip(self._columns, self._thresholds, strict=True):
+            marks.append(slots_of(thresholds, _read(column, trials)))
+            marks += [slots_of(own.keys, trials[:, own.feature]) for own in column.inputs]
+            if not isinstance(column, Column) and isinstance(column.function, Expression):
+                inputs = np.column_stack([_read(own, trials) for own in column.inputs])
+                marks += _signs(column.function, self._passing_inputs(column), inputs)
+        return np.array(marks, dtype=np.float64)
+
+    def _trials(self, row: Floats, values: Floats) -> Floats:
+        trials = np.tile(row, (len(values), 1))
+        trials[:, self._at] = values
+        for feature, expression in self._derived.items():
+            trials[:, feature] = expression.evaluate(trials)
+        return trials
+
+    def _passing_inputs(self, column: AnyColumn) -> set[int]:
+        """Find the inputs of a column that change between the edges of their own bins."""
+        inputs = enumerate(column.inputs)
+        return {at for at, own in inputs if own.feature in self._moved and own.passes.any()}
+
+    def _has_monotone_function(self, column: AnyColumn) -> bool:
+        if isinstance(column, Column) or not (passing := self._passing_inputs(column)):
+            return True
+        return isinstance(column.function, Expression) and _is_monotone(column.function, passing)
+
+
+def _read(column: AnyColumn, rows: Floats) -> Floats:
+    return column.of(rows[:, column.feature]) if isinstance(column, Column) else column.read(rows)
+
+
+def _parts_reading(expression: Expression, inputs: set[int]) -> list[Expression]:
+    """List the expression and those of its parts that read any of some inputs."""
+    if inputs.isdisjoint(expression.inputs):
+        return []
+    return [expression, *(p for each in expression.operands for p in _parts_reading(each, inputs))]
+
+
+def _is_monotone(expression: Expression, inputs: set[int]) -> bool:
+    """Tell whether an expression can turn, as the inputs move, only where a part changes sign."""
+    operations = [part.operation for part in _parts_reading(expression, inputs)]
+    return operations.count("input") == 1 and _MONOTONE.issuperset(operations)
+
+
+def _signs(expression: Expression, inputs: set[int], rows: Floats) -> list[Floats]:
+    """Compute the sign of each part that reads the inputs, with -2 where it has no value."""
+    return [np.fmax(np.sign(p.evaluate(rows)), -2) for p in _parts_reading(expression, inputs)]

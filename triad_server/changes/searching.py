@@ -1,0 +1,118 @@
+"""The one path from encoded rows to counteroffers, beside `decide`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from triad_server.changes import plans
+from triad_server.changes.answers import ChangeStatus, Counteroffer, LeverCurve, Plan
+from triad_server.changes.applicant import Applicant, Trial, are_entangled
+from triad_server.changes.combinations import Combinations
+from triad_server.changes.curves import Curve, Reach, cells_of, reach_of
+from triad_server.changes.space import Space
+from triad_server.engine.caller_decisions import CallerDecisions
+from triad_server.engine.prepared import PreparedModel
+from triad_server.errors import InputError, ReconciliationError, TriadError, name_some
+from triad_server.method import guard
+from triad_server.model.arrays import Floats
+from triad_server.reasons.levers import Lever, narrowed
+
+MOST_CHANGES = 3
+
+
+def what_would_change(
+    model: PreparedModel,
+    rows: Floats,
+    *,
+    refused: Mapping[int, TriadError] | None = None,
+    levers: Sequence[Lever] = (),
+    cutoff: float | None = None,
+    policy_codes: Sequence[Sequence[str]] = (),
+) -> list[Counteroffer | TriadError]:
+    """Find the least plans that would get each encoded row approved. A row fails alone.
+
+    `levers` narrow the catalog's, and none means all of those. The other arguments are as for
+    `decide`.
+    """
+    levers = narrowed(model.catalog.levers, levers, model.schema)
+    policy = model.policy if cutoff is None else model.reason_policy.with_cutoff(cutoff)
+    rows, errors = model.schema.with_derived(rows), dict[int, TriadError]()
+    if any(policy_codes):
+        errors |= CallerDecisions.of(model.catalog, [None] * len(rows), policy_codes)[1]
+    errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
+    if levers:
+        warm_up(model)  # A bundle that can give no advice is refused, whoever the applicants are.
+
+    def answer(at: int, score: float) -> Counteroffer | TriadError:
+        if at in errors or not math.isfinite(score):
+            return errors.get(at) or ReconciliationError(guard.FAILURE)
+        if policy_codes and policy_codes[at]:
+            return Counteroffer(ChangeStatus.DECLINED_BY_POLICY, score)
+        if policy is None or policy.cutoff is None:
+            return Counteroffer(ChangeStatus.NO_CUTOFF, score)
+        if not policy.declined(np.array([score]))[0]:
+            return Counteroffer(ChangeStatus.ALREADY_APPROVED, score)
+        if not levers:
+            return Counteroffer(ChangeStatus.NO_LEVERS, score)
+        space, own = Space.of(model), rows[at].tolist()
+        fields = ((space.field(lever.field), lever) for lever in levers)
+        reaches = [reach for f, lever in fields if (reach := reach_of(f, lever, own[f.at]))]
+        status, found = _search(Applicant(space, policy, rows[at]), reaches)
+        return Counteroffer(status, score, tuple(found))
+
+    return [answer(at, score) for at, score in enumerate(model.scorer.raw_scores(rows).tolist())]
+
+
+def warm_up(model: PreparedModel) -> None:
+    """Prepare the search of a model's levers, or raise an InputError if its bundle is too old."""
+    for lever in model.catalog.levers:
+        if lever.field in model.schema.positions:
+            Space.of(model).field(lever.field)
+
+
+def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
+    """Score one encoded row over the training range of a field, for a chart."""
+    if name not in (each.name for each in model.schema.fields):
+        raise InputError(f"the model has no field {name_some([name])}")
+    space = Space.of(model)
+    field, row = space.field(name), model.schema.with_derived(row[None])[0]
+    if not len(field.lows):
+        return LeverCurve(np.empty(0), np.empty(0))
+    applicant = Applicant(space, model.reason_policy, row)
+    steps = np.union1d(*cells_of(applicant, Reach(field, field.lows, field.highs, 0, False)))
+    trial = Trial(field, steps)
+    levels = () if field.scale else tuple(map(field.level_of, steps))
+    return LeverCurve(trial.values, applicant.scores([trial]), levels)
+
+
+def _search(applicant: Applicant, reaches: Sequence[Reach]) -> tuple[ChangeStatus, list[Plan]]:
+    """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
+    fields = [reach.field for reach in reaches]
+    indirect = [field for field in fields if field.influence.is_indirect]
+    entangled = {f for pair in combinations(indirect, 2) if are_entangled(*pair) for f in pair}
+    curves = [Curve(applicant, reach, reach.field in entangled) for reach in reaches]
+    # Whether every plan with as few changes as have been tried would have been found.
+    misses_none = all(field.influence.is_exact for field in fields)
+
+    alone = [plans.plan_of_one(applicant, c, *least) for c in curves if (least := c.least())]
+    misses_none &= all(alone)
+    if found := sorted(filter(None, alone), key=lambda plan: plan.shift):
+        return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
+
+    misses_none &= not entangled
+    for size in range(2, min(MOST_CHANGES, len(curves)) + 1):
+        best = Combinations(applicant, curves, size)
+        misses_none &= best.is_complete
+        if not best.steps:
+            continue
+        # Along a slope, the least combination may lie between the steps that were tried.
+        is_least = misses_none and not any(field.influence.has_slope for field in fields)
+        steps, shift = best.steps, best.shift
+        if not is_least:
+            steps, shift = plans.tightened(applicant, curves, steps)
+        if plan := plans.plan_of_several(applicant, reaches, steps, shift):
+            return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
+        misses_none = False
+    return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []

@@ -1,0 +1,113 @@
+"""What a search needs to know of a model and of its fields, worked out once for all applicants."""
+
+import math
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from triad_server.changes.influence import Influence
+from triad_server.changes.scales import NumberScale
+from triad_server.changes.surfaces import as_tables, effort_of, surface_of
+from triad_server.engine.prepared import PreparedModel
+from triad_server.engine.reference import NO_PROFILE
+from triad_server.errors import InputError
+from triad_server.model.arrays import Floats
+from triad_server.model.encoding import MissingSpellings
+from triad_server.model.forest import Forest
+from triad_server.model.number_grammar import parse_number
+from triad_server.reasons.rule_set import RuleSet
+from triad_server.reasons.values import FeatureFacts
+
+
+class Field:
+    """A field that may be a lever. Cell i of its values runs from step `lows[i]` to `highs[i]`.
+
+    A number's cells cover its training range, less its special values, and end at its edges. A
+    categorical field has no `scale`. Each level with enough rows is a cell, whose step is its code.
+    `specials` maps each value that is no ordinary number or level to whether it means missing.
+    """
+
+    def __init__(
+        self, at: int, facts: FeatureFacts, influence: Influence, specials: dict[float, bool]
+    ) -> None:
+        profile, support = facts.profile, facts.support
+        if profile is None or profile.whole_numbers is None:
+            raise InputError(f"advice on what would change a decision needs {NO_PROFILE}")
+        self.at, self.feature, self.influence, self.specials = (
+            at,
+            facts.feature,
+            influence,
+            specials,
+        )
+        self.scale: NumberScale | None = None
+        self.steps_in_one = 1.0
+        self.level_shares: dict[float, float] = {}
+        self.lows = self.highs = np.empty(0)
+        if self.feature.categorical:
+            rows = profile.rows[1 : 1 + len(self.feature.codes)]
+            levels = zip(map(float, self.feature.codes), rows.tolist(), strict=True)
+            self.level_shares = {
+                c: n / int(rows.sum()) for c, n in levels if n >= RuleSet.thin_rows
+            }
+            self.lows = self.highs = np.array(list(self.level_shares))
+        elif support.low <= support.high:
+            self.scale = scale = NumberScale(support, profile)
+            self.steps_in_one = scale.steps_in_one
+            barred = np.array(
+                [s for v in specials if (s := scale.step_up_to(v)) == scale.step_from(v)]
+            )
+            cuts = np.array([*map(scale.step_up_to, influence.edges), *barred, *(barred - 1)])
+            lows, highs = cut_after(np.array([scale.first]), np.array([scale.last]), cuts)
+            is_kept = (lows <= highs) & ~np.isin(lows, barred)
+            self.lows, self.highs = lows[is_kept], highs[is_kept]
+
+    def is_missing(self, value: float) -> bool:
+        return math.isnan(value) or self.specials.get(value, False)
+
+    def level_of(self, code: float) -> str:
+        return self.feature.levels[self.feature.codes.index(int(code))]
+
+
+class Space:
+    """A model's surface and fields.
+
+    `scorer` is the guard's evaluator. `searched` is the same model, in the form that the surface
+    reads. `members` and `parts` measure how much work a surface is.
+    """
+
+    def __init__(self, model: PreparedModel) -> None:
+        self.scorer = self.searched = model.scorer
+        if model.attribution.mode == "exact" and isinstance(self.scorer.predictor, Forest):
+            self.searched = as_tables(self.scorer)
+        self.surface = surface_of(self.searched.predictor)
+        self.members, self.parts = effort_of(self.searched.predictor)
+        self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
+        self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
+        self._fields: dict[str, Field] = {}
+
+    @staticmethod
+    def of(model: PreparedModel) -> "Space":
+        return _SPACES.get(model) or _SPACES.setdefault(model, Space(model))
+
+    def field(self, name: str) -> Field:
+        if name not in self._fields:
+            at = self.scorer.schema.positions[name]
+            facts = self._facts[at]
+            specials = dict(self._catalog.encoded_specials(self._encoders[at]))
+            if not facts.feature.categorical:
+                # A caller who sent one of these numbers would be taken to have sent a blank.
+                blanks = [*self._missing_numbers, parse_number(facts.feature.missing_marker or "")]
+                specials |= {blank: True for blank in blanks if blank is not None}
+            specials = {value: means for value, means in specials.items() if math.isfinite(value)}
+            self._fields[name] = Field(at, facts, Influence(self.searched, at), specials)
+        return self._fields[name]
+
+
+_SPACES: WeakKeyDictionary[PreparedModel, Space] = WeakKeyDictionary()
+
+
+def cut_after(lows: Floats, highs: Floats, cuts: Floats) -> tuple[Floats, Floats]:
+    """Divide cells so that one ends at each of the steps `cuts` that lies inside a cell."""
+    holder = lows.searchsorted(cuts, "right") - 1
+    inside = cuts[(holder >= 0) & (cuts < highs[holder]) & (cuts + 1 > cuts)]
+    return np.union1d(lows, inside + 1), np.union1d(highs, inside)
