@@ -120,6 +120,8 @@ class RecordedApplicants(FormatReader):
         """Return a noun for a line that is left out, and the words that follow the noun."""
         if not Search(purpose="live").wants(members):
             return "line", " of shadow, what-if or retry calls"
+        if "counteroffer" in members:
+            return "line", " of searches for a counteroffer"
         if not members["answer"]:
             return "error", ""
         if members["options"].get(POLICY_CODES) and not self._with_policy_declines:
