@@ -75,6 +75,7 @@ def require_true_wording(
     _require_usable_codes(model)
     if others := [name for name in model.catalog.features if name not in model.schema.positions]:
         notices.note(f"the model has no feature for the catalog's {name_some(others)}")
+    _note_idle_levers(model, before)
     if model.catalog.placeholder:  # Every letter is held until the wording is approved.
         return
     if names := _with_a_code_alone(model):
@@ -91,6 +92,16 @@ def require_true_wording(
         _count_held_letters(model, population, "applicants" if applicants else "training rows")
     elif model.policy and (before is None or _lacks_more_wording(model, before)):
         _estimate_held_letters(model)
+
+
+def _note_idle_levers(model: PreparedModel, before: PreparedModel | None) -> None:
+    """Name the levers that are for another model, and those that a new catalog has dropped."""
+    fields = [lever.field for lever in model.catalog.levers]
+    if idle := [field for field in fields if field not in model.schema.positions]:
+        notices.note(f"the model has no field for the levers {name_some(idle)}, which are not used")
+    earlier = before.catalog.levers if before else ()
+    if dropped := [lever.field for lever in earlier if lever.field not in fields]:
+        notices.note(f"the new catalog no longer lists the levers {name_some(dropped)}")
 
 
 def _scored_numbers(model: PreparedModel) -> list[str]:
