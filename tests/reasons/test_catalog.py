@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from triad_server import TriadExplainer, fit_lgbm_gam
 from triad_server.errors import CatalogError, DataError
+from triad_server.model.expression_text import parse_expression
+from triad_server.model.schema import Feature, Schema
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.catalog_file import catalog_toml, read_catalog
 
@@ -160,3 +162,13 @@ def test_a_slip_in_editing_is_named(line, advice, tmp_path):
     (tmp_path / "c.toml").write_text(entry + line, encoding="utf-8")
     with pytest.raises(CatalogError, match=advice):
         read_catalog(tmp_path / "c.toml")
+
+
+def test_a_starter_says_how_a_feature_is_derived_and_never_that_it_is_not_on_file(tmp_path):
+    fields = Feature("debt"), Feature("pay")
+    schema = Schema((*fields, Feature("share", expression=parse_expression("debt / pay", fields))))
+    text = catalog_toml(Catalog.from_names(schema.names, ["share"]), schema)
+    assert "[features.share] # Derived: debt / pay" in text
+    (tmp_path / "starter.toml").write_text(text)
+    wording = read_catalog(tmp_path / "starter.toml").codes["share_MISSING"]
+    assert wording == "share cannot be computed from the values on file"

@@ -12,7 +12,7 @@ from triad_server.build.monotone import coded_features
 from triad_server.build.preparation import REFERENCE_ROWS, weighted
 from triad_server.build.profile import measure_applicants, measure_reference, random_sample
 from triad_server.build.wording import require_true_wording
-from triad_server.data.frames import encode_all, plain_rows
+from triad_server.data.frames import encode_all, model_rows, plain_rows
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import fingerprint_of
 from triad_server.engine.verification import verify
@@ -51,7 +51,7 @@ def revised(
         frame, weights = weighted(frame, sample_weight)
         fingerprint, is_weighted = _fingerprint(model, frame, weights), bool((weights != 1).any())
         provenance = replace(provenance, fingerprint=fingerprint, weighted=is_weighted)
-        rows = encode_all(frame, catalog.encoders(model.schema))
+        rows = model_rows(frame, model.schema, catalog.encoders(model.schema))
         training = ScoredRows(rows, weights, scorer.raw_scores(rows))
     if applicants:
         population = applicants.scored(scorer, catalog, model.missing_spellings)

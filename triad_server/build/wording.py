@@ -45,7 +45,7 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Ca
 
     Which features those are depends on the profile alone, so another cutoff renames no code.
     """
-    catalog = Catalog.from_names(schema.names)
+    catalog = Catalog.from_names(schema.names, [schema.names[at] for at in schema.expressions])
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
     ends = np.cumsum([len(each.intervals.keys) for each in facts])

@@ -50,7 +50,7 @@ class TrainingFlags:
             return None, None
         table, target, weight = reading.open_for(model, self.data), self.target, self.weight
         only, numeric = [target] if target else [], [weight] if weight else []
-        frame = table.read(only=only, numeric=numeric, features=model.schema.features)
+        frame = table.read(only=only, numeric=numeric, features=model.schema.fields)
         frame = labelled_rows(frame, table.find(target)) if target else frame
         return frame, read_weights(frame, table, weight)
 
@@ -75,16 +75,18 @@ def catalog(
     if out and out.exists():
         raise InputError(f"{out} exists, and may hold approved wording; move it or name another")
     if bundle_file.is_bundle(source):
-        starter = starter_catalog(bundle_file.load(source).model)
+        model = bundle_file.load(source).model
+        starter, schema = starter_catalog(model), model.schema
     else:
         targets = [target] if target else []
         table = reading.open(source, targets)
-        starter = starter_for_file(table, [*(drop or ()), *targets], keep or ())
+        starter, schema = starter_for_file(table, [*(drop or ()), *targets], keep or ()), None
+    text = catalog_toml(starter, schema)
     if out:
-        write_atomically(out, catalog_toml(starter).encode())
+        write_atomically(out, text.encode())
         say(f"Wrote {out}: {len(starter.features)} features, {len(starter.codes)} codes")
     else:
-        for line in catalog_toml(starter).split("\n"):
+        for line in text.split("\n"):
             say(line)
 
 

@@ -1,7 +1,7 @@
 """The lender's reason codes and wording, and which of them each input takes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from triad_server.errors import CatalogError, name_some
@@ -10,6 +10,8 @@ from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Schema
 from triad_server.model.states import Specials
 from triad_server.reasons.levers import Lever
+
+_NOT_COMPUTED = "{} cannot be computed from the values on file"
 
 
 @dataclass(frozen=True)
@@ -81,15 +83,33 @@ class Catalog:
             raise CatalogError("catalog entry levers: each must stand once, and have a move")
 
     @classmethod
-    def from_names(cls, names: list[str]) -> "Catalog":
-        """Make placeholder codes and wording, for a model that has no catalog yet."""
+    def from_names(
+        cls,
+        names: list[str],
+        derived: Collection[str] = (),
+        factors: Mapping[str, str] | None = None,
+    ) -> "Catalog":
+        """Make placeholder codes and wording, for a model that has no catalog yet.
+
+        `factors` names the column that each dummy came from. Its dummies share that column's codes.
+        """
         codes: dict[str, str] = {}
         features: dict[str, FeatureCodes] = {}
-        taken = set(names)
+        taken, factors = set(names), factors or {}
+        by_factor: dict[str, FeatureCodes] = {}
         for name in names:
-            missing_code = _unused(f"{name}_MISSING", taken)
-            codes |= {name: f"Value of {name}", missing_code: f"No value on file for {name}"}
-            features[name] = FeatureCodes(name, missing_code)
+            if (factor := factors.get(name, "")) in by_factor:
+                features[name] = by_factor[factor]
+                continue
+            code = _unused(factor, taken) if factor else name
+            missing_code = _unused(f"{code}_MISSING", taken)
+            # A ratio is also missing where it divides by zero, with every value on file.
+            lacking = _NOT_COMPUTED if name in derived else "No value on file for {}"
+            subject = factor or name
+            codes |= {code: f"Value of {subject}", missing_code: lacking.format(subject)}
+            features[name] = FeatureCodes(code, missing_code, either_way=bool(factor))
+            if factor:
+                by_factor[factor] = features[name]
         return cls(codes, features, placeholder=True)
 
     @lazy

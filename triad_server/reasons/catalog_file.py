@@ -10,8 +10,10 @@ from typing import Annotated, Any
 import tomlkit
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from triad_server.errors import CatalogError, InputError
+from triad_server.errors import CatalogError, InputError, printable
 from triad_server.model.encoding import level_text
+from triad_server.model.expression_text import expression_text
+from triad_server.model.schema import Schema
 from triad_server.reasons.catalog import Catalog, FeatureCodes, SpecialValue
 from triad_server.reasons.levers import Lever, Move
 from triad_server.reasons.protected import names_age, names_birth_date, prohibited_basis
@@ -158,7 +160,8 @@ def _problem(place: tuple[int | str, ...], message: str) -> str:
     return f"{'.'.join(map(str, place))}: {message}"
 
 
-def catalog_toml(catalog: Catalog) -> str:
+def catalog_toml(catalog: Catalog, schema: Schema | None = None) -> str:
+    """Write a catalog. Given its model's `schema`, a comment shows how each feature is derived."""
     document = tomlkit.document()
 
     def remark(text: str) -> None:
@@ -196,7 +199,12 @@ def catalog_toml(catalog: Catalog) -> str:
         '["BANKRUPTCY"]',
     )
     document["codes"] = dict(catalog.codes)
-    document["features"] = {name: _entry(entry) for name, entry in catalog.features.items()}
+    tables = {name: tomlkit.item(_entry(entry)) for name, entry in catalog.features.items()}
+    if schema:
+        for at, expression in schema.expressions.items():
+            if table := tables.get(schema.names[at]):
+                table.comment(f"Derived: {printable(expression_text(expression, schema.fields))}")
+    document["features"] = tables
     document.add(tomlkit.nl())
     remark(_LEVERS_GUIDE)
     if catalog.levers:

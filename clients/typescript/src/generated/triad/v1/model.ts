@@ -375,7 +375,11 @@ export interface Feature {
   /** The model has no score for a level that training never saw, so that is an error. */
   refusesUnseen: boolean;
   /** What the model is given in place of a missing value, if the bundle says so. Still send null. */
-  fill: any | undefined;
+  fill:
+    | any
+    | undefined;
+  /** Set for a derived feature, which callers do not send: how TRIAD computes it from the fields. */
+  expression: string;
 }
 
 /** The prediction is the inverse link of scale * raw_score, then any calibration. */
@@ -1381,6 +1385,7 @@ function createBaseFeature(): Feature {
     refusesMissing: false,
     refusesUnseen: false,
     fill: undefined,
+    expression: "",
   };
 }
 
@@ -1403,6 +1408,9 @@ export const Feature: MessageFns<Feature> = {
     }
     if (message.fill !== undefined) {
       Value.encode(Value.wrap(message.fill), writer.uint32(50).fork()).join();
+    }
+    if (message.expression !== "") {
+      writer.uint32(58).string(message.expression);
     }
     return writer;
   },
@@ -1468,6 +1476,14 @@ export const Feature: MessageFns<Feature> = {
             message.fill = Value.unwrap(Value.decode(reader, reader.uint32()));
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.expression = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1496,6 +1512,7 @@ export const Feature: MessageFns<Feature> = {
         ? globalThis.Boolean(object.refuses_unseen)
         : false,
       fill: isSet(object?.fill) ? object.fill : undefined,
+      expression: isSet(object.expression) ? globalThis.String(object.expression) : "",
     };
   },
 };
