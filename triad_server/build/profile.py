@@ -16,7 +16,7 @@ from triad_server.model.cuts import SLOT_QUANTILES, cuts_above, cuts_at, cuts_be
 from triad_server.model.profile import FeatureProfile, Profile, ScoreBands, profile_slots
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
-from triad_server.model.states import Specials, StateReader, Support
+from triad_server.model.states import DerivedBlanks, Specials, StateReader, Support
 from triad_server.model.terms import Axis
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
@@ -54,12 +54,13 @@ def measure_reference(
     """
     schema, (rows, weights, raw_scores) = scorer.schema, training
     specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
-    missing, membership = _missing(rows, specials), attribution.membership
+    reported = DerivedBlanks(schema, specials).applied_to(rows)
+    missing, membership = _missing(reported, specials), attribution.membership
     f, by_feature = _contributions(attribution, rows, missing)
 
     support, features, has_slope = [], [], not scorer.predictor.is_stepwise()
     for at, feature in enumerate(schema.features):
-        values, own_f = np.ascontiguousarray(rows[:, at]), by_feature[:, at]
+        values, own_f = np.ascontiguousarray(reported[:, at]), by_feature[:, at]
         ordered, observed = np.sort(values), ~missing[:, at]
         seen = Support.of(feature, ordered, specials[at])
         if policy and attribution.mode == "approximate":
@@ -99,9 +100,10 @@ def measure_applicants(
     assert reference.profile is not None
     schema, (rows, weights, raw_scores) = scorer.schema, applicants
     specials = [catalog.encoded_specials(encoder) for encoder in catalog.encoders(schema)]
+    reported = DerivedBlanks(schema, specials).applied_to(rows)
     features, without_values = [], []
     for at, feature in enumerate(reference.profile.features):
-        values, seen, axis = rows[:, at], reference.support[at], feature.axis
+        values, seen, axis = reported[:, at], reference.support[at], feature.axis
         slots, size = feature.slots_of(values, list(specials[at])), len(feature.rows)
         ordinary = (slots > 0) & (slots < axis.size - 1)
         if scorer.is_scored[at] and feature.rows[1 : axis.size].any() and not ordinary.any():
@@ -115,7 +117,7 @@ def measure_applicants(
             f"no applicant has a value that the model knows for {name_some(without_values)}, so "
             "there is nobody to compare such a value with"
         )
-    missing = _missing(rows, specials)
+    missing = _missing(reported, specials)
     f = _contributions(attribution, rows, missing)[0]
     term_missing = attribution.membership.over_features(np.logical_or, missing)
     bands = _score_bands(raw_scores, f, term_missing, weights)
@@ -332,7 +334,8 @@ def _with_citations(
     rulebook = Rulebook(
         policy, baselines, reference.rule_set, membership, ValueLookup(values), None
     )
-    reader = StateReader([each.intervals for each in facts], reference.support, decay=0)
+    blanks = DerivedBlanks(schema, [each.specials for each in facts])
+    reader = StateReader([each.intervals for each in facts], reference.support, 0, blanks)
 
     mailed = rows_with_letters(raw_scores, policy, _MOST_LETTERS_COUNTED)
     counts = np.zeros_like(reference.citations)
