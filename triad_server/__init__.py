@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from triad_server.api.models import fit_bagged, fit_lgbm_gam
     from triad_server.api.synthetic import make_missingness
     from triad_server.errors import ReconciliationError, TriadError
+    from triad_server.frameworks.ensembles.weighted_average import WeightedAverage
     from triad_server.method.shrinkage import estimate_tau2
     from triad_server.model.terms import TermData
 
@@ -21,6 +22,7 @@ __all__ = [
     "TriadError",
     "TriadExplainer",
     "TriadExplanation",
+    "WeightedAverage",
     "channel_mass",
     "estimate_tau2",
     "fit_bagged",
@@ -35,6 +37,7 @@ _MODULE_OF_NAME = {
     "TriadError": "errors",
     "TriadExplainer": "api.explainer",
     "TriadExplanation": "api.explanation",
+    "WeightedAverage": "frameworks.ensembles.weighted_average",
     "channel_mass": "api.explanation",
     "estimate_tau2": "method.shrinkage",
     "fit_bagged": "api.models",

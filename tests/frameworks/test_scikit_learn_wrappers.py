@@ -160,7 +160,6 @@ def test_a_probability_that_triad_cannot_reproduce_is_refused():
 @pytest.mark.parametrize(
     ("model", "y", "message"),
     [
-        (CalibratedClassifierCV(LogisticRegression(), cv=2), BAD, "2 folds.*ensemble=False"),
         (CalibratedClassifierCV(), None, "CalibratedClassifierCV is not fitted"),
         (CalibratedClassifierCV(GaussianNB(), ensemble=False), BAD, "cannot explain a GaussianNB"),
         (

@@ -3,9 +3,13 @@
 Raw scores that agree are not enough, since a cutoff on the probability passes through the link.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.library_frames import library_frame
+from triad_server.frameworks.protocol import Source
 from triad_server.model.arrays import Floats
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.scoring_model import ScoringModel
@@ -25,6 +29,19 @@ def predict(link: Link, raw_scores: Floats) -> Floats:
     if link.kind is LinkKind.SIGNED_SQRT:
         return scaled * np.abs(scaled)
     return np.logaddexp(0, scaled) if link.kind is LinkKind.INVERSE_SOFTPLUS else scaled
+
+
+def require_the_librarys_link(source: Source, rows: Floats) -> None:
+    """Prove a source's link on some rows, encoded as its own model takes them."""
+    model = source.model
+    if model.link.kind is LinkKind.UNKNOWN:
+        return
+    if (theirs := source.library_predictions(library_frame(source, rows))) is None:
+        return
+    theirs = 1 - theirs if source.falls_with_target else theirs
+    # A wrapper's calibration was proved when it was read. A scorecard's calibration is its link.
+    link = model.link if model.link.own_points else replace(model.link, calibration=None)
+    require_same_predictions(model, link, rows, theirs, source.scored_by, FLOAT32_TOLERANCE)
 
 
 def require_same_predictions(

@@ -17,6 +17,7 @@ NAMES = (
     "scikit_learn",
     "statsmodels",
     "pipelines",
+    "ensembles",
     "scorecards",  # Last, since it opens any file as a table.
 )
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -77,6 +77,12 @@ class Training:
     def copy_groups(self) -> Ints:
         """Give each row a number that its copies share. No split may separate a group."""
         return group_copies(self.rows, self.labels.values)
+
+    def with_columns(self, rows: Floats, frame: Callable[[], "pd.DataFrame"]) -> Self:
+        """Give the same applicants other columns. The resamples stay the same."""
+        other = replace(self, rows=rows, frame=frame)
+        vars(other)["copy_groups"] = self.copy_groups
+        return other
 
     def resample(self, bag: int) -> Ints:
         """Draw the rows of one seeded bootstrap resample. A row is drawn with all its copies."""

@@ -45,11 +45,28 @@ class Member:
         The secant runs from the predictor's intercept to each row's score.
         """
         intercept, contributions = self.predictor.contributions(values, explain_trees)
-        change = contributions.sum(axis=1)
-        change[np.abs(change) < _SHORTEST_SECANT] = _SHORTEST_SECANT
-        start = self.output(np.array([intercept]))
-        secant = (self.output(intercept + change) - start) / change
-        return float(start[0]), contributions * secant[:, None]
+        start = float(self.output(np.array([intercept]))[0])
+        if self.link.calibration and self.link.calibration.knots:
+            return start, self._through_steps(intercept, contributions)
+        secant = self._secant(intercept, contributions.sum(axis=1))
+        return start, contributions * secant[:, None]
+
+    def _through_steps(self, intercept: float, contributions: Floats) -> Floats:
+        """Scale the rising and the falling contributions apart, for an isotonic calibration.
+
+        Where the two kinds nearly cancel, one secant would lie on a flat step and erase them all,
+        or on a jump and inflate them all. So each kind takes the mean of its secants before and
+        after the other kind is added: its Shapley value as one of two players.
+        """
+        up, down = contributions.clip(min=0), contributions.clip(max=0)
+        rise, fall = up.sum(axis=1), down.sum(axis=1)
+        of_rise = (self._secant(intercept, rise) + self._secant(intercept + fall, rise)) / 2
+        of_fall = (self._secant(intercept, fall) + self._secant(intercept + rise, fall)) / 2
+        return up * of_rise[:, None] + down * of_fall[:, None]
+
+    def _secant(self, start: Floats | float, change: Floats) -> Floats:
+        change = np.where(np.abs(change) < _SHORTEST_SECANT, _SHORTEST_SECANT, change)
+        return (self.output(start + change) - self.output(np.atleast_1d(start))) / change
 
 
 @dataclass(frozen=True, eq=False)

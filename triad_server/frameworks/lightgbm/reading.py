@@ -49,7 +49,7 @@ def from_object(model: object) -> Trained | None:
     if isinstance(model, lightgbm.CVBooster):
         raise ModelError(
             "a CVBooster holds a model for each fold, and no one score. Pass the booster that "
-            "decides: one trained on all the rows, or one of its `boosters` with that fold's rows"
+            "decides, or WeightedAverage(model.boosters) if their mean prediction does"
         )
     if isinstance(model, lightgbm.LGBMModel) and model.__sklearn_is_fitted__():
         return TrainedBooster(LightGbmModel.of(model.booster_, wrapper=model))

@@ -4,7 +4,8 @@ from triad_server.frameworks.protocol import ModelFile, Trained
 
 OBJECTS = (
     "scikit-learn's gradient boosting, forests, trees, and logistic and linear regressions; a "
-    "search, a FrozenEstimator or a CalibratedClassifierCV around any of these models"
+    "search, a FrozenEstimator, a CalibratedClassifierCV, a soft vote or a linear stack around "
+    "any of these models"
 )
 FILES = ""
 FITS = ()

@@ -1,8 +1,14 @@
-"""Wrappers around one model of any framework."""
+"""Wrappers around one model, or several, of any framework."""
 
 from typing import Any
 
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import (
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
@@ -10,8 +16,14 @@ from triad_server import notices
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Trained
 from triad_server.frameworks.registry import read_model
-from triad_server.frameworks.scikit_learn.calibration import Calibrated
+from triad_server.frameworks.scikit_learn.ensembles import from_folds, from_stack, from_vote
 from triad_server.frameworks.scikit_learn.source import require_fitted
+
+_ENSEMBLE_READERS = {
+    CalibratedClassifierCV: from_folds,
+    **dict.fromkeys((VotingClassifier, VotingRegressor), from_vote),
+    **dict.fromkeys((StackingClassifier, StackingRegressor), from_stack),
+}
 
 
 def from_wrapper(model: Any) -> Trained | None:
@@ -21,8 +33,9 @@ def from_wrapper(model: Any) -> Trained | None:
         return _thresholded(model)
     if type(model).__name__.endswith("SearchCV"):
         return _best_of(model)
-    if isinstance(model, CalibratedClassifierCV):
-        return _calibrated(model)
+    if read := _ENSEMBLE_READERS.get(type(model)):
+        require_fitted(model)
+        return read(model)
     return None
 
 
@@ -44,13 +57,3 @@ def _best_of(search: Any) -> Trained:
             "its best_params_, and pass that"
         )
     return read_model(search.best_estimator_)
-
-
-def _calibrated(model: Any) -> Trained:
-    require_fitted(model)
-    if len(folds := model.calibrated_classifiers_) > 1:
-        raise ModelError(
-            f"the CalibratedClassifierCV averages the probabilities of {len(folds)} folds, so it "
-            "has no one score to explain; fit it with ensemble=False"
-        )
-    return Calibrated(model, read_model(folds[0].estimator))

@@ -1,0 +1,170 @@
+"""Votes, stacks, calibration folds and averages, against their libraries' own predictions."""
+
+import numpy as np
+import pytest
+from lightgbm import LGBMRegressor
+from pytest import approx
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import (
+    RandomForestClassifier,
+    StackingClassifier,
+    StackingRegressor,
+    VotingClassifier,
+    VotingRegressor,
+)
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+from xgboost import XGBClassifier
+
+from tests.frameworks.cases import BAD, COUNTS, X
+from tests.frameworks.cases.ensembles import behind_steps, trees
+from tests.frameworks.cases.scikit_learn import complete
+from tests.support.boosters import contributions_of
+from tests.support.portfolios import make_portfolio
+from triad_server import TriadError, TriadExplainer, WeightedAverage, fit_bagged
+
+NUMBERS = (complete(X) - complete(X).mean()) / complete(X).std()
+NEW = make_portfolio(60, seed=5)[0].astype({"job": object})
+NEW.loc[:5, "job"] = "pilot"
+NEW = NEW.astype({"job": "category"})
+LINE = ("line", LogisticRegression())
+
+
+def xgboost():
+    return XGBClassifier(n_estimators=8, max_depth=2, n_jobs=1)
+
+
+def explainer_of(model, data=NUMBERS, y=BAD, **options):
+    return TriadExplainer(fit_bagged(model, data, y, n_bags=2), data, adverse="high", **options)
+
+
+def probabilities(model, data, new, y=BAD):
+    return explainer_of(model, data, y).explain(new).decisions["probability"].to_numpy()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CalibratedClassifierCV(LinearSVC(), cv=2),
+        CalibratedClassifierCV(xgboost(), method="isotonic", cv=2),
+        CalibratedClassifierCV(VotingClassifier([LINE, ("b", trees())], voting="soft"), cv=2),
+        VotingClassifier(
+            [("gone", "drop"), LINE, ("unheard", trees()), ("xgb", xgboost())],
+            voting="soft",
+            weights=[9, 1, 0, 3],
+        ),
+        StackingClassifier([("gone", "drop"), ("svm", LinearSVC()), ("b", trees())], cv=2),
+        StackingClassifier(
+            [LINE, ("forest", RandomForestClassifier(4, max_depth=3))],
+            make_pipeline(StandardScaler(), LogisticRegression()),
+            cv=2,
+            passthrough=True,
+        ),
+    ],
+    ids=["svm folds", "float32 folds", "nested", "weighted vote", "two methods", "passthrough"],
+)
+def test_the_probability_is_the_librarys(model):
+    is_folds = isinstance(model, CalibratedClassifierCV)  # Those hand the labels on to XGBoost.
+    labels = BAD if is_folds else np.where(BAD, "late", "current")
+    expected = model.fit(NUMBERS, labels).predict_proba(-NUMBERS)[:, 1]
+    assert probabilities(model, NUMBERS, -NUMBERS, labels) == approx(expected, abs=2e-5)
+
+
+@pytest.mark.parametrize("kind", [VotingRegressor, StackingRegressor])
+def test_regressors_on_an_array(kind):
+    boosted = LGBMRegressor(objective="poisson", n_estimators=5, n_jobs=1, verbose=-1)
+    data = NUMBERS.to_numpy()
+    model = kind([("a", Ridge()), ("b", boosted)]).fit(data, COUNTS)
+    scores = explainer_of(model, data, COUNTS).explain(-data).scores["raw_score"]
+    assert scores.to_numpy() == approx(model.predict(-data), abs=1e-12)
+
+
+def test_an_ensemble_behind_a_pipeline():
+    model = behind_steps(VotingClassifier([LINE, ("b", trees())], voting="soft")).fit(X, BAD)
+    assert probabilities(model, X, NEW) == approx(model.predict_proba(NEW)[:, 1], abs=1e-12)
+
+
+def test_members_with_their_own_fields_and_levels():
+    without_one_job = X["job"] != X["job"].dropna().iloc[0]
+    first = trees().fit(X[["job", "debt ratio"]], BAD)
+    second = behind_steps(LogisticRegression()).fit(X[without_one_job], BAD[without_one_job])
+    model = WeightedAverage([first, second], weights=[3, 1])
+    expected = 0.75 * first.predict_proba(NEW[["job", "debt ratio"]])
+    expected += 0.25 * second.predict_proba(NEW)
+    assert probabilities(model, X, NEW) == approx(expected[:, 1], abs=1e-12)
+
+
+def test_a_field_that_is_a_number_to_one_member_and_a_category_to_others():
+    data, new = complete(X)[["late"]], complete(X)[["late"]][:6].copy()
+    new["late"] = [0, 1, 1.5, -0.5, 2, 77]
+    one_hot = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["late"]))
+    members = [
+        LogisticRegression().fit(data, BAD),
+        make_pipeline(one_hot, LogisticRegression()).fit(data, BAD),
+        trees(min_data_per_group=5).fit(data, BAD, categorical_feature=["late"]),
+    ]
+    expected = np.mean([member.predict_proba(new)[:, 1] for member in members], axis=0)
+    assert probabilities(WeightedAverage(members), data, new) == approx(expected, abs=1e-12)
+
+
+def test_a_stack_of_lines_has_the_contributions_of_one_line():
+    members = [LINE, ("svm", LinearSVC())]
+    model = StackingClassifier(members, stack_method="decision_function", cv=2).fit(NUMBERS, BAD)
+    slopes = model.final_estimator_.coef_ @ np.vstack([each.coef_ for each in model.estimators_])
+    result = explainer_of(model).explain(NUMBERS)
+    assert contributions_of(result) == approx(NUMBERS.to_numpy() * slopes, abs=1e-12)
+
+
+def test_an_isotonic_step_neither_erases_nor_inflates_contributions():
+    model = CalibratedClassifierCV(LogisticRegression(), method="isotonic", cv=2).fit(NUMBERS, BAD)
+    sizes = np.abs(contributions_of(explainer_of(model).explain(NUMBERS))).sum(axis=1)
+    lines = [fold.estimator.coef_ for fold in model.calibrated_classifiers_]
+    moves_the_lines = np.abs(NUMBERS.to_numpy() * np.mean(lines, axis=0)).sum(axis=1) > 1
+    assert sizes[moves_the_lines].min() > 0 and sizes.max() <= 1
+
+
+def test_the_members_of_a_replica_share_one_resample():
+    """In one member's few columns, different applicants look like copies."""
+    data = NUMBERS.assign(income=NUMBERS["income"].round(2))
+    members = [Ridge(1e12).fit(data[["income"]], COUNTS), Ridge(1e12).fit(data, COUNTS)]
+    replicas = fit_bagged(WeightedAverage(members), data, COUNTS, n_bags=3).replicas
+    means = np.array([[member.intercept_ for member in replica] for replica in replicas])
+    assert means[:, 0] == approx(means[:, 1]) and np.ptp(means) > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (VotingClassifier([LINE]), "voting='hard'"),
+        (VotingClassifier([("nb", GaussianNB())], voting="soft"), "member 'nb' .* GaussianNB"),
+        (StackingClassifier([LINE], trees(), cv=2), "LGBMClassifier, .* only if that is linear"),
+        (StackingClassifier([LINE], stack_method="predict", cv=2), "member 'line' .* decision"),
+    ],
+)
+def test_an_ensemble_that_is_no_weighted_sum_is_refused(model, message):
+    with pytest.raises(TriadError, match=message):
+        fit_bagged(model.fit(NUMBERS, BAD), NUMBERS, BAD)
+
+
+@pytest.mark.parametrize(
+    ("other", "y", "message"),
+    [
+        (LinearSVC(), BAD, "member 2 .* must give a probability"),
+        (Ridge(), BAD, "mixes classifiers and regressors"),
+        (LogisticRegression(), np.where(BAD, "bad", "good"), "different labels"),
+    ],
+)
+def test_members_that_cannot_be_averaged_are_refused(other, y, message):
+    members = [LogisticRegression().fit(NUMBERS, BAD), other.fit(NUMBERS, y)]
+    with pytest.raises(TriadError, match=message):
+        fit_bagged(WeightedAverage(members), NUMBERS, BAD)
+
+
+@pytest.mark.parametrize("weights", [[1], [2, -1], [0, 0], [1, np.nan], ["a", "b"]])
+def test_weights_are_checked(weights):
+    with pytest.raises(TriadError, match="weight"):
+        WeightedAverage([object(), object()], weights)

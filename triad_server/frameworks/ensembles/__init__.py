@@ -1,0 +1,25 @@
+"""Several models of any frameworks that make one score, as a weighted sum.
+
+This package reads a `WeightedAverage`. The framework `scikit_learn` reads its own votes, stacks and
+calibration folds into the same `EnsembleSource`.
+"""
+
+from triad_server.frameworks.ensembles.weighted_average import WeightedAverage
+from triad_server.frameworks.protocol import ModelFile, Trained
+
+OBJECTS = "a triad_server.WeightedAverage of any of these"
+FILES = ""
+FITS = ()
+
+
+def read_object(model: object) -> Trained | None:
+    if not isinstance(model, WeightedAverage):
+        return None
+    from triad_server.frameworks.ensembles.reading import TrainedAverage, read_members
+
+    numbered = {str(number): member for number, member in enumerate(model.models, start=1)}
+    return TrainedAverage(model, read_members(model, numbered), model.weights)
+
+
+def read_file(file: ModelFile) -> Trained | None:
+    return None
