@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from triad_server.bundle.parts import Parts
 from triad_server.model.additive import Linear, ScoreTable, Tables
-from triad_server.model.columns import AnyColumn, Column, Scaling
+from triad_server.model.columns import NO_SCORE, AnyColumn, Column, Scaling
 from triad_server.model.computed_columns import ComputedColumn, Lookup
+from triad_server.model.curves import N_PARAMETERS, Curve
 from triad_server.model.ensemble import Ensemble
 from triad_server.model.expressions import Expression
 from triad_server.model.forest import Forest
@@ -143,11 +144,21 @@ def _predictor_from(parts: Parts[pb.ScoringModel]) -> Predictor:
 
 def _column_message(column: AnyColumn) -> pb.Column:
     if isinstance(column, Column):
-        unused = dict.fromkeys(("inputs", "expression", "lookup"))
-        return message_of(pb.Column, column, scalings=np.ravel(column.scalings), **unused)
+        unused = dict.fromkeys(("inputs", "expression", "lookup", "curve"))
+        unscored = column.constants == NO_SCORE
+        return message_of(
+            pb.Column,
+            column,
+            constants=np.where(unscored, np.nan, column.constants),
+            scalings=np.ravel(column.scalings),
+            unscored_slots=np.flatnonzero(unscored),
+            **unused,
+        )
     inputs, function = map(_column_message, column.inputs), column.function
     if isinstance(function, Expression):
         return pb.Column(inputs=inputs, expression=message_of(pb.Expression, function))
+    if isinstance(function, Curve):
+        return pb.Column(inputs=inputs, curve=message_of(pb.Curve, function))
     lookup = message_of(pb.Lookup, function, default_value=function.default)
     return pb.Column(inputs=inputs, lookup=lookup)
 
@@ -158,6 +169,11 @@ def _column_from(message: pb.Column) -> AnyColumn:
     inputs, lookup = tuple(map(_plain_column_from, message.inputs)), message.lookup
     if message.HasField("expression"):
         return ComputedColumn(inputs, _expression_from(message.expression))
+    if message.HasField("curve"):
+        forms = np.array(message.curve.forms, dtype=np.intp)
+        parameters = floats_from(message.curve.parameters).reshape(-1, N_PARAMETERS)
+        curve = instance_of(Curve, message.curve, forms=forms, parameters=parameters)
+        return ComputedColumn(inputs, curve)
     combinations = floats_from(lookup.combinations).reshape(-1, len(inputs))
     function = Lookup(combinations, floats_from(lookup.values), lookup.default_value)
     return ComputedColumn(inputs, function)
@@ -166,7 +182,11 @@ def _column_from(message: pb.Column) -> AnyColumn:
 def _plain_column_from(message: pb.Column) -> Column:
     steps = floats_from(message.scalings).reshape(-1, 4).tolist()
     passes, scalings = np.array(message.passes, dtype=np.bool_), tuple(map(Scaling._make, steps))
-    return instance_of(Column, message, passes=passes, scalings=scalings)
+    if max(message.unscored_slots, default=-1) >= len(message.constants):
+        raise ValueError("a column marks a slot that it does not have")
+    constants = np.array(message.constants, dtype=np.float64)
+    constants[list(message.unscored_slots)] = NO_SCORE
+    return instance_of(Column, message, constants=constants, passes=passes, scalings=scalings)
 
 
 def _expression_from(message: pb.Expression) -> Expression:

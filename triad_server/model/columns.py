@@ -19,6 +19,10 @@ from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import Grid, points_of, slots_of
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
 
+# The constant of a slot whose values the model's own preprocessing fails on, as a logarithm fails
+# on 0. A row with such a value has no score.
+NO_SCORE = -np.inf
+
 
 class Scaling(NamedTuple):
     """(x + shift) * multiplier / divisor + offset, rounded step by step as a scaler rounds it."""
@@ -110,6 +114,12 @@ class Column:
         tables = (self.keys, self.constants, self.passes)
         return self.feature, self.scalings, *(table.tobytes() for table in tables)
 
+    def unscored(self) -> "Column":
+        """Make a column that is 1 where this one has no score, and 0 elsewhere."""
+        marks = (self.constants == NO_SCORE).astype(np.float64)
+        ends = 1 + np.flatnonzero(marks[1:-1] != marks[2:])
+        return Column.of_bins(self.feature, self.keys[ends], marks[[*ends, -1]], marks[0])
+
     def scaled(self, values: Floats) -> Floats:
         return _scaled(values, self.scalings)
 
@@ -132,6 +142,7 @@ class Column:
         passes = self.passes[slots_of(self.keys, points)]
         passes &= following.passes[slots_of(following.keys, between)]
         constants = np.where(passes, np.nan, following.of(between))
+        constants[between == NO_SCORE] = NO_SCORE
         scalings = self.scalings + following.scalings if passes.any() else ()
         return Column(self.feature, keys, constants, passes, scalings)
 

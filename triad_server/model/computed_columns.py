@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from triad_server.errors import ModelError
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
+from triad_server.model.curves import Curve
 from triad_server.model.expressions import Expression
 
 if TYPE_CHECKING:
@@ -51,13 +52,13 @@ class ComputedColumn:
     """
 
     inputs: tuple["Column", ...]
-    function: Expression | Lookup
+    function: Expression | Lookup | Curve
 
     def __post_init__(self) -> None:
         if isinstance(self.function, Lookup):
             read = list(range(self.function.combinations.shape[1]))
         else:
-            read = self.function.inputs
+            read = [0] if isinstance(self.function, Curve) else self.function.inputs
         if not self.inputs or read != list(range(len(self.inputs))):
             raise ModelError("a computed column's function must read each of its inputs")
 
@@ -77,7 +78,7 @@ class ComputedColumn:
         """Compute the column for some encoded rows."""
         inputs = np.column_stack([column.of(rows[:, column.feature]) for column in self.inputs])
         values = self.function.evaluate(inputs)
-        if isinstance(self.function, Lookup):
+        if not isinstance(self.function, Expression):
             return values
         # The logarithm of 0 must not pass for a blank, which adds nothing to a linear model. As
         # infinity it makes the score infinite, and the guard refuses the row.

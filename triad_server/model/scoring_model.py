@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from triad_server.errors import ModelError
+from triad_server.errors import FeatureError, ModelError, TriadError
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
-from triad_server.model.columns import AnyColumn, Column, ColumnReader
+from triad_server.model.columns import NO_SCORE, AnyColumn, Column, ColumnReader
 from triad_server.model.ensemble import Ensemble, Member
 from triad_server.model.link import Link
 from triad_server.model.predictor import Predictor
@@ -17,6 +17,7 @@ from triad_server.model.terms import UncentredTerm
 
 # Reading and evaluating make several copies of their rows, so a large table goes in blocks.
 _BLOCK_ROWS = 32_768
+_UNSCORED = "has a value that the model's own preprocessing gives no score for"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,21 @@ class ScoringModel:
         if len(rows) > _BLOCK_ROWS:
             blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
             return np.concatenate(list(map(self.raw_scores, blocks)))
-        return self.predictor.score(self.reader.read(rows))
+        return self._where_scored(self.predictor.score(self.reader.read(rows)), rows)
+
+    def errors_of(self, rows: Floats) -> dict[int, TriadError]:
+        """Refuse each encoded row that the model has no score for, naming the feature."""
+        errors = self.schema.errors_of_derived(rows)
+        for marks in self._unscored:
+            name = self.schema.names[marks.feature]
+            for row in np.flatnonzero(marks.of(rows[:, marks.feature])).tolist():
+                errors[row] = FeatureError(name, _UNSCORED)
+        return errors
+
+    def is_unscored(self, feature: int, values: Floats) -> Bools:
+        """Mark the values of a feature that the model's own preprocessing fails on."""
+        marks = [each.of(values) for each in self._unscored if each.feature == feature]
+        return np.any([np.zeros(len(values)), *marks], axis=0)
 
     def what_if(self, row: Floats, feature: int, values: Floats) -> Floats:
         """Score one encoded row with each of `values` for a feature: the feature's what-if curve.
@@ -99,7 +114,7 @@ class ScoringModel:
                 moved.add(at)
         changed = np.flatnonzero([not moved.isdisjoint(each.features) for each in self.columns])
         own, tried = self.reader.read(row[None])[0], self.reader.read(trials)
-        return self.predictor.what_if(own, changed, tried[:, changed])
+        return self._where_scored(self.predictor.what_if(own, changed, tried[:, changed]), trials)
 
     def edges(self, feature: int) -> Floats:
         """Find the sorted values of a numeric feature just after which the score can jump.
@@ -122,6 +137,18 @@ class ScoringModel:
         """Put preprocessing in front: `inputs` make this model's features from `schema`'s."""
         columns = tuple(column.behind(inputs) for column in self.columns)
         return replace(self, schema=schema, columns=columns, identity="")
+
+    def _where_scored(self, scores: Floats, rows: Floats) -> Floats:
+        for marks in self._unscored:
+            scores = np.where(marks.of(rows[:, marks.feature]), np.nan, scores)
+        return scores
+
+    @lazy
+    def _unscored(self) -> list[Column]:
+        """Mark the values that have no score, once for all the columns that lack the same ones."""
+        inputs = (own for column in self.columns for own in column.inputs)
+        marks = (own.unscored() for own in inputs if NO_SCORE in own.constants)
+        return list({each.signature: each for each in marks}.values())
 
     @lazy
     def _plain_columns(self) -> list[Column]:

@@ -139,8 +139,8 @@ Global___Ensemble: _TypeAlias = Ensemble  # noqa: Y015
 
 @_typing.final
 class Expression(_message.Message):
-    """A formula, as a tree. Its value is missing where any input is missing, and where a step that the
-    value depends on has no finite result.
+    """A formula, as a tree. Its value is missing where an input outside any "fill" is missing, and
+    where a step that the value depends on has no finite result.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -151,7 +151,9 @@ class Expression(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     operation: _builtins.str
     """"number" or "input" for a leaf. Otherwise one of + - * / pow < <= > >= == != and or not min max
-    abs log log1p sqrt exp if. A comparison gives 1 or 0. A reader refuses any other operation.
+    abs log log1p sqrt exp round floor if fill. A comparison gives 1 or 0, "round" takes a half to
+    the even number, and "fill" gives its second operand where its first is missing. A reader
+    refuses any other operation.
     """
     number: _builtins.float
     """The value of a "number"."""
@@ -212,6 +214,49 @@ class Lookup(_message.Message):
 Global___Lookup: _TypeAlias = Lookup  # noqa: Y015
 
 @_typing.final
+class Curve(_message.Message):
+    """A function of one number x, with a formula for each slot. The slots are as a Column's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    FORMS_FIELD_NUMBER: _builtins.int
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    ROUNDING_FIELD_NUMBER: _builtins.int
+    rounding: _builtins.str
+    """How x is rounded once its slot is found: not at all, or by trunc, floor, ceil, rint or float32."""
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The largest value of each slot, from minus infinity to infinity."""
+
+    @_builtins.property
+    def forms(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Each slot's formula of u = (x - origin) * scale, where a missing x counts as 0. A reader
+        refuses any but these. 0: c0 + c1 u + ... + c5 u^5. 1: c0 + c1 (u^c2 - 1) / c2, or c0 + c1 log u
+        where c2 is 0. 2: c0 + c1 times the standard normal quantile of u.
+        """
+
+    @_builtins.property
+    def parameters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Eight numbers for each slot: origin, scale, and c0 to c5."""
+
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[_builtins.float] | None = ...,
+        forms: _abc.Iterable[_builtins.int] | None = ...,
+        parameters: _abc.Iterable[_builtins.float] | None = ...,
+        rounding: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forms", b"forms", "keys", b"keys", "parameters", b"parameters", "rounding", b"rounding"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Curve: _TypeAlias = Curve  # noqa: Y015
+
+@_typing.final
 class Column(_message.Message):
     """One input of the predictor. A value belongs to the first slot whose key is at least as large,
     and a missing one to the first slot.
@@ -227,6 +272,8 @@ class Column(_message.Message):
     INPUTS_FIELD_NUMBER: _builtins.int
     EXPRESSION_FIELD_NUMBER: _builtins.int
     LOOKUP_FIELD_NUMBER: _builtins.int
+    CURVE_FIELD_NUMBER: _builtins.int
+    UNSCORED_SLOTS_FIELD_NUMBER: _builtins.int
     feature: _builtins.int
     """The position of the feature that it is made from."""
     @_builtins.property
@@ -259,6 +306,14 @@ class Column(_message.Message):
     def lookup(self) -> Global___Lookup:
         """A value for each combination."""
 
+    @_builtins.property
+    def curve(self) -> Global___Curve:
+        """Formulas of the only input, in pieces."""
+
+    @_builtins.property
+    def unscored_slots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The slots whose values the model's own preprocessing fails on. Such a row has no score."""
+
     def __init__(
         self,
         *,
@@ -270,12 +325,14 @@ class Column(_message.Message):
         inputs: _abc.Iterable[Global___Column] | None = ...,
         expression: Global___Expression | None = ...,
         lookup: Global___Lookup | None = ...,
+        curve: Global___Curve | None = ...,
+        unscored_slots: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "function", b"function", "lookup", b"lookup"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["curve", b"curve", "expression", b"expression", "function", b"function", "lookup", b"lookup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["constants", b"constants", "expression", b"expression", "feature", b"feature", "function", b"function", "inputs", b"inputs", "keys", b"keys", "lookup", b"lookup", "passes", b"passes", "scalings", b"scalings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constants", b"constants", "curve", b"curve", "expression", b"expression", "feature", b"feature", "function", b"function", "inputs", b"inputs", "keys", b"keys", "lookup", b"lookup", "passes", b"passes", "scalings", b"scalings", "unscored_slots", b"unscored_slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_function: _TypeAlias = _typing.Literal["expression", "lookup"]  # noqa: Y015
+    _WhichOneofReturnType_function: _TypeAlias = _typing.Literal["expression", "lookup", "curve"]  # noqa: Y015
     _WhichOneofArgType_function: _TypeAlias = _typing.Literal["function", b"function"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_function) -> _WhichOneofReturnType_function | None: ...
 

@@ -1,0 +1,86 @@
+"""A function of one number, in pieces, each of which is a formula from a short list."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from statistics import NormalDist
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.grid import slots_of
+
+# A piece has an origin, a scale, and the coefficients c0 to c5.
+N_PARAMETERS = 8
+
+
+class Form(IntEnum):
+    """A formula of u = (x - origin) * scale. Bundles store these numbers."""
+
+    POLYNOMIAL = 0  # c0 + c1 * u + ... + c5 * u ** 5
+    BOX_COX = 1  # c0 + c1 * (u ** c2 - 1) / c2, which is c0 + c1 * log(u) where c2 is 0
+    PROBIT = 2  # c0 + c1 * the standard normal quantile of u
+
+
+# How a number may be rounded before a formula reads it. Bundles store these names.
+ROUNDINGS: dict[str, Callable[[Floats], Floats]] = {
+    "": np.asarray,
+    "trunc": np.trunc,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "rint": np.rint,
+    "float32": lambda values: values.astype(np.float32).astype(np.float64),
+}
+
+_normal_quantile = np.vectorize(NormalDist().inv_cdf, otypes=[np.float64])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A form and a row of parameters for each slot. `keys` are as a Column's."""
+
+    keys: Floats
+    forms: Ints
+    parameters: Floats
+    rounding: str = ""
+
+    def __post_init__(self) -> None:
+        keys = self.keys
+        if not len(keys) == len(self.forms) >= 2 or self.parameters.shape != (
+            len(keys),
+            N_PARAMETERS,
+        ):
+            raise ModelError("a curve's keys and pieces do not fit together")
+        if keys[0] != -np.inf or keys[-1] != np.inf or not (keys[1:] > keys[:-1]).all():
+            raise ModelError("a curve's keys do not rise")
+        if self.rounding not in ROUNDINGS or not np.isin(self.forms, list(Form)).all():
+            raise ModelError("a curve has a form or a rounding that this release does not know")
+
+    def evaluate(self, inputs: Floats) -> Floats:
+        values = inputs[:, 0]
+        slots = slots_of(self.keys, values)
+        with np.errstate(over="ignore"):
+            rounded = ROUNDINGS[self.rounding](np.where(slots, values, 0.0))
+        return formula_values(self.forms[slots], self.parameters[slots], rounded)
+
+
+def formula_values(forms: Ints, parameters: Floats, values: Floats) -> Floats:
+    """Evaluate a formula at each value. `forms` and `parameters` have one row, or one for each."""
+    origin, scale, *c = parameters.T
+    with np.errstate(all="ignore"):
+        u = (values - origin) * scale
+        result: Floats = c[0] + u * (c[1] + u * (c[2] + u * (c[3] + u * (c[4] + u * c[5]))))
+        if (is_power := forms == Form.BOX_COX).any():
+            result = np.where(is_power, c[0] + c[1] * box_cox(u, c[2]), result)
+        if (is_probit := forms == Form.PROBIT).any():
+            is_share = is_probit & (u > 0) & (u < 1)
+            quantiles = np.full(len(u), np.nan)
+            quantiles[is_share] = _normal_quantile(u[is_share])
+            result = np.where(is_probit, c[0] + c[1] * quantiles, result)
+    return result
+
+
+def box_cox(values: Floats, power: Floats | float) -> Floats:
+    logarithms = np.log(values)
+    return np.where(power == 0, logarithms, np.expm1(power * logarithms) / power)
