@@ -28,9 +28,12 @@ feature_infos=[0:1] [0:20000000] -1:0:1
 """
 # LightGBM's decision types.
 _LEVEL_IN_SET, _NAN_GOES_RIGHT, _NAN_GOES_LEFT = 1, 8, 10
+LEVERS = """
+levers = { debt = { move = "down", or_supply = true }, "année" = "up", "職業" = "either" }
+"""
 
 
-def write_bundle(path, settings="", cutoff=0.0):
+def write_bundle(path, settings=LEVERS, cutoff=0.0):
     """`settings` are lines of TOML to put at the top of the catalog."""
     catalog = path.with_suffix(".toml")
     wording = Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8")

@@ -6,6 +6,7 @@ Usage: python -m tests.conformance.server FOLDER [FLAGS OF triad serve]
 import fcntl
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from triad_server.cli.main import main
@@ -38,7 +39,7 @@ def prepare(folder):
 
 def inject_faults():
     """The faults come after the checks at load, so the server's own handling has to meet them."""
-    load, explain = ServedModel.__init__, engine.explain_applicants
+    load = ServedModel.__init__
 
     def load_and_damage(served, name, bundle):
         load(served, name, bundle)
@@ -47,15 +48,17 @@ def inject_faults():
         if name in faults:
             vars(served.model.scorer)["raw_scores"] = faults[name]
 
-    def explain_and_lose_records(waiting, *arguments, **options):
+    def answer_and_lose_records(answer, waiting, *arguments, **options):
         (lost := Receipt()).settle(on_disk=False)
-        outcomes = zip(waiting, explain(waiting, *arguments, **options), strict=True)
+        outcomes = zip(waiting, answer(waiting, *arguments, **options), strict=True)
         return [
             outcome._replace(receipt=lost) if applicant.served.ref.name == "unrecorded" else outcome
             for applicant, outcome in outcomes
         ]
 
-    ServedModel.__init__, engine.explain_applicants = load_and_damage, explain_and_lose_records
+    ServedModel.__init__ = load_and_damage
+    engine.explain_applicants = partial(answer_and_lose_records, engine.explain_applicants)
+    engine.search_for_changes = partial(answer_and_lose_records, engine.search_for_changes)
 
 
 def _crash(_rows):

@@ -1,6 +1,7 @@
 """The conformance cases, replayed through the generated Python stubs."""
 
 import json
+import math
 import queue
 import re
 import select
@@ -12,11 +13,12 @@ from pathlib import Path
 
 import grpc
 import pytest
+from google.protobuf.json_format import ParseDict
 from google.rpc.error_details_pb2 import ErrorInfo
 from grpc_status import rpc_status
 
 from tests.support.processes import Server, wait_until
-from triad_server.wire.generated.v1 import batch_pb2, errors_pb2, explanation_pb2
+from triad_server.wire.generated.v1 import batch_pb2, changes_pb2, errors_pb2, explanation_pb2
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +27,8 @@ CASES = json.loads(
     object_hook=lambda entry: float(entry["double"]) if "double" in entry else entry,
 )
 APPLICANTS = {case["name"]: case for case in CASES["applicants"]}
+# A search has no max_reasons to be wrong.
+REFUSED = [n for n, c in APPLICANTS.items() if "error" in c and "max_reasons" not in c["request"]]
 BATCH_OPTIONS = ("model", "max_reasons", "cutoff", "expected_digest", "purpose")
 
 
@@ -180,6 +184,41 @@ def test_batch(server, batch):
                 model=response.model, explanation=result.explanation, decision_id=result.decision_id
             )
             check_answer(case["expect"], row, features)
+
+
+def search_request_of(name, server):
+    """Read an ExplainRequest's bytes as a search's, since the two share their field numbers."""
+    sent = request_of(APPLICANTS[name], server).SerializeToString()
+    return pb.WhatWouldChangeRequest.FromString(sent)
+
+
+@pytest.mark.parametrize("search", CASES["searches"], ids=lambda search: search["name"])
+def test_search(server, search):
+    options = {"levers": search["levers"]} | {
+        key: search[key] for key in search.keys() & {"cutoff"}
+    }
+    request = ParseDict(options, search_request_of(search["applicant"], server))
+    if "error" in search:
+        with failing_with(search["error"]):
+            server.stub.WhatWouldChange(request)
+        return
+    response = server.stub.WhatWouldChange(request)
+    assert (response.request_id, response.model.name) == (search["applicant"], request.model)
+    assert re.fullmatch("[0-9a-f]{32}", response.decision_id)
+    offer = response.counteroffer
+    for scored in offer, *offer.plans:
+        assert scored.probability == pytest.approx(1 / (1 + math.exp(-scored.raw_score)))
+        scored.ClearField("probability")
+    for plan in offer.plans:
+        assert 0 <= plan.shift <= 100 * len(plan.changes)
+        plan.ClearField("shift")
+    assert offer == ParseDict(search["expect"], changes_pb2.Counteroffer())
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_search_fails_as_explain_does(server, name):
+    with failing_with(APPLICANTS[name]["error"]):
+        server.stub.WhatWouldChange(search_request_of(name, server))
 
 
 def test_the_python_example(server):

@@ -13,7 +13,7 @@ from google.rpc.status_pb2 import Status
 from grpc_status import rpc_status
 
 from tests.conformance import test_replay as replay
-from tests.conformance.test_replay import APPLICANTS, CASES, launch  # noqa: F401
+from tests.conformance.test_replay import APPLICANTS, CASES, REFUSED, launch  # noqa: F401
 from tests.support.http_api import address_of, connect, post, validator
 from tests.support.processes import wait_until
 from triad_server.service.parsing import SERVICE
@@ -42,7 +42,7 @@ class HttpFailure(grpc.RpcError):
 
 
 def call(target, rpc, request):
-    if isinstance(request, pb.ExplainRequest):
+    if isinstance(request, pb.ExplainRequest | pb.WhatWouldChangeRequest):
         # JSON has no number for NaN or infinity, so a caller sends their names.
         for value in request.features.fields.values():
             if isinstance(number := native(value), float) and not math.isfinite(number):
@@ -75,6 +75,16 @@ def test_explain(client, name):
 @pytest.mark.parametrize("batch", CASES["batches"], ids=lambda batch: batch["name"])
 def test_batch(client, batch):
     replay.test_batch(client, batch)
+
+
+@pytest.mark.parametrize("search", CASES["searches"], ids=lambda search: search["name"])
+def test_search(client, search):
+    replay.test_search(client, search)
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_search_fails_as_explain_does(client, name):
+    replay.test_a_search_fails_as_explain_does(client, name)
 
 
 def test_shutting_down_and_restart(launch):  # noqa: F811

@@ -40,6 +40,7 @@ def without_ids(node):
 CALLS = {
     "Explain": [BODY, BODY | {"model": "approximate", "requestId": "é🏦", "cutoff": 0.25}],
     "BatchExplain": [json_batch(2), json_batch(2) | {"expectedRawScores": [99, "NaN"]}],
+    "WhatWouldChange": [BODY, BODY | {"model": "approximate", "cutoff": 0.25, "levers": []}],
     "ListModels": [{}],
     "GetModel": [{"model": "exact"}, {"model": "approximate"}],
     "ListTerms": [{"model": "exact", "pageSize": 2}],
@@ -123,6 +124,9 @@ def test_every_form_of_a_request_gets_the_same_answer(server, api):
         ("BatchExplain", '{"columns": [{"text": ["$"]}]}', "did you mean 'texts'?"),
         ("BatchExplain", '{"columns": [{"texts": ["$"], "texts": []}]}', "stands twice"),
         ("BatchExplain", '{"columns": {"name": "$"}}', "wrong type"),
+        ("WhatWouldChange", '{"levers": [{"least": "$"}]}', "Lever.least has a value of the wrong"),
+        ("WhatWouldChange", '{"levers": [{"feild": "$"}]}', "did you mean 'field'?"),
+        ("WhatWouldChange", '{"levers": ["$"]}', "Lever must be a JSON object"),
         ("ListModels", '{"model": "$"}', "unknown field; it takes none"),
     ],
     ids=lambda value: ascii(value)[:60],

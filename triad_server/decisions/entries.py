@@ -9,13 +9,21 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import orjson
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 from triad_server.decisions.values import spelled
 from triad_server.engine.deciding import Decisions
 from triad_server.errors import TriadError
 from triad_server.wire.errors import error_message, reason_name
-from triad_server.wire.generated.v1.model_pb2 import ModelRef
-from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, ExplainRequest, Purpose
+from triad_server.wire.generated.v1.changes_pb2 import Counteroffer
+from triad_server.wire.generated.v1.model_pb2 import Lever, ModelRef
+from triad_server.wire.generated.v1.service_pb2 import (
+    BatchExplainRequest,
+    ExplainRequest,
+    Purpose,
+    WhatWouldChangeRequest,
+)
 from triad_server.wire.json_answers import JsonPrinter
 
 # Raise it only when a member changes its meaning. Readers pass over members that they do not know.
@@ -23,8 +31,8 @@ FORMAT = 2
 NULL = b"null"
 # A caller's text is cut to this length, so that a refused call leaves a short line.
 _MOST_CHARACTERS = 256
-# Of a refused call's policy codes, at most this many are recorded.
-_MOST_REFUSED_CODES = 64
+# Of a refused call's policy codes, levers or levels, at most this many are recorded.
+_MOST_REFUSED = 64
 # The personal part of a line starts at `options`.
 _ENTRY = b'%b,"row":%b,"row_id":%b,"decision_id":"%b","options":%b,%b},"inputs":%b,%b'
 PURPOSES: dict[int, str] = {
@@ -33,11 +41,19 @@ PURPOSES: dict[int, str] = {
 }
 # The purposes whose answers a caller acts on.
 ACTED_ON = ("live", "retry")
+# The RPC whose lines have a `counteroffer` in place of an `answer`. They are no letters.
+SEARCH_RPC = "WhatWouldChange"
 # An id must be unique, and need not be secret. This generator is seeded by the operating system,
 # and then makes no system call, for which a busy server would have to win the GIL back.
 _RANDOM = random.Random()
 
-Request = ExplainRequest | BatchExplainRequest
+ApplicantRequest = ExplainRequest | WhatWouldChangeRequest
+Request = ApplicantRequest | BatchExplainRequest
+
+
+def max_reasons_of(request: Request) -> int:
+    """Return a request's limit on reasons. A search gives no reasons, so its request has none."""
+    return getattr(request, "max_reasons", 0)
 
 
 def decision_ids(count: int) -> list[bytes]:
@@ -70,7 +86,7 @@ class CallHeading(NamedTuple):
         row: int | None = None,
         row_id: str = "",
     ) -> bytes:
-        """Make one applicant's entry. `outcome` is an error, or comes from `outcomes`."""
+        """Make one applicant's entry. `outcome` is an error, or its printed members."""
         return _ENTRY % (
             self.header,
             NULL if row is None else b"%d" % row,
@@ -113,7 +129,7 @@ def heading(
         "model": sent.model[:_MOST_CHARACTERS],
         "expected_digest": if_sent("expected_digest"),
         "expected_model_digest": if_sent("expected_model_digest"),
-        "max_reasons": sent.max_reasons,
+        "max_reasons": max_reasons_of(sent),
         "cutoff": if_sent("cutoff"),
         "include_features": getattr(sent, "include_features", None),
         "score_tolerance": score_tolerance,
@@ -123,14 +139,18 @@ def heading(
 
 def applicant_options(request: Request | None, is_refused: bool = False) -> bytes:
     """Print the options that are the applicant's own. A batch that fails whole has none."""
-    if not isinstance(request, ExplainRequest):
+    if not isinstance(request, ApplicantRequest):
         return _row_options(None, None, ())
     codes = list(request.policy_codes)
-    return _row_options(
+    options = _row_options(
         request.expected_raw_score if request.HasField("expected_raw_score") else None,
         request.expected_declined if request.HasField("expected_declined") else None,
         _shortened(codes) if is_refused else codes,
     )
+    if isinstance(request, ExplainRequest):
+        return options
+    levers = map(_shortened_lever, request.levers[:_MOST_REFUSED]) if is_refused else request.levers
+    return b'%b,"levers":%b' % (options, orjson.dumps(list(map(_members_of, levers))))
 
 
 def batch_options(request: BatchExplainRequest, rows: range, failed: Container[int]) -> list[bytes]:
@@ -149,8 +169,27 @@ def _row_options(score: float | None, declined: bool | None, codes: Sequence[str
     return orjson.dumps(members | {"policy_codes": codes})[1:-1]
 
 
-def _shortened(codes: list[str]) -> list[str]:
-    return [code[:_MOST_CHARACTERS] for code in codes[:_MOST_REFUSED_CODES]]
+def _shortened(codes: Sequence[str]) -> list[str]:
+    return [code[:_MOST_CHARACTERS] for code in codes[:_MOST_REFUSED]]
+
+
+def _shortened_lever(lever: Lever) -> Lever:
+    (short := Lever()).CopyFrom(lever)
+    short.field, short.levels[:] = lever.field[:_MOST_CHARACTERS], _shortened(lever.levels)
+    return short
+
+
+def _members_of(message: Message) -> dict[str, Any]:
+    """Convert a message to proto JSON in the record's style, as `JsonPrinter` describes it."""
+    return MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+
+
+def counteroffer_outcome(offer: Counteroffer) -> bytes:
+    """Print the outcome of a search. `answer` is null, as that member is always an Explanation."""
+    printed = orjson.dumps(_members_of(offer))
+    return b'"answer":null,"features":null,"counteroffer":%b,"error":null' % printed
 
 
 def outcomes(printer: JsonPrinter, decisions: Decisions, with_features: bool) -> list[bytes]:

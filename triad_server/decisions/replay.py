@@ -12,17 +12,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from google.protobuf.json_format import ParseDict, ParseError
 
 from triad_server.bundle.file import Bundle
+from triad_server.changes.searching import what_would_change
 from triad_server.decisions.corrections import causes_of_difference
-from triad_server.decisions.entries import outcomes
+from triad_server.decisions.entries import SEARCH_RPC, counteroffer_outcome, outcomes
 from triad_server.decisions.files import kept_bundle
 from triad_server.decisions.reading import MALFORMED, Flaw, Record
 from triad_server.decisions.values import struct_of_inputs
 from triad_server.engine.deciding import ScoreCheck, decide
+from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import BundleError, Reason, TriadError
+from triad_server.reasons.levers import Lever
 from triad_server.wire.applicants import row_from_struct
+from triad_server.wire.catalogs import lever_from
+from triad_server.wire.counteroffers import counteroffer_message
 from triad_server.wire.errors import reason_name
+from triad_server.wire.generated.v1 import model_pb2
 from triad_server.wire.json_answers import JsonPrinter
 
 _RECORDS_AT_ONCE = 128
@@ -43,7 +50,10 @@ _REPEATABLE = {
     )
 }
 # These are compared even where a record lacks them.
-_ESSENTIALS = dict.fromkeys(("raw_score", "declined", "reasons"))
+_ESSENTIALS = {
+    "answer": dict.fromkeys(("raw_score", "declined", "reasons")),
+    "counteroffer": dict.fromkeys(("raw_score", "status", "plans")),
+}
 
 
 @dataclass
@@ -67,6 +77,8 @@ class _Question(NamedTuple):
     max_reasons: int
     policy_codes: list[str]
     expected_declined: bool | None
+    # None unless the record is of a search.
+    levers: list[Lever] | None
 
 
 def replayed(folder: Path, found: Iterable[Record | Flaw]) -> Iterator[Replayed | Flaw]:
@@ -97,7 +109,7 @@ class _Replayer:
                     groups[members["digest"], cutoff, float(tolerance)].append(question)
             except TriadError as error:
                 each.differences.append(str(error))
-            except MALFORMED:
+            except (*MALFORMED, ParseError):
                 each.differences.append("the record is malformed")
         for key, questions in groups.items():
             try:
@@ -118,7 +130,7 @@ class _Replayer:
         if error and (members["inputs"] is None or error["reason"] not in _REPEATABLE):
             replayed.repeated = False
             return None
-        if not (error or isinstance(members["answer"], dict)):
+        if not (error or isinstance(members[_answer_member(members)], dict)):
             raise TypeError("neither an answer nor an error")
         kept = self._require(members["digest"])
         now = {"model_digest": kept.model_digest, "placeholder": kept.model.catalog.placeholder}
@@ -136,13 +148,16 @@ class _Replayer:
         if not isinstance(declined, bool | None) or not all(isinstance(c, str) for c in codes):
             raise TypeError("a policy code or a decision of the wrong type")
         score = math.nan if expected is None else float(expected)
-        return _Question(replayed, row, score, most, list(codes), declined)
+        levers = None
+        if members["rpc"] == SEARCH_RPC:
+            levers = [lever_from(ParseDict(each, model_pb2.Lever())) for each in options["levers"]]
+        return _Question(replayed, row, score, most, list(codes), declined, levers)
 
     def _decide(
         self, questions: list[_Question], digest: str, cutoff: float | None, tolerance: float
     ) -> None:
         model = self._require(digest).model
-        records, rows, expected, max_reasons, codes, declined = zip(*questions, strict=True)
+        _, rows, expected, max_reasons, codes, declined, _ = zip(*questions, strict=True)
         decisions = decide(
             model,
             np.array(rows),
@@ -153,8 +168,10 @@ class _Replayer:
             expected_declined=declined,
         )
         printed = outcomes(JsonPrinter(model, canonical=False), decisions, with_features=True)
-        for each, now in zip(records, decisions.in_input_order(printed), strict=True):
-            each.differences += _compared(each.record.members, now)
+        for question, decided in zip(questions, decisions.in_input_order(printed), strict=True):
+            is_search = question.levers is not None and isinstance(decided, bytes)
+            now = _searched(model, question, cutoff) if is_search else decided
+            question.replayed.differences += _compared(question.replayed.record.members, now)
 
     def _require(self, digest: str) -> Bundle:
         if isinstance(kept := self._kept(digest), str):
@@ -169,6 +186,28 @@ class _Replayer:
             return str(error)
 
 
+def _searched(
+    model: PreparedModel, question: _Question, cutoff: float | None
+) -> TriadError | bytes:
+    try:
+        (offer,) = what_would_change(
+            model,
+            np.array([question.row]),
+            levers=question.levers or (),
+            cutoff=cutoff,
+            policy_codes=[question.policy_codes],
+        )
+    except TriadError as refusal:
+        return refusal
+    if isinstance(offer, TriadError):
+        return offer
+    return counteroffer_outcome(counteroffer_message(model, offer))
+
+
+def _answer_member(members: dict[str, Any]) -> str:
+    return "counteroffer" if members["rpc"] == SEARCH_RPC else "answer"
+
+
 def _compared(members: dict[str, Any], now: TriadError | bytes) -> list[str]:
     """List how a record differs from today's outcome. Errors are compared by reason alone."""
     outcome_then = members["error"]["reason"] if members["error"] else "an answer"
@@ -177,8 +216,8 @@ def _compared(members: dict[str, Any], now: TriadError | bytes) -> list[str]:
         return [f"the outcome was {outcome_then}, and is now {outcome_now}"]
     if isinstance(now, TriadError):
         return []
-    printed = orjson.loads(b"{%b}" % now)
-    found = list(_differences(_ESSENTIALS | members["answer"], printed["answer"], "answer"))
+    printed, name = orjson.loads(b"{%b}" % now), _answer_member(members)
+    found = list(_differences(_ESSENTIALS[name] | members[name], printed[name], name))
     if members["features"] is not None:
         found += _differences(members["features"], printed["features"], "features")
     return found
@@ -195,7 +234,10 @@ def _differences(then: Any, now: Any, where: str = "") -> Iterator[str]:
         for at, pair in enumerate(zip(then, now, strict=True)):
             yield from _differences(*pair, f"{where}[{at}]")
     elif not (isinstance(then, float) and isinstance(now, float) and _are_close(then, now)):
-        yield f"{where} was {_shown(then)}, and is now {_shown(now)}"
+        # A plan's values are as personal as the inputs, which are shown only when asked for.
+        is_personal = where.startswith("counteroffer.plans")
+        change = "differs" if is_personal else f"was {_shown(then)}, and is now {_shown(now)}"
+        yield f"{where} {change}"
 
 
 def _are_close(then: float, now: float) -> bool:

@@ -2,14 +2,21 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.decisions.entries import PURPOSES, decision_ids
+from triad_server.changes.searching import what_would_change
+from triad_server.decisions.entries import (
+    PURPOSES,
+    ApplicantRequest,
+    Request,
+    decision_ids,
+    max_reasons_of,
+)
 from triad_server.decisions.values import BatchInputs
-from triad_server.engine.deciding import ScoreCheck, decide
+from triad_server.engine.deciding import Decisions, ScoreCheck, decide
 from triad_server.errors import InputError, LimitError, TriadError
 from triad_server.model.arrays import Floats
 from triad_server.monitoring.drift import window_sample
@@ -20,31 +27,39 @@ from triad_server.service.served import ServedModel
 from triad_server.service.settings import MAX_REQUEST_ID, Limits
 from triad_server.wire import applicants, batches, responses
 from triad_server.wire.by_name import floats_from
+from triad_server.wire.catalogs import lever_from
+from triad_server.wire.counteroffers import counteroffer_message
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.batch_pb2 import Column
 from triad_server.wire.packing import delimited
 
-_ExplanationRequest = pb.ExplainRequest | pb.BatchExplainRequest
-ModelRequest = _ExplanationRequest | pb.GetModelRequest | pb.ListTermsRequest
+ModelRequest = Request | pb.GetModelRequest | pb.ListTermsRequest
 
 
 class AcceptedRequest(NamedTuple):
     """A request, and the version of the model that was chosen for it when it was accepted."""
 
-    request: pb.ExplainRequest
+    request: ApplicantRequest
     served: ServedModel
 
 
 class Answer(NamedTuple):
-    """A serialized ExplainResponse, and the receipt to wait for before it is sent, if any."""
+    """A serialized response, and the receipt to wait for before it is sent, if any."""
 
     response: bytes
     receipt: Receipt | None
 
 
 Outcome = Answer | TriadError
-# A request's index in its micro-batch, the request, its encoded row, and its expected raw score.
-_Encoded = tuple[int, pb.ExplainRequest, list[float], float]
+
+
+class _Applicant(NamedTuple):
+    """A request that has passed its checks, with its encoded row."""
+
+    request: ApplicantRequest
+    row: list[float]
+    expected_score: float
+    cutoff: float | None
 
 
 def find_model(registry: Registry, request: ModelRequest) -> ServedModel:
@@ -69,40 +84,25 @@ def explain_applicants(
     `schedule` is given the function that counts the answers. By default, it runs at once.
     """
     results: dict[int, Outcome] = {}
-    groups: dict[tuple[ServedModel, float | None, int], list[_Encoded]] = {}
+    groups: dict[tuple[ServedModel, float | None, int], dict[int, _Applicant]] = {}
     for at, (request, served) in enumerate(accepted):
         try:
-            _check_options(request)
-            score = _expected_score(request)
-            encoders = served.model.encoders
-            row = applicants.row_from_struct(request.features, encoders, limits.max_nesting)
-            cutoff = _cutoff(request, served)
+            applicant = _read_applicant(request, served, limits)
         except TriadError as error:
             results[at] = error.with_traceback(None)
         else:
-            groups.setdefault((served, cutoff, request.purpose), []).append(
-                (at, request, row, score)
-            )
-    for (served, cutoff, purpose), group in groups.items():
-        indices, requests, rows, scores = zip(*group, strict=True)
+            groups.setdefault((served, applicant.cutoff, request.purpose), {})[at] = applicant
+    for (served, _, purpose), group in groups.items():
+        requests = [applicant.request for applicant in group.values()]
         try:
-            decisions = decide(
-                served.model,
-                np.array(rows),
-                expected=_score_check(served, scores, limits),
-                cutoff=cutoff,
-                max_reasons=np.array([request.max_reasons for request in requests]),
-                policy_codes=[request.policy_codes for request in requests],
-                expected_declined=list(map(_expected_declined, requests)),
-                may_load_compiler=False,
-            )
+            decisions = _decide(served, group.values(), limits)
             answers = served.answers(decisions, purpose=PURPOSES[purpose], with_features=True)
             schedule(served.count_answers)
             ids = decision_ids(len(group))
             receipt = (
                 recorder.applicants(rpc, served, requests, ids, decisions) if recorder else None
             )
-            for at, request, answer, id_ in zip(indices, requests, answers, ids, strict=True):
+            for at, request, answer, id_ in zip(group, requests, answers, ids, strict=True):
                 if isinstance(answer, bytes):
                     response = responses.unary(request.request_id, served.ref_bytes, answer)
                     response += delimited(pb.ExplainResponse.DECISION_ID_FIELD_NUMBER, id_)
@@ -110,8 +110,71 @@ def explain_applicants(
                 else:
                     results[at] = answer
         except Exception as error:  # A fault in one model must not fail another's callers.
-            results |= dict.fromkeys(indices, internal_error(error))
+            results |= dict.fromkeys(group, internal_error(error))
     return [results[at] for at in range(len(accepted))]
+
+
+def search_for_changes(
+    accepted: Sequence[AcceptedRequest], limits: Limits, recorder: Recorder | None
+) -> list[Outcome]:
+    """Answer WhatWouldChange requests. Each passes Explain's checks first, and none is counted."""
+    outcomes: list[Outcome] = []
+    for request, served in accepted:
+        assert isinstance(request, pb.WhatWouldChangeRequest)
+        try:
+            outcomes.append(_search(request, served, limits, recorder))
+        except TriadError as error:
+            outcomes.append(error.with_traceback(None))
+    return outcomes
+
+
+def _search(
+    request: pb.WhatWouldChangeRequest,
+    served: ServedModel,
+    limits: Limits,
+    recorder: Recorder | None,
+) -> Outcome:
+    applicant = _read_applicant(request, served, limits)
+    (offer,) = what_would_change(
+        served.model,
+        np.array([applicant.row]),
+        refused=_decide(served, [applicant], limits).errors,
+        levers=list(map(lever_from, request.levers)),
+        cutoff=applicant.cutoff,
+        policy_codes=[request.policy_codes],
+    )
+    if isinstance(offer, TriadError):
+        return offer
+    response = pb.WhatWouldChangeResponse(
+        request_id=request.request_id,
+        model=served.ref,
+        counteroffer=counteroffer_message(served.model, offer),
+        decision_id=decision_ids(1)[0].decode(),
+    )
+    receipt = recorder.counteroffer(served, request, response) if recorder else None
+    return Answer(response.SerializeToString(), receipt)
+
+
+def _read_applicant(request: ApplicantRequest, served: ServedModel, limits: Limits) -> _Applicant:
+    _check_options(request)
+    score = _expected_score(request)
+    row = applicants.row_from_struct(request.features, served.model.encoders, limits.max_nesting)
+    return _Applicant(request, row, score, _cutoff(request, served))
+
+
+def _decide(served: ServedModel, group: Iterable[_Applicant], limits: Limits) -> Decisions:
+    """Decide on applicants who share a cutoff."""
+    requests, rows, scores, cutoffs = zip(*group, strict=True)
+    return decide(
+        served.model,
+        np.array(rows),
+        expected=_score_check(served, scores, limits),
+        cutoff=cutoffs[0],
+        max_reasons=np.array(list(map(max_reasons_of, requests))),
+        policy_codes=[request.policy_codes for request in requests],
+        expected_declined=list(map(_expected_declined, requests)),
+        may_load_compiler=False,
+    )
 
 
 class BatchJob:
@@ -191,14 +254,14 @@ def model_columns(
     return columns
 
 
-def _expected_score(request: pb.ExplainRequest) -> float:
+def _expected_score(request: ApplicantRequest) -> float:
     """Return the raw score that the caller acted on, or NaN if the request has none."""
     if not math.isfinite(request.expected_raw_score):
         raise _unusable_score()
     return request.expected_raw_score if request.HasField("expected_raw_score") else math.nan
 
 
-def _expected_declined(request: pb.ExplainRequest) -> bool | None:
+def _expected_declined(request: ApplicantRequest) -> bool | None:
     return request.expected_declined if request.HasField("expected_declined") else None
 
 
@@ -207,15 +270,15 @@ def _check_id(name: str, text: str) -> None:
         raise InputError(f"{name} has {len(text)} characters; the most is {MAX_REQUEST_ID}")
 
 
-def _check_options(request: _ExplanationRequest) -> None:
+def _check_options(request: Request) -> None:
     _check_id("request_id", request.request_id)
     if request.purpose not in PURPOSES:
         raise InputError(f"purpose {request.purpose} is not one that this server knows")
-    if request.max_reasons < 0:
+    if max_reasons_of(request) < 0:
         raise InputError("max_reasons cannot be negative")
 
 
-def _cutoff(request: _ExplanationRequest, served: ServedModel) -> float | None:
+def _cutoff(request: Request, served: ServedModel) -> float | None:
     cutoff = request.cutoff if request.HasField("cutoff") else None
     served.model.rulebook_at(cutoff)  # This refuses a cutoff that the model cannot use.
     return cutoff

@@ -15,6 +15,8 @@ from triad_server.service.settings import DEEPEST_NESTING, Limits
 from triad_server.wire.generated.v1 import service_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["TriadService"]
+# The unary RPCs whose request is one applicant.
+APPLICANT_RPCS = ("Explain", "WhatWouldChange")
 _REQUEST_CLASSES = {rpc.name: getattr(pb, rpc.input_type.name) for rpc in SERVICE.methods}
 
 
@@ -36,10 +38,11 @@ def parse(rpc: str, data: bytes, limits: Limits) -> Any:
         except DecodeError:
             name = _REQUEST_CLASSES[rpc].DESCRIPTOR.full_name
             refusal = InputError(f"the message is not a valid {name}")
-            if rpc in ("Explain", "ExplainStream") and _is_too_deep_to_parse(data):
+            if rpc in (*APPLICANT_RPCS, "ExplainStream") and _is_too_deep_to_parse(data):
                 # The true depth is unknown, so report the least depth at which protobuf gives up.
                 refusal = LimitError("max_nesting", DEEPEST_NESTING + 1, limits.max_nesting)
-    return Unreadable(refusal, _request_id(rpc, data) if "Explain" in rpc else "")
+    has_id = rpc in (*APPLICANT_RPCS, "ExplainStream", "BatchExplain")
+    return Unreadable(refusal, _request_id(rpc, data) if has_id else "")
 
 
 def _is_too_deep_to_parse(data: bytes) -> bool:

@@ -114,11 +114,11 @@ def _unknown_field(name: str, declared: Any) -> InputError:
 
 
 def _check_count(count: int, field: Any, limits: Limits) -> None:
-    """Bound a list of messages: an empty one is three bytes of JSON, and hundreds once parsed."""
+    """Bound a batch's lists: an empty message is three bytes of JSON, and hundreds once parsed."""
     if field.name == "columns":
         if count > _MOST_COLUMNS:
             raise InputError(f"there are {count} columns; the most in JSON is {_MOST_COLUMNS}")
-    elif count > limits.max_batch_rows:
+    elif field.name == "policy_codes" and count > limits.max_batch_rows:
         raise LimitError("max_batch_rows", count, limits.max_batch_rows)
 
 

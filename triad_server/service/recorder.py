@@ -8,7 +8,7 @@ from itertools import repeat
 from pathlib import Path
 
 from triad_server.decisions import entries
-from triad_server.decisions.entries import NULL
+from triad_server.decisions.entries import NULL, SEARCH_RPC, ApplicantRequest
 from triad_server.decisions.folder import RecordFolder
 from triad_server.decisions.journal import Journal
 from triad_server.decisions.seals import seal_abandoned
@@ -77,19 +77,27 @@ class Recorder:
         self,
         rpc: str,
         served: ServedModel,
-        requests: Sequence[pb.ExplainRequest],
+        requests: Sequence[ApplicantRequest],
         decision_ids: list[bytes],
         decisions: Decisions,
     ) -> Receipt | None:
         """Record the requests that were answered. `refusal` records each of the others."""
-        written, outcomes = [], entries.outcomes(served.printer, decisions, with_features=True)
-        for at, outcome in zip(decisions.positions.tolist(), outcomes, strict=True):
-            request = requests[at]
-            call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
-            inputs = inputs_of_struct(request.features, served.model.schema.names)
-            options = entries.applicant_options(request)
-            written.append(call.entry(decision_ids[at], options, inputs, outcome))
+        outcomes = entries.outcomes(served.printer, decisions, with_features=True)
+        written = [
+            self._entry(rpc, served, requests[at], decision_ids[at], outcome)
+            for at, outcome in zip(decisions.positions.tolist(), outcomes, strict=True)
+        ]
         return self._awaited(written, served) if written else None
+
+    def counteroffer(
+        self,
+        served: ServedModel,
+        request: pb.WhatWouldChangeRequest,
+        response: pb.WhatWouldChangeResponse,
+    ) -> Receipt:
+        outcome = entries.counteroffer_outcome(response.counteroffer)
+        entry = self._entry(SEARCH_RPC, served, request, response.decision_id.encode(), outcome)
+        return self._awaited([entry], served)
 
     def rows(
         self,
@@ -121,12 +129,24 @@ class Recorder:
         request = None if isinstance(call.request, Unreadable) else call.request
         # Without a model, nothing says which of the fields are features.
         inputs, ref = NULL, served.ref if served else _NO_MODEL
-        if served and isinstance(request, pb.ExplainRequest):
-            inputs = inputs_of_struct(request.features, served.model.schema.names, _LONGEST_REFUSED)
+        if served and isinstance(request, ApplicantRequest):
+            inputs = inputs_of_struct(request.features, _field_names(served), _LONGEST_REFUSED)
         heading = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
         options = entries.applicant_options(request, is_refused=True)
         entry = heading.entry(entries.decision_ids(1)[0], options, inputs, error)
         self.journal.add([entry], served.bundle if served else None)
+
+    def _entry(
+        self,
+        rpc: str,
+        served: ServedModel,
+        request: ApplicantRequest,
+        decision_id: bytes,
+        outcome: bytes,
+    ) -> bytes:
+        call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
+        inputs = inputs_of_struct(request.features, _field_names(served))
+        return call.entry(decision_id, entries.applicant_options(request), inputs, outcome)
 
     def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:
         receipt = Receipt()
@@ -148,6 +168,11 @@ class Recorder:
         elif self._problem and not problem:
             log("writing the record again", logging.WARNING)
         self._problem = problem
+
+
+def _field_names(served: ServedModel) -> list[str]:
+    """List the names that callers send. A value sent under a derived feature's name is ignored."""
+    return [field.name for field in served.model.schema.fields]
 
 
 def _seal(folder: Path) -> None:

@@ -16,7 +16,7 @@ from triad_server.service.call import Call, Headers
 from triad_server.service.engine import AcceptedRequest, Outcome
 from triad_server.service.loading import PinnedLoader
 from triad_server.service.logs import internal_error
-from triad_server.service.parsing import Unreadable, parse
+from triad_server.service.parsing import APPLICANT_RPCS, Unreadable, parse
 from triad_server.service.recorder import Receipt, Recorder
 from triad_server.service.registry import NotLoadedError, Registry
 from triad_server.service.served import ServedModel
@@ -70,7 +70,8 @@ class Rpcs:
         self._limits, self._registry = settings.limits, registry
         self._telemetry, self._recorder = telemetry, recorder
         explain = partial(engine.explain_applicants, limits=self._limits, recorder=recorder)
-        self.admission = Admission(settings, explain)
+        search = partial(engine.search_for_changes, limits=self._limits, recorder=recorder)
+        self.admission = Admission(settings, explain, search)
         self._pinned = PinnedLoader(settings, registry)
         self._stream_readers: set[asyncio.Task[None]] = set()
 
@@ -87,7 +88,7 @@ class Rpcs:
             request = caller.parse(rpc, await read, self._limits)
         except TriadError as error:
             request = Unreadable(error.with_traceback(None))
-        handle = partial(self._explain, caller) if rpc == "Explain" else self._describe
+        handle = partial(self._applicant, caller) if rpc in APPLICANT_RPCS else self._describe
         return await self._serve(Call(rpc, request), caller, handle)
 
     async def stream(self, caller: Caller, channel: StreamChannel) -> TriadError | None:
@@ -115,15 +116,16 @@ class Rpcs:
                 raise asyncio.CancelledError from None
             failure = error if isinstance(error, TriadError) else internal_error(error)
             call.fail(failure)
-            if self._recorder and call.method in ("Explain", "BatchExplain"):
+            if self._recorder and call.method in (*APPLICANT_RPCS, "BatchExplain"):
                 self._recorder.refusal(call.method, call, failure)
             return failure
         finally:
             self._telemetry.end(call)
 
-    async def _explain(self, caller: Caller, call: Call) -> bytes:
+    async def _applicant(self, caller: Caller, call: Call) -> bytes:
         accepted = AcceptedRequest(call.request, await self._loaded_model(call))
-        return await _once_recorded(await self.admission.explain(accepted, caller.seconds_left()))
+        work = self.admission.explain if call.method == "Explain" else self.admission.search
+        return await _once_recorded(await work(accepted, caller.seconds_left()))
 
     async def _describe(self, call: Call) -> bytes:
         if isinstance(call.request, pb.ListModelsRequest):

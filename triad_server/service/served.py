@@ -4,14 +4,16 @@ import math
 import threading
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 
 import numpy as np
 
 from triad_server.bundle.file import Bundle
+from triad_server.changes import searching
 from triad_server.decisions.entries import ACTED_ON
 from triad_server.engine.deciding import Decisions, decide
-from triad_server.errors import TriadError
+from triad_server.errors import InputError, TriadError
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.model.arrays import Bools
 from triad_server.monitoring.drift import Window
@@ -65,6 +67,8 @@ class ServedModel:
         # One throwaway answer fills the caches, so that the first real call is not slow.
         blank = decide(model, np.full((1, len(model.schema)), np.nan), may_load_compiler=False)
         self._writer.write(blank, with_features=True)
+        with suppress(InputError):  # A bundle that can give no advice still explains.
+            searching.warm_up(model)
 
     def answers(
         self,

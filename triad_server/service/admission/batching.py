@@ -29,10 +29,14 @@ class AdaptiveBatcher:
 
     A request goes straight to a worker if none is busy with this queue. The requests that arrive
     meanwhile form the next micro-batch, which costs much less than explaining them one by one.
+    With `one_at_a_time`, each request is a micro-batch of its own.
     """
 
-    def __init__(self, explain: Explain, pool: Executor, threads: int) -> None:
+    def __init__(
+        self, explain: Explain, pool: Executor, threads: int, one_at_a_time: bool = False
+    ) -> None:
         self._explain, self._pool, self._threads = explain, pool, threads
+        self._one_at_a_time = one_at_a_time
         self._queue: deque[tuple[AcceptedRequest, asyncio.Future[Outcome]]] = deque()
         self._running = self._linger = 0
         self._is_crowded = self._is_lingering = False
@@ -103,7 +107,7 @@ class AdaptiveBatcher:
         return not self._running or len(self._queue) >= self._max_size()
 
     def _max_size(self) -> int:
-        rows = self._queue[0][0].served.slice_rows
+        rows = 1 if self._one_at_a_time else self._queue[0][0].served.slice_rows
         meets_deadlines = self._peak_seconds <= self._latest_seconds_left
         return rows if meets_deadlines else max(1, rows // _SIZE_DIVISOR)
 

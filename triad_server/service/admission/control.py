@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from triad_server.errors import Reason, TriadError
 from triad_server.service.admission.backlog import Backlog
-from triad_server.service.admission.batching import AdaptiveBatcher
+from triad_server.service.admission.batching import AdaptiveBatcher, Explain
 from triad_server.service.admission.limits import ConcurrencyLimit, ReadLimit
 from triad_server.service.engine import AcceptedRequest, Outcome
 from triad_server.service.served import ServedModel
@@ -30,7 +30,15 @@ T = TypeVar("T")
 _TRANSPORT_QUEUE = 32
 # A message of up to this size is converted at once, and does not wait behind large ones.
 _SMALL_BYTES = 64 * 2**10
-_KINDS = {"Explain": "calls", "ExplainStream": "streams", "BatchExplain": "batches"}
+_KINDS = {
+    "Explain": "calls",
+    "ExplainStream": "streams",
+    "BatchExplain": "batches",
+    "WhatWouldChange": "searches",
+}
+# With two threads, one long search delays no other. Each further thread would only take another
+# share of the GIL from the event loop.
+_SEARCH_THREADS = 2
 
 
 class Workers:
@@ -52,9 +60,14 @@ class Workers:
 
 
 class Admission:
-    """The state of the three stages. `explain(requests, rpc)` explains single applicants."""
+    """The state of the three stages.
 
-    def __init__(self, settings: Settings, explain: Callable[..., list[Outcome]]) -> None:
+    `explain(requests, rpc)` explains single applicants, and `search(requests)` finds counteroffers.
+    """
+
+    def __init__(
+        self, settings: Settings, explain: Callable[..., list[Outcome]], search: Explain
+    ) -> None:
         limits, self._explain, self._is_draining = settings.limits, explain, False
         self.transport_queue = min(settings.max_waiting, _TRANSPORT_QUEUE)
         capacity = max(1, settings.max_waiting - self.transport_queue)
@@ -65,11 +78,17 @@ class Admission:
             "calls": ConcurrencyLimit("max_in_flight", limits.max_in_flight),
             "streams": ConcurrencyLimit("max_streams", limits.max_streams),
             "batches": ConcurrencyLimit("max_batches", limits.max_batches),
+            "searches": ConcurrencyLimit("max_in_flight", limits.max_in_flight),
             # A separate limit lets an overloaded server still describe its models.
             "descriptions": ConcurrencyLimit("max_in_flight", limits.max_in_flight),
         }
         # Costly models have their own threads, so that they delay no cheap model.
         self.cheap, self.costly = (Workers(explain, settings.worker_threads) for _ in range(2))
+        # A search can take a second, so searches share no limit, queue or thread with other calls.
+        self._searchers = ThreadPoolExecutor(_SEARCH_THREADS, "search")
+        self._searches = AdaptiveBatcher(
+            search, self._searchers, _SEARCH_THREADS, one_at_a_time=True
+        )
         self._parser = ThreadPoolExecutor(1, "parser")
 
     @contextmanager
@@ -94,10 +113,13 @@ class Admission:
             soon = asyncio.get_running_loop().call_soon
             return self._explain([request], rpc="Explain", schedule=soon)[0]
         batcher = self.workers(request.served).calls
-        batcher.check_deadline(seconds_left)
-        if batcher.is_backed_up:
-            self.backlogs["Explain"].pause()
+        self._check_queue("Explain", batcher, seconds_left)
         return await batcher.submit(request, crowded=len(self.limits["calls"].tasks) > 1)
+
+    async def search(self, request: AcceptedRequest, seconds_left: float | None) -> Outcome:
+        """Do the work of an admitted WhatWouldChange call, which is never on the event loop."""
+        self._check_queue("WhatWouldChange", self._searches, seconds_left)
+        return await self._searches.submit(request)
 
     async def convert(self, function: Callable[[bytes], T], data: bytes) -> T:
         """Parse or print large messages one at a time, as each can take 30 times its size."""
@@ -119,8 +141,14 @@ class Admission:
             await asyncio.wait(admitted, timeout=timeout)
 
     def close(self) -> None:
-        for pool in self.cheap.pool, self.costly.pool, self._parser:
+        for pool in self.cheap.pool, self.costly.pool, self._searchers, self._parser:
             pool.shutdown()
+
+    def _check_queue(self, rpc: str, queue: AdaptiveBatcher, seconds_left: float | None) -> None:
+        """Shed a call that would expire in the queue, and slow the RPC if the queue is long."""
+        queue.check_deadline(seconds_left)
+        if queue.is_backed_up:
+            self.backlogs[rpc].pause()
 
     def _is_idle(self) -> bool:
         return len(self.limits["calls"].tasks) == 1 and not self.limits["batches"].in_flight
