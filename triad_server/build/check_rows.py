@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from triad_server.build.derived_check_rows import with_derivable_values
 from triad_server.build.fitted import FittedModel
 from triad_server.engine.check_rows import CheckRows
 from triad_server.frameworks.library_frames import unseen_level
@@ -26,9 +27,9 @@ _LARGEST_EDGE = 1e37
 _Candidates = tuple[list[object], list[object]]
 
 
-def check_rows_of(fitted: FittedModel, mode: Mode) -> CheckRows:
+def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRows:
     """Make up the rows, and have the model's own library score them."""
-    source, features, random = fitted.source, fitted.schema.features, np.random.default_rng(0)
+    source, features, random = fitted.source, fitted.schema.fields, np.random.default_rng(0)
     columns, n_rows = [], _ROWS[mode]
     for at, feature in enumerate(features):
         always, others = (
@@ -39,8 +40,12 @@ def check_rows_of(fitted: FittedModel, mode: Mode) -> CheckRows:
         pool = [None] * feature.takes_missing + always
         pool += [others[place] for place in random.permutation(len(others))[:n_rows]]
         columns.append([pool[place % len(pool)] for place in random.permutation(n_rows)])
+    columns, derived = with_derivable_values(fitted.schema, columns, training, random)
     frame = pd.DataFrame(
-        {f.name: _as_given(source, f, column) for f, column in zip(features, columns, strict=True)}
+        {
+            f.name: _as_given(source, f, column)
+            for f, column in zip(fitted.schema.features, columns + derived, strict=True)
+        }
     )
     contributions = None
     if mode == "approximate":

@@ -24,7 +24,9 @@ def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) 
     if _is_as_rebuilt(data, schema):
         return
     rows = plain_rows(frame, schema, order="F")
-    features = _features_of(data, [frame.columns.tolist().index(name) for name in schema.names])
+    features = _features_of(
+        data, [frame.columns.tolist().index(name) for name in schema.field_names]
+    )
     if features is None or (theirs := source.scores_as_typed(features)) is None:
         return
     # Where a value is imputed, the library's model was never meant to see the blank.
@@ -42,10 +44,10 @@ def require_reading_alike(fitted: FittedModel, data: Data, frame: pd.DataFrame) 
 
 def _is_as_rebuilt(data: Data, schema: Schema) -> bool:
     """Tell whether the data is plain float64, and so equal to the frame that the build scores."""
-    if not isinstance(data, pd.DataFrame) or not set(schema.names) <= set(data.columns):
+    if not isinstance(data, pd.DataFrame) or not set(schema.field_names) <= set(data.columns):
         return False
     plain = all(FeatureEncoder(feature).takes_numbers for feature in schema.features)
-    return plain and all(dtype == np.float64 for dtype in data.dtypes[schema.names])
+    return plain and all(dtype == np.float64 for dtype in data.dtypes[schema.field_names])
 
 
 def _features_of(data: Any, positions: list[int]) -> Any:

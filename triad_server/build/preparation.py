@@ -143,7 +143,7 @@ def prepare(
         policy=policy,
         baselines=reference.baselines(policy),
         missing_spellings=settings.missing_spellings,
-        check_rows=check_rows_of(fitted, attribution.mode),
+        check_rows=check_rows_of(fitted, attribution.mode, rows),
         native=fitted.source.native,
         provenance=Provenance(
             framework=fitted.source.framework,
