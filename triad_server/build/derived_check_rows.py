@@ -27,8 +27,7 @@ def with_derivable_values(
         return columns, []
     pairs = zip(schema.fields, columns, strict=True)
     rows = np.column_stack([FeatureEncoder(f).encode_column(column)[0] for f, column in pairs])
-    inputs = sorted(schema.with_inputs(schema.expressions) - schema.expressions.keys())
-    usual = {at: _usual_values(schema, at, training[:, at]) for at in inputs}
+    usual = {at: _usual_values(schema, at, training[:, at]) for at in sorted(schema.inputs)}
     cells, redrawn = np.array(columns, dtype=object).T, np.arange(len(rows)) % 2 == 1
     for _ in range(_MOST_DRAWS):
         for at, values in usual.items():

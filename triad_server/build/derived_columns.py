@@ -1,6 +1,6 @@
 """The training data's columns for derived features: computed, and proved against any it has."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server import notices
 from triad_server.data.frames import infer_schema, plain_rows
 from triad_server.data.source import counted
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
@@ -19,6 +18,7 @@ from triad_server.model.arrays import Bools, Floats
 from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import names_in, quoted_name
+from triad_server.model.expressions import Expression
 from triad_server.model.schema import Feature, Schema
 
 # A saved file, or float32, keeps six digits. A greater difference is of another formula.
@@ -28,11 +28,17 @@ _MOST_DECIMALS = 8
 
 @dataclass(frozen=True, eq=False)
 class DerivedColumns:
-    """Derived features, computed on a frame. `inputs` are the fields that the expressions read."""
+    """Derived features, computed on a frame that has `columns`.
+
+    `inputs` are the fields that the expressions read. `doubts` are warnings for a model that exists
+    already: of rows where its training may have had another value, and the frame does not tell.
+    """
 
     derive: Derive
     inputs: Sequence[Feature]
     values: Mapping[str, Floats]
+    columns: Sequence[str] = ()
+    doubts: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -55,15 +61,16 @@ class DerivedColumns:
         if not derived:
             return cls(derive, (), {})
         schema, impute = Schema((*inputs, *derived)), impute or {}
-        rows = plain_rows(frame, schema, order="F")
+        rows, doubts = plain_rows(frame, schema, order="F"), list[str]()
         for at in schema.expressions:
             if (name := schema.names[at]) in frame:
                 _require_reproduced(schema, rows, at, frame[name], derive[name], impute.get(name))
             elif name not in impute:
                 _require_plain_order(schema, rows, at, impute)
-                _warn_of_no_result(schema, rows, at)
+                doubts += _doubts(schema, rows, at, derive[name])
         common = [_with_common_levels(each, rows[:, at]) for at, each in enumerate(inputs)]
-        return cls(derive, common, {schema.names[at]: rows[:, at] for at in schema.expressions})
+        values = {schema.names[at]: rows[:, at] for at in schema.expressions}
+        return cls(derive, common, values, list(frame.columns), doubts)
 
     def added_to(self, frame: pd.DataFrame) -> pd.DataFrame:
         return frame.assign(**self.values) if self.values else frame
@@ -77,7 +84,7 @@ class DerivedColumns:
             if name not in source.model.schema.positions and name not in steps:
                 features = name_some(source.model.schema.names)
                 raise cannot_derive(name, f"the model has no such feature, but only {features}")
-        return DerivedSource(source, self.inputs, self.derive)
+        return DerivedSource(source, self.inputs, self.derive, self.columns)
 
 
 def _with_common_levels(feature: Feature, values: Floats) -> Feature:
@@ -108,14 +115,27 @@ def _require_plain_order(
             )
 
 
-def _warn_of_no_result(schema: Schema, rows: Floats, at: int) -> None:
-    undefined = np.isnan(rows[:, at]) & ~_lacks_an_input(schema, rows, at)
-    if undefined.any():
-        notices.warn(
-            f"'{schema.names[at]}' is missing in {counted(int(undefined.sum()), 'row')} where it "
-            "has no finite result, as when it divides by zero. pandas gives infinity there: if the "
-            "model was trained on that, say what it is to see, as in if(b == 0, 1e30, a / b)"
+def _doubts(schema: Schema, rows: Floats, at: int, text: str) -> Iterator[str]:
+    """Describe the rows in which a feature is missing, and pandas would have given it a value."""
+    name, lacking = schema.names[at], _lacks_an_input(schema, rows, at)
+    if undefined := int((np.isnan(rows[:, at]) & ~lacking).sum()):
+        yield (
+            f"'{name}' is missing in {counted(undefined, 'row')} where it has no finite result, as "
+            "when it divides by zero. pandas gives infinity there: if the model was trained on "
+            "that, say what it is to see, as in if(b == 0, 1e30, a / b)"
         )
+    if lacking.any() and _compares_a_field(schema.expressions[at]):
+        yield (
+            f"'{name}' is missing in {counted(int(lacking.sum()), 'row')} where an input is. A "
+            "comparison in pandas gives a value even there: if the model was trained on that, "
+            f"write fill({text}, VALUE)"
+        )
+
+
+def _compares_a_field(node: Expression) -> bool:
+    if node.operation in ("<", "<=", ">", ">=", "==", "!="):
+        return bool(node.required_inputs)
+    return node.operation != "fill" and any(map(_compares_a_field, node.operands))
 
 
 def _require_reproduced(

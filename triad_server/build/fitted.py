@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from triad_server import notices
 from triad_server.build.data_checks import require_own_data
 from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.imputation import Impute, behind_fills, filled_frame
@@ -104,6 +105,8 @@ def tie_to_data(
     if categorical is None:
         categorical = list(frame.select_dtypes("category").columns)
     derived = DerivedColumns.of(frame, derive or {}, categorical, impute, header)
+    for doubt in derived.doubts:
+        notices.warn(doubt)
     as_trained = filled_frame(derived.added_to(frame), impute or {})
     source = derived.around(model.tie(as_trained, categorical))
     return FittedModel(source, impute=dict(impute or {}), keep=keep)

@@ -159,7 +159,7 @@ def prepare(
         ),
     )
     verify(model)
-    only_inputs = {schema.names[at] for at in used - scorer.scored_features}
+    only_inputs = {schema.names[at] for at in schema.inputs - scorer.scored_features}
     silent = [row.term for row in model.shrinkage if not row.tau2 and row.term not in only_inputs]
     if noise := name_some(silent, 30):
         notices.warn(

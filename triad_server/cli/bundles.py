@@ -69,9 +69,11 @@ def inspect(bundle: BundlePath) -> None:
     if derived := schema.expressions.items():
         texts = ((schema.names[at], expression_text(each, schema.fields)) for at, each in derived)
         show_table(("derived, not sent", "expression"), texts)
+    only_inputs = {schema.names[at] for at in schema.inputs - model.scorer.scored_features}
     shrinkage = (
         (row.term, row.tau2, row.sigma2, row.k, "" if row.tau2 else "noise, or covered by others")
         for row in model.shrinkage
+        if row.term not in only_inputs
     )
     show_table(("term", "tau2", "sigma2", "k", ""), shrinkage)
 

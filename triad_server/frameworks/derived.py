@@ -23,14 +23,18 @@ class DerivedSource(Source):
     """The library's own source, `inner`, under a schema of fields and then derived features.
 
     `inputs` are the fields that the expressions read. Those that `inner` lacks are sent by callers,
-    but not scored. A derived feature that `inner` lacks is only a step toward another.
+    but not scored. A derived feature that `inner` lacks is only a step toward another. The fields
+    keep the order of the data's `columns`, by which an array is matched.
     """
 
-    def __init__(self, inner: Source, inputs: Sequence[Feature], derive: Derive) -> None:
-        self.inner, self._inputs, self._derive = inner, inputs, derive
+    def __init__(
+        self, inner: Source, inputs: Sequence[Feature], derive: Derive, columns: Sequence[str]
+    ) -> None:
+        self.inner, self._inputs, self._derive, self._columns = inner, inputs, derive, columns
         own = inner.model.schema
         fields = [feature for feature in own.features if feature.name not in derive]
         fields += [feature for feature in inputs if feature.name not in own.positions]
+        fields.sort(key=lambda field: columns.index(field.name))
         derived = [
             replace(own.features[own.positions[each.name]], expression=each.expression)
             for each in derived_features(derive, fields)
@@ -49,7 +53,7 @@ class DerivedSource(Source):
 
     def around(self, inner: Source) -> "DerivedSource":
         """Give another model of the same features, such as a replica, the same derivation."""
-        return DerivedSource(inner, self._inputs, self._derive)
+        return DerivedSource(inner, self._inputs, self._derive, self._columns)
 
     @property
     def library_object(self) -> Any:

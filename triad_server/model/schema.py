@@ -113,6 +113,11 @@ class Schema:
         """Map the position of each derived feature to its expression."""
         return {at: each.expression for at, each in enumerate(self.features) if each.expression}
 
+    @lazy
+    def inputs(self) -> set[int]:
+        """Find the fields that any derived feature is computed from."""
+        return {at for expression in self.expressions.values() for at in expression.inputs}
+
     def with_inputs(self, features: Iterable[int]) -> set[int]:
         """Add to some features' positions those of the fields that they are derived from."""
         found = set(features)

@@ -7,6 +7,7 @@ from triad_server.engine.provenance import Holdout, Provenance
 from triad_server.engine.rare_levels import RARE_LABEL, shown_levels
 from triad_server.engine.score_range import Ranges, possible_range, training_range
 from triad_server.model.arrays import Floats
+from triad_server.model.expression_text import expression_text
 from triad_server.model.link import Calibration, Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.terms import Axis, TermData, shape_of
@@ -29,10 +30,7 @@ def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
     shown, applicants = shown_levels(model), model.reference.applicants
     return pb.Model(
         ref=ref,
-        features=(
-            feature_message(feature, [level for level in shown[feature.name] if level is not None])
-            for feature in model.schema.features
-        ),
+        features=(_shown_feature(each, model.schema, shown) for each in model.schema.features),
         library=model.provenance.framework,
         link=message_of(pb.Link, model.link),
         intercept=model.attribution.intercept,
@@ -46,6 +44,15 @@ def model_message(model: PreparedModel, ref: pb.ModelRef) -> pb.Model:
         older_rules=model.has_older_rules,
         applicant_rows=applicants.bands.n_rows if applicants else 0,
     )
+
+
+def _shown_feature(
+    feature: Feature, schema: Schema, shown: Mapping[str, Sequence[str | None]]
+) -> pb.Feature:
+    message = feature_message(feature, [each for each in shown[feature.name] if each is not None])
+    if feature.expression:
+        message.expression = expression_text(feature.expression, schema.fields)
+    return message
 
 
 def _range_message(ranges: Ranges) -> pb.ScoreRange | None:
