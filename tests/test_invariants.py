@@ -12,7 +12,7 @@ from tests.frameworks.cases import X, all_cases
 from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio
 from triad_server import TriadExplainer, channel_mass, fit_bagged, reconciliation_error
-from triad_server.data.frames import encode_all
+from triad_server.data.frames import model_rows
 from triad_server.errors import TriadError
 from triad_server.method.trial_values import TrialValues
 from triad_server.method.what_if import curves_of
@@ -32,7 +32,8 @@ def case(request):
     fitted = fit_bagged(case.model, rows, case.y, n_bags=3, **case.fit_options)
     case.explainer = TriadExplainer(fitted, rows, adverse=case.adverse, cutoff=cutoff)
     case.has_pairs = any(len(term.axes) > 1 for term in case.explainer.terms)
-    assert (case.explainer.mode, case.explainer.feature_names) == (case.mode, list(rows))
+    sent = [name for name in rows if name not in case.fit_options.get("derive", ())]
+    assert (case.explainer.mode, case.explainer.feature_names) == (case.mode, sent)
     return case
 
 
@@ -205,7 +206,7 @@ def test_the_modes_agree_on_a_plain_additive_booster(gam, portfolio, newcomers):
 
 def test_what_if_curves_are_the_models_own_scores(case, applicants):
     model, some = case.explainer._model, applicants.iloc[[0, 10, 20, 30, 40, 50, 51]]
-    rows, n_features = encode_all(some, model.encoders), len(model.schema)
+    rows, n_features = model_rows(some, model.schema, model.encoders), len(model.schema)
     trials = [TrialValues.of(facts.profile, facts.support) for facts in model.facts]
     values = np.array([each.values for each in trials])
     row, feature = np.divmod(np.arange(len(rows) * n_features), n_features)
@@ -214,6 +215,8 @@ def test_what_if_curves_are_the_models_own_scores(case, applicants):
         tried = trials[own].rows > 0
         changed = np.tile(rows[at], (tried.sum(), 1))
         changed[:, own] = values[own][tried]
+        if own in model.schema.inputs & model.scorer.scored_features:
+            changed = model.schema.with_derived(changed)
         expected = model.scorer.raw_scores(changed) - model.scorer.raw_scores(rows[[at]])
         np.testing.assert_allclose(change[tried], expected, rtol=1e-9, atol=1e-7)
 
