@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -22,8 +23,10 @@ from benchmarks.soak_models import Portfolio
 from benchmarks.soak_overload import FACTOR, Flood, Overload
 from benchmarks.soak_record import KILLS, RecordedTraffic
 from benchmarks.soak_rollout import Rollout
+from benchmarks.soak_searches import Searches
 from benchmarks.soak_server import Sidecar
-from benchmarks.soak_traffic import DEADLINE, Traffic
+from benchmarks.soak_traffic import Traffic
+from benchmarks.soak_transports import DEADLINE
 
 Line = tuple[str, str, bool]
 
@@ -41,6 +44,8 @@ _MOST_MISCOUNTED = 0.05
 _HEALTH_SECONDS = 1.0
 # The time allowed for building the models, starting the servers, and every phase but the traffic.
 _OTHER_SECONDS = 900
+# The time allowed for the traffic, unless --seconds is given.
+_SECONDS_A_CALL, _LEAST_SECONDS = 0.006, 1200
 
 
 async def soak(
@@ -48,8 +53,10 @@ async def soak(
 ) -> list[Line]:
     portfolio, counts = sidecar.portfolio, sidecar.counts
     versions = [*map(portfolio.additive, (200, 250, 300)), portfolio.boosted(50, 8, bags=4)]
+    versions = list(map(Searches(portfolio).with_levers, versions))
     bundle.write_bytes(versions[0].data)
-    async with sidecar.running(str(bundle), "--reload-interval", "0.05", traced=_TRACED_SHARE):
+    flags = "--reload-interval", "0.05", "--http-api", "127.0.0.1:0"
+    async with sidecar.running(str(bundle), *flags, traced=_TRACED_SHARE):
         traffic, start = Traffic(sidecar, calls, most_seconds), time.perf_counter()
         await traffic.run(bundle, versions, reloads)
         seconds = time.perf_counter() - start
@@ -59,6 +66,8 @@ async def soak(
     _, early, *_, late = fifths = [median(part) for part in np.array_split(traffic.megabytes, 5)]
     return [
         ("calls", f"{counts['calls']:,} in {seconds:.0f} s", counts["calls"] >= calls),
+        ("  by transport", _listed(traffic.by_transport), len(traffic.by_transport) == 3),
+        ("  searches", _listed(traffic.by_status), traffic.by_status["proved_least"] > 0),
         (
             "malformed or oversized",
             f"{counts['bad calls']:,}, {counts['misjudged']} with the wrong status",
@@ -121,7 +130,7 @@ async def flood(sidecar: Sidecar, folder: Path) -> list[Line]:
         ("  answered in time", f"{load.goodput:.0f}/s, {share:.2f} of it", share >= _LEAST_GOODPUT),
         (
             "  failures",
-            ", ".join(f"{count:,} {kind}" for kind, count in load.failures.items()),
+            _listed(load.failures),
             load.failures.keys() <= {"Overloaded", "DeadlineExceeded"},
         ),
         (
@@ -187,6 +196,10 @@ def _overload_lines(name: str, load: Overload, refusals: dict[str, float]) -> li
     ]
 
 
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+
+
 def _latencies(name: str, seconds: list[float], most: float) -> Line:
     p50, p99 = np.percentile(seconds or [np.nan], [50, 99])
     return name, f"{len(seconds):,}, p50 {1000 * p50:.1f} ms, p99 {1000 * p99:.1f} ms", p99 <= most
@@ -234,9 +247,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=200_000, help="a stream or batch is one call")
     parser.add_argument("--reloads", type=int, default=100, help="a client is dropped at each")
-    parser.add_argument("--seconds", type=float, default=1200, help="stop the calls then, and fail")
+    parser.add_argument("--seconds", type=float, help="stop the calls then, and fail")
     parser.add_argument("--only", nargs="+", choices=PHASES, default=PHASES, help="these phases")
     options = parser.parse_args()
+    if options.seconds is None:
+        options.seconds = max(_LEAST_SECONDS, _SECONDS_A_CALL * options.calls)
     # With fewer reloads, the approximate model's compiler loads after the warm-up, like a leak.
     if options.reloads < 20 or options.calls < 1 or not options.seconds > 0:
         parser.error("--reloads must be at least 20, and --calls and --seconds positive")

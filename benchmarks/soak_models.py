@@ -42,7 +42,9 @@ class Portfolio:
         self.applicants: list[Any] = records
         self._scratch = scratch / "scratch.triad"
         self._scores: dict[str, list[float]] = {}
-        self._numbers = set(_LONG_NUMBER.findall(repr(records).encode()))
+        self.boosters: dict[str, Any] = {}
+        self._numbers: set[bytes] = set()
+        self.watch_for(repr(records))
 
     def request(self, applicant: int, **changes: object) -> ExplainRequest:
         return ExplainRequest(features=self.applicants[applicant] | changes)
@@ -67,13 +69,13 @@ class Portfolio:
     def with_cutoff(self, version: Version, cutoff: float) -> Version:
         self._scratch.write_bytes(version.data)
         TriadExplainer.load(self._scratch).with_policy(cutoff=cutoff).save(self._scratch)
-        return self._variant(version, load(self._scratch))
+        return self.variant(version, load(self._scratch))
 
     def reworded(self, version: Version) -> Version:
         model = from_bytes(version.data).model
         codes = {code: f"{text}, reworded" for code, text in model.catalog.codes.items()}
         catalog = replace(model.catalog, codes=codes)
-        return self._variant(version, bundle_of(replace(model, catalog=catalog)))
+        return self.variant(version, bundle_of(replace(model, catalog=catalog)))
 
     def is_right(self, digest: str, applicant: int, answer: Explanation) -> bool:
         """Check that the score and the channels' sum are LightGBM's for that digest."""
@@ -82,19 +84,25 @@ class Portfolio:
         score = self._scores[digest][applicant]
         return abs(answer.raw_score - score) <= 1e-9 and abs(total - score) <= 1e-9
 
+    def watch_for(self, personal: str) -> None:
+        """Count the long numbers of this text as leaks, wherever they appear from now on."""
+        self._numbers.update(_LONG_NUMBER.findall(personal.encode()))
+
     def leaks_in(self, data: bytes) -> int:
         """Count the applicants' values and scores that appear in this output."""
         numbers = self._numbers.intersection(_LONG_NUMBER.findall(data))
         return len(numbers) + data.count(MARK.encode())
 
-    def _variant(self, version: Version, bundle: Bundle) -> Version:
+    def variant(self, version: Version, bundle: Bundle) -> Version:
+        """Register a bundle that has the scoring model of `version`."""
         self._scores[bundle.digest] = self._scores[version.digest]
+        self.boosters[bundle.digest] = self.boosters[version.digest]
         return Version(bundle.data, bundle.digest, version.model_digest)
 
     def _version(self, fitted: Any) -> Version:
         explainer = TriadExplainer(fitted, self.frame, adverse="high")
         explainer.save(self._scratch)
         scores = fitted.booster.predict(self.frame, raw_score=True).tolist()
-        self._scores[explainer.digest] = scores
-        self._numbers.update(_LONG_NUMBER.findall(repr(scores).encode()))
+        self._scores[explainer.digest], self.boosters[explainer.digest] = scores, fitted.booster
+        self.watch_for(repr(scores))
         return Version(self._scratch.read_bytes(), explainer.digest, explainer.model_digest)

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks.go_load import GoLoad
 from benchmarks.soak_server import Sidecar
-from benchmarks.soak_traffic import DEADLINE
+from benchmarks.soak_transports import DEADLINE
 
 FACTOR = 5
 _MEASURING_SECONDS, _OFFERING_SECONDS = 3, 10

@@ -14,7 +14,7 @@ from google.protobuf.json_format import ParseDict
 
 from benchmarks.soak_models import APPLICANTS, Version
 from benchmarks.soak_server import Sidecar, run_triad
-from benchmarks.soak_traffic import DEADLINE
+from benchmarks.soak_transports import DEADLINE
 from triad_server.atomic import write_atomically
 from triad_server.wire.generated.v1 import service_pb2 as pb
 from triad_server.wire.generated.v1.explanation_pb2 import Explanation

@@ -18,8 +18,6 @@ from triad_server.wire.generated.v1.explanation_pb2 import Explanation
 from triad_server.wire.generated.v1.service_pb2 import BatchExplainResponse, ExplainResponse
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
-_MOST_REMEMBERED = 10_000
-
 
 def connect(address: str) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
@@ -36,7 +34,6 @@ async def run_triad(*arguments: str) -> tuple[int, str]:
 class Sidecar:
     def __init__(self, portfolio: Portfolio, counts: Counter[str], log: Path) -> None:
         self.portfolio, self.counts, self._log = portfolio, counts, log
-        self._right_replies: set[tuple[int, bytes]] = set()
 
     @asynccontextmanager
     async def running(self, *arguments: str, traced: float = 1) -> AsyncIterator[None]:
@@ -99,16 +96,6 @@ class Sidecar:
     def check(self, response: ExplainResponse, applicant: int) -> None:
         self._judge(response.model.digest, applicant, response.explanation)
 
-    def check_serialized(self, reply: bytes, applicant: int) -> None:
-        """Check an answer, without parsing bytes that have already been found right."""
-        if (applicant, reply) in self._right_replies:
-            self.counts["answers"] += 1
-            return
-        wrong_before = self.counts["wrong"]
-        self.check(ExplainResponse.FromString(reply), applicant)
-        if self.counts["wrong"] == wrong_before and len(self._right_replies) < _MOST_REMEMBERED:
-            self._right_replies.add((applicant, reply))
-
     def check_batch(self, response: BatchExplainResponse, rows: int) -> None:
         self.counts["lost"] += len(response.results) != rows
         for applicant, result in enumerate(response.results):
@@ -133,6 +120,7 @@ class Sidecar:
             await asyncio.sleep(0.1)
         lines = {line["message"]: line for line in map(json.loads, text.splitlines())}
         self.address: str = lines["serving"]["addresses"][0]
+        self.http_api: str = lines.get("http api listening", {}).get("address", "")
         self._http: str = lines["http listening"]["address"]
 
     def _read_log(self) -> None:

@@ -1,26 +1,43 @@
-"""Mixed traffic, good and bad, while the bundle is replaced again and again."""
+"""Mixed traffic, good and bad, over gRPC and HTTP, while the bundle is replaced again and again."""
 
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import aiohttp
 import grpc
+from google.protobuf.empty_pb2 import Empty
 
 from benchmarks.soak_models import APPLICANTS, MARK, Version
+from benchmarks.soak_searches import Searches
 from benchmarks.soak_server import Sidecar, connect
+from benchmarks.soak_transports import (
+    DEADLINE,
+    JSON,
+    PROTO,
+    CallFailedError,
+    Encoded,
+    OverGrpc,
+    OverHttp,
+    UnaryTransport,
+    drop_http_call,
+)
 from triad_server.atomic import write_atomically
 from triad_server.wire.generated.v1 import service_pb2 as pb
+from triad_server.wire.generated.v1.changes_pb2 import ChangeStatus
 from triad_server.wire.generated.v1.service_pb2_grpc import TriadServiceStub
 
-DEADLINE = 60
 _CLIENTS = 32
 _INVALID, _EXHAUSTED = grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 class Traffic:
+    """`by_transport` counts the calls, and `by_status` the searches' answers."""
+
     def __init__(self, sidecar: Sidecar, calls: int, seconds: float) -> None:
         self._sidecar, self._counts, self._calls = sidecar, sidecar.counts, calls
         self._random = random.Random(0)
@@ -29,26 +46,32 @@ class Traffic:
         self.megabytes: list[float] = []
         portfolio = sidecar.portfolio
         self._requests = list(map(portfolio.request, range(APPLICANTS)))
-        self._serialized = [request.SerializeToString() for request in self._requests]
-        self._explain_bytes: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        self._explain_bytes = sidecar.channel.unary_unary("/triad.v1.TriadService/Explain")
+        self._encoded = list(map(Encoded.of, self._requests))
+        self._searches = Searches(portfolio)
+        self._encoded_searches = [Encoded.of(self._searches.request(n)) for n in range(APPLICANTS)]
+        self.by_transport, self.by_status = Counter[str](), Counter[str]()
         self._batch, self._bad_value = portfolio.batch(APPLICANTS), portfolio.request(0, x1=MARK)
-        self._bad = self._bad_requests()
+        self._encoded_batch, self._bad = Encoded.of(self._batch), self._bad_requests()
 
     async def run(self, bundle: Path, versions: Sequence[Version], reloads: int) -> None:
-        clients = [self._client() for _ in range(_CLIENTS)]
-        await asyncio.gather(self._disturb(bundle, versions, reloads), *clients)
+        """Make half the calls over gRPC, and a quarter each over HTTP in its two encodings."""
+        sidecar = self._sidecar
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(DEADLINE)) as session:
+            http = [OverHttp(session, sidecar.http_api, each) for each in (JSON, PROTO)]
+            transports: list[UnaryTransport] = [*[OverGrpc(sidecar.channel)] * 2, *http]
+            clients = [self._client(transports) for _ in range(_CLIENTS)]
+            await asyncio.gather(self._disturb(bundle, versions, reloads), *clients)
 
     @property
     def _progress(self) -> float:
         return max(self._started / self._calls, (time.monotonic() - self._start) / self._seconds)
 
-    def _bad_requests(self) -> list[tuple[bytes, grpc.StatusCode, float]]:
+    def _bad_requests(self) -> list[tuple[Encoded, grpc.StatusCode, float]]:
         """List the bad requests, each with its expected status and its share of them."""
         request = self._sidecar.portfolio.request
 
-        def with_extra(value: object) -> bytes:
-            return request(0, extra=value).SerializeToString()
+        def with_extra(value: object) -> Encoded:
+            return Encoded.of(request(0, extra=value))
 
         nested: object = MARK
         for _ in range(20):
@@ -56,37 +79,52 @@ class Traffic:
         wrong_score = request(0)
         wrong_score.expected_raw_score = 99
         return [
-            (with_extra(MARK)[:-3], _INVALID, 30),
-            (self._bad_value.SerializeToString(), _INVALID, 30),
-            (b"", _INVALID, 10),
-            (wrong_score.SerializeToString(), grpc.StatusCode.FAILED_PRECONDITION, 10),
+            (Encoded(*(whole[:-3] for whole in with_extra(MARK))), _INVALID, 30),
+            (Encoded.of(self._bad_value), _INVALID, 30),
+            (Encoded(b"", b""), _INVALID, 10),
+            (Encoded.of(wrong_score), grpc.StatusCode.FAILED_PRECONDITION, 10),
             (with_extra(nested), _EXHAUSTED, 10),
             (with_extra(MARK * 40_000), _EXHAUSTED, 9),
             (with_extra(MARK * 1_000_000), _EXHAUSTED, 1),
         ]
 
-    async def _client(self) -> None:
-        kinds = [self._explain, self._misbehave, self._explain_batch, self._stream]
+    async def _client(self, transports: Sequence[UnaryTransport]) -> None:
+        kinds = [self._explain, self._search, self._misbehave, self._explain_batch, self._stream]
         # Calls go on until the last reload, however few were asked for.
         while self._progress < 1 or self._reloading:
             self._started += 1
+            (kind,) = self._random.choices(kinds, [89.4, 5, 5, 0.3, 0.3])
+            # HTTP has no streams.
+            transport = transports[0] if kind == self._stream else self._random.choice(transports)
             try:
-                await self._random.choices(kinds, [94.4, 5, 0.3, 0.3])[0]()
-            except grpc.aio.AioRpcError as error:
+                await kind(transport)
+            except (CallFailedError, grpc.aio.AioRpcError) as error:
                 self._counts["lost"] += 1
-                print(f"lost: {error.code().name} {error.details()}")
+                print(f"lost over {transport.name}: {error}")
             self._counts["calls"] += 1
+            self.by_transport[transport.name] += 1
 
-    async def _explain(self) -> None:
+    async def _explain(self, transport: UnaryTransport) -> None:
         at = self._random.randrange(APPLICANTS)
-        reply = await self._explain_bytes(self._serialized[at], timeout=DEADLINE)
-        self._sidecar.check_serialized(reply, at)
+        response = await transport.call("Explain", self._encoded[at], pb.ExplainResponse)
+        self._sidecar.check(response, at)
 
-    async def _explain_batch(self) -> None:
-        response = await self._sidecar.stub.BatchExplain(self._batch, timeout=DEADLINE)
+    async def _search(self, transport: UnaryTransport) -> None:
+        at = self._random.randrange(APPLICANTS)
+        request = self._encoded_searches[at]
+        response = await transport.call("WhatWouldChange", request, pb.WhatWouldChangeResponse)
+        status = ChangeStatus.Name(response.counteroffer.status)
+        self.by_status[status.removeprefix("CHANGE_STATUS_").lower()] += 1
+        self._counts["answers"] += 1
+        self._counts["wrong"] += not self._searches.is_right(response, at)
+
+    async def _explain_batch(self, transport: UnaryTransport) -> None:
+        response = await transport.call(
+            "BatchExplain", self._encoded_batch, pb.BatchExplainResponse
+        )
         self._sidecar.check_batch(response, APPLICANTS)
 
-    async def _stream(self) -> None:
+    async def _stream(self, _: UnaryTransport) -> None:
         order = self._random.sample(range(APPLICANTS), 30)
         sent = [self._bad_value, *(self._requests[at] for at in order)]
         messages = (pb.ExplainStreamRequest(request=request) for request in sent)
@@ -97,12 +135,19 @@ class Traffic:
         for at, reply in zip(order, replies[1:], strict=True):
             self._sidecar.check(reply.response, at)
 
-    async def _misbehave(self) -> None:
-        data, status, _ = self._random.choices(self._bad, [bad[2] for bad in self._bad])[0]
-        call = self._explain_bytes(data, timeout=DEADLINE)
+    async def _misbehave(self, transport: UnaryTransport) -> None:
+        request, status, _ = self._random.choices(self._bad, [bad[2] for bad in self._bad])[0]
         self._counts["bad calls"] += 1
-        self._counts["misjudged"] += await call.code() != status
-        self._sidecar.search("errors", (await call.details()).encode())
+        try:
+            # The two requests have the same fields, so both RPCs must refuse them alike.
+            await transport.call(
+                self._random.choice(["Explain", "WhatWouldChange"]), request, Empty
+            )
+        except CallFailedError as error:
+            self._counts["misjudged"] += error.code != status
+            self._sidecar.search("errors", str(error).encode())
+        else:
+            self._counts["misjudged"] += 1
 
     async def _disturb(self, bundle: Path, versions: Sequence[Version], reloads: int) -> None:
         for number in range(1, reloads + 1):
@@ -116,6 +161,8 @@ class Traffic:
                 self._counts["torn bundles"] += 1
             write_atomically(bundle, version.data)
             await self._drop_a_client()
+            share = self._random.choice([0.5, 1])
+            await drop_http_call(self._sidecar.http_api, "BatchExplain", self._encoded_batch, share)
             while await self._current_digest() != version.digest:
                 await asyncio.sleep(0.05)
             self._counts["reloads"] += 1
