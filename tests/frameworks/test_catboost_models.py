@@ -253,16 +253,6 @@ def test_a_model_trained_on_an_array():
     assert explainer_of(model).feature_names == list(X)
 
 
-def test_combinations_are_refused_and_the_advice_avoids_them():
-    """With one categorical feature, every combination is with a numeric split."""
-    many = {"iterations": 60, "model_size_reg": 0}
-    with pytest.raises(ModelError, match=r"'job', '.*max_ctr_complexity=1"):
-        read_model(train(X, BAD, max_ctr_complexity=2, **many))
-    two = X.assign(late=X["late"].astype(int))
-    model = train(two, BAD, max_ctr_complexity=1, cat_features=["job", "late"], **many)
-    assert_allclose(read_model(model).tie(two, ()).library_scores(two), raw(model, two))
-
-
 @pytest.mark.parametrize(("loss", "y"), [("Logloss", BAD), ("RMSE", AMOUNT)], ids=["log", "square"])
 def test_a_baseline_is_refused_and_its_lookalikes_are_not(loss, y):
     slow = {"loss_function": loss, "learning_rate": 0.03}

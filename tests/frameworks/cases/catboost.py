@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 from tests.frameworks.cases import BAD, COUNTS, Case, X
@@ -17,8 +18,14 @@ def case(y=BAD, mode="approximate", **parameters):
     )
 
 
+def combinations():
+    """CatBoost's own ShapValues leave out the numbers that `job` is combined with."""
+    return replace(case(max_ctr_complexity=3, model_size_reg=0), contributions=None)
+
+
 CASES = {
     "catboost": case,
+    "catboost combinations": combinations,
     "catboost poisson stumps": partial(
         case, COUNTS, "exact", loss_function="Poisson", depth=1, iterations=40, one_hot_max_size=9
     ),

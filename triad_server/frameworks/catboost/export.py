@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from triad_server.errors import ModelError, name_some
+from triad_server.errors import ModelError
 from triad_server.frameworks.json_limits import require_small_json
 from triad_server.lazy import lazy
 
@@ -30,6 +30,10 @@ _MAX_SYMMETRIC_DEPTH = 16
 _MAX_NODES = 2**16
 # The key of a vacant place in a hash table, which the export lists as if it were a level.
 _VACANT = str(2**64 - 1)
+# A combination's key is a hash of its elements, in this order of their kinds.
+_ELEMENT_ORDER = "cat_feature_value", "float_feature", "cat_feature_exact_value"
+# CatBoost's own limit on max_ctr_complexity is 15.
+_MAX_ELEMENTS = 15
 
 Index = Annotated[int, Field(ge=0, lt=2**31)]
 Float32 = Annotated[float, Field(ge=-_LARGEST_FLOAT32, le=_LARGEST_FLOAT32)]
@@ -72,6 +76,10 @@ class NumericFeature(_SavedFeature):
     has_nans: bool
     nan_value_treatment: Literal["AsIs", "AsFalse", "AsTrue"]
 
+    @property
+    def nan_left(self) -> bool:
+        return not (self.has_nans and self.nan_value_treatment == "AsTrue")
+
 
 class CategoricalFeature(_SavedFeature):
     """A categorical feature. `values` holds the hashes of the levels that have a one-hot split."""
@@ -79,17 +87,25 @@ class CategoricalFeature(_SavedFeature):
     values: Annotated[Items[Hash], Field(min_length=1)] | None = None
 
 
-class _Element(_Part):
+class Element(_Part):
+    """What a statistic is keyed by: a feature's level, or a test of a `border` or of one level."""
+
     combination_element: Literal["cat_feature_value", "float_feature", "cat_feature_exact_value"]
     cat_feature_index: Index | None = None
     float_feature_index: Index | None = None
+    border: Float32 | None = None
+    value: Hash | None = None
+
+    @property
+    def is_test(self) -> bool:
+        return self.combination_element != "cat_feature_value"
 
 
 class Statistic(_Part):
     """A target statistic, which CatBoost calls a CTR. Several can read one table of counts."""
 
     identifier: str
-    elements: Annotated[Items[_Element], Field(min_length=1)]
+    elements: Annotated[Items[Element], Field(min_length=1, max_length=_MAX_ELEMENTS)]
     ctr_type: Literal[
         "Borders", "Buckets", "Counter", "FeatureFreq",
         "BinarizedTargetMeanValue", "FloatTargetMeanValue",
@@ -102,8 +118,23 @@ class Statistic(_Part):
     target_border_idx: Index
 
     @property
-    def feature_index(self) -> int:
-        return self.elements[0].cat_feature_index or 0
+    def categories(self) -> tuple[int, ...]:
+        """List the categorical features whose levels are in the key, by their `feature_index`."""
+        return tuple(each.cat_feature_index or 0 for each in self.elements if not each.is_test)
+
+    @property
+    def tests(self) -> list[Element]:
+        return [each for each in self.elements if each.is_test]
+
+    @property
+    def is_combination(self) -> bool:
+        return len(self.elements) > 1
+
+    @property
+    def table_name(self) -> str:
+        """Name the statistic's table of counts, as CatBoost reads such a name."""
+        elements = [each.model_dump(exclude_none=True) for each in self.elements]
+        return json.dumps({"identifier": elements, "type": self.ctr_type})
 
     @property
     def is_frequency(self) -> bool:
@@ -230,6 +261,13 @@ class CatBoostJson(_Part):
     def loss(self) -> str:
         return str(self.info("params", "loss_function", "type"))
 
+    def feature_of(self, element: Element) -> NumericFeature | CategoricalFeature:
+        info, numeric = self.features_info, element.combination_element == "float_feature"
+        at = element.float_feature_index if numeric else element.cat_feature_index
+        kind = info.float_features if numeric else info.categorical_features
+        _require(at is not None and at < len(kind), "a target statistic reads no feature")
+        return kind[at or 0]
+
     def table_of(self, statistic: Statistic) -> CountTable:
         tables = self.ctr_data or {}
         _require(statistic.identifier in tables, "a target statistic has no table of counts")
@@ -238,7 +276,7 @@ class CatBoostJson(_Part):
     @lazy
     def tables(self) -> list[tuple[Statistic, CountTable]]:
         """List each table of counts once, with one of the statistics that read it."""
-        readers = {(s.identifier, s.feature_index, s.ctr_type): s for s in self.features_info.ctrs}
+        readers = {(s.identifier, s.table_name): s for s in self.features_info.ctrs}
         return [(statistic, self.table_of(statistic)) for statistic in readers.values()]
 
     @property
@@ -250,12 +288,10 @@ class CatBoostJson(_Part):
         """Write the model as JSON for CatBoost to load, from checked values alone."""
         content = self.model_dump(exclude_none=True, exclude={"ctr_data"})
         for statistic, table in self.tables:
-            element = statistic.elements[0].model_dump(exclude_none=True)
-            name = json.dumps({"identifier": [element], "type": statistic.ctr_type})
             runs = ([str(key), *map(int, counts)] for key, counts in table.counts.items())
             flat = [item for run in runs for item in run]
             sizes = table.model_dump(exclude={"hash_map"})
-            content.setdefault("ctr_data", {})[name] = sizes | {"hash_map": flat}
+            content.setdefault("ctr_data", {})[statistic.table_name] = sizes | {"hash_map": flat}
         return json.dumps(content, ensure_ascii=False)
 
 
@@ -307,28 +343,25 @@ def _check_features(export: CatBoostJson) -> None:
 
 
 def _check_statistic(export: CatBoostJson, statistic: Statistic) -> None:
-    info, members = export.features_info, list[_SavedFeature]()
+    kinds = [_ELEMENT_ORDER.index(each.combination_element) for each in statistic.elements]
+    _require(kinds[0] == 0 and kinds == sorted(kinds), "a statistic's features are out of order")
+    in_order = all(a < b for a, b in pairwise(statistic.categories))
+    _require(in_order, "a statistic's features are out of order")
     for element in statistic.elements:
-        numeric = element.combination_element == "float_feature"
-        at = element.float_feature_index if numeric else element.cat_feature_index
-        kind = info.float_features if numeric else info.categorical_features
-        _require(at is not None and at < len(kind), "a target statistic reads no feature")
-        members.append(kind[at or 0])
-    if len(members) > 1:
-        names = dict.fromkeys(f.feature_id or str(f.flat_feature_index) for f in members)
-        raise ModelError(
-            f"the model has target statistics of combinations of features, such as that of "
-            f"{name_some(list(names))}, which cannot be split exactly among those features. "
-            "Train it with max_ctr_complexity=1"
-        )
+        feature = export.feature_of(element)
+        if isinstance(feature, NumericFeature):
+            is_known = element.value is None and element.border in (feature.borders or ())
+        else:
+            choices = (feature.values or ()) if element.is_test else (None,)
+            is_known = element.border is None and element.value in choices
+        _require(is_known, "a statistic tests a border or a level that its feature lacks")
     table = export.table_of(statistic)
     width = table.hash_stride - 1
     if statistic.is_frequency or statistic.is_mean:
         fits = width == 1 + statistic.is_mean
     else:
         fits = max(1, statistic.target_border_idx) < width
-    of_levels = statistic.elements[0].combination_element == "cat_feature_value"
-    _require(fits and of_levels and bool(table.counts), "a statistic does not fit its table")
+    _require(fits and bool(table.counts), "a statistic does not fit its table")
 
 
 def _check_trees(export: CatBoostJson) -> None:

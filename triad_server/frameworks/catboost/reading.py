@@ -10,7 +10,7 @@ from triad_server.data.names import match_columns
 from triad_server.errors import ModelError
 from triad_server.frameworks.catboost.export import CatBoostJson, CategoricalFeature, read_export
 from triad_server.frameworks.catboost.files import json_of, json_of_binary, loaded
-from triad_server.frameworks.catboost.levels import levels_in
+from triad_server.frameworks.catboost.levels import TrainingLevels
 from triad_server.frameworks.catboost.source import CatBoostSource
 from triad_server.frameworks.protocol import ModelFile, Source, Trained, unnamed_features
 from triad_server.model.schema import Feature, Schema
@@ -29,9 +29,9 @@ class TrainedCatBoost(Trained):
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         names = match_columns(self.feature_names, list(frame.columns))
         places = [at for at, is_one in enumerate(self.known_categorical) if is_one]
-        levels = levels_in(self.export, [frame[names[at]] for at in places])
+        levels = TrainingLevels(self.export, [frame[names[at]] for at in places])
         features = list(map(Feature, names))
-        for at, keys in zip(places, levels, strict=True):
+        for at, keys in zip(places, levels.keys, strict=True):
             features[at] = replace(Feature.of_levels(names[at], list(keys)), takes_missing=False)
         return CatBoostSource(self.library_model, self.export, Schema(tuple(features)), levels)
 

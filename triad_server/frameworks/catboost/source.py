@@ -1,7 +1,7 @@
 """A CatBoost model tied to its data: scored, and refitted, by CatBoost itself."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import catboost
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server.engine.provenance import NativeFile
+from triad_server.frameworks.catboost.combinations import combinations_of
 from triad_server.frameworks.catboost.export import CatBoostJson, read_export
 from triad_server.frameworks.catboost.files import (
     ONE_THREAD_NO_OUTPUT,
@@ -17,7 +18,7 @@ from triad_server.frameworks.catboost.files import (
     loaded,
     saved,
 )
-from triad_server.frameworks.catboost.levels import Keys
+from triad_server.frameworks.catboost.levels import TrainingLevels
 from triad_server.frameworks.catboost.offset import shows_offset
 from triad_server.frameworks.catboost.trees import read_forest
 from triad_server.frameworks.protocol import Source
@@ -48,8 +49,6 @@ _NOT_FOR_REPLICAS = {
     "eval_fraction", "eval_metric", "input_borders", "od_pval", "od_type", "od_wait",
     "pool_metainfo_options", "posterior_sampling", "target_border", "use_best_model",
 }  # fmt: skip
-# A model can be free of combinations of features by chance, and its replicas must be so too.
-_FOR_EVERY_REPLICA = ONE_THREAD_NO_OUTPUT | {"max_ctr_complexity": 1}
 
 
 class CatBoostSource(Source):
@@ -62,13 +61,14 @@ class CatBoostSource(Source):
         library_model: catboost.CatBoost,
         export: CatBoostJson,
         schema: Schema,
-        levels: Sequence[Keys],
+        levels: TrainingLevels,
     ) -> None:
         self._library_model, self._export, self._levels = library_model, export, levels
+        combinations = combinations_of(export, levels)
         self.model = ScoringModel(
             schema,
-            tuple(map(Column, range(len(schema)))),
-            read_forest(export, levels),
+            (*map(Column, range(len(schema))), *(each.column for each in combinations)),
+            read_forest(export, levels.keys, combinations),
             Link(_LINKS.get(export.loss, LinkKind.UNKNOWN)),
         )
         self.binary = export.loss in ("Logloss", "Focal")
@@ -106,11 +106,14 @@ class CatBoostSource(Source):
 
         CatBoost refuses to compute them for a scaled model. And if a leaf that no training row
         reached has a value, as under a monotone constraint, CatBoost adds the explained rows to the
-        covers, so one row's values depend on the other rows.
+        covers, so one row's values depend on the other rows. Where a combination tests a number or
+        a one-hot level, CatBoost gives that feature no share.
         """
         export, forest, model = self._export, self.model.predictor, self._library_model
         assert isinstance(forest, Forest)
         if export.scale != 1 or forest.leaf_value[forest.leaf_cover == 0].any():
+            return None
+        if any(statistic.tests for statistic in export.features_info.ctrs):
             return None
         if export.trees:
             # ShapValues is wrong for a node with one leaf and one split below it, unless the model
@@ -129,7 +132,10 @@ class CatBoostSource(Source):
         return {feature.flat_feature_index for feature in features if not feature.has_nans}
 
     def refit(self, training: Training) -> list[Source]:
-        parameters = self._parameters() | dict(training.bagging.params) | _FOR_EVERY_REPLICA
+        parameters = self._parameters() | dict(training.bagging.params) | ONE_THREAD_NO_OUTPUT
+        if not any(each.is_combination for each in self._export.features_info.ctrs):
+            # A model can be free of combinations by chance, and its replicas must be so too.
+            parameters["max_ctr_complexity"] = 1
         frame, labels = training.frame(), training.labels.values
 
         def fit_one(rows: Ints) -> Source:

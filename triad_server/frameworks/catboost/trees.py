@@ -1,4 +1,4 @@
-"""A CatBoost model's trees as a Forest, with one column for each feature.
+"""A CatBoost model's trees as a Forest, with a column for each feature and each combination.
 
 A split on a target statistic or a one-hot level becomes a split on a set of levels. All splits on a
 feature then count as one player in TreeSHAP, as they do in CatBoost's own ShapValues. With a column
@@ -13,21 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triad_server.errors import ModelError
+from triad_server.frameworks.catboost.combinations import Combination
 from triad_server.frameworks.catboost.export import (
     Branch,
     CatBoostJson,
-    CountTable,
     Leaf,
-    Statistic,
     SymmetricTree,
     nodes_of,
 )
-from triad_server.frameworks.catboost.levels import Keys, key_of
+from triad_server.frameworks.catboost.hashes import key_of
+from triad_server.frameworks.catboost.levels import Keys
+from triad_server.frameworks.catboost.statistics import conditions_met
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.forest import Forest
 from triad_server.model.trees import Tree, bitset_of, forest_of
 
-_UNSEEN_KEY = -1
 # Each condition on a categorical feature is tested on each of the feature's levels.
 _MOST_LEVEL_TESTS = 20_000_000
 
@@ -43,17 +43,20 @@ class _Condition(NamedTuple):
     swapped: bool = False
 
 
-def read_forest(export: CatBoostJson, levels: Sequence[Keys]) -> Forest:
+def read_forest(
+    export: CatBoostJson, levels: Sequence[Keys], combinations: Sequence[Combination]
+) -> Forest:
     """Build the Forest. `levels` has each categorical feature's levels, in code order."""
     trees = [*map(_symmetric, export.oblivious_trees or ()), *map(_nested, export.trees or ())]
     # Until the `replace` below, a split's column is the number of its condition.
     forest = forest_of(trees, export.n_conditions, export.bias, "<=", "float32")
-    columns, thresholds, nan_left, sets, swapped = zip(*_conditions(export, levels), strict=True)
+    conditions = _conditions(export, levels, combinations)
+    columns, thresholds, nan_left, sets, swapped = zip(*conditions, strict=True)
     at, lengths = forest.column, np.array([len(words) for words in sets])
     swaps = np.array(swapped)[at]
     return replace(
         forest,
-        n_columns=len(export.features),
+        n_columns=len(export.features) + len(combinations),
         column=np.array(columns)[at],
         threshold=np.array(thresholds)[at],
         nan_left=np.array(nan_left)[at],
@@ -67,17 +70,19 @@ def read_forest(export: CatBoostJson, levels: Sequence[Keys]) -> Forest:
     )
 
 
-def _conditions(export: CatBoostJson, levels: Sequence[Keys]) -> Iterator[_Condition]:
+def _conditions(
+    export: CatBoostJson, levels: Sequence[Keys], combinations: Sequence[Combination]
+) -> Iterator[_Condition]:
     info = export.features_info
     for number in info.float_features:
-        nan_left = not (number.has_nans and number.nan_value_treatment == "AsTrue")
         for border in number.borders or ():
-            yield _Condition(number.flat_feature_index, float(np.float32(border)), nan_left)
-    keys = [[*each.values(), _UNSEEN_KEY] for each in levels]
+            yield _Condition(number.flat_feature_index, float(np.float32(border)), number.nan_left)
+    keys = [list(each.values()) for each in levels]
     n_tests = sum(
         len(c.values or ()) * len(keys[c.feature_index]) for c in info.categorical_features
     )
-    n_tests += sum(len(each.borders) * len(keys[each.feature_index]) for each in info.ctrs)
+    alone = [each for each in info.ctrs if not each.is_combination]
+    n_tests += sum(len(each.borders) * len(keys[each.categories[0]]) for each in alone)
     if n_tests > _MOST_LEVEL_TESTS:
         raise ModelError(
             "the model's conditions on categories, times their levels, are over the limit of "
@@ -85,40 +90,28 @@ def _conditions(export: CatBoostJson, levels: Sequence[Keys]) -> Iterator[_Condi
         )
     for category, own in zip(info.categorical_features, keys, strict=True):
         for chosen in map(key_of, category.values or ()):
-            yield _on_levels(category.flat_feature_index, np.array([k == chosen for k in own]))
-    for statistic in info.ctrs:
-        category = info.categorical_features[statistic.feature_index]
-        values = _values(statistic, export.table_of(statistic), keys[category.feature_index])
-        for border in statistic.borders:
-            yield _on_levels(category.flat_feature_index, values > np.float32(border))
+            yield _on_levels(
+                category.flat_feature_index, np.array([k == chosen for k in [*own, None]])
+            )
+    combined = {
+        at: (column, holds)
+        for column, combination in enumerate(combinations, start=len(export.features))
+        for at, holds in combination.holds.items()
+    }
+    for at, statistic in enumerate(info.ctrs):
+        if statistic.is_combination:
+            column, holds = combined[at]
+        else:
+            (only,) = statistic.categories
+            column = info.categorical_features[only].flat_feature_index
+            holds = conditions_met(statistic, export.table_of(statistic), keys[only])
+        yield from (_on_levels(column, each) for each in holds)
 
 
 def _on_levels(column: int, holds: Bools) -> _Condition:
     """Make a condition on levels. `holds` has its truth for each level, then for an unseen one."""
     unlike_unseen = np.flatnonzero(holds != holds[-1]).tolist()
     return _Condition(column, words=bitset_of(unlike_unseen), swapped=not holds[-1])
-
-
-def _values(statistic: Statistic, table: CountTable, keys: Sequence[int]) -> NDArray[np.float32]:
-    """Compute a statistic for each level's key, in CatBoost's own float32 arithmetic."""
-    nothing = [0.0] * (table.hash_stride - 1)
-    counts = np.array([table.counts.get(key, nothing) for key in keys])
-    border, whole = statistic.target_border_idx, counts.sum(axis=1)
-    if statistic.is_frequency:
-        part, whole = counts[:, 0], np.full(len(keys), table.counter_denominator)
-    elif statistic.is_mean:
-        part, whole = counts.T
-    elif statistic.ctr_type == "Buckets":
-        part = counts[:, border]
-    else:
-        part = counts[:, border + 1 :].sum(axis=1)
-    single = np.float32
-    with np.errstate(all="ignore"):
-        share = (part.astype(single) + single(statistic.prior_numerator)) / (
-            whole.astype(single) + single(statistic.prior_denomerator)
-        )
-        values: NDArray[np.float32] = (share + single(statistic.shift)) * single(statistic.scale)
-    return values
 
 
 def _symmetric(tree: SymmetricTree) -> Tree:
