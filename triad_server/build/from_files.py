@@ -10,8 +10,11 @@ import pandas as pd
 from triad_server import notices
 from triad_server.build.data_checks import require_scores
 from triad_server.build.derived_columns import DerivedColumns
+from triad_server.build.dummies import behind_dummies, possible_dummies
+from triad_server.build.dummy_factors import factors_of
 from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
 from triad_server.build.fitting import Design, Kind, fit_model, frame_to_fit, on_fields
+from triad_server.build.imputation import filled_frame
 from triad_server.build.monotone import refuse_ordered_specials
 from triad_server.build.new_features import features_with_common_levels
 from triad_server.build.preparation import Preparation, prepare
@@ -98,7 +101,13 @@ def pack_file(
     model, replicas = read_model(path), list(map(read_model, replica_paths))
     set_aside = set(map(table.find, [roles.target, *roles.numeric, *roles.drop]))
     offered = [name for name in table.columns if name not in set_aside]
-    names = match_columns(model.feature_names, list(dict.fromkeys([*offered, *roles.derive])))
+    fills = {n if n in roles.derive else table.find(n): text for n, text in impute.items()}
+    available = list(dict.fromkeys([*offered, *roles.derive]))
+    if owners := [n for n in possible_dummies(model.feature_names, available)[1] if n in offered]:
+        levels = table.read(only=owners, categorical=owners, for_model=True)
+        levels = filled_frame(levels, {name: fills[name] for name in owners if name in fills})
+        model = behind_dummies(model, levels.reindex(columns=available))
+    names = match_columns(model.feature_names, available)
     if is_unnamed(model.feature_names):
         notices.note(
             f"the model's features have no names, and are taken to be {name_some(names, 100)}"
@@ -112,7 +121,6 @@ def pack_file(
     held = [name for name in [*names, *roles.derive] if name in offered]
     as_levels = [*declared, *(name for name in known if name not in roles.derive)]
     first_look = table.read(only=[*held, *inputs], categorical=as_levels, for_model=True)
-    fills = {n if n in roles.derive else table.find(n): text for n, text in impute.items()}
     typed = {name: _fill_for(first_look.get(name), text) for name, text in fills.items()}
     keep = [*declared, *map(table.find, roles.keep)]
     fitted = tie_to_data(model, first_look, declared, typed, keep, roles.derive, header)
@@ -147,7 +155,8 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
     numeric = list(features.select_dtypes("number").columns)
     for name in numeric:
         warn_of_stray_codes(name, features[name].to_numpy(float))
-    return Catalog.from_names(list(features.columns)).with_direction_codes(numeric)
+    factors = factors_of({name: features[name].to_numpy(float) for name in numeric})
+    return Catalog.from_names(list(features.columns), (), factors).with_direction_codes(numeric)
 
 
 def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:

@@ -6,13 +6,14 @@ import numpy as np
 
 from triad_server import notices
 from triad_server.build.applicants import ScoredRows
+from triad_server.build.dummy_factors import dummy_groups, groups_in, why_not_one_factor
 from triad_server.build.profile import BLOCK_ROWS, rows_with_letters
 from triad_server.data.source import counted
 from triad_server.engine.deciding import decide
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE, Reference
 from triad_server.errors import CatalogError, name_some
-from triad_server.model.arrays import Ints, starts_of
+from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.schema import Schema
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.notice import Caution
@@ -43,9 +44,10 @@ class WordingError(CatalogError):
 def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Catalog:
     """Make placeholders, with two more codes for a feature that can be too high and too low.
 
-    Which features those are depends on the profile alone, so another cutoff renames no code.
+    Which features those are depends on the training rows alone, so another cutoff renames no code.
     """
-    catalog = Catalog.from_names(schema.names, [schema.names[at] for at in schema.expressions])
+    derived = [schema.names[at] for at in schema.expressions]
+    catalog = Catalog.from_names(schema.names, derived)
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
     ends = np.cumsum([len(each.intervals.keys) for each in facts])
@@ -78,6 +80,7 @@ def require_true_wording(
     _note_idle_levers(model, before)
     if model.catalog.placeholder:  # Every letter is held until the wording is approved.
         return
+    _require_dummies_as_one_factor(model, training, before)
     if names := _with_a_code_alone(model):
         advice = "; ".join(_advice_on_a_code(model, name) for name in names[:_MOST_FEATURES_NAMED])
         rest = names[_MOST_FEATURES_NAMED:]
@@ -92,6 +95,26 @@ def require_true_wording(
         _count_held_letters(model, population, "applicants" if applicants else "training rows")
     elif model.policy and (before is None or _lacks_more_wording(model, before)):
         _estimate_held_letters(model)
+
+
+def _numbers(schema: Schema, rows: Floats) -> dict[str, Floats]:
+    features = enumerate(schema.features)
+    return {each.name: rows[:, at] for at, each in features if not each.categorical}
+
+
+def _require_dummies_as_one_factor(
+    model: PreparedModel, training: ScoredRows | None, before: PreparedModel | None
+) -> None:
+    """Find the dummies in the training rows, or else as the factors of the catalog `before`."""
+    if training:
+        groups, doubt = dummy_groups(_numbers(model.schema, training.rows)), ""
+    else:
+        pairs = zip(model.schema.features, model.reference.support, strict=True)
+        flags = [f.name for f, own in pairs if not f.categorical and (own.low, own.high) == (0, 1)]
+        groups = groups_in(before.catalog, flags) if before else {}
+        doubt = ". If they are no dummies, give the training data too (--data)"
+    if problem := why_not_one_factor(model.catalog, groups):
+        raise WordingError(problem + doubt, model)
 
 
 def _note_idle_levers(model: PreparedModel, before: PreparedModel | None) -> None:
