@@ -46,7 +46,7 @@ def test_odd_values_in_every_argument(fitted, tmp_path, monkeypatch):
         (TriadExplainer, {"model": fitted, "X": X, "adverse": "high"}),
         (explainer.with_catalog, {"catalog": explainer._model.catalog, "X": X}),
         *((call, {}) for call in (TriadExplainer.load, explainer.save, explainer.with_policy)),
-        (explainer.explain, {"X": X}),
+        *((call, {"X": X}) for call in (explainer.explain, explainer.what_would_change)),
         (explainer.compare, {"new": explainer, "data": X.assign(y=Y), "target": "y", "adverse": 1}),
         *((call, {}) for call in (result.reasons, result.waterfall, channel_mass)),
         (reconciliation_error, {"result": result}),

@@ -161,5 +161,8 @@ def test_the_demo_tells_a_thin_file_from_a_bad_record(triad):
     outcome = triad("demo")
     reason = next(line for line in outcome.out.splitlines() if "reason 1" in line)
     assert re.search("No payment history.*Delinquency", reason) and "grpcurl" in outcome.out
+    assert re.search(r"notice +ready +ready", outcome.out)
+    supply, pay_down = outcome.out.splitlines()[-2:]
+    assert "approved with x0 supplied" in supply and "approved with x1 at -" in pay_down
     assert TriadExplainer.load("triad-demo/thin_file.triad").mode == "exact"
     assert '"x0": null' in Path("triad-demo/request.json").read_text()

@@ -77,7 +77,7 @@ def test_the_runbook_leads_to_advice_on_every_error():
 def test_the_two_commands_that_the_demo_prints_work(sandbox, demo):
     folder, printed = demo
     shutil.copytree(folder, sandbox.folder, dirs_exist_ok=True)
-    serve, call = printed.splitlines()[-2:]
+    serve, call = printed.partition("two terminals:\n\n")[2].splitlines()[:2]
     server = sandbox.start("serve", "bash", "-c", f"exec {serve}")
     wait_until(lambda: server.poll() or '"serving"' in sandbox.log("serve"))
     answer = json.loads(output(sandbox.run("bash", "-c", call)))

@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike
 from triad_server import notices
 from triad_server.api.arguments import checked
 from triad_server.api.caller_decisions import codes_by_row, flags_by_row
+from triad_server.api.changes import AskedLevers, changes_frame
 from triad_server.api.explanation import TriadExplanation
+from triad_server.api.row_errors import raise_first
 from triad_server.build.applicants import ApplicantData, applicant_data
 from triad_server.build.fitted import FittedModel, tie_replicas, tie_to_data
 from triad_server.build.own_types import require_reading_alike
@@ -27,10 +29,9 @@ from triad_server.engine.fields import Digests
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.provenance import Provenance
 from triad_server.engine.score_range import possible_range, training_range
-from triad_server.errors import CatalogError, InputError, ReconciliationError
+from triad_server.errors import CatalogError, InputError
 from triad_server.frameworks.registry import read_model
 from triad_server.lazy import lazy
-from triad_server.method import guard
 from triad_server.method.attribution import Mode
 from triad_server.method.exact import ExactAttribution
 from triad_server.method.shrinkage import Tau2Method
@@ -155,7 +156,7 @@ class TriadExplainer:
         population = _applicants(applicants, applicants_weight)
         settings = Preparation(adverse, policy, wording, mode, tau2, decay, seed, (), population)
         if isinstance(model, FittedModel):
-            fitted, frame = model, as_frame(X, model.schema.names)
+            fitted, frame = model, as_frame(X, model.schema.field_names)
         else:
             trained = read_model(model)
             frame = as_frame(X, trained.feature_names)
@@ -231,14 +232,60 @@ class TriadExplainer:
             policy_codes=codes_by_row(policy_codes, len(rows)),
             expected_declined=flags_by_row(expected_declined, len(rows)),
         )
-        if failures := decisions.errors:
-            error = failures[first := min(failures)]
-            alike = sum(each.reason is error.reason for each in failures.values())
-            where = f"on {alike} of {len(rows)} rows, the first being row {first}"
-            if isinstance(error, ReconciliationError):
-                raise ReconciliationError(f"{guard.FAILURE} {where}")
-            raise InputError(f"{error} ({where})", error.reason)
+        raise_first(decisions.errors, len(rows))
         return TriadExplanation(decisions, given, self._digests)
+
+    @checked
+    def what_would_change(
+        self,
+        X: Data,
+        levers: AskedLevers | None = None,
+        *,
+        cutoff: float | None = None,
+        policy_codes: Iterable[Iterable[str]] | None = None,
+    ) -> pd.DataFrame:
+        """Find the least changes to the catalog's levers that would get each decline approved.
+
+        Parameters
+        ----------
+        X, cutoff, policy_codes
+            As for `explain`.
+        levers : list or dict, optional
+            The only levers to change: their names, or a dict like the catalog's table, such as
+            ``{"LOAN": {"least": 5000}}``. It may narrow the catalog's levers, and never add one.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each change, and one line for a row that has no plan:
+
+            - ``row``, ``plan``: which applicant, and which plan, from 1. Any one plan is enough.
+            - ``field``, ``value``, ``current``: what to change, to what, and from what.
+            - ``low``, ``high``, ``levels``: what else would do, if the other changes keep `value`.
+            - ``status``: "proved_least" or "valid", with plans; "none_within_three",
+              "limit_reached", "already_approved", "declined_by_policy", "no_levers", "no_cutoff".
+            - ``approved_share``, ``intervals``: for a missing value that is to be supplied, the
+              share of training values that would be approved, and where those lie.
+            - ``raw_score``, ``plan_raw_score``: before and after; also `probability` and `points`.
+            - ``shift``, ``text``: the training percentiles that the plan moves; it as a sentence.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
+        >>> X, y = make_missingness(2000)
+        >>> _ = Path("catalog.toml").write_text('''
+        ... either_way = true
+        ... codes = { DEBT = "Amount owed", NO_DEBT = "No balances on file" }
+        ... features.x1 = { code = "DEBT", missing_code = "NO_DEBT" }
+        ... levers.x1 = "down"
+        ... ''')
+        >>> model = fit_lgbm_gam(X[["x1"]], y, n_bags=2)
+        >>> explainer = TriadExplainer(model, X, adverse="high", cutoff=0, catalog="catalog.toml")
+        >>> explainer.what_would_change([[2.5], [-1.0]])["status"].tolist()
+        ['proved_least', 'already_approved']
+        """
+        return changes_frame(self._model, X, levers, cutoff, policy_codes)
 
     def report(
         self,
@@ -445,7 +492,7 @@ class TriadExplainer:
     @property
     def feature_names(self) -> list[str]:
         """The features that every applicant must have, in the model's order. None is derived."""
-        return [field.name for field in self._model.schema.fields]
+        return list(self._model.schema.field_names)
 
     @property
     def cutoff(self) -> float | None:

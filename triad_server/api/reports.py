@@ -56,8 +56,8 @@ def comparison_of(
     if isinstance(data, str | PathLike):
         sources = Both(_open(old.model, data), _open(new.model, data))
     else:
-        features = _fields(old.model)
-        if features != _fields(new.model) and isinstance(data, np.ndarray | list | tuple):
+        features = old.model.schema.field_names
+        if features != new.model.schema.field_names and isinstance(data, np.ndarray | list | tuple):
             raise DataError("the two have different features, so give a frame with named columns")
         # A lazy frame is collected once, as its rows might come in another order a second time.
         rows = data if isinstance(data, np.ndarray) else as_frame(data, features)
@@ -67,14 +67,12 @@ def comparison_of(
     return make_comparison(Both(old, new), sources, columns, names)
 
 
-def _fields(model: PreparedModel) -> list[str]:
-    return [field.name for field in model.schema.fields]
-
-
 def _name_of(data: object) -> str:
     return Path(data).name if isinstance(data, str | PathLike) else "a frame"
 
 
 @checked
 def _open(model: PreparedModel, path: str | PathLike[str]) -> Table:
-    return open_table(Path(path), ReadOptions(missing=model.missing_spellings), _fields(model))
+    return open_table(
+        Path(path), ReadOptions(missing=model.missing_spellings), model.schema.field_names
+    )

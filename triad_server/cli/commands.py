@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 from triad_server.cli import (
     build,
     bundles,
+    changes,
     compare,
     demo,
     portfolio,
@@ -52,6 +53,7 @@ _COMMANDS: list[Callable[..., None]] = [
     wording.policy,
     wording.upgrade,
     portfolio.explain,
+    changes.changes,
     portfolio.waterfall,
     report.report,
     compare.compare,

@@ -1,4 +1,4 @@
-"""`triad demo`: the thin-file example, from data to reasons over gRPC."""
+"""`triad demo`: the thin-file example, from data to reasons over gRPC, and a way to approval."""
 
 import json
 import shlex
@@ -31,6 +31,7 @@ def demo(
 ) -> None:
     """Fit a small model, serve it, and ask it about two applicants."""
     import grpc
+    import pandas as pd
 
     from triad_server import TriadExplainer, fit_lgbm_gam, make_missingness
     from triad_server.wire.generated.v1.service_pb2 import ExplainRequest
@@ -62,6 +63,12 @@ def demo(
     say(f"  {shlex.join([*_own_command(), 'serve', str(bundle)])}")
     call = f"grpcurl -plaintext -d @ {DEFAULT_ADDRESS} triad.v1.TriadService/Explain"
     say(f"  {call} < {shlex.quote(str(request))}")
+    say()
+    say("What would change the thin file's decline?")
+    say()
+    plans = explainer.what_would_change(pd.DataFrame([_APPLICANTS["thin file"]]))
+    for sentence in plans.drop_duplicates("plan")["text"]:
+        say(f"  {sentence}")
 
 
 def _own_command() -> list[str]:
@@ -88,6 +95,8 @@ def _serving(bundle: Path) -> Iterator[str]:
 
 
 def _compare(answers: list["Explanation"]) -> None:
+    from triad_server.wire.generated.v1.explanation_pb2 import Notice
+
     rows: list[list[str | float | None]] = []
     for entries in zip(*(answer.features for answer in answers), strict=True):
         splits = [
@@ -100,6 +109,8 @@ def _compare(answers: list["Explanation"]) -> None:
     rows.append(["knowledge ratio", *(f"{answer.knowledge_ratio:.2f}" for answer in answers)])
     for rank, reasons in enumerate(zip_longest(*(answer.reasons for answer in answers)), start=1):
         rows.append([f"reason {rank}", *map(_describe, reasons)])
+    notices = (Notice.Name(answer.notice).removeprefix("NOTICE_").lower() for answer in answers)
+    rows.append(["notice", *notices])
     show_table(("", *_APPLICANTS), rows)
 
 

@@ -1,23 +1,29 @@
 """`triad explain` and `triad waterfall`: answers for the rows of a data file."""
 
-import sys
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from triad_server.atomic import replacing
-from triad_server.cli.console import note, printable, say
+from triad_server.cli.console import note, say
 from triad_server.cli.flags import BundlePath, DataPath, ReadFlags, require_output
 from triad_server.cli.recorded import PeriodFlags
+from triad_server.cli.result_files import (
+    RESULT_SUFFIXES,
+    IdColumn,
+    PolicyCodes,
+    ResultsOut,
+    conclude,
+    open_applicants,
+    watched,
+)
 from triad_server.errors import InputError
 
 if TYPE_CHECKING:
     from triad_server.bundle.file import Bundle
 
-SOME_ROWS_FAILED = 1
 MaxReasons = Annotated[
     int, Option(min=0, metavar="N", help="For each row; 0 means the bundle's number.")
 ]
@@ -28,16 +34,11 @@ def explain(
     data: Annotated[
         Path, Argument(metavar="DATA", help="A data file, a decision record, or stored requests.")
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file.")],
+    out: ResultsOut,
     reading: ReadFlags,
     period: PeriodFlags,
-    id_column: Annotated[
-        str | None,
-        Option("--id", metavar="COL", help="Carried through.", show_default="a column named id"),
-    ] = None,
-    policy_codes: Annotated[
-        str | None, Option(metavar="COL", help="Your policy rules that fired, separated by ;.")
-    ] = None,
+    id_column: IdColumn = None,
+    policy_codes: PolicyCodes = None,
     expected_declined: Annotated[
         str | None, Option(metavar="COL", help="Your own decision: true or 1 for a decline.")
     ] = None,
@@ -55,48 +56,25 @@ def explain(
             )
         _explain_requests(bundle, data, out, max_reasons)
         return
-    require_output(out, (".csv", ".parquet", ".jsonl"), bundle, data)
+    require_output(out, RESULT_SUFFIXES, bundle, data)
     from triad_server.bundle import file as bundle_file
     from triad_server.portfolio.output import write_scored
-    from triad_server.portfolio.recorded import DECISION_ID, POLICY_CODES
-    from triad_server.portfolio.scoring import (
-        CarriedColumns,
-        ScoredChunk,
-        plain_id_column,
-        score_table,
-    )
+    from triad_server.portfolio.scoring import CarriedColumns, score_table
     from triad_server.portfolio.summary import RunSummary
     from triad_server.progress import progress_bar
 
     loaded = bundle_file.load(bundle)
     model, summary = loaded.model, RunSummary(loaded.model)
-    if is_record:
-        (table,) = period.tables(data, [loaded], out, with_policy_declines=True)
-        id_column, policy_codes = id_column or DECISION_ID, policy_codes or POLICY_CODES
-    else:
-        table = reading.open_for(model, data)
-    if id_column is None and (id_column := plain_id_column(table, model)):
-        note(f"carrying column '{id_column}' as the id; --id names another")
+    named = CarriedColumns(id_column, policy_codes, expected_declined)
+    table, carried = open_applicants(loaded, data, out, reading, period, named)
     # No feature is cited twice, so further columns of reasons would stay empty.
     most = min(max_reasons or model.reason_policy.max_reasons, len(model.schema))
     n_columns = min(most + bool(model.catalog.inquiries), len(model.schema))
-    n_columns += len(model.catalog.policy_codes) if policy_codes else 0
-    carried = CarriedColumns(id_column, policy_codes, expected_declined)
+    n_columns += len(model.catalog.policy_codes) if carried.policy_codes else 0
     with progress_bar("Reading", None):
         chunks = score_table(model, table, carried, most, out.suffix.lower() == ".jsonl")
-
     with progress_bar("Explaining", 1.0) as advance:
-
-        def watched() -> Iterator[ScoredChunk]:
-            done = 0.0
-            for scored in chunks:
-                summary.add(scored)
-                yield scored
-                advance(scored.progress - done)
-                done = scored.progress
-
-        write_scored(out, loaded, watched(), n_columns, channels)
-
+        write_scored(out, loaded, watched(chunks, summary.add, advance), n_columns, channels)
     for text in (*table.notes, *summary.notes()):
         note(text)
     _conclude(loaded, out, "row", summary.tally.rows, summary.tally.failed, summary.first_failure)
@@ -116,19 +94,9 @@ def _explain_requests(bundle: Path, requests: Path, out: Path, max_reasons: int)
 def _conclude(
     bundle: "Bundle", out: Path, unit: str, explained: int, failed: int, first: str | None
 ) -> None:
-    from triad_server.data.source import counted
-
-    model = bundle.model
-    if model.catalog.placeholder:
+    if bundle.model.catalog.placeholder:
         note("the wording is a placeholder, unfit for a letter; see triad catalog and triad reword")
-    say(f"Wrote {out}: {counted(explained, unit)} explained, {model.attribution.mode} mode")
-    for name, text in bundle.digests._asdict().items():
-        say(f"  {name} {text}")
-    if failed:
-        count = f"{failed:,} of {counted(failed + explained, unit)}"
-        message = f"{count} could not be explained, and {out} says why; first {first}"
-        print(printable(f"error: {message}"), file=sys.stderr)
-        raise Exit(SOME_ROWS_FAILED)
+    conclude(bundle, out, unit, "explained", explained, failed, first)
 
 
 def waterfall(
@@ -142,6 +110,9 @@ def waterfall(
         Option(min=1, metavar="N", help="The most bars, unless the reasons cite more features."),
     ] = 20,
     max_reasons: MaxReasons = 0,
+    lever: Annotated[
+        str | None, Option(metavar="FIELD", help="Add the score's curve over this lever's values.")
+    ] = None,
 ) -> None:
     """Draw one row's values, channels and reasons, from the intercept to the raw score."""
     require_output(out, (".png", ".svg"), bundle, data)
@@ -154,7 +125,7 @@ def waterfall(
     decisions, cells = explain_row(loaded.model, table, row)
     case = Case(decisions, loaded.digests, cells, row)
     with warnings.catch_warnings(record=True) as caught, replacing(out) as scratch:
-        figure = draw_waterfall(case, max_features, max_reasons)
+        figure = draw_waterfall(case, max_features, max_reasons, lever)
         scratch.write_bytes(picture(figure, kind))
     for text in table.notes:
         note(text)

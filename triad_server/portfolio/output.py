@@ -22,6 +22,7 @@ from triad_server.wire.json_answers import JsonPrinter
 # written as '=1.
 _FORMULA = r"^['\s\pZ]*[-=+@\t\r\x{FF0D}\x{FF1D}\x{FF0B}\x{FF20}]"
 _NEGATIVE_NUMBER = r"^-\d+(\.\d+)?$"
+INTERVALS = pa.list_(pa.struct({"low": pa.float64(), "high": pa.float64()}))
 # A Parquet writer keeps each row group's statistics until it closes, so groups must not be tiny.
 _ROW_GROUP_BYTES = 16 << 20
 
@@ -81,6 +82,11 @@ def _write_csv(file: BinaryIO, tables: Iterator[pa.Table]) -> None:
 
 def _csv_cells(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Join a column's lists, and put an apostrophe before text that looks like a formula."""
+    if column.type == INTERVALS:
+        lists = column.combine_chunks()
+        ends = (end.cast(pa.string()) for end in lists.values.flatten())
+        texts = pc.binary_join_element_wise(*ends, " to ")
+        column = pa.ListArray.from_arrays(lists.offsets, texts, mask=lists.is_null())
     if pa.types.is_list(column.type):
         column = pc.binary_join(column, "; ")
     if not pa.types.is_string(column.type):

@@ -57,7 +57,7 @@ class RunSummary:
         undecided = tally.notices(Notice.HOLD, Caution.NO_DECISION) == tally.rows
         codes = tally.codes.astype(int) if undecided else self._codes_of_declines
         if given := (+Counter(dict(zip(model.catalog.codes, codes, strict=True)))).most_common():
-            yield f"{'reasons' if undecided else 'reasons of the declines'} by code: " + _listed(
+            yield f"{'reasons' if undecided else 'reasons of the declines'} by code: " + listed(
                 [f"{code} {count:,}" for code, count in given]
             )
         if not (shift := self._drift.shift()):
@@ -65,7 +65,7 @@ class RunSummary:
         verdict = ", so it has drifted" if shift.score_psi > PSI_THRESHOLD else ""
         yield f"the score's PSI against {usual} is {shift.score_psi:.2f}{verdict}"
         if drifted := [f"'{n}' {shift.feature_psi[n]:.2f}" for n in shift.drifted_features]:
-            yield f"drifted from {usual}, with a PSI over {PSI_THRESHOLD}: {_listed(drifted)}"
+            yield f"drifted from {usual}, with a PSI over {PSI_THRESHOLD}: {listed(drifted)}"
         else:
             yield f"no feature has a PSI over {PSI_THRESHOLD}"
 
@@ -94,6 +94,6 @@ class RunSummary:
                 yield f"{counted(held, 'row')} on hold, with {str(caution.name).lower()}: {cause}"
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     more = len(items) - _MOST_LISTED
     return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")

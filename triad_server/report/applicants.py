@@ -168,7 +168,7 @@ class ApplicantReader:
         self.readable, self.weightless, done = 0, 0, 0.0
         for frame, fields, refused, numbers, progress in self._read():
             rows = self._model.schema.with_derived(fields)
-            errors = self._model.schema.errors_of_derived(rows) | refused
+            errors = self._model.scorer.errors_of(rows) | refused
             weights = self._weights(frame, errors, numbers)
             self.unreadable.update(error.metadata.get("feature") for error in errors.values())
             self.first_error = self.first_error or next(iter(errors.values()), None)

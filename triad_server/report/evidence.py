@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from triad_server.changes.prospects import Prospect
 from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.monitoring.drift import FileDrift, lacks_feature_weights, training_decline_rate
+from triad_server.reasons.levers import narrowed
 from triad_server.reasons.rule_set import Rule
 from triad_server.report.age import AGE_GROUPS, AgeProbe, age_groups
 from triad_server.report.agreement import Agreement, Stability, measure_overlap, measure_stability
@@ -21,8 +23,8 @@ from triad_server.report.groups import GroupTally
 from triad_server.report.letters import CitationTally
 from triad_server.report.notices import NoticeTally
 from triad_server.report.outcomes import OutcomeTally
+from triad_server.report.plan_shares import plan_shares, search_declines
 from triad_server.report.rates import FEWEST_SHOWN, WeightedCount
-from triad_server.report.reach import features_that_move
 from triad_server.report.sampling import blocks_of, draw_sample
 from triad_server.report.shapes import measure_shapes
 from triad_server.report.totals import Totals
@@ -60,7 +62,7 @@ class ReportEvidence:
         self.psi_is_of_rows = lacks_feature_weights(model)
         self.training_decline_rate = training_decline_rate(model, reader.weight is not None)
         self.look_imputed = _look_imputed(model, sample)
-        names, moving = model.schema.names, features_that_move(model.scorer)
+        names, moving = model.schema.names, model.schema.with_inputs(model.scorer.scored_features)
         unscored = [name for at, name in enumerate(names) if not model.scorer.is_scored[at]]
         self.noise_terms = [s.term for s in model.shrinkage if not (s.tau2 or s.term in unscored)]
         self.unused_features = [n for n in unscored if model.schema.positions[n] not in moving]
@@ -85,7 +87,8 @@ class ReportEvidence:
         ages = GroupTally(model, age_groups, bad)
         if age:
             age.require_ages()
-            if model.schema.positions.get(age.name) in features_that_move(model.scorer):
+            moving = model.schema.with_inputs(model.scorer.scored_features)
+            if model.schema.positions.get(age.name) in moving:
                 age_probe = AgeProbe(model, age, sample, deciding)
 
         def explain(block: Applicants) -> None:
@@ -124,6 +127,7 @@ class ReportEvidence:
 
         self.declined: int = by_decision[1].rows
         self.declined_share = float(by_decision[1].share_of(by_decision.total()))
+        self._search(model, sample, [groups, ages])
         self.letters = letters.codes(self.totals.declines.weight)
         self.notices = notices.measure()
         self.outcomes = outcomes.measure() if outcomes else None
@@ -135,11 +139,22 @@ class ReportEvidence:
         decline_rate = explained.declines / explained.weight
         self.drift = drift.shift(decline_rate if self.rule.source == "bundle" else None)
 
+    def _search(self, model: PreparedModel, sample: Applicants, groups: list[GroupTally]) -> None:
+        """Count the declines that have a plan, if the bundle has levers and can search them."""
+        self.levers = narrowed(model.catalog.levers, (), model.schema)
+        by_prospect = WeightedCount.zeros(len(Prospect))
+        if self.levers and model.reference.profile:
+            searched, prospects = search_declines(model, sample, self.rule.policy)
+            by_prospect.add(searched.weights, prospects)
+            for tally in groups:
+                tally.add_prospects(searched, prospects)
+        self.plan_shares = plan_shares(by_prospect)
+
 
 def _look_imputed(model: PreparedModel, sample: Applicants) -> list[str]:
     """List the fields that training never saw missing, yet have blanks here or look filled in."""
     found = []
-    for at in features_that_move(model.scorer):
+    for at in sorted(model.schema.with_inputs(model.scorer.scored_features)):
         facts, values = model.facts[at], sample.rows[:, at]
         if facts.feature.expression:
             continue

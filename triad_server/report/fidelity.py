@@ -11,7 +11,6 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rules import NEGLIGIBLE
 from triad_server.report.applicants import Applicants
-from triad_server.report.reach import features_that_move
 from triad_server.report.totals import Totals
 
 DONORS = 4
@@ -126,7 +125,7 @@ def missing_advantages(
     """
     policy, found = model.reason_policy, []
     missing = model.states.read(sample.rows).missing
-    for at in features_that_move(model.scorer):
+    for at in sorted(model.schema.with_inputs(model.scorer.scored_features)):
         on_file = None
         blanks = int(totals.blank_rows[at])
         name, seen = model.schema.names[at], model.reference.support[at].missing_seen
@@ -152,7 +151,7 @@ def _gain_if_blanked(model: PreparedModel, holders: Applicants, at: int) -> floa
         return None
     blanked = holders.rows.copy()
     blanked[:, at] = np.nan
-    if schema.errors_of_derived(blanked := schema.with_derived(blanked)):
+    if model.scorer.errors_of(blanked := schema.with_derived(blanked)):
         return None
     change = holders.raw_scores - model.scorer.raw_scores(blanked)
     return model.reason_policy.sign * float(np.average(change, weights=holders.weights))

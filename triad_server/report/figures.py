@@ -43,6 +43,7 @@ def figures_of(bundle: Bundle, evidence: ReportEvidence, findings: list[Finding]
             "codes": evidence.letters,
         },
         "notices": evidence.notices,
+        "plans": evidence.plan_shares,
         "older_rules": model.has_older_rules,
         "population": {"name": model.population.name, "rows": model.population.n_rows},
         "rules_lacking": evidence.rules_lacking,

@@ -18,7 +18,6 @@ from triad_server.report.declines import ASSUMED_SHARE
 from triad_server.report.evidence import ReportEvidence
 from triad_server.report.groups import GapPart, Group, GroupComparison
 from triad_server.report.letters import Use
-from triad_server.report.reach import features_that_move
 
 LEAST_AGREEMENT = 0.8
 NOTABLE_MISSING_SHARE = NOTABLE_DENSITY_SHARE = 0.25
@@ -245,7 +244,10 @@ def _cited_at_end(uses: list[Use], end: str) -> bool:
 
 
 def _of_bases(model: PreparedModel, evidence: ReportEvidence) -> Iterator[Finding]:
-    scored = [model.schema.names[at] for at in features_that_move(model.scorer)]
+    scored = [
+        model.schema.names[at]
+        for at in sorted(model.schema.with_inputs(model.scorer.scored_features))
+    ]
     for name in scored:
         if basis := prohibited_basis(name):
             yield Finding(

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triad_server.changes.prospects import Prospect
 from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.letters import Reasons
 from triad_server.report.applicants import MOST_LABELS, NOT_GIVEN, Applicants
+from triad_server.report.plan_shares import PlanShares, plan_shares
 from triad_server.report.rates import (
     Estimate,
     WeightedCount,
@@ -52,6 +54,7 @@ class Group:
     reasons: dict[str, float] | None
     gap: GapPart | None
     gap_by_feature: dict[str, GapPart] | None
+    plans: PlanShares | None
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class GroupTally:
         self._approvals, self._outcomes = zeros(size, 2), zeros(size, 2)
         self._explained, self._declines = zeros(size), zeros(size)
         self._citations = zeros(size, len(model.catalog.codes))
+        self._prospects = zeros(size, len(Prospect))
         self._channels = np.zeros((size, 3, len(model.schema)))
 
     def add_scores(self, applicants: Applicants, declined: Bools) -> None:
@@ -92,6 +96,9 @@ class GroupTally:
         self._declines.add(declined.weights, group := self._group_of(declined))
         self._citations.add(declined.weights[reasons.row], group[reasons.row], reasons.code)
 
+    def add_prospects(self, searched: Applicants, prospects: Ints) -> None:
+        self._prospects.add(searched.weights, self._group_of(searched), prospects)
+
     def measure(self, column: str, names: Sequence[str], to_first: bool = False) -> GroupComparison:
         """Compare each group with the best-approved one or, with `to_first`, with the first."""
         rows = self._approvals.total(axis=1).rows
@@ -104,8 +111,9 @@ class GroupTally:
         members = (shown[:, None] == np.arange(len(is_large))).astype(np.intp)
         members[np.argmax(rows[shown]), ~is_large & (rows > 0)] = 1
         counts = self._approvals, self._outcomes, self._explained, self._declines, self._citations
-        approvals, outcomes, explained, declines, citations = (
-            WeightedCount(np.tensordot(members, count.sums, 1)) for count in counts
+        approvals, outcomes, explained, declines, citations, prospects = (
+            WeightedCount(np.tensordot(members, count.sums, 1))
+            for count in (*counts, self._prospects)
         )
         sizes, is_named = approvals.total(axis=1), shown < MOST_LABELS
         rates = approvals[:, 1].weight / sizes.weight
@@ -115,9 +123,9 @@ class GroupTally:
         means = np.tensordot(members, self._channels, 1)
         means /= np.where(explained.rows, explained.weight, 1)[:, None, None]
         gaps = self._model.reason_policy.sign * (means - means[best])
-        no_gap, no_reasons, no_bad_rate = (
+        no_gap, no_reasons, no_bad_rate, few_searched = (
             too_few(count.rows, FEWEST_IN_GROUP)
-            for count in (explained, declines, outcomes.total(axis=1))
+            for count in (explained, declines, outcomes.total(axis=1), prospects.total(axis=1))
         )
 
         def group(at: int) -> Group:
@@ -135,6 +143,7 @@ class GroupTally:
                 reasons=None if no_reasons[at] else reasons,
                 gap=_part(gaps[at].sum(axis=1)) if has_gap else None,
                 gap_by_feature=self._by_feature(gaps[at]) if has_gap else None,
+                plans=None if few_searched[at] else plan_shares(prospects[at]),
             )
 
         order = sorted(range(len(shown)), key=lambda at: (at != best, rates[at]))

@@ -8,13 +8,13 @@ from triad_server.model.additive import Tables
 from triad_server.model.expression_text import expression_text
 from triad_server.monitoring import drift
 from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
-from triad_server.report import age, declines, fidelity, groups, letters, rates, shapes
+from triad_server.report import age, declines, fidelity, groups, letters, plan_shares, rates, shapes
 from triad_server.report.evidence import ReportEvidence
 from triad_server.report.findings import Finding
 from triad_server.report.templating import render
 
 # The page quotes these modules' limits, so that its text cannot fall out of step with them.
-_QUOTED = age, declines, drift, fidelity, groups, guard, letters, rates, shapes
+_QUOTED = age, declines, drift, fidelity, groups, guard, letters, plan_shares, rates, shapes
 
 
 def render_page(

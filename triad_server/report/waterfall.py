@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,18 +23,30 @@ from triad_server.model.encoding import level_text
 from triad_server.model.link import LinkKind
 from triad_server.reasons.notice import Caution, Decision, Notice
 from triad_server.reasons.rules import HELPS_ALONE, HELPS_WITH_OTHERS, Status, Subtype
+from triad_server.report.drawing import (
+    BETTER,
+    CUTOFF_LINE,
+    FAINT,
+    GRAY,
+    INK,
+    NAME_CHARACTERS,
+    VALUE_CHARACTERS,
+    WORSE,
+    shortened,
+    wrapped,
+)
+from triad_server.report.lever_chart import LeverChart
 
 MAX_BARS = 300
-# Okabe and Ito's vermilion and blue, which stay distinct under every common colour blindness.
-_WORSE, _BETTER, _GRAY, _INK, _FAINT = "#D55E00", "#0072B2", "#999999", "#222222", "#666666"
 _CITED = "#A8261D"
 _DPI = 120
 # The height of the columns' headings, in rows. The intercept is row 0, and rows count downward.
 _HEADING = -0.85
 _THICKNESS = 0.64
-_NAME_CHARACTERS, _VALUE_CHARACTERS, _REASON_CHARACTERS = 42, 24, 110
 # In inches: a row's height, the plot's width, the margins above and below it, and a gap.
 _ROW, _PLOT, _ABOVE, _BELOW, _GAP = 0.36, 5.6, 1.1, 0.95, 0.16
+# In inches: the height of a lever's chart, and its margins below, above and to the left.
+_CURVE, _CURVE_BELOW, _CURVE_ABOVE, _CURVE_LEFT = 1.7, 0.5, 0.3, 0.8
 # DejaVu Sans comes with Matplotlib, and lacks Chinese, Japanese and Korean.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS")
 # Users' text is never parsed as TeX or mathtext, even if their Matplotlib settings ask for that.
@@ -44,7 +55,7 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.formatter.use_mathtext": False,
     "font.size": 9,
-    "text.color": _INK,
+    "text.color": INK,
     "hatch.linewidth": 1.1,
     "svg.fonttype": "none",
     "svg.hashsalt": "triad",
@@ -98,8 +109,14 @@ class _Waterfall(Figure):
         return picture(self, "png")
 
 
-def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figure:
-    """Draw a waterfall of `max_features` bars, or more if each cited feature needs its own."""
+def draw_waterfall(
+    case: Case, max_features: int, max_reasons: int = 0, lever: str | None = None
+) -> Figure:
+    """Draw a waterfall of `max_features` bars, or more if each cited feature needs its own.
+
+    With a `lever`, the score's curve over that field stands between the reasons and the digests.
+    """
+    chart = None if lever is None else LeverChart.of(case.decision, lever)
     model, policy = case.decision.model, case.decision.policy
     number = _number_format(np.abs(case.decision.parts.channels[:, 0]).max())
     case = replace(case, decision=replace(case.decision, max_reasons=max_reasons))
@@ -120,13 +137,17 @@ def draw_waterfall(case: Case, max_features: int, max_reasons: int = 0) -> Figur
         _draw_frame(axes, case, ends, score, number)
         left = _draw_names(axes, bars)
         right = _draw_numbers(axes, bars, ends[0], score, number)
-        foot_width, foot = _draw_foot(figure, letter, origin)
+        foot_width, foot, curve_bottom = _draw_foot(figure, letter, chart, origin)
         width, plot_height = max(left + _PLOT + right, foot_width), (len(bars) + 2) * _ROW
         below = foot + _BELOW
         height = _ABOVE + plot_height + below
         figure.set_size_inches(width, height)
         plot_width = width - left - right
         axes.set_position((left / width, below / height, plot_width / width, plot_height / height))
+        if chart:
+            across = _CURVE_LEFT / width, 1 - (_CURVE_LEFT + 2 * _GAP) / width
+            box = across[0], curve_bottom / height, across[1], _CURVE / height
+            chart.draw(figure.add_axes(box), case.values[model.schema.positions[chart.field]])
         _draw_captions(figure, case, f"Row {case.row}: raw score {number(score, '')}", foot)
     return figure
 
@@ -157,14 +178,13 @@ def _letter(case: Case, number: Number) -> tuple[dict[int, int], list[str]]:
         facts = _GROUPS[Subtype(reasons.subtype[at])]
         facts += f"; gap {number(reasons.gap[at], '')}" if reasons.gap[at] else ""
         facts += _VERDICTS.get(reasons.verdict[at], "")
-        line = _printable(f"{rank}. {text}  ({code}; {facts})")
-        lines += textwrap.wrap(line, _REASON_CHARACTERS, subsequent_indent="    ", max_lines=8)
+        lines += wrapped(f"{rank}. {text}  ({code}; {facts})", 8)
     heading = "Key factors" if case.decision.decision[0] == Decision.APPROVED else "Reasons"
     if ranks:
         heading += ", policy rules first, then" if Subtype.POLICY in reasons.subtype else ","
         heading += f" by their gap to {peers}{unfit}"
     if (unworded := reasons.unworded[0]) >= 0:
-        name = _shortened(case.decision.model.schema.names[unworded], _NAME_CHARACTERS, 1)
+        name = shortened(case.decision.model.schema.names[unworded], NAME_CHARACTERS, 1)
         lines.append(f"The catalog has no wording that is true of this value of {name}.")
     elif not lines:
         lines.append(_WITHOUT_REASONS[Status(reasons.status[0])])
@@ -201,9 +221,9 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
         marks = ", ".join(mark for mark, flagged in flags.items() if flagged[at])
         fill = case.decision.model.schema.features[at].fill
         if fill is not None and flags["missing"][at] and not flags["special"][at]:
-            marks += f"\nimputed as {_shortened(level_text(fill), _VALUE_CHARACTERS, 1)}"
-        name = _shortened(names[at], _NAME_CHARACTERS)
-        value = _shortened(values[at] or "", _VALUE_CHARACTERS)
+            marks += f"\nimputed as {shortened(level_text(fill), VALUE_CHARACTERS, 1)}"
+        name = shortened(names[at], NAME_CHARACTERS)
+        value = shortened(values[at] or "", VALUE_CHARACTERS)
         bars.append(_Bar(name, channels[:, at], marks, value, ranks.get(at)))
     if folded:
         counts = {mark: flags[mark][rest].sum() for mark in ("missing", "oov")}
@@ -211,21 +231,6 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
         name = f"{len(rest)} {'other ' if bars else ''}features"
         bars.append(_Bar(name, channels[:, rest].sum(axis=1), marks))
     return bars
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _shortened(text: str, width: int, most_lines: int = 2) -> str:
-    """Fit text into `most_lines`. Longer text loses its middle, as names differ at their ends."""
-    text = _printable(text)
-    lines = textwrap.wrap(text, width)
-    if len(lines) <= most_lines:
-        return "\n".join(lines)
-    half = width * most_lines // 2
-    end = text[half:] if len(text) <= 2 * half else "…" + text[1 - half :]
-    return text[:half] + "\n" * (most_lines - 1) + end
 
 
 def _number_format(largest: float) -> Number:
@@ -241,10 +246,10 @@ def _number_format(largest: float) -> Number:
 
 
 def _bar_style(channel: str, worse: bool) -> dict[str, Any]:
-    colour = _WORSE if worse else _BETTER
+    colour = WORSE if worse else BETTER
     if channel == "D":
         return {"facecolor": "white", "edgecolor": colour, "hatch": "//////", "linewidth": 0.7}
-    return {"facecolor": colour if channel == "I" else _GRAY, "linewidth": 0}
+    return {"facecolor": colour if channel == "I" else GRAY, "linewidth": 0}
 
 
 def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -> None:
@@ -265,18 +270,18 @@ def _draw_bar(axes: Axes, y: int, start: float, channels: Floats, sign: float) -
     if strips:
         marker = CARETRIGHTBASE if channels[strips[-1][0]] > 0 else CARETLEFTBASE
         middle = y + (_THICKNESS - height) / 2
-        axes.plot(x, middle, marker=marker, markersize=4, color=_INK, markeredgewidth=0, zorder=5)
+        axes.plot(x, middle, marker=marker, markersize=4, color=INK, markeredgewidth=0, zorder=5)
 
 
 def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Number) -> None:
     last, policy = len(ends), case.decision.policy
     steps, tall = np.arange(last), last > 25
-    axes.vlines(ends, steps, steps + 1, color=_INK, linewidth=0.7, zorder=4)
-    axes.plot([ends[0], score], [0, last], "o", color=_INK, markersize=6, zorder=5)
+    axes.vlines(ends, steps, steps + 1, color=INK, linewidth=0.7, zorder=4)
+    axes.plot([ends[0], score], [0, last], "o", color=INK, markersize=6, zorder=5)
     for y in range(1, last, 2):
         axes.axhspan(y - 0.5, y + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
     if policy and policy.cutoff is not None:
-        axes.axvline(policy.cutoff, color=_INK, linestyle=(0, (4, 3)), linewidth=1, zorder=4)
+        axes.axvline(policy.cutoff, **CUTOFF_LINE)
         lift = 17 if tall else 4
         label = f"cutoff {number(policy.cutoff, '')}"
         # The label runs toward the plot's middle, and so clears the columns' headings.
@@ -290,12 +295,12 @@ def _draw_frame(axes: Axes, case: Case, ends: Floats, score: float, number: Numb
     if policy:
         low, high = ("better", "worse")[:: int(policy.sign)]
         label = f"← {low}          {label}          {high} →"
-    axes.set_xlabel(label, color=_INK)
+    axes.set_xlabel(label, color=INK)
     axes.use_sticky_edges = False
     axes.margins(x=0.05)
     axes.set(ylim=(last + 0.5, -0.5), yticks=[], axisbelow=True)
     axes.locator_params(axis="x", nbins=7)
-    axes.tick_params(colors=_FAINT, labeltop=tall, length=0)
+    axes.tick_params(colors=FAINT, labeltop=tall, length=0)
     axes.grid(axis="x", color="#DDDDDD", linewidth=0.6)
     axes.spines[:].set_visible(False)
 
@@ -327,7 +332,7 @@ def _draw_column(
 def _draw_names(axes: Axes, bars: list[_Bar]) -> float:
     """Draw ranks, names, values and marks left of the plot, and return their width in inches."""
     marks = ["", "", *(bar.marks for bar in bars), ""]
-    offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=_FAINT, size=8)
+    offset = _draw_column(axes, marks, 0, _GAP / 2, style="italic", color=FAINT, size=8)
     offset = _draw_column(axes, ["value", "", *(bar.value for bar in bars), ""], 0, offset)
     offset = _draw_column(axes, ["", "intercept", *(b.name for b in bars), "raw score"], 0, offset)
     ranks = ["", "", *(f"reason {bar.rank}" if bar.rank else "" for bar in bars), ""]
@@ -343,25 +348,40 @@ def _draw_numbers(
         cells = [number(value, "+") for value in values]
         cells = ["" if cell == number(0, "+") else cell for cell in cells]
         column = [name, "", *cells, number(values.sum(), "+")]
-        offset = _draw_column(axes, column, 1, offset, color=_FAINT)
+        offset = _draw_column(axes, column, 1, offset, color=FAINT)
     totals = (number(total, "+") for total in channels.sum(axis=0))
     column = ["total", number(intercept, ""), *totals, number(score, "")]
-    return _draw_column(axes, column, 1, offset, color=_INK)
+    return _draw_column(axes, column, 1, offset, color=INK)
 
 
-def _draw_foot(figure: Figure, letter: list[str], origin: str) -> tuple[float, float]:
-    """Draw the digests, and the letter above them. Return their width and height in inches."""
-    blocks: list[tuple[str, dict[str, Any]]] = [(origin, {"size": 7, "color": _FAINT})]
-    if letter:
-        blocks += [("\n".join(letter[1:]), {}), (letter[0], {"weight": "bold"})]
+def _draw_foot(
+    figure: Figure, letter: list[str], chart: LeverChart | None, origin: str
+) -> tuple[float, float, float]:
+    """Draw upward the digests, the words of a lever's chart, and the letter.
+
+    Return in inches their width and height, and the height at which the chart is to start.
+    """
     width, height = 0.0, _GAP
-    for block, style in blocks:
+
+    def add(lines: list[str], **style: Any) -> None:
+        nonlocal width, height
         inches = figure.dpi_scale_trans
-        text = figure.text(_GAP, height, block, va="bottom", transform=inches, **style)
+        text = figure.text(_GAP, height, "\n".join(lines), va="bottom", transform=inches, **style)
         text.set_linespacing(1.5)
         box = text.get_window_extent()
         width, height = max(width, box.width / _DPI), height + box.height / _DPI + _GAP / 2
-    return width + 2 * _GAP, height
+
+    add([origin], size=7, color=FAINT)
+    curve_bottom = height + _CURVE_BELOW
+    if chart:
+        height = curve_bottom + _CURVE + _CURVE_ABOVE
+        add(chart.verdict)
+        add([chart.heading], weight="bold")
+        height += _GAP
+    if letter:
+        add(letter[1:])
+        add(letter[:1], weight="bold")
+    return width + 2 * _GAP, height, curve_bottom
 
 
 def _facts(case: Case) -> str:
@@ -379,7 +399,7 @@ def _facts(case: Case) -> str:
 def _draw_captions(figure: Figure, case: Case, title: str, foot: float) -> None:
     width, height = figure.get_size_inches()
     figure.text(_GAP / width, 1 - 0.32 / height, title, size=13, weight="bold")
-    figure.text(_GAP / width, 1 - 0.56 / height, _facts(case), color=_FAINT)
+    figure.text(_GAP / width, 1 - 0.56 / height, _facts(case), color=FAINT)
     ways = ("worse", "better") if case.decision.policy else ("up", "down")
     keys = [
         Patch(label=f"{channel}: {meaning}, {way}", **_bar_style(channel, way == ways[0]))
