@@ -69,6 +69,14 @@ def bins_of(saved):
         (["<25", "25+"], ["25+", "<25"], [2, 1]),
         (["NA", "None", "Missing"], ["NA", "None", None], [1, 2, 3]),
         (["a", "Missing"], ["a", "missing", None], [1, 2, 2]),
+        (["< 5", ">= 5", "NA"], [1, None], [1, 3]),
+        (["a,nan", "b,c", "else"], ["a", None, "c", "d"], [1, 1, 2, 3]),
+        (["[-inf ~ -0.5)", "[-0.5 ~ inf)", "nan"], [-1, -0.5, None], [1, 2, 3]),
+        (["age< 25", "25<= age< 30", "30<= age, _MISSING_"], [24, 25, 30, None], [1, 2, 3, 3]),
+        (["0", "1-2", "3 \u2013 5", "6 or more"], [0, 1, 2, 3, 5, 6], [1, 2, 2, 3, 3, 4]),
+        (["Under -5", "-5--1", "-1 to 1e-1", "0.1+"], [-6, -5, -1, 0.1], [1, 2, 3, 4]),
+        (["up to 1", "1 to 6,386", "over 6,386"], [1, 1.1, 6386, 6387], [1, 2, 2, 3]),
+        (["18-25", "26-35", "over 35"], ["26-35", "18-25"], [2, 1]),
     ],
 )
 def test_bins_as_people_and_libraries_write_them(bins_of, bins, values, expected):
@@ -97,15 +105,19 @@ def test_intervals_agree_with_pandas(bins_of, edges, right):
 @pytest.mark.parametrize(
     ("bins", "message"),
     [
-        (["< 5", "> 5"], "line 2: the bin of 'age' has a gap above"),
-        (["[0, 5)", ">= 5"], "line 2: .* gap below"),
-        (["< 0", "[0, 5)"], "line 3: .* gap above"),
+        (["< 1", "> 1"], "line 2: the bin of 'age' has a gap above it, and the data has values"),
+        (["[2, 5)", ">= 5"], "line 2: .* gap below"),
+        (["< 0", "[0, 1)"], "line 3: .* gap above"),
+        (["0-1", "1-2", "Other"], "line 2: .* shares an edge with the next, and neither claims"),
+        (["< 0", "0 to 1", "1 to 2", "> 2"], "line 3: .* shares an edge"),
+        (["0-3", "2-5"], "line 3: .* overlaps the one on line 2"),
+        (["< 5", ">= 5", "NA", "Missing"], "line 4: .* cannot be read"),
         (["<= 5", ">= 5"], "line 3: .* overlaps the one on line 2"),
         (["< 5", ">= 5", "-9", "-9.0"], "line 5: .* overlaps the one on line 4"),
         (["1, 2", "3, 02"], "line 3: .* overlaps the one on line 2"),
         (["1", "Missing", "missing"], "line 4: .* overlaps the one on line 3"),
         (["< 5", "5 or so"], "line 3: .* cannot be read"),
-        (["0-5", "6-9", "Other"], "line 2: .* cannot be read"),
+        (["few", "many", "Other"], "line 2: .* cannot be read"),
         (["< 5", "[5.00, 5.00)", ">= 5"], "line 3: .* holds no number"),
         (["< 35%", ">= 35%"], "line 2: .* percent sign"),
         (["< 5", ">= 5", "998,999"], "line 4: .* one number or several"),
@@ -235,9 +247,49 @@ def test_a_spreadsheets_habits_change_nothing(saved, tmp_path):
         assert tie_to_data(read_model(path), X).raw_scores(X).tolist() == POINTS.tolist()
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Features,Bins,Score\nage,< 2,10\nage,2+,20\n",
+        "VAR_NAME,Bin Range,WoE,Score - Final\nage,< 2,0.1,10\nage,2+,0.2,20\n",
+        ",name,value,score\n0,age,[-inf ~ 2),10\n1,age,[2 ~ inf),20\n",
+        '{"age": {"[-inf ~ 2)": 10, "[2 ~ inf)": 20.0}}',
+        "feature,bin,attribute,points\n(Intercept),,,5\nage,0,< 2,5\n,1,>= 2,15\n",
+        "feature,lower inclusive,upper,points\nage,,2,10\nage,2,inf,20\n",
+        "feature,From,To (excl.),points\nage,-inf,2,10\nage,2,NA,20\n",
+        "feature,bin,min >,max <=,points\nage,young,0,1,10\nage,old,1,3,20\n",
+        "variable,MIN_VALUE,MAX_VALUE,score\nage,1,1,10\nage,2,3,20\n",
+        'feature,bin,lower,upper,points\nage,"[0, 2)",0,2,10\nage,"[2, 9)",2,9,20\n',
+    ],
+)
+def test_headings_and_bounds_as_people_and_libraries_write_them(saved, text):
+    ages = pd.DataFrame({"age": [1, 2, 3]})
+    assert tie_to_data(read_model(saved(text)), ages).raw_scores(ages).tolist() == [10, 20, 20]
+
+
+def test_levels_and_blanks_may_stand_in_the_columns_of_bounds(saved):
+    text = "feature,min,max,points\njob,a,a,1\njob,b,,2\njob,Missing,,3\nage,,5,10\nage,NA,NA,20\n"
+    rows = pd.DataFrame({"job": ["a", "b", None], "age": [5, 4, None]})
+    assert tie_to_data(read_model(saved(text)), rows).raw_scores(rows).tolist() == [11, 12, 23]
+
+
+@pytest.mark.parametrize(
+    ("header", "lacking"),
+    [
+        ("feature,coefficient,points", "the bins"),
+        ("feature,lower,points", "the upper bounds"),
+        ("variable,bin,woe", "the points"),
+        ("dummy,beta,score", r"the features \('feature'\) or the bins"),
+    ],
+)
+def test_a_table_is_told_which_column_it_lacks(saved, header, lacking):
+    with pytest.raises(ModelError, match=f"as a table of points, it has no column for {lacking}"):
+        read_model(saved(f"{header}\nage,1,2\nage,3,4\n"))
+
+
 def test_a_data_file_is_refused_without_its_cells(saved):
     for text in ("name,score,age\nJo Secret,1,2\n", "Jo Secret,1\nAl Secret,2\n", '"Secret\n'):
-        with pytest.raises(ModelError, match="not a kind of file that TRIAD reads") as caught:
+        with pytest.raises(ModelError, match=r"cannot use the model") as caught:
             read_model(saved(text))
         assert "Secret" not in str(caught.value)
 

@@ -2,19 +2,35 @@
 
 import math
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import Enum
+from itertools import pairwise
 
 from triad_server.data.numerals import Form, NumberReader
 from triad_server.errors import ModelError
 
 _READER = NumberReader(())
-_SYMBOLS = str.maketrans({"≤": "<=", "≥": ">=", "∞": "inf", "\u2212": "-"})
+_SYMBOLS = str.maketrans({"≤": "<=", "≥": ">=", "∞": "inf", "\u2212": "-", "\u2013": "-"})
 _LONGEST_RANGE = 200
 _BRACKETED = re.compile(r"([\[(])([^\[\]()]*)([\])])")
-_COMPARISON = re.compile(r"(?:x ?)?([<>])(=?)([^<>]+)")
-_BETWEEN = re.compile(r"([^<>]+)<(=?) ?x ?<(=?)([^<>]+)")
+_COMPARISON = re.compile(r"(?:x ?)?([<>]=?|from |up to )([^<>]+)")
+# By comparison: whether it gives the lower end, and whether the range includes that end.
+_COMPARISONS = {
+    ">": (True, False), ">=": (True, True), "from ": (True, None),
+    "<": (False, False), "<=": (False, True), "up to ": (False, None),
+}  # fmt: skip
+# Other ways to write a comparison, each with its usual form.
+_PHRASES = {
+    r"(?:over|above|more than|greater than) (.+)": r"> \1",
+    r"(?:under|below|less than) (.+)": r"< \1",
+    r"(?:at least (.+)|(.+?) ?(?:\+|(?:or|and) (?:more|above|over|higher|up)))": r">= \1\2",
+    r"(?:at most (.+)|(.+) (?:or|and) (?:less|fewer|below|under|lower))": r"<= \1\2",
+    r"([^<>]+)<(=?) ?x": r">\2\1",
+    r"([^<>]+)<(=?) ?x ?<(=?)([^<>]+)": r">\2\1 and <\3\4",
+}
+# What stands between the ends of "18-25" or "18 to 25". In "-9, -8" there is only a minus sign.
+_DASH = re.compile(r"(?<=[\df%])-| - |~| to ")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A comma or a semicolon ends an item, except in quotes, in brackets or between two digits.
 _ITEM = re.compile(rf"\s*({_QUOTED}|(?:{_BRACKETED.pattern}|(?<=\d),(?=\d)|[^,;])+)")
@@ -25,17 +41,33 @@ _SCORECARDPY_JOINT = "%,%"
 
 
 class Word(Enum):
-    MISSING = ("missing",)
+    MISSING = ("missing", "missings", "missing value", "missing values", "_missing_")
+    # These mean missing too, unless the data has such a level or the feature has a bin Missing.
+    BLANK = ("na", "n/a", "<na>", "nan", "null", "blank", "not stated", "not available")
     OTHER = ("other", "others", "all other", "all others", "else")
     SPECIAL = ("special",)
 
 
 @dataclass(frozen=True)
 class Span:
-    """The numbers from `low` to `high`. An open end has been moved to the next double inside."""
+    """A range of numbers. `has_low` and `has_high` are None for an end as in "18-25" or "up to 5",
+    whose text does not say whether the range includes it.
+    """
 
     low: float
+    has_low: bool | None
     high: float
+    has_high: bool | None
+
+    @property
+    def first(self) -> float:
+        is_open = self.has_low is False and math.isfinite(self.low)
+        return math.nextafter(self.low, math.inf) if is_open else self.low
+
+    @property
+    def last(self) -> float:
+        is_open = self.has_high is False and math.isfinite(self.high)
+        return math.nextafter(self.high, -math.inf) if is_open else self.high
 
 
 @dataclass(frozen=True)
@@ -74,6 +106,7 @@ def items_of(text: str, feature: str, among_lists: bool) -> list[Item]:
         return [Item(as_x)]
     else:
         parts = [match[1].strip() for match in _ITEM.finditer(text)]
+        parts = [as_x if _ends(as_x := _with_x(part, feature)) else part for part in parts]
     return [
         Item(re.sub(r"\\(['\"\\])", r"\1", part[1:-1]), True)
         if re.fullmatch(_QUOTED, part)
@@ -84,6 +117,49 @@ def items_of(text: str, feature: str, among_lists: bool) -> list[Item]:
 
 def is_range(item: Item) -> bool:
     return not item.quoted and _ends(item.text) is not None
+
+
+def between(above: str, low: str, below: str, high: str, label: str = "") -> str:
+    """Write a bin whose bounds stand in two columns. `above` and `below` are their comparisons.
+
+    The row's own `label` is the bin if it says as much: a range with both ends settled, or a word.
+    """
+    ends = _ends(label)
+    if (ends and None not in (ends[0][1], ends[1][1])) or Item(label).word:
+        return label
+    bounds = [text for text in (low, high) if text and Item(text).word is not Word.BLANK]
+    if not bounds:
+        return label or low or high
+    if low == high or not any(map(_is_number, (text.translate(_SYMBOLS) for text in bounds))):
+        return ", ".join(dict.fromkeys(bounds))
+    sides = ((above, low), (below, high))
+    return " and ".join(f"{comparison} {text}" for comparison, text in sides if text in bounds)
+
+
+def settled(spans: list[Span]) -> tuple[list[Span], list[int]]:
+    """Give an edge that two sorted ranges share to one of them, where their text leaves that open.
+
+    If one range speaks for the edge, the other follows. If neither does, they follow the feature's
+    other edges, provided that those all agree. Otherwise neither range gets the edge, and the
+    lower range's position is listed.
+    """
+    # By the lower range's position, whether the edge belongs to the upper range.
+    goes_up = {
+        at: upper.has_low if lower.has_high is None else not lower.has_high
+        for at, (lower, upper) in enumerate(pairwise(spans))
+        if lower.high == upper.low
+    }
+    habits = set(goes_up.values()) - {None}
+    habit = habits.pop() if len(habits) == 1 else None
+    spans, unsettled = list(spans), []
+    for at, stated in goes_up.items():
+        up = habit if stated is None else stated
+        unsettled += [at] if up is None else []
+        if spans[at].has_high is None:
+            spans[at] = replace(spans[at], has_high=up is False)
+        if spans[at + 1].has_low is None:
+            spans[at + 1] = replace(spans[at + 1], has_low=up is True)
+    return spans, unsettled
 
 
 class BinNumberReader:
@@ -100,11 +176,8 @@ class BinNumberReader:
         if item.quoted or not (ends := _ends(item.text)):
             return None
         (low, has_low), (high, has_high) = ((self._number(text), has) for text, has in ends)
-        span = Span(
-            low if has_low or math.isinf(low) else math.nextafter(low, math.inf),
-            high if has_high or math.isinf(high) else math.nextafter(high, -math.inf),
-        )
-        if span.low > span.high or span.low == math.inf or span.high == -math.inf:
+        span = Span(low, has_low, high, has_high)
+        if span.first > span.last or low == math.inf or high == -math.inf:
             raise ModelError("holds no number; if its edges were rounded, print more digits")
         return span
 
@@ -136,8 +209,8 @@ class BinNumberReader:
         return value if is_fraction else float(round(value * 1000))
 
 
-# The text of a range's end, and whether the range includes it.
-_End = tuple[str, bool]
+# The text of a range's end, and whether the range includes it, if that is said.
+_End = tuple[str, bool | None]
 
 
 def _ends(text: str) -> tuple[_End, _End] | None:
@@ -145,31 +218,36 @@ def _ends(text: str) -> tuple[_End, _End] | None:
     if len(text) > _LONGEST_RANGE:
         return None
     text = " ".join(text.translate(_SYMBOLS).split())
-    low, high = ("-inf", False), ("inf", False)
+    for low, high in _readings(text):
+        ends = (low[0].strip(), low[1]), (high[0].strip(), high[1])
+        if all(_is_number(number) for number, _ in ends):
+            return ends
+    return None
+
+
+def _readings(text: str) -> Iterator[tuple[_End, _End]]:
+    """Yield each way to split a text into two ends. A minus sign can look like a dash."""
     if match := _BRACKETED.fullmatch(text):
         # Where numbers hold commas, a semicolon or a space shows which comma parts them.
-        joint = next((each for each in (";", ", ") if each in match[2]), ",")
+        joint = next((each for each in (";", "~", " - ", " to ", ", ") if each in match[2]), ",")
         first, _, second = match[2].partition(joint)
-        if joint == "," and "," in second:
-            return None
-        low, high = (first, match[1] == "["), (second, match[3] == "]")
-    elif match := _BETWEEN.fullmatch(text):
-        low, high = (match[1], bool(match[2])), (match[4], bool(match[3]))
-    elif text.endswith("+"):
-        low = text[:-1], True
-    else:
-        sides = [_COMPARISON.fullmatch(part) for part in re.split("(?i) and | & ", text)]
-        bounds = {side[1]: (side[3], bool(side[2])) for side in sides if side}
-        if len(bounds) < len(sides):
-            return None
-        low, high = bounds.get(">", low), bounds.get("<", high)
-    ends = (low[0].strip(), low[1]), (high[0].strip(), high[1])
-    return ends if all(_is_number(number) for number, _ in ends) else None
+        if joint != "," or "," not in second:
+            yield (first, match[1] == "["), (second, match[3] == "]")
+        return
+    for phrase, usual in _PHRASES.items():
+        if match := re.fullmatch(phrase, text, re.I):
+            text = match.expand(usual)
+    sides = [_COMPARISON.fullmatch(part) for part in re.split(" and | & ", text.lower())]
+    ends = {_COMPARISONS[s[1]][0]: (s[2], _COMPARISONS[s[1]][1]) for s in sides if s}
+    if len(ends) == len(sides):
+        yield ends.get(True, ("-inf", False)), ends.get(False, ("inf", False))
+    for dash in _DASH.finditer(text):
+        yield (text[: dash.start()], None), (text[dash.end() :], None)
 
 
 def _with_x(text: str, feature: str) -> str:
     """Put x in place of the feature's name in a comparison, such as "age < 25"."""
-    return re.sub(rf"(?<![\w.]){re.escape(feature)}(?= ?[<>≤≥])", "x", text)
+    return re.sub(rf"(?<![\w.]){re.escape(feature)}(?= ?(?:[<>≤≥]|$))", "x", text)
 
 
 def _infinity(text: str) -> float:

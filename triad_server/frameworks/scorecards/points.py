@@ -26,7 +26,8 @@ def points_model(
 
     `odds` turns the points into log-odds. NaN in a column marks a slot that no applicant may reach.
     """
-    points = np.nan_to_num(np.concatenate([[base], *(column.constants for column in columns)]))
+    points = np.concatenate([[base], *(column.constants for column in columns)])
+    points = points[np.isfinite(points)]
     printed = (n for n in range(MOST_DECIMALS + 1) if (points.round(n) == points).all())
     predictor = Linear(base, np.ones(len(columns)), decimals=next(printed, 0))
     link = Link(LinkKind.IDENTITY, calibration=odds, own_points=(0.0, 1.0))
@@ -34,9 +35,10 @@ def points_model(
 
 
 def by_bin(bins: Column, values: Floats) -> Column:
-    """Replace each slot's bin number with that bin's value. A slot with NaN keeps NaN."""
-    numbers = np.nan_to_num(bins.constants).astype(np.intp)
-    return replace(bins, constants=np.where(np.isnan(bins.constants), np.nan, values[numbers]))
+    """Replace each slot's bin number with that bin's value. A slot without a bin stays as it is."""
+    has_bin = np.isfinite(bins.constants)
+    numbers = np.where(has_bin, bins.constants, 0).astype(np.intp)
+    return replace(bins, constants=np.where(has_bin, values[numbers], bins.constants))
 
 
 class PointsSource(Source):

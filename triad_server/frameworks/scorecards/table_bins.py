@@ -19,15 +19,22 @@ from triad_server.frameworks.scorecards.bin_text import (
     is_printed_list,
     is_range,
     items_of,
+    settled,
 )
 from triad_server.frameworks.scorecards.table_file import BinRow
-from triad_server.model.arrays import LARGEST_FLOAT
-from triad_server.model.columns import Column
+from triad_server.model.arrays import LARGEST_FLOAT, Floats
+from triad_server.model.columns import NO_SCORE, Column
 from triad_server.model.encoding import FeatureEncoder, KnownLevels, level_text, meaning_of
 from triad_server.model.number_grammar import BOOLEANS, parse_number
 from triad_server.model.schema import Feature
 
 _FORMS = "write a bin as [1.5, 3), >= 3, a number, a list of them, Missing or Other"
+
+_EDGE_ADVICE = (
+    "write the bins as [1, 2) or (1, 2], or head a column of bounds 'lower inclusive' or 'upper "
+    "inclusive'"
+)
+_GAP_ADVICE = "make the bins meet and reach -inf and inf, as < 26 and 26+ do, or add the bin Other"
 
 
 class FeatureBins:
@@ -37,6 +44,8 @@ class FeatureBins:
         self._name, self._rows, self._seen = name, rows, seen
         self._known = KnownLevels(seen)
         among_lists = any(is_printed_list(row.bin) for row in rows)
+        # What would give points to the numbers that `read` left without any, in order.
+        self.advice_on_gaps: dict[str, None] = {}
         # Each item, with the number of its row.
         self.items: list[tuple[int, Item]] = []
         for number, row in enumerate(rows):
@@ -46,10 +55,13 @@ class FeatureBins:
                 if not items:
                     raise ModelError(f"cannot be read: {_FORMS}")
             self.items += [(number, item) for item in items]
+        self._has_missing_bin = any(item.word is Word.MISSING for _, item in self.items)
 
     @property
     def has_ranges(self) -> bool:
-        return any(is_range(item) and not self._is_seen(item) for _, item in self.items)
+        """Tell whether the feature is a number. Data that holds bands, such as "18-25", is not."""
+        texts = (item for _, item in self.items if not item.word and not _is_number(item.text))
+        return any(is_range(item) for _, item in self.items) and not any(map(self._is_seen, texts))
 
     @property
     def special(self) -> BinRow | None:
@@ -57,11 +69,11 @@ class FeatureBins:
         numbers = (number for number, item in self.items if self._word(item) is Word.SPECIAL)
         return next((self._rows[number] for number in numbers), None)
 
-    def read(self, at: int, numbers: BinNumberReader) -> tuple[Feature, Column]:
+    def read(self, at: int, numbers: BinNumberReader, values: Floats) -> tuple[Feature, Column]:
         """Make the feature, and a column that maps each value to the number of its row.
 
-        The column holds NaN for a value that the table has no points for, and the feature refuses
-        it.
+        The column holds NaN for a level or a blank that the table has no points for, and the
+        feature refuses it. `values` are the data's numbers, which must all have points.
         """
         words: dict[object, int] = {}
         for number, item in self.items:
@@ -69,7 +81,8 @@ class FeatureBins:
                 self._claim(words, word, number)
         missing, other = (words.get(word, math.nan) for word in (Word.MISSING, Word.OTHER))
         if self.has_ranges:
-            feature, column = Feature(self._name), self._of_numbers(at, numbers, missing, other)
+            feature = Feature(self._name)
+            column = self._of_numbers(at, numbers, values, missing, other)
         else:
             levels = self._levels(numbers, missing, other)
             feature = Feature.of_levels(self._name, list(levels))
@@ -78,7 +91,7 @@ class FeatureBins:
         return replace(feature, takes_missing=Word.MISSING in words), column
 
     def _of_numbers(
-        self, at: int, numbers: BinNumberReader, missing: float, other: float
+        self, at: int, numbers: BinNumberReader, values: Floats, missing: float, other: float
     ) -> Column:
         """Make a numeric feature's column. A single number overrides the range that it lies in."""
         spans: list[tuple[Span, int]] = []
@@ -93,28 +106,42 @@ class FeatureBins:
                 raise self._error(number, f"cannot be read: {_FORMS}")
             else:
                 self._claim(singles, single, number)
-        spans.sort(key=lambda each: each[0].low)
-        for (lower, first), (upper, second) in pairwise(spans):
-            if upper.low <= lower.high:
-                raise self._overlap(first, second)
+        spans.sort(key=lambda each: (each[0].first, each[0].last))
+        rows = [number for _, number in spans]
+        ranges, unsettled = settled([span for span, _ in spans])
+        for place, (lower, upper) in enumerate(pairwise(ranges)):
+            if upper.first <= lower.last:
+                raise self._overlap(rows[place], rows[place + 1])
+        edges = {ranges[place].high for place in unsettled} - singles.keys()
 
-        ends = np.array([(s.low, s.high) for s, _ in spans] + [(each, each) for each in singles])
+        alone = [(each, each) for each in (*singles, *edges)]
+        ends = np.array([(span.first, span.last) for span in ranges] + alone)
         with np.errstate(over="ignore"):
             tops = np.unique(np.append(np.nextafter(ends[:, 0], -np.inf), ends[:, 1]))
         tops = tops[np.abs(tops) < LARGEST_FLOAT]
         probes = np.append(tops, LARGEST_FLOAT)
         # For each slot, the last range that starts in or before it, or else the first of all.
-        nearest = (ends[: len(spans), 0].searchsorted(probes, "right") - 1).clip(0)
+        nearest = (ends[: len(ranges), 0].searchsorted(probes, "right") - 1).clip(0)
+        counts = np.bincount(tops.searchsorted(values[~np.isnan(values)]), minlength=len(probes))
         bins = []
-        for probe, place in zip(probes.tolist(), nearest.tolist(), strict=True):
-            span, number = spans[place]
-            bins.append(singles.get(probe, number if span.low <= probe <= span.high else other))
-            if math.isnan(bins[-1]):
-                raise self._error(
-                    number,
-                    f"has a gap {'below' if probe < span.low else 'above'} it. Every number needs "
-                    "points: make the bins meet, as < 26 and [26, 36) do, or add the bin Other",
+        for probe, place, count in zip(probes.tolist(), nearest.tolist(), counts, strict=True):
+            span, number = ranges[place], rows[place]
+            found = singles.get(probe, number if span.first <= probe <= span.last else other)
+            bins.append(NO_SCORE if probe in edges or math.isnan(found) else found)
+            if bins[-1] != NO_SCORE:
+                continue
+            problem, advice = (
+                f"has a gap {'below' if probe < span.first else 'above'} it",
+                _GAP_ADVICE,
+            )
+            if probe in edges:
+                problem, advice = (
+                    "shares an edge with the next, and neither claims it",
+                    _EDGE_ADVICE,
                 )
+            if count:
+                raise self._error(number, f"{problem}, and the data has values there: {advice}")
+            self.advice_on_gaps[advice] = None
         return Column.of_bins(at, tops, bins, missing)
 
     def _levels(self, numbers: BinNumberReader, missing: float, other: float) -> dict[str, float]:
@@ -175,6 +202,8 @@ class FeatureBins:
 
         If the data has a level named Other or Special, that bin holds only the level of that name.
         """
+        if item.word is Word.BLANK:
+            return None if self._has_missing_bin or self._is_seen(item) else Word.MISSING
         return item.word if item.word is Word.MISSING or not self._is_seen(item) else None
 
     def _is_seen(self, item: Item) -> bool:

@@ -1,11 +1,11 @@
 """A file of points, a row for each bin, read as any data file is."""
 
+import json
 import math
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import accumulate, chain, groupby
 
 from triad_server.data import ReadOptions, Table
 from triad_server.data.formats import open_source
@@ -14,14 +14,15 @@ from triad_server.data.records import RecordFile
 from triad_server.data.source import loose_name
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.protocol import ModelFile
-from triad_server.frameworks.scorecards.bin_text import BinNumberReader, Item
+from triad_server.frameworks.scorecards.bin_text import BinNumberReader, Item, between
+from triad_server.frameworks.scorecards.headings import USUAL_HEADINGS, Headings
 from triad_server.model.schema import Feature
 
 MAX_ROWS = 10_000
 MAX_CHARACTERS = 500_000
-# The names that each of the three columns may have. Of two in one file, the earlier counts.
-_HEADINGS = (("feature", "variable", "characteristic"), ("bin", "attribute"), ("points", "score"))
-_BASE_NAMES = ("base points", "basepoints", "base score", "base", "intercept", "constant")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_BASE_NAMES = ("base points", "basepoints", "base score", "base", "intercept", "constant", "const")
+_NO_BIN = ("-", "na", "n/a", "nan", "all", *_BASE_NAMES)
 # The word "base" alone is too common in a title to suggest base points.
 _MENTIONS_BASE = re.compile("|".join(rf"\b{name}\b" for name in _BASE_NAMES if name != "base"))
 _STATES_BASE = re.compile(rf"(?:{'|'.join(_BASE_NAMES)})[ :=]+(?:- )?(\S+)")
@@ -29,6 +30,8 @@ _STATES_BASE = re.compile(rf"(?:{'|'.join(_BASE_NAMES)})[ :=]+(?:- )?(\S+)")
 _MENTIONS_SCALE = re.compile(r"\b(odds|pdo|double)\b")
 # Far past any real score, and far short of an overflow.
 _MOST_POINTS = 1e12
+# By heading, the text of each row's cell.
+_Cells = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -59,26 +62,52 @@ def read_points_table(file: ModelFile) -> PointsTable | None:
 
     No error quotes another file's content, which may be applicants' data.
     """
-    headings: list[str] = []
+    if card := _read_toads_json(file):
+        return card
+    headings = Headings.among([])
     try:
-        source = open_source(file.path, ReadOptions(), list(chain(*_HEADINGS)))
+        source = open_source(file.path, ReadOptions(), USUAL_HEADINGS)
         table = Table(file.path, source, ReadOptions())
-        if not (headings := _headings_among(table.columns)):
-            return None
-        points_table = _read(table, headings, str(file.path))
-        if isinstance(source, RecordFile):
-            return _with_base_from_titles(points_table, source, headings)
-        return points_table
+        headings = Headings.among(table.columns)
+        if not (lacking := headings.lacking):
+            points_table = _read(table, headings, str(file.path))
+            if isinstance(source, RecordFile):
+                return _with_base_from_titles(points_table, source, headings)
+            return points_table
     except DataError as error:
-        if headings or any(map(_headings_among, _first_lines(file))):
+        candidates = [headings, *map(Headings.among, _first_lines(file))]
+        if _is_named_as_table(file) or not all(each.lacking for each in candidates):
             raise _without_options(error, file) from None
         return None
+    if _is_named_as_table(file) or len(lacking) == 1:
+        raise ModelError(
+            f"as a table of points, it has no column for {' or '.join(lacking)}. Each row needs a "
+            "feature, one of its bins, and that bin's points"
+        )
+    return None
 
 
-def _headings_among(columns: Sequence[str]) -> list[str]:
-    present = set(map(loose_name, columns))
-    found = [[name for name in names if name in present] for names in _HEADINGS]
-    return [names[0] for names in found] if all(found) else []
+def _is_named_as_table(file: ModelFile) -> bool:
+    return file.path.suffix.lower() in _TABLE_SUFFIXES
+
+
+def _read_toads_json(file: ModelFile) -> PointsTable | None:
+    """Read the JSON that toad exports: by feature, the points of each bin."""
+    if len(file.content) > MAX_CHARACTERS:
+        return None
+    try:
+        card = json.loads(file.text, parse_int=float)
+        bins = [(name, *each) for name, own in card.items() for each in own.items()]
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    if not 0 < len(bins) <= MAX_ROWS or not all(
+        isinstance(points, float) and abs(points) <= _MOST_POINTS for *_, points in bins
+    ):
+        return None
+    features: dict[str, list[BinRow]] = {}
+    for number, (name, text, points) in enumerate(bins, start=1):
+        features.setdefault(name, []).append(BinRow(f"bin {number}", text, points, False))
+    return PointsTable(str(file.path), features, None, favours_point=True)
 
 
 def _first_lines(file: ModelFile) -> list[list[str]]:
@@ -94,15 +123,17 @@ def _without_options(error: DataError, file: ModelFile) -> ModelError:
     return ModelError(problem)
 
 
-def _read(table: Table, headings: list[str], name: str) -> PointsTable:
-    feature, bin_, points = headings
+def _read(table: Table, headings: Headings, name: str) -> PointsTable:
+    feature, points = str(headings.feature), str(headings.points)
     counts = ["count"] if "count" in map(loose_name, table.columns) else []
-    texts: list[tuple[str | None, ...]] = []
+    bounds = [each.column for each in (headings.lower, headings.upper) if each]
+    cells: _Cells = {column: [] for column in (feature, *headings.bins, *bounds, *counts)}
     n_characters = 0
-    for chunk in table.chunks([Feature(points)], carry=[feature, bin_, *counts]):
-        texts += zip(*chunk.carried.values(), strict=True)
+    for chunk in table.chunks([Feature(points)], carry=list(cells)):
+        for column, texts in chunk.carried.items():
+            cells[column] += (text or "" for text in texts)
         n_characters += sum(len(cell or "") for cell in chain(*chunk.carried.values()))
-        if len(texts) > MAX_ROWS or n_characters > MAX_CHARACTERS:
+        if len(cells[feature]) > MAX_ROWS or n_characters > MAX_CHARACTERS:
             raise ModelError(
                 f"it is over the limit of {MAX_ROWS:,} bins, or of {MAX_CHARACTERS:,} characters "
                 "in its features and bins"
@@ -111,11 +142,14 @@ def _read(table: Table, headings: list[str], name: str) -> PointsTable:
 
     features: dict[str, list[BinRow]] = {}
     base = current = None
-    for (named, text, *count), at, value in zip(texts, values.index, values, strict=True):
+    rows = zip(
+        cells[feature], _bin_texts(cells, headings), *(cells[c] for c in counts), strict=True
+    )
+    for (named, text, *count), at, value in zip(rows, values.index, values, strict=True):
         where = table.where_is(at).removeprefix(f"{name}, ")
         if not abs(value) <= _MOST_POINTS:
             raise ModelError(f"{where} has {'no' if math.isnan(value) else 'too many'} points")
-        if loose_name(named or "") in _BASE_NAMES and (text or "-").lower() in ("-", "na", "nan"):
+        if loose_name(named).strip("()") in _BASE_NAMES and loose_name(text or "-") in _NO_BIN:
             if base is not None:
                 raise ModelError(f"{where} gives the base points a second time")
             base, current = value, None
@@ -123,21 +157,47 @@ def _read(table: Table, headings: list[str], name: str) -> PointsTable:
         # A spreadsheet often names a feature only beside its first bin.
         if not (current := named or current) or not text:
             raise ModelError(f"{where} has no {'bin' if current else 'feature'}")
-        is_used = any(re.search("[1-9]", each or "") for each in count)
+        is_used = any(re.search("[1-9]", each) for each in count)
         features.setdefault(current, []).append(BinRow(where, text, value, is_used))
     if not features:
         raise ModelError("it has base points, and no bins")
     return PointsTable(name, features, base, table.favours_point)
 
 
+def _bin_texts(cells: _Cells, headings: Headings) -> list[str]:
+    """Give each row's bin as text, from its bounds, or else from the likeliest column of bins.
+
+    A column that only numbers each feature's bins is the last choice.
+    """
+    names = cells[str(headings.feature)]
+    candidates = [cells[column] for column in headings.bins]
+    labels = [texts for texts in candidates if not _numbers_the_bins(names, texts)]
+    if not (headings.lower and headings.upper):
+        return (labels or candidates)[0]
+    lower, upper = headings.lower, headings.upper
+    rows = zip(cells[lower.column], cells[upper.column], *labels[:1], strict=True)
+    return [
+        between(lower.comparison, low, upper.comparison, high, *own) for low, high, *own in rows
+    ]
+
+
+def _numbers_the_bins(names: list[str], texts: list[str]) -> bool:
+    filled = accumulate(names, lambda above, name: name or above)
+    runs = groupby(zip(filled, texts, strict=True), key=lambda row: row[0])
+    features = ([text for _, text in run if text] for _, run in runs)
+    return all(
+        own in ([str(at + first) for at in range(len(own))] for first in (0, 1)) for own in features
+    )
+
+
 def _with_base_from_titles(
-    table: PointsTable, source: RecordFile, headings: list[str]
+    table: PointsTable, source: RecordFile, headings: Headings
 ) -> PointsTable:
     """Take the base points from a line above the header, or refuse a line that may hold them."""
     if table.base is not None:
         return table
-    points_column = list(map(loose_name, source.columns)).index(headings[2])
-    titles = _lines_above_header(source, headings)
+    points_column = source.columns.index(str(headings.points))
+    titles = _lines_above_header(source)
     suspects = {}
     for place, cells in titles.items():
         text = " ".join(filter(None, cells))
@@ -160,13 +220,13 @@ def _with_base_from_titles(
     )
 
 
-def _lines_above_header(source: RecordFile, headings: list[str]) -> dict[int, list[str]]:
+def _lines_above_header(source: RecordFile) -> dict[int, list[str]]:
     """Read the cells of each line above the header, by line number, in lower case."""
     lines: dict[int, list[str]] = {}
     for records in source.records(0, SAMPLE_LINES):
         for place, record in zip(records.places.tolist(), records.cells, strict=True):
             cells = list(map(loose_name, record.as_py()))
-            if set(headings) <= {cell.lstrip("\ufeff") for cell in cells}:
+            if not Headings.among(cells).lacking:
                 return lines
             lines[place] = cells
     return lines

@@ -1,6 +1,7 @@
 """A points table tied to its data, with replicas that refit each bin's points."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from statistics import mode
 from typing import Any
 
@@ -45,7 +46,11 @@ class TrainedTable(Trained):
             each = list(map(FeatureBins, names, table.features.values(), seen))
             items = (item for bins in each for _, item in bins.items)
             numbers = BinNumberReader(items, table.favours_point)
-            read = [bins.read(at, numbers) for at, bins in enumerate(each)]
+            values = (pd.to_numeric(frame[name], errors="coerce") for name in names)
+            read = [
+                bins.read(at, numbers, own.to_numpy(np.float64, na_value=np.nan))
+                for at, (bins, own) in enumerate(zip(each, values, strict=True))
+            ]
             features, columns = zip(*read, strict=True)
             if specials := {n: b.special for n, b in zip(names, each, strict=True) if b.special}:
                 _check_optbinnings_omissions(specials, table.base, points)
@@ -53,6 +58,7 @@ class TrainedTable(Trained):
                 bins.require_points_for_every_level(feature)
         except ModelError as error:
             raise ModelError(f"cannot use the model {table.name[:200]}: {error}") from None
+        _warn_of_gaps(dict(zip(names, each, strict=True)))
         return TableSource(Schema(features), columns, points, table.base or 0.0)
 
 
@@ -112,6 +118,15 @@ def _levels_in(column: "pd.Series[Any]", has_ranges: bool) -> set[str]:
         return set(map(level_text, column.dropna().unique().tolist()))
     except TypeError:
         raise DataError(f"column '{column.name}' holds neither numbers nor text") from None
+
+
+def _warn_of_gaps(features: dict[str, FeatureBins]) -> None:
+    for advice in dict.fromkeys(chain(*(bins.advice_on_gaps for bins in features.values()))):
+        names = [name for name, bins in features.items() if advice in bins.advice_on_gaps]
+        notices.warn(
+            f"the table has no points for some numbers of {name_some(names)}. The data has none of "
+            f"those, and an applicant who has one will get an error. To prevent that, {advice}"
+        )
 
 
 def _check_optbinnings_omissions(
