@@ -343,7 +343,7 @@ type Model struct {
 
 	// Its name, digests and mode.
 	Ref *ModelRef `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
-	// The features that every request must send, in the model's order.
+	// The features, in the model's order. A request must send each that has no expression.
 	Features []*Feature `protobuf:"bytes,2,rep,name=features,proto3" json:"features,omitempty"`
 	// The framework that trained it, such as "lightgbm".
 	Library string `protobuf:"bytes,3,opt,name=library,proto3" json:"library,omitempty"`

@@ -205,7 +205,7 @@ class Model(_message.Message):
 
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feature]:
-        """The features that every request must send, in the model's order."""
+        """The features, in the model's order. A request must send each that has no expression."""
 
     @_builtins.property
     def link(self) -> Global___Link:

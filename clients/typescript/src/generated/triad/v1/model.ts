@@ -259,7 +259,7 @@ export interface Model {
   ref:
     | ModelRef
     | undefined;
-  /** The features that every request must send, in the model's order. */
+  /** The features, in the model's order. A request must send each that has no expression. */
   features: Feature[];
   /** The framework that trained it, such as "lightgbm". */
   library: string;
