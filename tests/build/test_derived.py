@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.support.loans import BAD, LTV, RATIO, X, ratio_booster, scores_of, trained
 from triad_server import TriadExplainer, fit_bagged, fit_lgbm_gam
-from triad_server.errors import InputError
+from triad_server.errors import DataError, InputError
 
 
 def explainer_of(model, frame, catalog=None, **options):
@@ -132,3 +132,15 @@ def test_a_prohibited_basis_cannot_hide_in_an_expression(booster, caplog):
         fit_lgbm_gam(frame, BAD, 2, derive=derive)
     explainer_of(booster, frame, derive=derive)
     assert "the model scores 'gender', whose name says sex" in caplog.text
+
+
+def test_a_ratio_that_a_line_cannot_score_is_refused_by_name():
+    frame = X.fillna({"house value": 100})
+    model = LogisticRegression().fit((frame["loan"] / frame["house value"]).to_frame("LTV"), BAD)
+    fitted, refusal = fit_bagged(model, frame, BAD, 2, derive=LTV), "'LTV' cannot be computed"
+    with pytest.raises(InputError, match=refusal):
+        TriadExplainer(fitted, frame).explain(frame.assign(**{"house value": 0}))
+    with pytest.raises(DataError, match=f"the applicants cannot be used.*{refusal}"):
+        TriadExplainer(fitted, frame, adverse="high", applicants=X)
+    with pytest.raises(InputError, match=f"row 0: feature {refusal}"):
+        fit_bagged(model, X, BAD, 2, derive=LTV)

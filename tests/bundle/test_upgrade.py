@@ -15,7 +15,8 @@ from triad_server.wire.generated.v1.model_pb2 import ModelRef
 from triad_server.wire.metadata import model_message
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-OLDER = [path.stem for path in sorted(FIXTURES.glob("*.triad")) if "applicants" not in path.stem]
+OLDER = [path.stem for path in sorted(FIXTURES.glob("format-[12]-*.triad"))]
+OLDER += ["format-3-boosted-weighted", "format-3-gam"]
 # The training rows of format 1's samples.
 X = make_portfolio(400)[0]
 

@@ -10,11 +10,16 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from tests.support.loans import BAD, LTV, X, ratio_booster, scores_of
-from tests.support.portfolios import columns_of, requests_of
+from tests.support.http_api import address_of, post
+from tests.support.loans import BAD, LTV, RATIO, X, ratio_booster, scores_of, trained
+from tests.support.portfolios import applicants_of, columns_of, requests_of
 from tests.support.processes import Server
 from triad_server import TriadExplainer
-from triad_server.wire.generated.v1.service_pb2 import BatchExplainRequest, GetModelRequest
+from triad_server.wire.generated.v1.service_pb2 import (
+    BatchExplainRequest,
+    ExplainStreamRequest,
+    GetModelRequest,
+)
 
 OPTIONS = f"--target bad --adverse 1 --bags 2 --derive 'LTV = {LTV['LTV']}' --out ltv.triad"
 
@@ -48,6 +53,18 @@ def test_fit_reads_a_dropped_column_for_its_expression(triad):
     assert "loan / `house value`" in triad("inspect ltv.triad").out
 
 
+def test_an_imputed_ratio_is_scored_as_its_fill_and_upgrades_from_the_fields(triad):
+    filled = pd.DataFrame({"LTV": RATIO.fillna(0.5), "loan": X["loan"]})
+    (booster := trained(filled, num_leaves=2)).save_model("model.txt")
+    X.assign(bad=BAD, LTV=filled["LTV"]).to_csv("loans.csv", index=False)
+    X.assign(bad=BAD).to_csv("fields.csv", index=False)
+    assert triad(f"pack model.txt --data loans.csv {OPTIONS} --impute LTV=0.5").status == 0
+    assert triad("upgrade ltv.triad --data fields.csv --target bad --out new.triad").status == 0
+    assert triad("explain new.triad fields.csv --out scores.csv").status == 0
+    expected = booster.predict(filled, raw_score=True)
+    assert pd.read_csv("scores.csv")["raw_score"].tolist() == approx(expected)
+
+
 def evaluated(tree, features):
     """Follow the exported rule, as a scorer in another language would."""
     if isinstance(tree, str):
@@ -74,11 +91,18 @@ def test_a_scorer_can_reproduce_the_test_vectors_from_the_export_alone(triad, bo
 def test_the_sidecar_takes_fields_and_its_record_replays(triad, booster, tmp_path):
     applicants = pd.DataFrame({"house value": [100, 0, np.nan], "loan": [80.0, 80, 80]})
     expected = approx(scores_of(booster, applicants))
-    with Server("ltv.triad", "--record", "record") as server:
+    with Server("ltv.triad", "--record", "record", "--http-api", "127.0.0.1:0") as server:
         stub, requests = server.stub, requests_of(applicants)
         assert [stub.Explain(each).explanation.raw_score for each in requests] == expected
         batch = stub.BatchExplain(BatchExplainRequest(columns=columns_of(applicants)))
         assert [each.explanation.raw_score for each in batch.results] == expected
+        stream = stub.ExplainStream(ExplainStreamRequest(request=each) for each in requests)
+        assert [each.response.explanation.raw_score for each in stream] == expected
+        replies = (
+            post(address_of(server), "Explain", {"features": each})
+            for each in applicants_of(applicants)
+        )
+        assert [each.json()["explanation"]["rawScore"] for each in replies] == expected
         with pytest.raises(grpc.RpcError, match="house value"):
             stub.Explain(requests_of(pd.DataFrame({"loan": [1.0], "LTV": [0.5]}))[0])
         features = stub.GetModel(GetModelRequest()).model.features

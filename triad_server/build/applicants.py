@@ -73,8 +73,8 @@ class ApplicantData:
             raise DataError(f"the applicants cannot be used: {error}") from None
         _require_a_population(rows, fields)
         rows = scorer.schema.with_derived(rows)
-        for error in scorer.schema.errors_of_derived(rows).values():
-            raise DataError(f"the applicants cannot be used: for some of them, {error}")
+        for fault in scorer.schema.errors_of_derived(rows).values():
+            raise DataError(f"the applicants cannot be used: for some of them, {fault}")
         if not np.isfinite(raw_scores := scorer.raw_scores(rows)).all():
             raise DataError("some of the applicants have values too large for the model to score")
         return ScoredRows(rows, weights, raw_scores)

@@ -50,6 +50,6 @@ def _usual_values(schema: Schema, at: int, values: Floats) -> Floats:
 
 
 def _unscorable(schema: Schema, rows: Floats) -> Bools:
-    unscorable: Bools = (np.abs(rows[:, len(schema.fields) :]) > _LARGEST_DERIVED).any(axis=1)
+    unscorable = np.asarray((np.abs(rows[:, len(schema.fields) :]) > _LARGEST_DERIVED).any(axis=1))
     unscorable[list(schema.errors_of_derived(rows))] = True
     return unscorable

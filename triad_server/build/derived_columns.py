@@ -97,8 +97,7 @@ def _with_common_levels(feature: Feature, values: Floats) -> Feature:
 
 
 def _lacks_an_input(schema: Schema, rows: Floats, at: int) -> Bools:
-    lacking: Bools = np.isnan(rows[:, schema.expressions[at].required_inputs]).any(axis=1)
-    return lacking
+    return np.asarray(np.isnan(rows[:, schema.expressions[at].required_inputs]).any(axis=1))
 
 
 def _require_plain_order(
