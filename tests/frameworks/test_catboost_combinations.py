@@ -84,7 +84,7 @@ def test_combinations_of_levels_have_catboosts_own_contributions():
 
 def test_a_number_in_a_combination_gets_half_of_what_catboost_gives_the_category():
     data, indebted = X[["job", "debt"]], X["debt"] > 0
-    y = indebted ^ (X["job"] == np.where(indebted, "a", "b"))
+    y = indebted ^ (X["job"] == "a")
     model = trained(data, y, cat_features=["job"], iterations=1, depth=2, random_strength=0)
     (statistic,) = read_model(model).export.features_info.ctrs
     assert statistic.tests
