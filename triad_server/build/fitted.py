@@ -9,6 +9,7 @@ import pandas as pd
 from triad_server import notices
 from triad_server.build.data_checks import require_own_data
 from triad_server.build.derived_columns import DerivedColumns
+from triad_server.build.dummies import behind_dummies
 from triad_server.build.imputation import Impute, behind_fills, filled_frame
 from triad_server.build.screening import refuse_identifiers
 from triad_server.data.frames import Data, as_frame, plain_rows
@@ -108,7 +109,7 @@ def tie_to_data(
     for doubt in derived.doubts:
         notices.warn(doubt)
     as_trained = filled_frame(derived.added_to(frame), impute or {})
-    source = derived.around(model.tie(as_trained, categorical))
+    source = derived.around(behind_dummies(model, as_trained).tie(as_trained, categorical))
     return FittedModel(source, impute=dict(impute or {}), keep=keep)
 
 
@@ -135,7 +136,7 @@ def tie_replicas(
 
     for number, replica in enumerate(replicas, start=1):
         try:
-            source = replica.tie_as_replica(served, frame)
+            source = behind_dummies(replica, frame).tie_as_replica(served, frame)
             if source.framework != served.framework:
                 raise ModelError("it must come from the same library as the model")
             if kinds(source.model) != kinds(served.model):

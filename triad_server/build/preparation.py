@@ -129,7 +129,7 @@ def prepare(
         scorer, attribution, catalog, policy, RuleSet(), training, applicants
     )
     if policy and not settings.catalog:
-        catalog = placeholder_catalog(schema, reference, policy.sign)
+        catalog = placeholder_catalog(schema, reference, policy.sign, rows)
     has_cutoff = policy is not None and policy.cutoff is not None
     sample = random_sample(len(rows), REFERENCE_ROWS, settings.seed)
     packages = "triad-server", "numpy", *fitted.source.packages

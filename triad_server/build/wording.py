@@ -6,7 +6,7 @@ import numpy as np
 
 from triad_server import notices
 from triad_server.build.applicants import ScoredRows
-from triad_server.build.dummy_factors import dummy_groups, groups_in, why_not_one_factor
+from triad_server.build.dummy_factors import dummy_groups, factors_of, groups_in, why_not_one_factor
 from triad_server.build.profile import BLOCK_ROWS, rows_with_letters
 from triad_server.data.source import counted
 from triad_server.engine.deciding import decide
@@ -41,13 +41,13 @@ class WordingError(CatalogError):
         self.draft = replace(model, catalog=replace(starter_catalog(model), placeholder=True))
 
 
-def placeholder_catalog(schema: Schema, reference: Reference, sign: float) -> Catalog:
+def placeholder_catalog(schema: Schema, reference: Reference, sign: float, rows: Floats) -> Catalog:
     """Make placeholders, with two more codes for a feature that can be too high and too low.
 
     Which features those are depends on the training rows alone, so another cutoff renames no code.
     """
     derived = [schema.names[at] for at in schema.expressions]
-    catalog = Catalog.from_names(schema.names, derived)
+    catalog = Catalog.from_names(schema.names, derived, factors_of(_numbers(schema, rows)))
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
     ends = np.cumsum([len(each.intervals.keys) for each in facts])
