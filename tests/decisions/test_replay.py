@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from tests.support.processes import run_triad
 from tests.support.records import chained, files_of, gzipped, records_in, run_replay
-from triad_server.decisions import replay
+from triad_server.decisions import files, replay
 from triad_server.decisions.entries import FORMAT
 from triad_server.errors import InputError
 
@@ -118,6 +118,22 @@ def test_a_search_that_finds_nothing_says_if_the_files_are_damaged(folder, capsy
     rewrite(folder, LINES[1:])
     with pytest.raises(InputError, match="unless it is in a damaged place"):
         run_replay(capsys, folder, "--request-id", "single")
+
+
+@pytest.mark.parametrize("pack", [lambda path: path, gzipped])
+def test_a_search_by_id_checks_the_files_that_hold_the_id(folder, pack, capsys, monkeypatch):
+    monkeypatch.setattr(files, "_SCANNED_BYTES", LINES[0].index(b'"single"') + 3)
+    (other := folder / "other.jsonl").write_bytes(LINES[1])
+    for path in files_of(folder):
+        pack(path)
+    status, printed = run_replay(capsys, folder, "--request-id", "single")
+    assert status == 0 and "1 reproduced" in printed and other.name not in printed
+    for search in [], ["--request-id", "streamed"]:
+        status, printed = run_replay(capsys, folder, *search)
+        assert status == 1 and f"DAMAGED: {other.name}" in printed
+    (folder / "cut.jsonl.gz").write_bytes(b"not gzip")
+    status, printed = run_replay(capsys, folder, "--request-id", "single")
+    assert status == 1 and "DAMAGED: cut.jsonl.gz: cannot be read" in printed
 
 
 def test_a_removed_file_is_missed_by_its_seal(folder, capsys):

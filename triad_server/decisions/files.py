@@ -27,6 +27,8 @@ _DAY = re.compile(r"\d{4}-\d\d-\d\d(?=T)")
 _MAY_HOLD_LINES = re.compile(r"\.jsonl|\.(?:tar|tgz|zip|7z)\b")
 # No server writes a line this long. The limit bounds the memory that a damaged file takes.
 _LONGEST_LINE = 2**28
+# A file is scanned in pieces that stay in the processor's cache.
+_SCANNED_BYTES = 2**18
 
 
 def bundle_path(folder: Path, digest: str) -> Path:
@@ -146,6 +148,16 @@ def lines_of(path: Path) -> Iterator[Line]:
                 is_torn = not stated and not raw.endswith(b"\n")
                 yield Line(number, end - len(rest), text, previous, stated, is_torn)
                 previous = stated or previous
+
+
+def contains(path: Path, text: bytes) -> bool:
+    """Say whether a file holds this text, many times faster than its lines can be read."""
+    with unpacked(path) as file:
+        # Each piece is read on to the end of a line, so that no piece ends inside the text.
+        while piece := file.read(_SCANNED_BYTES) + file.readline(_LONGEST_LINE):
+            if text in piece:
+                return True
+    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The search for records in a folder, a line at a time, which checks each file's hashes too."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,6 +13,7 @@ from triad_server.decisions import chain
 from triad_server.decisions.entries import FORMAT, purpose_of
 from triad_server.decisions.files import (
     Segment,
+    contains,
     lines_of,
     segments,
     taking_turns,
@@ -105,11 +107,33 @@ class Search:
 
 
 def read(folder: Path, search: Search) -> Iterator[Record | Flaw]:
+    """Find the wanted records, and check the files that hold them.
+
+    A search by id passes over the files that lack the id. If it finds nothing, it checks those
+    files too, because the record may be in a damaged place.
+    """
     with taking_turns(folder, to_change=False):
         for name in unread_files(folder):
             yield Flaw(name, "it is not read; unpack any lines into the record's own folder", True)
+        passed_over, is_found = [], False
         for segment in filter(search.may_be_in, segments(folder)):
-            yield from read_segment(segment, search)
+            if _lacks(segment, search.needle):
+                passed_over.append(segment)
+                continue
+            for each in read_segment(segment, search):
+                is_found = is_found or isinstance(each, Record | Erased)
+                yield each
+        if not is_found:
+            for segment in passed_over:
+                yield from read_segment(segment, search)
+
+
+def _lacks(segment: Segment, needle: bytes) -> bool:
+    """Say whether a file is known to lack some text. A removed or unreadable file is not."""
+    with suppress(OSError):
+        if needle and (copies := segment.copies()):
+            return not contains(copies[0], needle)
+    return False
 
 
 def read_segment(segment: Segment, search: Search) -> Iterator[Record | Flaw]:
