@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine
 from benchmarks.machine import Unmeasured, say
-from benchmarks.sections import growth, http_api, kernel, library, load, scale, service, stress
+from benchmarks.sections import commands, http_api, kernel, library, load, scale, service, stress
 from benchmarks.table import Findings, Row, render
 from benchmarks.workloads import Size, Suite
 
@@ -19,22 +19,20 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     library.xgboost,
     kernel.treeshap,
     library.exact,
+    library.ebm,
+    library.real_files,
+    commands.one_row,
+    commands.replay,
     service.unary,
     http_api.http_api,
     service.batch,
     service.footprint,
-    library.ebm,
-    library.real_files,
     service.stream,
     service.threads,
-    load.go_load,
     load.record,
     stress.overload,
     stress.huge,
-    stress.neighbours,
-    growth.scaling,
     scale.preparing,
-    scale.wide,
 ]
 SECTIONS = {section.__name__: section for section in _IN_ORDER}
 

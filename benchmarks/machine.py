@@ -26,13 +26,19 @@ def memory(field: str, process: int | str = "self") -> float:
     return 1024 * float(_field(f"/proc/{process}/status", field).split()[0])
 
 
+def vector_instructions() -> str:
+    """Name the widest vector instructions that the processor has."""
+    flags = _field("/proc/cpuinfo", "flags" if platform.machine() == "x86_64" else "Features")
+    names = {"avx512f": "AVX-512", "avx2": "AVX2", "sse2": "SSE2", "asimd": "NEON"}
+    return next((names[flag] for flag in names if flag in flags.split()), "unknown vectors")
+
+
 def describe() -> str:
     gibibytes = int(_field("/proc/meminfo", "MemTotal").split()[0]) / 2**20
-    flags = _field("/proc/cpuinfo", "flags").split()
-    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "no AVX2"
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     return (
-        f"{_field('/proc/cpuinfo', 'model name')} ({platform.machine()}, {vectors}), "
+        f"{_field('/proc/cpuinfo', 'model name')} ({platform.machine()}), "
+        f"with {vector_instructions()}, "
         f"{len(os.sched_getaffinity(0))} cores, {gibibytes:.0f} GiB, load {os.getloadavg()[0]:.1f} "
         f"at the start. Python {platform.python_version()}, {libraries}."
     )

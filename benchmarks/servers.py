@@ -6,8 +6,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -114,16 +114,13 @@ class Server(ExitStack):
 
 
 class Sidecar(Server):
-    def __init__(self, workload: Workload, threads: int = 1, record: bool = False) -> None:
+    def __init__(self, workload: Workload, threads: int = 1, record: Path | None = None) -> None:
         super().__init__(workload)
         self._threads, self._record = threads, record
 
     def command(self) -> Sequence[str | Path]:
         flags = ["--listen", self.address, "--threads", str(self._threads)]
-        if self._record:
-            # Not in the scratch folder, which may be in memory, where an fsync costs nothing.
-            CACHE.mkdir(exist_ok=True)
-            flags += ["--record", self.enter_context(TemporaryDirectory(dir=CACHE))]
+        flags += ["--record", str(self._record)] if self._record else []
         return [python_of(SIDECAR).with_name("triad"), "serve", self._workload.bundle, *flags]
 
     def check(self, replies: Sequence[Any]) -> None:
@@ -169,8 +166,16 @@ class MLServer(Server):
 
 @cache
 def shared_sidecar(suite: Suite, workload: Workload, threads: int) -> Sidecar:
-    """One for all sections, as an approximate sidecar compiles its kernels at every start."""
+    """Start one sidecar for all the sections that need it."""
     return suite.enter_context(Sidecar(workload, threads))
+
+
+@contextmanager
+def folder_on_disk() -> Iterator[Path]:
+    """Make a folder for a record. The scratch folder may be in memory, where an fsync is free."""
+    CACHE.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=CACHE) as folder:
+        yield Path(folder)
 
 
 def free_port() -> int:

@@ -8,7 +8,7 @@ from typing import Literal
 from benchmarks.machine import Unmeasured
 from benchmarks.timing import Figure
 
-Unit = Literal["seconds", "seconds a row", "bytes", "rows a second", "calls"]
+Unit = Literal["seconds", "seconds a row", "bytes", "rows a second"]
 
 _HEADINGS = ("Work", "TRIAD", "Measured against", "Reference", "Ratio", "Target", "Result")
 _HOLDS = {"or less": operator.le, "or more": operator.ge}
@@ -59,8 +59,6 @@ def render(findings: Sequence[Row | str]) -> str:
 def _with_unit(figure: Figure, unit: Unit) -> str:
     if isinstance(figure, Unmeasured):
         return " ".join(str(figure).split())
-    if unit == "calls":
-        return f"{figure:,.0f} calls"
     if unit == "bytes":
         return f"{_rounded(figure / 1e6)} MB"
     if unit == "rows a second":

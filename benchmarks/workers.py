@@ -1,49 +1,51 @@
 """The benchmark's side of `peers/worker.py`."""
 
 import json
+import os
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from benchmarks.environments import last_line, python_of, with_version
-from benchmarks.machine import ROOT, Unmeasured, memory, say
-from benchmarks.timing import Figure, Timer, attempt
+from benchmarks.machine import ROOT, Unmeasured, say
+from benchmarks.timing import Timer
 from benchmarks.workloads import Workload
 from triad_server.lazy import lazy
 
-_OURS = "treeshap"
+_OURS = {"treeshap": "our TreeSHAP", "triad": "TRIAD"}
 
 
 class Worker(ExitStack):
     """A library in its own process. It starts on first use, and must give the right values."""
 
-    def __init__(self, engine: str, workload: Workload, n_models: int = 1) -> None:
+    def __init__(
+        self,
+        engine: str,
+        workload: Workload,
+        models: Sequence[Path] = (),
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        """`models` default to the served model's file. `settings` are environment variables."""
         super().__init__()
-        self._engine, self._workload, self._n_models = engine, workload, n_models
-        self._log = workload.scratch / f"{engine}-{n_models}.log"
+        self._engine, self._workload = engine, workload
+        self._models, self._settings = models or workload.model_files[:1], settings or {}
+        self._log = workload.scratch / f"{engine}.log"
         self._difference: float | None = None
-        self.name = "Our TreeSHAP" if engine == _OURS else with_version(engine)
+        self.name = _OURS.get(engine) or with_version(engine)
 
     def timer(self, rows: int, calls: int = 1) -> Timer:
         """Seconds a row and model."""
 
         def time_turn(turn: int) -> list[float]:
-            process, _ = self._started
+            process = self._started
             assert process.stdin
             print(json.dumps([rows, calls, turn]), file=process.stdin, flush=True)
-            return [seconds / self._n_models for seconds in self._reply(process)]
+            return [seconds / len(self._models) for seconds in self._reply(process)]
 
         return time_turn
-
-    @property
-    def set_up(self) -> Figure:
-        """Seconds to import, load, compile and explain a first row."""
-        return attempt(lambda: self._started[1])
-
-    @property
-    def peak_memory(self) -> Figure:
-        return attempt(lambda: memory("VmHWM", self._started[0].pid))
 
     @property
     def agreement(self) -> str:
@@ -51,13 +53,14 @@ class Worker(ExitStack):
         return f"{self.name} {difference}"
 
     @lazy
-    def _started(self) -> tuple[subprocess.Popen[str], float]:
-        python = sys.executable if self._engine == _OURS else python_of(self._engine)
-        files = [self._workload.matrix_file, *self._workload.model_files[: self._n_models]]
+    def _started(self) -> subprocess.Popen[str]:
+        python = sys.executable if self._engine in _OURS else python_of(self._engine)
+        files = [self._workload.matrix_file, *self._models]
         with self._log.open("w") as log:
             process = subprocess.Popen(
                 [python, "-m", "benchmarks.peers.worker", self._engine, *files],
                 cwd=ROOT,
+                env={**os.environ, **self._settings},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -65,9 +68,8 @@ class Worker(ExitStack):
             )
         self.enter_context(process)
         self.callback(process.kill)
-        set_up, values = self._reply(process)
-        self._difference = self._workload.check(self.name, values)
-        return process, set_up
+        self._difference = self._workload.check(self.name, self._reply(process))
+        return process
 
     def _reply(self, process: subprocess.Popen[str]) -> Any:
         assert process.stdout

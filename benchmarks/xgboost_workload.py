@@ -4,6 +4,7 @@ from pathlib import Path
 
 import xgboost
 
+from benchmarks.answers import contributions_in
 from benchmarks.workloads import REPLICAS, Workload
 from triad_server import fit_bagged
 from triad_server.model.arrays import Floats
@@ -14,8 +15,8 @@ DEPTH = 6
 class XgboostWorkload(Workload):
     def _expected(self, n_rows: int) -> Floats:
         """TRIAD's own contributions, so that the peer is shown to do the same work."""
-        channels = self.explainer.explain(self.portfolio.features.head(n_rows)).channels
-        return channels[["I", "D", "M"]].sum(axis=1).to_numpy().reshape(n_rows, -1)
+        result = self.explainer.explain(self.portfolio.features.head(n_rows))
+        return contributions_in(result.channels)
 
     @property
     def _name(self) -> str:

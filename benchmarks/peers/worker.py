@@ -1,6 +1,6 @@
 """Times one library in its own process: `worker ENGINE ROWS.npy MODEL...`.
 
-It prints its set-up time and its values for the first rows. Then it answers each line of
+It prints its values for the first rows. Then it answers each line of
 [rows, calls, turn] with the seconds a row of each call, so the pipe is never on the clock.
 """
 
@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -91,20 +90,34 @@ def treeshap(models: list[Path]) -> Engine:
     return Engine(kernel.contributions, lambda values: values[:, 0])
 
 
+def triad(bundles: list[Path]) -> Engine:
+    import pandas as pd
+
+    from benchmarks.answers import contributions_in, frames_and_reasons, warm_up
+    from triad_server import TriadExplainer
+
+    explainer = TriadExplainer.load(bundles[0])
+    warm_up()
+    return Engine(
+        lambda frame: frames_and_reasons(explainer.explain(frame)),
+        lambda frames: contributions_in(frames[0]),
+        lambda rows: pd.DataFrame(rows, columns=explainer.feature_names),
+    )
+
+
 ENGINES = {
-    engine.__name__: engine for engine in (lightgbm, xgboost, shapiq, woodelf, interpret, treeshap)
+    engine.__name__: engine
+    for engine in (lightgbm, xgboost, shapiq, woodelf, interpret, treeshap, triad)
 }
 
 
 def main(name: str, matrix_file: str, *models: str) -> None:
     replies, sys.stdout = sys.stdout, sys.stderr  # A library may print.
     matrix = np.load(matrix_file)
-    start = perf_counter()
     engine = ENGINES[name]([Path(model) for model in models])
     engine.explain(engine.as_input(matrix[:1]))
-    set_up = perf_counter() - start
     values = engine.as_values(engine.explain(engine.as_input(matrix[:CHECKED_ROWS])))
-    print(json.dumps([set_up, np.asarray(values).tolist()]), file=replies, flush=True)
+    print(json.dumps(np.asarray(values).tolist()), file=replies, flush=True)
     for line in sys.stdin:
         rows, calls, turn = json.loads(line)
         inputs = (engine.as_input(matrix[each]) for each in windows(len(matrix), rows, calls, turn))

@@ -19,7 +19,7 @@ from benchmarks.workloads import Suite, Workload
 from triad_server.wire.generated.v1.service_pb2 import ExplainResponse
 
 _CALLERS = 16
-_TURNS = 9
+_TURNS = 7
 # The kernel reports CPU time in steps of 10 ms, so a turn must take many of those.
 _CALLS_A_TURN = 1000
 
@@ -55,15 +55,14 @@ def http_api(suite: Suite) -> Findings:
         bodies = [json.dumps(MessageToDict(request)).encode() for request in requests]
         sidecar.timer(50)(0)  # Starts it.
         sidecar.check([Parse(r, ExplainResponse()) for r in sidecar.call_over_http(bodies[:50])])
-        for callers, who in (1, "one caller"), (_CALLERS, f"{_CALLERS} callers"):
-            calls = suite.size(_CALLS_A_TURN)
-            ours, reference = interleave(
-                _TURNS,
-                _cpu_timer(sidecar, sidecar.call_over_http, bodies, callers, calls),
-                _cpu_timer(sidecar, sidecar.call_over_grpc, requests, callers, calls),
-            )
-            work = f"Exact, Explain as JSON over HTTP from {who}, server CPU a call"
-            yield Row(work, ours.p50, "the same over gRPC", reference.p50, "seconds", Target(1))
+        calls = suite.size(_CALLS_A_TURN)
+        ours, reference = interleave(
+            _TURNS,
+            _cpu_timer(sidecar, sidecar.call_over_http, bodies, calls),
+            _cpu_timer(sidecar, sidecar.call_over_grpc, requests, calls),
+        )
+    work = f"Exact, Explain as JSON over HTTP from {_CALLERS} callers, server CPU a call"
+    yield Row(work, ours.p50, "the same over gRPC", reference.p50, "seconds", Target(1))
     yield "One sidecar serves both transports, to Python threads that keep their connections."
 
 
@@ -71,15 +70,14 @@ def _cpu_timer(
     sidecar: Sidecar,
     call: Callable[[Sequence[Any]], object],
     messages: Sequence[Any],
-    callers: int,
     calls: int,
 ) -> Timer:
     def time_turn(turn: int) -> list[float]:
         chosen = messages[windows(len(messages), calls, 1, turn)[0]]
         before = sidecar.cpu_seconds()
         try:
-            with ThreadPoolExecutor(callers) as pool:
-                list(pool.map(call, [chosen[at::callers] for at in range(callers)]))
+            with ThreadPoolExecutor(_CALLERS) as pool:
+                list(pool.map(call, [chosen[at::_CALLERS] for at in range(_CALLERS)]))
         except (grpc.RpcError, HTTPException, OSError) as error:
             raise Unmeasured(f"a call failed with {type(error).__name__}") from None
         return [(sidecar.cpu_seconds() - before) / calls]

@@ -1,4 +1,4 @@
-"""Bureau scale, in CPU time: preparing on a million rows, and `triad explain` on a wide file.
+"""Bureau scale, in CPU time: preparing on a million rows.
 
 Run as a module, it measures one preparation in a clean process, and prints the figures as JSON.
 """
@@ -7,8 +7,6 @@ import ctypes
 import json
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
-from io import StringIO
 from pathlib import Path
 from time import process_time
 from typing import Any
@@ -22,7 +20,6 @@ from benchmarks.table import Findings, Row, Target
 from benchmarks.workloads import MODES, Portfolio, Suite, fit, synthetic
 from triad_server import TriadExplainer
 from triad_server.build.fitting import Kind
-from triad_server.cli.commands import app
 
 _FEATURES, _TREES, _FITTED_ROWS = 50, 50, 10_000
 # A fifth of what release 0.1.0 took, in passes of LightGBM's `predict` over the same rows.
@@ -43,34 +40,6 @@ def preparing(suite: Suite) -> Findings:
         f"Preparing is `TriadExplainer` on a LightGBM model of {_TREES} trees, its replicas and a "
         f"frame of {_FEATURES} features, once. Memory is the rise to the peak, above the frame."
     )
-
-
-def wide(suite: Suite) -> Findings:
-    """`triad explain` at 2,000 features, against 200."""
-    n_rows, narrow = suite.size(4000), suite.size(200)
-    ours, base = (_explain_cost(suite.scratch, n_rows, n) for n in (10 * narrow, narrow))
-    work = f"`triad explain`, {10 * narrow:,} features: CPU"
-    yield Row(work, ours, f"{narrow} features", base, "seconds a row", Target(12))
-    yield (
-        f"`triad explain` takes {n_rows:,} rows from CSV to CSV, with an exact model. The time for "
-        "a file of ten rows, which is loading the bundle, is taken off."
-    )
-
-
-def _explain_cost(folder: Path, n_rows: int, n_features: int) -> float:
-    portfolio = synthetic(n_rows, n_features)
-    bundle, data, out = (folder / name for name in ("wide.triad", "wide.csv", "reasons.csv"))
-    head = _head(portfolio, 400)
-    TriadExplainer(fit("gam", head, 20), head.features, adverse="high").save(bundle)
-
-    def cost(rows: int) -> float:
-        portfolio.features.head(rows).round(4).to_csv(data, index=False)
-        arguments = ["explain", str(bundle), str(data), "--out", str(out)]
-        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            return _cpu(lambda: app(arguments, standalone_mode=False))
-
-    cost(10)  # Imports.
-    return (cost(n_rows) - cost(10)) / (n_rows - 10)
 
 
 def _head(portfolio: Portfolio, n_rows: int) -> Portfolio:

@@ -1,7 +1,6 @@
 """The sidecar from a Python client: calls, batches, streams, threads, memory and start time."""
 
 from collections.abc import Callable
-from queue import SimpleQueue
 
 from benchmarks.environments import with_version
 from benchmarks.machine import Unmeasured
@@ -40,14 +39,11 @@ def unary(suite: Suite) -> Findings:
     work = "Exact, Explain over gRPC with all features"
     yield Row(f"{work}, p50", ours.p50, empty_call, floor.p50, "seconds", Target(1.6))
     yield Row(f"{work}, p99", ours.p99, "its own p50", ours.p50, "seconds", Target(3.0))
-    yield Row(f"{work}, p99", ours.p99, empty_call, floor.p99, "seconds")
-    yield Row(f"{work}, p50", ours.p50, "MLServer", theirs.p50, "seconds", Target(1))
-    yield Row(f"{work}, p99", ours.p99, "MLServer", theirs.p99, "seconds")
+    yield Row(f"{work}, p50", ours.p50, "MLServer", theirs.p50, "seconds", Target(0.95))
     with MLServer(suite.approximate) as peer:
         ours, theirs = _calls(turns // 2, shared_sidecar(suite, suite.approximate, 1), peer)
     work = "Approximate, Explain over gRPC"
     yield Row(f"{work}, p50", ours.p50, "MLServer", theirs.p50, "seconds", Target(0.8))
-    yield Row(f"{work}, p99", ours.p99, "MLServer", theirs.p99, "seconds")
     yield from (_SIDECAR_NOTE, _MLSERVER_NOTE)
 
 
@@ -79,15 +75,11 @@ def footprint(suite: Suite) -> Findings:
 
 def stream(suite: Suite) -> Findings:
     """ExplainStream, against unary calls."""
-    for name, workload in (("Exact", suite.exact), ("Approximate", suite.approximate)):
-        sidecar = shared_sidecar(suite, workload, 1)
-        requests = explain_requests(workload.portfolio)
-        messages = [pb.ExplainStreamRequest(request=request) for request in requests]
-        timers = _flooding(sidecar, messages, suite.size(500)), _one_by_one(sidecar, messages)
-        flood, lone, calls = interleave(9, *timers, sidecar.timer(_CALLS_A_TURN))
-        yield Row(f"{name}, a full stream", flood.rate, "unary calls", calls.rate, "rows a second")
-        work = f"{name}, a lone message on an open stream, p50"
-        yield Row(work, lone.p50, "a unary call", calls.p50, "seconds")
+    sidecar, requests = shared_sidecar(suite, suite.exact, 1), explain_requests(suite.portfolio)
+    messages = [pb.ExplainStreamRequest(request=request) for request in requests]
+    timers = _flooding(sidecar, messages, suite.size(500)), sidecar.timer(_CALLS_A_TURN)
+    flood, calls = interleave(9, *timers)
+    yield Row("Exact, a full stream", flood.rate, "unary calls", calls.rate, "rows a second")
     yield _SIDECAR_NOTE
 
 
@@ -146,24 +138,6 @@ def _flooding(sidecar: Sidecar, messages: list[pb.ExplainStreamRequest], count: 
         call = TriadServiceStub(sidecar.channel).ExplainStream
         sent = messages[windows(len(messages), count, 1, turn)[0]]
         return time_each(lambda each: list(map(_answered, call(each))), [iter(sent)], count)
-
-    return time_turn
-
-
-def _one_by_one(sidecar: Sidecar, messages: list[pb.ExplainStreamRequest]) -> Timer:
-    def time_turn(turn: int) -> list[float]:
-        outbox: SimpleQueue[pb.ExplainStreamRequest | None] = SimpleQueue()
-        replies = TriadServiceStub(sidecar.channel).ExplainStream(iter(outbox.get, None))
-        replies.initial_metadata()  # Opening the stream is not timed.
-
-        def exchange(message: pb.ExplainStreamRequest) -> None:
-            outbox.put(message)
-            _answered(next(replies))
-
-        try:
-            return time_each(exchange, messages[windows(len(messages), _CALLS_A_TURN, 1, turn)[0]])
-        finally:
-            outbox.put(None)
 
     return time_turn
 
