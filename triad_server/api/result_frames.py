@@ -22,7 +22,11 @@ from triad_server.model.arrays import Ints
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     """Make a frame that takes over these columns. Nothing else may hold on to their memory."""
-    return pd.DataFrame(columns, copy=False)
+    # The columns are numbered first and named afterwards, so that the names are converted once.
+    by_number = dict(enumerate(columns.values()))
+    frame = pd.DataFrame(by_number, pd.RangeIndex(len(by_number[0])), copy=False)
+    frame.columns = _as_index(tuple(columns)).view()
+    return frame
 
 
 def columns_of(
@@ -37,13 +41,13 @@ def columns_of(
 
 
 def text_column(texts: Iterable[str | None], positions: Ints) -> Any:
-    return _converted(tuple(texts)).take(positions)
+    return _as_index(tuple(texts)).array.take(positions)
 
 
 @lru_cache(maxsize=64)
-def _converted(texts: tuple[str | None, ...]) -> Any:
-    """Convert texts to the type that this version of pandas gives to a column of strings."""
-    return pd.Series(texts).array
+def _as_index(texts: tuple[str | None, ...]) -> "pd.Index[Any]":
+    """Convert texts to the type that this version of pandas gives to strings."""
+    return pd.Index(texts)
 
 
 def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
@@ -52,10 +56,10 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
     if isinstance(kind, Text):
         return text_column(kind.among(model), values)
     if isinstance(kind, TextList):
-        return _objects(_lists(np.array(list(kind.among(model)), object), *values))
+        return object_column(_lists(np.array(list(kind.among(model)), object), *values))
     if isinstance(kind, Choice):
         if kind.may_be_none:  # A column of strings would turn None into NaN.
-            return _objects(np.array(kind.labels, object).take(values.ravel()))
+            return object_column(np.array(kind.labels, object).take(values.ravel()))
         return text_column(kind.labels, values.ravel().astype(np.intp))
     return _one_of(kind, values)
 
@@ -63,7 +67,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
 def _one_of(kind: OneOf, positions: Ints) -> Any:
     if isinstance(kind.values[0], list):
         lists = ([*kind.values[at]] for at in positions.tolist())  # type: ignore[misc]
-        return _objects(np.fromiter(lists, object, len(positions)))
+        return object_column(np.fromiter(lists, object, len(positions)))
     flags = np.array(kind.values, np.bool_)[positions]
     unset = np.array([each is None for each in kind.values])[positions]
     return pd.arrays.BooleanArray(flags, unset) if np.count_nonzero(unset) else flags
@@ -76,6 +80,6 @@ def _lists(texts: NDArray[np.object_], starts: Ints, positions: Ints) -> NDArray
     return np.fromiter(lists, object, len(lists))
 
 
-def _objects(values: NDArray[np.object_]) -> "pd.Index[Any]":
+def object_column(values: NDArray[np.object_]) -> "pd.Index[Any]":
     """Wrap an array so that pandas keeps its objects as they are."""
     return pd.Index(values, dtype=object, copy=False)

@@ -213,7 +213,7 @@ def decide(
     reconciled = guard.reconciles(decisions.summary, attribution.intercept, raw_scores)
     if unreconciled := (~reconciled).nonzero()[0].tolist():
         errors |= dict.fromkeys(unreconciled, ReconciliationError(guard.FAILURE))
-    errors |= unknown_codes | model.schema.errors_of_derived(rows) | dict(refused or {})
+    errors |= unknown_codes | model.scorer.errors_of(rows) | dict(refused or {})
     if not errors:
         return decisions
     return replace(decisions[np.delete(positions, list(errors))], errors=errors)
