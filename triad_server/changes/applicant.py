@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.changes.space import Field, Space
-from triad_server.method.what_if_trees import Sweep
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.policy import ReasonPolicy
 
@@ -35,6 +35,9 @@ class Applicant:
         self.row, self._space, self._policy = row, space, policy
         self._columns = np.array(space.searched.reader.read(row[None])[0])
         self.rescoring = 0
+        # A library that adds in float32 must approve the plan too, however its sum is rounded.
+        self._highest_approved = policy.sign * (policy.cutoff or 0) - space.scorer.rounding
+        self._doubt = _DOUBT * (1 + abs(self._highest_approved))
 
     def changed(self, steps: dict[Field, float]) -> "Applicant":
         return Applicant(self._space, self._policy, self.rows_with(steps)[0]) if steps else self
@@ -58,8 +61,10 @@ class Applicant:
         if (axis := _shortest_entangled(trials)) is not None:
             (field, steps), rest = trials[axis], [*trials[:axis], *trials[axis + 1 :]]
             return np.stack([self.changed({field: step}).scores(rest) for step in steps], axis)
+        if len(trials) == 1 and (place := self._space.traced.get(trials[0].field)):
+            return self._trace[place][trials[0].field.highs.searchsorted(trials[0].steps)]
         moves = [(trial.field.influence, trial.values) for trial in trials]
-        sweeps = [Sweep(each.columns, each.columns_at(self.row, values)) for each, values in moves]
+        sweeps = [each.sweep(self.row, values) for each, values in moves]
         scores = self._space.surface(self._columns, sweeps)
         for axis, (influence, values) in enumerate(moves):
             if refused := influence.refused(self.row, values):
@@ -71,7 +76,7 @@ class Applicant:
         adverse, highest = self.scores(trials), self._highest_approved
         if self._policy.sign < 0:
             np.negative(adverse, out=adverse)
-        doubt = _DOUBT * (1 + abs(highest))
+        doubt = self._doubt
         approved: Bools = adverse <= highest + doubt
         if not (n_approved := np.count_nonzero(approved)):
             return approved
@@ -89,11 +94,18 @@ class Applicant:
         points, space = math.prod(len(trial.steps) for trial in trials), self._space
         return (points + _WORK_TO_START) * space.members + _WORK_OF_A_PART * space.parts
 
-    @property
-    def _highest_approved(self) -> float:
-        """Return the most adverse score that the model's own library would approve too."""
-        assert self._policy.cutoff is not None
-        return self._policy.sign * self._policy.cutoff - self._space.scorer.rounding
+    def hopeless_alone(self) -> set[Field]:
+        """Find traced fields that have no approved value, in a few calls for them all."""
+        space = self._space
+        if not space.traced:
+            return set()
+        best = np.fmin.reduceat(self._policy.sign * self._trace, space.trace_starts).tolist()
+        highest = self._highest_approved + self._doubt
+        return {field for field, score in zip(space.traced, best, strict=True) if score > highest}
+
+    @lazy
+    def _trace(self) -> Floats:
+        return self._space.trace(self._columns)
 
     def _rescored(self, trials: Sequence[Trial], places: Sequence[np.ndarray]) -> Floats:
         """Score some points of a surface with the guard's evaluator, as adverse scores."""

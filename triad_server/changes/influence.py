@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from triad_server.method.what_if_trees import Sweep
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import AnyColumn, Column
@@ -12,7 +13,7 @@ from triad_server.model.scoring_model import ScoringModel
 # Each of these only rises or only falls with one operand, while no operand changes its sign.
 _MONOTONE = frozenset(
     {"input", "+", "-", "*", "/", "<", "<=", ">", ">=", "and", "or", "not", "if"}
-    | {"min", "max", "abs", "log", "log1p", "sqrt", "exp"}
+    | {"min", "max", "abs", "log", "log1p", "sqrt", "exp", "fill", "round", "floor"}
 )
 
 
@@ -58,14 +59,16 @@ class Influence:
             and (is_one_line or not self.has_slope)
         )
 
-    def columns_at(self, row: Floats, values: Floats) -> Floats:
-        """Compute the columns, as column by value, for a row whose field takes each value."""
-        if not self.is_indirect:
-            if self._is_unchanged:
-                return values[None].repeat(len(self._columns), axis=0)
-            return np.array([column.inputs[0].of(values) for column in self._columns])
-        trials = self._trials(row, values)
-        return np.reshape([_read(column, trials) for column in self._columns], (-1, len(values)))
+    def sweep(self, row: Floats, values: Floats) -> Sweep:
+        """Compute the columns for a row whose field takes each of some values."""
+        if self._is_unchanged and not self.is_indirect:
+            return Sweep(self.columns, values[None].repeat(len(self._columns), axis=0))
+        if self.is_indirect:
+            trials = self._trials(row, values)
+            columns = [_read(column, trials) for column in self._columns]
+        else:
+            columns = [column.inputs[0].of(values) for column in self._columns]
+        return Sweep(self.columns, np.reshape(columns, (len(columns), len(values))))
 
     def refused(self, row: Floats, values: Floats) -> list[int]:
         """List the values that leave a derived feature missing where the model needs it."""

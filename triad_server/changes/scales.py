@@ -38,7 +38,7 @@ class NumberScale:
             [np.append(self.first, self.percentile_cuts + 1), [*self.percentile_cuts, self.last]]
         )
         common = np.rint(profile.common_values * self.steps_in_one)
-        ends = np.where(np.isnan(common), ends, common) + [[-0.5], [0.5]]
+        ends = np.where(np.isnan(common), ends, common) + np.array([[-0.5], [0.5]])
         self._knots = np.maximum.accumulate(ends.T.ravel())
         shares = np.append(0, profile.rank_rows.cumsum() / max(1, profile.rank_rows.sum()))
         self._shares = shares.repeat(2)[1:-1]

@@ -1,7 +1,7 @@
 """The one path from encoded rows to counteroffers, beside `decide`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +11,7 @@ from triad_server.changes.answers import ChangeStatus, Counteroffer, LeverCurve,
 from triad_server.changes.applicant import Applicant, Trial, are_entangled
 from triad_server.changes.combinations import Combinations
 from triad_server.changes.curves import Curve, Reach, cells_of, reach_of
-from triad_server.changes.space import Space
+from triad_server.changes.space import Field, Space
 from triad_server.engine.caller_decisions import CallerDecisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, ReconciliationError, TriadError, name_some
@@ -42,8 +42,9 @@ def what_would_change(
     if any(policy_codes):
         errors |= CallerDecisions.of(model.catalog, [None] * len(rows), policy_codes)[1]
     errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
-    if levers:
-        warm_up(model)  # A bundle that can give no advice is refused, whoever the applicants are.
+    # A bundle that can give no advice is refused here, whoever the applicants are.
+    space = Space.of(model) if levers else None
+    by_field = {space.field(lever.field): lever for lever in levers if space}
 
     def answer(at: int, score: float) -> Counteroffer | TriadError:
         if at in errors or not math.isfinite(score):
@@ -54,12 +55,9 @@ def what_would_change(
             return Counteroffer(ChangeStatus.NO_CUTOFF, score)
         if not policy.declined(np.array([score]))[0]:
             return Counteroffer(ChangeStatus.ALREADY_APPROVED, score)
-        if not levers:
+        if space is None:
             return Counteroffer(ChangeStatus.NO_LEVERS, score)
-        space, own = Space.of(model), rows[at].tolist()
-        fields = ((space.field(lever.field), lever) for lever in levers)
-        reaches = [reach for f, lever in fields if (reach := reach_of(f, lever, own[f.at]))]
-        status, found = _search(Applicant(space, policy, rows[at]), reaches)
+        status, found = _search(Applicant(space, policy, rows[at]), by_field)
         return Counteroffer(status, score, tuple(found))
 
     return [answer(at, score) for at, score in enumerate(model.scorer.raw_scores(rows).tolist())]
@@ -67,9 +65,8 @@ def what_would_change(
 
 def warm_up(model: PreparedModel) -> None:
     """Prepare the search of a model's levers, or raise an InputError if its bundle is too old."""
-    for lever in model.catalog.levers:
-        if lever.field in model.schema.positions:
-            Space.of(model).field(lever.field)
+    if model.catalog.levers:
+        Space.of(model)
 
 
 def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
@@ -87,20 +84,25 @@ def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
     return LeverCurve(trial.values, applicant.scores([trial]), levels)
 
 
-def _search(applicant: Applicant, reaches: Sequence[Reach]) -> tuple[ChangeStatus, list[Plan]]:
+def _search(applicant: Applicant, levers: dict[Field, Lever]) -> tuple[ChangeStatus, list[Plan]]:
     """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
+    own, hopeless = applicant.row.tolist(), applicant.hopeless_alone()
+
+    def reaches_of(fields: Iterable[Field]) -> list[Reach]:
+        return [reach for f in fields if (reach := reach_of(f, levers[f], own[f.at]))]
+
+    curves = [Curve(applicant, each) for each in reaches_of(f for f in levers if f not in hopeless)]
+    alone = [plans.plan_of_one(applicant, c, *least) for c in curves if (least := c.least())]
+    # Whether every plan with as few changes as have been tried would have been found.
+    misses_none = all(alone) and all(curve.reach.field.influence.is_exact for curve in curves)
+    if found := sorted(filter(None, alone), key=lambda plan: plan.shift):
+        return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
+
+    reaches = reaches_of(levers)
     fields = [reach.field for reach in reaches]
     indirect = [field for field in fields if field.influence.is_indirect]
     entangled = {f for pair in combinations(indirect, 2) if are_entangled(*pair) for f in pair}
     curves = [Curve(applicant, reach, reach.field in entangled) for reach in reaches]
-    # Whether every plan with as few changes as have been tried would have been found.
-    misses_none = all(field.influence.is_exact for field in fields)
-
-    alone = [plans.plan_of_one(applicant, c, *least) for c in curves if (least := c.least())]
-    misses_none &= all(alone)
-    if found := sorted(filter(None, alone), key=lambda plan: plan.shift):
-        return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
-
     misses_none &= not entangled
     for size in range(2, min(MOST_CHANGES, len(curves)) + 1):
         best = Combinations(applicant, curves, size)

@@ -11,10 +11,12 @@ from triad_server.changes.surfaces import as_tables, effort_of, surface_of
 from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE
 from triad_server.errors import InputError
+from triad_server.method.what_if_trees import FixedCurves
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import MissingSpellings
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
+from triad_server.reasons.levers import narrowed
 from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
 
@@ -72,7 +74,8 @@ class Space:
     """A model's surface and fields.
 
     `scorer` is the guard's evaluator. `searched` is the same model, in the form that the surface
-    reads. `members` and `parts` measure how much work a surface is.
+    reads. `members` and `parts` measure how much work a surface is. `traced` gives the place of
+    some levers' cells in what `trace` returns.
     """
 
     def __init__(self, model: PreparedModel) -> None:
@@ -84,6 +87,21 @@ class Space:
         self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
         self._fields: dict[str, Field] = {}
+        listed = narrowed(model.catalog.levers, (), model.schema)
+        levers = [self.field(lever.field) for lever in listed]
+        # The cells of a direct lever are the same for everyone, so one walk traces all the curves.
+        self.traced: dict[Field, slice] = {}
+        self._curves: FixedCurves | None = None
+        direct = [f for f in levers if len(f.lows) and not f.influence.is_indirect]
+        if direct and isinstance(forest := self.searched.predictor, Forest):
+            sweeps = [f.influence.sweep(np.empty(0), f.lows / f.steps_in_one) for f in direct]
+            self._curves = FixedCurves(forest, sweeps)
+            self.traced = {direct[at]: place for at, place in self._curves.places.items()}
+        self.trace_starts = np.array([place.start for place in self.traced.values()], np.intp)
+
+    def trace(self, columns: Floats) -> Floats:
+        """Score a row in every cell of the `traced` fields."""
+        return self._curves(columns) if self._curves and self.traced else np.empty(0)
 
     @staticmethod
     def of(model: PreparedModel) -> "Space":

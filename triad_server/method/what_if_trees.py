@@ -36,6 +36,8 @@ _SPLIT = np.dtype(
     ],
     align=True,
 )
+# The values of sweep number `sweep` go left before the place `cut`. Other splits have sweep -1.
+_CUT_SPLIT = np.dtype([(name, np.int32) for name in ("sweep", "cut", "left", "right")])
 
 
 class FlatTrees(NamedTuple):
@@ -107,6 +109,49 @@ class ForestSurface:
         scratch = np.zeros((len(own), 3), np.intp), np.empty((self._depth + 1, 7), np.intp)
         WALK_BOXES(self._trees, own, columns, axes, values, scores, *scratch)
         return scores.reshape(shape)
+
+
+class FixedCurves:
+    """A forest's curves along some sweeps that are the same for every row, from one walk.
+
+    A sweep is traced if every split on its columns cuts its values in two, at a place that is found
+    here once. `places` maps the position of each such sweep to its slice of the scores.
+    """
+
+    def __init__(self, forest: Forest, sweeps: Sequence[Sweep]) -> None:
+        self._trees, self._base_score = FlatTrees.of(forest), forest.base_score / forest.divisor
+        self._splits = np.zeros(len(forest.column), _CUT_SPLIT)
+        self._splits["sweep"], self._depth = -1, len(forest.levels)
+        self.places: dict[int, slice] = {}
+        is_plain, end = ~forest.is_categorical & ~forest.zero_is_missing, 0
+        for at, (columns, values) in enumerate(sweeps):
+            rising = (values[:, 1:] >= values[:, :-1]).all() and not np.isnan(values).any()
+            if not (rising and is_plain[np.isin(forest.column, columns)].all()):
+                continue
+            for column, its_values in zip(columns, values, strict=True):
+                on_it = forest.column == column
+                cuts = its_values.searchsorted(forest.last_left[on_it], "right")
+                self._splits["sweep"][on_it], self._splits["cut"][on_it] = (
+                    len(self.places),
+                    end + cuts,
+                )
+            # One more place takes the step down after the sweep's last value.
+            self.places[at] = slice(end, end + values.shape[1])
+            end += values.shape[1] + 1
+        self._starts = np.array([*(each.start for each in self.places.values()), end])
+        self._splits["left"], self._splits["right"] = forest.left, forest.right
+        WALK_CUTS.prepare()
+
+    def __call__(self, own: Floats) -> Floats:
+        """Score a row at every value of the traced sweeps. Between two sweeps the score is NaN."""
+        scores = np.zeros(self._starts[-1])
+        scratch = (
+            np.empty(len(self._splits), np.int32),
+            np.empty(len(self._starts), np.intp),
+            np.empty((2 * self._depth + 1, 4), np.intp),
+        )
+        WALK_CUTS(self._trees, self._splits, self._starts, own, self._base_score, scores, *scratch)
+        return scores
 
 
 def _values_sent_left(forest: Forest, trial_columns: Floats) -> Ints:
@@ -282,6 +327,73 @@ def add_to(line: Floats, other: Floats) -> None:
         line[at] += other[at]
 
 
+def walk_cuts(
+    trees: FlatTrees,
+    splits: Any,
+    starts: Ints,
+    own: Floats,
+    base_score: float,
+    scores: Floats,
+    following: Any,
+    last_tree: Ints,
+    stack: Ints,
+) -> None:
+    """Fill in each sweep's curve. A row of `stack` is a node, a sweep, and a run of its values."""
+    # Deciding every split first is quicker than deciding each when the walk waits for it.
+    for node in range(len(splits)):
+        split = trees.splits[node]
+        following[node] = next_node(trees, split, own[split.column])
+    own_score = base_score
+    for sweep in range(len(last_tree)):
+        last_tree[sweep] = -1
+    for tree in range(len(trees.roots)):
+        node, height = trees.roots[tree], 0
+        while node >= 0:
+            sweep = splits[node].sweep
+            stack[height, 0], stack[height, 1] = node, sweep
+            height += (sweep >= 0) & (last_tree[sweep] != tree)
+            last_tree[sweep], node = tree, following[node]
+        own_score += trees.leaf_score[~node]
+        for at in range(height):
+            stack[at, 2], stack[at, 3] = starts[stack[at, 1]], starts[stack[at, 1] + 1] - 1
+        explore_cuts(trees, splits, following, stack, height, trees.leaf_score[~node], scores)
+    for sweep in range(len(starts) - 1):
+        total = own_score
+        for at in range(starts[sweep], starts[sweep + 1]):
+            total += scores[at]
+            scores[at] = total
+        scores[starts[sweep + 1] - 1] = np.nan
+
+
+def explore_cuts(
+    trees: FlatTrees,
+    splits: Any,
+    following: Any,
+    stack: Ints,
+    height: int,
+    own_leaf: float,
+    steps: Floats,
+) -> None:
+    """Send each run on the stack down to its leaves, and step its curve from the row's own leaf."""
+    while height:
+        height -= 1
+        node, sweep = stack[height, 0], stack[height, 1]
+        start, end = stack[height, 2], stack[height, 3]
+        while node >= 0:
+            split = splits[node]
+            # These lines choose between values, since a processor would mispredict branches.
+            is_swept, cut = split.sweep == sweep, split.cut
+            stack[height, 0], stack[height, 1] = split.right, sweep
+            stack[height, 2], stack[height, 3] = cut, end
+            is_cut = is_swept & (start < cut) & (cut < end)
+            height, end = height + is_cut, cut if is_cut else end
+            swept_child, own_child = split.left if start < cut else split.right, following[node]
+            node = swept_child if is_swept else own_child
+        step = trees.leaf_score[~node] - own_leaf
+        steps[start] += step
+        steps[end] -= step
+
+
 def next_node(trees: FlatTrees, split: Any, value: float) -> int:
     """Route one value as `Forest.goes_left` does."""
     if np.isnan(value) or (split.zero_is_missing and abs(value) <= ZERO_BAND):
@@ -308,4 +420,8 @@ _NO_SWEEPS = np.empty(0), _NO_INTS, _NO_INTS, np.empty((0, 0))
 WALK_BOXES = CompiledFunction(
     walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), _NO_TABLE, _NO_TABLE), allocates=False
 )
-COMPILED = WALK, WALK_BOXES
+_NO_CUTS = np.empty(0, _CUT_SPLIT), _NO_INTS, np.empty(0), 0.0, np.empty(0), np.empty(0, np.int32)
+WALK_CUTS = CompiledFunction(
+    walk_cuts, (_NO_TREES, *_NO_CUTS, _NO_INTS, _NO_TABLE), allocates=False
+)
+COMPILED = WALK, WALK_BOXES, WALK_CUTS
