@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.space import Field, Space
+from triad_server.changes.space import MovableField, Space
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.policy import ReasonPolicy
@@ -20,7 +20,7 @@ _WORK_TO_START, _WORK_OF_A_PART = 20_000, 2
 class Trial(NamedTuple):
     """Some steps to try for one field."""
 
-    field: Field
+    field: MovableField
     steps: Floats
 
     @property
@@ -39,22 +39,24 @@ class Applicant:
         self._highest_approved = policy.sign * (policy.cutoff or 0) - space.scorer.rounding
         self._doubt = _DOUBT * (1 + abs(self._highest_approved))
 
-    def changed(self, steps: dict[Field, float]) -> "Applicant":
+    def changed(self, steps: dict[MovableField, float]) -> "Applicant":
         return Applicant(self._space, self._policy, self.rows_with(steps)[0]) if steps else self
 
-    def rows_with(self, steps: dict[Field, float] | dict[Field, Floats], count: int = 1) -> Floats:
+    def rows_with(
+        self, steps: dict[MovableField, float] | dict[MovableField, Floats], count: int = 1
+    ) -> Floats:
         """Copy the row `count` times, with some fields at other steps."""
         rows = self.row[None].repeat(count, axis=0)
         for field, step in steps.items():
             rows[:, field.at] = step / field.steps_in_one
         return self._space.scorer.schema.with_derived(rows)
 
-    def approved_score(self, steps: dict[Field, float]) -> float | None:
+    def approved_score(self, steps: dict[MovableField, float]) -> float | None:
         """Score the changed row with the guard's evaluator. Give None unless it is approved."""
         rows, scorer = self.rows_with(steps), self._space.scorer
         score = float(scorer.raw_scores(rows)[0])
         is_approved = -math.inf < self._policy.sign * score <= self._highest_approved
-        return score if is_approved and not scorer.schema.errors_of_derived(rows) else None
+        return score if is_approved and not scorer.errors_of(rows) else None
 
     def scores(self, trials: Sequence[Trial]) -> Floats:
         """Compute the raw score at each combination of steps, or NaN where the model has none."""
@@ -94,7 +96,7 @@ class Applicant:
         points, space = math.prod(len(trial.steps) for trial in trials), self._space
         return (points + _WORK_TO_START) * space.members + _WORK_OF_A_PART * space.parts
 
-    def hopeless_alone(self) -> set[Field]:
+    def hopeless_alone(self) -> set[MovableField]:
         """Find traced fields that have no approved value, in a few calls for them all."""
         space = self._space
         if not space.traced:
@@ -117,7 +119,7 @@ class Applicant:
         return self._policy.sign * np.concatenate(scores)
 
 
-def are_entangled(one: Field, other: Field) -> bool:
+def are_entangled(one: MovableField, other: MovableField) -> bool:
     """Tell whether two fields meet in one formula, so that each moves the edges of the other."""
     return one is not other and not one.influence.outputs.isdisjoint(other.influence.outputs)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.changes.applicant import Applicant, Trial
-from triad_server.changes.curves import Curve
-from triad_server.changes.space import Field
+from triad_server.changes.curves import CellCurve
+from triad_server.changes.space import MovableField
 from triad_server.changes.surfaces import along
 from triad_server.model.arrays import Bools, Floats, Ints
 
@@ -29,7 +29,7 @@ class _Side(NamedTuple):
     least: float
 
     @classmethod
-    def of(cls, field: Field, steps: Floats, shifts: Floats) -> "_Side":
+    def of(cls, field: MovableField, steps: Floats, shifts: Floats) -> "_Side":
         return cls(Trial(field, steps), shifts, float(shifts.min()))
 
     def only(self, kept: Bools | Ints | slice) -> "_Side":
@@ -46,9 +46,9 @@ class Combinations:
     `steps` is empty if none was found. `is_complete` is false if the search met its limit of work.
     """
 
-    def __init__(self, applicant: Applicant, curves: Sequence[Curve], size: int) -> None:
+    def __init__(self, applicant: Applicant, curves: Sequence[CellCurve], size: int) -> None:
         self._applicant, self._size = applicant, size
-        self.steps: dict[Field, float] = {}
+        self.steps: dict[MovableField, float] = {}
         self.shift = math.inf
         sides = [_Side.of(curve.reach.field, curve.steps, curve.shifts) for curve in curves]
         longest = sorted(len(side.shifts) for side in sides)[-size:]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.changes.applicant import Applicant, Trial
-from triad_server.changes.space import Field, cut_after
+from triad_server.changes.space import MovableField, cut_after
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.levers import Lever
@@ -21,14 +21,14 @@ _BLOCK_STEPS = 2048
 class Reach(NamedTuple):
     """The cells that a lever may move to. A shift is measured from the step `start`."""
 
-    field: Field
+    field: MovableField
     lows: Floats
     highs: Floats
     start: float
     is_supplied: bool
 
 
-def reach_of(field: Field, lever: Lever, own: float) -> Reach | None:
+def reach_of(field: MovableField, lever: Lever, own: float) -> Reach | None:
     """Find where a lever may go from an applicant's own value, or None if it cannot move."""
     is_supplied, scale = field.is_missing(own), field.scale
     # A special value is no quantity, so nothing is above or below it.
@@ -75,7 +75,7 @@ def cells_of(applicant: Applicant, reach: Reach, is_dense: bool = False) -> tupl
     return lows, highs
 
 
-class Curve:
+class CellCurve:
     """One lever's cells, with each cell's step that is nearest the start, and its verdict."""
 
     def __init__(self, applicant: Applicant, reach: Reach, is_dense: bool = False) -> None:

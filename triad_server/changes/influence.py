@@ -4,8 +4,9 @@ import numpy as np
 
 from triad_server.method.what_if_trees import Sweep
 from triad_server.model.additive import Linear
-from triad_server.model.arrays import Floats
-from triad_server.model.columns import AnyColumn, Column
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import NO_SCORE, AnyColumn, Column
+from triad_server.model.curves import Curve, Form
 from triad_server.model.expressions import Expression
 from triad_server.model.grid import slots_of
 from triad_server.model.scoring_model import ScoringModel
@@ -29,9 +30,10 @@ class Influence:
     edges the score only rises or only falls. So a search of the field misses nothing.
     """
 
-    def __init__(self, model: ScoringModel, at: int) -> None:
+    def __init__(self, scorer: ScoringModel, model: ScoringModel, at: int) -> None:
+        """Study the field at position `at` of `model`, which is a form of the guard's `scorer`."""
         schema, predictor = model.schema, model.predictor
-        self._at, self._schema = at, schema
+        self._at, self._scorer = at, scorer
         self._derived = {f: each for f, each in schema.expressions.items() if at in each.inputs}
         self._moved = {at, *self._derived}
         used = sorted(set(predictor.used_columns()))
@@ -39,7 +41,13 @@ class Influence:
         self.columns = np.array(positions, dtype=np.intp)
         self._columns = [model.columns[c] for c in positions]
         self._thresholds = [np.array([-np.inf, *predictor.edges(c), np.inf]) for c in positions]
-        self._required = [f for f in self._derived if not schema.features[f].takes_missing]
+        self.may_be_refused = any(
+            not schema.features[f].takes_missing for f in self._derived
+        ) or any(
+            own.feature in self._moved and NO_SCORE in own.constants
+            for column in scorer.columns
+            for own in column.inputs
+        )
         # Two fields that have one of these in common cannot be varied apart from each other.
         self.outputs = frozenset([*positions, *(~feature for feature in self._derived)])
         self.edges = model.edges(at)
@@ -71,23 +79,27 @@ class Influence:
         return Sweep(self.columns, np.reshape(columns, (len(columns), len(values))))
 
     def refused(self, row: Floats, values: Floats) -> list[int]:
-        """List the values that leave a derived feature missing where the model needs it."""
-        if not self._required:
-            return []
-        missing = np.isnan(self._trials(row, values)[:, self._required])
-        places: list[int] = np.flatnonzero(missing.any(axis=1)).tolist()
-        return places
+        """List the positions of the values for which the model has no score."""
+        return (
+            list(self._scorer.errors_of(self._trials(row, values))) if self.may_be_refused else []
+        )
 
     def landmarks(self, row: Floats, values: Floats) -> Floats:
         """Describe each value by the bins and signs of all that it moves, as landmark by value."""
         trials = self._trials(row, values)
-        marks = [s for each in self._derived.values() for s in _signs(each, {self._at}, trials)]
+        marks: list[Floats | Ints] = [np.zeros(len(values))]
+        marks[0][self.refused(row, values)] = 1
+        marks += [s for each in self._derived.values() for s in _signs(each, {self._at}, trials)]
         for column, thresholds in zip(self._columns, self._thresholds, strict=True):
             marks.append(slots_of(thresholds, _read(column, trials)))
             marks += [slots_of(own.keys, trials[:, own.feature]) for own in column.inputs]
-            if not isinstance(column, Column) and isinstance(column.function, Expression):
-                inputs = np.column_stack([_read(own, trials) for own in column.inputs])
+            if isinstance(column, Column):
+                continue
+            inputs = np.column_stack([_read(own, trials) for own in column.inputs])
+            if isinstance(column.function, Expression):
                 marks += _signs(column.function, self._passing_inputs(column), inputs)
+            elif isinstance(column.function, Curve):
+                marks.append(slots_of(column.function.keys, inputs[:, 0]))
         return np.array(marks, dtype=np.float64)
 
     def _trials(self, row: Floats, values: Floats) -> Floats:
@@ -105,7 +117,11 @@ class Influence:
     def _has_monotone_function(self, column: AnyColumn) -> bool:
         if isinstance(column, Column) or not (passing := self._passing_inputs(column)):
             return True
-        return isinstance(column.function, Expression) and _is_monotone(column.function, passing)
+        function = column.function
+        if isinstance(function, Curve):
+            # Of a curve's pieces, only a polynomial with a square or a higher power can turn.
+            return not function.parameters[function.forms == Form.POLYNOMIAL, 4:].any()
+        return isinstance(function, Expression) and _is_monotone(function, passing)
 
 
 def _read(column: AnyColumn, rows: Floats) -> Floats:

@@ -6,13 +6,13 @@ import numpy as np
 
 from triad_server.changes.answers import Change, Interval, Plan
 from triad_server.changes.applicant import Applicant
-from triad_server.changes.curves import Curve, Reach
-from triad_server.changes.space import Field
+from triad_server.changes.curves import CellCurve, Reach
+from triad_server.changes.space import MovableField
 
 _SHIFT_DECIMALS = 3
 
 
-def plan_of_one(applicant: Applicant, curve: Curve, step: float, shift: float) -> Plan | None:
+def plan_of_one(applicant: Applicant, curve: CellCurve, step: float, shift: float) -> Plan | None:
     """Make the plan of one lever. Give None if the guard's evaluator does not approve it."""
     field = curve.reach.field
     for each in dict.fromkeys((_rounded(curve, step), step)):
@@ -22,7 +22,7 @@ def plan_of_one(applicant: Applicant, curve: Curve, step: float, shift: float) -
 
 
 def plan_of_several(
-    applicant: Applicant, reaches: Sequence[Reach], steps: dict[Field, float], shift: float
+    applicant: Applicant, reaches: Sequence[Reach], steps: dict[MovableField, float], shift: float
 ) -> Plan | None:
     """Round each value in turn, inside the interval that the other values leave it."""
     reaches, steps = [reach for reach in reaches if reach.field in steps], dict(steps)
@@ -40,8 +40,8 @@ def plan_of_several(
 
 
 def tightened(
-    applicant: Applicant, curves: Sequence[Curve], steps: dict[Field, float]
-) -> tuple[dict[Field, float], float]:
+    applicant: Applicant, curves: Sequence[CellCurve], steps: dict[MovableField, float]
+) -> tuple[dict[MovableField, float], float]:
     """Take back as much of each change as the others allow, and sum the shifts that are left."""
     steps, shift = dict(steps), 0.0
     for curve in curves:
@@ -57,21 +57,21 @@ def tightened(
     return steps, shift
 
 
-def _without(field: Field, steps: dict[Field, float]) -> dict[Field, float]:
+def _without(field: MovableField, steps: dict[MovableField, float]) -> dict[MovableField, float]:
     return {other: step for other, step in steps.items() if other is not field}
 
 
-def _curve(applicant: Applicant, reach: Reach, steps: dict[Field, float]) -> Curve:
+def _curve(applicant: Applicant, reach: Reach, steps: dict[MovableField, float]) -> CellCurve:
     """Trace one lever's curve while the plan's other changes hold."""
-    return Curve(applicant.changed(_without(reach.field, steps)), reach)
+    return CellCurve(applicant.changed(_without(reach.field, steps)), reach)
 
 
-def _rounded(curve: Curve, step: float) -> float:
+def _rounded(curve: CellCurve, step: float) -> float:
     scale = curve.reach.field.scale
     return scale.rounded(step, *curve.interval_around(step)) if scale else step
 
 
-def _change(curve: Curve, step: float) -> Change:
+def _change(curve: CellCurve, step: float) -> Change:
     field, is_supplied = curve.reach.field, curve.reach.is_supplied
     name, scale = field.feature.name, field.scale
     if scale is None:

@@ -10,8 +10,8 @@ from triad_server.changes import plans
 from triad_server.changes.answers import ChangeStatus, Counteroffer, LeverCurve, Plan
 from triad_server.changes.applicant import Applicant, Trial, are_entangled
 from triad_server.changes.combinations import Combinations
-from triad_server.changes.curves import Curve, Reach, cells_of, reach_of
-from triad_server.changes.space import Field, Space
+from triad_server.changes.curves import CellCurve, Reach, cells_of, reach_of
+from triad_server.changes.space import MovableField, Space
 from triad_server.engine.caller_decisions import CallerDecisions
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, ReconciliationError, TriadError, name_some
@@ -41,7 +41,7 @@ def what_would_change(
     rows, errors = model.schema.with_derived(rows), dict[int, TriadError]()
     if any(policy_codes):
         errors |= CallerDecisions.of(model.catalog, [None] * len(rows), policy_codes)[1]
-    errors |= model.schema.errors_of_derived(rows) | dict(refused or {})
+    errors |= model.scorer.errors_of(rows) | dict(refused or {})
     # A bundle that can give no advice is refused here, whoever the applicants are.
     space = Space.of(model) if levers else None
     by_field = {space.field(lever.field): lever for lever in levers if space}
@@ -84,25 +84,29 @@ def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
     return LeverCurve(trial.values, applicant.scores([trial]), levels)
 
 
-def _search(applicant: Applicant, levers: dict[Field, Lever]) -> tuple[ChangeStatus, list[Plan]]:
+def _search(
+    applicant: Applicant, levers: dict[MovableField, Lever]
+) -> tuple[ChangeStatus, list[Plan]]:
     """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
     own, hopeless = applicant.row.tolist(), applicant.hopeless_alone()
 
-    def reaches_of(fields: Iterable[Field]) -> list[Reach]:
+    def reaches_of(fields: Iterable[MovableField]) -> list[Reach]:
         return [reach for f in fields if (reach := reach_of(f, levers[f], own[f.at]))]
 
-    curves = [Curve(applicant, each) for each in reaches_of(f for f in levers if f not in hopeless)]
+    curves = [
+        CellCurve(applicant, each) for each in reaches_of(f for f in levers if f not in hopeless)
+    ]
     alone = [plans.plan_of_one(applicant, c, *least) for c in curves if (least := c.least())]
     # Whether every plan with as few changes as have been tried would have been found.
     misses_none = all(alone) and all(curve.reach.field.influence.is_exact for curve in curves)
-    if found := sorted(filter(None, alone), key=lambda plan: plan.shift):
+    if found := sorted(filter(None, alone), key=_rank):
         return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
 
     reaches = reaches_of(levers)
     fields = [reach.field for reach in reaches]
     indirect = [field for field in fields if field.influence.is_indirect]
     entangled = {f for pair in combinations(indirect, 2) if are_entangled(*pair) for f in pair}
-    curves = [Curve(applicant, reach, reach.field in entangled) for reach in reaches]
+    curves = [CellCurve(applicant, reach, reach.field in entangled) for reach in reaches]
     misses_none &= not entangled
     for size in range(2, min(MOST_CHANGES, len(curves)) + 1):
         best = Combinations(applicant, curves, size)
@@ -118,3 +122,8 @@ def _search(applicant: Applicant, levers: dict[Field, Lever]) -> tuple[ChangeSta
             return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
         misses_none = False
     return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []
+
+
+def _rank(plan: Plan) -> tuple[float, float]:
+    """Order plans by shift. Of two supplied values that need none, the likelier comes first."""
+    return plan.shift, -(plan.changes[0].approved_share or 0)

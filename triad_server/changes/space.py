@@ -21,7 +21,7 @@ from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
 
 
-class Field:
+class MovableField:
     """A field that may be a lever. Cell i of its values runs from step `lows[i]` to `highs[i]`.
 
     A number's cells cover its training range, less its special values, and end at its edges. A
@@ -86,13 +86,17 @@ class Space:
         self.members, self.parts = effort_of(self.searched.predictor)
         self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
-        self._fields: dict[str, Field] = {}
+        self._fields: dict[str, MovableField] = {}
         listed = narrowed(model.catalog.levers, (), model.schema)
         levers = [self.field(lever.field) for lever in listed]
         # The cells of a direct lever are the same for everyone, so one walk traces all the curves.
-        self.traced: dict[Field, slice] = {}
+        self.traced: dict[MovableField, slice] = {}
         self._curves: FixedCurves | None = None
-        direct = [f for f in levers if len(f.lows) and not f.influence.is_indirect]
+        direct = [
+            f
+            for f in levers
+            if len(f.lows) and not (f.influence.is_indirect or f.influence.may_be_refused)
+        ]
         if direct and isinstance(forest := self.searched.predictor, Forest):
             sweeps = [f.influence.sweep(np.empty(0), f.lows / f.steps_in_one) for f in direct]
             self._curves = FixedCurves(forest, sweeps)
@@ -107,7 +111,7 @@ class Space:
     def of(model: PreparedModel) -> "Space":
         return _SPACES.get(model) or _SPACES.setdefault(model, Space(model))
 
-    def field(self, name: str) -> Field:
+    def field(self, name: str) -> MovableField:
         if name not in self._fields:
             at = self.scorer.schema.positions[name]
             facts = self._facts[at]
@@ -117,7 +121,9 @@ class Space:
                 blanks = [*self._missing_numbers, parse_number(facts.feature.missing_marker or "")]
                 specials |= {blank: True for blank in blanks if blank is not None}
             specials = {value: means for value, means in specials.items() if math.isfinite(value)}
-            self._fields[name] = Field(at, facts, Influence(self.searched, at), specials)
+            self._fields[name] = MovableField(
+                at, facts, Influence(self.scorer, self.searched, at), specials
+            )
         return self._fields[name]
 
 
