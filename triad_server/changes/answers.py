@@ -1,6 +1,6 @@
 """What a search answers: for each applicant a status, and the plans that would be approved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -68,11 +68,15 @@ class Plan:
 
 @dataclass(frozen=True)
 class Counteroffer:
-    """One applicant's answer. `raw_score` is the applicant's own, and `plans` come least first."""
+    """One applicant's answer. `raw_score` is the applicant's own, and `plans` come least first.
+
+    `work` is what the search of pairs and triples cost, in the units of the limit of work.
+    """
 
     status: ChangeStatus
     raw_score: float
     plans: tuple[Plan, ...] = ()
+    work: int = field(default=0, compare=False)
 
 
 class LeverCurve(NamedTuple):

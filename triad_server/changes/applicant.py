@@ -29,12 +29,12 @@ class Trial(NamedTuple):
 
 
 class Applicant:
-    """An encoded row, with its derived features. `rescoring` counts the work of close verdicts."""
+    """An encoded row, with its derived features. `work` counts what its search has cost."""
 
     def __init__(self, space: Space, policy: ReasonPolicy, row: Floats) -> None:
         self.row, self._space, self._policy = row, space, policy
         self._columns = np.array(space.searched.reader.read(row[None])[0])
-        self.rescoring = 0
+        self.work = 0
         # A library that adds in float32 must approve the plan too, however its sum is rounded.
         self._highest_approved = policy.sign * (policy.cutoff or 0) - space.scorer.rounding
         self._doubt = _DOUBT * (1 + abs(self._highest_approved))
@@ -115,7 +115,7 @@ class Applicant:
         for block in np.array_split(np.array(places), len(places[0]) // 1024 + 1, axis=1):
             steps = {trial.field: trial.steps[at] for trial, at in zip(trials, block, strict=True)}
             scores.append(self._space.scorer.raw_scores(self.rows_with(steps, block.shape[1])))
-        self.rescoring += len(places[0]) * (len(self.row) + self._space.parts)
+        self.work += len(places[0]) * (len(self.row) + self._space.parts)
         return self._policy.sign * np.concatenate(scores)
 
 

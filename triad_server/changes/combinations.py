@@ -59,7 +59,7 @@ class Combinations:
         self.is_complete = self._search(sides)
 
     def _search(self, sides: Sequence[_Side]) -> bool:
-        applicant, work = self._applicant, -self._applicant.rescoring
+        applicant, limit = self._applicant, self._applicant.work + WORK_LIMIT
         for combination in combinations(sides, self._size):
             blocks = [combination]
             start = applicant.work_of([Trial(s.trial.field, s.shifts[:1]) for s in combination])
@@ -69,8 +69,8 @@ class Combinations:
                 if needed > start + _BLOCK_WORK:
                     blocks += _halves(block)
                     continue
-                work += needed
-                if work + applicant.rescoring > WORK_LIMIT:
+                applicant.work += needed
+                if applicant.work > limit:
                     return False
                 if block:
                     self._try(block)

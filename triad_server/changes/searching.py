@@ -57,8 +57,9 @@ def what_would_change(
             return Counteroffer(ChangeStatus.ALREADY_APPROVED, score)
         if space is None:
             return Counteroffer(ChangeStatus.NO_LEVERS, score)
-        status, found = _search(Applicant(space, policy, rows[at]), by_field)
-        return Counteroffer(status, score, tuple(found))
+        applicant = Applicant(space, policy, rows[at])
+        status, found = _search(applicant, by_field)
+        return Counteroffer(status, score, tuple(found), applicant.work)
 
     return [answer(at, score) for at, score in enumerate(model.scorer.raw_scores(rows).tolist())]
 
