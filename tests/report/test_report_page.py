@@ -115,7 +115,7 @@ def test_approximate_mode_says_what_is_sampled(approximate_bundle, portfolio, tm
     evidence, text = report_on(approximate_bundle, portfolio[0], tmp_path, sample=400)
     assert evidence.totals.explained.rows == 400
     assert "A random 400 of 1,500" in text
-    assert "Binned TreeSHAP values" in text
+    assert "Binned contributions" in text
     assert "This cutoff is assumed" in text
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server.api.caller_decisions import codes_by_row
-from triad_server.api.pandas_private import frame_of_arrays
+from triad_server.api.result_frames import frame_of, object_column
 from triad_server.api.row_errors import raise_first
 from triad_server.changes.searching import what_would_change
 from triad_server.data.frames import Data, encode_features, feature_columns
@@ -39,7 +39,7 @@ def changes_frame(
     cells = change_columns(model, answers, given, rows)
     row = np.array(cells.pop("row")[1], np.int64)
     columns = {name: _array(*column) for name, column in cells.items()}
-    return frame_of_arrays({"row": row} | columns, len(row))
+    return frame_of({"row": row} | columns)
 
 
 def _asked(levers: AskedLevers) -> tuple[Lever, ...]:
@@ -58,4 +58,4 @@ def _array(kind: ColumnKind, cells: Any) -> Any:
         return pd.arrays.IntegerArray(numbers, np.array([cell is None for cell in cells], np.bool_))
     if kind == "text" and isinstance(_TEXT, pd.StringDtype):
         return pd.array(cells, _TEXT)
-    return np.fromiter(cells, object, len(cells))
+    return object_column(np.fromiter(cells, object, len(cells)))

@@ -35,8 +35,7 @@ _TYPES = {
 _ADVICE = {
     ChangeStatus.NO_LEVERS: "the catalog has no [levers]; add some, and run triad reword",
     ChangeStatus.NO_CUTOFF: "there is no cutoff; give --cutoff, or set one with triad policy",
-    ChangeStatus.LIMIT_REACHED: "a search that reached its limit may have missed a plan; with "
-    "fewer levers (--lever), it can try more",
+    ChangeStatus.LIMIT_REACHED: "where the limit was reached, an untried plan may exist",
 }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from triad_server.bundle.file import Bundle
 from triad_server.method import guard
 from triad_server.model.additive import Tables
+from triad_server.model.ensemble import Ensemble
 from triad_server.model.expression_text import expression_text
 from triad_server.monitoring import drift
 from triad_server.reasons.caution_meanings import CAUTION_MEANINGS
@@ -24,14 +25,16 @@ def render_page(
     bundle_name: str,
     data_name: str,
 ) -> str:
-    model = bundle.model
+    model, predictor = bundle.model, bundle.model.scorer.predictor
     cutoff = np.array([evidence.rule.policy.cutoff])
     context = {
         "bundle": bundle,
         "model": model,
         "policy": model.reason_policy,
         "exact": model.attribution.mode == "exact",
-        "has_own_bags": isinstance(model.scorer.predictor, Tables),
+        "has_own_bags": isinstance(predictor, Tables),
+        "members": len(predictor.members) if isinstance(predictor, Ensemble) else 0,
+        "has_shared_columns": any(len(column.features) > 1 for column in model.scorer.columns),
         "codes": list(model.catalog.codes.items()),
         "derived": {
             model.schema.names[at]: expression_text(expression, model.schema.fields)

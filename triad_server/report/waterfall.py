@@ -210,7 +210,11 @@ def _bars(case: Case, ranks: dict[int, int], most: int) -> list[_Bar]:
     }
     derived = case.decision.rows[0, len(case.values) :].tolist()
     values = [*case.values, *(None if math.isnan(each) else f"{each:.6g}" for each in derived)]
-    flags["derived"] = np.arange(len(names)) >= len(case.values)
+    scorer, positions = case.decision.model.scorer, np.arange(len(names))
+    flags["derived"] = positions >= len(case.values)
+    # Such a field has no bar of its own, and yet it moves the score.
+    moving = list(scorer.schema.with_inputs(scorer.scored_features))
+    flags["in a derived feature"] = np.isin(positions, moving) & ~scorer.is_scored
     # Order by the channels' absolute sizes. By their net sum, a feature whose channels cancel would
     # be folded into the last bar.
     order = np.argsort(-np.abs(channels).sum(axis=0), kind="stable").tolist()
