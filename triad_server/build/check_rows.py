@@ -37,6 +37,8 @@ def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRow
             if feature.categorical
             else _numbers(fitted.scorer.edges(at))
         )
+        if not feature.categorical:
+            always, others = (_with_a_score(fitted, training[0], at, v) for v in (always, others))
         pool = [None] * feature.takes_missing + always
         pool += [others[place] for place in random.permutation(len(others))[:n_rows]]
         columns.append([pool[place % len(pool)] for place in random.permutation(n_rows)])
@@ -59,6 +61,14 @@ def _numbers(edges: Floats) -> _Candidates:
     edges = edges[np.abs(edges) < _LARGEST_EDGE]
     around = np.concatenate((edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)))
     return [0.0, ZERO_BAND, -ZERO_BAND], np.append(around, _PLAIN_NUMBERS).tolist()
+
+
+def _with_a_score(fitted: FittedModel, row: Floats, at: int, values: list[object]) -> list[object]:
+    """Leave out the numbers that the model has no score for, as one between a scorecard's bins."""
+    trials = np.tile(row, (len(values), 1))
+    trials[:, at] = values
+    refused = fitted.scorer.errors_of(trials)
+    return [value for place, value in enumerate(values) if place not in refused]
 
 
 def _levels(feature: Feature, levels: Sequence[object]) -> _Candidates:

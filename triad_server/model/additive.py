@@ -11,7 +11,7 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints, starts_of
-from triad_server.model.columns import Column
+from triad_server.model.columns import NO_SCORE, Column
 from triad_server.model.grid import points_of, slots_of
 from triad_server.model.membership import Membership
 from triad_server.model.predictor import Contributions, ExplainTrees, Predictor
@@ -184,14 +184,20 @@ class Linear(_Sum):
         for at, feature in enumerate(schema.features):
             axis = Axis.of(feature, self.feature_edges(columns, at))
             points, (scores, slope) = points_of(axis.keys), np.zeros((2, axis.size))
+            has_score = np.ones(axis.size, np.bool_)
             for column, coefficient in zip(columns, self.coefficients, strict=True):
                 if column.feature == at:
+                    has_score &= column.of(points) != NO_SCORE
                     sloping = column.passes[slots_of(column.keys, points)] & (
                         not feature.categorical
                     )
                     values = np.where(sloping, column.scaled(np.zeros(1)), column.of(points))
                     scores += coefficient * np.where(np.isfinite(values), values, 0)
                     slope += coefficient * column.slope * sloping
+            # A bin without a score repeats a neighbour, so that it adds no extreme to the term.
+            if len(scored := 1 + np.flatnonzero(has_score[1:-1])):
+                nearest = scored.take(scored.searchsorted(range(1, axis.size - 1)), mode="clip")
+                scores[1:-1], slope[1:-1] = scores[nearest], slope[nearest]
             terms.append(UncentredTerm((axis,), scores, slope if slope.any() else None))
         return self.base_score, terms
 
