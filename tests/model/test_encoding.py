@@ -87,9 +87,22 @@ def test_the_grid_counts_the_edges_below_a_value(columns, value):
     grid = Grid([np.array([-np.inf, *sorted(edges), np.inf]) for edges in columns])
     for x in [value, *columns[0]]:
         expected = [0 if math.isnan(x) else 1 + sum(e < x for e in edges) for edges in columns]
-        for n_rows in (1, 300):
+        for n_rows in (1, 600):
             slots = grid.locate(np.full((n_rows, len(columns)), x)) - grid.starts
             assert slots.tolist() == [expected] * n_rows
+
+
+@pytest.mark.parametrize("spread", [np.asarray, np.exp, np.round, lambda x: x**21, lambda x: 0 * x])
+def test_the_grid_finds_what_a_binary_search_finds_in_a_large_table(spread):
+    random = np.random.default_rng(0)
+    edges = [np.unique(spread(5 * random.normal(size=size))) for size in (0, 1, 9, 300)]
+    keys = [np.array([-np.inf, *own, np.inf]) for own in edges]
+    on_and_past = np.concatenate([*keys, *(np.nextafter(own, np.inf) for own in edges), [np.nan]])
+    values = np.append(on_and_past, spread(9 * random.normal(size=9000)))
+    expected = [np.where(np.isnan(values), 0, own.searchsorted(values)) for own in keys]
+    grid = Grid(keys)
+    slots = grid.locate(np.array([values] * len(keys)).T) - grid.starts
+    assert np.array_equal(slots.T, expected)
 
 
 def test_a_known_level_beats_a_spelling_of_missing():
