@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # Rows go in blocks of this many, to bound the array of row by model by column.
 _BLOCK_ROWS = 1024
+# Models that each have hundreds of columns of their own need smaller blocks, of this many values.
+_MOST_VALUES = 2**22
 
 
 class FeatureContributions(ABC):
@@ -62,16 +64,20 @@ class FeatureShap(FeatureContributions):
         self._owners = Membership([column.features for column in distinct.values()], n_features)
         self.kernel = _tree_shap(forests)
         self.kernels = [self.kernel]
+        self._most_rows = max(64, _MOST_VALUES // (len(models) * len(distinct)) // 64 * 64)
         self.intercept = float(self.kernel.expected_values[0])
 
     def of(self, rows: Floats) -> Floats:
+        if len(rows) > self._most_rows:
+            starts = range(0, len(rows), self._most_rows)
+            return np.concatenate([self.of(rows[at : at + self._most_rows]) for at in starts])
         values = self.kernel.contributions(self._reader.read(rows))
         n_rows, n_models, n_columns = values.shape
         summed = self._owners.share_out(values.reshape(-1, n_columns), self._owners.equal_share)
         return summed.reshape(n_rows, n_models, self._owners.n_features)
 
 
-class _ModelByModel(FeatureContributions):
+class ModelByModel(FeatureContributions):
     """The contributions of several models of any kind, as each model's predictor gives them."""
 
     def __init__(self, models: Sequence[ScoringModel]) -> None:
@@ -104,7 +110,7 @@ def contributions_of(models: Sequence[ScoringModel]) -> FeatureContributions:
         return FeatureShap(models)
     if all(model.is_additive for model in models):
         raise ModelError("approximate mode is for trees; this model is always exact")
-    return _ModelByModel(models)
+    return ModelByModel(models)
 
 
 class ApproximateAttribution:

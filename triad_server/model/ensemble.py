@@ -45,28 +45,26 @@ class Member:
         The secant runs from the predictor's intercept to each row's score.
         """
         intercept, contributions = self.predictor.contributions(values, explain_trees)
-        start = float(self.output(np.array([intercept]))[0])
         if self.link.calibration and self.link.calibration.knots:
-            return start, self._through_steps(intercept, contributions)
-        secant = self._secant(intercept, contributions.sum(axis=1))
-        return start, contributions * secant[:, None]
+            return self._through_steps(intercept, contributions)
+        change = _not_too_short(contributions.sum(axis=1))
+        outputs = self.output(np.concatenate(([intercept], intercept + change)))
+        return float(outputs[0]), contributions * ((outputs[1:] - outputs[0]) / change)[:, None]
 
-    def _through_steps(self, intercept: float, contributions: Floats) -> Floats:
+    def _through_steps(self, intercept: float, contributions: Floats) -> Contributions:
         """Scale the rising and the falling contributions apart, for an isotonic calibration.
 
         Where the two kinds nearly cancel, one secant would lie on a flat step and erase them all,
         or on a jump and inflate them all. So each kind takes the mean of its secants before and
         after the other kind is added: its Shapley value as one of two players.
         """
-        up, down = contributions.clip(min=0), contributions.clip(max=0)
+        up, down = np.maximum(contributions, 0), np.minimum(contributions, 0)
         rise, fall = up.sum(axis=1), down.sum(axis=1)
-        of_rise = (self._secant(intercept, rise) + self._secant(intercept + fall, rise)) / 2
-        of_fall = (self._secant(intercept, fall) + self._secant(intercept + rise, fall)) / 2
-        return up * of_rise[:, None] + down * of_fall[:, None]
-
-    def _secant(self, start: Floats | float, change: Floats) -> Floats:
-        change = np.where(np.abs(change) < _SHORTEST_SECANT, _SHORTEST_SECANT, change)
-        return (self.output(start + change) - self.output(np.atleast_1d(start))) / change
+        outputs = self.output(intercept + np.concatenate(([0], rise, fall, rise + fall)))
+        start, (risen, fallen, both) = outputs[0], outputs[1:].reshape(3, -1)
+        of_rise = (risen - start + both - fallen) / (2 * _not_too_short(rise))
+        of_fall = (fallen - start + both - risen) / (2 * _not_too_short(-fall))
+        return float(start), up * of_rise[:, None] - down * of_fall[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,3 +132,7 @@ class Ensemble(Predictor):
             for member, own in self.with_columns()
         )
         return replace(self, members=tuple(members))
+
+
+def _not_too_short(changes: Floats) -> Floats:
+    return np.where(np.abs(changes) < _SHORTEST_SECANT, _SHORTEST_SECANT, changes)

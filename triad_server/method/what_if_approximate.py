@@ -1,0 +1,136 @@
+"""What-if curves of a model in approximate mode, by the quickest way that fits its predictor."""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from triad_server.method.approximate import ModelByModel
+from triad_server.method.what_if_trees import ForestCurves, ForestSurface, Sweep
+from triad_server.model.additive import Linear, Tables
+from triad_server.model.arrays import Floats, Ints
+from triad_server.model.columns import ColumnReader
+from triad_server.model.ensemble import Ensemble
+from triad_server.model.forest import Forest
+from triad_server.model.scoring_model import ScoringModel
+
+# Each query makes a copy of its row for each trial value, so this bounds the memory.
+BLOCK_QUERIES = 128
+
+
+class Curves(Protocol):
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        """Compute the change in the raw score, as query by trial value.
+
+        Each feature is one that the model uses, and no row is asked about one feature twice.
+        """
+
+
+def approximate_curves(model: ScoringModel, trial_values: Floats) -> Curves:
+    """Choose the curves for a model's predictor. `trial_values` is feature by value."""
+    predictor = model.predictor
+    mixes_features = any(len(column.features) > 1 for column in model.columns)
+    if isinstance(predictor, Ensemble):
+        return MemberCurves(model, predictor, trial_values)
+    if isinstance(predictor, Forest):
+        kind = CombinationCurves if mixes_features else ForestCurves
+        return kind(model, predictor, trial_values)
+    has_pairs = isinstance(predictor, Tables) and any(len(t.columns) > 1 for t in predictor.tables)
+    if isinstance(predictor, Linear | Tables) and not (mixes_features or has_pairs):
+        return AddendCurves(model, trial_values)
+    return RescoredCurves(model, trial_values)
+
+
+class MemberCurves:
+    """Curves of an ensemble: each member's own curves, through that member's link."""
+
+    def __init__(self, model: ScoringModel, ensemble: Ensemble, trial_values: Floats) -> None:
+        self._members = []
+        for member, own in ensemble.with_columns():
+            alone = replace(model, columns=model.columns[own], predictor=member.predictor)
+            self._members.append((member, alone, approximate_curves(alone, trial_values)))
+        self._n_values = trial_values.shape[1]
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        total = np.zeros((len(row_of_query), self._n_values))
+        for member, alone, curves in self._members:
+            # The last column is left at 0, and so gives the member's output for the row as it is.
+            moves = np.zeros((len(row_of_query), self._n_values + 1))
+            moves[:, :-1] = curves.changes(rows, row_of_query, feature_of_query)
+            outputs = member.output(alone.raw_scores(rows)[row_of_query, None] + moves)
+            total += outputs[:, :-1] - outputs[:, -1:]
+        return total
+
+
+class AddendCurves:
+    """Curves of a sum whose addends each read one feature, so that all rows share a curve."""
+
+    def __init__(self, model: ScoringModel, trial_values: Floats) -> None:
+        self._contributions = ModelByModel([model])
+        self._shapes = self._contributions.of_first(np.ascontiguousarray(trial_values.T)).T
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        own = self._contributions.of_first(rows)[row_of_query, feature_of_query]
+        return self._shapes[feature_of_query] - own[:, None]
+
+
+class CombinationCurves:
+    """Curves of a forest, some of whose columns combine several features.
+
+    The trial values of such a feature give each row other columns, so each query has its own walk.
+    """
+
+    def __init__(self, model: ScoringModel, forest: Forest, trial_values: Floats) -> None:
+        self._model, self._trial_values = model, trial_values
+        self._plain, self._surface = (
+            ForestCurves(model, forest, trial_values),
+            ForestSurface(forest),
+        )
+        combined = {at for each in model.columns if len(each.features) > 1 for at in each.features}
+        self._is_combined = np.isin(np.arange(len(model.schema)), list(combined))
+        self._moved: dict[int, tuple[Ints, ColumnReader]] = {}
+        for feature in combined:
+            moved = np.flatnonzero([feature in column.features for column in model.columns])
+            reader = ColumnReader([model.columns[at] for at in moved], len(model.schema))
+            self._moved[feature] = moved, reader
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        changes = np.zeros((len(row_of_query), self._trial_values.shape[1]))
+        if (is_plain := ~self._is_combined[feature_of_query]).any():
+            asked = row_of_query[is_plain], feature_of_query[is_plain]
+            changes[is_plain] = self._plain.changes(rows, *asked)
+        columns = np.array(self._model.reader.read(rows), order="C")
+        for feature in set(feature_of_query[~is_plain].tolist()):
+            (moved, reader), values = self._moved[feature], self._trial_values[feature]
+            values = values[~np.isnan(values)]  # The list is padded at its end.
+            queries = np.flatnonzero(feature_of_query == feature)
+            for start in range(0, len(queries), BLOCK_QUERIES):
+                block = queries[start : start + BLOCK_QUERIES]
+                # The last trial of each row keeps the row's own value.
+                trials = rows[row_of_query[block], None].repeat(len(values) + 1, axis=1)
+                trials[:, :-1, feature] = values
+                tried = reader.read(trials.reshape(-1, rows.shape[1]))
+                by_query = tried.reshape(len(block), -1, len(moved)).transpose(0, 2, 1).copy()
+                for query, swept in zip(block.tolist(), by_query, strict=True):
+                    scores = self._surface(columns[row_of_query[query]], [Sweep(moved, swept)])
+                    changes[query, : len(values)] = scores[:-1] - scores[-1]
+        return changes
+
+
+class RescoredCurves:
+    """Curves of any model, from scoring each changed row anew."""
+
+    def __init__(self, model: ScoringModel, trial_values: Floats) -> None:
+        self._model, self._trial_values = model, trial_values
+
+    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
+        changes = np.empty((len(row_of_query), self._trial_values.shape[1]))
+        scores = self._model.raw_scores(rows)
+        for start in range(0, len(changes), BLOCK_QUERIES):
+            block = slice(start, start + BLOCK_QUERIES)
+            row, feature = row_of_query[block], feature_of_query[block]
+            trials = rows[row, None].repeat(changes.shape[1], axis=1)
+            trials[np.arange(len(row)), :, feature] = self._trial_values[feature]
+            tried = self._model.raw_scores(trials.reshape(-1, rows.shape[1]))
+            changes[block] = tried.reshape(len(row), -1) - scores[row, None]
+        return changes
