@@ -6,7 +6,8 @@ import pytest
 
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.method.trial_values import N_TRIAL_VALUES
-from triad_server.method.what_if import RescoredCurves, curves_of
+from triad_server.method.what_if import curves_of
+from triad_server.method.what_if_approximate import RescoredCurves
 from triad_server.method.what_if_trees import ForestCurves
 
 

@@ -5,29 +5,15 @@ The rest of the applicant stays as it is, except that a field moves the features
 
 import math
 from collections.abc import Collection
-from typing import Protocol
 
 import numpy as np
 
 from triad_server.method.attribution import Attribution
 from triad_server.method.exact import ExactAttribution
-from triad_server.method.what_if_trees import ForestCurves
+from triad_server.method.what_if_approximate import BLOCK_QUERIES, Curves, approximate_curves
 from triad_server.model.arrays import Floats, Ints, starts_of
-from triad_server.model.columns import Column
-from triad_server.model.forest import Forest
 from triad_server.model.grid import slots_of
 from triad_server.model.scoring_model import ScoringModel
-
-# Each query makes a copy of its row for each trial value, so this bounds the memory.
-_BLOCK_QUERIES = 128
-
-
-class Curves(Protocol):
-    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
-        """Compute the change in the raw score, as query by trial value.
-
-        Each feature is one that the model uses, and no row is asked about one feature twice.
-        """
 
 
 def curves_of(model: ScoringModel, attribution: Attribution, trial_values: Floats) -> Curves:
@@ -52,25 +38,7 @@ def _curves_of_one_feature(
 ) -> Curves:
     if isinstance(attribution, ExactAttribution):
         return TermCurves(attribution, trial_values)
-    is_plain = all(isinstance(column, Column) for column in model.columns)
-    if is_plain and isinstance(model.predictor, Forest):
-        return ForestCurves(model, model.predictor, trial_values)
-    return RescoredCurves(model, trial_values)
-
-
-class RescoredCurves:
-    """Curves of any model, from scoring each changed row anew."""
-
-    def __init__(self, model: ScoringModel, trial_values: Floats) -> None:
-        self._model, self._trial_values = model, trial_values
-
-    def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
-        scores = self._model.raw_scores(rows)
-        changes = [
-            self._model.what_if(rows[row], feature, self._trial_values[feature]) - scores[row]
-            for row, feature in zip(row_of_query, feature_of_query.tolist(), strict=True)
-        ]
-        return np.reshape(changes, (-1, self._trial_values.shape[1]))
+    return approximate_curves(model, trial_values)
 
 
 class DerivedCurves:
@@ -116,8 +84,8 @@ class DerivedCurves:
             )
         for field in set(feature_of_query[is_input].tolist()):
             queries = (feature_of_query == field).nonzero()[0]
-            for start in range(0, len(queries), _BLOCK_QUERIES):
-                block = queries[start : start + _BLOCK_QUERIES]
+            for start in range(0, len(queries), BLOCK_QUERIES):
+                block = queries[start : start + BLOCK_QUERIES]
                 scores = self._scores(rows[row_of_query[block]], field)
                 changes[block] = scores[:, :-1] - scores[:, -1:]
         return changes
