@@ -1,9 +1,15 @@
 import math
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from triad_server import TriadExplainer
+from triad_server.build.rewording import revised
+from triad_server.build.wording import starter_catalog
+from triad_server.bundle import file as bundle_file
 from triad_server.errors import CatalogError, InputError
 from triad_server.model.expressions import Expression
 from triad_server.model.schema import Feature, Schema
@@ -12,7 +18,9 @@ from triad_server.reasons.catalog_file import asked_levers, catalog_toml, read_c
 from triad_server.reasons.levers import Lever, Move, narrowed
 from triad_server.wire.catalogs import catalog_from, catalog_message, lever_from
 from triad_server.wire.generated.v1 import model_pb2 as pb
+from triad_server.wire.metadata import model_message
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 TERM = Feature.of_levels("term", ["24", "36", "60"])
 SCHEMA = Schema((Feature("loan"), Feature("debt"), Feature("income"), TERM, Feature("late")))
 LEVERS = """
@@ -141,3 +149,27 @@ def test_no_request_permits_a_change_that_the_catalog_does_not(own, asked):
         return
     for old in (None, -1, 10):
         assert all(permits(own, old, new) for new in range(5) if permits(lever, old, new))
+
+
+def test_saved_levers_open_and_outlive_other_changes_to_the_bundle(tmp_path):
+    saved = (
+        Lever("debt ratio", Move.DOWN, 0, 0.9, or_supply=True),
+        Lever("income", Move.SUPPLY),
+        Lever("job", Move.EITHER, levels=("office", "self")),
+        Lever("noise", Move.UP),
+    )
+    explainer = TriadExplainer.load(FIXTURES / "format-3-gam-levers.triad")
+    explainer.with_policy(max_reasons=2).upgraded().save(tmp_path / "changed.triad")
+    model = bundle_file.load(tmp_path / "changed.triad").model
+    assert model.catalog.levers == starter_catalog(model).levers == saved
+    described = model_message(model, pb.ModelRef()).catalog.levers
+    assert tuple(map(lever_from, described)) == saved
+
+
+def test_a_new_catalog_that_drops_or_cannot_use_a_lever_gets_a_note(caplog):
+    model = bundle_file.load(FIXTURES / "format-3-gam-levers.triad").model
+    features = {**model.catalog.features, "rent": model.catalog.features["noise"]}
+    levers = (*model.catalog.levers[1:], Lever("rent", Move.DOWN))
+    revised(model, replace(model.catalog, features=features, levers=levers))
+    assert "no field for the levers 'rent'" in caplog.text
+    assert "no longer lists the levers 'debt ratio'" in caplog.text

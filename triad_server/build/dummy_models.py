@@ -197,7 +197,8 @@ class DummySource(Source):
                 pair = rows[[blank.argmax()] * 2]
                 pair[1, at] = np.bincount(rows[~blank, at].astype(np.intp)).argmax()
                 # With drop_first, a blank may have the commonest level's dummies anyway.
-                if not np.array_equal(*self._reader.read(pair), equal_nan=True):
+                as_blank, as_mode = self._reader.read(pair)
+                if not np.array_equal(as_blank, as_mode, equal_nan=True):
                     modes[at] = pair[1, at]
         if not modes:
             return None
@@ -223,8 +224,9 @@ class DummySource(Source):
     def _with_dummies(self, frame: pd.DataFrame) -> pd.DataFrame:
         made = library_frame(self.inner, self._reader.read(plain_rows(frame, self.model.schema)))
         # The other columns go to the library as they were given, so that it checks their encoding.
-        given = frame.set_axis(made.index)
-        return made.assign(**{name: given[name] for name in made if name not in self._columns})
+        others = [name for name in made.columns if name not in self._columns]
+        made[others] = frame[others].set_axis(made.index)
+        return made
 
     def _inner_training(self, training: Training) -> Training:
         rows = self._reader.read(training.rows)

@@ -75,7 +75,8 @@ class _Lever(_Entry):
         return entry if isinstance(entry, dict) else {"move": entry}
 
     def of_field(self, field: str) -> Lever:
-        return Lever(field, **dict(self) | {"levels": tuple(map(level_text, self.levels))})
+        levels = tuple(map(level_text, self.levels))
+        return Lever(field, self.move, self.least, self.most, levels, self.or_supply)
 
 
 class _File(_Entry):

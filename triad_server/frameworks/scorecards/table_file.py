@@ -182,12 +182,16 @@ def _bin_texts(cells: _Cells, headings: Headings) -> list[str]:
 
 
 def _numbers_the_bins(names: list[str], texts: list[str]) -> bool:
-    filled = accumulate(names, lambda above, name: name or above)
+    filled = list(accumulate(names, _or_above))
     runs = groupby(zip(filled, texts, strict=True), key=lambda row: row[0])
     features = ([text for _, text in run if text] for _, run in runs)
     return all(
         own in ([str(at + first) for at in range(len(own))] for first in (0, 1)) for own in features
     )
+
+
+def _or_above(above: str, name: str) -> str:
+    return name or above
 
 
 def _with_base_from_titles(
