@@ -273,6 +273,20 @@ def test_levels_and_blanks_may_stand_in_the_columns_of_bounds(saved):
     assert tie_to_data(read_model(saved(text)), rows).raw_scores(rows).tolist() == [11, 12, 23]
 
 
+def test_a_number_that_no_bin_plainly_holds_is_an_error_for_that_applicant(saved, caplog):
+    text = "feature,lower,upper,points\nage,0,2.5,30\nage,2.5,5,20\nage,6,9,10\n"
+    ages = pd.DataFrame({"age": np.arange(200) % 10})
+    fitted = fit_bagged(saved(text), ages, ages["age"] + ages.index % 7 > 8, n_bags=2)
+    assert "no points for some numbers of 'age'" in caplog.text
+    explainer = TriadExplainer(fitted, ages, adverse="low")
+    scores = explainer.explain(pd.DataFrame({"age": [0, 2.4, 2.6, 5, 6, 9]})).scores
+    assert scores["raw_score"].tolist() == [30, 30, 20, 20, 10, 10]
+    assert explainer.score_range.loc[("possible", "raw_score")].tolist() == [10, 30]
+    for age in -1, 2.5, 5.5, 10:
+        with pytest.raises(InputError, match="'age' has a value that"):
+            explainer.explain(pd.DataFrame({"age": [age]}))
+
+
 @pytest.mark.parametrize(
     ("header", "lacking"),
     [

@@ -7,10 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from triad_server import TriadExplainer
+from triad_server.build.from_files import fit_file
+from triad_server.build.preparation import Preparation
 from triad_server.build.rewording import revised
+from triad_server.build.training_file import Roles
 from triad_server.build.wording import starter_catalog
 from triad_server.bundle import file as bundle_file
+from triad_server.data import open_table
 from triad_server.errors import CatalogError, InputError
+from triad_server.frameworks.training import Bagging
 from triad_server.model.expressions import Expression
 from triad_server.model.schema import Feature, Schema
 from triad_server.reasons.catalog import Catalog
@@ -87,6 +92,16 @@ def test_a_lever_that_cannot_be_is_refused(line, problem, tmp_path):
 def test_a_derived_feature_is_no_lever():
     ratio = Feature("ratio", expression=Expression("input", position=0))
     assert "derived" in Lever("ratio", Move.DOWN).why_unfit(ratio)
+
+
+def test_a_lever_may_be_a_field_that_only_feeds_a_derived_feature(tmp_path):
+    lines = (f"{10 + row % 17},{20 + row % 7},{int(row % 17 > 9)}" for row in range(200))
+    (tmp_path / "data.csv").write_text("\n".join(["loan,value,bad", *lines]))
+    catalog = replace(Catalog.from_names(["value", "ltv"]), levers=(Lever("loan", Move.DOWN),))
+    roles = Roles("bad", "1", drop=["loan"], derive={"ltv": "loan / value"})
+    table, settings = open_table(tmp_path / "data.csv"), Preparation(catalog=catalog)
+    model = fit_file(table, roles, "gam", {}, Bagging(2), settings)
+    assert narrowed(model.catalog.levers, (), model.schema) == catalog.levers
 
 
 def test_a_request_keeps_what_it_does_not_narrow():

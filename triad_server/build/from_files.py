@@ -75,11 +75,13 @@ def fit_file(
     settings = replace(settings, adverse=data.adverse)
     # These checks come before the fit, so that a mistake in the options is reported at once.
     settings.reason_policy(Link(LinkKind.LOGIT if data.labels.binary else LinkKind.IDENTITY))
+    fields = {each.name: each for each in (*derived.inputs, *schema.features)}
     if catalog := settings.catalog:
-        catalog.check_fits(schema, set(range(features.shape[1])))
+        # A lever may be a field that is not scored itself, and only feeds a derived feature.
+        whole = Schema(tuple(fields.values()))
+        catalog.check_fits(whole, {whole.positions[name] for name in schema.names})
         if not allow_monotone_special:
             refuse_ordered_specials(features, monotone, catalog)
-    fields = {each.name: each for each in (*derived.inputs, *schema.features)}
     sent = tuple(feature for name, feature in fields.items() if name not in roles.derive)
     settings = _with_applicants_read(settings, Schema(sent))
     fitted = fit_model(features, data.labels, data.weights, design, bagging)
