@@ -10,7 +10,18 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import machine
 from benchmarks.machine import Unmeasured, say
-from benchmarks.sections import commands, http_api, kernel, library, load, scale, service, stress
+from benchmarks.sections import (
+    changes,
+    commands,
+    derived,
+    http_api,
+    kernel,
+    library,
+    load,
+    scale,
+    service,
+    stress,
+)
 from benchmarks.table import Findings, Row, render
 from benchmarks.workloads import Size, Suite
 
@@ -21,9 +32,11 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     library.exact,
     library.ebm,
     library.real_files,
+    changes.changes,
     commands.one_row,
     commands.replay,
     service.unary,
+    derived.derived,
     http_api.http_api,
     service.batch,
     service.footprint,

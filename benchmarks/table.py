@@ -8,7 +8,7 @@ from typing import Literal
 from benchmarks.machine import Unmeasured
 from benchmarks.timing import Figure
 
-Unit = Literal["seconds", "seconds a row", "bytes", "rows a second"]
+Unit = Literal["seconds", "seconds a row", "bytes", "rows a second", "count"]
 
 _HEADINGS = ("Work", "TRIAD", "Measured against", "Reference", "Ratio", "Target", "Result")
 _HOLDS = {"or less": operator.le, "or more": operator.ge}
@@ -59,6 +59,8 @@ def render(findings: Sequence[Row | str]) -> str:
 def _with_unit(figure: Figure, unit: Unit) -> str:
     if isinstance(figure, Unmeasured):
         return " ".join(str(figure).split())
+    if unit == "count":
+        return f"{figure:,.3g}" if figure % 1 else f"{figure:,.0f}"
     if unit == "bytes":
         return f"{_rounded(figure / 1e6)} MB"
     if unit == "rows a second":
