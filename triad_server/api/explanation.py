@@ -199,7 +199,9 @@ class TriadExplanation:
         return frame_of({"row": row, "rank": rank, **columns_of(fields.PER_REASON, decisions)})
 
     @checked
-    def waterfall(self, row: int = 0, max_features: int = 20, max_reasons: int = 0) -> "Figure":
+    def waterfall(
+        self, row: int = 0, max_features: int = 20, max_reasons: int = 0, lever: str | None = None
+    ) -> "Figure":
         """Draw one applicant's values and channels, from the intercept to the raw score.
 
         Information is solid, Density hatched and Missingness gray. Each feature that a reason
@@ -214,6 +216,9 @@ class TriadExplanation:
             feature always has a bar of its own, even if that makes more.
         max_reasons : int, default 0
             As for `reasons`.
+        lever : str, optional
+            One of the catalog's levers. A chart below then shows the score over that field's
+            values, with the cutoff, the applicant's own value, and what would be approved.
 
         Returns
         -------
@@ -232,7 +237,9 @@ class TriadExplanation:
         cells = [float(str(cell)) if isinstance(cell, np.floating) else cell for cell in cells]
         values = [None if pd.isna(cell) else level_text(cell) for cell in cells]
         case = Case(self._decisions[row : row + 1], self._digests(), values, row)
-        return draw_waterfall(case, max_features, max_reasons)
+        return draw_waterfall(
+            case, max_features, max_reasons, None if lever is None else str(lever)
+        )
 
 
 @checked
