@@ -122,7 +122,7 @@ def test_a_search_that_finds_nothing_says_if_the_files_are_damaged(folder, capsy
 
 @pytest.mark.parametrize("pack", [lambda path: path, gzipped])
 def test_a_search_by_id_checks_the_files_that_hold_the_id(folder, pack, capsys, monkeypatch):
-    monkeypatch.setattr(files, "_SCANNED_BYTES", LINES[0].index(b'"single"') + 3)
+    monkeypatch.setattr(files, "_PIECE_BYTES", LINES[0].index(b'"single"') + 3)
     (other := folder / "other.jsonl").write_bytes(LINES[1])
     for path in files_of(folder):
         pack(path)

@@ -31,10 +31,11 @@ _PIECE = 2047
 def lines(previous: bytes, entries: list[bytes]) -> tuple[bytes, bytes]:
     """Salt and hash the entries. Return them as whole lines, with the last line's hash."""
     parts: list[bytes] = []
-    for entry in entries:
+    # Without a salt, erased values could be found by hashing guesses.
+    salts = os.urandom(_SALT_BYTES * len(entries)).hex(" ", _SALT_BYTES).encode().split()
+    for entry, salt in zip(entries, salts, strict=True):
         header, marker, rest = entry.partition(_OPTIONS)
-        # Without a salt, erased values could be found by hashing guesses.
-        personal = b'%b%b"%b%b' % (_SALT, os.urandom(_SALT_BYTES).hex().encode(), marker, rest)
+        personal = b"".join((_SALT, salt, b'"', marker, rest))
         personal_hash = _hash(personal)
         previous = _hash(previous + header + personal_hash)
         parts += header, personal, _HASHES % (personal_hash, previous)
@@ -64,9 +65,8 @@ def is_intact(previous: bytes, line: bytes) -> bool:
     if kind == b"erasure":
         is_marked = is_format_1(line) and is_erased(line)
         return is_marked and _hash(previous + entry + stated) == inner_hash
-    header, marker, rest = entry.partition(_SALT)
-    if marker:
-        personal_fits = _hash(marker + rest) == inner_hash
+    if (salt_at := entry.find(_SALT)) >= 0:
+        header, personal_fits = entry[:salt_at], _hash(entry[salt_at:]) == inner_hash
     else:
         header, marks = _ERASED.subn(b"", entry)
         personal_fits = marks == 1
@@ -90,7 +90,7 @@ def _end_of(line: bytes) -> re.Match[bytes] | None:
 
 
 def _hash(data: bytes) -> bytes:
-    hashed = sha256()
-    for start in range(0, len(data), _PIECE):
+    hashed = sha256(data[:_PIECE])
+    for start in range(_PIECE, len(data), _PIECE):
         hashed.update(data[start : start + _PIECE])
     return hashed.hexdigest().encode()

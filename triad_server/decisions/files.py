@@ -27,8 +27,8 @@ _DAY = re.compile(r"\d{4}-\d\d-\d\d(?=T)")
 _MAY_HOLD_LINES = re.compile(r"\.jsonl|\.(?:tar|tgz|zip|7z)\b")
 # No server writes a line this long. The limit bounds the memory that a damaged file takes.
 _LONGEST_LINE = 2**28
-# A file is scanned in pieces that stay in the processor's cache.
-_SCANNED_BYTES = 2**18
+# A file is read in pieces that take few system calls, and stay in the processor's cache.
+_PIECE_BYTES = 2**18
 
 
 def bundle_path(folder: Path, digest: str) -> Path:
@@ -130,7 +130,7 @@ def is_gzipped(path: Path) -> bool:
 def unpacked(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file for reading. Damage to a gzipped file raises an OSError, as other faults do."""
     try:
-        with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        with gzip.open(path) if is_gzipped(path) else path.open("rb", _PIECE_BYTES) as file:
             yield file
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise OSError(0, "it is compressed, and damaged or incomplete", str(path)) from None
@@ -152,11 +152,13 @@ def lines_of(path: Path) -> Iterator[Line]:
 
 def contains(path: Path, text: bytes) -> bool:
     """Say whether a file holds this text, many times faster than its lines can be read."""
+    tail = b""
     with unpacked(path) as file:
-        # Each piece is read on to the end of a line, so that no piece ends inside the text.
-        while piece := file.read(_SCANNED_BYTES) + file.readline(_LONGEST_LINE):
-            if text in piece:
+        while piece := file.read(_PIECE_BYTES):
+            # The text may start in the piece before.
+            if text in piece or text in tail + piece[: len(text)]:
                 return True
+            tail = (tail + piece[-len(text) :])[-len(text) :]
     return False
 
 
