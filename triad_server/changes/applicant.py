@@ -7,14 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.changes.space import MovableField, Space
-from triad_server.lazy import lazy
-from triad_server.model.arrays import Bools, Floats
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
 
 # A surface's roundoff is far below this share of the cutoff's size.
 _DOUBT = 1e-9
 # Work is counted in points of a surface. A surface takes as long to start as this many points.
 _WORK_TO_START, _WORK_OF_A_PART = 20_000, 2
+# The guard's evaluator decides this many splits in the time of a point, for a block of rows.
+_PARTS_TO_A_POINT, _BLOCK_ROWS = 4, 1024
+
+# The first and the last of some consecutive steps.
+Run = tuple[float, float]
+Steps = dict[MovableField, float]
 
 
 class Trial(NamedTuple):
@@ -39,32 +44,25 @@ class Applicant:
         self._highest_approved = policy.sign * (policy.cutoff or 0) - space.scorer.rounding
         self._doubt = _DOUBT * (1 + abs(self._highest_approved))
 
-    def changed(self, steps: dict[MovableField, float]) -> "Applicant":
-        return Applicant(self._space, self._policy, self.rows_with(steps)[0]) if steps else self
+    def changed(self, steps: Steps) -> "Applicant":
+        return Applicant(self._space, self._policy, self._rows_with([steps])[0]) if steps else self
 
-    def rows_with(
-        self, steps: dict[MovableField, float] | dict[MovableField, Floats], count: int = 1
-    ) -> Floats:
-        """Copy the row `count` times, with some fields at other steps."""
-        rows = self.row[None].repeat(count, axis=0)
-        for field, step in steps.items():
-            rows[:, field.at] = step / field.steps_in_one
-        return self._space.scorer.schema.with_derived(rows)
-
-    def approved_score(self, steps: dict[MovableField, float]) -> float | None:
-        """Score the changed row with the guard's evaluator. Give None unless it is approved."""
-        rows, scorer = self.rows_with(steps), self._space.scorer
-        score = float(scorer.raw_scores(rows)[0])
-        is_approved = -math.inf < self._policy.sign * score <= self._highest_approved
-        return score if is_approved and not scorer.errors_of(rows) else None
+    def approved_scores(self, plans: Sequence[Steps]) -> list[float | None]:
+        """Score each changed row with the guard's evaluator. Give None where it is not approved."""
+        rows, scorer, sign = self._rows_with(plans), self._space.scorer, self._policy.sign
+        errors = scorer.errors_of(rows)
+        return [
+            score
+            if -math.inf < sign * score <= self._highest_approved and at not in errors
+            else None
+            for at, score in enumerate(scorer.raw_scores(rows).tolist())
+        ]
 
     def scores(self, trials: Sequence[Trial]) -> Floats:
         """Compute the raw score at each combination of steps, or NaN where the model has none."""
         if (axis := _shortest_entangled(trials)) is not None:
             (field, steps), rest = trials[axis], [*trials[:axis], *trials[axis + 1 :]]
             return np.stack([self.changed({field: step}).scores(rest) for step in steps], axis)
-        if len(trials) == 1 and (place := self._space.traced.get(trials[0].field)):
-            return self._trace[place][trials[0].field.highs.searchsorted(trials[0].steps)]
         moves = [(trial.field.influence, trial.values) for trial in trials]
         sweeps = [each.sweep(self.row, values) for each, values in moves]
         scores = self._space.surface(self._columns, sweeps)
@@ -96,27 +94,51 @@ class Applicant:
         points, space = math.prod(len(trial.steps) for trial in trials), self._space
         return (points + _WORK_TO_START) * space.members + _WORK_OF_A_PART * space.parts
 
-    def hopeless_alone(self) -> set[MovableField]:
-        """Find traced fields that have no approved value, in a few calls for them all."""
-        space = self._space
-        if not space.traced:
-            return set()
-        best = np.fmin.reduceat(self._policy.sign * self._trace, space.trace_starts).tolist()
-        highest = self._highest_approved + self._doubt
-        return {field for field, score in zip(space.traced, best, strict=True) if score > highest}
+    def traced_runs(self) -> dict[MovableField, list[Run]]:
+        """Find the approved runs of all the traced fields at once, over their training ranges.
 
-    @lazy
-    def _trace(self) -> Floats:
-        return self._space.trace(self._columns)
+        There is no answer if a score is so near the cutoff that the guard's evaluator must decide.
+        """
+        if (trace := self._space.trace) is None:
+            return {}
+        over = self._policy.sign * trace.curves(self._columns) - self._highest_approved
+        if np.count_nonzero(np.abs(over) <= self._doubt):
+            return {}
+        approved = over < 0
+        continues = approved[:-1] & approved[1:] & trace.touches_next
+        firsts, lasts = approved.copy(), approved
+        firsts[1:] ^= continues
+        lasts[:-1] ^= continues
+        found: list[list[Run]] = [[] for _ in trace.fields]
+        runs = zip(trace.lows[firsts].tolist(), trace.highs[lasts].tolist(), strict=True)
+        for at, run in zip(trace.field_of_cell[firsts].tolist(), runs, strict=True):
+            found[at].append(run)
+        return dict(zip(trace.fields, found, strict=True))
 
-    def _rescored(self, trials: Sequence[Trial], places: Sequence[np.ndarray]) -> Floats:
+    def _rows_with(self, plans: Sequence[Steps]) -> Floats:
+        rows = self.row[None].repeat(len(plans), axis=0)
+        for at, steps in enumerate(plans):
+            for field, step in steps.items():
+                rows[at, field.at] = step / field.steps_in_one
+        return self._space.scorer.schema.with_derived(rows)
+
+    def _rescored(self, trials: Sequence[Trial], places: Sequence[Ints]) -> Floats:
         """Score some points of a surface with the guard's evaluator, as adverse scores."""
-        scores = []
-        for block in np.array_split(np.array(places), len(places[0]) // 1024 + 1, axis=1):
-            steps = {trial.field: trial.steps[at] for trial, at in zip(trials, block, strict=True)}
-            scores.append(self._space.scorer.raw_scores(self.rows_with(steps, block.shape[1])))
-        self.work += len(places[0]) * (len(self.row) + self._space.parts)
+        scorer, scores = self._space.scorer, []
+        for block in np.array_split(np.array(places), len(places[0]) // _BLOCK_ROWS + 1, axis=1):
+            rows = self.row[None].repeat(block.shape[1], axis=0)
+            for trial, its_places in zip(trials, block, strict=True):
+                rows[:, trial.field.at] = trial.values[its_places]
+            scores.append(scorer.raw_scores(scorer.schema.with_derived(rows)))
+        self.work += len(places[0]) * (len(self.row) + self._space.parts // _PARTS_TO_A_POINT)
         return self._policy.sign * np.concatenate(scores)
+
+
+def runs_of(lows: Floats, highs: Floats) -> list[Run]:
+    """Join the cells that touch."""
+    is_apart = lows[1:] > highs[:-1] + 1
+    firsts, lasts = [*lows[:1], *lows[1:][is_apart]], [*highs[:-1][is_apart], *highs[-1:]]
+    return list(zip(map(float, firsts), map(float, lasts), strict=True))
 
 
 def are_entangled(one: MovableField, other: MovableField) -> bool:

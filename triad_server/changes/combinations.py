@@ -1,14 +1,14 @@
 """The search for the least plan of two or of three changes, within a limit of work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.applicant import Applicant, Trial
-from triad_server.changes.curves import CellCurve
+from triad_server.changes.applicant import Applicant, Steps, Trial
+from triad_server.changes.curves import Reach, steps_of
 from triad_server.changes.space import MovableField
 from triad_server.changes.surfaces import along
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -21,7 +21,7 @@ _BLOCK_WORK = 2**18
 _ROUGH_STEPS, _WORK_FOR_A_ROUGH_PASS = 16, 2**23
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """One side of a block of combinations: steps of one field, their shifts, and the least one."""
 
     trial: Trial
@@ -29,15 +29,22 @@ class _Side(NamedTuple):
     least: float
 
     @classmethod
-    def of(cls, field: MovableField, steps: Floats, shifts: Floats) -> "_Side":
+    def of(cls, field: MovableField, steps: Floats, shifts: Floats) -> "Side":
         return cls(Trial(field, steps), shifts, float(shifts.min()))
 
-    def only(self, kept: Bools | Ints | slice) -> "_Side":
+    def only(self, kept: Bools | Ints | slice) -> "Side":
         return self.of(self.trial.field, self.trial.steps[kept], self.shifts[kept])
 
-    def thinned(self) -> "_Side":
+    def thinned(self) -> "Side":
         places = np.linspace(0, len(self.shifts) - 1, min(_ROUGH_STEPS, len(self.shifts)))
         return self.only(places.astype(np.intp))
+
+
+def sides_of(
+    applicant: Applicant, reaches: Sequence[Reach], dense: Collection[MovableField]
+) -> list[Side]:
+    found = ((reach.field, *steps_of(applicant, reach, reach.field in dense)) for reach in reaches)
+    return [Side.of(field, steps, shifts) for field, steps, shifts in found if len(steps)]
 
 
 class Combinations:
@@ -46,11 +53,10 @@ class Combinations:
     `steps` is empty if none was found. `is_complete` is false if the search met its limit of work.
     """
 
-    def __init__(self, applicant: Applicant, curves: Sequence[CellCurve], size: int) -> None:
+    def __init__(self, applicant: Applicant, sides: Sequence[Side], size: int) -> None:
         self._applicant, self._size = applicant, size
-        self.steps: dict[MovableField, float] = {}
+        self.steps: Steps = {}
         self.shift = math.inf
-        sides = [_Side.of(curve.reach.field, curve.steps, curve.shifts) for curve in curves]
         longest = sorted(len(side.shifts) for side in sides)[-size:]
         # A rough plan rules out most of the fine steps, and stands if the limit is met.
         is_indirect = any(side.trial.field.influence.is_indirect for side in sides)
@@ -58,7 +64,7 @@ class Combinations:
             self._search([side.thinned() for side in sides])
         self.is_complete = self._search(sides)
 
-    def _search(self, sides: Sequence[_Side]) -> bool:
+    def _search(self, sides: Sequence[Side]) -> bool:
         applicant, limit = self._applicant, self._applicant.work + WORK_LIMIT
         for combination in combinations(sides, self._size):
             blocks = [combination]
@@ -76,7 +82,7 @@ class Combinations:
                     self._try(block)
         return True
 
-    def _within_shift(self, block: Sequence[_Side]) -> Sequence[_Side]:
+    def _within_shift(self, block: Sequence[Side]) -> Sequence[Side]:
         """Keep the steps that could be part of a smaller plan than the best so far."""
         if not self.steps:
             return block
@@ -84,7 +90,7 @@ class Combinations:
             return ()
         return [side.only(side.shifts <= side.least + spare) for side in block]
 
-    def _try(self, block: Sequence[_Side]) -> None:
+    def _try(self, block: Sequence[Side]) -> None:
         approved = self._applicant.approves([side.trial for side in block])
         if not np.count_nonzero(approved):
             return
@@ -97,7 +103,7 @@ class Combinations:
             self.steps = {t.field: float(t.steps[at]) for t, at in zip(trials, best, strict=True)}
 
 
-def _halves(block: Sequence[_Side]) -> list[tuple[_Side, ...]]:
+def _halves(block: Sequence[Side]) -> list[tuple[Side, ...]]:
     """Divide a block across its longest side. The half with the least shift comes last."""
     axis = max(range(len(block)), key=lambda axis: len(block[axis].shifts))
     middle = len(block[axis].shifts) // 2

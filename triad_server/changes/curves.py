@@ -1,14 +1,12 @@
-"""The values that one lever lets an applicant take, cut into cells that each have one verdict."""
+"""The values that one lever lets an applicant take, and which of them would be approved."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.applicant import Applicant, Trial
+from triad_server.changes.applicant import Applicant, Run, Trial, runs_of
 from triad_server.changes.space import MovableField, cut_after
-from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.levers import Lever
 
@@ -19,49 +17,63 @@ _BLOCK_STEPS = 2048
 
 
 class Reach(NamedTuple):
-    """The cells that a lever may move to. A shift is measured from the step `start`."""
+    """Where a lever may go: to a number from step `first` to `last`, or to a level in `codes`.
+
+    A number's shift is measured from the step `start`.
+    """
 
     field: MovableField
-    lows: Floats
-    highs: Floats
-    start: float
     is_supplied: bool
+    first: float = 0.0
+    last: float = 0.0
+    start: float = 0.0
+    codes: tuple[float, ...] = ()
+
+    def shift_to(self, step: float) -> float:
+        """Measure a step's shift. A level's is the percentage of training rows without it."""
+        if scale := self.field.scale:
+            return abs(scale.percentile_of(step) - scale.percentile_of(self.start))
+        return 100 - 100 * self.field.level_shares[step]
 
 
 def reach_of(field: MovableField, lever: Lever, own: float) -> Reach | None:
     """Find where a lever may go from an applicant's own value, or None if it cannot move."""
-    is_supplied, scale = field.is_missing(own), field.scale
+    is_supplied, lowers, raises = field.is_missing(own), lever.lowers, lever.raises
     # A special value is no quantity, so nothing is above or below it.
-    moves = (lever.lowers or lever.raises) and own not in field.specials
+    moves = (lowers or raises) and own not in field.specials
     if not (lever.supplies if is_supplied else moves) or not len(field.influence.columns):
         return None
-    if scale is None:
-        codes = field.lows[np.isin(field.lows, lever.level_codes(field.feature))]
-        codes = codes[codes != own]
-        return Reach(field, codes, codes, 0, is_supplied) if len(codes) else None
-    first = scale.first if lever.least is None else scale.step_from(lever.least)
-    last = scale.last if lever.most is None else scale.step_up_to(lever.most)
-    if not is_supplied and not lever.lowers:
+    if (scale := field.scale) is None:
+        allowed = set(lever.level_codes(field.feature)) - {own}
+        codes = tuple(code for code in field.level_shares if code in allowed)
+        return Reach(field, is_supplied, codes=codes) if codes else None
+    first = scale.first if lever.least is None else max(scale.first, scale.step_from(lever.least))
+    last = scale.last if lever.most is None else min(scale.last, scale.step_up_to(lever.most))
+    if not is_supplied and not lowers:
         first = max(first, scale.step_up_to(own) + 1)
-    if not is_supplied and not lever.raises:
+    if not is_supplied and not raises:
         last = min(last, scale.step_from(own) - 1)
-    cells = slice(field.highs.searchsorted(first), field.lows.searchsorted(last, "right"))
-    if first > last or cells.start >= cells.stop:
-        return None
-    lows, highs = np.maximum(field.lows[cells], first), np.minimum(field.highs[cells], last)
     start = scale.median if is_supplied else own * scale.steps_in_one
-    return Reach(field, lows, highs, min(max(start, scale.first - 1), scale.last + 1), is_supplied)
+    start = min(max(start, scale.first - 1), scale.last + 1)
+    return Reach(field, is_supplied, first, last, start) if first <= last else None
 
 
 def cells_of(applicant: Applicant, reach: Reach, is_dense: bool = False) -> tuple[Floats, Floats]:
-    """Cut a lever's cells at the edges that its formulas have for this applicant.
+    """List a lever's cells, cut also at the edges that its formulas have for this applicant.
 
     Dense cells are also cut at every training percentile, and each end is a cell of its own. Those
     are the values to try where the edges alone do not decide the score.
     """
-    field, lows, highs = reach[:3]
+    field = reach.field
     influence, scale = field.influence, field.scale
     if scale is None:
+        return np.array(reach.codes), np.array(reach.codes)
+    cells = slice(
+        field.highs.searchsorted(reach.first), field.lows.searchsorted(reach.last, "right")
+    )
+    lows = np.maximum(field.lows[cells], reach.first)
+    highs = np.minimum(field.highs[cells], reach.last)
+    if not len(lows):
         return lows, highs
     if is_dense or influence.has_slope or not influence.is_exact:
         lows, highs = cut_after(lows, highs, np.hstack((lows, highs - 1, scale.percentile_cuts)))
@@ -75,48 +87,55 @@ def cells_of(applicant: Applicant, reach: Reach, is_dense: bool = False) -> tupl
     return lows, highs
 
 
-class CellCurve:
-    """One lever's cells, with each cell's step that is nearest the start, and its verdict."""
+def steps_of(applicant: Applicant, reach: Reach, is_dense: bool) -> tuple[Floats, Floats]:
+    """Pick the step with the least shift in each of a lever's cells, and give the shifts too."""
+    lows, highs = cells_of(applicant, reach, is_dense)
+    steps = np.minimum(np.maximum(lows, round(reach.start)), highs)
+    if scale := reach.field.scale:
+        return steps, np.abs(scale.percentiles_of(steps) - scale.percentile_of(reach.start))
+    return steps, np.array(list(map(reach.shift_to, steps.tolist())))
 
-    def __init__(self, applicant: Applicant, reach: Reach, is_dense: bool = False) -> None:
-        self.reach, field = reach, reach.field
-        lows, highs = cells_of(applicant, reach, is_dense)
+
+class Approvals(NamedTuple):
+    """Every unbroken run of a lever's steps that is approved. Each level is a run of its own."""
+
+    reach: Reach
+    runs: list[Run]
+
+    @classmethod
+    def of(cls, applicant: Applicant, reach: Reach) -> "Approvals":
+        field, (lows, highs) = reach.field, cells_of(applicant, reach)
+        if not len(lows):
+            return cls(reach, [])
         if field.influence.has_slope:
             crossings = _changes_of(
                 lambda steps: applicant.approves([Trial(field, steps)])[None],
                 np.union1d(lows, highs),
             )
             lows, highs = cut_after(lows, highs, crossings)
-        self.lows, self.highs = lows, highs
-        self.steps: Floats = np.minimum(np.maximum(lows, round(reach.start)), highs)
-        self.approved = applicant.approves([Trial(field, self.steps)])
+        approved = applicant.approves([Trial(field, lows)])
+        lows, highs = lows[approved], highs[approved]
+        return cls(reach, runs_of(lows, highs) if field.scale else [(c, c) for c in lows.tolist()])
 
-    @lazy
-    def shifts(self) -> Floats:
-        """Measure each step's shift. A level's is the percentage of training rows without it."""
-        field = self.reach.field
-        if field.scale:
-            return field.scale.shifts(self.reach.start, self.steps)
-        return np.array([100 - 100 * field.level_shares[code] for code in self.steps.tolist()])
+    @classmethod
+    def among(cls, runs: Iterable[Run], reach: Reach) -> "Approvals":
+        """Keep the part of a number's approved runs that a lever may reach."""
+        first, last = reach.first, reach.last
+        inside = [(max(a, first), min(b, last)) for a, b in runs if a <= last and b >= first]
+        return cls(reach, inside)
 
-    @lazy
-    def intervals(self) -> list[tuple[float, float]]:
-        """List the first and the last step of each unbroken run of approved cells."""
-        lows, highs = self.lows[self.approved], self.highs[self.approved]
-        firsts = [0, *((lows[1:] > highs[:-1] + 1).nonzero()[0] + 1).tolist(), len(lows)]
-        runs = zip(firsts, firsts[1:] if len(lows) else (), strict=False)
-        return [(float(lows[first]), float(highs[end - 1])) for first, end in runs]
+    def least(self) -> tuple[float, float]:
+        """Find the least shift of any approved step, and that step. There must be a run."""
+        reach, start = self.reach, float(round(self.reach.start))
+        steps = [min(max(start, low), high) for low, high in self.runs]
+        return min(zip(map(reach.shift_to, steps), steps, strict=True))
 
-    def least(self) -> tuple[float, float] | None:
-        """Find the approved step with the least shift, and give that shift too."""
-        if not np.count_nonzero(self.approved):
-            return None
-        best = np.where(self.approved, self.shifts, math.inf).argmin()
-        return float(self.steps[best]), float(self.shifts[best])
-
-    def interval_around(self, step: float) -> tuple[float, float]:
-        """Find the run that holds an approved step. An inexact curve may have passed it over."""
-        return next((run for run in self.intervals if run[0] <= step <= run[1]), (step, step))
+    def run_around(self, step: float) -> Run:
+        """Find the run that holds an approved step. An inexact search may have passed it over."""
+        for run in self.runs:
+            if run[0] <= step <= run[1]:
+                return run
+        return step, step
 
 
 def _changes_of(describe: Callable[[Floats], Floats | Bools], steps: Floats) -> Floats:

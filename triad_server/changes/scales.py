@@ -5,6 +5,7 @@ power of ten that is far finer than the field's spread. Counts of steps are held
 """
 
 import math
+from bisect import bisect_right
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class NumberScale:
         shares = np.append(0, profile.rank_rows.cumsum() / max(1, profile.rank_rows.sum()))
         self._shares = shares.repeat(2)[1:-1]
         self._places = 100 * self._shares + np.linspace(0, _TIE_BREAK, len(self._shares))
+        self._listed: tuple[list[float], list[float]] = self._knots.tolist(), self._places.tolist()
         self.median = float(np.rint(np.interp(0.5, self._shares, self._knots)))
 
     def step_up_to(self, value: float) -> float:
@@ -57,11 +59,19 @@ class NumberScale:
         """Find the first step whose number is not below a value."""
         return 0 - self.step_up_to(-value)
 
-    def shifts(self, start: float, steps: Floats) -> Floats:
-        """Measure in training percentiles how far each of some steps is from the step `start`."""
+    def percentiles_of(self, steps: Floats) -> Floats:
+        """Place steps among the training values. Equal values share the middle of their ranks."""
         places: Floats = np.interp(steps, self._knots, self._places)
-        places -= np.interp(start, self._knots, self._places)
-        return np.abs(places, out=places)
+        return places
+
+    def percentile_of(self, step: float) -> float:
+        """Place one step as `percentiles_of` does, without the cost of a call to NumPy."""
+        knots, places = self._listed
+        at = bisect_right(knots, step)
+        if not 0 < at < len(knots):
+            return places[min(at, len(knots) - 1)]
+        slope = (places[at] - places[at - 1]) / (knots[at] - knots[at - 1])
+        return places[at - 1] + slope * (step - knots[at - 1])
 
     def share_within(self, lows: Floats, highs: Floats) -> float:
         """Estimate the share of the training values that lie in some intervals of steps."""
@@ -77,8 +87,11 @@ class NumberScale:
         low, high = max(low, step - slack), min(high, step + slack)
         for digits in range(_digits_of(abs(step) + slack + 1), 0, -1):
             below = step - step % 10**digits
-            if fitting := [each for each in (below, below + 10**digits) if low <= each <= high]:
-                return min(fitting, key=lambda each: abs(each - step))
+            above: float = below + 10**digits
+            if above <= high and (below < low or above - step < step - below):
+                return above
+            if below >= low:
+                return below
         return step
 
 

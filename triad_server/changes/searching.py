@@ -9,8 +9,8 @@ import numpy as np
 from triad_server.changes import plans
 from triad_server.changes.answers import ChangeStatus, Counteroffer, LeverCurve, Plan
 from triad_server.changes.applicant import Applicant, Trial, are_entangled
-from triad_server.changes.combinations import Combinations
-from triad_server.changes.curves import CellCurve, Reach, cells_of, reach_of
+from triad_server.changes.combinations import Combinations, sides_of
+from triad_server.changes.curves import Approvals, Reach, cells_of, reach_of
 from triad_server.changes.space import MovableField, Space
 from triad_server.engine.caller_decisions import CallerDecisions
 from triad_server.engine.prepared import PreparedModel
@@ -45,6 +45,8 @@ def what_would_change(
     # A bundle that can give no advice is refused here, whoever the applicants are.
     space = Space.of(model) if levers else None
     by_field = {space.field(lever.field): lever for lever in levers if space}
+    scores = model.scorer.raw_scores(rows)
+    declined = policy.declined(scores).tolist() if policy else []
 
     def answer(at: int, score: float) -> Counteroffer | TriadError:
         if at in errors or not math.isfinite(score):
@@ -53,7 +55,7 @@ def what_would_change(
             return Counteroffer(ChangeStatus.DECLINED_BY_POLICY, score)
         if policy is None or policy.cutoff is None:
             return Counteroffer(ChangeStatus.NO_CUTOFF, score)
-        if not policy.declined(np.array([score]))[0]:
+        if not declined[at]:
             return Counteroffer(ChangeStatus.ALREADY_APPROVED, score)
         if space is None:
             return Counteroffer(ChangeStatus.NO_LEVERS, score)
@@ -61,7 +63,7 @@ def what_would_change(
         status, found = _search(applicant, by_field)
         return Counteroffer(status, score, tuple(found), applicant.work)
 
-    return [answer(at, score) for at, score in enumerate(model.scorer.raw_scores(rows).tolist())]
+    return [answer(at, score) for at, score in enumerate(scores.tolist())]
 
 
 def warm_up(model: PreparedModel) -> None:
@@ -79,7 +81,10 @@ def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
     if not len(field.lows):
         return LeverCurve(np.empty(0), np.empty(0))
     applicant = Applicant(space, model.reason_policy, row)
-    steps = np.union1d(*cells_of(applicant, Reach(field, field.lows, field.highs, 0, False)))
+    everywhere = Reach(
+        field, False, field.lows[0], field.highs[-1], codes=tuple(field.level_shares)
+    )
+    steps = np.union1d(*cells_of(applicant, everywhere))
     trial = Trial(field, steps)
     levels = () if field.scale else tuple(map(field.level_of, steps))
     return LeverCurve(trial.values, applicant.scores([trial]), levels)
@@ -89,37 +94,37 @@ def _search(
     applicant: Applicant, levers: dict[MovableField, Lever]
 ) -> tuple[ChangeStatus, list[Plan]]:
     """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
-    own, hopeless = applicant.row.tolist(), applicant.hopeless_alone()
+    own, traced = applicant.row.tolist(), applicant.traced_runs()
 
     def reaches_of(fields: Iterable[MovableField]) -> list[Reach]:
         return [reach for f in fields if (reach := reach_of(f, levers[f], own[f.at]))]
 
-    curves = [
-        CellCurve(applicant, each) for each in reaches_of(f for f in levers if f not in hopeless)
-    ]
-    alone = [plans.plan_of_one(applicant, c, *least) for c in curves if (least := c.least())]
+    reaches = reaches_of(field for field in levers if traced.get(field) != [])
+    approvals = (
+        Approvals.among(traced[r.field], r) if r.field in traced else Approvals.of(applicant, r)
+        for r in reaches
+    )
+    sufficient = [each for each in approvals if each.runs]
+    alone = plans.plans_of_one(applicant, sufficient) if sufficient else []
     # Whether every plan with as few changes as have been tried would have been found.
-    misses_none = all(alone) and all(curve.reach.field.influence.is_exact for curve in curves)
+    misses_none = all(alone) and all(reach.field.influence.is_exact for reach in reaches)
     if found := sorted(filter(None, alone), key=_rank):
         return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
 
     reaches = reaches_of(levers)
-    fields = [reach.field for reach in reaches]
-    indirect = [field for field in fields if field.influence.is_indirect]
+    indirect = [reach.field for reach in reaches if reach.field.influence.is_indirect]
     entangled = {f for pair in combinations(indirect, 2) if are_entangled(*pair) for f in pair}
-    curves = [CellCurve(applicant, reach, reach.field in entangled) for reach in reaches]
+    sides = sides_of(applicant, reaches, entangled)
     misses_none &= not entangled
-    for size in range(2, min(MOST_CHANGES, len(curves)) + 1):
-        best = Combinations(applicant, curves, size)
+    for size in range(2, min(MOST_CHANGES, len(sides)) + 1):
+        best = Combinations(applicant, sides, size)
         misses_none &= best.is_complete
         if not best.steps:
             continue
         # Along a slope, the least combination may lie between the steps that were tried.
-        is_least = misses_none and not any(field.influence.has_slope for field in fields)
-        steps, shift = best.steps, best.shift
-        if not is_least:
-            steps, shift = plans.tightened(applicant, curves, steps)
-        if plan := plans.plan_of_several(applicant, reaches, steps, shift):
+        is_least = misses_none and not any(reach.field.influence.has_slope for reach in reaches)
+        steps = best.steps if is_least else plans.tightened(applicant, reaches, best.steps)
+        if plan := plans.plan_of_several(applicant, reaches, steps):
             return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
         misses_none = False
     return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []

@@ -1,6 +1,8 @@
 """What a search needs to know of a model and of its fields, worked out once for all applicants."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,10 +14,11 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE
 from triad_server.errors import InputError
 from triad_server.method.what_if_trees import FixedCurves
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import MissingSpellings
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
+from triad_server.model.predictor import Predictor
 from triad_server.reasons.levers import narrowed
 from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
@@ -70,12 +73,40 @@ class MovableField:
         return self.feature.levels[self.feature.codes.index(int(code))]
 
 
+class Trace(NamedTuple):
+    """The numeric levers whose cells are the same for everyone, so that one walk scores them all.
+
+    The arrays describe the cells as `curves` lays them out, with an empty cell after each field.
+    """
+
+    curves: FixedCurves
+    fields: list[MovableField]
+    field_of_cell: Ints
+    lows: Floats
+    highs: Floats
+    touches_next: Bools
+
+    @classmethod
+    def of(cls, predictor: Predictor, levers: Sequence[MovableField]) -> "Trace | None":
+        numbers = (f for f in levers if f.scale and len(f.lows) and not f.influence.is_indirect)
+        direct = [field for field in numbers if not field.influence.may_be_refused]
+        if not direct or not isinstance(predictor, Forest):
+            return None
+        sweeps = [f.influence.sweep(np.empty(0), f.lows / f.steps_in_one) for f in direct]
+        curves = FixedCurves(predictor, sweeps)
+        if not (fields := [direct[at] for at in curves.traced]):
+            return None
+        cells = [np.column_stack(([f.lows, f.highs], [np.nan] * 2)) for f in fields]
+        lows, highs = np.hstack(cells)
+        field_of_cell = np.arange(len(fields)).repeat([len(field.lows) + 1 for field in fields])
+        return cls(curves, fields, field_of_cell, lows, highs, lows[1:] == highs[:-1] + 1)
+
+
 class Space:
     """A model's surface and fields.
 
     `scorer` is the guard's evaluator. `searched` is the same model, in the form that the surface
-    reads. `members` and `parts` measure how much work a surface is. `traced` gives the place of
-    some levers' cells in what `trace` returns.
+    reads. `members` and `parts` measure how much work a surface is.
     """
 
     def __init__(self, model: PreparedModel) -> None:
@@ -89,23 +120,7 @@ class Space:
         self._fields: dict[str, MovableField] = {}
         listed = narrowed(model.catalog.levers, (), model.schema)
         levers = [self.field(lever.field) for lever in listed]
-        # The cells of a direct lever are the same for everyone, so one walk traces all the curves.
-        self.traced: dict[MovableField, slice] = {}
-        self._curves: FixedCurves | None = None
-        direct = [
-            f
-            for f in levers
-            if len(f.lows) and not (f.influence.is_indirect or f.influence.may_be_refused)
-        ]
-        if direct and isinstance(forest := self.searched.predictor, Forest):
-            sweeps = [f.influence.sweep(np.empty(0), f.lows / f.steps_in_one) for f in direct]
-            self._curves = FixedCurves(forest, sweeps)
-            self.traced = {direct[at]: place for at, place in self._curves.places.items()}
-        self.trace_starts = np.array([place.start for place in self.traced.values()], np.intp)
-
-    def trace(self, columns: Floats) -> Floats:
-        """Score a row in every cell of the `traced` fields."""
-        return self._curves(columns) if self._curves and self.traced else np.empty(0)
+        self.trace = Trace.of(self.searched.predictor, levers)
 
     @staticmethod
     def of(model: PreparedModel) -> "Space":

@@ -115,15 +115,15 @@ class FixedCurves:
     """A forest's curves along some sweeps that are the same for every row, from one walk.
 
     A sweep is traced if every split on its columns cuts its values in two, at a place that is found
-    here once. `places` maps the position of each such sweep to its slice of the scores.
+    here once. `traced` lists the positions of those sweeps.
     """
 
     def __init__(self, forest: Forest, sweeps: Sequence[Sweep]) -> None:
         self._trees, self._base_score = FlatTrees.of(forest), forest.base_score / forest.divisor
         self._splits = np.zeros(len(forest.column), _CUT_SPLIT)
         self._splits["sweep"], self._depth = -1, len(forest.levels)
-        self.places: dict[int, slice] = {}
-        is_plain, end = ~forest.is_categorical & ~forest.zero_is_missing, 0
+        self.traced: list[int] = []
+        is_plain, starts = ~forest.is_categorical & ~forest.zero_is_missing, [0]
         for at, (columns, values) in enumerate(sweeps):
             rising = (values[:, 1:] >= values[:, :-1]).all() and not np.isnan(values).any()
             if not (rising and is_plain[np.isin(forest.column, columns)].all()):
@@ -132,18 +132,18 @@ class FixedCurves:
                 on_it = forest.column == column
                 cuts = its_values.searchsorted(forest.last_left[on_it], "right")
                 self._splits["sweep"][on_it], self._splits["cut"][on_it] = (
-                    len(self.places),
-                    end + cuts,
+                    len(self.traced),
+                    starts[-1] + cuts,
                 )
             # One more place takes the step down after the sweep's last value.
-            self.places[at] = slice(end, end + values.shape[1])
-            end += values.shape[1] + 1
-        self._starts = np.array([*(each.start for each in self.places.values()), end])
+            starts.append(starts[-1] + values.shape[1] + 1)
+            self.traced.append(at)
+        self._starts = np.array(starts)
         self._splits["left"], self._splits["right"] = forest.left, forest.right
         WALK_CUTS.prepare()
 
     def __call__(self, own: Floats) -> Floats:
-        """Score a row at every value of the traced sweeps. Between two sweeps the score is NaN."""
+        """Score a row at every value of the traced sweeps. A NaN follows each sweep's scores."""
         scores = np.zeros(self._starts[-1])
         scratch = (
             np.empty(len(self._splits), np.int32),
