@@ -8,6 +8,7 @@ from triad_server.atomic import write_atomically
 from triad_server.bundle.file import Bundle
 from triad_server.engine.check_rows import TOLERANCE
 from triad_server.engine.prepared import PreparedModel
+from triad_server.model.columns import Column
 from triad_server.model.encoding import USUAL_MISSING
 from triad_server.model.expression_text import expression_text
 from triad_server.model.expressions import Expression
@@ -88,7 +89,8 @@ def _derivation(model: PreparedModel) -> dict[str, object]:
         }
         for at, each in schema.expressions.items()
     }
-    inputs = [schema.names[column.features[0]] for column in model.scorer.columns]
+    # A library computes its own combinations of features, so those columns are no inputs.
+    inputs = [schema.names[each.feature] for each in model.scorer.columns if isinstance(each, Column)]
     return {
         "derived": derived,
         "derived_rule": DERIVED_RULE,
