@@ -1,6 +1,11 @@
 """Votes, stacks, calibration folds and averages, against their libraries' own predictions."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
 from pytest import approx
@@ -24,9 +29,11 @@ from tests.frameworks.cases import BAD, COUNTS, X
 from tests.frameworks.cases.ensembles import behind_steps, trees
 from tests.frameworks.cases.scikit_learn import complete
 from tests.support.boosters import contributions_of
-from tests.support.portfolios import make_portfolio
+from tests.support.portfolios import make_portfolio, requests_of
+from tests.support.processes import Server
 from triad_server import TriadError, TriadExplainer, WeightedAverage, fit_bagged
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMBERS = (complete(X) - complete(X).mean()) / complete(X).std()
 NEW = make_portfolio(60, seed=5)[0].astype({"job": object})
 NEW.loc[:5, "job"] = "pilot"
@@ -168,3 +175,15 @@ def test_members_that_cannot_be_averaged_are_refused(other, y, message):
 def test_weights_are_checked(weights):
     with pytest.raises(TriadError, match="weight"):
         WeightedAverage([object(), object()], weights)
+
+
+def test_a_sidecar_gives_the_librarys_scores_for_members_and_combinations(tmp_path):
+    saved = json.loads((FIXTURES / "answers-3-members.json").read_text())
+    for name in saved["bundles"]:
+        shutil.copy(FIXTURES / name, tmp_path)
+    with Server(tmp_path) as server:
+        for name, then in saved["bundles"].items():
+            requests = requests_of(pd.DataFrame(saved["applicants"]), model=Path(name).stem)
+            answers = [server.stub.Explain(request).explanation for request in requests]
+            assert [each.raw_score for each in answers] == approx(then["library_scores"], abs=1e-9)
+            assert sum(len(each.reasons) for each in answers) == len(then["reasons"])

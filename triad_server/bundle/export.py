@@ -90,7 +90,9 @@ def _derivation(model: PreparedModel) -> dict[str, object]:
         for at, each in schema.expressions.items()
     }
     # A library computes its own combinations of features, so those columns are no inputs.
-    inputs = [schema.names[each.feature] for each in model.scorer.columns if isinstance(each, Column)]
+    inputs = [
+        schema.names[each.feature] for each in model.scorer.columns if isinstance(each, Column)
+    ]
     return {
         "derived": derived,
         "derived_rule": DERIVED_RULE,
