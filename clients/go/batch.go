@@ -99,7 +99,7 @@ func onePerRow[T any](name string, list []T, rows []Features) error {
 }
 
 // columnNames returns the names to send. If the rows differ in their names, it asks the server for
-// the model's features, because a row may lack any other name.
+// the features that callers send, because a row may lack any other name.
 func (c *Client) columnNames(ctx context.Context, batch Batch) ([]string, error) {
 	names := slices.Sorted(maps.Keys(batch.Rows[0]))
 	differs := func(row Features) bool { return len(row) != len(names) || omissionError(row, names) != nil }
@@ -109,7 +109,9 @@ func (c *Client) columnNames(ctx context.Context, batch Batch) ([]string, error)
 	described, err := c.describe(ctx, batch.Model, batch.ModelDigest, batch.Digest)
 	names = nil
 	for _, feature := range described.GetModel().GetFeatures() {
-		names = append(names, feature.Name)
+		if feature.Expression == "" { // The server computes a derived feature.
+			names = append(names, feature.Name)
+		}
 	}
 	return names, err
 }

@@ -62,6 +62,8 @@ func TestAClientsDigestPinsEveryCallWithoutItsOwn(t *testing.T) {
 		request := triad.Request{Model: "loans", Features: withDebt(0.5), Digest: digest}
 		_, err := client.Explain(ctx, request)
 		wantError(t, err, want)
+		_, err = client.WhatWouldChange(ctx, request)
+		wantError(t, err, want)
 		wantError(t, streamOne(client, request).Err, want)
 		// Rows that differ in their names make the client ask for the model's features first.
 		for _, second := range []triad.Features{request.Features, {}} {

@@ -1,6 +1,7 @@
 package triad_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	triad "triad.example/client"
 	"triad.example/client/internal/testserver"
@@ -72,6 +75,13 @@ var cases = func() (cases struct {
 		Rows   []string
 		Repeat int
 		Error  *failure
+	}
+	Searches []struct {
+		Name, Applicant string
+		Cutoff          *float64
+		Levers          []json.RawMessage
+		Expect          json.RawMessage
+		Error           *failure
 	}
 	Scenarios map[string]struct {
 		Flags     []string
@@ -281,6 +291,47 @@ func TestConformanceBatch(t *testing.T) {
 				decisionIDs[result.DecisionID] = true
 			}
 		})
+	}
+}
+
+func TestConformanceSearch(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	for _, c := range cases.Searches {
+		t.Run(c.Name, func(t *testing.T) {
+			request := named(c.Applicant).request(t, client)
+			request.Cutoff = cmp.Or(c.Cutoff, request.Cutoff)
+			var levers []*triadv1.Lever
+			for _, stored := range c.Levers {
+				var lever triadv1.Lever
+				must(0, protojson.Unmarshal(stored, &lever))
+				levers = append(levers, &lever)
+			}
+			response, err := client.WhatWouldChange(context.Background(), request, levers...)
+			if c.Error != nil {
+				c.Error.check(t, err)
+				return
+			}
+			var want triadv1.Counteroffer
+			must(0, protojson.Unmarshal(c.Expect, &want))
+			got := must(response, err).Counteroffer
+			got.Probability = nil
+			for _, plan := range got.Plans {
+				plan.Probability, plan.Shift = nil, 0
+			}
+			if !proto.Equal(got, &want) || response.RequestId != c.Applicant || len(response.DecisionId) != 32 {
+				t.Errorf("got %v, want %v", response, &want)
+			}
+		})
+	}
+}
+
+func TestConformanceSearchFailsAsExplainDoes(t *testing.T) {
+	client := connect(t, testserver.Shared.Address)
+	for _, a := range cases.Applicants {
+		if a.Error != nil && a.Request.MaxReasons == 0 {
+			_, err := client.WhatWouldChange(context.Background(), a.request(t, client))
+			t.Run(a.Name, func(t *testing.T) { a.Error.check(t, err) })
+		}
 	}
 }
 

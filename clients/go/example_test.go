@@ -10,6 +10,7 @@ import (
 
 	triad "triad.example/client"
 	"triad.example/client/internal/testserver"
+	"triad.example/client/triadv1"
 )
 
 func Example() {
@@ -34,6 +35,22 @@ func Example() {
 		fmt.Println(reason.Code, reason.Text)
 	}
 	// Output: NO_DEBT No record of the amounts that the applicant owes
+}
+
+func ExampleClient_WhatWouldChange() {
+	client := must(triad.New(testserver.Shared.Address))
+	defer client.Close()
+
+	request := triad.Request{Model: "loans", Features: triad.Features{"debt": 0.5, "année": 1000, "職業": "café"}}
+	least := 0.02
+	response := must(client.WhatWouldChange(context.Background(), request, &triadv1.Lever{Field: "debt", Least: &least}))
+	fmt.Println(response.Counteroffer.Status)
+	for _, change := range response.Counteroffer.Plans[0].Changes {
+		fmt.Println(change.Field, change.Value.AsInterface(), change.GetLow(), change.GetHigh())
+	}
+	// Output:
+	// CHANGE_STATUS_PROVED_LEAST
+	// debt 0.1 0.02 0.1
 }
 
 func ExampleError() {

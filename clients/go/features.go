@@ -11,8 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
-// Features holds an applicant's values by name. Every feature of the model must have an entry,
-// or the call fails with [ErrFeatureOmitted]. Other names are ignored, whatever they hold.
+// Features holds an applicant's values by name. Every feature that the model does not derive must
+// have an entry, or the call fails with [ErrFeatureOmitted].
+// Other names are ignored, whatever they hold.
 //
 // A value is a number, a string, a bool, a pointer to one, or a [driver.Valuer] such as
 // sql.NullFloat64. These mean missing: [Missing], nil, a nil pointer, an sql.Null that is not

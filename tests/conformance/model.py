@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from triad_server import TriadExplainer
+from triad_server.build.fitted import tie_to_data
+from triad_server.frameworks.registry import read_model
 
 LEVELS = ["café", "office"]
 ROWS = pd.DataFrame(
@@ -33,7 +35,7 @@ levers = { debt = { move = "down", or_supply = true }, "année" = "up", "職業"
 """
 
 
-def write_bundle(path, settings=LEVERS, cutoff=0.0):
+def write_bundle(path, settings=LEVERS, cutoff=0.0, derives_debt=False):
     """`settings` are lines of TOML to put at the top of the catalog."""
     catalog = path.with_suffix(".toml")
     wording = Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8")
@@ -41,9 +43,14 @@ def write_bundle(path, settings=LEVERS, cutoff=0.0):
     texts = [path.with_name(f"booster-{number}.txt") for number in range(3)]
     for text, size in zip(texts, (0.5, 0.375, 0.625), strict=True):
         text.write_text(_booster(size), encoding="utf-8")
+    model, X = texts[0], pd.concat([ROWS] * 20, ignore_index=True)  # Under 30 rows is thin.
+    if derives_debt:
+        income = 1 + X.index % 2
+        X = X.assign(owed=X["debt"] * income, income=income).drop(columns="debt")
+        model = tie_to_data(read_model(model), X, derive={"debt": "owed / income"})
     TriadExplainer(
-        texts[0],
-        pd.concat([ROWS] * 20, ignore_index=True),  # A level with under 30 rows is thin.
+        model,
+        X,
         replicas=texts[1:],
         adverse="high",
         cutoff=cutoff,

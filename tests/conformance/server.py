@@ -14,7 +14,7 @@ from triad_server.service import engine
 from triad_server.service.recorder import Receipt
 from triad_server.service.served import ServedModel
 
-MODELS = ("loans", "draft", "no_cutoff", "unbalanced", "broken", "unrecorded")
+MODELS = ("loans", "draft", "no_cutoff", "ratio", "unbalanced", "broken", "unrecorded")
 
 
 def prepare(folder):
@@ -32,7 +32,8 @@ def prepare(folder):
             write_bundle(bundles[0])
             write_bundle(bundles[1], 'placeholder = true\ninquiries = ["YEAR"]\n')
             write_bundle(bundles[2], cutoff=None)
-            for copy in bundles[3:]:
+            write_bundle(bundles[3], 'levers = { owed = "down" }\n', derives_debt=True)
+            for copy in bundles[4:]:
                 shutil.copy(bundles[0], copy)
     return bundles
 

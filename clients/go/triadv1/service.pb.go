@@ -94,7 +94,7 @@ type ExplainRequest struct {
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The model's name. Optional when only one is loaded, or when a digest is given.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	// Every feature of the model, by name. Other names are ignored.
+	// Every feature of the model, by name, except those that it derives. Other names are ignored.
 	//
 	// Null and NaN mean missing. So does text such as N/A, unless the model has it as a level.
 	// An omitted feature is an error, so that a typo cannot become a customer's reason.
@@ -467,7 +467,8 @@ type BatchExplainRequest struct {
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// As in ExplainRequest.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	// A column for every feature of the model, all of one length. Other names are ignored.
+	// A column for each of the features that ExplainRequest takes, all of one length. Other names
+	// are ignored.
 	Columns []*Column `protobuf:"bytes,3,rep,name=columns,proto3" json:"columns,omitempty"`
 	// Empty, or the raw score that the caller acted on for each row.
 	ExpectedRawScores []float64 `protobuf:"fixed64,4,rep,packed,name=expected_raw_scores,json=expectedRawScores,proto3" json:"expected_raw_scores,omitempty"`
@@ -701,7 +702,7 @@ type WhatWouldChangeRequest struct {
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// As in ExplainRequest.
 	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
-	// As in ExplainRequest: every feature, with null where it is missing.
+	// As in ExplainRequest: the applicant's values, with null where one is missing.
 	Features *structpb.Struct `protobuf:"bytes,3,opt,name=features,proto3" json:"features,omitempty"`
 	// As in ExplainRequest.
 	ExpectedRawScore *float64 `protobuf:"fixed64,4,opt,name=expected_raw_score,json=expectedRawScore,proto3,oneof" json:"expected_raw_score,omitempty"`

@@ -1,6 +1,12 @@
 import { Metadata, type Client, type MethodDefinition } from "@grpc/grpc-js";
 
 import { columns, scalars, sharedNames } from "./applicant.js";
+import {
+  changesAnswer,
+  changesMessage,
+  type ChangesAnswer,
+  type ChangesRequest,
+} from "./changes.js";
 import { openChannel, type ConnectionOptions } from "./channel.js";
 import { closedError, errorFromStatus, required } from "./errors.js";
 import type { Model, Term } from "./generated/triad/v1/model.js";
@@ -81,10 +87,13 @@ export class TriadClient {
   /** Explains many applicants in one call. One with a bad value fails only their own row. */
   async explainBatch(request: BatchRequest, options?: CallOptions): Promise<BatchAnswer> {
     const rows = Array.from(request.applicants, scalars);
-    // When the rows differ in their names, only the model's own features must be in all of them.
+    // When the rows differ in their names, only the features that the model takes from callers
+    // must be in all of them. A feature with an expression is derived by the server.
     const names =
       sharedNames(rows) ??
-      (await this.getModel(request, options)).model.features.map(({ name }) => name);
+      (await this.getModel(request, options)).model.features
+        .filter(({ expression }) => !expression)
+        .map(({ name }) => name);
     const message = batchMessage(request, columns(rows, names), this.#digest);
     if (!rows.length) {
       // No applicants make no columns, which the server would take for omitted features.
@@ -123,6 +132,15 @@ export class TriadClient {
       signal?.removeEventListener("abort", abort);
       this.#streams.delete(stream);
     }
+  }
+
+  /**
+   * Finds the least changes that would get a declined applicant approved. Having no plan is no
+   * error: the counteroffer's status says why there is none.
+   */
+  async whatWouldChange(request: ChangesRequest, options?: CallOptions): Promise<ChangesAnswer> {
+    const message = changesMessage(request, this.#digest);
+    return changesAnswer(await this.#unary(service.whatWouldChange, message, options));
   }
 
   /** Lists the loaded models, and the versions that they replaced. */

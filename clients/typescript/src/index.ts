@@ -1,10 +1,19 @@
 export { status as Status } from "@grpc/grpc-js";
 
 export type { Applicant, FeatureValue } from "./applicant.js";
+export type {
+  Change,
+  ChangesAnswer,
+  ChangesRequest,
+  Counteroffer,
+  LeverRequest,
+  Plan,
+} from "./changes.js";
 export type { TlsOptions } from "./channel.js";
 export { TriadClient, type CallOptions, type ClientOptions, type Explainer } from "./client.js";
 export { TriadError } from "./errors.js";
 export type { FeatureColumn } from "./generated/triad/v1/batch.js";
+export { ChangeStatus } from "./generated/triad/v1/changes.js";
 export { ErrorReason } from "./generated/triad/v1/errors.js";
 export {
   Baseline,
@@ -21,11 +30,12 @@ export type {
   FeatureExplanation,
   Reason,
 } from "./generated/triad/v1/explanation.js";
-export { Adverse, FeatureKind, Mode } from "./generated/triad/v1/model.js";
+export { Adverse, FeatureKind, Mode, Move } from "./generated/triad/v1/model.js";
 export type {
   Catalog,
   Feature,
   Interval,
+  Lever,
   Model,
   ModelRef,
   Provenance,

@@ -106,7 +106,7 @@ export function isTextList(value: unknown): value is string[] {
   return Array.isArray(value) && Array.from(value).every((each) => typeof each === "string");
 }
 
-function textList(value: unknown, field: string): string[] {
+export function textList(value: unknown, field: string): string[] {
   if (!isTextList(value)) throw invalidRequest(`${field} must be a list of strings`);
   return value;
 }
@@ -122,7 +122,7 @@ function score(value: unknown): number {
   return typeof value === "number" ? value : NaN;
 }
 
-function optionalScore(value: unknown): number | undefined {
+export function optionalScore(value: unknown): number | undefined {
   return value === undefined ? undefined : score(value);
 }
 

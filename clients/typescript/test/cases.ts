@@ -7,6 +7,7 @@ import {
   type Explanation,
   type ExplainRequest,
   type FeatureValue,
+  type LeverRequest,
   type ModelRef,
   type Purpose,
 } from "../src/index.js";
@@ -48,6 +49,14 @@ export const cases = JSON.parse(
 ) as {
   applicants: Case[];
   batches: { name: string; rows: string[]; repeat: number; error?: Failure }[];
+  searches: {
+    name: string;
+    applicant: string;
+    cutoff?: number;
+    levers: LeverRequest[];
+    expect?: object;
+    error?: Failure;
+  }[];
   scenarios: Record<"overloaded" | "shutting_down" | "restart", Scenario>;
 };
 

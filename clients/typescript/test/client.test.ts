@@ -86,7 +86,15 @@ test("model metadata", async (t) => {
   const client = await open(t);
   const { models } = await client.listModels();
   const names = models.map(({ name }) => name).sort();
-  assert.deepEqual(names, ["broken", "draft", "loans", "no_cutoff", "unbalanced", "unrecorded"]);
+  assert.deepEqual(names, [
+    "broken",
+    "draft",
+    "loans",
+    "no_cutoff",
+    "ratio",
+    "unbalanced",
+    "unrecorded",
+  ]);
   const { model, limits } = await client.getModel({ model: "loans" });
   const terms = await collect(client.listTerms({ model: "loans", pageSize: 2 }));
   for (const parts of [model.features, terms]) {

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { test, type TestContext } from "node:test";
 
-import { Status, type ModelSelector } from "../src/index.js";
+import { Counteroffer } from "../src/generated/triad/v1/changes.js";
+import { Status, type LeverRequest, type ModelSelector } from "../src/index.js";
 import { cases, check, checkError, collect, named, requestOf, thenSilence } from "./cases.js";
 import { connect, Server, until } from "./server.js";
 
@@ -70,6 +71,53 @@ for (const { name, rows, repeat, error } of cases.batches) {
   });
 }
 
+for (const { name, applicant, cutoff, levers, expect, error } of cases.searches) {
+  test(`search: ${name}`, async (t) => {
+    const { client, loans } = await open(t);
+    const request = requestOf(named(applicant), loans);
+    const call = client.whatWouldChange({ ...request, cutoff: cutoff ?? request.cutoff, levers });
+    if (error) return assert.rejects(call, (thrown) => checkError(thrown, error));
+    const { requestId, decisionId, counteroffer } = await call;
+    assert.equal(requestId, applicant);
+    assert.match(decisionId, /^[0-9a-f]{32}$/);
+    const plans = counteroffer.plans.map((plan) => ({ ...plan, probability: undefined, shift: 0 }));
+    assert.deepEqual(
+      { ...counteroffer, probability: undefined, plans },
+      Counteroffer.fromJSON(expect),
+    );
+  });
+}
+
+test("a search fails as explain does", async (t) => {
+  const { client, loans } = await open(t);
+  for (const each of cases.applicants.filter(
+    ({ error, request }) => error && !request.max_reasons,
+  )) {
+    const call = client.whatWouldChange(requestOf(each, loans));
+    await assert.rejects(call, (thrown) => checkError(thrown, each.error));
+  }
+});
+
+test("a misspelt or mistyped lever is refused, and not coerced", async (t) => {
+  const { client } = await open(t);
+  const members: object[] = [
+    { min: 0.05 },
+    { least: null },
+    { most: "" },
+    { move: "down" },
+    { orSupply: "false" },
+    { levels: "office" },
+    { field: undefined },
+  ];
+  for (const wrong of members) {
+    const levers: LeverRequest[] = [{ field: "debt", ...wrong }];
+    await assert.rejects(client.whatWouldChange({ ...requestOf(named("declined")), levers }), {
+      reason: "ERROR_REASON_INVALID_REQUEST",
+      message: / must /,
+    });
+  }
+});
+
 test("a decision, rule or purpose of the wrong type is refused, and not coerced", async (t) => {
   const { client } = await open(t);
   const { features } = requestOf(named("declined"));
@@ -135,6 +183,7 @@ test("a client's digest pins every call without its own", async (t) => {
   const calls = [
     (pin: ModelSelector) => client.explain({ ...pin, features }),
     (pin: ModelSelector) => client.explainBatch({ ...pin, applicants: [features] }),
+    (pin: ModelSelector) => client.whatWouldChange({ ...pin, features }),
     (pin: ModelSelector) => client.getModel(pin),
     (pin: ModelSelector) => collect(client.listTerms(pin)),
     async (pin: ModelSelector) => {

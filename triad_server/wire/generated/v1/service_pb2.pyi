@@ -110,7 +110,7 @@ class ExplainRequest(_message.Message):
     """Why the call is made. Live unless set."""
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
-        """Every feature of the model, by name. Other names are ignored.
+        """Every feature of the model, by name, except those that it derives. Other names are ignored.
 
         Null and NaN mean missing. So does text such as N/A, unless the model has it as a level.
         An omitted feature is an error, so that a typo cannot become a customer's reason.
@@ -304,7 +304,9 @@ class BatchExplainRequest(_message.Message):
     """As in ExplainRequest."""
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[_batch_pb2.Column]:
-        """A column for every feature of the model, all of one length. Other names are ignored."""
+        """A column for each of the features that ExplainRequest takes, all of one length. Other names
+        are ignored.
+        """
 
     @_builtins.property
     def expected_raw_scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -437,7 +439,7 @@ class WhatWouldChangeRequest(_message.Message):
     """Why the call is made. Only the decision record shows it."""
     @_builtins.property
     def features(self) -> _struct_pb2.Struct:
-        """As in ExplainRequest: every feature, with null where it is missing."""
+        """As in ExplainRequest: the applicant's values, with null where one is missing."""
 
     @_builtins.property
     def policy_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

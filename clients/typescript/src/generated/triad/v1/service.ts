@@ -99,7 +99,7 @@ export interface ExplainRequest {
   /** The model's name. Optional when only one is loaded, or when a digest is given. */
   model: string;
   /**
-   * Every feature of the model, by name. Other names are ignored.
+   * Every feature of the model, by name, except those that it derives. Other names are ignored.
    *
    * Null and NaN mean missing. So does text such as N/A, unless the model has it as a level.
    * An omitted feature is an error, so that a typo cannot become a customer's reason.
@@ -198,7 +198,10 @@ export interface BatchExplainRequest {
   requestId: string;
   /** As in ExplainRequest. */
   model: string;
-  /** A column for every feature of the model, all of one length. Other names are ignored. */
+  /**
+   * A column for each of the features that ExplainRequest takes, all of one length. Other names
+   * are ignored.
+   */
   columns: Column[];
   /** Empty, or the raw score that the caller acted on for each row. */
   expectedRawScores: number[];
@@ -251,7 +254,7 @@ export interface WhatWouldChangeRequest {
   requestId: string;
   /** As in ExplainRequest. */
   model: string;
-  /** As in ExplainRequest: every feature, with null where it is missing. */
+  /** As in ExplainRequest: the applicant's values, with null where one is missing. */
   features:
     | { [key: string]: any }
     | undefined;

@@ -24,12 +24,15 @@ import triad.v1.ExplainRequest;
 import triad.v1.ExplainResponse;
 import triad.v1.GetModelRequest;
 import triad.v1.GetModelResponse;
+import triad.v1.Lever;
 import triad.v1.ListModelsRequest;
 import triad.v1.ListModelsResponse;
 import triad.v1.ListTermsRequest;
 import triad.v1.ListTermsResponse;
 import triad.v1.Term;
 import triad.v1.TriadServiceGrpc;
+import triad.v1.WhatWouldChangeRequest;
+import triad.v1.WhatWouldChangeResponse;
 
 /**
  * A connection to a TRIAD sidecar, or to its replicas. Build one and share it among threads.
@@ -101,6 +104,31 @@ public final class TriadClient implements Explainer, AutoCloseable {
    */
   public CompletableFuture<Batch> explainBatchAsync(BatchExplainRequest request) {
     return start(TriadServiceGrpc.getBatchExplainMethod(), request, batchDeadline, Batch::new);
+  }
+
+  /**
+   * {@return the least changes that would get a declined applicant approved} Having no plan is no
+   * error: the counteroffer's status says why there is none.
+   *
+   * @param request as for {@link #explain}, whose {@code max_reasons} is ignored here
+   * @param levers none for all the catalog's levers, or else the only ones that may move. Each may
+   *     only narrow the catalog's.
+   */
+  public WhatWouldChangeResponse whatWouldChange(ExplainRequest request, Lever... levers) {
+    return callAndWait(
+        TriadServiceGrpc.getWhatWouldChangeMethod(), withLevers(request, levers), deadline);
+  }
+
+  /**
+   * {@return the least changes that would get a declined applicant approved, without blocking}
+   *
+   * @param request as for {@link #whatWouldChange}
+   * @param levers as for {@link #whatWouldChange}
+   */
+  public CompletableFuture<WhatWouldChangeResponse> whatWouldChangeAsync(
+      ExplainRequest request, Lever... levers) {
+    var asked = withLevers(request, levers);
+    return start(TriadServiceGrpc.getWhatWouldChangeMethod(), asked, deadline, reply -> reply);
   }
 
   /** {@return a new stream to one replica, which the caller must close} */
@@ -178,6 +206,18 @@ public final class TriadClient implements Explainer, AutoCloseable {
     } finally {
       channel.shutdownNow();
     }
+  }
+
+  /** Copies each field that is set, and that the two kinds of request share. */
+  private static WhatWouldChangeRequest withLevers(ExplainRequest request, Lever... levers) {
+    var asked = WhatWouldChangeRequest.newBuilder().addAllLevers(List.of(levers));
+    for (var sent : request.getAllFields().entrySet()) {
+      var field = asked.getDescriptorForType().findFieldByName(sent.getKey().getName());
+      if (field != null) {
+        asked.setField(field, sent.getValue());
+      }
+    }
+    return asked.build();
   }
 
   private <Q, R> R callAndWait(MethodDescriptor<Q, R> method, Q request, Duration limit) {

@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.io.StringReader;
 import triad.v1.ExplainRequest;
 import triad.v1.ExplainResponse;
+import triad.v1.WhatWouldChangeResponse;
 
 /**
  * Stores requests and answers as one line of proto JSON, which grpcurl and the other clients read.
@@ -37,6 +38,15 @@ public final class TriadJson {
    * @param response the server's answer
    */
   public static String write(ExplainResponse response) {
+    return print(response);
+  }
+
+  /**
+   * {@return the counteroffer as JSON}
+   *
+   * @param response the server's answer
+   */
+  public static String write(WhatWouldChangeResponse response) {
     return print(response);
   }
 

@@ -76,7 +76,7 @@ class CallsTest {
     try (var client = Server.shared().client()) {
       var models = client.listModels().getModelsList().stream().map(ModelRef::getName);
       assertEquals(
-          List.of("broken", "draft", "loans", "no_cutoff", "unbalanced", "unrecorded"),
+          List.of("broken", "draft", "loans", "no_cutoff", "ratio", "unbalanced", "unrecorded"),
           models.toList());
       var names = List.of("debt", "année", "職業");
       var features = client.getModel("loans").getModel().getFeaturesList();
@@ -115,6 +115,7 @@ class CallsTest {
       for (TriadException failure :
           List.of(
               Cases.failureOf(client.explainAsync(declined(""))),
+              Cases.failureOf(client.whatWouldChangeAsync(declined(""))),
               Cases.failureOf(stream.send(declined(""))),
               Cases.failureOf(client.explainBatchAsync(batchOf(1))),
               assertThrows(TriadException.class, () -> client.getModel("loans")),
@@ -127,7 +128,7 @@ class CallsTest {
       var terms = ListTermsRequest.newBuilder().setModel("loans").setExpectedDigest(own);
       assertEquals(3, client.listTerms(terms.build()).size());
       assertEquals(draft, pinned.getModel("").getModel().getRef());
-      assertEquals(6, client.listModels().getModelsCount());
+      assertEquals(7, client.listModels().getModelsCount());
     }
   }
 

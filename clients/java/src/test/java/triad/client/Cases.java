@@ -21,7 +21,11 @@ import triad.v1.ModelRef;
 import triad.v1.Purpose;
 
 /** tests/conformance/cases.json, whose README gives the format. */
-record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenario> scenarios) {
+record Cases(
+    List<Case> applicants,
+    List<BatchCase> batches,
+    List<Search> searches,
+    Map<String, Scenario> scenarios) {
   static final Cases ALL = read();
 
   record Case(String name, JsonObject request, Expected expect, Failure error) {
@@ -138,6 +142,14 @@ record Cases(List<Case> applicants, List<BatchCase> batches, Map<String, Scenari
   }
 
   record BatchCase(String name, List<String> rows, int repeat, Failure error) {}
+
+  record Search(
+      String name,
+      String applicant,
+      Double cutoff,
+      List<JsonObject> levers,
+      JsonObject expect,
+      Failure error) {}
 
   record Scenario(String[] flags, String applicant, Failure error) {}
 

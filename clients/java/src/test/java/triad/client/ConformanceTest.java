@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import static org.junit.jupiter.api.DynamicTest.dynamicTest;
 import static triad.client.Cases.failureOf;
 
+import com.google.protobuf.util.JsonFormat;
 import io.grpc.Status;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -19,10 +20,13 @@ import org.junit.jupiter.api.DynamicTest;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestFactory;
 import triad.client.Cases.Case;
+import triad.v1.Counteroffer;
 import triad.v1.ExplainResponse;
 import triad.v1.FeatureColumn;
 import triad.v1.FeatureExplanation;
+import triad.v1.Lever;
 import triad.v1.ModelRef;
+import triad.v1.WhatWouldChangeResponse;
 
 class ConformanceTest {
   private static TriadClient client;
@@ -75,6 +79,21 @@ class ConformanceTest {
     return Cases.ALL.batches().stream().map(each -> dynamicTest(each.name(), () -> replay(each)));
   }
 
+  @TestFactory
+  Stream<DynamicTest> searches() {
+    return DynamicTest.stream(
+        Cases.ALL.searches().stream(), Cases.Search::name, ConformanceTest::replay);
+  }
+
+  @TestFactory
+  Stream<DynamicTest> searchesFailAsExplainDoes() {
+    return DynamicTest.stream(
+        Cases.ALL.applicants().stream()
+            .filter(each -> each.error() != null && !each.request().has("max_reasons")),
+        Case::name,
+        each -> each.error().check(failureOf(client.whatWouldChangeAsync(each.toRequest(loans)))));
+  }
+
   @Test
   void overloaded() throws Exception {
     var scenario = Cases.ALL.scenarios().get("overloaded");
@@ -124,6 +143,34 @@ class ConformanceTest {
   void everyScenarioIsReplayed() {
     var names = Cases.ALL.scenarios().keySet().stream().sorted().toList();
     assertEquals(List.of("overloaded", "restart", "shutting_down"), names);
+  }
+
+  private static void replay(Cases.Search search) throws Exception {
+    var request = Cases.named(search.applicant()).toRequest(loans).toBuilder();
+    if (search.cutoff() != null) {
+      request.setCutoff(search.cutoff());
+    }
+    var levers = new Lever[search.levers().size()];
+    for (int at = 0; at < levers.length; at++) {
+      var lever = Lever.newBuilder();
+      JsonFormat.parser().merge(search.levers().get(at).toString(), lever);
+      levers[at] = lever.build();
+    }
+    if (search.error() != null) {
+      search.error().check(failureOf(client.whatWouldChangeAsync(request.build(), levers)));
+      return;
+    }
+    WhatWouldChangeResponse response = client.whatWouldChange(request.build(), levers);
+    assertEquals(search.applicant(), response.getRequestId());
+    assertEquals(32, response.getDecisionId().length());
+    var expected = Counteroffer.newBuilder();
+    JsonFormat.parser().merge(search.expect().toString(), expected);
+    var actual = response.getCounteroffer().toBuilder().clearProbability();
+    actual.getPlansBuilderList().forEach(plan -> plan.clearProbability().clearShift());
+    assertEquals(expected.build(), actual.build());
+    var stored = WhatWouldChangeResponse.newBuilder();
+    JsonFormat.parser().merge(TriadJson.write(response), stored);
+    assertEquals(response, stored.build());
   }
 
   private static void replay(Cases.BatchCase batchCase) {
