@@ -166,3 +166,11 @@ def test_explain_reads_the_rules_that_fired_and_the_lenders_decisions(triad, ans
     assert [cause in text for cause, text in zip(causes, out["error"][4:], strict=True)] == [
         True
     ] * 3
+
+
+def test_a_search_for_a_counteroffer_is_no_applicant_to_explain_again(triad):
+    sample = FIXTURES / "record-2-searches"
+    (bundle,) = sample.glob("bundles/*.triad")
+    result = triad(f"explain {bundle} {sample} --out out.csv")
+    assert result.status == 0 and "3 lines of searches for a counteroffer" in result.err
+    assert written("out.csv")["id"].tolist() == [records_in(sample)[0]["decision_id"]]

@@ -235,7 +235,7 @@ def _differences(then: Any, now: Any, where: str = "") -> Iterator[str]:
             yield from _differences(*pair, f"{where}[{at}]")
     elif not (isinstance(then, float) and isinstance(now, float) and _are_close(then, now)):
         # A plan's values are as personal as the inputs, which are shown only when asked for.
-        is_personal = where.startswith("counteroffer.plans")
+        is_personal = where.startswith("counteroffer") and where != "counteroffer.status"
         change = "differs" if is_personal else f"was {_shown(then)}, and is now {_shown(now)}"
         yield f"{where} {change}"
 
