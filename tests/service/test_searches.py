@@ -132,6 +132,18 @@ def test_an_answer_is_on_record_when_it_arrives_and_is_replayed(bundle, tmp_path
     assert status == 0 and "3 found: 2 reproduced, 0 different, 1 refused" in printed
 
 
+def test_a_value_sent_for_a_derived_feature_is_not_recorded(tmp_path, capsys):
+    write_bundle(bundle := tmp_path / "m.triad", 'levers = { owed = "down" }\n', derives_debt=True)
+    sent = DECLINED | {"owed": 1, "income": 2}
+    with InProcess(bundle, record := tmp_path / "record") as server:
+        server.stub.Explain(pb.ExplainRequest(features=sent))
+        assert search(server, features=sent).result().counteroffer.plans
+        failure(search(server, features=sent, expected_raw_score=9))
+    del sent["debt"]
+    assert [line["inputs"] for line in records_in(record)] == [sent] * 3
+    assert "3 found: 3 reproduced" in run_replay(capsys, record)[1]
+
+
 def test_a_message_past_a_limit_is_refused_under_its_request_id(bundle, tmp_path):
     nested = []
     for _ in range(20):

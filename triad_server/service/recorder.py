@@ -130,7 +130,9 @@ class Recorder:
         # Without a model, nothing says which of the fields are features.
         inputs, ref = NULL, served.ref if served else _NO_MODEL
         if served and isinstance(request, ApplicantRequest):
-            inputs = inputs_of_struct(request.features, _field_names(served), _LONGEST_REFUSED)
+            inputs = inputs_of_struct(
+                request.features, served.model.schema.field_names, _LONGEST_REFUSED
+            )
         heading = entries.heading(rpc, call.request_id, ref, request, self._tolerance)
         options = entries.applicant_options(request, is_refused=True)
         entry = heading.entry(entries.decision_ids(1)[0], options, inputs, error)
@@ -145,7 +147,7 @@ class Recorder:
         outcome: bytes,
     ) -> bytes:
         call = entries.heading(rpc, request.request_id, served.ref, request, self._tolerance)
-        inputs = inputs_of_struct(request.features, _field_names(served))
+        inputs = inputs_of_struct(request.features, served.model.schema.field_names)
         return call.entry(decision_id, entries.applicant_options(request), inputs, outcome)
 
     def _awaited(self, written: list[bytes], served: ServedModel) -> Receipt:
@@ -168,11 +170,6 @@ class Recorder:
         elif self._problem and not problem:
             log("writing the record again", logging.WARNING)
         self._problem = problem
-
-
-def _field_names(served: ServedModel) -> list[str]:
-    """List the names that callers send. A value sent under a derived feature's name is ignored."""
-    return [field.name for field in served.model.schema.fields]
 
 
 def _seal(folder: Path) -> None:
