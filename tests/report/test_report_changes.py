@@ -6,6 +6,7 @@ from pytest import approx
 from tests.support.levers import applicants, explainer_with
 from tests.support.reports import measure
 from triad_server.changes.answers import ChangeStatus, Counteroffer
+from triad_server.changes.combinations import WORK_LIMIT
 from triad_server.report import plan_shares
 
 PLAN, IF_SUPPLIED, NO_PLAN = {"loan": 900}, {"income": None}, {"late": 1}
@@ -39,10 +40,10 @@ def test_a_group_with_few_declines_cannot_be_worked_out_from_the_total():
 def test_the_cost_is_bounded_and_the_limit_is_not_called_no_plan(monkeypatch):
     monkeypatch.setattr(plan_shares, "SEARCHED_DECLINES", 60)
     assert measure(explainer_with(), X)[0].plan_shares.searched == 60
-    at_the_limit = [Counteroffer(ChangeStatus.LIMIT_REACHED, 1.0)]
+    at_the_limit = [Counteroffer(ChangeStatus.LIMIT_REACHED, 1.0, work=2 * WORK_LIMIT)]
     monkeypatch.setattr(plan_shares, "what_would_change", lambda *_, **__: at_the_limit)
     found = measure(explainer_with(), X)[0].plan_shares
-    assert (found.searched, found.limit_reached.value, found.no_plan.value) == (50, 1, 0)
+    assert (found.searched, found.limit_reached.value, found.no_plan.value) == (32, 1, 0)
 
 
 def test_without_levers_nothing_is_measured():

@@ -112,8 +112,9 @@ class LeverChart:
         axes.plot(self.curve.raw_scores, "o", color=INK, markersize=4, zorder=3)
         named = levels if len(levels) <= _MOST_LEVELS_NAMED else ()
         labels = [shortened(level, VALUE_CHARACTERS // 2, 1) for level in named]
-        slant = {} if len(named) <= _MOST_LEVELS_UPRIGHT else {"rotation": 25, "ha": "right"}
-        axes.set_xticks(range(len(named)), labels, **slant)
+        axes.set_xticks(range(len(named)), labels)
+        if len(named) > _MOST_LEVELS_UPRIGHT:
+            axes.set_xticklabels(labels, rotation=25, ha="right")
 
     def _own_place(self) -> float | None:
         """Find the applicant on the axis. A blank, a special value or a rare level has no place."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from triad_server.changes.combinations import WORK_LIMIT
 from triad_server.changes.prospects import Prospect, prospect_of
 from triad_server.changes.searching import what_would_change
 from triad_server.engine.prepared import PreparedModel
@@ -14,8 +15,8 @@ from triad_server.report.applicants import Applicants
 from triad_server.report.rates import FEWEST_SHOWN, Estimate, WeightedCount, rate_of
 
 SEARCHED_DECLINES = 1000
-# A search that reaches its limit can take a thousand times as long as a usual one.
-MOST_AT_THE_LIMIT = 50
+# A hard search can take a thousand times as long as a usual one. This is about half a minute.
+_MOST_WORK = 64 * WORK_LIMIT
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,13 @@ def search_declines(
 ) -> tuple[Applicants, Ints]:
     """Search the sample's first declines. Return those that were searched, and their Prospects."""
     declined = sample[deciding.declined(sample.raw_scores)][:SEARCHED_DECLINES]
-    prospects, at_the_limit = dict[int, Prospect](), 0
+    prospects, work = dict[int, Prospect](), 0
     for at in range(len(declined)):
         (offer,) = what_would_change(model, declined.rows[at : at + 1], cutoff=deciding.cutoff)
         if not isinstance(offer, TriadError) and (prospect := prospect_of(offer)) is not None:
             prospects[at] = prospect
-            at_the_limit += prospect is Prospect.LIMIT_REACHED
-        if at_the_limit == MOST_AT_THE_LIMIT:
-            break
+            if (work := work + offer.work) >= _MOST_WORK:
+                break
     positions, found = np.array([list(prospects), list(prospects.values())], np.intp)
     return declined[positions], found
 
