@@ -29,14 +29,14 @@ from triad_server.engine.provenance import Provenance, fingerprint_of
 from triad_server.engine.verification import verify
 from triad_server.errors import DataError, InputError, ModelError, name_some
 from triad_server.frameworks.library_frames import library_frame
-from triad_server.frameworks.predictions import FLOAT32_TOLERANCE, require_same_predictions
+from triad_server.frameworks.predictions import require_the_librarys_link
 from triad_server.frameworks.training import spread_sample
 from triad_server.method.approximate import ApproximateAttribution
 from triad_server.method.attribution import Attribution, Mode
 from triad_server.method.exact_terms import exact_attribution
 from triad_server.method.shrinkage import DEFAULT_DECAY, DEFAULT_TAU2_METHOD, Tau2Method
 from triad_server.model.arrays import Floats
-from triad_server.model.link import Link, LinkKind
+from triad_server.model.link import Link
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.policy import Adverse, ReasonPolicy
 from triad_server.reasons.rule_set import RuleSet
@@ -105,7 +105,8 @@ def prepare(
     rows = checked_rows(fitted, frame)
     fingerprint, raw_scores = fingerprint_of(rows, weights), scorer.raw_scores(rows)
     _require_the_librarys_scores(fitted, rows, raw_scores)
-    _require_the_librarys_link(fitted, rows)
+    # A sample is enough to prove the link, since a link reads nothing but the score.
+    require_the_librarys_link(fitted.source, filled_rows(spread_sample(rows, _LINK_ROWS), schema))
     if policy and settings.policy.min_gap is None:
         min_gap = policy.min_gap * scorer.link.score_unit(raw_scores)
         policy = replace(policy, min_gap=float(f"{min_gap:.2g}"))
@@ -201,20 +202,6 @@ def _require_the_librarys_scores(fitted: FittedModel, rows: Floats, ours: Floats
     frames = (library_frame(source, filled_rows(block, fitted.schema)) for block in blocks)
     theirs = np.concatenate([source.library_scores(frame) for frame in frames])
     require_agreement(theirs, ours, fitted.scorer.rounding, source.scored_by, "training rows")
-
-
-def _require_the_librarys_link(fitted: FittedModel, rows: Floats) -> None:
-    """Prove the link on a sample, which is enough since a link reads nothing but the score."""
-    source, scorer, sample = fitted.source, fitted.scorer, spread_sample(rows, _LINK_ROWS)
-    if scorer.link.kind is LinkKind.UNKNOWN:
-        return
-    theirs = source.library_predictions(library_frame(source, filled_rows(sample, fitted.schema)))
-    if theirs is None:
-        return
-    theirs = 1 - theirs if source.falls_with_target else theirs
-    # A wrapper's calibration was proved when it was read. A scorecard's calibration is its link.
-    link = scorer.link if scorer.link.own_points else replace(scorer.link, calibration=None)
-    require_same_predictions(scorer, link, sample, theirs, source.scored_by, FLOAT32_TOLERANCE)
 
 
 def _attribution(

@@ -26,7 +26,7 @@ _PROVED_ROWS = 2000
 # A linear member's contributions are measured from its means over a sample of this size.
 _CENTRING_ROWS = 20_000
 # How many scores are tried, to find where a member's link is steepest.
-_TRIED_SCORES = 4096
+_TRIED_SCORES, _FARTHEST_SCORE = 4096, 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,8 @@ class Addend:
         model = self.source.model
         if not model.rounding:
             return 0.0
-        scores = np.linspace(*np.clip(model.predictor.score_bounds(), -40, 40), _TRIED_SCORES)
+        low, high = np.clip(model.predictor.score_bounds(), -_FARTHEST_SCORE, _FARTHEST_SCORE)
+        scores = np.linspace(low, high, _TRIED_SCORES)
         if (curve := self.link.calibration) and curve.knots:  # A steep part can be very short.
             knots = np.array(curve.knots)
             if curve.reads_probability and self.link.kind is not LinkKind.PROBABILITY:
