@@ -1,6 +1,7 @@
 """The ways to make a unary call to the sidecar: gRPC, and HTTP with JSON or with protobuf."""
 
 import asyncio
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -47,6 +48,7 @@ class OverGrpc:
     name = "gRPC"
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
+        self._method: Callable[[str], grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]]
         self._method = cache(lambda rpc: channel.unary_unary(f"{_SERVICE}/{rpc}"))
 
     async def call(self, rpc: str, request: Encoded, response: type[M]) -> M:
