@@ -19,14 +19,21 @@ from triad_server.engine.fields import Choice, Field, Kind, OneOf, Text, TextLis
 from triad_server.engine.prepared import PreparedModel
 from triad_server.model.arrays import Ints
 
+# pandas 3 has a public constructor that takes arrays without looking into them. Its usual
+# constructor would turn an array of strings and None into strings and NaN.
+_HAS_BLOCKS = int(pd.__version__.partition(".")[0]) >= 3
+
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
-    """Make a frame that takes over these columns. Nothing else may hold on to their memory."""
-    # The columns are numbered first and named afterwards, so that the names are converted once.
-    by_number = dict(enumerate(columns.values()))
-    frame = pd.DataFrame(by_number, pd.RangeIndex(len(by_number[0])), copy=False)
-    frame.columns = _as_index(tuple(columns)).view()
-    return frame
+    """Make a frame of NumPy and pandas arrays. Nothing else may hold on to their memory."""
+    if not _HAS_BLOCKS:
+        return pd.DataFrame(columns, copy=False)
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    arrays = [each[None] if isinstance(each, np.ndarray) else each for each in columns.values()]
+    blocks = list(zip(arrays, np.arange(len(arrays))[:, None], strict=True))
+    rows, names = pd.RangeIndex(arrays[0].shape[-1]), _as_index(tuple(columns)).view()
+    return create_dataframe_from_blocks(blocks, rows, names)
 
 
 def columns_of(
@@ -56,10 +63,10 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
     if isinstance(kind, Text):
         return text_column(kind.among(model), values)
     if isinstance(kind, TextList):
-        return object_column(_lists(np.array(list(kind.among(model)), object), *values))
+        return _lists(np.array(list(kind.among(model)), object), *values)
     if isinstance(kind, Choice):
         if kind.may_be_none:  # A column of strings would turn None into NaN.
-            return object_column(np.array(kind.labels, object).take(values.ravel()))
+            return np.array(kind.labels, object).take(values.ravel())
         return text_column(kind.labels, values.ravel().astype(np.intp))
     return _one_of(kind, values)
 
@@ -67,7 +74,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
 def _one_of(kind: OneOf, positions: Ints) -> Any:
     if isinstance(kind.values[0], list):
         lists = ([*kind.values[at]] for at in positions.tolist())  # type: ignore[misc]
-        return object_column(np.fromiter(lists, object, len(positions)))
+        return np.fromiter(lists, object, len(positions))
     flags = np.array(kind.values, np.bool_)[positions]
     unset = np.array([each is None for each in kind.values])[positions]
     return pd.arrays.BooleanArray(flags, unset) if np.count_nonzero(unset) else flags
@@ -80,6 +87,5 @@ def _lists(texts: NDArray[np.object_], starts: Ints, positions: Ints) -> NDArray
     return np.fromiter(lists, object, len(lists))
 
 
-def object_column(values: NDArray[np.object_]) -> "pd.Index[Any]":
-    """Wrap an array so that pandas keeps its objects as they are."""
-    return pd.Index(values, dtype=object, copy=False)
+def object_column(values: NDArray[np.object_]) -> NDArray[np.object_]:
+    return values
