@@ -144,3 +144,12 @@ def test_a_ratio_that_a_line_cannot_score_is_refused_by_name():
         TriadExplainer(fitted, frame, adverse="high", applicants=X)
     with pytest.raises(InputError, match=f"row 0: feature {refusal}"):
         fit_bagged(model, X, BAD, 2, derive=LTV)
+
+
+def test_a_new_blank_in_a_field_that_only_an_expression_reads_is_flagged_as_it_is_cautioned():
+    derive = {"LTV": "fill(loan, 0) / `house value`"}
+    result = explainer_of(trained(RATIO.to_frame("LTV")), X, derive=derive).explain(
+        X.dropna().head(2).assign(loan=[50, np.nan])
+    )
+    assert ["unseen_missing" in each for each in result.decisions["cautions"]] == [False, True]
+    assert result.decisions["unseen_missing"].tolist() == [False, True]

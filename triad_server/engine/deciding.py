@@ -110,10 +110,8 @@ class Decisions:
     @lazy
     def cautions(self) -> Ints:
         """Return each row's Caution flags, as an integer."""
-        reasons, of_values = self.reasons, self._rules.values.table["cautions"]
-        cautions: Ints = np.bitwise_or.reduce(of_values[self.parts.states.interval], 1).astype(
-            np.intp
-        )
+        reasons = self.reasons
+        cautions: Ints = np.bitwise_or.reduce(self._cautions_by_feature, 1).astype(np.intp)
         cautions |= _CAUTION_OF_DECISION[self.decision]
         if self.model.catalog.placeholder:
             cautions |= Caution.PLACEHOLDER.value
@@ -153,8 +151,12 @@ class Decisions:
     @property
     def unseen_missing(self) -> Bools:
         """Row by feature: a feature that the model uses is missing, as it never was in training."""
-        states = self.parts.states
-        return states.missing & states.oov & self.model.scorer.is_scored
+        return (self._cautions_by_feature & Caution.UNSEEN_MISSING.value).astype(np.bool_)
+
+    @lazy
+    def _cautions_by_feature(self) -> Ints:
+        flags: Ints = self._rules.values.table["cautions"][self.parts.states.interval]
+        return flags
 
     def in_input_order(self, answers: Sequence[Answer]) -> Sequence[Answer | TriadError]:
         """Merge one answer for each answered row with the errors of the other rows."""

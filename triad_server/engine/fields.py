@@ -12,7 +12,7 @@ import numpy as np
 
 from triad_server.engine.deciding import Decisions
 from triad_server.engine.prepared import PreparedModel
-from triad_server.reasons.notice import ALL_CAUTIONS, Decision, Notice
+from triad_server.reasons.notice import ALL_CAUTIONS, Caution, Decision, Notice
 from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.rules import Status, Subtype
 from triad_server.reasons.standing import Direction
@@ -163,7 +163,7 @@ PER_APPLICANT = (
     Field("knowledge_ratio", "number", lambda d: d.summary.knowledge_ratio, "KR", "scores"),
     Field("reason_status", _STATUS, lambda d: d.reasons.status),
     Field("baseline", _BASELINE, lambda d: d.reasons.against_cutoff),
-    Field("unseen_missing", "flag", lambda d: np.logical_or.reduce(d.unseen_missing, 1)),
+    Field("unseen_missing", "flag", lambda d: d.cautions & Caution.UNSEEN_MISSING.value != 0),
 )
 
 # The message Reason. An array has an entry per reason, with all rows' reasons laid end to end.
