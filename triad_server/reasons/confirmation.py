@@ -79,7 +79,7 @@ class Confirmer:
         helps = np.empty(len(row), np.bool_)
         for start in range(0, len(row), _BLOCK_REASONS):
             block = slice(start, start + _BLOCK_REASONS)
-            asked = np.array(sorted(set(row[block].tolist())))
+            asked = np.bincount(row[block]).nonzero()[0]
             changes = self._curves.changes(
                 rows[asked], asked.searchsorted(row[block]), feature[block]
             )

@@ -63,6 +63,27 @@ class Reasons:
         sizes = np.insert(np.diff(self.feature_starts), places, 0)
         return self._with(by_reason, sizes, self.features)
 
+    def with_rows(self, rows: Ints, new: "Reasons") -> "Reasons":
+        """Replace the reasons of some rows with `new`, which has just those rows, in order."""
+        is_replaced = np.zeros(len(self.status), np.bool_)
+        is_replaced[rows] = True
+        kept, moved = self.only(~is_replaced[self.row]), replace(new, row=rows[new.row])
+        places, new_sizes = kept.row_starts[moved.row], np.diff(new.feature_starts)
+        by_reason = {
+            name: np.insert(getattr(kept, name), places, getattr(moved, name), axis=-1)
+            for name in _BY_REASON
+        }
+        feature_places = kept.feature_starts[places].repeat(new_sizes)
+        result = self._with(
+            by_reason,
+            np.insert(np.diff(kept.feature_starts), places, new_sizes),
+            np.insert(kept.features, feature_places, new.features),
+        )
+        for name in _BY_ROW:
+            setattr(result, name, by_row := getattr(self, name).copy())
+            by_row[rows] = getattr(new, name)
+        return result
+
     def _with(self, by_reason: dict[str, Ints], sizes: Ints, features: Ints) -> "Reasons":
         row_starts = by_reason["row"].searchsorted(np.arange(len(self.row_starts)))
         cited = {"feature_starts": starts_of(sizes), "features": features}
@@ -70,4 +91,5 @@ class Reasons:
 
 
 _NAMES = [field.name for field in fields(Reasons)]
+_BY_ROW = _NAMES[1 : _NAMES.index("feature_starts")]
 _BY_REASON = _NAMES[_NAMES.index("row") :]

@@ -105,8 +105,8 @@ class Rulebook:
             # One row may need as many rounds as it has features, so a few rows go on by themselves.
             if 2 * len(refuted) < len(batch.rows):
                 few = ScoredBatch(*(each[refuted] for each in batch))  # type: ignore[arg-type]
-                self._confirmed_reasons(few, channels[:, refuted], is_compiled)
-                batch.verdicts[refuted] = few.verdicts
+                theirs = self._confirmed_reasons(few, channels[:, refuted], is_compiled)
+                return reasons.with_rows(np.array(refuted), theirs)
 
     def _apply_rules(self, batch: ScoredBatch, is_compiled: bool) -> LetterArrays:
         _, intervals, *by_row = batch
