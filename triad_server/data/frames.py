@@ -174,6 +174,8 @@ def checked_weights(weights: ArrayLike | None, n_rows: int) -> Floats:
 def _encoded(
     frame: pd.DataFrame, encoders: Sequence[FeatureEncoder], order: Order
 ) -> tuple[Floats, RowErrors]:
+    if len(frame) == 1 and (row := _lone_row_with_levels(frame, encoders)):
+        return np.array([row]), {}
     rows, plain = _plain_numbers(frame, encoders, order)
     infinite = np.logical_or.reduce(np.isinf(rows)).tolist()
     others = []
@@ -191,6 +193,21 @@ def _encoded(
         columns = (_encode_column(with_usual_type(frame[e.feature.name]), e) for e in chosen)
         rows[:, others], errors = stack_columns(columns)
     return rows, errors
+
+
+def _lone_row_with_levels(
+    frame: pd.DataFrame, encoders: Sequence[FeatureEncoder]
+) -> list[float] | None:
+    """Encode one applicant cell by cell, which spares pandas' work on each column of levels.
+
+    Give None if no feature has levels, or if a cell is of a rarer type or cannot be scored.
+    """
+    if any(encoder.feature.categorical for encoder in encoders):
+        with suppress(Exception):  # The general path reads such a cell, or refuses it by name.
+            cells = frame.to_numpy(dtype=object)[0].tolist()
+            if all(type(cell) in (float, int, str) for cell in cells):
+                return [each.encode(cell) for each, cell in zip(encoders, cells, strict=True)]
+    return None
 
 
 def _plain_numbers(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from triad_server.model.forest import Forest
 
 # With fewer rows than this, the fixed cost of a block outweighs its speed.
-_FEWEST_IN_BLOCK = 8
+_FEWEST_IN_BLOCK = 32
 # Limits on rows times splits in a block, and on rows times trees in a sum, to stay in the cache.
 _BLOCK_DECISIONS, _BLOCK_LEAVES = 2**21, 2**15
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -68,7 +68,7 @@ class ForestEvaluator:
     def __call__(self, columns: Floats) -> Floats:
         if len(columns) < _FEWEST_IN_BLOCK:
             return np.array([self._score_of_one(columns[at]) for at in range(len(columns))])
-        size = max(4 * _FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
+        size = max(_FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         scores = np.empty(len(columns))
         for start in range(0, len(columns), size):
             block = slice(start, start + size)
