@@ -60,7 +60,7 @@ class Applicant:
 
     def scores(self, trials: Sequence[Trial]) -> Floats:
         """Compute the raw score at each combination of steps, or NaN where the model has none."""
-        if (axis := _shortest_entangled(trials)) is not None:
+        if (axis := shortest_entangled(trials)) is not None:
             (field, steps), rest = trials[axis], [*trials[:axis], *trials[axis + 1 :]]
             return np.stack([self.changed({field: step}).scores(rest) for step in steps], axis)
         moves = [(trial.field.influence, trial.values) for trial in trials]
@@ -88,7 +88,7 @@ class Applicant:
 
     def work_of(self, trials: Sequence[Trial]) -> int:
         """Count the work of a surface. The count depends on nothing but the model and the steps."""
-        if (axis := _shortest_entangled(trials)) is not None:
+        if (axis := shortest_entangled(trials)) is not None:
             rest = [*trials[:axis], *trials[axis + 1 :]]
             return len(trials[axis].steps) * (_WORK_TO_START + self.work_of(rest))
         points, space = math.prod(len(trial.steps) for trial in trials), self._space
@@ -146,10 +146,13 @@ def are_entangled(one: MovableField, other: MovableField) -> bool:
     return one is not other and not one.influence.outputs.isdisjoint(other.influence.outputs)
 
 
-def _shortest_entangled(trials: Sequence[Trial]) -> int | None:
+def shortest_entangled(trials: Sequence[Trial], fewest_steps: int = 1) -> int | None:
+    """Find the axis with the fewest steps among those whose field is entangled with another."""
     entangled = [
         (len(steps), axis)
         for axis, (field, steps) in enumerate(trials)
-        if field.influence.is_indirect and any(are_entangled(field, t.field) for t in trials)
+        if len(steps) >= fewest_steps
+        and field.influence.is_indirect
+        and any(are_entangled(field, t.field) for t in trials)
     ]
     return min(entangled)[1] if entangled else None

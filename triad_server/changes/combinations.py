@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.applicant import Applicant, Steps, Trial
+from triad_server.changes.applicant import Applicant, Steps, Trial, shortest_entangled
 from triad_server.changes.curves import Reach, steps_of
 from triad_server.changes.space import MovableField
 from triad_server.changes.surfaces import along
@@ -73,7 +73,7 @@ class Combinations:
                 block = self._within_shift(blocks.pop())
                 needed = applicant.work_of([side.trial for side in block]) if block else start // 8
                 if needed > start + _BLOCK_WORK:
-                    blocks += _halves(block)
+                    blocks += self._halves(block)
                     continue
                 applicant.work += needed
                 if applicant.work > limit:
@@ -102,11 +102,17 @@ class Combinations:
             trials = (side.trial for side in block)
             self.steps = {t.field: float(t.steps[at]) for t, at in zip(trials, best, strict=True)}
 
+    @staticmethod
+    def _halves(block: Sequence[Side]) -> list[tuple[Side, ...]]:
+        """Divide a block in two. The half with the least shift comes last.
 
-def _halves(block: Sequence[Side]) -> list[tuple[Side, ...]]:
-    """Divide a block across its longest side. The half with the least shift comes last."""
-    axis = max(range(len(block)), key=lambda axis: len(block[axis].shifts))
-    middle = len(block[axis].shifts) // 2
-    halves = block[axis].only(slice(middle)), block[axis].only(slice(middle, None))
-    ordered = sorted(halves, key=lambda half: -half.least)
-    return [(*block[:axis], half, *block[axis + 1 :]) for half in ordered]
+        Entangled fields cost a surface for each step of the shortest one, so that side is divided
+        first. Otherwise the longest side is.
+        """
+        axis = shortest_entangled([side.trial for side in block], fewest_steps=2)
+        if axis is None:
+            axis = max(range(len(block)), key=lambda axis: len(block[axis].shifts))
+        middle = len(block[axis].shifts) // 2
+        halves = block[axis].only(slice(middle)), block[axis].only(slice(middle, None))
+        ordered = sorted(halves, key=lambda half: -half.least)
+        return [(*block[:axis], half, *block[axis + 1 :]) for half in ordered]

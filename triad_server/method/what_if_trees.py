@@ -37,7 +37,14 @@ _SPLIT = np.dtype(
     align=True,
 )
 # The values of sweep number `sweep` go left before the place `cut`. Other splits have sweep -1.
-_CUT_SPLIT = np.dtype([(name, np.int32) for name in ("sweep", "cut", "left", "right")])
+_CUT_SPLIT = np.dtype(
+    [
+        ("last_left", np.float64),
+        *((name, np.int32) for name in ("sweep", "cut", "left", "right", "column")),
+        ("nan_left", np.bool_),
+    ],
+    align=True,
+)
 
 
 class FlatTrees(NamedTuple):
@@ -139,7 +146,9 @@ class FixedCurves:
             starts.append(starts[-1] + values.shape[1] + 1)
             self.traced.append(at)
         self._starts = np.array(starts)
-        self._splits["left"], self._splits["right"] = forest.left, forest.right
+        self._unusual = np.flatnonzero(~is_plain)
+        for name in "last_left", "left", "right", "column", "nan_left":
+            self._splits[name] = getattr(forest, name)
         WALK_CUTS.prepare()
 
     def __call__(self, own: Floats) -> Floats:
@@ -150,7 +159,16 @@ class FixedCurves:
             np.empty(len(self._starts), np.intp),
             np.empty((2 * self._depth + 1, 4), np.intp),
         )
-        WALK_CUTS(self._trees, self._splits, self._starts, own, self._base_score, scores, *scratch)
+        WALK_CUTS(
+            self._trees,
+            self._splits,
+            self._unusual,
+            self._starts,
+            own,
+            self._base_score,
+            scores,
+            *scratch,
+        )
         return scores
 
 
@@ -330,6 +348,7 @@ def add_to(line: Floats, other: Floats) -> None:
 def walk_cuts(
     trees: FlatTrees,
     splits: Any,
+    unusual: Ints,
     starts: Ints,
     own: Floats,
     base_score: float,
@@ -338,11 +357,17 @@ def walk_cuts(
     last_tree: Ints,
     stack: Ints,
 ) -> None:
-    """Fill in each sweep's curve. A row of `stack` is a node, a sweep, and a run of its values."""
+    """Fill in each sweep's curve. A row of `stack` is a node, a sweep, and a run of its values.
+
+    The `unusual` splits are those that are categorical, or take zero for a missing value.
+    """
     # Deciding every split first is quicker than deciding each when the walk waits for it.
     for node in range(len(splits)):
-        split = trees.splits[node]
-        following[node] = next_node(trees, split, own[split.column])
+        split, value = splits[node], own[np.uintp(splits[node].column)]
+        goes_left = (value <= split.last_left) | (np.isnan(value) & split.nan_left)
+        following[node] = split.left if goes_left else split.right
+    for node in unusual:
+        following[node] = next_node(trees, trees.splits[node], own[splits[node].column])
     own_score = base_score
     for sweep in range(len(last_tree)):
         last_tree[sweep] = -1
@@ -380,14 +405,17 @@ def explore_cuts(
         node, sweep = stack[height, 0], stack[height, 1]
         start, end = stack[height, 2], stack[height, 3]
         while node >= 0:
-            split = splits[node]
+            split = splits[np.uintp(node)]
             # These lines choose between values, since a processor would mispredict branches.
             is_swept, cut = split.sweep == sweep, split.cut
             stack[height, 0], stack[height, 1] = split.right, sweep
             stack[height, 2], stack[height, 3] = cut, end
             is_cut = is_swept & (start < cut) & (cut < end)
             height, end = height + is_cut, cut if is_cut else end
-            swept_child, own_child = split.left if start < cut else split.right, following[node]
+            swept_child, own_child = (
+                split.left if start < cut else split.right,
+                following[np.uintp(node)],
+            )
             node = swept_child if is_swept else own_child
         step = trees.leaf_score[~node] - own_leaf
         steps[start] += step
@@ -420,7 +448,15 @@ _NO_SWEEPS = np.empty(0), _NO_INTS, _NO_INTS, np.empty((0, 0))
 WALK_BOXES = CompiledFunction(
     walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), _NO_TABLE, _NO_TABLE), allocates=False
 )
-_NO_CUTS = np.empty(0, _CUT_SPLIT), _NO_INTS, np.empty(0), 0.0, np.empty(0), np.empty(0, np.int32)
+_NO_CUTS = (
+    np.empty(0, _CUT_SPLIT),
+    _NO_INTS,
+    _NO_INTS,
+    np.empty(0),
+    0.0,
+    np.empty(0),
+    np.empty(0, np.int32),
+)
 WALK_CUTS = CompiledFunction(
     walk_cuts, (_NO_TREES, *_NO_CUTS, _NO_INTS, _NO_TABLE), allocates=False
 )
