@@ -314,11 +314,14 @@ class AddRatio(TransformerMixin, BaseEstimator):
 
 
 @pytest.mark.parametrize("nest", [lambda step: step, make_pipeline, make_union])
-def test_a_first_step_that_records_no_inputs_is_refused_by_name(nest):
-    frame = X[["late", "debt ratio"]]
+def test_a_first_step_that_records_no_inputs_may_mix_fields_once_they_are_derived(nest):
+    frame, derive = X[["late", "debt ratio"]], {"ratio": "late / (`debt ratio` + 1)"}
     pipeline = make_pipeline(nest(AddRatio()), LogisticRegression()).fit(frame, BAD)
-    with pytest.raises(ModelError, match=r"addratio' \(AddRatio\)"):
+    with pytest.raises(ModelError, match=r"addratio' \(AddRatio\)") as raised:
         fit_bagged(pipeline, frame, BAD)
+    assert str(raised.value).endswith(f'": "{derive["ratio"]}"}}')
+    fitted = fit_bagged(pipeline, frame, BAD, n_bags=2, derive=derive)
+    assert fitted.raw_scores(frame) == approx(pipeline.decision_function(frame))
 
 
 @pytest.mark.parametrize(

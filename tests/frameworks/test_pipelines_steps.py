@@ -14,7 +14,7 @@ from sklearn.compose import ColumnTransformer, make_column_selector, make_column
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest, VarianceThreshold
-from sklearn.impute import KNNImputer, MissingIndicator, SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 
@@ -242,27 +242,19 @@ def test_a_one_hot_group_grows_no_faster_than_its_levels():
     assert max(len(column.keys) for column in columns) == 4
 
 
-class OwnScaler(pre.StandardScaler):
-    pass
-
-
 @pytest.mark.parametrize(
     "step",
     [
         PCA(),
         pre.PolynomialFeatures(),
-        KNNImputer(),
-        pre.FunctionTransformer(np.abs),
         pre.Normalizer(),
-        OwnScaler(),
-        category_encoders.HashingEncoder(cols=["late"], max_process=1),
     ],
     ids=lambda step: type(step).__name__,
 )
-def test_a_step_that_is_not_data_is_refused_by_name(step):
+def test_a_step_that_mixes_fields_is_refused_by_name(step):
     steps = ColumnTransformer([("numbers", Pipeline([("odd", step)]), FULL)])
     pipeline = Pipeline([("prepare", steps), ("model", LogisticRegression())]).fit(X, BAD)
-    message = rf"step 'prepare__numbers__odd' \({type(step).__name__}\): .* Apply it before TRIAD"
+    message = rf"step 'prepare__numbers__odd' \({type(step).__name__}\): .* several fields"
     with pytest.raises(ModelError, match=message):
         fit_bagged(pipeline, X, BAD)
 

@@ -161,6 +161,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         'a dict of expressions by name, such as {"LTV": "LOAN / VALUE"}',
         _each(lambda v: _require_type(v, str)),
     ),
+    "prepare": ("a function of the raw frame", lambda v: _require_type(v, Callable)),  # type: ignore[arg-type]
     "params": ("a dict of the library's parameters", _by_name),
     "replicas": ("a list of models", _listed),
     "path": ("a path", _path),

@@ -1,6 +1,6 @@
 """Models for an explainer: a new one, or replicas for one that exists."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from triad_server.build.own_types import require_reading_alike
 from triad_server.build.replicas import with_replicas
 from triad_server.build.targets import labels_for_fit
 from triad_server.data.frames import Data, as_frame
+from triad_server.frameworks.pipelines import with_preparation
 from triad_server.frameworks.registry import read_model
 from triad_server.frameworks.training import Bagging
 from triad_server.reasons.policy import Adverse
@@ -114,6 +115,7 @@ def fit_bagged(
     seed: int = Bagging.seed,
     *,
     sample_weight: ArrayLike | None = None,
+    prepare: Callable[[Any], Any] | None = None,
     derive: Mapping[str, str] | None = None,
     impute: Mapping[str, object] | None = None,
     keep: Collection[str] = (),
@@ -131,8 +133,8 @@ def fit_bagged(
         A fitted model of a supported library, or a file that `triad pack` would take. Anything
         else is refused with a list of what is supported.
     X : DataFrame, 2-D array or sparse matrix
-        The rows that it was trained on, as `model.predict` takes them. With `impute`, give them
-        from before imputation.
+        The rows that it was trained on, as `model.predict` takes them. With `prepare` or
+        `impute`, give them from before that.
     y : array-like
         The target that it was trained on.
     n_bags : int, default 8
@@ -141,10 +143,13 @@ def fit_bagged(
         For the resamples. It changes no score, and no reason's code or rank.
     sample_weight : array-like, optional
         The weights that it was trained with.
+    prepare : function, optional
+        What was done to the raw frame before the model saw it. TRIAD learns it by calling it, and
+        proves the result against it. Callers then send the raw fields.
     derive : dict, optional
         By name, the expression that made one of the model's features, such as
         `{"LTV": "LOAN / VALUE"}`. Callers then send the fields. `X` need not have that column; if
-        it does, the expression must reproduce it.
+        it does, or if `prepare` or a Pipeline's step makes it, the expression must reproduce it.
     impute : dict, optional
         By feature, the value that the model was given in place of a missing one. Callers then send
         null, the model sees that value, and the reason says that it is missing.
@@ -168,8 +173,9 @@ def fit_bagged(
     >>> len(fit_bagged(model, X, y, n_bags=3, impute={"x0": 0.0}).replicas)
     3
     """
-    bagging, trained = Bagging(n_bags, seed, params or {}, progress), read_model(model)
-    frame = as_frame(X, trained.feature_names)
+    bagging = Bagging(n_bags, seed, params or {}, progress)
+    trained, derive = with_preparation(read_model(model), prepare, derive or {})
+    frame = as_frame(X, trained.feature_names or None)
     fitted = tie_to_data(trained, frame, impute=impute, keep=keep, derive=derive)
     require_reading_alike(fitted, X, frame)
     return with_replicas(fitted, frame, y, sample_weight, bagging)

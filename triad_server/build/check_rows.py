@@ -1,11 +1,12 @@
 """Made-up applicants, placed where a wrong encoding would show. No real record is among them."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from triad_server.build.derived_check_rows import with_derivable_values
+from triad_server.build.derived_check_rows import Columns, with_derivable_values
 from triad_server.build.fitted import FittedModel
 from triad_server.engine.check_rows import CheckRows
 from triad_server.frameworks.library_frames import unseen_level
@@ -43,6 +44,7 @@ def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRow
         pool += [others[place] for place in random.permutation(len(others))[:n_rows]]
         columns.append([pool[place % len(pool)] for place in random.permutation(n_rows)])
     columns, derived = with_derivable_values(fitted.schema, columns, training, random)
+    columns, derived = _where_scored(fitted, columns, derived)
     frame = pd.DataFrame(
         {
             f.name: _as_given(source, f, column)
@@ -66,9 +68,20 @@ def _numbers(edges: Floats) -> _Candidates:
 def _with_a_score(fitted: FittedModel, row: Floats, at: int, values: list[object]) -> list[object]:
     """Leave out the numbers that the model has no score for, as one between a scorecard's bins."""
     trials = np.tile(row, (len(values), 1))
-    trials[:, at] = values
+    trials[:, at] = np.array(values, np.float64)
     refused = fitted.scorer.errors_of(trials)
     return [value for place, value in enumerate(values) if place not in refused]
+
+
+def _where_scored(fitted: FittedModel, fields: Columns, derived: Columns) -> list[Columns]:
+    """Leave out the rows in which the user's own steps can fail on a derived feature."""
+    scored = np.ones(len(fields[0]), np.bool_)
+    for (at, expression), column in zip(fitted.schema.expressions.items(), derived, strict=True):
+        values = np.array(column, dtype=np.float64)
+        inputs = np.array([fields[field] for field in expression.required_inputs], dtype=object)
+        is_undefined = np.isnan(values) & ~pd.isna(inputs).any(axis=0)
+        scored &= ~(is_undefined | fitted.scorer.is_unscored(at, values))
+    return [[list(compress(column, scored)) for column in part] for part in (fields, derived)]
 
 
 def _levels(feature: Feature, levels: Sequence[object]) -> _Candidates:

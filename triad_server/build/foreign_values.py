@@ -52,8 +52,9 @@ def find_foreign_feature(
         if model.schema.features[at].categorical:
             continue
         passing = _passing_columns(model, at)
-        if passing and not model.predictor.is_stepwise():
-            continue  # A line has no thresholds.
+        is_curved = any(c.features == [at] and not isinstance(c, Column) for c in model.columns)
+        if (passing or is_curved) and not model.predictor.is_stepwise():
+            continue  # A line or a curve has no thresholds.
         if _misses_the_thresholds(model, at, np.unique(rows[np.isfinite(rows[:, at]), at])) or any(
             _empties_the_splits(model.predictor, own_statistics, number, column.of(rows[:, at]))
             for number, column in passing.items()

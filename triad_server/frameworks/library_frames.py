@@ -8,22 +8,27 @@ import pandas as pd
 
 from triad_server.frameworks.protocol import Source
 from triad_server.model.arrays import Floats
+from triad_server.model.schema import Feature
 
 _UNSEEN_TEXT = "(a level that training never saw)"
 
 
 def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
     """Decode rows into the form of frame that the methods of a Source take."""
-    columns: dict[str, Floats | pd.Series[Any]] = {}
-    for feature, values in zip(source.model.schema.features, rows.T, strict=True):
-        if feature.categorical:
-            levels = source.typed_levels(feature)
-            choices = np.array([*levels, unseen_level(levels), None], dtype=object)
-            place = np.where(np.isnan(values), -1, np.searchsorted(feature.codes, values))
-            columns[feature.name] = pd.Series(choices[place], dtype=object)
-        else:
-            columns[feature.name] = values
+    columns = {
+        f.name: decoded(f, source.typed_levels(f), values) if f.categorical else values
+        for f, values in zip(source.model.schema.features, rows.T, strict=True)
+    }
     return pd.DataFrame(columns, pd.RangeIndex(len(rows)))
+
+
+def decoded(feature: Feature, levels: Sequence[object], values: Floats) -> "pd.Series[Any]":
+    """Turn a feature's encoded values into its typed `levels`, or leave them as numbers."""
+    if not feature.categorical:
+        return pd.Series(values)
+    choices = np.array([*levels, unseen_level(levels), None], dtype=object)
+    place = np.where(np.isnan(values), -1, np.searchsorted(feature.codes, values))
+    return pd.Series(choices[place], dtype=object)
 
 
 def plain_levels(found: Iterable[Any]) -> list[object]:

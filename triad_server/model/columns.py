@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from triad_server.errors import ModelError
 from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, largest_within
-from triad_server.model.computed_columns import ComputedColumn
+from triad_server.model.computed_columns import ComputedColumn, Lookup
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import Grid, points_of, slots_of
+from triad_server.model.lookup_reader import LookupReader
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
 
 # The constant of a slot whose values the model's own preprocessing fails on, as a logarithm fails
@@ -165,6 +166,17 @@ class ColumnReader:
         self._changed = np.flatnonzero([not column.is_unchanged for column in columns])
         in_order = self._features.tolist() == list(range(n_features))
         self._changes_nothing = in_order and not len(self._changed) and not self._computed
+        lookups = {
+            at: column.function
+            for at, column in self._computed.items()
+            if isinstance(column.function, Lookup)
+            and LookupReader.fits(column.function, len(self._computed))
+        }
+        self._looked_up = np.array(list(lookups), dtype=np.intp)
+        if lookups:
+            inputs = [own for at in lookups for own in self._computed.pop(at).inputs]
+            self._lookup_inputs: ColumnReader = ColumnReader(inputs, n_features)
+            self._lookups = LookupReader(list(lookups.values()))
         if changed := [columns[at] for at in self._changed.tolist()]:
             self._grid = Grid([column.keys for column in changed])
             self._constants = np.concatenate([column.constants for column in changed])
@@ -183,6 +195,8 @@ class ColumnReader:
             columns[:, self._changed] = np.where(
                 self._passes[slots], _scaled(values, self._scalings), self._constants[slots]
             )
+        if len(self._looked_up):
+            columns[:, self._looked_up] = self._lookups.evaluate(self._lookup_inputs.read(rows))
         for at, column in self._computed.items():
             columns[:, at] = column.read(rows)
         return columns

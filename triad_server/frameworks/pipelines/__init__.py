@@ -1,13 +1,18 @@
-"""scikit-learn Pipelines: preprocessing around a model that another framework reads.
+"""Preprocessing around a model that another framework reads: a Pipeline, or a `prepare` function.
 
-`steps` says what each kind of step does to a column, and `tracing` follows every raw field through
-the steps. That gives the values of a field at which a column can jump. `probing` then runs the
-fitted steps on one value between each two jumps, to learn what the column holds there.
+Where every step is of a well-known kind, `steps` says what each does to a column, `tracing` follows
+the raw fields through them, and `probing` runs them once between each two jumps. Any other
+preprocessing is learnt by calling it, in `learning`.
 """
 
-from triad_server.frameworks.protocol import ModelFile, Trained, is_from
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-OBJECTS = "a scikit-learn Pipeline around any of these"
+from triad_server.frameworks.protocol import ModelFile, Trained, is_from
+from triad_server.model.derivation import Derive
+
+OBJECTS = "a scikit-learn or imbalanced-learn Pipeline around any of these"
 FILES = ""
 FITS = ()
 
@@ -18,6 +23,23 @@ def read_object(model: object) -> Trained | None:
     from triad_server.frameworks.pipelines.reading import from_object
 
     return from_object(model)
+
+
+def with_preparation(
+    model: Trained, prepare: Callable[[Any], Any] | None, derive: Derive
+) -> tuple[Trained, Derive]:
+    """Put a model behind the user's function, and return what is still to be derived for it.
+
+    Where the user's own steps compute the derived features, `derive` only has to reproduce them.
+    """
+    if prepare is not None:
+        from triad_server.frameworks.pipelines.probed import TrainedBehindFunction
+
+        return TrainedBehindFunction(model, prepare, derive), {}
+    is_given = not set(derive).isdisjoint(model.feature_names)
+    if derive and not is_given and hasattr(model, "recipe"):
+        return replace(model, derive=derive), {}  # type: ignore[type-var]
+    return model, derive
 
 
 def read_file(file: ModelFile) -> Trained | None:

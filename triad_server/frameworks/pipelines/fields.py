@@ -46,14 +46,19 @@ def feature_of(
         if is_numbers and not any(isinstance(level, str) for level in trace.levels.get(at, ())):
             return numeric, []
         levels = plain_levels([*trace.levels.get(at, ()), *levels])
-    levels = [level for level in levels if level not in markers]
-    if not all(
-        isinstance(v, str | int) or (isinstance(v, float) and math.isfinite(v)) for v in levels
-    ):
-        raise DataError(f"column '{name}' has levels that are neither finite numbers nor text")
-    levels.sort(key=lambda level: (isinstance(level, str), level))
-    feature = replace(Feature.of_levels(name, list(map(level_text, levels))), missing_marker=marker)
+    feature, levels = feature_of_levels(name, [level for level in levels if level not in markers])
+    feature = replace(feature, missing_marker=marker)
     if coded := trace.taken_as_codes.get(at):
         negative_unseen = coded.negative_fractions_unseen
         feature = replace(feature, truncates=True, negative_fractions_unseen=negative_unseen)
     return feature, levels
+
+
+def feature_of_levels(name: str, levels: list[object]) -> tuple[Feature, list[object]]:
+    """Make a categorical feature, and list its levels in the order of their codes."""
+    if not all(
+        isinstance(v, str | int) or (isinstance(v, float) and math.isfinite(v)) for v in levels
+    ):
+        raise DataError(f"column '{name}' has levels that are neither finite numbers nor text")
+    levels = sorted(levels, key=lambda level: (isinstance(level, str), level))
+    return Feature.of_levels(name, list(map(level_text, levels))), levels

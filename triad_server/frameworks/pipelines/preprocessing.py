@@ -74,14 +74,15 @@ class Preprocessing:
         return first_input(pd.DataFrame(typed), self.labels, self.takes_sparse)
 
     def transform(self, columns: "Mapping[str, pd.Series[Any]] | pd.DataFrame") -> Any:
-        with self.running():
+        with running_under(self.settings):
             return transformed(self.steps, self.inputs(columns))
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Apply `settings`, and silence the steps' warnings, which would be about made-up rows."""
-        with sklearn.config_context(**self.settings), warnings.catch_warnings(action="ignore"):
-            yield
+
+@contextmanager
+def running_under(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Configure scikit-learn, and silence the steps' warnings, which concern made-up rows."""
+    with sklearn.config_context(**settings), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def transformed(step: Any, given: Any) -> Any:

@@ -96,7 +96,7 @@ class Prober:
                 )
             blank, values = rows[0, at] if feature.takes_missing else np.nan, rows[1:, at]
             if feature.categorical:
-                columns.append(_of_levels(shape.feature, values, blank))
+                columns.append(column_of_levels(shape.feature, values, blank))
             else:
                 constants = np.append(blank, values)[slots_of(joined[shape.feature], shape.keys)]
                 columns.append(replace(shape, constants=np.where(shape.passes, np.nan, constants)))
@@ -131,7 +131,7 @@ class Prober:
         return next(field for field in self.preprocessing.fields if field.name == name)
 
 
-def _of_levels(feature: int, values: Floats, blank: float) -> Column:
+def column_of_levels(feature: int, values: Floats, blank: float) -> Column:
     """Make a column from each level's value.
 
     Neighbouring levels with one value share a slot. Otherwise a one-hot group of n levels would

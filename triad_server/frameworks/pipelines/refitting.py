@@ -7,9 +7,10 @@ does no harm.
 """
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,18 +18,21 @@ import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import FeatureUnion, Pipeline
 
+from triad_server import notices
 from triad_server.frameworks.copies import assign_folds
-from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, take
+from triad_server.frameworks.library_frames import library_frame
+from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, take, transformed
 from triad_server.frameworks.pipelines.steps import (
     kind_of,
     learns_numbers,
     leaves_own_label_out,
     operations_of,
 )
-from triad_server.frameworks.pipelines.tracing import branches_of, is_passthrough
-from triad_server.frameworks.training import Training
+from triad_server.frameworks.pipelines.tracing import branches_of, is_passthrough, leaves_of
+from triad_server.frameworks.protocol import Source
+from triad_server.frameworks.training import Labels, Training
 from triad_server.lazy import lazy
-from triad_server.model.arrays import Ints
+from triad_server.model.arrays import Floats, Ints
 
 T = TypeVar("T")
 
@@ -36,19 +40,26 @@ _DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class OneResample(Training):
-    """Training data that makes the final model's framework fit one replica, on the rows `drawn`.
+class AfterSteps(Training):
+    """Training data whose `rows` are the steps' output. `raw` is the data from before the steps."""
 
-    Its `rows` are the steps' output. `raw` is the training data from before the steps.
-    """
-
-    drawn: Ints
     raw: Training
 
     @lazy
     def copy_groups(self) -> Ints:
-        """Find copies among the raw rows, since binning can make different rows alike."""
-        return self.raw.copy_groups
+        """Find copies among the raw rows, since binning can make different rows alike.
+
+        Any further rows are a sampler's, and each is an applicant of its own.
+        """
+        groups = self.raw.copy_groups
+        return np.append(groups, groups.max() + 1 + np.arange(len(self.rows) - len(groups)))
+
+
+@dataclass(frozen=True, eq=False)
+class OneResample(AfterSteps):
+    """Training data that makes the final model's framework fit one replica, on the rows `drawn`."""
+
+    drawn: Ints
 
     @property
     def cores(self) -> int:
@@ -70,6 +81,86 @@ class Refit:
     groups: Ints
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How a pipeline was trained, up to its final model.
+
+    `samplers` change the rows, and only in training. Each has the number of `steps` before it.
+    `kept` holds the `id` of each step that a replica must not refit.
+    """
+
+    steps: Any
+    samplers: Sequence[tuple[int, Any]] = ()
+    kept: Collection[int] = ()
+
+    def refitted(
+        self,
+        final: Source,
+        encoded: Callable[[Any], Floats],
+        inputs: Any,
+        training: Training,
+        drawn: Ints,
+        steps_too: bool,
+        rows: Floats | None = None,
+    ) -> tuple[Any, Source]:
+        """Train the steps and the final model on one resample of the steps' `inputs`.
+
+        `encoded` turns the steps' output into the final model's rows. If the steps are kept, `rows`
+        may hold their output already.
+        """
+        labels, weights, steps = training.labels, training.weights, self.steps
+        seed = int(np.random.default_rng(drawn).integers(2**31))
+        if rows is None or self.samplers:
+            refit = Refit(seed, training.copy_groups[drawn]) if steps_too else None
+            steps = unfitted(self.steps, self.kept, refit)
+            output, y = self._fit(steps, take(inputs, drawn, axis=0), final, labels, drawn, seed)
+            # A target encoder gives its own training rows other values than `transform` would.
+            rows, in_training = encoded(transformed(steps, inputs)), encoded(output)
+            if self.samplers:
+                drawn, weights = len(rows) + np.arange(len(y)), None
+                rows = np.vstack((rows, in_training))
+                labels = replace(labels, values=np.append(labels.values, y))
+            else:
+                rows[drawn] = in_training
+        bagging = replace(training.bagging, n_bags=2, seed=seed, progress=False)
+        frame = partial(library_frame, final, rows)
+        one = OneResample(rows, frame, labels, weights, bagging, training, drawn)
+        return steps, final.refit(one)[0]
+
+    def _fit(
+        self, steps: Any, given: Any, final: Source, labels: Labels, drawn: Ints, seed: int
+    ) -> tuple[Any, Floats]:
+        """Fit the steps in turn, with the samplers between them, and return the last output."""
+        y = labels.values[drawn].astype(np.intp if labels.binary else np.float64)
+        for at in range(len(steps.steps) + 1):
+            for sampler in (sampler for before, sampler in self.samplers if before == at):
+                # A sampler's parameters may name the classes by the user's own labels.
+                classes = np.array(final.classes or (0, 1))
+                given, named = _seeded(sampler, seed).fit_resample(given, classes[y])
+                y = (np.asarray(named) == classes[1]).astype(np.intp)
+            if at < len(steps.steps):
+                given = steps.steps[at][1].fit_transform(given, y)
+        return given, y.astype(np.float64)
+
+
+def kept_steps(replica: Any) -> list[Any]:
+    """List the served steps that a replica's steps hold as they are."""
+    return [step.served for _, step in leaves_of(replica) if _is_kept(step)]
+
+
+def _is_kept(step: Any) -> bool:
+    return isinstance(step, ReplicaStep) and step.fitted_step is step.served
+
+
+def warn_of_unrefitted(has_own_steps: Sequence[bool]) -> None:
+    if unrefitted := has_own_steps.count(False):
+        notices.warn(
+            f"{unrefitted} of {len(has_own_steps)} replicas refit the model alone, as the "
+            "pipeline's steps fail once refitted on a resample, often on a rare level that it "
+            "lacks. The variance of those steps is then understated"
+        )
+
+
 class ReplicaStep(BaseEstimator):  # type: ignore[misc]
     """A stand-in for a served step. Given `refit`, it is refitted, if that keeps its columns."""
 
@@ -87,11 +178,11 @@ class ReplicaStep(BaseEstimator):  # type: ignore[misc]
                 if leaves_own_label_out(step):
                     output = _cross_fit(step, X, y, self.refit)
                 else:
-                    output = step.fit_transform(copy.deepcopy(X), y)
-                if _source_columns(step, X) == _source_columns(self.served, X):
+                    output = _fit_transform(step, X, y)
+                if _layout(step, X) == _layout(self.served, X):
                     self.fitted_step = step
                     return output
-        return self.served.transform(X)
+        return transformed(self.served, X)
 
     def transform(self, X: Any) -> Any:
         return self.fitted_step.transform(X)
@@ -162,6 +253,8 @@ def _cross_fit(encoder: Any, X: Any, y: Any, refit: Refit) -> Any:
 
 def _seeded(served: Any, seed: int) -> Any:
     """Make an unfitted copy of a step, which is seeded and uses one thread."""
+    if not hasattr(served, "get_params"):
+        return copy.deepcopy(served)
     step = clone(served)
     own = step.get_params(deep=False)
     # scikit-learn marks a parameter that it no longer uses with the text "deprecated".
@@ -177,5 +270,17 @@ def _seeded(served: Any, seed: int) -> Any:
     return step
 
 
-def _source_columns(step: Any, given: Any) -> list[int]:
-    return [operation.source for operation in operations_of(step, given)]
+def _fit_transform(step: Any, X: Any, y: Any) -> Any:
+    """Fit a step on a copy of its input. A user's own class need not have `fit_transform`."""
+    if hasattr(step, "fit_transform"):
+        return step.fit_transform(copy.deepcopy(X), y)
+    step.fit(copy.deepcopy(X), y)
+    return transformed(step, X)
+
+
+def _layout(step: Any, given: Any) -> list[object]:
+    """List the input of each output column, or else, where that is unknown, the column's name."""
+    if (operations := operations_of(step, given)) is not None:
+        return [operation.source for operation in operations]
+    output = transformed(step, given)
+    return list(getattr(output, "columns", range(output.shape[1])))

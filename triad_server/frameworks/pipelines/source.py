@@ -1,5 +1,6 @@
 """A pipeline tied to its data: the final model's own source, behind the pipeline's steps."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,20 +13,28 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
-from triad_server import notices
 from triad_server.frameworks.library_frames import library_frame
-from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, take, transformed
+from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, running_under
 from triad_server.frameworks.pipelines.probing import Prober
-from triad_server.frameworks.pipelines.refitting import OneResample, Refit, unfitted
-from triad_server.frameworks.pipelines.steps import all_passing_except, lookup
-from triad_server.frameworks.pipelines.tracing import Trace
+from triad_server.frameworks.pipelines.refitting import Recipe, warn_of_unrefitted
+from triad_server.frameworks.pipelines.steps import all_passing_except, kind_of, lookup
+from triad_server.frameworks.pipelines.tracing import Trace, leaves_of
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.schema import Feature, Schema
+from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.policy import Adverse
+
+# The libraries of steps whose versions go into the provenance, by the name that imports each.
+_DISTRIBUTIONS = {
+    "category_encoders": "category_encoders",
+    "feature_engine": "feature-engine",
+    "imblearn": "imbalanced-learn",
+    "optbinning": "optbinning",
+}
 
 
 def trace_into_model(final: Source, names: Sequence[str], trace: Trace) -> list[Column]:
@@ -53,36 +62,42 @@ def trace_into_model(final: Source, names: Sequence[str], trace: Trace) -> list[
     return shapes
 
 
-class PipelineSource(Source):
-    """A tied pipeline. It has no native file: the final model's would not take the raw fields."""
+class StepsSource(Source):
+    """A `final` model behind some steps. It has no native file, as that would not take raw fields.
+
+    `owners` has, for each of the final model's features, the position of the one it is made from.
+    """
 
     def __init__(
         self,
-        pipeline: Any,
-        prober: Prober,
-        trace: Trace,
-        shapes: Sequence[Column],
-        schema: Schema,
+        library_object: Any,
+        final: Source,
+        model: ScoringModel,
+        owners: Sequence[int],
         levels: Mapping[str, Sequence[object]],
     ) -> None:
-        self.library_object, self._prober, self._levels = pipeline, prober, levels
-        self._steps_to_keep, self._final = trace.steps_that_make_levels, (final := prober.final)
-        fields = prober.preprocessing.fields
-        self._owners = [schema.positions[fields[shape.feature].name] for shape in shapes]
-        owned = [replace(s, feature=at) for s, at in zip(shapes, self._owners, strict=True)]
-        self.model = final.model.behind(schema, prober.columns(schema, levels, owned))
-        self._empty = {fields[at].name for at in trace.may_be_empty}
-        self.framework = f"{final.framework} pipeline"
-        encoders = sorted(trace.packages - {"sklearn"})
-        self.packages = tuple(dict.fromkeys((*final.packages, "scikit-learn", *encoders)))
-        self.scored_by = f"the pipeline's steps and {final.scored_by}"
+        self.library_object, self._final, self.model = library_object, final, model
+        self._owners, self._levels, self._is_sampled = list(owners), levels, False
+        self.framework, self.packages = final.framework, final.packages
         self.binary, self.classes = final.binary, final.classes
         self.falls_with_target = final.falls_with_target
-        constrained = (self._owners[final.model.schema.positions[n]] for n in final.monotone)
-        self.monotone = [schema.names[at] for at in sorted(set(constrained))]
+        constrained = (owners[final.model.schema.positions[name]] for name in final.monotone)
+        self.monotone = [model.schema.names[at] for at in sorted(set(constrained))]
+
+    @abstractmethod
+    def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Run the user's own steps, and give their output as the final model takes it."""
+
+    def _name_as_pipeline(self, recipe: Recipe) -> None:
+        self.framework, self._is_sampled = f"{self.framework} pipeline", bool(recipe.samplers)
+        steps = (step for _, step in (*leaves_of(recipe.steps), *recipe.samplers))
+        used = {_DISTRIBUTIONS.get(kind_of(step)[0]) for step in steps}
+        others = (name for name in _DISTRIBUTIONS.values() if name in used)
+        self.packages = tuple(dict.fromkeys((*self.packages, "scikit-learn", *others)))
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        return self._final.started_from_offset(labels, weights)
+        # A sampler changes the share of each outcome, so these labels are not the model's own.
+        return self._final.started_from_offset(None if self._is_sampled else labels, weights)
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         return self._final.library_scores(self._transformed(frame))
@@ -93,7 +108,7 @@ class PipelineSource(Source):
     def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
         if (by_column := self._final.library_contributions(self._transformed(frame))) is None:
             return None
-        summed = np.zeros(frame.shape)
+        summed = np.zeros((len(frame), len(self.model.schema)))
         np.add.at(summed.T, self._owners, by_column.T)
         return summed
 
@@ -109,21 +124,40 @@ class PipelineSource(Source):
     def why_not_adverse(self, adverse: Adverse) -> str | None:
         return self._final.why_not_adverse(adverse)
 
+
+class PipelineSource(StepsSource):
+    """A tied pipeline whose steps are all of well-known kinds."""
+
+    def __init__(
+        self,
+        pipeline: Any,
+        recipe: Recipe,
+        prober: Prober,
+        trace: Trace,
+        shapes: Sequence[Column],
+        schema: Schema,
+        levels: Mapping[str, Sequence[object]],
+    ) -> None:
+        fields, final = prober.preprocessing.fields, prober.final
+        owners = [schema.positions[fields[shape.feature].name] for shape in shapes]
+        owned = [replace(s, feature=at) for s, at in zip(shapes, owners, strict=True)]
+        model = final.model.behind(schema, prober.columns(schema, levels, owned))
+        super().__init__(pipeline, final, model, owners, levels)
+        self._recipe, self._prober = replace(recipe, kept=trace.steps_that_make_levels), prober
+        self._empty = {fields[at].name for at in trace.may_be_empty}
+        self.scored_by = f"the pipeline's steps and {final.scored_by}"
+        self._name_as_pipeline(recipe)
+
     def may_be_empty(self) -> list[int]:
         return [at for at, name in enumerate(self.model.schema.names) if name in self._empty]
 
     def refit(self, training: Training) -> list[Source]:
         served = self._prober.preprocessing
         # Warning filters and BLAS threads are process-wide, so they are set here, not per thread.
-        with served.running(), threadpool_limits(1, "blas"):
+        with running_under(served.settings), threadpool_limits(1, "blas"):
             inputs = served.inputs(training.frame())
             replicas = training.fit_each(partial(self._replica, training, inputs))
-        if unrefitted := sum(not steps_too for _, steps_too in replicas):
-            notices.warn(
-                f"{unrefitted} of {len(replicas)} replicas refit the model alone, as the "
-                "pipeline's steps fail once refitted on a resample, often on a rare level that it "
-                "lacks. The variance of those steps is then understated"
-            )
+        warn_of_unrefitted([steps_too for _, steps_too in replicas])
         return [replica for replica, _ in replicas]
 
     def _replica(self, training: Training, inputs: Any, drawn: Ints) -> tuple[Source, bool]:
@@ -133,26 +167,17 @@ class PipelineSource(Source):
         return self._refitted(training, inputs, drawn, steps_too=False), False
 
     def _refitted(self, training: Training, inputs: Any, drawn: Ints, steps_too: bool) -> Source:
-        served, labels = self._prober.preprocessing, training.labels
-        targets = labels.values.astype(np.intp) if labels.binary else labels.values
-        seed = int(np.random.default_rng(drawn).integers(2**31))
-        groups = training.copy_groups[drawn]
-        refit = Refit(seed, groups) if steps_too else None
-        steps = unfitted(served.steps, self._steps_to_keep, refit)
-        prober = replace(self._prober, preprocessing=replace(served, steps=steps))
-        with served.running():
-            # A target encoder gives its own training rows other values than `transform` would.
-            in_training = steps.fit_transform(take(inputs, drawn, axis=0), targets[drawn])
-            rows = prober.encoded(transformed(steps, inputs))
-            rows[drawn] = prober.encoded(in_training)
+        served, encoded = self._prober.preprocessing, self._prober.encoded
+        with running_under(served.settings):
+            steps, final = self._recipe.refitted(
+                self._final, encoded, inputs, training, drawn, steps_too
+            )
             trace = Trace(steps, inputs[:1])
-        bagging = replace(training.bagging, n_bags=2, seed=seed, progress=False)
-        frame = partial(library_frame, self._final, rows)
-        one = OneResample(rows, frame, labels, training.weights, bagging, drawn, training)
-        final = self._final.refit(one)[0]
+        prober = replace(self._prober, preprocessing=replace(served, steps=steps), final=final)
         return PipelineSource(
             Pipeline([*steps.steps, (self.library_object.steps[-1][0], final.library_object)]),
-            replace(prober, final=final),
+            self._recipe,
+            prober,
             trace,
             trace_into_model(final, prober.names, trace),
             self.model.schema,

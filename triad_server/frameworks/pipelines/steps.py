@@ -1,4 +1,8 @@
-"""What each supported step does to its columns, apart from the constants that it outputs."""
+"""What each well-known step does to its columns, apart from the constants that it outputs.
+
+Such a step states things that no probe could show for certain: levels that the given rows lack,
+which numbers are codes, and which value means missing. Any other step is learnt by calling it.
+"""
 
 import numbers
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +15,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.feature_selection import SelectorMixin
 
-from triad_server.errors import ModelError
 from triad_server.frameworks.library_frames import plain_levels
 from triad_server.frameworks.scorecards import binning
 from triad_server.model.columns import Column, Scaling
@@ -45,31 +48,35 @@ class Operation:
     may_be_empty: bool = False
 
 
-def operations_of(step: Any, given: Any) -> list[Operation]:
-    """List an operation for each output column of a fitted step. `given` is a sample input."""
-    return reader_of(step)(step, given)
+def operations_of(step: Any, given: Any) -> list[Operation] | None:
+    """List an operation for each output column of a fitted step, if it is of a well-known kind.
+
+    `given` is a sample of the step's input.
+    """
+    return reader(step, given) if (reader := _reader_of(step)) else None
 
 
-def reader_of(step: Any) -> Callable[[Any, Any], list[Operation]]:
-    """Find the function that reads a kind of step, or refuse the step."""
+def is_read(step: Any) -> bool:
+    return _reader_of(step) is not None
+
+
+def _reader_of(step: Any) -> Callable[[Any, Any], list[Operation]] | None:
     package, name = kind_of(step)
     if package == "sklearn" and isinstance(step, SelectorMixin):
         return _selector
-    if package == "sklearn" and name in _READERS:
-        return _READERS[name]
+    if package == "sklearn" and getattr(step, "func", None) is None:
+        return _READERS.get(name)
     if package == "category_encoders" and name in _LEARNT_LOOKUPS + _FIXED_LOOKUPS:
-        return _category_encoder
-    if (package, name) == ("optbinning", "BinningProcess"):
-        return _binning_process
-    raise ModelError(
-        "it is not an imputer, encoder, scaler, binning or selection that works on one field at a "
-        "time and can be stored as data"
-    )
+        runs_code = callable(step.handle_unknown) or callable(step.handle_missing)
+        return None if runs_code or getattr(step, "composite_cols", None) else _category_encoder
+    return _binning_process if (package, name) == ("optbinning", "BinningProcess") else None
 
 
 def learns_numbers(step: Any) -> bool:
-    """Say whether a step estimates values from the data, and does not just lay out columns."""
+    """Say whether a step may estimate values from the data, and does not just lay out columns."""
     package, name = kind_of(step)
+    if not is_read(step):
+        return hasattr(step, "fit") and name not in ("FunctionTransformer", "FrozenEstimator")
     if package == "category_encoders":
         return name in _LEARNT_LOOKUPS
     return name.endswith("Scaler") or name in (
@@ -204,17 +211,11 @@ def _scaling(scalings: list[Scaling], limits: tuple[float, float] | None) -> lis
     return [Operation(at, shape) for at, shape in enumerate(shapes)]
 
 
-def _function(step: Any, given: Any) -> list[Operation]:
-    if step.func is not None:
-        raise ModelError("it runs a function, which cannot be stored as data")
+def _identity(step: Any, given: Any) -> list[Operation]:
     return [Operation(at, Column(0)) for at in range(given.shape[1])]
 
 
 def _category_encoder(step: Any, given: Any) -> list[Operation]:
-    if getattr(step, "composite_cols", None):
-        raise ModelError("its composite_cols join several fields")
-    if callable(step.handle_unknown) or callable(step.handle_missing):
-        raise ModelError("it runs a function on unknown or missing values")
     inputs, levels = list(step.feature_names_in_), _category_levels(step)
     made = {name: Operation(at, Column(0)) for at, name in enumerate(inputs)}
     made |= {name: lookup(inputs.index(name), found) for name, found in levels.items()}
@@ -255,7 +256,7 @@ def _binning_process(step: Any, given: Any) -> list[Operation]:
 
 _READERS: dict[str, Callable[[Any, Any], list[Operation]]] = {
     "Binarizer": _binarizer,
-    "FunctionTransformer": _function,
+    "FunctionTransformer": _identity,
     "KBinsDiscretizer": _discretizer,
     "MaxAbsScaler": _max_abs_scaler,
     "MinMaxScaler": _min_max_scaler,

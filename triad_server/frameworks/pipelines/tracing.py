@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,9 @@ from triad_server.frameworks.pipelines.preprocessing import take, transformed
 from triad_server.frameworks.pipelines.steps import Operation, kind_of, operations_of
 from triad_server.model.columns import Column, Scaling
 from triad_server.model.schema import Feature
+
+# The field of a column that comes out of a step which cannot be read.
+_NO_FIELD = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class TracedColumn:
 class Trace:
     """The `columns` that leave some fitted steps, and what those steps show of each raw field.
 
-    `sample` is one row of the steps' input, and `output` is the steps' output for that row.
+    `sample` is some of the steps' input, and `output` is their output for it.
     """
 
     def __init__(self, steps: Any, sample: Any) -> None:
@@ -46,7 +48,6 @@ class Trace:
         # The `id` of each step whose output a later encoder takes as its levels. Refitting such a
         # step would give the encoder levels that it does not know.
         self.steps_that_make_levels = set[int]()
-        self.packages = set[str]()
         fields = [TracedColumn(Column(at)) for at in range(sample.shape[1])]
         self.columns = self._follow(steps, "", sample, fields)
         self.output = transformed(steps, sample)
@@ -86,9 +87,10 @@ class Trace:
             return self._follow(step.fitted_step, path, given, columns)
         if kind == ("sklearn", "FrozenEstimator"):
             return self._follow(step.estimator, path, given, columns)
-        with blaming_step(path, step):
-            operations = operations_of(step, given)
-        self.packages.add(kind[0])
+        if (operations := operations_of(step, given)) is None:
+            before = dict.fromkeys(earlier for column in columns for earlier in column.steps)
+            lost = TracedColumn(Column(_NO_FIELD), (*before, step))
+            return [lost] * np.shape(transformed(step, given))[1]
         # The many columns of a one-hot group share one operation, so it is applied once.
         made = {op: self.apply(op, columns[op.source], step) for op in dict.fromkeys(operations)}
         if np.shape(transformed(step, given))[1:] != (len(operations),):
@@ -126,21 +128,25 @@ def is_passthrough(step: object) -> bool:
     return step is None or (isinstance(step, str) and step == "passthrough")
 
 
-@contextmanager
-def blaming_step(path: str, step: object) -> Iterator[None]:
-    """Turn a ModelError into a refusal that names the step."""
-    try:
-        yield
-    except ModelError as error:
-        raise _refusal(path, step, str(error)) from None
+def leaves_of(step: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the steps that do the work, each under its path as `set_params` spells it."""
+    kind = kind_of(step)
+    if kind == ("sklearn", "Pipeline"):
+        inner = step.steps
+    elif kind in (("sklearn", "ColumnTransformer"), ("sklearn", "FeatureUnion")):
+        inner = [branch[:2] for branch in branches_of(step)]
+    elif kind == ("sklearn", "FrozenEstimator"):
+        inner = [("estimator", step.estimator)]
+    else:
+        inner = []
+        yield from [] if is_passthrough(step) else [(path.removeprefix("__"), step)]
+    for name, each in inner:
+        yield from leaves_of(each, f"{path}__{name}")
 
 
 def _refusal(path: str, step: object, why: str) -> ModelError:
-    return ModelError(
-        f"cannot explain the pipeline's step '{path.removeprefix('__')}' "
-        f"({type(step).__name__}): {why}. Apply it before TRIAD: explain the pipeline of the steps "
-        "that follow it, and have callers send the fields that it makes"
-    )
+    name = f"'{path.removeprefix('__')}' ({type(step).__name__})"
+    return ModelError(f"cannot explain the pipeline's step {name}: {why}")
 
 
 def _places(selection: Any, names: Sequence[str], width: int) -> list[int]:

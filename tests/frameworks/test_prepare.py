@@ -1,0 +1,279 @@
+"""A model behind the user's own function, which TRIAD learns by calling it."""
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from sklearn import preprocessing as pre
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from tests.support.boosters import QUIET
+from triad_server import TriadExplainer, fit_bagged
+from triad_server.build.fitted import tie_to_data
+from triad_server.errors import InputError, ModelError, TriadError
+from triad_server.frameworks.pipelines import with_preparation
+from triad_server.frameworks.registry import read_model
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def applicants(n, seed, reach=1.0):
+    random = np.random.default_rng(seed)
+    loan = random.lognormal(9, 0.5 * reach, n).round().astype(int) + 1
+    return pd.DataFrame(
+        {
+            "loan": loan,
+            "pay": np.where(random.random(n) < 0.1, np.nan, random.lognormal(10, 0.5 * reach, n)),
+            "age": random.uniform(40 - 20 * reach, 40 + 20 * reach, n).round(1),
+            "job": random.choice(["clerk", "driver", "nurse"], n),
+            "region": random.choice([3, 5, 8], n),
+        }
+    )
+
+
+X, NEW = applicants(300, 0), applicants(300, 1, reach=1.9)
+BAD = (np.random.default_rng(2).logistic(size=300) + X["loan"] / 4000 - X["age"] / 15 > 0) * 1
+SCALER = pre.StandardScaler().fit(np.log1p(X[["loan", "age"]]))
+JOBS = {"clerk": 0.3, "driver": -0.6, "nurse": 0.1, "pilot": 2.0}
+
+
+def logistic():
+    return LogisticRegression(max_iter=8)
+
+
+def trees():
+    return lightgbm.LGBMClassifier(n_estimators=5, min_child_samples=5, **QUIET)
+
+
+def tied(model, prepare=None, derive=None, frame=X):
+    trained, _ = with_preparation(read_model(model), prepare, derive or {})
+    return tie_to_data(trained, frame)
+
+
+def behind(prepare, model=logistic, **options):
+    fitted = model().fit(prepare(X.copy()), BAD)
+    return fitted, tied(fitted, prepare, **options)
+
+
+def own_scores(model, inputs):
+    if isinstance(model, lightgbm.LGBMModel):
+        return model.predict(inputs, raw_score=True)
+    return model.decision_function(inputs)
+
+
+def in_place(frame):
+    frame["job"] = pre.LabelEncoder().fit_transform(frame["job"])
+    frame["no pay"], frame["const"] = frame["pay"].isna().astype(int), 1
+    frame["pay"] = np.sqrt(frame["pay"].fillna(20_000))
+    frame.drop(columns="region", inplace=True)
+    return frame.rename(columns=str.upper)
+
+
+def binned(frame):
+    age = pd.cut(frame["age"], [0, 30.1, 45, 120], labels=["young", "middle", "old"])
+    large = np.where(frame["loan"] >= 9000, 1, 0)
+    made = pd.DataFrame({"age": age, "large": large, "job": frame["job"].map(JOBS).fillna(0)})
+    return pd.get_dummies(made.assign(pay=frame["pay"].fillna(0).clip(9000, 40_000) / 1000))
+
+
+def curved(frame):
+    loan, age = frame["loan"], frame["age"]
+    columns = np.log(loan + 250.5), 1 / loan, (age - 40) ** 2, -age / 7, age.astype(int), age // 10
+    return np.column_stack(columns)
+
+
+PREPARATIONS = {
+    "dummies": lambda f: pd.get_dummies(f.fillna(0), columns=["job", "region"], drop_first=True),
+    "in place": in_place,
+    "binned": binned,
+    "curved": curved,
+    "scaled": lambda frame: SCALER.transform(np.log1p(frame[["loan", "age"]])),
+}
+
+
+@pytest.mark.parametrize("model", [logistic, trees])
+@pytest.mark.parametrize("name", PREPARATIONS)
+def test_scores_are_the_users_own_for_new_applicants_and_at_every_edge(name, model):
+    prepare = PREPARATIONS[name]
+    model, fitted = behind(prepare, model)
+    frame = NEW.astype({"loan": float})
+    for at, feature in enumerate(fitted.schema.features):
+        edges = fitted.scorer.edges(at)[:50]
+        edges = [] if feature.categorical else edges[(edges > 1) & (edges < 1e5)]
+        values = np.append(edges, np.nextafter(edges, np.inf))
+        values = values[~fitted.scorer.is_unscored(at, values)]
+        if len(values):
+            frame.loc[: len(values) - 1, feature.name] = values
+    expected = own_scores(model, prepare(frame.copy()))
+    assert fitted.raw_scores(frame) == approx(expected, rel=1e-10, abs=1e-10)
+
+
+def test_fills_caps_bins_and_lookups_keep_a_linear_model_exact():
+    _, fitted = behind(binned)
+    features = {feature.name: feature for feature in fitted.schema.features}
+    assert fitted.scorer.is_additive and list(features) == ["loan", "pay", "age", "job"]
+    assert fitted.scorer.edges(2).tolist() == [0, 30.1, 45, 120]
+    assert features["job"].levels == tuple(JOBS) and features["job"].takes_unseen
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda frame: pd.get_dummies(frame[["job", "age"]]),
+        lambda frame: frame[["age"]].assign(job=pd.factorize(frame["job"])[0]),
+        lambda frame: frame[["age"]].assign(job=frame["job"].str.lower().str.contains("nurse")),
+    ],
+    ids=["dummies", "codes", "search"],
+)
+def test_an_unseen_level_is_refused_unless_all_get_one_result(prepare):
+    (job,) = (f for f in behind(prepare)[1].schema.features if f.name == "job")
+    assert job.levels == ("clerk", "driver", "nurse") and not job.takes_unseen
+
+
+def test_a_special_value_that_training_lacks_is_found_and_is_missing():
+    model, fitted = behind(lambda frame: frame[["pay"]].replace(-999, np.nan).fillna(7000))
+    assert fitted.schema.features[0].missing_marker == "-999"
+    scores = fitted.raw_scores(pd.DataFrame({"pay": [-999, -998]}))
+    assert scores == approx(model.decision_function([[7000], [-998]]))
+
+
+def test_a_value_that_is_only_flagged_is_not_missing():
+    def prepare(frame):
+        pay = frame["pay"].fillna(0)
+        return pd.DataFrame({"pay": pay, "none": pay == 0})
+
+    assert behind(prepare)[1].schema.features[0].missing_marker is None
+
+
+def test_a_blank_that_only_the_other_rows_could_fill_is_refused():
+    _, fitted = behind(lambda frame: frame[["age"]].fillna(frame["age"].median()))
+    assert not fitted.schema.features[0].takes_missing
+
+
+@pytest.mark.parametrize("model", [logistic, trees])
+def test_an_applicant_whom_the_function_fails_on_gets_an_error_after_saving(model, tmp_path):
+    def prepare(frame):
+        if (frame["age"] > 150).any():
+            raise ValueError
+        return pd.DataFrame({"loan": np.log(frame["loan"]), "age": frame["age"]})
+
+    model = model().fit(prepare(X), BAD)
+    fitted = fit_bagged(model, X, BAD, n_bags=2, prepare=prepare)
+    TriadExplainer(fitted, X, adverse="high").save(tmp_path / "model.triad")
+    explainer = TriadExplainer.load(tmp_path / "model.triad")
+    edge = pd.DataFrame({"loan": [1e-3], "age": [150.0]})
+    scores = explainer.explain(edge).scores["raw_score"].to_numpy()
+    assert scores == approx(own_scores(model, prepare(edge)))
+    for name, value in ("loan", 0.0), ("age", np.nextafter(150, 151)):
+        with pytest.raises(TriadError, match=f"'{name}'.* own preprocessing"):
+            explainer.explain(edge.assign(**{name: value}))
+
+
+def with_burden(frame):
+    burden = frame["loan"] / frame["pay"]
+    high = pd.cut(burden, [0, 0.3, np.inf], labels=False)
+    return pd.DataFrame({"age": frame["age"], "burden": np.sqrt(burden), "high": high})
+
+
+def test_a_mixed_column_is_refused_with_the_line_that_gets_it_accepted():
+    with pytest.raises(ModelError, match='derive={"burden": "loan / pay", "high": "loan / pay"}'):
+        behind(with_burden, trees)
+    model, fitted = behind(with_burden, trees, derive={"burden": "loan / pay"})
+    assert fitted.schema.names == ["loan", "pay", "age", "burden"]
+    frame = pd.concat([NEW, NEW.head(2).assign(loan=[3000, 3001], pay=10_000.0)])
+    assert fitted.raw_scores(frame) == approx(own_scores(model, with_burden(frame)))
+    # pandas gives infinity here, which these trees do not take for missing.
+    assert np.isnan(fitted.raw_scores(NEW.head(1).assign(pay=0.0))).all()
+
+
+def test_an_expression_must_reproduce_a_column():
+    with pytest.raises(ModelError, match="'burden' does not reproduce"):
+        behind(with_burden, trees, derive={"burden": "loan / (pay + 100)"})
+    with pytest.raises(InputError, match=r"'other'.* makes no column"):
+        behind(binned, derive={"other": "loan / pay"})
+
+
+def leaking(frame):
+    raise KeyError(frame["job"].iloc[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.fillna({"pay": f["pay"].mode()[0]}), "'pay' depends on the other rows"),
+        (lambda f: f.assign(pay=f["pay"].ffill().bfill()), "'pay' depends on the other rows"),
+        (lambda f: f.assign(age=f["age"].rank()), "'age' depends on the other rows"),
+        (lambda f: f.assign(age=f["age"] / f["age"].max()), "'age' depends on the other rows"),
+        (lambda f: f.assign(age=f["age"].where(f["age"] < 70, f["loan"])), "function of 'age'"),
+        (lambda f: f.assign(age=np.sin(f["age"] * 1e4)), "function of 'age'"),
+        (lambda f: f.dropna(), "drops, adds or reorders rows"),
+        (lambda f: f.sort_values("age"), "drops, adds or reorders rows"),
+        (leaking, "raises a KeyError when given X"),
+    ],
+)
+def test_what_cannot_be_proved_is_refused_without_an_applicants_value(change, message):
+    def prepare(frame):
+        return change(frame)[["pay", "age"]].fillna(0)
+
+    model = logistic().fit(X[["pay", "age"]].fillna(0), BAD)
+    with pytest.raises(TriadError, match=message) as raised:
+        tied(model, prepare)
+    assert X["job"][0] not in str(raised.value) and raised.value.__cause__ is None
+
+
+def test_a_pipeline_may_stand_behind_the_function_and_the_build_says_what_is_kept(caplog):
+    def prepare(frame):
+        return frame.assign(job=frame["job"].replace("nurse", "clerk"), loan=frame["loan"] / 1000)
+
+    steps = make_column_transformer((pre.OneHotEncoder(), ["job"]), (SimpleImputer(), ["loan"]))
+    pipeline = make_pipeline(steps, logistic()).fit(prepare(X), BAD)
+    fitted = fit_bagged(pipeline, X, BAD, n_bags=2, prepare=prepare)
+    assert fitted.raw_scores(NEW) == approx(pipeline.decision_function(prepare(NEW)))
+    assert "the replicas keep `prepare` as it is" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        make_pipeline(pre.StandardScaler(), pre.PowerTransformer()),
+        pre.QuantileTransformer(n_quantiles=40),
+        pre.QuantileTransformer(n_quantiles=40, output_distribution="normal"),
+        pre.SplineTransformer(n_knots=3),
+    ],
+    ids=["power", "quantiles", "normal quantiles", "spline"],
+)
+def test_a_linear_model_may_stand_behind_a_curved_transformer(step):
+    pipeline = make_pipeline(step, logistic()).fit(X[["age"]], BAD)
+    scores = tied(pipeline, frame=X[["age"]]).raw_scores(NEW)
+    assert scores == approx(pipeline.decision_function(NEW[["age"]]), abs=1e-9)
+
+
+class CapAtMedian(TransformerMixin, BaseEstimator):
+    def fit(self, frame, y=None):
+        self.cap_ = np.median(frame)
+        return self
+
+    def transform(self, frame):
+        return np.minimum(frame, self.cap_)
+
+
+def test_replicas_refit_the_users_own_class_and_an_imputer_keeps_its_marker(caplog):
+    frame = X[["loan"]].mask(X["pay"].isna(), -1, axis=0)
+    steps = SimpleImputer(missing_values=-1), CapAtMedian(), pre.FunctionTransformer(np.abs)
+    fitted = fit_bagged(make_pipeline(*steps, logistic()).fit(frame, BAD), frame, BAD, n_bags=2)
+    assert fitted.schema.features[0].missing_marker == "-1"
+    assert (
+        len({model[1].transform([[1e9]])[0, 0] for model in (fitted.booster, *fitted.replicas)})
+        == 3
+    )
+    for replica, scorer in zip(fitted.replicas, fitted.replica_scorers, strict=True):
+        rows = NEW[["loan"]].mask(NEW["pay"].isna(), axis=0)
+        assert scorer.raw_scores(rows.to_numpy()) == approx(
+            replica.decision_function(rows.fillna(-1))
+        )
+    assert "keep the pipeline's 'functiontransformer' as fitted" in caplog.text

@@ -1,0 +1,61 @@
+"""Tying a final model to its steps' output, and comparing the result with the user's own."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from triad_server.data.frames import STORED_ZEROS
+from triad_server.errors import DataError, ModelError, name_some
+from triad_server.frameworks.pipelines.preprocessing import as_table
+from triad_server.frameworks.protocol import Source, Trained
+from triad_server.method import guard
+from triad_server.model.arrays import Floats
+from triad_server.model.scoring_model import ScoringModel
+
+
+def tie_final(
+    trained: Trained,
+    output: Any,
+    names: Sequence[str],
+    frame: pd.DataFrame,
+    field_of_column: Mapping[str, str] | None = None,
+) -> Source:
+    """Tie the final model to the steps' output for `frame`. Its refusals name the user's fields."""
+    table, fields = as_table(output, names), field_of_column or {}
+    if sparse.issparse(output) and frame.attrs.get(STORED_ZEROS):
+        table.attrs[STORED_ZEROS] = True
+    try:
+        return trained.tie(table, list(table.select_dtypes("category").columns))
+    except DataError as error:
+        quoted = re.compile(r"(?<=')[^']+(?=')")
+        raise DataError(quoted.sub(lambda name: fields.get(name[0], name[0]), str(error))) from None
+
+
+def require_same_scores(
+    model: ScoringModel, ours: Floats, theirs: Floats, narrow_floats: Collection[str]
+) -> None:
+    """Compare TRIAD's scores with those of the steps run on the user's own column types.
+
+    The build's general check runs the steps on float64 columns, and cannot see a difference here.
+    """
+    if (agreed := guard.agrees(theirs, ours, guard.TOLERANCE, model.rounding)).all():
+        return
+    if narrow := [name for name in model.schema.names if name in narrow_floats]:
+        cause = (
+            f"the steps round the float32 columns {name_some(narrow)}, and TRIAD computes in "
+            "float64. Convert them to float64 and refit the pipeline, and convert them in "
+            "production too. Converting without refitting would change the model's scores"
+        )
+    else:
+        cause = (
+            "it may tell apart two ways to say missing, such as None and NaN, or NaN and an "
+            "imputer's missing_values; give it one way for each column"
+        )
+    raise ModelError(
+        f"TRIAD's score differs from the model's on {np.count_nonzero(~agreed):,} of "
+        f"{len(ours):,} training rows: {cause}"
+    )

@@ -1,0 +1,157 @@
+"""The user's preprocessing as one call, from raw fields to the rows that the final model reads."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.data.frames import as_frame, encode_frame
+from triad_server.frameworks.pipelines.preprocessing import as_table
+from triad_server.frameworks.protocol import Source
+from triad_server.lazy import lazy
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.columns import NO_SCORE
+from triad_server.model.encoding import FeatureEncoder
+
+# The values of some fields, by name. None or NaN is a blank.
+Values = Mapping[str, Sequence[object] | Floats]
+
+
+class StepsFail(Exception):
+    """The user's code gave no usable answer. The message says how, and quotes no value."""
+
+
+class DropsRows(StepsFail):
+    """The user's code did not return one row for each row, in the same order."""
+
+
+class LooksAtOtherRows(StepsFail):
+    """Some rows changed because of the others. `changed` marks the final model's features."""
+
+    def __init__(self, changed: Bools) -> None:
+        super().__init__("makes a row depend on the other rows")
+        self.changed = changed
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Some preprocessing. `name` is its name in messages, and `code` is the user's own object."""
+
+    name: str
+    code: object
+    function: Callable[[pd.DataFrame], Any]
+
+    def output(self, frame: pd.DataFrame) -> Any:
+        """Run the steps on a copy of the frame, which they may change."""
+        given = frame.reset_index(drop=True).copy()
+        given.attrs = {}
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                output = self.function(given)
+        except MemoryError:
+            raise
+        except Exception as error:
+            # The error's own message is left out, since it may quote applicants' values.
+            raise StepsFail(f"raises a {type(error).__name__}") from None
+        output = output.to_frame() if isinstance(output, pd.Series) else output
+        if len(getattr(output, "shape", ())) != 2:
+            raise StepsFail(f"returns a {type(output).__name__}, and not a frame or a 2-D array")
+        index = output.index if isinstance(output, pd.DataFrame) else pd.RangeIndex(0)
+        is_shuffled = index.dtype.kind == "i" and np.array_equal(np.sort(index), given.index)
+        if output.shape[0] != len(frame) or (is_shuffled and not index.is_monotonic_increasing):
+            raise DropsRows("drops, adds or reorders rows")
+        return output
+
+
+@dataclass(frozen=True, eq=False)
+class BlackBox:
+    """Steps in front of the `final` model, with the training `data` that both were fitted on.
+
+    `names` are the final model's names for the steps' output, and `labels` the steps' own. `blanks`
+    has the value by which each field says that it is missing.
+
+    Every probe follows the `anchors`: training rows that hold each level. So `get_dummies` and a
+    `LabelEncoder` lay out the levels as they did in training. An anchor's own result must never
+    change, which shows that no row depends on the others in any further way.
+    """
+
+    steps: Steps
+    data: pd.DataFrame
+    blanks: Mapping[str, object]
+    final: Source
+    names: Sequence[str]
+    labels: Sequence[object]
+    anchors: Ints
+
+    @lazy
+    def training_rows(self) -> Floats:
+        return self.encoded(self.steps.output(self.data))
+
+    def rows(self, values: Values, like: Ints | None = None) -> Floats:
+        """Get the final model's rows for some values. Other fields are as in the rows `like`."""
+        rows, n_anchors = self.rows_with_anchors(values, like), len(self.anchors)
+        if (changed := differing(rows[:n_anchors], self.training_rows[self.anchors])).any():
+            raise LooksAtOtherRows(changed)
+        return rows[n_anchors:]
+
+    def rows_with_anchors(self, values: Values, like: Ints | None = None) -> Floats:
+        if like is None:
+            like = np.zeros(len(next(iter(values.values()))), dtype=np.intp)
+        frame = self.data.take(np.append(self.anchors, like)).reset_index(drop=True)
+        for name, own in values.items():
+            frame[name] = self._typed(name, own)
+        return self.encoded(self.steps.output(frame))
+
+    def encoded(self, output: Any) -> Floats:
+        """Encode the steps' output, with NO_SCORE for each value that the final model refuses."""
+        if labels_of(output) != self.labels:
+            raise StepsFail("gives other columns than it does for the training rows")
+        table = as_frame(as_table(output, self.names, self.final.absent_is_missing))
+        rows = np.empty((len(table), len(self._encoders)), order="F")
+        for at, encoder in enumerate(self._encoders):
+            column = table[encoder.feature.name]
+            if not encoder.feature.categorical and column.dtype.kind in "fiub":
+                numbers = encoder.with_blanks(column.to_numpy(np.float64, na_value=np.nan))
+                rows[:, at] = np.where(encoder.refuses(numbers), NO_SCORE, numbers)
+            else:
+                rows[:, [at]], errors = encode_frame(column.to_frame(), [encoder])
+                rows[list(errors), at] = NO_SCORE
+        return rows
+
+    @lazy
+    def _encoders(self) -> list[FeatureEncoder]:
+        return list(map(FeatureEncoder, self.final.model.schema.features))
+
+    def _typed(self, name: str, values: Sequence[object] | Floats) -> "pd.Series[Any]":
+        """Put values after the anchors' own, in the field's training type if they all fit that."""
+        own, blank = self.data[name].take(self.anchors), self.blanks[name]
+        if own.dtype.kind in "fiu":
+            numbers = np.append(own.to_numpy(np.float64, na_value=np.nan), np.array(values, float))
+            numbers[len(own) :][np.isnan(numbers[len(own) :])] = blank
+            # Only pandas' own integer types have a blank.
+            checked = numbers if isinstance(own.dtype, np.dtype) else np.nan_to_num(numbers)
+            is_whole = ((checked == np.trunc(checked)) & (np.abs(checked) < 2**53)).all()
+            if own.dtype.kind == "f" or not is_whole:
+                return pd.Series(numbers)
+            return pd.Series(numbers).astype("int64" if checked is numbers else "Int64")
+        given = np.array(values, dtype=object)
+        given[pd.isna(given)] = blank
+        column = pd.Series(np.append(own.to_numpy(object), given), dtype=object)
+        if isinstance(own.dtype, pd.CategoricalDtype):
+            levels = list(dict.fromkeys([*own.dtype.categories, *column.dropna().unique()]))
+            is_known = len(levels) == len(own.dtype.categories)
+            wider = pd.CategoricalDtype(levels, own.dtype.ordered)
+            return column.astype(own.dtype if is_known else wider)
+        return column if own.dtype == bool and column.hasnans else column.astype(own.dtype)
+
+
+def labels_of(output: Any) -> list[object]:
+    return list(getattr(output, "columns", range(output.shape[1])))
+
+
+def differing(first: Floats, second: Floats) -> Bools:
+    """Mark the columns in which two sets of rows differ by more than rounding."""
+    return ~np.isclose(first, second, rtol=1e-13, atol=1e-14, equal_nan=True).all(axis=0)

@@ -1,0 +1,289 @@
+"""What the steps take in each field: its levels or its range, a blank, and an unseen level."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triad_server.errors import DataError
+from triad_server.frameworks.library_frames import plain_levels, unseen_level
+from triad_server.frameworks.pipelines.fields import feature_of_levels
+from triad_server.frameworks.pipelines.learning.black_box import (
+    BlackBox,
+    LooksAtOtherRows,
+    StepsFail,
+    differing,
+)
+from triad_server.frameworks.pipelines.learning.constants import Group
+from triad_server.frameworks.pipelines.learning.dependence import MOST_NUMERIC_LEVELS, sample_of
+from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
+from triad_server.model.arrays import Bools, Floats, largest_within
+from triad_server.model.columns import NO_SCORE
+from triad_server.model.curves import ROUNDINGS
+from triad_server.model.encoding import level_text
+from triad_server.model.schema import Feature
+
+_TRAINING_POINTS, _MOST_CONSTANTS, _MOST_STRICT_TRIALS = 300, 4000, 64
+# A longer group of numbers is a fitted table, which concerns only the field whose range it lies in.
+_SHORT_GROUP = 32
+# A share of a gap that lands on no round number.
+_ODD_SHARE = 0.381966011250105
+_LADDER = np.concatenate((10.0 ** np.arange(-6, 16), _ODD_SHARE * 3.0 ** np.arange(-9, 33)))
+# Texts that sort before and after any likely level.
+_FIRST_TEXT, _LAST_TEXT = "!!", "~~"
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """A field as a feature. It has `levels`, or else the steps run on it from `low` to `high`."""
+
+    feature: Feature
+    levels: Sequence[object] = ()
+    low: float = -FARTHEST
+    high: float = FARTHEST
+
+
+@dataclass(frozen=True, eq=False)
+class FieldProbe:
+    """The study of one field. `own` marks the final model's features that come from it alone."""
+
+    box: BlackBox
+    name: str
+    own: Bools
+    constants: Sequence[Group]
+
+    def domain(self, stays_numeric: bool) -> Domain:
+        """Study the field. One that feeds a derived feature `stays_numeric`, even if coded."""
+        column, blank = self.box.data[self.name], self.box.blanks[self.name]
+        marker = None if pd.isna(blank) else level_text(blank)  # type: ignore[call-overload]
+        present = column.dropna() if marker is None else column[column.notna() & (column != blank)]
+        if _holds_numbers(column):
+            found = self._of_numbers(np.unique(present.to_numpy(np.float64)), stays_numeric)
+        else:
+            found = self._of_levels(_levels_in(present))
+        takes_missing = len(present) < len(column) or self._takes_a_blank(present)
+        marker = marker or found.feature.missing_marker
+        feature = replace(found.feature, takes_missing=takes_missing, missing_marker=marker)
+        return replace(found, feature=feature)
+
+    def reaches(self) -> Bools:
+        """Mark the features that change at a blank or at some value, though not in training."""
+        column = self.box.data[self.name]
+        trials: list[Sequence[object] | Floats] = [[None]]
+        if _holds_numbers(column):
+            grid = grid_of(np.unique(column.dropna().to_numpy(np.float64)), self.constants)
+            trials += [grid[grid > 0], grid[grid <= 0]]
+        elif pd.api.types.infer_dtype(column) == "string":
+            trials.append([_LAST_TEXT, *self._named_beside(column.dropna().unique().tolist())])
+        changed = np.zeros(len(self.own), bool)
+        for values in trials:
+            with suppress(StepsFail):
+                changed |= differing(self._rows(values), self.box.training_rows[:1])
+        return changed
+
+    def _rows(self, values: Sequence[object] | Floats) -> Floats:
+        return self.box.rows({self.name: values})
+
+    def _answer(self, values: Sequence[object] | Floats) -> Floats | None:
+        """Get the field's own columns, or None unless the model has a score for every value."""
+        with suppress(StepsFail):
+            if NO_SCORE not in (rows := self._rows(values)[:, self.own]):
+                return rows
+        return None
+
+    def _takes_a_blank(self, present: "pd.Series[Any]") -> bool:
+        """Tell whether a blank, which training never had, always gives one and the same result.
+
+        It does not if it is filled from another field, or with a statistic of the other rows.
+        """
+        like, results = sample_of(self.box)[:64], []
+        for crowd in present.drop_duplicates().iloc[[0, -1]].tolist():
+            values = [None] * len(like) + [crowd] * (2 * len(self.box.anchors) + 1)
+            try:
+                rows = self.box.rows({self.name: values}, np.resize(like, len(values)))
+            except StepsFail:
+                return False
+            results.append(rows[: len(like), self.own])
+        rows = np.vstack(results)
+        return NO_SCORE not in rows and not differing(rows, rows[:1]).any()
+
+    def _of_numbers(self, values: Floats, stays_numeric: bool) -> Domain:
+        grid = grid_of(values, self.constants)
+        if not len(values):
+            return Domain(Feature(self.name), (), *usable_range(self._rows, grid, 0, 0))
+        may_be_levels = len(values) <= MOST_NUMERIC_LEVELS
+        try:
+            low, high = usable_range(self._rows, grid, values[0], values[-1])
+        except StepsFail:
+            if not may_be_levels or self._runs(_between(values)):
+                raise
+            return self._of_levels(self._as_levels(values))
+        if may_be_levels and not stays_numeric and self._is_looked_up(values, low, high):
+            return self._of_levels(self._as_levels(values))
+        return Domain(Feature(self.name, missing_marker=self._marker(low, high)), (), low, high)
+
+    def _runs(self, values: Floats) -> bool:
+        with suppress(StepsFail):
+            self._rows(values)
+            return True
+        return False
+
+    def _is_looked_up(self, values: Floats, low: float, high: float) -> bool:
+        """Tell whether the numbers are codes: every other number is treated in one other way."""
+        others = np.append(_between(values), np.append(_LADDER, -_LADDER) * np.pi)
+        others = others[(low <= others) & (others <= high)]
+        rows = self._rows(np.append(values, others))[:, self.own]
+        known, unknown = rows[: len(values)], rows[len(values) :]
+        if not (len(unknown) and self.own.any()) or differing(unknown, unknown[:1]).any():
+            return False
+        # One level can be the reference that a one-hot group leaves out.
+        return sum(not differing(row[None], unknown[:1]).any() for row in known) <= 1
+
+    def _marker(self, low: float, high: float) -> str | None:
+        """Find the one value, such as -999, that the steps pick out and turn into a blank."""
+        values = _numbers_in(self.constants)
+        step = 1e-6 * np.maximum(np.abs(values), 1)
+        usable = (low <= values - step) & (values + step <= high)
+        values, step = values[usable], step[usable]
+        with suppress(StepsFail):
+            trials = np.concatenate(([np.nan], values - step, values, values + step))
+            rows = self._rows(trials)[:, self.own]
+            below, at, above = np.split(rows[1:], 3)
+            is_blank = np.isclose(at, rows[0], rtol=0, atol=0, equal_nan=True).all(axis=1)
+            # A flag such as `x == 0` also picks a value out. Here a rising or falling column does.
+            with np.errstate(invalid="ignore"):
+                is_near = np.abs(at - below) <= 10 * np.abs(above - below)
+                is_cut_out = (np.isfinite(above - below) & (above != below) & ~is_near).any(axis=1)
+            if len(found := values[is_blank & is_cut_out]) == 1:
+                return level_text(found[0])
+        return None
+
+    def _as_levels(self, values: Floats) -> list[object]:
+        return [int(value) if value.is_integer() else value for value in values.tolist()]
+
+    def _of_levels(self, levels: list[object]) -> Domain:
+        """Add the levels that only the steps know, and see whether all other values are alike."""
+        named = self._named_beside(levels)
+        strangers = _strangers(levels) if not any(isinstance(v, bool) for v in levels) else []
+        unseen = self._answer(strangers) if strangers else None
+        takes_unseen = unseen is not None and not differing(unseen, unseen[:1]).any()
+        if unseen is not None and takes_unseen and (rows := self._answer(named)) is not None:
+            named = [
+                v for v, row in zip(named, rows, strict=True) if differing(unseen[:1], row).any()
+            ]
+        elif strangers and all(self._answer([each]) is None for each in strangers[:3]):
+            named = [v for v in named[:_MOST_STRICT_TRIALS] if self._answer([v]) is not None]
+        else:
+            named, takes_unseen = [], False
+        feature, typed = feature_of_levels(self.name, [*levels, *named])
+        return Domain(replace(feature, takes_unseen=takes_unseen), typed)
+
+    def _named_beside(self, levels: Sequence[object]) -> list[object]:
+        """List the other constants of the same type in each group that has one of these levels."""
+        dtype, known = self.box.data[self.name].dtype, {*levels, self.box.blanks[self.name]}
+        named = plain_levels(dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ())
+        if any(isinstance(level, str) for level in levels):
+            texts = (group for group in self.constants if not known.isdisjoint(group))
+            named += [value for group in texts for value in group if isinstance(value, str)]
+        elif not any(isinstance(level, bool) for level in levels):
+            named += self._as_levels(_numbers_in(self.constants))
+        return [value for value in dict.fromkeys(named) if value not in known and value != ""]
+
+
+def grid_of(values: Floats, constants: Sequence[Group]) -> Floats:
+    """Choose the first points to try for a number, given its distinct values in training."""
+    values = values if len(values) else np.zeros(1)
+    low, high = values[0], values[-1]
+    some = values[np.unique(np.linspace(0, len(values) - 1, _TRAINING_POINTS).astype(np.intp))]
+    reach = (high - low) * np.linspace(0, 1, 12)[1:] * (1 - _ODD_SHARE / 10)
+    far = np.concatenate((low - reach, high + reach, _LADDER, -_LADDER))
+    odd = np.concatenate((_between(some), far, np.linspace(low, high, 64)))
+    named = np.append(_numbers_in(constants), [0.0, 1.0, -1.0])
+    marked = [named, np.nextafter(named, -np.inf), np.nextafter(named, np.inf), _between(named)]
+    for group in constants:
+        if len(group) > _SHORT_GROUP and not any(isinstance(value, str) for value in group):
+            knots = np.unique(np.array(group, dtype=np.float64))
+            if low <= knots[0] and knots[-1] <= high and knots[-1] - knots[0] > (high - low) / 2:
+                inner = [knots[:-1] + share * np.diff(knots) for share in (0.25, 0.5, 0.75)]
+                marked += [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), *inner]
+    rounded = [rounding(np.append(odd[::8], far)) for rounding in ROUNDINGS.values()]
+    grid = np.unique(np.concatenate((some, odd, *marked, *rounded)) + 0.0)
+    return grid[np.abs(grid) <= FARTHEST]
+
+
+def usable_range(
+    run: Callable[[Floats], object], grid: Floats, low: float, high: float
+) -> tuple[float, float]:
+    """Widen the training range to all the numbers on which `run` does not fail."""
+
+    def runs(values: Floats) -> bool:
+        try:
+            run(values)
+        except LooksAtOtherRows:
+            raise
+        except StepsFail:
+            return False
+        return True
+
+    def end(outward: Floats, sign: int) -> float:
+        """Find the last usable number, given rising distances along one direction."""
+        good, bad = 0, len(outward) - 1
+        if runs(sign * outward):
+            return sign * FARTHEST
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if runs(sign * outward[: middle + 1]) else (good, middle)
+
+        def fails(at: Floats) -> Floats:
+            is_good = at[0] <= outward[good] or (at[0] < outward[bad] and runs(sign * at))
+            return np.array([float(not is_good)])
+
+        return sign * float(largest_within(fails, np.zeros(1))[0]) + 0.0
+
+    if runs(grid):
+        return -FARTHEST, FARTHEST
+    run(grid[(low <= grid) & (grid <= high)])
+    return end(np.append(-low, -grid[grid < low][::-1]), -1), end(
+        np.append(high, grid[grid > high]), 1
+    )
+
+
+def _between(values: Floats) -> Floats:
+    values = np.unique(values)
+    between: Floats = values[:-1] + _ODD_SHARE * np.diff(values)
+    return between
+
+
+def _numbers_in(constants: Sequence[Group]) -> Floats:
+    numbers = ([v for v in group if not isinstance(v, str)] for group in constants)
+    found = [value for group in numbers if len(group) <= _SHORT_GROUP for value in group]
+    return np.unique(list(dict.fromkeys(found))[:_MOST_CONSTANTS])
+
+
+def _holds_numbers(column: "pd.Series[Any]") -> bool:
+    numeric = ("floating", "integer", "mixed-integer-float", "empty")
+    return pd.api.types.infer_dtype(column) in numeric
+
+
+def _levels_in(column: "pd.Series[Any]") -> list[object]:
+    try:
+        return plain_levels(column.unique())
+    except TypeError:
+        raise DataError(f"column '{column.name}' holds neither numbers nor text") from None
+
+
+def _strangers(levels: Sequence[object]) -> list[object]:
+    """Make up unseen levels. Some resemble known ones, as steps may change case or search."""
+    texts, unseen = [level for level in levels if isinstance(level, str)], unseen_level(levels)
+    made_up: list[object] = [unseen]
+    if isinstance(unseen, int | float):
+        lowest = min(level for level in levels if isinstance(level, int | float))
+        made_up += [lowest - 1, unseen + 1000, lowest + _ODD_SHARE]
+    else:
+        made_up += [_FIRST_TEXT, _LAST_TEXT]
+        for text in texts[:_TRAINING_POINTS]:
+            made_up += [text.upper(), text.lower(), text + _LAST_TEXT, _FIRST_TEXT + text]
+    return [value for value in dict.fromkeys(made_up) if value not in set(levels)]

@@ -1,0 +1,107 @@
+"""The proof that learnt columns are the user's own: on every training row, and on made-up rows."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from triad_server.errors import ModelError
+from triad_server.frameworks.pipelines.learning.black_box import StepsFail
+from triad_server.frameworks.pipelines.learning.study import Study, refusal
+from triad_server.frameworks.pipelines.learning.targets import Need, Target, values_of
+from triad_server.model.arrays import Floats
+from triad_server.model.columns import NO_SCORE, AnyColumn
+from triad_server.model.schema import UNSEEN_LEVEL
+from triad_server.model.scoring_model import ScoringModel
+
+_MADE_UP_ROWS = 4000
+
+
+def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel) -> None:
+    """Refuse the steps unless each learnt column gives what they give. `model` has the columns."""
+    _require_same(study, learnt, study.rows, study.box.training_rows)
+    random, schema = np.random.default_rng(0), study.schema
+    fields = range(len(schema.fields))
+    rows = np.column_stack([_made_up(study, model, at, random) for at in fields])
+    rows = schema.with_derived(rows)
+    rows = np.delete(rows, list(model.errors_of(rows)), axis=0)
+    like = random.integers(len(study.rows), size=len(rows))
+    # A feature that divides by zero is missing by definition, even if the steps then fail.
+    is_undefined = np.zeros(len(rows), bool)
+    for at, expression in schema.expressions.items():
+        has_inputs = ~np.isnan(rows[:, expression.required_inputs]).any(axis=1)
+        is_undefined |= np.isnan(rows[:, at]) & has_inputs
+    try:
+        theirs = study.final_rows(rows[~is_undefined], fields, like[~is_undefined])
+    except StepsFail as error:
+        problem = f"it {error} for made-up applicants, though it takes each of their values alone"
+        raise refusal(study.box, problem) from None
+    _require_same(study, learnt, rows[~is_undefined], theirs)
+    if is_undefined.any():
+        with suppress(StepsFail):
+            theirs = study.final_rows(rows[is_undefined], fields, like[is_undefined])
+            is_scored = (theirs != NO_SCORE).all(axis=1)
+            _require_same(study, learnt, rows[is_undefined][is_scored], theirs[is_scored])
+
+
+def spread_of(study: Study, target: Target) -> float:
+    """Measure a column's usual size in training, by which its rounding errors are judged."""
+    values = np.abs(target.of(study.box.training_rows))
+    values = values[np.isfinite(values) & (values > 0)]
+    return float(np.quantile(values, 0.9)) if len(values) else 1.0
+
+
+def unproved(study: Study, target: Target) -> ModelError:
+    column, source = (
+        study.box.final.model.schema.names[target.feature],
+        study.sources[target.feature],
+    )
+    if source is None:
+        problem = f"its column '{column}' is constant in training, and not for all applicants"
+    elif source in study.schema.expressions:
+        problem = (
+            f"the derived feature '{study.schema.names[source]}' does not reproduce its column "
+            f"'{column}'. Write the same arithmetic in the same order. Where an input is filled or "
+            "capped first, write fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH), and where a "
+            "division by zero has a result of its own, write if(b == 0, RESULT, a / b)"
+        )
+    else:
+        problem = (
+            f"its column '{column}' could not be proved a function of "
+            f"'{study.schema.names[source]}' alone. It may be random, or read another field or row"
+        )
+        if target.need is Need.SIZE:
+            problem += (
+                ". Before a linear model it must also be made of constants, lines, logarithms, "
+                "powers or splines, computed in float64"
+            )
+    return refusal(study.box, problem)
+
+
+def _require_same(
+    study: Study, learnt: Mapping[Target, AnyColumn], rows: Floats, theirs: Floats
+) -> None:
+    for target, column in learnt.items():
+        spread = spread_of(study, target) if target.need is Need.SIZE else 0.0
+        if not target.agrees(values_of(column, rows), target.of(theirs), spread).all():
+            raise unproved(study, target)
+
+
+def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Generator) -> Floats:
+    """Draw a field's values: training's, others between and beyond those, edges and blanks."""
+    domain, known = study.domains[at], study.rows[:, at][~np.isnan(study.rows[:, at])]
+    feature, n = domain.feature, _MADE_UP_ROWS
+    if feature.categorical:
+        values = np.resize([*feature.codes, *[UNSEEN_LEVEL] * feature.takes_unseen], n)
+    else:
+        first, second = random.choice(known if len(known) else np.zeros(1), (2, n // 4))
+        between = first + random.random(n // 4) * (second - first)
+        beyond = first + (second - first) * random.standard_cauchy(n // 4)
+        # The ends of a formula's reach lie at extremes, where a ratio of two fields overflows.
+        edges = np.append(model.edges(at), np.zeros(8))
+        edges = edges[(np.abs(edges) > 1e-100) | (edges == 0)]
+        edges = random.choice(np.append(edges, np.nextafter(edges[edges != 0], np.inf)), n // 4)
+        values = np.concatenate((first, between, beyond, edges)).clip(domain.low, domain.high)
+        values = np.where(model.is_unscored(at, values), np.resize(first, n), values)
+    is_blank = feature.takes_missing & (random.random(n) < 0.05)
+    return np.where(is_blank, np.nan, random.permutation(values))
