@@ -48,6 +48,9 @@ def find_foreign_feature(
     model: ScoringModel, own_statistics: Sequence[OwnStatistics], rows: Floats
 ) -> int | None:
     """Return the position of the first numeric feature that the model cannot have learnt from."""
+    if model.members:
+        found = (find_foreign_feature(member, (), rows) for member in model.members)
+        return next((at for at in found if at is not None), None)
     for at in sorted(model.scored_features):
         if model.schema.features[at].categorical:
             continue
@@ -70,6 +73,11 @@ def find_foreign_line(
 
     A line has no thresholds, but replicas that are fitted to the data find that data's own slopes.
     """
+    if model.members:
+        # A replica of calibration folds has one member, which is compared with the first fold.
+        alike = zip(model.members, *(each.members for each in replicas), strict=False)
+        found = (find_foreign_line(own, others, rows) for own, *others in alike)
+        return next((at for at in found if at is not None), None)
     lines = [at for at in sorted(model.scored_features) if _passing_columns(model, at)]
     if model.predictor.is_stepwise() or not lines:
         return None

@@ -32,7 +32,8 @@ _TOO_MANY_THRESHOLDS = 50
 def find_filled_feature(model: ScoringModel, rows: Floats, suspects: Sequence[int]) -> int | None:
     """Return the first of the suspect features that the trees show to have had no blanks."""
     if not isinstance(forest := model.predictor, Forest):
-        return None
+        found = (find_filled_feature(member, rows, suspects) for member in model.members)
+        return next((at for at in found if at is not None), None)
     columns = model.reader.read(spread_sample(rows, _SAMPLE_ROWS))
     candidates = [
         (at, column)

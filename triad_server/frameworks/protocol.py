@@ -18,6 +18,7 @@ from triad_server.frameworks.training import FitOptions, Labels, Training
 from triad_server.lazy import lazy
 from triad_server.method.exact_terms import OwnStatistics
 from triad_server.model.arrays import Floats
+from triad_server.model.derivation import Derive
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.reasons.policy import Adverse
@@ -158,6 +159,10 @@ class Trained(ABC):
         `frame` may have other columns too, and any column types. `categorical` names the columns
         that the user says were categories in training.
         """
+
+    def deriving(self, derive: Derive) -> "Trained | None":
+        """Declare the derived features that the model's own steps compute. None if it has none."""
+        return None
 
     def tie_as_replica(self, served: Source, frame: "pd.DataFrame") -> Source:
         """Tie a replica that was trained elsewhere, or raise a ModelError that says why not."""

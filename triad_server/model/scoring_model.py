@@ -57,6 +57,16 @@ class ScoringModel:
         return cls(schema, columns, Ensemble(members, base), link, rounding)
 
     @lazy
+    def members(self) -> list["ScoringModel"]:
+        """List an ensemble's members as models of their own. Any other model has none."""
+        if not isinstance(self.predictor, Ensemble):
+            return []
+        return [
+            ScoringModel(self.schema, self.columns[own], member.predictor, member.link)
+            for member, own in self.predictor.with_columns()
+        ]
+
+    @lazy
     def reader(self) -> ColumnReader:
         return ColumnReader(self.columns, len(self.schema))
 

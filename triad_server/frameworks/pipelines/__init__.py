@@ -6,7 +6,6 @@ preprocessing is learnt by calling it, in `learning`.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from triad_server.frameworks.protocol import ModelFile, Trained, is_from
@@ -37,8 +36,8 @@ def with_preparation(
 
         return TrainedBehindFunction(model, prepare, derive), {}
     is_given = not set(derive).isdisjoint(model.feature_names)
-    if derive and not is_given and hasattr(model, "recipe"):
-        return replace(model, derive=derive), {}  # type: ignore[type-var]
+    if derive and not is_given and (deriving := model.deriving(derive)):
+        return deriving, {}
     return model, derive
 
 

@@ -1,6 +1,7 @@
 """Tying a final model to its steps' output, and comparing the result with the user's own."""
 
 import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from triad_server.data.frames import STORED_ZEROS
+from triad_server.data.frames import STORED_ZEROS, WAS_SPARSE
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.pipelines.preprocessing import as_table
-from triad_server.frameworks.protocol import Source, Trained
+from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.method import guard
 from triad_server.model.arrays import Floats
+from triad_server.model.ensemble import Ensemble
 from triad_server.model.scoring_model import ScoringModel
+
+_DENSE_ROWS = 2000
 
 
 def tie_final(
@@ -28,6 +32,9 @@ def tie_final(
     table, fields = as_table(output, names), field_of_column or {}
     if sparse.issparse(output) and frame.attrs.get(STORED_ZEROS):
         table.attrs[STORED_ZEROS] = True
+    if sparse.issparse(output) and trained.framework == "ensemble":
+        # Each member then decides for itself whether an entry that is left out is missing.
+        table.attrs[WAS_SPARSE] = True
     try:
         return trained.tie(table, list(table.select_dtypes("category").columns))
     except DataError as error:
@@ -59,3 +66,22 @@ def require_same_scores(
         f"TRIAD's score differs from the model's on {np.count_nonzero(~agreed):,} of "
         f"{len(ours):,} training rows: {cause}"
     )
+
+
+def require_same_when_dense(estimator: Any, output: Any, final: Source) -> None:
+    """Refuse a model that scores the steps' sparse output otherwise than its dense form.
+
+    Every other check gives the model a dense table, so no other check would see the difference.
+    """
+    sample = output.tocsr()[:_DENSE_ROWS]
+    dense = as_table(sample, unnamed_features(sample.shape[1]), final.absent_is_missing).to_numpy()
+    # An ensemble's members were told that the table stands for a matrix without its zeros.
+    full = sparse.csr_matrix(dense) if isinstance(final.model.predictor, Ensemble) else dense
+    predict = getattr(estimator, "predict_proba", estimator.predict)
+    with warnings.catch_warnings(action="ignore"):
+        same = np.allclose(predict(sample), predict(full), rtol=1e-5, atol=guard.TOLERANCE)
+    if not same:
+        raise ModelError(
+            "the pipeline's model scores a sparse matrix otherwise than the same table in full; "
+            "pass one flat Pipeline, with the model itself as its last step"
+        )

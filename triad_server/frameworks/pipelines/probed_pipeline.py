@@ -63,7 +63,7 @@ def probed_pipeline(
     feeding: Feeding,
     data: pd.DataFrame,
     derive: Derive,
-) -> Source:
+) -> ProbedSource:
     """Learn all the steps together. Those that can be read still say which values mean missing."""
     kept = set[int]()
 

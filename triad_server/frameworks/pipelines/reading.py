@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,15 @@ from sklearn.pipeline import Pipeline
 from triad_server.data.frames import NARROW_FLOATS, WAS_SPARSE, plain_rows
 from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError, name_some
-from triad_server.frameworks.pipelines.checks import require_same_scores, tie_final
+from triad_server.frameworks.pipelines.checks import (
+    require_same_scores,
+    require_same_when_dense,
+    tie_final,
+)
 from triad_server.frameworks.pipelines.fields import feature_of, field_of
 from triad_server.frameworks.pipelines.preprocessing import (
     STEP_ERRORS,
     Preprocessing,
-    as_table,
     first_input,
     transformed,
 )
@@ -32,11 +35,9 @@ from triad_server.frameworks.pipelines.steps import is_read, kind_of
 from triad_server.frameworks.pipelines.tracing import Trace, is_passthrough, leaves_of
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.frameworks.registry import read_model
-from triad_server.method import guard
 from triad_server.model.derivation import Derive
 from triad_server.model.schema import Schema
 
-_DENSE_ROWS = 2000
 _PIPELINES = ("sklearn", "Pipeline"), ("imblearn", "Pipeline")
 _UNFITTED = "the pipeline is not fitted; call its fit first"
 
@@ -60,6 +61,9 @@ class TrainedPipeline(Trained):
         self.feature_names = self._labels or unnamed_features(width)
         self.known_categorical = [False] * width
 
+    def deriving(self, derive: Derive) -> Trained:
+        return replace(self, derive=derive)
+
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         try:
             leaves = [step for _, step in leaves_of(self.steps)]
@@ -73,7 +77,11 @@ class TrainedPipeline(Trained):
         labels = names if takes_names else self._labels
         feeding = Feeding(labels, frame.attrs.get(WAS_SPARSE, False), sklearn.get_config())
         data = frame[names]
-        return probed_pipeline(self.pipeline, self.recipe, self.final, feeding, data, self.derive)
+        source = probed_pipeline(self.pipeline, self.recipe, self.final, feeding, data, self.derive)
+        box = source.study.box
+        if sparse.issparse(output := box.steps.output(box.data.take(box.anchors))):
+            require_same_when_dense(self.estimator, output, box.final)
+        return source
 
     def _read(self, frame: pd.DataFrame, names: list[str]) -> Source:
         """Tie a pipeline whose steps are all of well-known kinds."""
@@ -87,7 +95,7 @@ class TrainedPipeline(Trained):
         owners = dict(zip(outputs, field_names, strict=True))
         final = tie_final(self.final, output, outputs, frame, owners)
         if sparse.issparse(output):
-            _require_same_when_dense(self.estimator, output, final.absent_is_missing)
+            require_same_when_dense(self.estimator, output, final)
         shapes = trace_into_model(final, outputs, trace)
 
         fields = [field_of(name, data[name], trace.markers[at]) for at, name in enumerate(names)]
@@ -171,20 +179,3 @@ def _inputs_of(step: Any) -> tuple[list[str] | None, int]:
     if is_known and not hasattr(step, "n_features_in_"):
         raise ModelError(_UNFITTED)
     return None, getattr(step, "n_features_in_", 0)
-
-
-def _require_same_when_dense(estimator: Any, output: Any, absent_is_missing: bool) -> None:
-    """Refuse a model that scores the steps' sparse output otherwise than its dense form.
-
-    Every other check gives the model a dense table, so no other check would see the difference.
-    """
-    sample = output.tocsr()[:_DENSE_ROWS]
-    dense = as_table(sample, unnamed_features(sample.shape[1]), absent_is_missing).to_numpy()
-    predict = getattr(estimator, "predict_proba", estimator.predict)
-    with warnings.catch_warnings(action="ignore"):
-        same = np.allclose(predict(sample), predict(dense), rtol=1e-5, atol=guard.TOLERANCE)
-    if not same:
-        raise ModelError(
-            "the pipeline's model scores a sparse matrix otherwise than the same table in full; "
-            "pass one flat Pipeline, with the model itself as its last step"
-        )
