@@ -30,11 +30,11 @@ _THIRTY_TIMES_FASTER = Target(0.033)
 
 def changes(suite: Suite) -> Findings:
     """Counteroffers, against treecf."""
-    eight = list(suite.portfolio.features)[:8]
+    eight = suite.portfolio.features.columns[:8].tolist()
     yield from _compare("30 features, 8 levers", _Contest(suite, suite.portfolio, eight))
     if folder := os.environ.get("TRIAD_DATA_DIR"):
         hmeq = real("hmeq", Path(folder))
-        numbers = list(hmeq.features.select_dtypes("number"))
+        numbers = hmeq.features.select_dtypes("number").columns.tolist()
         yield from _compare("hmeq.csv, 10 levers", _Contest(suite, hmeq, numbers))
     else:
         yield "TRIAD_DATA_DIR is not set, so counteroffers on hmeq.csv were not measured."
@@ -75,7 +75,7 @@ class _Contest:
         X, levers = self.training.features, tuple(Lever(each, Move.EITHER) for each in self.levers)
         # The search reads no replica, so the fewest will do.
         fitted = fit_bagged(self.booster, X, self.training.defaulted, n_bags=2, progress=False)
-        catalog = replace(Catalog.from_names(list(X)), levers=levers)
+        catalog = replace(Catalog.from_names(X.columns.tolist()), levers=levers)
         return TriadExplainer(
             fitted, X, adverse="high", cutoff_probability=_CUTOFF, catalog=catalog
         )
@@ -148,7 +148,7 @@ def _changed_rows(answer: pd.DataFrame, X: pd.DataFrame, own: Floats) -> list[Fl
     rows = []
     for _, plan in answer.dropna(subset="field").groupby("plan"):
         rows.append(own.copy())
-        rows[-1][X.columns.get_indexer(plan["field"])] = plan["value"]
+        rows[-1][X.columns.get_indexer(pd.Index(plan["field"]))] = plan["value"]
     return rows
 
 
@@ -166,7 +166,7 @@ def _treecf(contest: _Contest, rows: list[list[float] | None]) -> Iterator[Timer
     contest.booster.save_model(model)
     np.save(training, contest.training.matrix)
     np.save(declines, contest.declines.matrix)
-    program = (python_of("treecf"), "-m", "benchmarks.peers.treecf_worker")
+    program: tuple[str | Path, ...] = (python_of("treecf"), "-m", "benchmarks.peers.treecf_worker")
     command = [*program, model, training, declines, str(_CUTOFF), *contest.levers]
     pipe = subprocess.PIPE
     with (

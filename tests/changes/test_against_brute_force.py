@@ -1,5 +1,6 @@
 """Every answer of the search, beside the library's own score of every possible applicant."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -169,7 +170,7 @@ def shifts_of(lever, own):
     moves = lever.supplies if pd.isna(own) else lever.move != Move.SUPPLY
     if name == "job":
         allowed = [moves and v != own and (seen == v).sum() >= 30 for v in values]
-        return np.where(allowed, [100 * (seen != v).mean() for v in values], np.inf)
+        return np.where(allowed, 100 * (1 - SHARES[name]), np.inf)
     values, seen = np.array(values), seen.to_numpy()
     allowed = moves & (values >= max(seen.min(), lever.bounds[0])) & (values <= seen.max())
     if name == "income":
@@ -191,12 +192,33 @@ def grids(table, place, shifts, size):
         yield frozenset(names), grid, sum(np.ix_(*(shifts[name] for name in names)))
 
 
+def shares_of(name):
+    """Give each value's share of a field's ordinary training values."""
+    seen = X[name][X[name].notna() & ((name != "income") | (X[name] != SPECIAL))]
+    return np.array([(seen == value).mean() for value in VALUES[name]])
+
+
+SHARES = {name: shares_of(name) for name in FIELDS}
+
+
 def least_plans(approved, place, shifts):
     """Give the least shift of each smallest set of fields that has a plan."""
+    blanks = {name for name in shifts if pd.isna(VALUES[name][place[name]])}
     for size in 1, 2, 3:
-        tried = grids(approved, place, shifts, size)
-        least = {names: moved[grid].min(initial=np.inf) for names, grid, moved in tried}
-        if found := {names: shift for names, shift in least.items() if shift < np.inf}:
+        found = {}
+        if size == 2:  # From here, what is supplied costs only the share of it that is declined.
+            shifts = shifts | {name: np.where(shifts[name] < np.inf, 0, np.inf) for name in blanks}
+        for names, grid, moved in grids(approved, place, shifts, size):
+            if not (good := grid & (moved < np.inf)).any():
+                continue
+            ordered = [name for name in FIELDS if name in names]
+            weights = np.ix_(
+                *(SHARES[n] if n in blanks else np.ones(len(SHARES[n])) for n in ordered)
+            )
+            supplied = tuple(axis for axis, name in enumerate(ordered) if name in blanks)
+            shares = (good * math.prod(weights)).sum(supplied, keepdims=True)
+            found[names] = (moved + 100 * (1 - shares) * (size > 1))[good].min()
+        if found:
             return found
     return {}
 
@@ -213,8 +235,7 @@ def check_plan(plan, scores, approved, place, shifts):
         assert change.value in good
         assert change.is_supplied == pd.isna(values[place[name]])
         if change.is_supplied:
-            seen = X[name][X[name].notna() & ((name != "income") | (X[name] != SPECIAL))]
-            assert change.approved_share == pytest.approx(seen.isin(good).mean())
+            assert change.approved_share == pytest.approx(SHARES[name][line].sum())
         if name == "job":
             assert list(change.levels) == good
             continue

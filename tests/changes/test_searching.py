@@ -104,7 +104,8 @@ def test_a_line_is_crossed_where_algebra_says_even_from_outside_the_range(own):
 def test_a_saved_bundle_gives_plans_or_says_how_to_upgrade(path):
     model = load(path).model
     rows = encode_all(X.dropna()[:30], model.encoders)
-    assert ChangeStatus.NO_LEVERS in {each.status for each in what_would_change(model, rows)}
+    plain = what_would_change(with_levers(model, ()), rows)
+    assert ChangeStatus.NO_LEVERS in {each.status for each in plain}
     if path.stem.startswith("format-3"):
         assert any(each.plans for each in what_would_change(with_levers(model), rows))
     else:

@@ -58,7 +58,9 @@ class Plan:
     """Changes that are approved together. `raw_score` is the guard's evaluator's, after them.
 
     `shift` sums the training percentiles, from 0 to 100 for each change, that lie between the
-    applicant's values and the nearest approved ones.
+    applicant's values and the nearest approved ones. A level costs the percentage of training rows
+    that lack it. A value that is supplied alone is measured from the median. In a plan of several
+    changes, what is supplied costs the percentage of its training values that would be declined.
     """
 
     changes: tuple[Change, ...]

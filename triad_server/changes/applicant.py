@@ -146,13 +146,13 @@ def are_entangled(one: MovableField, other: MovableField) -> bool:
     return one is not other and not one.influence.outputs.isdisjoint(other.influence.outputs)
 
 
-def shortest_entangled(trials: Sequence[Trial], fewest_steps: int = 1) -> int | None:
-    """Find the axis with the fewest steps among those whose field is entangled with another."""
+def shortest_entangled(trials: Sequence[Trial], axes: Sequence[int] = (0, 1, 2)) -> int | None:
+    """Find which of some axes has the fewest steps, if its field is entangled with another."""
     entangled = [
         (len(steps), axis)
         for axis, (field, steps) in enumerate(trials)
-        if len(steps) >= fewest_steps
-        and field.influence.is_indirect
-        and any(are_entangled(field, t.field) for t in trials)
+        if field.influence.is_indirect
+        and axis in axes
+        and any(are_entangled(field, other.field) for other in trials)
     ]
     return min(entangled)[1] if entangled else None

@@ -1,15 +1,18 @@
-"""The search for the least plan of two or of three changes, within a limit of work."""
+"""The search for the least plan of two or of three changes, within a limit of work.
+
+Nobody chooses a value that is supplied. So supplied fields are not searched for their best values:
+together they cost the percentage of their training values that would still be declined.
+"""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from triad_server.changes.applicant import Applicant, Steps, Trial, shortest_entangled
-from triad_server.changes.curves import Reach, steps_of
-from triad_server.changes.space import MovableField
+from triad_server.changes.curves import Reach, cells_of
 from triad_server.changes.surfaces import along
 from triad_server.model.arrays import Bools, Floats, Ints
 
@@ -19,43 +22,63 @@ WORK_LIMIT = 2**27
 _BLOCK_WORK = 2**18
 # A rough pass tries this many steps of each lever. It is made if the full pass has this much work.
 _ROUGH_STEPS, _WORK_FOR_A_ROUGH_PASS = 16, 2**23
+# A cell that no training row fell in still makes a plan, if nothing better does.
+_LEAST_SHARE = 1e-12
 
 
 class Side(NamedTuple):
-    """One side of a block of combinations: steps of one field, their shifts, and the least one."""
+    """One side of a block of combinations: a step from each of some cells of one lever.
+
+    `shares` is None unless the field is supplied, and then has each cell's share of the training
+    values. `least` is the least shift that the side can add to a plan.
+    """
 
     trial: Trial
     shifts: Floats
+    shares: Floats | None
     least: float
 
     @classmethod
-    def of(cls, field: MovableField, steps: Floats, shifts: Floats) -> "Side":
-        return cls(Trial(field, steps), shifts, float(shifts.min()))
+    def of(cls, applicant: Applicant, reach: Reach, is_dense: bool) -> "Side":
+        """Pick the step with the least shift in each of a lever's cells."""
+        field, (lows, highs) = reach.field, cells_of(applicant, reach, is_dense)
+        steps = np.minimum(np.maximum(lows, round(reach.start)), highs)
+        if field.scale:
+            shifts = abs(field.scale.percentiles_of(steps) - field.scale.percentile_of(reach.start))
+        else:
+            shifts = np.array(list(map(reach.shift_to, steps.tolist())))
+        shares = field.shares_of(lows, highs) + _LEAST_SHARE if reach.is_supplied else None
+        return cls(Trial(field, steps), shifts, shares, 0).only(slice(None))
 
     def only(self, kept: Bools | Ints | slice) -> "Side":
-        return self.of(self.trial.field, self.trial.steps[kept], self.shifts[kept])
+        trial, shifts = Trial(self.trial.field, self.trial.steps[kept]), self.shifts[kept]
+        if self.shares is None:
+            return Side(trial, shifts, None, float(shifts.min(initial=math.inf)))
+        return Side(trial, shifts, self.shares[kept], 0)
 
     def thinned(self) -> "Side":
+        if self.shares is not None:
+            return self
         places = np.linspace(0, len(self.shifts) - 1, min(_ROUGH_STEPS, len(self.shifts)))
         return self.only(places.astype(np.intp))
 
 
-def sides_of(
-    applicant: Applicant, reaches: Sequence[Reach], dense: Collection[MovableField]
-) -> list[Side]:
-    found = ((reach.field, *steps_of(applicant, reach, reach.field in dense)) for reach in reaches)
-    return [Side.of(field, steps, shifts) for field, steps, shifts in found if len(steps)]
+Block = Sequence[Side]
+
+
+class _OutOfWork(Exception):
+    """A pass has met its limit."""
 
 
 class Combinations:
-    """The least approved combination of `size` levers, as `steps` with their summed `shift`.
+    """A search for the approved combination of `size` levers that has the least `shift`.
 
-    `steps` is empty if none was found. `is_complete` is false if the search met its limit of work.
+    `is_complete` is false if the search met its limit of work.
     """
 
     def __init__(self, applicant: Applicant, sides: Sequence[Side], size: int) -> None:
-        self._applicant, self._size = applicant, size
-        self.steps: Steps = {}
+        self._applicant, self._size, self._limit = applicant, size, math.inf
+        self._best: Block = ()
         self.shift = math.inf
         longest = sorted(len(side.shifts) for side in sides)[-size:]
         # A rough plan rules out most of the fine steps, and stands if the limit is met.
@@ -64,55 +87,81 @@ class Combinations:
             self._search([side.thinned() for side in sides])
         self.is_complete = self._search(sides)
 
+    def steps(self) -> Steps:
+        """Give the best combination, or nothing. Supplied values are the nearest to the median."""
+        if any(side.shares is not None for side in self._best):
+            # This costs no more than measuring the best combination's share did.
+            free = [side._replace(shares=None).only(slice(None)) for side in self._best]
+            return Combinations(self._applicant, free, self._size).steps()
+        return {side.trial.field: float(side.trial.steps[0]) for side in self._best}
+
     def _search(self, sides: Sequence[Side]) -> bool:
-        applicant, limit = self._applicant, self._applicant.work + WORK_LIMIT
-        for combination in combinations(sides, self._size):
-            blocks = [combination]
-            start = applicant.work_of([Trial(s.trial.field, s.shifts[:1]) for s in combination])
-            while blocks:
-                block = self._within_shift(blocks.pop())
-                needed = applicant.work_of([side.trial for side in block]) if block else start // 8
-                if needed > start + _BLOCK_WORK:
-                    blocks += self._halves(block)
-                    continue
-                applicant.work += needed
-                if applicant.work > limit:
-                    return False
-                if block:
-                    self._try(block)
+        self._limit = self._applicant.work + WORK_LIMIT
+        try:
+            for combination in combinations(sides, self._size):
+                firsts = [Trial(side.trial.field, side.trial.steps[:1]) for side in combination]
+                self._explore(combination, self._applicant.work_of(firsts))
+        except _OutOfWork:
+            return False
         return True
 
-    def _within_shift(self, block: Sequence[Side]) -> Sequence[Side]:
-        """Keep the steps that could be part of a smaller plan than the best so far."""
-        if not self.steps:
-            return block
+    def _explore(self, block: Block, start: int) -> None:
+        """Look for a smaller plan in a block. `start` is the work of a surface of one point."""
         if (spare := self.shift - sum(side.least for side in block)) <= 0:
-            return ()
-        return [side.only(side.shifts <= side.least + spare) for side in block]
-
-    def _try(self, block: Sequence[Side]) -> None:
-        approved = self._applicant.approves([side.trial for side in block])
-        if not np.count_nonzero(approved):
+            self._spend(start // 8)
             return
-        summed = sum(along(axis, len(block), side.shifts) for axis, side in enumerate(block))
-        shifts = np.where(approved, summed, np.inf)
-        best = np.unravel_index(shifts.argmin(), shifts.shape)
-        if shifts[best] < self.shift:
-            self.shift = float(shifts[best])
-            trials = (side.trial for side in block)
-            self.steps = {t.field: float(t.steps[at]) for t, at in zip(trials, best, strict=True)}
+        chosen = [axis for axis, side in enumerate(block) if side.shares is None]
+        if self._best:
+            block = [
+                side.only(side.shifts <= side.least + spare) if axis in chosen else side
+                for axis, side in enumerate(block)
+            ]
+        if halves := self._halves(block, chosen, start):
+            for half in halves:
+                self._explore(half, start)
+        elif np.count_nonzero(shares := self._approved_shares(block, start)):
+            summed = sum(along(axis, len(block), block[axis].shifts) for axis in chosen)
+            if len(chosen) < len(block):
+                summed = summed + 100 * (1 - shares)
+            shifts = np.where(shares, summed, np.inf)
+            best = np.unravel_index(shifts.argmin(), shifts.shape)
+            if shifts[best] < self.shift:
+                self.shift = float(shifts[best])
+                self._best = [
+                    side.only(slice(at, at + 1)) if side.shares is None else side
+                    for side, at in zip(block, best, strict=True)
+                ]
 
-    @staticmethod
-    def _halves(block: Sequence[Side]) -> list[tuple[Side, ...]]:
-        """Divide a block in two. The half with the least shift comes last.
+    def _approved_shares(self, block: Block, start: int) -> Floats | Bools:
+        """Find the share of supplied values that is approved with each choice of the others."""
+        if halves := self._halves(block, range(len(block)), start):
+            first, second = (self._approved_shares(half, start) for half in halves)
+            return first + second
+        trials = [side.trial for side in block]
+        self._spend(self._applicant.work_of(trials))
+        shares: Floats | Bools = self._applicant.approves(trials)
+        for axis, side in enumerate(block):
+            if side.shares is not None:
+                shares = (shares * along(axis, len(block), side.shares)).sum(axis, keepdims=True)
+        return shares
+
+    def _halves(self, block: Block, axes: Sequence[int], start: int) -> list[Block]:
+        """Divide a block that is too large across one of some axes, with the least shift first.
 
         Entangled fields cost a surface for each step of the shortest one, so that side is divided
         first. Otherwise the longest side is.
         """
-        axis = shortest_entangled([side.trial for side in block], fewest_steps=2)
-        if axis is None:
-            axis = max(range(len(block)), key=lambda axis: len(block[axis].shifts))
-        middle = len(block[axis].shifts) // 2
-        halves = block[axis].only(slice(middle)), block[axis].only(slice(middle, None))
-        ordered = sorted(halves, key=lambda half: -half.least)
-        return [(*block[:axis], half, *block[axis + 1 :]) for half in ordered]
+        trials, sizes = [side.trial for side in block], [len(side.shifts) for side in block]
+        axes = [axis for axis in axes if sizes[axis] > 1]
+        if not axes or self._applicant.work_of(trials) <= start + _BLOCK_WORK:
+            return []
+        axis = shortest_entangled(trials, axes)
+        axis = max(axes, key=sizes.__getitem__) if axis is None else axis
+        parts = slice(sizes[axis] // 2), slice(sizes[axis] // 2, None)
+        halves = sorted(map(block[axis].only, parts), key=lambda half: half.least)
+        return [[*block[:axis], half, *block[axis + 1 :]] for half in halves]
+
+    def _spend(self, work: int) -> None:
+        self._applicant.work += work
+        if self._applicant.work > self._limit:
+            raise _OutOfWork

@@ -87,15 +87,6 @@ def cells_of(applicant: Applicant, reach: Reach, is_dense: bool = False) -> tupl
     return lows, highs
 
 
-def steps_of(applicant: Applicant, reach: Reach, is_dense: bool) -> tuple[Floats, Floats]:
-    """Pick the step with the least shift in each of a lever's cells, and give the shifts too."""
-    lows, highs = cells_of(applicant, reach, is_dense)
-    steps = np.minimum(np.maximum(lows, round(reach.start)), highs)
-    if scale := reach.field.scale:
-        return steps, np.abs(scale.percentiles_of(steps) - scale.percentile_of(reach.start))
-    return steps, np.array(list(map(reach.shift_to, steps.tolist())))
-
-
 class Approvals(NamedTuple):
     """Every unbroken run of a lever's steps that is approved. Each level is a run of its own."""
 
@@ -129,6 +120,10 @@ class Approvals(NamedTuple):
         reach, start = self.reach, float(round(self.reach.start))
         steps = [min(max(start, low), high) for low, high in self.runs]
         return min(zip(map(reach.shift_to, steps), steps, strict=True))
+
+    def share(self) -> float:
+        """Estimate the share of the field's training values that is approved."""
+        return min(1.0, float(self.reach.field.shares_of(*np.array(self.runs).T).sum()))
 
     def run_around(self, step: float) -> Run:
         """Find the run that holds an approved step. An inexact search may have passed it over."""

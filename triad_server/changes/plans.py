@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from triad_server.changes.answers import Change, Interval, Plan
 from triad_server.changes.applicant import Applicant, Run, Steps
-from triad_server.changes.curves import Approvals, Reach
+from triad_server.changes.curves import Approvals, Reach, cells_of
 from triad_server.changes.space import MovableField
 
 _SHIFT_DECIMALS = 3
@@ -14,42 +12,63 @@ _SHIFT_DECIMALS = 3
 
 def plans_of_one(applicant: Applicant, sufficient: Sequence[Approvals]) -> list[Plan | None]:
     """Make the plan of each lever that suffices, or None if the guard's evaluator declines it."""
-    least = [each.least() for each in sufficient]
-    steps = [_rounded(each, step) for each, (_, step) in zip(sufficient, least, strict=True)]
-    scores = applicant.approved_scores(
-        [{each.reach.field: step} for each, step in zip(sufficient, steps, strict=True)]
-    )
+    changes, shifts, steps = [], [], []
+    for approvals in sufficient:
+        shift, step = approvals.least()
+        step = _rounded(approvals.reach, step, approvals.run_around(step))
+        changes.append(_change(approvals, step))
+        shifts.append(shift)
+        steps.append({approvals.reach.field: step})
     return [
-        None
-        if score is None
-        else Plan((_change(each, step),), score, round(shift, _SHIFT_DECIMALS))
-        for each, (shift, _), step, score in zip(sufficient, least, steps, scores, strict=True)
+        None if score is None else Plan((change,), score, round(shift, _SHIFT_DECIMALS))
+        for change, shift, score in zip(
+            changes, shifts, applicant.approved_scores(steps), strict=True
+        )
     ]
 
 
-def plan_of_several(applicant: Applicant, reaches: Sequence[Reach], found: Steps) -> Plan | None:
+def plan_of_several(
+    applicant: Applicant, reaches: Sequence[Reach], found: Steps, shift: float
+) -> Plan | None:
     """Round each value in turn, inside the interval that the other values leave it."""
     reaches, steps = [reach for reach in reaches if reach.field in found], dict(found)
+    has_supplied = any(reach.is_supplied for reach in reaches)
     for reach in reaches:
-        steps[reach.field] = _rounded(_approvals(applicant, reach, steps), steps[reach.field])
+        step = steps[reach.field]
+        low, high = _approvals(applicant, reach, steps).run_around(step)
+        if has_supplied and not reach.is_supplied:
+            # In another cell, fewer of the supplied values might be approved.
+            lows, highs = cells_of(applicant.changed(_without(reach.field, steps)), reach)
+            cell = highs.searchsorted(step)
+            low, high = max(low, float(lows[cell])), min(high, float(highs[cell]))
+        steps[reach.field] = _rounded(reach, step, (low, high))
     if (score := applicant.approved_scores([steps])[0]) is None:
         return None
     changes = (_change(_approvals(applicant, each, steps), steps[each.field]) for each in reaches)
-    shift = sum(reach.shift_to(found[reach.field]) for reach in reaches)
     return Plan(tuple(changes), score, round(shift, _SHIFT_DECIMALS))
 
 
-def tightened(applicant: Applicant, reaches: Sequence[Reach], found: Steps) -> Steps:
-    """Take back as much of each change in turn as the others allow, which may be all of it."""
-    steps = dict(found)
-    for reach in (each for each in reaches if each.field in found):
-        field = reach.field
+def tightened(
+    applicant: Applicant, reaches: Sequence[Reach], found: Steps, shift: float
+) -> tuple[Steps, float]:
+    """Take back as much of each change in turn as the others allow, which may be all of it.
+
+    Beside a supplied value a change is kept whole, since it lets more values be approved.
+    """
+    reaches, steps = [reach for reach in reaches if reach.field in found], dict(found)
+    has_supplied = any(reach.is_supplied for reach in reaches)
+    for reach in (each for each in reaches if not each.is_supplied):
+        field, step = reach.field, steps[reach.field]
+        if has_supplied and step / field.steps_in_one != applicant.row[field.at]:
+            continue
+        shift -= reach.shift_to(step)
         if applicant.approved_scores([_without(field, steps)])[0] is not None:
             del steps[field]
             continue
-        runs = [*_approvals(applicant, reach, steps).runs, (steps[field], steps[field])]
-        steps[field] = Approvals(reach, runs).least()[1]
-    return steps
+        runs = [*_approvals(applicant, reach, steps).runs, (step, step)]
+        least, steps[field] = Approvals(reach, runs).least()
+        shift += least
+    return steps, shift
 
 
 def _without(field: MovableField, steps: Steps) -> Steps:
@@ -61,17 +80,16 @@ def _approvals(applicant: Applicant, reach: Reach, steps: Steps) -> Approvals:
     return Approvals.of(applicant.changed(_without(reach.field, steps)), reach)
 
 
-def _rounded(approvals: Approvals, step: float) -> float:
-    scale = approvals.reach.field.scale
-    return scale.rounded(step, *approvals.run_around(step)) if scale else step
+def _rounded(reach: Reach, step: float, within: Run) -> float:
+    return reach.field.scale.rounded(step, *within) if reach.field.scale else step
 
 
 def _change(approvals: Approvals, step: float) -> Change:
     field, is_supplied = approvals.reach.field, approvals.reach.is_supplied
-    name, scale = field.feature.name, field.scale
-    if scale is None:
+    name = field.feature.name
+    if field.scale is None:
         codes = [code for code, _ in approvals.runs]
-        share = min(1.0, sum(field.level_shares[code] for code in codes)) if is_supplied else None
+        share = approvals.share() if is_supplied else None
         levels = tuple(map(field.level_of, codes))
         return Change(name, field.level_of(step), levels=levels, approved_share=share)
 
@@ -83,5 +101,5 @@ def _change(approvals: Approvals, step: float) -> Change:
     if not is_supplied:
         return Change(name, value, *numbers(own_run))
     runs = sorted({*approvals.runs, own_run})
-    share = min(1.0, scale.share_within(*np.array(runs).T))
+    share = Approvals(approvals.reach, runs).share()
     return Change(name, value, *numbers(own_run), (), share, tuple(map(numbers, runs)))

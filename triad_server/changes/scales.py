@@ -73,10 +73,11 @@ class NumberScale:
         slope = (places[at] - places[at - 1]) / (knots[at] - knots[at - 1])
         return places[at - 1] + slope * (step - knots[at - 1])
 
-    def share_within(self, lows: Floats, highs: Floats) -> float:
-        """Estimate the share of the training values that lie in some intervals of steps."""
+    def shares_of(self, lows: Floats, highs: Floats) -> Floats:
+        """Estimate the share of the training values that lies in each of some runs of steps."""
         below, up_to = np.interp([lows - 0.5, highs + 0.5], self._knots, self._shares)
-        return float((up_to - below).sum())
+        shares: Floats = up_to - below
+        return shares
 
     def rounded(self, step: float, low: float, high: float) -> float:
         """Pick the roundest step that is close to `step`, and lies from `low` to `high`."""
@@ -86,7 +87,7 @@ class NumberScale:
         slack = _ROUNDING_SHARE * (seen.spread * self.steps_in_one if has_quartiles else abs(step))
         low, high = max(low, step - slack), min(high, step + slack)
         for digits in range(_digits_of(abs(step) + slack + 1), 0, -1):
-            below = step - step % 10**digits
+            below: float = step - step % 10**digits
             above: float = below + 10**digits
             if above <= high and (below < low or above - step < step - below):
                 return above

@@ -9,7 +9,7 @@ import numpy as np
 from triad_server.changes import plans
 from triad_server.changes.answers import ChangeStatus, Counteroffer, LeverCurve, Plan
 from triad_server.changes.applicant import Applicant, Trial, are_entangled
-from triad_server.changes.combinations import Combinations, sides_of
+from triad_server.changes.combinations import Combinations, Side
 from triad_server.changes.curves import Approvals, Reach, cells_of, reach_of
 from triad_server.changes.space import MovableField, Space
 from triad_server.engine.caller_decisions import CallerDecisions
@@ -114,17 +114,21 @@ def _search(
     reaches = reaches_of(levers)
     indirect = [reach.field for reach in reaches if reach.field.influence.is_indirect]
     entangled = {f for pair in combinations(indirect, 2) if are_entangled(*pair) for f in pair}
-    sides = sides_of(applicant, reaches, entangled)
+    sides = [Side.of(applicant, reach, reach.field in entangled) for reach in reaches]
+    sides = [side for side in sides if len(side.shifts)]
     misses_none &= not entangled
     for size in range(2, min(MOST_CHANGES, len(sides)) + 1):
         best = Combinations(applicant, sides, size)
         misses_none &= best.is_complete
-        if not best.steps:
+        if not (steps := best.steps()):
+            misses_none &= best.shift == math.inf
             continue
         # Along a slope, the least combination may lie between the steps that were tried.
         is_least = misses_none and not any(reach.field.influence.has_slope for reach in reaches)
-        steps = best.steps if is_least else plans.tightened(applicant, reaches, best.steps)
-        if plan := plans.plan_of_several(applicant, reaches, steps):
+        shift = best.shift
+        if not is_least:
+            steps, shift = plans.tightened(applicant, reaches, steps, shift)
+        if plan := plans.plan_of_several(applicant, reaches, steps, shift):
             return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
         misses_none = False
     return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []

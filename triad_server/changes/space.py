@@ -69,6 +69,12 @@ class MovableField:
     def is_missing(self, value: float) -> bool:
         return math.isnan(value) or self.specials.get(value, False)
 
+    def shares_of(self, lows: Floats, highs: Floats) -> Floats:
+        """Estimate the share of the training values that lies in each of some cells."""
+        if self.scale:
+            return self.scale.shares_of(lows, highs)
+        return np.array([self.level_shares[code] for code in lows.tolist()])
+
     def level_of(self, code: float) -> str:
         return self.feature.levels[self.feature.codes.index(int(code))]
 
