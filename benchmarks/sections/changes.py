@@ -112,7 +112,7 @@ def _compare(name: str, contest: _Contest) -> Findings:
     work = f"Counteroffer, {name}, "
     goal = _THIRTY_TIMES_FASTER
     yield Row(work + "`what_would_change`", called.p50, peer, reference.p50, "seconds", goal)
-    yield Row(work + "the search alone", alone.p50, peer, reference.p50, "seconds")
+    yield Row(work + "the search alone", alone.p50, peer, reference.p50, "seconds", goal)
     if reference.problem:
         return
 

@@ -11,7 +11,6 @@ from triad_server.changes.influence import Influence
 from triad_server.changes.scales import NumberScale
 from triad_server.changes.surfaces import as_tables, effort_of, surface_of
 from triad_server.engine.prepared import PreparedModel
-from triad_server.engine.reference import NO_PROFILE
 from triad_server.errors import InputError
 from triad_server.method.what_if_trees import FixedCurves
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -37,7 +36,10 @@ class MovableField:
     ) -> None:
         profile, support = facts.profile, facts.support
         if profile is None or profile.whole_numbers is None:
-            raise InputError(f"advice on what would change a decision needs {NO_PROFILE}")
+            raise InputError(
+                "this bundle knows too little of its training values to say what would change a "
+                "decision. Run `triad upgrade --data` on it, or build it again"
+            )
         self.at, self.feature, self.influence, self.specials = (
             at,
             facts.feature,
