@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server.api.caller_decisions import codes_by_row
-from triad_server.api.result_frames import frame_of, object_column
+from triad_server.api.result_frames import frame_of
 from triad_server.api.row_errors import raise_first
 from triad_server.changes.searching import what_would_change
 from triad_server.data.frames import Data, encode_features, feature_columns
@@ -58,4 +58,4 @@ def _array(kind: ColumnKind, cells: Any) -> Any:
         return pd.arrays.IntegerArray(numbers, np.array([cell is None for cell in cells], np.bool_))
     if kind == "text" and isinstance(_TEXT, pd.StringDtype):
         return pd.array(cells, _TEXT)
-    return object_column(np.fromiter(cells, object, len(cells)))
+    return np.fromiter(cells, object, len(cells))

@@ -85,7 +85,3 @@ def _lists(texts: NDArray[np.object_], starts: Ints, positions: Ints) -> NDArray
     listed = texts[positions].tolist()
     lists = [listed[start:end] for start, end in pairwise(starts.tolist())]
     return np.fromiter(lists, object, len(lists))
-
-
-def object_column(values: NDArray[np.object_]) -> NDArray[np.object_]:
-    return values
