@@ -21,7 +21,7 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
@@ -171,6 +171,14 @@ def test_members_that_cannot_be_averaged_are_refused(other, y, message):
         fit_bagged(WeightedAverage(members), NUMBERS, BAD)
 
 
+def test_an_ensemble_too_deep_for_a_bundle_is_refused_before_its_replicas():
+    model = LogisticRegression().fit(NUMBERS, BAD)
+    for _ in range(9):
+        model = WeightedAverage([model])
+    with pytest.raises(TriadError, match="at most 8 deep"):
+        fit_bagged(model, NUMBERS, BAD)
+
+
 @pytest.mark.parametrize("weights", [[1], [2, -1], [0, 0], [1, np.nan], ["a", "b"]])
 def test_weights_are_checked(weights):
     with pytest.raises(TriadError, match="weight"):
@@ -187,3 +195,28 @@ def test_a_sidecar_gives_the_librarys_scores_for_members_and_combinations(tmp_pa
             answers = [server.stub.Explain(request).explanation for request in requests]
             assert [each.raw_score for each in answers] == approx(then["library_scores"], abs=1e-9)
             assert sum(len(each.reasons) for each in answers) == len(then["reasons"])
+
+
+def test_members_that_read_a_sparse_matrix_in_different_ways():
+    vote = VotingClassifier([LINE, ("xgb", xgboost())], voting="soft")
+    model = behind_steps(vote).set_params(
+        columntransformer__sparse_threshold=1, columntransformer__onehotencoder__sparse_output=True
+    )
+    expected = model.fit(X, BAD).predict_proba(NEW)[:, 1]
+    assert probabilities(model, X, NEW) == approx(expected, abs=1e-6)
+
+
+def test_a_member_whose_own_step_makes_a_derived_feature():
+    step = FunctionTransformer(lambda frame: frame.assign(burden=frame["late"] - frame["income"]))
+    model = VotingClassifier([LINE, ("b", make_pipeline(step, trees()))], voting="soft")
+    derive = {"burden": "late - income"}
+    fitted = fit_bagged(model.fit(NUMBERS, BAD), NUMBERS, BAD, n_bags=2, derive=derive)
+    scores = TriadExplainer(fitted, NUMBERS).explain(-NUMBERS).scores["raw_score"].to_numpy()
+    assert scores == approx(model.predict_proba(-NUMBERS)[:, 1], abs=1e-12)
+
+
+def test_data_that_one_member_cannot_have_learnt_from_is_refused():
+    data = NUMBERS.assign(income=complete(X)["income"])
+    members = [LogisticRegression().fit(NUMBERS[["late"]], BAD), trees().fit(NUMBERS, BAD)]
+    with pytest.raises(TriadError, match="'income' holds values unlike"):
+        fit_bagged(WeightedAverage(members), data, BAD)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from pytest import approx
 
 from triad_server import TriadError, TriadExplainer, fit_bagged
@@ -101,3 +102,39 @@ def test_rows_that_statsmodels_dropped_are_named():
     results = sm.Logit(BAD, sm.add_constant(data), missing="drop").fit(disp=0)
     with pytest.raises(TriadError, match="'years' has missing values"):
         fit_bagged(results, data, BAD)
+
+
+def applicants(random, n_rows):
+    amounts = random.lognormal(1, 0.5, (2, n_rows))
+    return X[:n_rows].assign(
+        loan=amounts[0],
+        income=amounts[1],
+        job=random.choice(["clerk", "driver", "nurse"], n_rows),
+        branch=random.integers(1, 4, n_rows),
+    )
+
+
+RAW, NEW = applicants(RANDOM, len(X)), applicants(RANDOM, 50)
+
+
+def test_a_formula_takes_raw_fields():
+    terms = "standardize(debt) + I(debt ** 2) + np.log(income) + job + C(branch) + I(years > 0.5)"
+    results = smf.logit(f"bad ~ {terms}", RAW.assign(bad=BAD)).fit(disp=0)
+    explainer = TriadExplainer(fit_bagged(results, RAW, BAD, n_bags=2), RAW, adverse="high")
+    assert explainer.feature_names == ["debt", "years", "income", "job", "branch"]
+    probabilities = explainer.explain(NEW).decisions["probability"].to_numpy()
+    assert probabilities == approx(results.predict(NEW).to_numpy(), abs=1e-9)
+    for name, value in ("job", "pilot"), ("job", None), ("branch", 9), ("income", -1.0):
+        with pytest.raises(TriadError, match=name):
+            explainer.explain(NEW.assign(**{name: value}))
+    with pytest.raises(TriadError, match="'job' has missing values"):
+        fit_bagged(results, RAW.assign(job=RAW["job"].mask(RAW.index < 9)), BAD)
+
+
+def test_a_term_of_two_fields_needs_derive():
+    results = smf.glm("bad ~ debt + I(loan / income)", RAW.assign(bad=BAD), family=BINOMIAL).fit()
+    with pytest.raises(TriadError, match="loan / income"):
+        fit_bagged(results, RAW, BAD)
+    fitted = fit_bagged(results, RAW, BAD, n_bags=2, derive={"burden": "loan / income"})
+    result = TriadExplainer(fitted, RAW, adverse="high").explain(NEW)
+    assert result.decisions["probability"].to_numpy() == approx(results.predict(NEW).to_numpy())

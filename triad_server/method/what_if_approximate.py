@@ -1,6 +1,5 @@
 """What-if curves of a model in approximate mode, by the quickest way that fits its predictor."""
 
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -45,10 +44,10 @@ class MemberCurves:
     """Curves of an ensemble: each member's own curves, through that member's link."""
 
     def __init__(self, model: ScoringModel, ensemble: Ensemble, trial_values: Floats) -> None:
-        self._members = []
-        for member, own in ensemble.with_columns():
-            alone = replace(model, columns=model.columns[own], predictor=member.predictor)
-            self._members.append((member, alone, approximate_curves(alone, trial_values)))
+        self._members = [
+            (member, alone, approximate_curves(alone, trial_values))
+            for member, alone in zip(ensemble.members, model.members, strict=True)
+        ]
         self._n_values = trial_values.shape[1]
 
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:

@@ -14,6 +14,8 @@ from triad_server.model.predictor import Contributions, ExplainTrees, Predictor
 
 # Over a shorter interval than this, the secant of a link would be mostly roundoff.
 _SHORTEST_SECANT = 1e-8
+# Ensembles may nest this deep, as in the calibrated folds of a stack of soft votes.
+MAX_NESTING = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,11 @@ class Ensemble(Predictor):
     def __post_init__(self) -> None:
         if not self.members or not np.isfinite(self.base_score):
             raise ModelError("an ensemble needs at least one member, and a finite base score")
+
+    @property
+    def depth(self) -> int:
+        inner = (member.predictor for member in self.members)
+        return 1 + max((each.depth for each in inner if isinstance(each, Ensemble)), default=0)
 
     @property
     def n_columns(self) -> int:

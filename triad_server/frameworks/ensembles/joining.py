@@ -13,6 +13,7 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source
 from triad_server.model.arrays import LARGEST_FLOAT, Floats
 from triad_server.model.columns import Column
+from triad_server.model.derivation import Derive, derived_features
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import points_of
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
@@ -25,13 +26,24 @@ class JointFeatures:
     They refuse whatever any member refuses. `typed_levels` is by name.
     """
 
-    def __init__(self, members: Sequence[Source], columns: Sequence[str]) -> None:
+    def __init__(self, members: Sequence[Source], columns: Sequence[str], derive: Derive) -> None:
         versions: dict[str, list[tuple[Source, Feature]]] = {name: [] for name in columns}
+        derived_takes_missing: dict[str, bool] = {}
         for member in members:
             for feature in member.model.schema.features:
-                versions[feature.name].append((member, feature))
+                if feature.expression is None:
+                    versions[feature.name].append((member, feature))
+                elif derived_takes_missing.get(feature.name, True):
+                    derived_takes_missing[feature.name] = feature.takes_missing
         joined = [_joined(each) for each in versions.values() if each]
-        self.schema = Schema(tuple(feature for feature, _ in joined))
+        fields = [feature for feature, _ in joined]
+        # A member's expression knows fields by their positions in that member, so it is made anew.
+        derived = (
+            replace(feature, takes_missing=derived_takes_missing[feature.name])
+            for feature in derived_features(derive, fields)
+            if feature.name in derived_takes_missing
+        )
+        self.schema = Schema((*fields, *derived))
         self.typed_levels = {feature.name: levels for feature, levels in joined}
 
     def inputs_of(self, member: Schema) -> list[Column]:

@@ -1,5 +1,6 @@
 """An ensemble whose members have been read, ready to be tied to its data."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ from triad_server.errors import ModelError
 from triad_server.frameworks.ensembles.source import Addend, EnsembleSource
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.registry import read_model
+from triad_server.model.derivation import Derive, cannot_derive
+from triad_server.model.expression_text import names_in
 from triad_server.model.link import Link, LinkKind
 
 
@@ -20,6 +23,7 @@ class TrainedEnsemble(Trained):
 
     def __init__(self, whole: object, members: Mapping[str, Trained]) -> None:
         self.whole, self.members = whole, members
+        self.derive: Derive = {}
         named = [each for each in members.values() if not is_unnamed(each.feature_names)]
         # A library may have put underscores in a name, and the other spelling is then the user's.
         names: dict[str, str] = {}
@@ -35,12 +39,32 @@ class TrainedEnsemble(Trained):
         self.feature_names = list(names.values())
         self.known_categorical = [key in levelled for key in names]
 
+    def deriving(self, derive: Derive) -> Trained | None:
+        if not any(member.deriving(derive) for member in self.members.values()):
+            return None
+        changed = copy.copy(self)
+        changed.derive = derive
+        return changed
+
     def tied_members(self, frame: pd.DataFrame, categorical: Collection[str]) -> dict[str, Source]:
         sources = {}
         for name, member in self.members.items():
             with blaming_member(self.whole, name):
-                sources[name] = member.tie(frame, categorical)
+                sources[name] = self._tied(member, frame, categorical)
+        made = {name for source in sources.values() for name in source.model.schema.names}
+        made.update(name for text in self.derive.values() for name in names_in(text))
+        for name in self.derive.keys() - made:
+            raise cannot_derive(name, "no member makes a column from it")
         return sources
+
+    def _tied(self, member: Trained, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
+        """Tie a member, and give it the derived features only if its steps need them."""
+        try:
+            return member.tie(frame, categorical)
+        except ModelError:
+            if not self.derive or (deriving := member.deriving(self.derive)) is None:
+                raise
+        return deriving.tie(frame, categorical)
 
 
 class TrainedAverage(TrainedEnsemble):
@@ -70,7 +94,7 @@ class TrainedAverage(TrainedEnsemble):
         link = Link(
             LinkKind.PROBABILITY if addends[0].link.gives_probability else LinkKind.IDENTITY
         )
-        source = EnsembleSource(self.whole, addends, link, frame)
+        source = EnsembleSource(self.whole, addends, link, frame, self.derive)
         source.classes = labelled[0] if labelled else None
         return source
 

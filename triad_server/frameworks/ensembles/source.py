@@ -18,6 +18,8 @@ from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training, spread_sample
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import ColumnReader
+from triad_server.model.derivation import Derive
+from triad_server.model.ensemble import MAX_NESTING, Ensemble
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature
 from triad_server.model.scoring_model import ScoringModel
@@ -87,22 +89,24 @@ class EnsembleSource(Source):
         addends: Sequence[Addend],
         link: Link,
         frame: pd.DataFrame,
+        derive: Derive,
         base: float = 0.0,
     ) -> None:
         self.library_object, self.addends, self._link, self._base = whole, addends, link, base
         # The members of each replica before they are refitted, if not the served ones.
         self.refitted_addends: Sequence[Addend] | None = None
         members = [addend.source for addend in addends]
-        self._joint = JointFeatures(members, list(frame.columns))
+        self._joint = JointFeatures(members, list(frame.columns), derive)
         self.binary = any(member.binary for member in members)
         self.packages = tuple(dict.fromkeys(name for each in members for name in each.packages))
         self.scored_by = f"the members of the {type(whole).__name__}"
-        self.absent_is_missing = all(member.absent_is_missing for member in members)
         rows = plain_rows(frame, self._joint.schema)
         for member in members:
             sample = spread_sample(rows, _PROVED_ROWS)
             require_the_librarys_link(member, self._rows_of(member, sample))
         self.model = self._sum(rows)
+        if isinstance(summed := self.model.predictor, Ensemble) and summed.depth > MAX_NESTING:
+            raise ModelError(f"ensembles may be nested at most {MAX_NESTING} deep")
 
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         total = np.full(len(frame), self._base)
@@ -117,7 +121,7 @@ class EnsembleSource(Source):
         return None  # Each member's link, and that of any wrapper, was proved on the user's data.
 
     def scores_as_typed(self, data: Any) -> Floats | None:
-        if not isinstance(data, pd.DataFrame):
+        if not isinstance(data, pd.DataFrame) or self._joint.schema.expressions:
             return None
         total, positions = np.full(len(data), self._base), self._joint.schema.positions
         for addend in self.addends:

@@ -12,6 +12,7 @@ import sklearn
 from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.scikit_learn.wrapper_proof import require_its_predictions
+from triad_server.model.derivation import Derive
 from triad_server.model.link import Calibration, Link
 
 _FROM_VERSION_1_10 = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 10)
@@ -24,6 +25,10 @@ class Calibrated(Trained):
         self.fold = fold
         self.wrapper, self.inner, self.framework = wrapper, inner, inner.framework
         self.feature_names, self.known_categorical = inner.feature_names, inner.known_categorical
+
+    def deriving(self, derive: Derive) -> Trained | None:
+        inner = self.inner.deriving(derive)
+        return inner and Calibrated(self.wrapper, self.fold, inner)
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         """Tie the inner model, and calibrate its link. The replicas are not calibrated."""

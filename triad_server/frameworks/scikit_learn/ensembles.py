@@ -67,7 +67,7 @@ class TrainedStack(TrainedEnsemble):
             names = match_columns(list(known), list(frame.columns))
             passed = _PassedThrough(line.coefficients[len(addends) :], frame[names])
             addends.append(Addend.of_prediction(passed, 1.0))
-        source = EnsembleSource(stack, addends, link, frame, line.base_score)
+        source = EnsembleSource(stack, addends, link, frame, self.derive, line.base_score)
         notices.note(
             f"the replicas of a {type(stack).__name__} refit its members, and keep the "
             "coefficients of its final estimator"

@@ -11,9 +11,9 @@ from statsmodels.genmod.families import Binomial, links
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from triad_server.data.names import match_columns
-from triad_server.errors import DataError, ModelError, name_some
+from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
-from triad_server.frameworks.statsmodels.source import RegressionSource
+from triad_server.frameworks.statsmodels.source import RegressionSource, require_no_blanks
 
 # Under each of these links, the probability rises with the linear predictor.
 _RISING_LINKS = (links.Logit, links.Probit, links.CLogLog, links.LogLog, links.Cauchy)
@@ -44,12 +44,7 @@ class TrainedRegression(Trained):
             names = self._without_intercept(columns)
             if self._intercept is not None and not frame.iloc[:, self._intercept].eq(1).all():
                 raise DataError(f"column {self._intercept} must be the model's constant, all ones")
-        if blank := [name for name in names if frame[name].isna().any()]:
-            raise DataError(
-                f"{name_some(blank)} has missing values, for which statsmodels has no score. Give "
-                "only the rows that the model was fitted on, or say what filled the blanks, with "
-                "impute={...}"
-            )
+        require_no_blanks(frame[names])
         return RegressionSource(self._results, names, self._intercept)
 
     def _without_intercept(self, names: list[str]) -> list[str]:
@@ -79,7 +74,12 @@ def from_object(results: Any) -> Trained:
                 f"the model was fitted with an {name}, which is not among its columns, so it alone "
                 "does not give the score that decides"
             )
-    return TrainedRegression(results)
+    if not hasattr(model, "formula"):
+        return TrainedRegression(results)
+    # Learning a design needs scikit-learn, which a user of plain columns need not have.
+    from triad_server.frameworks.statsmodels.formulas import TrainedFormula
+
+    return TrainedFormula(results, TrainedRegression(results))
 
 
 def _intercept_of(model: Any, names: list[str]) -> int | None:

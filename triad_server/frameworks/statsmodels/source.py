@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.genmod.families import Binomial, links
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from triad_server.errors import DataError, ModelError
+from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.refusals import cannot_refit, library_errors
 from triad_server.frameworks.training import Labels, Training
@@ -120,3 +120,12 @@ class RegressionSource(Source):
     def _design(self, frame: pd.DataFrame) -> Floats:
         values = frame.to_numpy(np.float64)
         return values if self._intercept is None else np.insert(values, self._intercept, 1, axis=1)
+
+
+def require_no_blanks(frame: pd.DataFrame) -> None:
+    if blank := [str(name) for name in frame.columns if frame[name].isna().any()]:
+        raise DataError(
+            f"{name_some(blank)} has missing values, for which statsmodels has no score. Give only "
+            "the rows that the model was fitted on, or say what filled the blanks, with "
+            "impute={...}"
+        )
