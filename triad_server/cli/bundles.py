@@ -104,7 +104,7 @@ def export(
     if any(None in levels for levels in shown_levels(loaded.model).values()):
         note("these files name rare levels, which may identify people: guard them as training data")
     if loaded.model.native is None:
-        note("this library has no model file but a pickle: score with your own, or by the sidecar")
+        note("no model file takes these fields: score with your own model, or by the sidecar")
     elif loaded.model.schema.expressions:
         note(
             "the model's file does not compute the derived features: compute them as encoding.json "
