@@ -110,7 +110,9 @@ def test_another_models_calls_are_left_out_and_older_lines_have_ids(triad, answe
 def test_mistakes_with_a_record_are_named(triad, answers):
     explain = "explain old.triad record"
     triad(f"{explain} --out record/out.jsonl").refused("inside the record's folder")
-    triad(f"{explain} --out o.csv --until 2001-01-01").refused("has no live call")
+    triad(f"{explain} --out o.csv --until 2001-01-01").refused(
+        "answered in the time window before 2001-01-01T00:00"
+    )
     triad(f"{explain} --out o.csv --since May").refused("write 2026-03-01")
     triad(f"{explain} --out o.csv --decimal ,").refused("do not apply to a decision record")
     triad("explain old.triad a.csv --out o.csv --since 2001-01-01").refused("a.csv is none")

@@ -60,7 +60,10 @@ class RecordedApplicants(FormatReader):
         self._note_skipped(others, "applicant", " of other models")
         if not self._models:
             skipped = "".join(f"; {note}" for note in self.notes.values())
-            raise DataError(f"{path} has no live call that was answered{skipped}")
+            pairs = zip(("from", "before"), times, strict=True)
+            ends = " and ".join(f"{word} {time.isoformat()}" for word, time in pairs if time)
+            window = ends and f" in the time window {ends}"
+            raise DataError(f"{path} has no live call that was answered{window}{skipped}")
         self._features = sorted(set[str]().union(*(features[name] for name in self._models)))
         self.columns = [*self._features, *_OWN_COLUMNS]
 
