@@ -360,3 +360,46 @@ def test_pack_takes_a_table(saved, tmp_path):
     decisions = TriadExplainer.load(bundle).explain(rows).decisions
     assert decisions["points"].tolist() == POINTS.tolist()
     assert decisions["declined"].tolist() == (POINTS < 490).tolist()
+
+
+STACKED = "age,\n< 30,1\n30+,2\njob,\nclerk,10\nnurse,20\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Characteristic / Attribute,Points\nBase points,100\n{STACKED}",
+        f"Variable,Score\n{STACKED}Intercept,100\n",
+        f"Base points: 100\nAttribute,Points\n{STACKED}",
+        "feature,bin,points\nbase,,100\nage,,\n,< 30,1\n,30+,2\njob,,\n,clerk,10\n,nurse,20\n",
+    ],
+)
+def test_a_feature_may_have_a_row_of_its_own_above_its_bins(saved, text):
+    rows = pd.DataFrame({"age": [29, 30], "job": ["nurse", "clerk"]})
+    assert tie_to_data(read_model(saved(text)), rows).raw_scores(rows).tolist() == [121, 112]
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("pilot,\n", "line 8 has no points, and no bins beneath it"),
+        ("constant,5\n", "line 8 could be a bin or the base points"),
+    ],
+)
+def test_an_unclear_row_beneath_a_feature_is_refused(saved, ending, message):
+    with pytest.raises(ModelError, match=message):
+        read_model(saved(f"Variable,Points\n{STACKED}{ending}"))
+
+
+def test_a_saved_table_gives_no_score_in_a_gap(saved, tmp_path):
+    table = saved("feature,bin,points\nage,18-25,1\nage,26-35,5\nage,36-40,7\nage,40-50,9\n")
+    rows = pd.DataFrame({"age": np.resize([18, 25, 26, 35, 36, 41, 50], 350)})
+    bad = np.arange(350) % 50 > rows["age"]
+    fitted = fit_bagged(table, rows, bad, n_bags=2)
+    TriadExplainer(fitted, rows, adverse="low").save(tmp_path / "gaps.triad")
+    explainer = TriadExplainer.load(tmp_path / "gaps.triad")
+    assert explainer.explain(rows[:7]).scores["raw_score"].tolist() == [1, 1, 5, 5, 7, 9, 9]
+    for age in 17.9, 25.5, 40, 50.1, 1e300:
+        for ages in [age], [30, age]:
+            with pytest.raises(InputError, match="'age'"):
+                explainer.explain(pd.DataFrame({"age": ages}))

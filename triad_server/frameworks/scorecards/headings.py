@@ -33,6 +33,9 @@ _INCLUDES |= {"exclusive": False, "excl": False, "excluded": False, "open": Fals
 _ABOVE = {True: ">=", False: ">", None: "from"}
 _BELOW = {True: "<=", False: "<", None: "up to"}
 
+# The heading of a column that holds both, such as "Characteristic / Attribute".
+_FEATURE_AND_BIN = re.compile(f"(?:{'|'.join(_FEATURE)}) (?:and |or )?(?:{'|'.join(_BIN)})")
+
 USUAL_HEADINGS = (*_FEATURE, *_BIN, *_POINTS)
 
 
@@ -60,8 +63,16 @@ class Headings:
         feature, bins, points = (
             [keys[name] for name in names if name in keys] for names in (_FEATURE, _BIN, _POINTS)
         )
+        feature += [keys[key] for key in keys if _FEATURE_AND_BIN.fullmatch(key)]
         lower, upper = _bound(keys, _LOWER, _ABOVE), _bound(keys, _UPPER, _BELOW)
         return cls(next(iter(feature), None), bins, lower, upper, next(iter(points), None))
+
+    @property
+    def only_column(self) -> str | None:
+        """Name the one column beside the points, which may have each feature above its bins."""
+        columns = [each for each in (self.feature, *self.bins) if each]
+        is_alone = self.points and len(columns) == 1 and not (self.lower or self.upper)
+        return columns[0] if is_alone else None
 
     @property
     def lacking(self) -> list[str]:

@@ -22,6 +22,7 @@ MAX_ROWS = 10_000
 MAX_CHARACTERS = 500_000
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _BASE_NAMES = ("base points", "basepoints", "base score", "base", "intercept", "constant", "const")
+_MAY_BE_LEVELS = ("base", "constant", "const")
 _NO_BIN = ("-", "na", "n/a", "nan", "all", *_BASE_NAMES)
 # The word "base" alone is too common in a title to suggest base points.
 _MENTIONS_BASE = re.compile("|".join(rf"\b{name}\b" for name in _BASE_NAMES if name != "base"))
@@ -69,7 +70,8 @@ def read_points_table(file: ModelFile) -> PointsTable | None:
         source = open_source(file.path, ReadOptions(), USUAL_HEADINGS)
         table = Table(file.path, source, ReadOptions())
         headings = Headings.among(table.columns)
-        if not (lacking := headings.lacking):
+        lacking = headings.lacking
+        if not lacking or _has_features_above_bins(table, headings):
             points_table = _read(table, headings, str(file.path))
             if isinstance(source, RecordFile):
                 return _with_base_from_titles(points_table, source, headings)
@@ -85,6 +87,22 @@ def read_points_table(file: ModelFile) -> PointsTable | None:
             "feature, one of its bins, and that bin's points"
         )
     return None
+
+
+def _has_features_above_bins(table: Table, headings: Headings) -> bool:
+    """Tell whether a table of one column of text starts with a feature: a row with no points."""
+    if not (column := headings.only_column):
+        return False
+    points = str(headings.points)
+    with suppress(DataError):
+        for chunk in table.chunks([Feature(points)], carry=[column, points]):
+            rows = zip(chunk.carried[column], chunk.carried[points], strict=True)
+            return not next((cell for text, cell in rows if not _names_base(text or "")), "0")
+    return False
+
+
+def _names_base(text: str) -> bool:
+    return loose_name(text).strip("()") in _BASE_NAMES
 
 
 def _is_named_as_table(file: ModelFile) -> bool:
@@ -124,7 +142,7 @@ def _without_options(error: DataError, file: ModelFile) -> ModelError:
 
 
 def _read(table: Table, headings: Headings, name: str) -> PointsTable:
-    feature, points = str(headings.feature), str(headings.points)
+    feature, points = str(headings.feature or headings.only_column), str(headings.points)
     counts = ["count"] if "count" in map(loose_name, table.columns) else []
     bounds = [each.column for each in (headings.lower, headings.upper) if each]
     cells: _Cells = {column: [] for column in (feature, *headings.bins, *bounds, *counts)}
@@ -141,15 +159,27 @@ def _read(table: Table, headings: Headings, name: str) -> PointsTable:
     values = table.read(features=[Feature(points)], only=[])[points]
 
     features: dict[str, list[BinRow]] = {}
+    headed: dict[str, str] = {}
     base = current = None
-    rows = zip(
-        cells[feature], _bin_texts(cells, headings), *(cells[c] for c in counts), strict=True
-    )
+    if headings.only_column:
+        names, texts = _parted(cells[feature], values.isna().tolist())
+    else:
+        names, texts = cells[feature], _bin_texts(cells, headings)
+    rows = zip(names, texts, *(cells[column] for column in counts), strict=True)
     for (named, text, *count), at, value in zip(rows, values.index, values, strict=True):
         where = table.where_is(at).removeprefix(f"{name}, ")
+        if named and not text and math.isnan(value) and not _names_base(named):
+            # A feature has a row of its own, above its bins.
+            headed[current := named] = where
+            continue
         if not abs(value) <= _MOST_POINTS:
             raise ModelError(f"{where} has {'no' if math.isnan(value) else 'too many'} points")
-        if loose_name(named).strip("()") in _BASE_NAMES and loose_name(text or "-") in _NO_BIN:
+        if _names_base(named) and loose_name(text or "-") in _NO_BIN:
+            if headings.only_column and current and loose_name(named) in _MAY_BE_LEVELS:
+                raise ModelError(
+                    f"{where} could be a bin or the base points. Put a level in quotes, and name "
+                    "the base points 'base points'"
+                )
             if base is not None:
                 raise ModelError(f"{where} gives the base points a second time")
             base, current = value, None
@@ -159,9 +189,20 @@ def _read(table: Table, headings: Headings, name: str) -> PointsTable:
             raise ModelError(f"{where} has no {'bin' if current else 'feature'}")
         is_used = any(re.search("[1-9]", each) for each in count)
         features.setdefault(current, []).append(BinRow(where, text, value, is_used))
+    if empty := [where for named, where in headed.items() if named not in features]:
+        raise ModelError(f"{empty[0]} has no points, and no bins beneath it")
     if not features:
         raise ModelError("it has base points, and no bins")
     return PointsTable(name, features, base, table.favours_point)
+
+
+def _parted(texts: list[str], lack_points: list[bool]) -> tuple[list[str], list[str]]:
+    """Part one column into that of the features, whose rows have no points, and that of bins."""
+    pairs = [
+        (text, "") if lacks or _names_base(text) else ("", text)
+        for text, lacks in zip(texts, lack_points, strict=True)
+    ]
+    return [name for name, _ in pairs], [text for _, text in pairs]
 
 
 def _bin_texts(cells: _Cells, headings: Headings) -> list[str]:
@@ -201,7 +242,7 @@ def _with_base_from_titles(
     if table.base is not None:
         return table
     points_column = source.columns.index(str(headings.points))
-    titles = _lines_above_header(source)
+    titles = _lines_above_header(source, headings)
     suspects = {}
     for place, cells in titles.items():
         text = " ".join(filter(None, cells))
@@ -224,13 +265,13 @@ def _with_base_from_titles(
     )
 
 
-def _lines_above_header(source: RecordFile) -> dict[int, list[str]]:
+def _lines_above_header(source: RecordFile, headings: Headings) -> dict[int, list[str]]:
     """Read the cells of each line above the header, by line number, in lower case."""
     lines: dict[int, list[str]] = {}
     for records in source.records(0, SAMPLE_LINES):
         for place, record in zip(records.places.tolist(), records.cells, strict=True):
             cells = list(map(loose_name, record.as_py()))
-            if not Headings.among(cells).lacking:
+            if Headings.among(cells).lacking == headings.lacking:
                 return lines
             lines[place] = cells
     return lines
