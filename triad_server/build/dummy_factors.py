@@ -18,6 +18,7 @@ _SEPARATOR = re.compile(r"(?<=[^_.=:])[_.=:](?=.)")
 _LEAST_EXPECTED_PAIRS = 10
 # Words that make a name a flag of its own, such as has_phone or income_missing.
 _FLAG_WORDS = re.compile("is|has|no|flag|ind|indicator|missing|yn", re.I)
+_ANSWERS = "yes", "no", "y", "n", "true", "false"
 
 # By the name of a column that the data no longer has, its dummies.
 Groups = dict[str, list[str]]
@@ -45,17 +46,34 @@ def groups_in(catalog: Catalog, flags: Sequence[str]) -> Groups:
 def factors_of(numbers: Mapping[str, Floats]) -> dict[str, str]:
     """Name the column that each dummy came from, for placeholder wording.
 
-    Where there are other dummies, a lone REASON_Repair is taken for what drop_first leaves of two.
+    A lone flag, such as REASON_Repair, may be what drop_first leaves of two levels.
     """
     groups = dummy_groups(numbers)
     factors = {name: prefix for prefix, group in groups.items() for name in group}
-    others = [name for name, own in numbers.items() if name not in factors and _is_flag(own)]
-    for name in others if groups else ():
-        parts = _SEPARATOR.split(name)
-        if len(parts) == 2 and not any(map(_FLAG_WORDS.fullmatch, parts)):
-            is_lone = sum(_SEPARATOR.split(other)[0] == parts[0] for other in numbers) == 1
-            factors |= {name: parts[0]} if is_lone else {}
+    for name in (name for name, own in numbers.items() if name not in factors and _is_flag(own)):
+        if column := _column_of_lone_dummy(name, among_dummies=bool(groups)):
+            sharers = (other for other in numbers if _SEPARATOR.match(other, len(column)))
+            if column not in numbers and sum(each.startswith(column) for each in sharers) == 1:
+                factors[name] = column
     return factors
+
+
+def _column_of_lone_dummy(name: str, among_dummies: bool) -> str | None:
+    """Take the last part of a flag's name for a level, if the name or the other columns show it.
+
+    A level comes from the data, so it is often an answer, or in another case than its column.
+    """
+    *words, level = _SEPARATOR.split(name)
+    if not words:
+        return None
+    column = name[: -len(level) - 1]
+    if level.lower() in _ANSWERS or name[len(column)] == "=":
+        return column
+    if any(map(_FLAG_WORDS.fullmatch, (*words, level))):
+        return None
+    cases = {(part.islower(), part.isupper()) for part in (words[-1], level)}
+    has_another_case = level[0].isalpha() and len(cases) > 1
+    return column if has_another_case or (among_dummies and len(words) == 1) else None
 
 
 def why_not_one_factor(catalog: Catalog, groups: Groups) -> str | None:
@@ -76,6 +94,19 @@ def why_not_one_factor(catalog: Catalog, groups: Groups) -> str | None:
             return (
                 f"{said}, so none can be a lever by itself. Build the bundle from the raw column, "
                 "and make that the lever"
+            )
+    return None
+
+
+def why_a_level_is_cited(catalog: Catalog, factors: Mapping[str, str]) -> str | None:
+    """Find a dummy whose own name is in the wording for applicants who lack its level."""
+    for name, column in factors.items():
+        entry = catalog.features.get(name)
+        code = entry and (entry.low_code or entry.code)
+        if code and name in catalog.codes[code]:
+            return (
+                f"'{name}' is a dummy, and the wording of '{code}' would cite its level to "
+                f"applicants who lack that level. Word it by the column, '{column}'"
             )
     return None
 

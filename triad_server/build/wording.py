@@ -6,7 +6,13 @@ import numpy as np
 
 from triad_server import notices
 from triad_server.build.applicants import ScoredRows
-from triad_server.build.dummy_factors import dummy_groups, factors_of, groups_in, why_not_one_factor
+from triad_server.build.dummy_factors import (
+    dummy_groups,
+    factors_of,
+    groups_in,
+    why_a_level_is_cited,
+    why_not_one_factor,
+)
 from triad_server.build.profile import BLOCK_ROWS, rows_with_letters
 from triad_server.data.source import counted
 from triad_server.engine.deciding import decide
@@ -107,14 +113,18 @@ def _require_dummies_as_one_factor(
 ) -> None:
     """Find the dummies in the training rows, or else as the factors of the catalog `before`."""
     if training:
-        groups, doubt = dummy_groups(_numbers(model.schema, training.rows)), ""
+        numbers = _numbers(model.schema, training.rows)
+        groups, factors, doubt = dummy_groups(numbers), factors_of(numbers), ""
     else:
         pairs = zip(model.schema.features, model.reference.support, strict=True)
         flags = [f.name for f, own in pairs if not f.categorical and (own.low, own.high) == (0, 1)]
         groups = groups_in(before.catalog, flags) if before else {}
+        factors = {name: column for column, group in groups.items() for name in group}
         doubt = ". If they are no dummies, give the training data too (--data)"
     if problem := why_not_one_factor(model.catalog, groups):
         raise WordingError(problem + doubt, model)
+    if problem := why_a_level_is_cited(model.catalog, factors):
+        raise WordingError(problem, model)
 
 
 def _note_idle_levers(model: PreparedModel, before: PreparedModel | None) -> None:
