@@ -56,11 +56,49 @@ def test_what_cannot_be_proved_is_refused_by_name(booster, frame, options, messa
         fit_bagged(booster, frame, BAD, 2, **{"derive": LTV} | options)
 
 
-def test_rows_that_pandas_would_have_given_a_value_are_pointed_out(booster, caplog):
-    frame = X.assign(**{"house value": X["house value"].mask(X.index == 1, 0)})
-    fit_bagged(booster, frame, BAD, 2, derive={"LTV": "if(loan > 0, loan / `house value`, 0)"})
-    assert "'LTV' is missing in 1 row where it has no finite result" in caplog.text
-    assert "'LTV' is missing in 60 rows where an input is" in caplog.text
+ZEROS = X.assign(**{"house value": X["house value"].mask(X.index % 12 == 1, 0)})
+ZEROS.loc[[1, 13], "loan"] = -50, 0
+INFINITE = ZEROS["loan"] / ZEROS["house value"]
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "message", "mended"),
+    [
+        (INFINITE, "{a} / {b}", "no finite", "if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b})"),
+        (
+            INFINITE.fillna(1),
+            "fill({a} / {b}, 1)",
+            "no finite",
+            "fill(if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b}), 1)",
+        ),
+    ],
+)
+def test_rows_that_pandas_computes_otherwise_are_refused(column, text, message, mended):
+    model = trained(own := column.astype(float).to_frame("LTV"))
+    text, mended = ({"LTV": each.format(a="loan", b="`house value`")} for each in (text, mended))
+    frame = ZEROS.assign(LTV=column)
+    with pytest.raises(DataError, match=f"'LTV' .*{message}"):
+        explainer_of(model, ZEROS, derive=text)
+    for data in ZEROS, frame:
+        scores = explainer_of(model, data, derive=mended).explain(ZEROS).scores["raw_score"]
+        assert scores.tolist() == approx(model.predict(own, raw_score=True))
+
+
+def test_a_comparison_with_a_few_blanks_is_refused_until_their_value_is_written():
+    frame = X.assign(loan=X["loan"].mask(X.index < 3))
+    model = trained(own := (frame["loan"] < 80).astype(float).to_frame("small"))
+    with pytest.raises(DataError, match=r"'small' lacks an input in 3 rows.*fill\(loan < 80, V"):
+        explainer_of(model, frame, derive={"small": "loan < 80"})
+    result = explainer_of(model, frame, derive={"small": "fill(loan < 80, 0)"}).explain(frame)
+    assert result.scores["raw_score"].tolist() == approx(model.predict(own, raw_score=True))
+
+
+def test_a_division_by_zero_is_missing_if_the_user_or_a_refit_says_so():
+    own = INFINITE.replace([np.inf, -np.inf], np.nan).to_frame("LTV")
+    random = {"bagging_fraction": 0.7, "bagging_freq": 1, "seed": 5}
+    for model, impute in (trained(own), None), (trained(own, **random), {"LTV": None}):
+        result = explainer_of(model, ZEROS, derive=LTV, impute=impute).explain(ZEROS)
+        assert result.scores["raw_score"].tolist() == approx(model.predict(own, raw_score=True))
 
 
 def test_replicas_from_elsewhere_and_steps_between_expressions(booster):

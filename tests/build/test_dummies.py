@@ -11,7 +11,7 @@ from pytest import approx
 from sklearn.linear_model import LogisticRegression
 
 from triad_server import TriadExplainer, fit_bagged
-from triad_server.build.dummy_factors import dummy_groups
+from triad_server.build.dummy_factors import dummy_groups, factors_of
 from triad_server.build.fitted import tie_to_data
 from triad_server.build.from_files import pack_file, starter_for_file
 from triad_server.build.preparation import Preparation
@@ -108,11 +108,49 @@ def test_a_level_that_the_data_lacks_is_refused_only_if_the_model_uses_it():
         tied(dummies_of(RAW.fillna({"job": "unknown"})))
 
 
-def test_blanks_that_were_filled_with_the_commonest_level_must_be_declared():
-    model = booster(dummies_of(RAW.fillna({"job": "sales"})))
-    with pytest.raises(DataError, match="blanks in 'job' were filled before training"):
-        fit_bagged(model, RAW, BAD, n_bags=2)
-    assert fit_bagged(model, RAW, BAD, n_bags=2, impute={"job": "sales"}).replicas
+def explained(model, scores=None, **options):
+    fitted = fit_bagged(model, RAW, BAD, n_bags=2, **options)
+    explainer = TriadExplainer(fitted, RAW, adverse="high", scores=scores)
+    return explainer.explain(RAW).scores["raw_score"].to_numpy()
+
+
+@pytest.mark.parametrize("fill", ["sales", "clerk"])
+def test_blanks_that_were_filled_with_a_level_must_be_declared(fill):
+    model = booster(data := dummies_of(RAW.fillna({"job": fill})))
+    with pytest.raises(DataError, match=r"'job' is blank in 1\d\d rows.*--impute 'job=VALUE'"):
+        explained(model)
+    assert explained(model, impute={"job": fill}) == approx(model.predict(data, raw_score=True))
+
+
+def test_unfilled_blanks_that_no_refit_proves_need_the_users_word_or_scores():
+    data = dummies_of()
+    model = LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1).fit(data[:500], BAD[:500])
+    scores = model.predict(data, raw_score=True)
+    assert explained(model, impute={"job": None}) == approx(scores)
+    assert explained(model, scores) == approx(scores)
+
+
+def test_levels_that_may_have_been_gathered_into_other_are_refused():
+    raw = RAW.assign(job=np.resize(["sales", "Other", "clerk", "pilot"], len(RAW)))
+    model = LogisticRegression().fit(dummies_of(raw.replace(["clerk", "pilot"], "Other")), BAD)
+    with pytest.raises(DataError, match="2 levels of 'job' have no dummy"):
+        TriadExplainer(fit_bagged(model, raw, BAD, n_bags=2), raw)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("REASON_HomeImp", "REASON"),
+        ("Self_Employed_Yes", "Self_Employed"),
+        ("Sex_male", "Sex"),
+        ("home=rent", "home"),
+        ("late_payment", None),
+        ("Credit_History", None),
+        ("VALUE_missing", None),
+    ],
+)
+def test_a_lone_dummy_is_worded_by_its_column_if_its_name_shows_a_level(name, column):
+    assert factors_of({name: np.arange(9) % 2}).get(name) == column
 
 
 def test_a_name_that_fits_two_levels_is_refused():
@@ -151,10 +189,14 @@ def test_a_catalog_may_not_word_or_advise_one_dummy_alone(on_dummies):
         TriadExplainer(fitted, data, adverse="high", catalog=apart)
     factors = {name: name.split("_")[0] for name in data.filter(regex="job|term")}
     together = replace(Catalog.from_names(list(data), (), factors), placeholder=False)
-    together = replace(together, either_way=True)
+    worded = together.codes | {"home_rent": "Type of housing"}
+    together = replace(together, codes=worded, either_way=True)
     explainer = TriadExplainer(fitted, data, adverse="high", catalog=together)
     with pytest.raises(CatalogError, match="are dummies of one column"):
         explainer.with_catalog(apart)
+    named = replace(together, codes=together.codes | {"home_rent": "Value of home_rent"})
+    with pytest.raises(CatalogError, match=r"'home_rent' is a dummy.*by the column, 'home'"):
+        TriadExplainer(fitted, data, adverse="high", catalog=named)
     with pytest.raises(CatalogError, match="none can be a lever"):
         explainer.with_catalog(replace(together, levers=(Lever("term_60", Move.DOWN),)))
 

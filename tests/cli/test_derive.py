@@ -65,6 +65,15 @@ def test_an_imputed_ratio_is_scored_as_its_fill_and_upgrades_from_the_fields(tri
     assert pd.read_csv("scores.csv")["raw_score"].tolist() == approx(expected)
 
 
+def test_an_empty_fill_says_that_a_division_by_zero_was_missing_in_training(triad):
+    ratio_booster().save_model("model.txt")
+    values = X["house value"].mask(X.index == 1, 0)
+    X.assign(bad=BAD, **{"house value": values}).to_csv("loans.csv", index=False)
+    pack = f"pack model.txt --data loans.csv {OPTIONS}"
+    triad(pack).refused("say so: --impute 'LTV='")
+    assert triad(f"{pack} --impute LTV=").status == 0
+
+
 def evaluated(tree, features):
     """Follow the exported rule, as a scorer in another language would."""
     if isinstance(tree, str):

@@ -155,7 +155,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "monotone": ("a dict of 1 or -1 by column", _each(_direction)),
     "impute": (
         "a dict of numbers or levels by column",
-        _each(lambda v: _require_type(v, str, Real, Decimal)),
+        _each(lambda v: _require_type(v, str, Real, Decimal, type(None))),
     ),
     "derive": (
         'a dict of expressions by name, such as {"LTV": "LOAN / VALUE"}',

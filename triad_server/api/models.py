@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
 from triad_server.build.derived_columns import DerivedColumns
-from triad_server.build.fitted import FittedModel, tie_to_data
+from triad_server.build.fitted import FittedModel, tie_to_data, without_disproved_doubts
 from triad_server.build.fitting import Design, fit_model, frame_to_fit, on_fields
 from triad_server.build.own_types import require_reading_alike
 from triad_server.build.replicas import with_replicas
@@ -152,7 +152,8 @@ def fit_bagged(
         it does, or if `prepare` or a Pipeline's step makes it, the expression must reproduce it.
     impute : dict, optional
         By feature, the value that the model was given in place of a missing one. Callers then send
-        null, the model sees that value, and the reason says that it is missing.
+        null, the model sees that value, and the reason says that it is missing. None says that
+        the blanks were not filled.
     keep : list of str, optional
         Features that look like identifiers and are none.
     params : dict, optional
@@ -178,4 +179,5 @@ def fit_bagged(
     frame = as_frame(X, trained.feature_names or None)
     fitted = tie_to_data(trained, frame, impute=impute, keep=keep, derive=derive)
     require_reading_alike(fitted, X, frame)
-    return with_replicas(fitted, frame, y, sample_weight, bagging)
+    fitted = with_replicas(fitted, frame, y, sample_weight, bagging)
+    return without_disproved_doubts(fitted, frame, y, bagging)

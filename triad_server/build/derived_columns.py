@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from triad_server.build.doubts import Doubt, how_to_keep_blanks
 from triad_server.data.frames import infer_schema, plain_rows
 from triad_server.data.source import counted
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
@@ -18,27 +19,30 @@ from triad_server.model.arrays import Bools, Floats
 from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import names_in, quoted_name
-from triad_server.model.expressions import Expression
+from triad_server.model.expressions import FUNCTIONS, Expression
 from triad_server.model.schema import Feature, Schema
 
 # A saved file, or float32, keeps six digits. A greater difference is of another formula.
 _SAVED_PRECISION = 1e-5
 _MOST_DECIMALS = 8
+# A derived feature is never infinite. A tree takes this number for infinity, in float32 too.
+_NEARLY_INFINITE = 1e30
+_FOR_INFINITY = "if(b == 0, 1e30 * (a / abs(a)), a / b)"
 
 
 @dataclass(frozen=True, eq=False)
 class DerivedColumns:
     """Derived features, computed on a frame that has `columns`.
 
-    `inputs` are the fields that the expressions read. `doubts` are warnings for a model that exists
-    already: of rows where its training may have had another value, and the frame does not tell.
+    `inputs` are the fields that the expressions read. `doubts` matter only for a model that exists
+    already, whose training may have had other values.
     """
 
     derive: Derive
     inputs: Sequence[Feature]
     values: Mapping[str, Floats]
     columns: Sequence[str] = ()
-    doubts: Sequence[str] = ()
+    doubts: Sequence[Doubt] = ()
 
     @classmethod
     def of(
@@ -61,13 +65,14 @@ class DerivedColumns:
         if not derived:
             return cls(derive, (), {})
         schema, impute = Schema((*inputs, *derived)), impute or {}
-        rows, doubts = plain_rows(frame, schema, order="F"), list[str]()
+        rows, doubts = plain_rows(frame, schema, order="F"), list[Doubt]()
         for at in schema.expressions:
             if (name := schema.names[at]) in frame:
                 _require_reproduced(schema, rows, at, frame[name], derive[name], impute.get(name))
-            elif name not in impute:
+                continue
+            if name not in impute:
                 _require_plain_order(schema, rows, at, impute)
-                doubts += _doubts(schema, rows, at, derive[name])
+            doubts += _doubts(schema, rows, at, derive[name], name in impute)
         common = [_with_common_levels(each, rows[:, at]) for at, each in enumerate(inputs)]
         values = {schema.names[at]: rows[:, at] for at in schema.expressions}
         return cls(derive, common, values, list(frame.columns), doubts)
@@ -96,8 +101,8 @@ def _with_common_levels(feature: Feature, values: Floats) -> Feature:
     return Feature.of_levels(feature.name, list(common))
 
 
-def _lacks_an_input(schema: Schema, rows: Floats, at: int) -> Bools:
-    return np.asarray(np.isnan(rows[:, schema.expressions[at].required_inputs]).any(axis=1))
+def _lacks_an_input(expression: Expression, rows: Floats) -> Bools:
+    return np.asarray(np.isnan(rows[:, expression.required_inputs]).any(axis=1))
 
 
 def _require_plain_order(
@@ -105,7 +110,7 @@ def _require_plain_order(
 ) -> None:
     """Refuse to guess whether a feature was computed before its input was imputed, or after."""
     for field in schema.expressions[at].required_inputs:
-        if (name := schema.names[field]) in impute and np.isnan(rows[:, field]).any():
+        if impute.get(name := schema.names[field]) is not None and np.isnan(rows[:, field]).any():
             raise cannot_derive(
                 schema.names[at],
                 f"'{name}' is imputed. If that came first in training, write "
@@ -114,27 +119,42 @@ def _require_plain_order(
             )
 
 
-def _doubts(schema: Schema, rows: Floats, at: int, text: str) -> Iterator[str]:
-    """Describe the rows in which a feature is missing, and pandas would have given it a value."""
-    name, lacking = schema.names[at], _lacks_an_input(schema, rows, at)
-    if undefined := int((np.isnan(rows[:, at]) & ~lacking).sum()):
-        yield (
-            f"'{name}' is missing in {counted(undefined, 'row')} where it has no finite result, as "
-            "when it divides by zero. pandas gives infinity there: if the model was trained on "
-            "that, say what it is to see, as in if(b == 0, 1e30, a / b)"
+def _doubts(schema: Schema, rows: Floats, at: int, text: str, is_imputed: bool) -> Iterator[Doubt]:
+    """Describe the rows to which the same formula in pandas would give another value."""
+    name, ours = schema.names[at], rows[:, at]
+    with np.errstate(all="ignore"):
+        theirs = _as_in_pandas(schema.expressions[at], rows)
+    differs = ~np.isnan(theirs) & (theirs != ours)
+    of_blanks = differs & _lacks_an_input(schema.expressions[at], rows)
+    otherwise = f"If it was missing there in training too, say so: {how_to_keep_blanks(name)}"
+    if n_rows := int((differs & ~of_blanks).sum()):
+        yield Doubt(
+            f"'{name}' has a step with no finite result in {counted(n_rows, 'row')}, as when it "
+            "divides by zero. pandas gives infinity there, which fillna leaves. Say what the model "
+            f"saw, as in if(b == 0, VALUE, a / b), or for infinity {_FOR_INFINITY}. {otherwise}",
+            name,
         )
-    if lacking.any() and _compares_a_field(schema.expressions[at]):
-        yield (
-            f"'{name}' is missing in {counted(int(lacking.sum()), 'row')} where an input is. A "
-            "comparison in pandas gives a value even there: if the model was trained on that, "
-            f"write fill({text}, VALUE)"
+    if (n_rows := int(of_blanks.sum())) and not is_imputed:
+        yield Doubt(
+            f"'{name}' lacks an input in {counted(n_rows, 'row')}, where pandas would still give "
+            "it a value: a comparison with a blank is false, and != is true. If the model was "
+            f"trained on that, write fill({text}, VALUE), or fill the input. {otherwise}",
+            name,
         )
 
 
-def _compares_a_field(node: Expression) -> bool:
-    if node.operation in ("<", "<=", ">", ">=", "==", "!="):
-        return bool(node.required_inputs)
-    return node.operation != "fill" and any(map(_compares_a_field, node.operands))
+def _as_in_pandas(node: Expression, rows: Floats) -> Floats:
+    """Compute by plain floating-point rules, which keep infinity and can compare with a blank."""
+    if not node.operands:
+        return rows[:, node.position] if node.inputs else np.full(len(rows), node.number)
+    first, *others = (_as_in_pandas(operand, rows) for operand in node.operands)
+    if node.operation == "fill":
+        # A fill around a comparison says what a blank gives, so only an infinity is in doubt.
+        is_blank = np.isnan(first) | _lacks_an_input(node.operands[0], rows)
+        return np.where(is_blank, others[0], first)
+    if node.operation == "if":
+        return np.where(first != 0, others[0], others[1])
+    return np.asarray(FUNCTIONS[node.operation](first, *others), np.float64)
 
 
 def _require_reproduced(
@@ -145,11 +165,15 @@ def _require_reproduced(
         theirs = column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError):
         raise cannot_derive(name, "the data's column of that name does not hold numbers") from None
-    size = np.median(np.abs(ours[~np.isnan(ours)])) if not np.isnan(ours).all() else 0.0
+    theirs = np.where(np.isinf(theirs), np.sign(theirs) * _NEARLY_INFINITE, theirs)
+    usual = np.abs(ours[np.abs(ours) < _NEARLY_INFINITE])
+    size = np.median(usual) if len(usual) else 0.0
     same = np.isclose(theirs, ours, _SAVED_PRECISION, _SAVED_PRECISION * size, equal_nan=True)
     # The data may be from after the imputer.
     if (wrong := ~same & ~(np.isnan(ours) & (theirs == fill))).any():
-        cause = _cause(theirs[wrong], ours[wrong], _lacks_an_input(schema, rows, at)[wrong], text)
+        cause = _cause(
+            theirs[wrong], ours[wrong], _lacks_an_input(schema.expressions[at], rows)[wrong], text
+        )
         raise cannot_derive(
             name,
             f"the data's column of that name differs from the expression in {wrong.sum():,} of "
@@ -159,11 +183,11 @@ def _require_reproduced(
 
 def _cause(theirs: Floats, ours: Floats, lacks_an_input: Bools, text: str) -> str:
     """Say why some values differ, without quoting any, and what the user can write."""
-    if np.isinf(theirs).any():
+    if (np.abs(theirs) == _NEARLY_INFINITE).any():
         return (
             "The column is infinite, as after a division by zero, where a derived feature is "
-            "missing. Leave the column out, and if the model was trained on infinity, say what it "
-            "is to see there, as in if(b == 0, 1e30, a / b)"
+            f"missing. If the model was trained on infinity, write {_FOR_INFINITY}. If not, give "
+            "the column as the model saw it"
         )
     if np.isnan(ours).all():
         where = "an input is missing" if lacks_an_input.any() else "it has no finite result"

@@ -1,36 +1,30 @@
 """A model that was trained on dummies, behind the raw columns that those were made from."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from triad_server import notices
 from triad_server.build.data_checks import require_own_data
+from triad_server.build.doubts import Doubt, how_to_keep_blanks
 from triad_server.data.frames import plain_rows
 from triad_server.data.imputed import how_to_declare
 from triad_server.data.names import match_columns
+from triad_server.data.source import counted
 from triad_server.errors import DataError, name_some
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.protocol import Source, Trained
-from triad_server.frameworks.training import Labels, Training, spread_sample
-from triad_server.method.exact_terms import OwnStatistics
-from triad_server.model.arrays import Floats, Ints
+from triad_server.frameworks.training import Training
+from triad_server.frameworks.wrapped import WrappedSource
 from triad_server.model.columns import Column, ColumnReader
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature, Schema
-from triad_server.reasons.policy import Adverse
 
-T = TypeVar("T")
-
-_COMPARED_ROWS = 2000
-# A fill is proved if a refit with it comes this many times nearer to the model than one without.
-_TIMES_NEARER = 4
-# Each try is a fit. Past this many fields with blanks, they are only tried all together.
-_MOST_FIELDS_TRIED_SINGLY = 4
+# The names of a level into which people gather the rare ones.
+_CATCH_ALL_LEVELS = "other", "others", "rare", "misc"
 
 
 class Dummy(NamedTuple):
@@ -91,7 +85,30 @@ class TrainedOnDummies(Trained):
                 )
         # A feature that only looks like a dummy shows here, by thresholds that are not 0 or 1.
         require_own_data(inner, inner.model, plain_rows(data, schema))
-        return DummySource(inner, fields, columns)
+        scored = {schema.names[at] for at in inner.model.scored_features}
+        doubts = [doubt for name in names for doubt in self._doubts(frame[name], scored)]
+        return DummySource(inner, fields, columns, doubts)
+
+    def _doubts(self, column: "pd.Series[Any]", scored: Collection[str]) -> Iterator[Doubt]:
+        """Describe the values that get no dummy here, and that may have had one in training."""
+        field = str(column.name)
+        own = {name: dummy.level for name, dummy in self._dummies.items() if dummy.field == field}
+        used = [level for name, level in own.items() if name in scored]
+        if used and None not in used and (blanks := int(column.isna().sum())):
+            yield Doubt(
+                f"'{field}' is blank in {counted(blanks, 'row')}, and its dummies do not show "
+                f"whether those were filled before training. If so, say with what: "
+                f"{how_to_declare(field)}. If not, say so: {how_to_keep_blanks(field)}",
+                field,
+            )
+        catch_all = [level for level in used if str(level).lower() in _CATCH_ALL_LEVELS]
+        # One level without a dummy is what drop_first leaves.
+        if catch_all and (lacking := len({*levels_of(column)} - {*own.values()})) > 1:
+            yield Doubt(
+                f"{lacking} levels of '{field}' have no dummy, and may have been counted as "
+                f"'{catch_all[0]}' in training. In Python, give the function that made the dummies "
+                "as prepare="
+            )
 
     def _column(self, name: str, fields: Schema) -> Column:
         """Make a dummy from its field. As with get_dummies, an unseen level has no dummy."""
@@ -102,42 +119,31 @@ class TrainedOnDummies(Trained):
         return Column.of_bins(at, [code - 1, code], [0, 1, 0], 0)
 
 
-class DummySource(Source):
+class DummySource(WrappedSource):
     """A tied model, behind the `columns` that make its dummies, by name, from the `fields`.
 
     It has no native file, since the library's own would not take the raw fields.
     """
 
-    def __init__(self, inner: Source, fields: Schema, columns: Mapping[str, Column]) -> None:
-        self.inner, self._fields, self._columns = inner, fields, columns
+    def __init__(
+        self,
+        inner: Source,
+        fields: Schema,
+        columns: Mapping[str, Column],
+        doubts: Sequence[Doubt] = (),
+    ) -> None:
+        self._fields, self._columns, self.doubts = fields, columns, doubts
         own = inner.model.schema
         owners = [
             fields.features[columns[each.name].feature] if each.name in columns else each
             for each in own.features
         ]
         schema = Schema(tuple(dict.fromkeys(owners)))
-        self._owners = [schema.positions[owner.name] for owner in owners]
-        inputs = list(map(self._input, own.features, self._owners))
-        self.model = inner.model.behind(schema, inputs)
+        places = [schema.positions[owner.name] for owner in owners]
+        inputs = list(map(self._input, own.features, places))
+        super().__init__(inner, inner.model.behind(schema, inputs), places, inner.library_object)
         self._reader = ColumnReader(inputs, len(schema))
-        self.framework, self.packages = inner.framework, inner.packages
-        self.library_object, self.scored_by = inner.library_object, inner.scored_by
-        self.binary, self.classes = inner.binary, inner.classes
-        self.falls_with_target = inner.falls_with_target
         self.monotone = [name for name in inner.monotone if name not in columns]
-
-    def library_scores(self, frame: pd.DataFrame) -> Floats:
-        return self.inner.library_scores(self._with_dummies(frame))
-
-    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
-        return self.inner.library_predictions(self._with_dummies(frame))
-
-    def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
-        if (by_dummy := self.inner.library_contributions(self._with_dummies(frame))) is None:
-            return None
-        summed = np.zeros(frame.shape)
-        np.add.at(summed.T, self._owners, by_dummy.T)
-        return summed
 
     def refit(self, training: Training) -> list[Source]:
         return list(map(self._around, self.inner.refit(self._inner_training(training))))
@@ -145,15 +151,6 @@ class DummySource(Source):
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         is_field = feature.name in self._fields.positions
         return feature.levels if is_field else self.inner.typed_levels(feature)
-
-    def own_statistics(self) -> Sequence[OwnStatistics]:
-        return self.inner.own_statistics()
-
-    def why_replicas(self) -> str | None:
-        return self.inner.why_replicas()
-
-    def why_not_adverse(self, adverse: Adverse) -> str | None:
-        return self.inner.why_not_adverse(adverse)
 
     def never_saw_missing(self) -> list[int]:
         return self._unchanged(self.inner.never_saw_missing())
@@ -164,47 +161,9 @@ class DummySource(Source):
     def with_parameters(self, params: Mapping[str, Any]) -> Source:
         return self._around(self.inner.with_parameters(params))
 
-    def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
-        return self.inner.started_from_offset(labels, weights)
-
     def fill_in_training(self, training: Training) -> tuple[int, str] | None:
-        if found := self.inner.fill_in_training(self._inner_training(training)):
-            return self._owners[found[0]], found[1]
-        at = self._field_filled_with_its_mode(training)
-        return None if at is None else (at, "its commonest level")
-
-    def _field_filled_with_its_mode(self, training: Training) -> int | None:
-        """Refit on all rows, as they are and with the usual fill, and see which gives the model.
-
-        No dummy is ever blank, so the model itself cannot show whether its field had blanks.
-        """
-        rows, labels, weights = training.rows, training.labels, training.weights
-        modes: dict[int, float] = {}
-
-        def filled(fields: Iterable[int]) -> Floats:
-            copy = rows.copy()
-            for at in fields:
-                copy[np.isnan(copy[:, at]), at] = modes[at]
-            return copy
-
-        def distance(fields: list[int]) -> float:
-            data = _AllRows(filled(fields), training.frame, labels, weights, training.bagging)
-            again, sample = self.refit(data)[0].model, spread_sample(rows, _COMPARED_ROWS)
-            return float(np.std(again.raw_scores(sample) - self.model.raw_scores(sample)))
-
-        for at, name in enumerate(self.model.schema.names):
-            if name in self._fields.positions and (blank := np.isnan(rows[:, at])).any():
-                pair = rows[[blank.argmax()] * 2]
-                pair[1, at] = np.bincount(rows[~blank, at].astype(np.intp)).argmax()
-                # With drop_first, a blank may have the commonest level's dummies anyway.
-                as_blank, as_mode = self._reader.read(pair)
-                if not np.array_equal(as_blank, as_mode, equal_nan=True):
-                    modes[at] = pair[1, at]
-        if not modes:
-            return None
-        singly = [[at] for at in modes] if 1 < len(modes) <= _MOST_FIELDS_TRIED_SINGLY else []
-        nearest, fields = min((distance(each), each) for each in (list(modes), *singly))
-        return fields[0] if _TIMES_NEARER * nearest < distance([]) else None
+        found = self.inner.fill_in_training(self._inner_training(training))
+        return found and (self._owners[found[0]], found[1])
 
     def _around(self, inner: Source) -> "DummySource":
         return DummySource(inner, self._fields, self._columns)
@@ -221,7 +180,7 @@ class DummySource(Source):
         names = self.inner.model.schema.names
         return [self._owners[at] for at in positions if names[at] not in self._columns]
 
-    def _with_dummies(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _inner_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         made = library_frame(self.inner, self._reader.read(plain_rows(frame, self.model.schema)))
         # The other columns go to the library as they were given, so that it checks their encoding.
         others = [name for name in made.columns if name not in self._columns]
@@ -231,14 +190,3 @@ class DummySource(Source):
     def _inner_training(self, training: Training) -> Training:
         rows = self._reader.read(training.rows)
         return replace(training, rows=rows, frame=partial(library_frame, self.inner, rows))
-
-
-@dataclass(frozen=True, eq=False)
-class _AllRows(Training):
-    """Training data that makes a framework fit one replica, on every row once."""
-
-    def resample(self, bag: int) -> Ints:
-        return np.arange(len(self.rows))
-
-    def fit_each(self, fit_one: Callable[[Ints], T], all_rows_first: bool = False) -> list[T]:
-        return [fit_one(self.resample(0))]

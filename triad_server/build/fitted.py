@@ -1,22 +1,26 @@
 """A model tied to its training data, with its replicas."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from triad_server import notices
 from triad_server.build.data_checks import require_own_data
 from triad_server.build.derived_columns import DerivedColumns
+from triad_server.build.doubts import Doubt, open_doubts, trains_again_alike
 from triad_server.build.dummies import behind_dummies
-from triad_server.build.imputation import Impute, behind_fills, filled_frame
+from triad_server.build.dummy_models import DummySource
+from triad_server.build.imputation import Impute, behind_fills, filled_frame, filled_rows
 from triad_server.build.screening import refuse_identifiers
+from triad_server.build.targets import labels_as_trained
 from triad_server.data.frames import Data, as_frame, plain_rows
 from triad_server.engine.provenance import Holdout
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.derived import DerivedSource
 from triad_server.frameworks.protocol import Source, Trained
+from triad_server.frameworks.training import Bagging
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
@@ -51,6 +55,7 @@ class FittedModel:
     seems_offset: bool | None = None
     # For a new model. Given the adverse end, it scores unseen blanks as each feature's worst value.
     source_for: Callable[[Adverse], Source] | None = None
+    doubts: Sequence[Doubt] = ()
 
     @property
     def booster(self) -> Any:
@@ -106,11 +111,23 @@ def tie_to_data(
     if categorical is None:
         categorical = list(frame.select_dtypes("category").columns)
     derived = DerivedColumns.of(frame, derive or {}, categorical, impute, header)
-    for doubt in derived.doubts:
-        notices.warn(doubt)
     as_trained = filled_frame(derived.added_to(frame), impute or {})
-    source = derived.around(behind_dummies(model, as_trained).tie(as_trained, categorical))
-    return FittedModel(source, impute=dict(impute or {}), keep=keep)
+    source = behind_dummies(model, as_trained).tie(as_trained, categorical)
+    doubts = [*derived.doubts, *(source.doubts if isinstance(source, DummySource) else ())]
+    return FittedModel(derived.around(source), impute=dict(impute or {}), keep=keep, doubts=doubts)
+
+
+def without_disproved_doubts(
+    fitted: FittedModel, frame: pd.DataFrame, y: ArrayLike, bagging: Bagging
+) -> FittedModel:
+    """Drop the doubts of a model that TRIAD can train again from the frame, score for score."""
+    if not open_doubts(fitted.doubts, fitted.impute):
+        return fitted
+    source, rows = fitted.source, filled_rows(plain_rows(frame, fitted.schema), fitted.schema)
+    rising = source.model.raw_scores(rows) * (-1 if source.falls_with_target else 1)
+    labels = labels_as_trained(y, rising, source.binary, source.classes)
+    is_proved = trains_again_alike(source, rows, labels, fitted.sample_weight, bagging)
+    return replace(fitted, doubts=()) if is_proved else fitted
 
 
 def checked_rows(fitted: FittedModel, frame: pd.DataFrame) -> Floats:

@@ -12,7 +12,12 @@ from triad_server.build.data_checks import require_scores
 from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.dummies import behind_dummies, possible_dummies
 from triad_server.build.dummy_factors import factors_of
-from triad_server.build.fitted import checked_rows, tie_replicas, tie_to_data
+from triad_server.build.fitted import (
+    checked_rows,
+    tie_replicas,
+    tie_to_data,
+    without_disproved_doubts,
+)
 from triad_server.build.fitting import Design, Kind, fit_model, frame_to_fit, on_fields
 from triad_server.build.imputation import filled_frame
 from triad_server.build.monotone import refuse_ordered_specials
@@ -93,7 +98,7 @@ def fit_file(
 def pack_file(
     path: Path,
     replica_paths: Sequence[Path],
-    impute: Mapping[str, str],
+    impute: Mapping[str, str | None],
     table: Table,
     roles: Roles,
     bagging: Bagging,
@@ -140,6 +145,8 @@ def pack_file(
     settings = _with_applicants_read(settings, fitted.schema)
     given = tie_replicas(fitted, replicas, first_look)
     fitted = with_replicas(fitted, data.features, data.labels.values, data.weights, bagging, given)
+    if data.scores is None:
+        fitted = without_disproved_doubts(fitted, data.features, data.labels.values, bagging)
     with progress_bar("Preparing the bundle", None):
         return prepare(fitted, data.features, None, settings, data.scores)
 
@@ -161,9 +168,9 @@ def starter_for_file(table: Table, drop: Sequence[str], keep: Sequence[str]) -> 
     return Catalog.from_names(list(features.columns), (), factors).with_direction_codes(numeric)
 
 
-def _fill_for(column: "pd.Series[Any] | None", text: str) -> object:
+def _fill_for(column: "pd.Series[Any] | None", text: str | None) -> object:
     """Read the value of an --impute option as a number if its column is numeric, else as text."""
-    number = parse_number(text.strip())
+    number = None if text is None else parse_number(text.strip())
     is_numeric = column is None or column.dtype.kind == "f"  # A derived feature has no column.
     return number if is_numeric and number is not None else text
 

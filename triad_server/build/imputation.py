@@ -14,7 +14,7 @@ from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 
-# By feature, what the model was given in place of a missing value.
+# By feature, what the model was given in place of a missing value. None leaves it missing.
 Impute = Mapping[str, object]
 
 
@@ -25,7 +25,8 @@ def behind_fills(model: ScoringModel, impute: Impute) -> ScoringModel:
     if unknown := [name for name in impute if name not in model.schema.positions]:
         raise InputError(f"the model has no feature {name_some(unknown)} to impute")
     features = (
-        _with_fill(f, impute[f.name]) if f.name in impute else f for f in model.schema.features
+        _with_fill(f, impute[f.name]) if impute.get(f.name) is not None else f
+        for f in model.schema.features
     )
     schema = Schema(tuple(features))
     return model.behind(schema, [Column.filling(*each) for each in enumerate(_fills(schema))])
@@ -43,6 +44,8 @@ def filled_frame(frame: pd.DataFrame, impute: Impute) -> pd.DataFrame:
         raise InputError(f"the data has no column {name_some(unknown)} to impute")
     columns = {}
     for name, fill in impute.items():
+        if fill is None:
+            continue
         column = frame[name]
         if column.dtype.kind in "fiub" and not isinstance(fill, str):
             columns[name] = column.astype(np.float64).fillna(fill)  # type: ignore[arg-type]

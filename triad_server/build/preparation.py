@@ -13,6 +13,7 @@ from triad_server.build.applicants import ApplicantData, ScoredRows
 from triad_server.build.bundle_size import require_room
 from triad_server.build.check_rows import check_rows_of
 from triad_server.build.data_checks import note_oddities, require_scores, warn_of_fills
+from triad_server.build.doubts import refuse_doubts
 from triad_server.build.fitted import FittedModel, checked_rows
 from triad_server.build.imputation import filled_rows
 from triad_server.build.monotone import coded_features
@@ -97,6 +98,7 @@ def prepare(
     catalog = settings.catalog or Catalog.from_names(schema.names)
     catalog.check_fits(schema, scorer.scored_features)
     if scores is None:
+        refuse_doubts(fitted.doubts, fitted.impute)
         require_no_offset(fitted)
     else:
         require_scores(scorer, plain_rows(frame, schema), scores)

@@ -108,7 +108,8 @@ def pack(
     impute: Annotated[
         list[str] | None,
         Option(
-            metavar="COL=VALUE", help="What the model was given for a missing value. Repeatable."
+            metavar="COL=VALUE",
+            help="What the model was given for a missing value, or COL= for no fill. Repeatable.",
         ),
     ] = None,
     score: Annotated[
@@ -178,11 +179,11 @@ def _parse_derive(texts: Sequence[str]) -> dict[str, str]:
     return derive
 
 
-def _parse_impute(text: str) -> tuple[str, str]:
+def _parse_impute(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
-    if not (name and equals and value):
+    if not (name and equals):
         raise InputError(f"--impute takes COL=VALUE, not '{text}'")
-    return name, value
+    return name, value or None
 
 
 def _read_parameters(path: Path) -> dict[str, Any]:

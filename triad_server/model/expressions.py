@@ -16,7 +16,7 @@ TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
-_FUNCTIONS: dict[str, np.ufunc] = {
+FUNCTIONS: dict[str, np.ufunc] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power,
     "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
     "==": np.equal, "!=": np.not_equal,
@@ -26,7 +26,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "round": np.rint, "floor": np.floor,
 }  # fmt: skip
 N_OPERANDS = {"number": 0, "input": 0, "if": 3, "fill": 2}
-N_OPERANDS |= {name: function.nin for name, function in _FUNCTIONS.items()}
+N_OPERANDS |= {name: function.nin for name, function in FUNCTIONS.items()}
 # On one row, Python's floats give the same bits as NumPy in a fraction of the time. Powers and
 # logarithms are absent, since the two round those differently.
 _ON_FLOATS: dict[str, Callable[..., float]] = {
@@ -104,7 +104,7 @@ class Expression:
         if self.operation == "if":
             values, needed = np.where(operands[0] != 0, *operands[1:]), operands[:1]
         else:
-            values, needed = _FUNCTIONS[self.operation](*operands).astype(np.float64), operands
+            values, needed = FUNCTIONS[self.operation](*operands).astype(np.float64), operands
         undefined = np.isinf(values)
         for operand in needed:
             undefined |= np.isnan(operand)
@@ -128,7 +128,7 @@ class Expression:
             value = _ON_FLOATS[operation](*operands)
         else:
             with np.errstate(all="ignore"):
-                value = _FUNCTIONS[operation](*operands)
+                value = FUNCTIONS[operation](*operands)
         return math.nan if math.isinf(value) else float(value)
 
     def _nodes(self, depth: int = 1) -> Iterator[tuple[int, "Expression"]]:
