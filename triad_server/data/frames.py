@@ -278,12 +278,13 @@ def _from_array(data: Any, names: Sequence[str] | None) -> pd.DataFrame:
 
 
 def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    counts = Counter(frame.columns.tolist())
+    counts = Counter(present := frame.columns.tolist())
     if omitted := [name for name in names if not counts[name]]:
         raise InputError(f"X has no column for {name_some(omitted)}", Reason.FEATURE_OMITTED)
     if repeated := [name for name in names if counts[name] > 1]:
         raise DataError(f"X has two columns named {name_some(repeated)}")
-    return frame[names]
+    positions = {name: at for at, name in enumerate(present)}
+    return frame.take([positions[name] for name in names], axis="columns")
 
 
 def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
