@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
-import patsy
+import patsy  # type: ignore[import-untyped]
 
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.pipelines.learning.black_box import Steps
