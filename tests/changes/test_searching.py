@@ -53,6 +53,17 @@ def test_each_plain_answer(gam):
     assert statuses(ruled, policy_codes=[["FRAUD"]] * 2) == [ChangeStatus.DECLINED_BY_POLICY] * 2
 
 
+def test_a_misspelt_level_gets_neither_a_plan_nor_an_approval(gam):
+    known = X[X["job"].notna()][:50]
+
+    def statuses(job):
+        answers = what_would_change(gam, encode_all(known.assign(job=job), gam.encoders))
+        return {answer.status for answer in answers}
+
+    assert statuses(known["job"].str.swapcase()) == {ChangeStatus.MISSPELT_LEVEL}
+    assert statuses("never seen") >= {ChangeStatus.ALREADY_APPROVED, ChangeStatus.PROVED_LEAST}
+
+
 def test_a_row_fails_alone(gam):
     rows, error = encode_all(X[:3], gam.encoders), FeatureError("late", "is not a number")
     answers = what_would_change(gam, rows, refused={0: error}, policy_codes=[[], ["UNKNOWN"], []])

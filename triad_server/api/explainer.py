@@ -263,7 +263,8 @@ class TriadExplainer:
             - ``field``, ``value``, ``current``: what to change, to what, and from what.
             - ``low``, ``high``, ``levels``: what else would do, if the other changes keep `value`.
             - ``status``: "proved_least" or "valid", with plans; "none_within_three",
-              "limit_reached", "already_approved", "declined_by_policy", "no_levers", "no_cutoff".
+              "limit_reached", "already_approved", "declined_by_policy", "no_levers", "no_cutoff",
+              "misspelt_level".
             - ``approved_share``, ``intervals``: for a missing value that is to be supplied, the
               share of training values that would be approved, and where those lie.
             - ``raw_score``, ``plan_raw_score``: before and after; also `probability` and `points`.

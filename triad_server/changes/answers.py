@@ -21,6 +21,8 @@ class ChangeStatus(StrEnum):
     NO_CUTOFF = "no_cutoff"
     ALREADY_APPROVED = "already_approved"
     DECLINED_BY_POLICY = "declined_by_policy"
+    # The score is that of an unseen level, and changes once the caller's feed is mended.
+    MISSPELT_LEVEL = "misspelt_level"
 
 
 class Interval(NamedTuple):

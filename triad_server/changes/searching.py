@@ -17,7 +17,9 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, ReconciliationError, TriadError, name_some
 from triad_server.method import guard
 from triad_server.model.arrays import Floats
+from triad_server.model.schema import MISSPELT_LEVEL
 from triad_server.reasons.levers import Lever, narrowed
+from triad_server.reasons.notice import Caution
 
 MOST_CHANGES = 3
 
@@ -55,6 +57,8 @@ def what_would_change(
             return Counteroffer(ChangeStatus.DECLINED_BY_POLICY, score)
         if policy is None or policy.cutoff is None:
             return Counteroffer(ChangeStatus.NO_CUTOFF, score)
+        if _has_a_misspelt_level(model, rows[at]):
+            return Counteroffer(ChangeStatus.MISSPELT_LEVEL, score)
         if not declined[at]:
             return Counteroffer(ChangeStatus.ALREADY_APPROVED, score)
         if space is None:
@@ -88,6 +92,14 @@ def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
     trial = Trial(field, steps)
     levels = () if field.scale else tuple(map(field.level_of, steps))
     return LeverCurve(trial.values, applicant.scores([trial]), levels)
+
+
+def _has_a_misspelt_level(model: PreparedModel, row: Floats) -> bool:
+    """Say whether the applicant's notice would be held for a misspelt level."""
+    if MISSPELT_LEVEL not in row:  # This spares nearly every search the reading of its states.
+        return False
+    cautions = model.rulebook.values.table["cautions"][model.states.read(row[None]).interval]
+    return bool((cautions & Caution.MISSPELT_LEVEL).any())
 
 
 def _search(

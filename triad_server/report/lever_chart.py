@@ -33,6 +33,7 @@ _WITHOUT_A_PLAN = {
     ChangeStatus.NO_CUTOFF: "There is no cutoff.",
     ChangeStatus.ALREADY_APPROVED: "The applicant is approved as they are.",
     ChangeStatus.DECLINED_BY_POLICY: "A policy rule declines the applicant, whatever the score.",
+    ChangeStatus.MISSPELT_LEVEL: "A level is misspelt, so no advice can be trusted.",
 }
 
 
