@@ -101,6 +101,11 @@ def test_a_division_by_zero_is_missing_if_the_user_or_a_refit_says_so():
         assert result.scores["raw_score"].tolist() == approx(model.predict(own, raw_score=True))
 
 
+def test_an_input_cannot_be_imputed_after_its_expression_was_checked(booster):
+    with pytest.raises(InputError, match="give `impute` to fit_bagged"):
+        TriadExplainer(fit_bagged(booster, X, BAD, 2, derive=LTV), X, impute={"house value": 120})
+
+
 def test_replicas_from_elsewhere_and_steps_between_expressions(booster):
     derive = {"thousands": "loan * 1024", "LTV": "thousands / `house value` / 1024"}
     frame = pd.DataFrame({"LTV": RATIO, "loan": X["loan"]})

@@ -197,8 +197,9 @@ def test_a_catalog_may_not_word_or_advise_one_dummy_alone(on_dummies):
     named = replace(together, codes=together.codes | {"home_rent": "Value of home_rent"})
     with pytest.raises(CatalogError, match=r"'home_rent' is a dummy.*by the column, 'home'"):
         TriadExplainer(fitted, data, adverse="high", catalog=named)
-    with pytest.raises(CatalogError, match="none can be a lever"):
-        explainer.with_catalog(replace(together, levers=(Lever("term_60", Move.DOWN),)))
+    for catalog in together, replace(together, placeholder=True):
+        with pytest.raises(CatalogError, match="none can be a lever"):
+            explainer.with_catalog(replace(catalog, levers=(Lever("term_60", Move.DOWN),)))
 
 
 def test_flags_are_a_group_only_if_they_exclude_each_other_beyond_chance():

@@ -164,6 +164,9 @@ class TriadExplainer:
             require_reading_alike(fitted, X, frame)
         if impute is not None and fitted.impute and dict(impute) != fitted.impute:
             raise InputError("`impute` is not what fit_bagged was given; give it once")
+        inputs = {fitted.schema.names[at] for at in fitted.schema.inputs}
+        if not fitted.impute and inputs.intersection(impute or ()):
+            raise InputError("give `impute` to fit_bagged, since `derive` reads an imputed field")
         fitted = replace(fitted, impute=impute or fitted.impute, keep=[*fitted.keep, *keep])
         if replicas is not None:
             sources = tie_replicas(fitted, list(map(read_model, replicas)), frame)

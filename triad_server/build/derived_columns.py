@@ -72,7 +72,7 @@ class DerivedColumns:
                 continue
             if name not in impute:
                 _require_plain_order(schema, rows, at, impute)
-            doubts += _doubts(schema, rows, at, derive[name], name in impute)
+            doubts += _doubts(schema, rows, at, derive[name])
         common = [_with_common_levels(each, rows[:, at]) for at, each in enumerate(inputs)]
         values = {schema.names[at]: rows[:, at] for at in schema.expressions}
         return cls(derive, common, values, list(frame.columns), doubts)
@@ -119,7 +119,7 @@ def _require_plain_order(
             )
 
 
-def _doubts(schema: Schema, rows: Floats, at: int, text: str, is_imputed: bool) -> Iterator[Doubt]:
+def _doubts(schema: Schema, rows: Floats, at: int, text: str) -> Iterator[Doubt]:
     """Describe the rows to which the same formula in pandas would give another value."""
     name, ours = schema.names[at], rows[:, at]
     with np.errstate(all="ignore"):
@@ -133,8 +133,9 @@ def _doubts(schema: Schema, rows: Floats, at: int, text: str, is_imputed: bool) 
             "divides by zero. pandas gives infinity there, which fillna leaves. Say what the model "
             f"saw, as in if(b == 0, VALUE, a / b), or for infinity {_FOR_INFINITY}. {otherwise}",
             name,
+            a_fill_settles=False,
         )
-    if (n_rows := int(of_blanks.sum())) and not is_imputed:
+    if n_rows := int(of_blanks.sum()):
         yield Doubt(
             f"'{name}' lacks an input in {counted(n_rows, 'row')}, where pandas would still give "
             "it a value: a comparison with a blank is false, and != is true. If the model was "

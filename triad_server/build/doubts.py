@@ -26,10 +26,15 @@ _SAME_SCORE = 1e-5
 
 
 class Doubt(NamedTuple):
-    """A problem and its remedy. A doubt about `blanks_of` a feature ends if those stay blank."""
+    """A problem and its remedy.
+
+    The user settles a doubt about a `feature` by saying that its blanks stay blank, or, if
+    `a_fill_settles`, by giving their fill.
+    """
 
     text: str
-    blanks_of: str | None = None
+    feature: str | None = None
+    a_fill_settles: bool = True
 
 
 def how_to_keep_blanks(feature: str) -> str:
@@ -37,8 +42,12 @@ def how_to_keep_blanks(feature: str) -> str:
 
 
 def open_doubts(doubts: Sequence[Doubt], impute: Impute) -> list[Doubt]:
-    kept_blank = {name for name, fill in impute.items() if fill is None}
-    return [doubt for doubt in doubts if doubt.blanks_of not in kept_blank]
+    def is_settled(doubt: Doubt) -> bool:
+        if doubt.feature is None or doubt.feature not in impute:
+            return False
+        return doubt.a_fill_settles or impute[doubt.feature] is None
+
+    return [doubt for doubt in doubts if not is_settled(doubt)]
 
 
 def refuse_doubts(doubts: Sequence[Doubt], impute: Impute) -> None:

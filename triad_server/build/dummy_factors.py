@@ -77,14 +77,17 @@ def _column_of_lone_dummy(name: str, among_dummies: bool) -> str | None:
 
 
 def why_not_one_factor(catalog: Catalog, groups: Groups) -> str | None:
-    """Say how a catalog could cite, or advise, one dummy apart from the others, if it could."""
+    """Say how a catalog could cite, or advise, one dummy apart from the others, if it could.
+
+    Placeholder wording is never sent, but the levers beside that wording are used.
+    """
     levers = {lever.field for lever in catalog.levers}
     for prefix, group in groups.items():
         entries = [catalog.features[name] for name in group if name in catalog.features]
         codes = {entry.code for entry in entries}
         codes |= {entry.low_code for entry in entries if entry.low_code}
         said = f"{name_some(group)} are dummies of one column, '{prefix}'"
-        if len(codes) > 1 or None in codes:
+        if not catalog.placeholder and (len(codes) > 1 or None in codes):
             return (
                 f"{said}, so a letter could cite a level that the applicant does not have. Give "
                 "them all one `code` that names the column, with either_way = true and no "
@@ -103,7 +106,7 @@ def why_a_level_is_cited(catalog: Catalog, factors: Mapping[str, str]) -> str | 
     for name, column in factors.items():
         entry = catalog.features.get(name)
         code = entry and (entry.low_code or entry.code)
-        if code and name in catalog.codes[code]:
+        if code and name in catalog.codes[code] and not catalog.placeholder:
             return (
                 f"'{name}' is a dummy, and the wording of '{code}' would cite its level to "
                 f"applicants who lack that level. Word it by the column, '{column}'"

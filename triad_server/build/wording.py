@@ -84,9 +84,9 @@ def require_true_wording(
     if others := [name for name in model.catalog.features if name not in model.schema.positions]:
         notices.note(f"the model has no feature for the catalog's {name_some(others)}")
     _note_idle_levers(model, before)
+    _require_dummies_as_one_factor(model, training, before)
     if model.catalog.placeholder:  # Every letter is held until the wording is approved.
         return
-    _require_dummies_as_one_factor(model, training, before)
     if names := _with_a_code_alone(model):
         advice = "; ".join(_advice_on_a_code(model, name) for name in names[:_MOST_FEATURES_NAMED])
         rest = names[_MOST_FEATURES_NAMED:]
