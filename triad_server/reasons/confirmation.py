@@ -56,23 +56,21 @@ class Confirmer:
 
         # A feature with a term of its own is confirmed by that term's shape, with no scoring.
         additive = own_shapes(self._curves)
-        self._additive = np.array(list(additive), np.intp)
-        self._own_terms = np.array([term for term, _ in additive.values()], np.intp)
+        self._own_terms = np.zeros(len(facts), np.intp)
+        self._unless_it_helps = np.full(len(facts), UNCHECKED, np.intp)
         starts = starts_of([len(each.intervals.keys) for each in facts])
         self._mean_shapes = np.full(starts[-1], np.nan)
-        for feature, (_, shape) in additive.items():
+        for feature, (term, shape) in additive.items():
+            self._own_terms[feature], self._unless_it_helps[feature] = term, NO_HELP
             intervals = np.arange(starts[feature], starts[feature + 1])
             self._mean_shapes[intervals] = self._means(shape, feature, intervals)
 
     def first_verdicts(self, parts: Decomposition) -> Ints:
         """Give the verdicts that need no scoring, as row by feature. The rest are UNCHECKED."""
-        intervals = parts.states.interval
-        verdicts = np.full(intervals.shape, UNCHECKED, np.intp)
-        if len(self._additive):
-            others = self._mean_shapes[intervals[:, self._additive]]
-            gains = self._sign * (parts.term_contribution[:, self._own_terms] - others)
-            verdicts[:, self._additive] = np.where(gains >= self._least_gain, HELPS_ALONE, NO_HELP)
-        return verdicts
+        # The gain is NaN for a feature that has no term of its own.
+        gains = parts.term_contribution.take(self._own_terms, axis=1)
+        gains -= self._mean_shapes.take(parts.states.interval)
+        return np.where(self._sign * gains >= self._least_gain, HELPS_ALONE, self._unless_it_helps)
 
     def would_help(self, rows: Floats, row: Ints, feature: Ints, interval: Ints) -> Bools:
         """Say, for each (row, feature), whether the other values improve the score on average."""
