@@ -31,7 +31,7 @@ _IN_ORDER: list[Callable[[Suite], Findings]] = [
     kernel.treeshap,
     library.exact,
     library.ebm,
-    library.real_files,
+    library.real_file,
     changes.changes,
     commands.one_row,
     commands.replay,

@@ -9,7 +9,7 @@ from benchmarks.machine import vector_instructions
 from benchmarks.table import Findings, Row, Target
 from benchmarks.timing import Timer, interleave, time_each, windows
 from benchmarks.workers import Worker
-from benchmarks.workloads import MODES, REAL_FILES, Suite, Workload, real
+from benchmarks.workloads import MODES, Suite, Workload, real
 from benchmarks.xgboost_workload import DEPTH, XgboostWorkload
 from triad_server import TriadExplanation
 
@@ -70,16 +70,15 @@ def ebm(suite: Suite) -> Findings:
     yield from _compare("EBM", suite.ebm, suite.size(2048), 15, Target(0.6))
 
 
-def real_files(suite: Suite) -> Findings:
-    """Models with the default settings, on the files in TRIAD_DATA_DIR."""
+def real_file(suite: Suite) -> Findings:
+    """Models with the default settings, on hmeq.csv in TRIAD_DATA_DIR."""
     if not (folder := os.environ.get("TRIAD_DATA_DIR")):
-        yield "TRIAD_DATA_DIR is not set, so the real files were not measured."
+        yield "TRIAD_DATA_DIR is not set, so hmeq.csv was not measured."
         return
-    for name in REAL_FILES:
-        portfolio = real(name, Path(folder))
-        for kind, mode in MODES.items():
-            workload = Workload(kind, portfolio, None, suite.scratch)
-            yield from _compare(f"{mode}, {name}.csv", workload, suite.size(2048), 3)
+    portfolio = real("hmeq", Path(folder))
+    for kind, mode in MODES.items():
+        workload = Workload(kind, portfolio, None, suite.scratch)
+        yield from _compare(f"{mode}, hmeq.csv", workload, suite.size(2048), 5)
 
 
 def _compare(

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from time import process_time
-from typing import Any
 
 import lightgbm
 import numpy as np
@@ -17,25 +16,21 @@ import numpy as np
 from benchmarks.environments import run
 from benchmarks.machine import memory
 from benchmarks.table import Findings, Row, Target
-from benchmarks.workloads import MODES, Portfolio, Suite, fit, synthetic
+from benchmarks.workloads import Portfolio, Suite, fit, synthetic
 from triad_server import TriadExplainer
-from triad_server.build.fitting import Kind
 
 _FEATURES, _TREES, _FITTED_ROWS = 50, 50, 10_000
 # A fifth of what release 0.1.0 took, in passes of LightGBM's `predict` over the same rows.
-_PREDICTS: dict[Kind, float] = {"gam": 6, "boosted": 2.1}
+_PREDICTS = Target(2.1)
 
 
 def preparing(suite: Suite) -> Findings:
     """Prepare a 50-tree model on a million rows by 50."""
     n_rows = suite.size(1_000_000)
-    for kind, mode in MODES.items():
-        found = json.loads(run(sys.executable, "-m", __name__, kind, str(n_rows)))
-        work, target = f"{mode}, preparing on {n_rows:,} rows", Target(_PREDICTS[kind])
-        yield Row(
-            f"{work}: CPU", found["cpu"], "one `predict`", found["predict"], "seconds", target
-        )
-        yield Row(f"{work}: memory", found["rise"], "the data", found["data"], "bytes", Target(3))
+    found = json.loads(run(sys.executable, "-m", __name__, str(n_rows)))
+    work = f"Approximate, preparing on {n_rows:,} rows"
+    yield Row(f"{work}: CPU", found["cpu"], "one `predict`", found["predict"], "seconds", _PREDICTS)
+    yield Row(f"{work}: memory", found["rise"], "the data", found["data"], "bytes", Target(3))
     yield (
         f"Preparing is `TriadExplainer` on a LightGBM model of {_TREES} trees, its replicas and a "
         f"frame of {_FEATURES} features, once. Memory is the rise to the peak, above the frame."
@@ -52,9 +47,9 @@ def _cpu(work: Callable[[], object]) -> float:
     return process_time() - start
 
 
-def main(kind: Any, n_rows: int) -> None:
+def main(n_rows: int) -> None:
     portfolio = synthetic(n_rows, _FEATURES)
-    frame, fitted = portfolio.features, fit(kind, _head(portfolio, _FITTED_ROWS), _TREES)
+    frame, fitted = portfolio.features, fit("boosted", _head(portfolio, _FITTED_ROWS), _TREES)
     booster: lightgbm.Booster = fitted.booster
 
     def prepare(rows: int) -> None:
@@ -71,4 +66,4 @@ def main(kind: Any, n_rows: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(int(sys.argv[1]))

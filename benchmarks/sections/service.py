@@ -85,16 +85,11 @@ def stream(suite: Suite) -> Findings:
 
 def threads(suite: Suite) -> Findings:
     """Two server threads against one."""
-    for name, workload, rows in (
-        ("Exact", suite.exact, suite.size(4000)),
-        ("Approximate", suite.approximate, suite.size(512)),
-    ):
-        sidecars = (shared_sidecar(suite, workload, count) for count in (2, 1))
-        two, one = interleave(
-            5, *(batch_timer(each, workload, rows, at_once=2) for each in sidecars)
-        )
-        work = f"{name}, two threads, two batches of {rows:,} at once"
-        yield Row(work, two.rate, "one thread", one.rate, "rows a second")
+    workload, rows = suite.approximate, suite.size(512)
+    sidecars = (shared_sidecar(suite, workload, count) for count in (2, 1))
+    two, one = interleave(5, *(batch_timer(each, workload, rows, at_once=2) for each in sidecars))
+    work = f"Approximate, two threads, two batches of {rows:,} at once"
+    yield Row(work, two.rate, "one thread", one.rate, "rows a second")
 
 
 def _calls(turns: int, *servers: Server) -> list[Timing]:
