@@ -50,7 +50,7 @@ class Searches:
 
     def _is_right(self, digest: str, applicant: int, offer: pb.Counteroffer) -> bool:
         own = self._portfolio.applicants[applicant]
-        plans = [{each.field: native(each.value) for each in plan.changes} for plan in offer.plans]
+        plans = [{each.field: _scored_value(each) for each in plan.changes} for plan in offer.plans]
         scores = self._scores(digest, own, [{}, *plans])
         stated = [offer.raw_score, *(plan.raw_score for plan in offer.plans)]
         is_approved = offer.status == pb.CHANGE_STATUS_ALREADY_APPROVED
@@ -79,6 +79,12 @@ class Searches:
     def _scores(self, digest: str, own: dict[str, Any], plans: list[dict[str, Any]]) -> list[float]:
         rows = pd.DataFrame([own | plan for plan in plans]).astype(self._portfolio.frame.dtypes)
         return list(self._portfolio.boosters[digest].predict(rows, raw_score=True))
+
+
+def _scored_value(change: pb.Change) -> Any:
+    if change.HasField("supply"):
+        return native(change.supply.example)
+    return change.level if change.HasField("level") else change.number
 
 
 def _is_allowed(own: dict[str, Any], field: str, value: Any) -> bool:

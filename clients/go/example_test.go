@@ -46,7 +46,9 @@ func ExampleClient_WhatWouldChange() {
 	response := must(client.WhatWouldChange(context.Background(), request, &triadv1.Lever{Field: "debt", Least: &least}))
 	fmt.Println(response.Counteroffer.Status)
 	for _, change := range response.Counteroffer.Plans[0].Changes {
-		fmt.Println(change.Field, change.Value.AsInterface(), change.GetLow(), change.GetHigh())
+		if kind, isNumber := change.Kind.(*triadv1.Change_Number); isNumber {
+			fmt.Println(change.Field, kind.Number, change.IfOthersHold.GetLow(), change.IfOthersHold.GetHigh())
+		}
 	}
 	// Output:
 	// CHANGE_STATUS_PROVED_LEAST

@@ -34,14 +34,14 @@ def test_an_offer_is_found_by_its_id_and_its_values_are_shown_only_when_asked_fo
     assert status == 0 and "1 found" in printed and ADVISED not in printed
     assert "change année and 職業, for a raw score of -0.75" in printed
     assert "letter    none" in printed
-    assert f'"value": {ADVISED}' in run_replay(capsys, *found, "--inputs")[1]
+    assert f'"number": {ADVISED}' in run_replay(capsys, *found, "--inputs")[1]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "difference"),
     [
-        (f'"value":{ADVISED}', '"value":19000000', "plans[0].changes[0].value differs"),
-        (f'"least":{ADVISED}', '"least":19000000', "plans[0].changes[0].value differs"),
+        (f'"number":{ADVISED}', '"number":19000000', "plans[0].changes[0].number differs"),
+        (f'"least":{ADVISED}', '"least":19000000', "plans[0].changes[0].number differs"),
         ('"field":"職業","levels"', '"field":"debt","x"', "malformed"),
         ('"least":', '"least":"x","most":', "malformed"),
         ('"levers":', '"other":', "malformed"),

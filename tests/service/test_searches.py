@@ -165,7 +165,7 @@ def test_a_search_is_counted_logged_and_traced_without_its_values(bundle, collec
     secret = {"field": "année", "least": 18675309, "most": 18675309}
     with Server(bundle, *flags, env=env | {"PYTHONPROFILEIMPORTTIME": "1"}) as server:
         (plan,) = search(server, cutoff=0.5, levers=[secret]).result().counteroffer.plans
-        assert plan.changes[0].value.number_value == 18675309
+        assert plan.changes[0].number == 18675309
         wrong = [{"move": "MOVE_DOWN"}, {"most": 0}, {"levels": ["18675309"]}]
         errors = [failure(search(server, levers=[secret | each])) for each in wrong]
 

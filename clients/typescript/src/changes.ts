@@ -1,5 +1,5 @@
 import { invalidRequest, required } from "./errors.js";
-import type * as changes from "./generated/triad/v1/changes.js";
+import type { Counteroffer } from "./generated/triad/v1/changes.js";
 import { Move, type Lever, type ModelRef } from "./generated/triad/v1/model.js";
 import type * as wire from "./generated/triad/v1/service.js";
 import { explainMessage, optionalScore, textList, type ExplainRequest } from "./messages.js";
@@ -11,22 +11,6 @@ export type LeverRequest = Pick<Lever, "field"> & Partial<Lever>;
 export interface ChangesRequest extends ExplainRequest {
   /** The only levers that may move. By default, all the catalog's. */
   levers?: readonly LeverRequest[] | undefined;
-}
-
-/** A new value for one field, and the other values that would do as well. */
-export interface Change extends Omit<changes.Change, "value"> {
-  /** A number, or a level. Where `approvedShare` is set, it is only an example. */
-  value: number | string;
-}
-
-/** Changes that together get the applicant approved. */
-export interface Plan extends Omit<changes.Plan, "changes"> {
-  changes: Change[];
-}
-
-/** The plans, least first, or a status that says why there are none. */
-export interface Counteroffer extends Omit<changes.Counteroffer, "plans"> {
-  plans: Plan[];
 }
 
 /** One applicant's counteroffer, and the model that gave it. */

@@ -1,18 +1,18 @@
 export { status as Status } from "@grpc/grpc-js";
 
 export type { Applicant, FeatureValue } from "./applicant.js";
-export type {
-  Change,
-  ChangesAnswer,
-  ChangesRequest,
-  Counteroffer,
-  LeverRequest,
-  Plan,
-} from "./changes.js";
+export type { ChangesAnswer, ChangesRequest, LeverRequest } from "./changes.js";
 export type { TlsOptions } from "./channel.js";
 export { TriadClient, type CallOptions, type ClientOptions, type Explainer } from "./client.js";
 export { TriadError } from "./errors.js";
 export type { FeatureColumn } from "./generated/triad/v1/batch.js";
+export type {
+  Alternatives,
+  Change,
+  Counteroffer,
+  Plan,
+  Supply,
+} from "./generated/triad/v1/changes.js";
 export { ChangeStatus } from "./generated/triad/v1/changes.js";
 export { ErrorReason } from "./generated/triad/v1/errors.js";
 export {

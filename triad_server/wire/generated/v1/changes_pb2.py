@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from triad_server.wire.generated.v1 import model_pb2 as triad_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/changes.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/model.proto\"\xb2\x01\n\x0c\x43ounteroffer\x12&\n\x06status\x18\x01 \x01(\x0e\x32\x16.triad.v1.ChangeStatus\x12\x1d\n\x05plans\x18\x02 \x03(\x0b\x32\x0e.triad.v1.Plan\x12\x11\n\traw_score\x18\x03 \x01(\x01\x12\x18\n\x0bprobability\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0e\n\x0c_probabilityB\t\n\x07_points\"\x95\x01\n\x04Plan\x12!\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x10.triad.v1.Change\x12\x11\n\traw_score\x18\x02 \x01(\x01\x12\x18\n\x0bprobability\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05shift\x18\x05 \x01(\x01\x42\x0e\n\x0c_probabilityB\t\n\x07_points\"\xdb\x01\n\x06\x43hange\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x10\n\x03low\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\x04high\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06levels\x18\x05 \x03(\t\x12\x1b\n\x0e\x61pproved_share\x18\x06 \x01(\x01H\x02\x88\x01\x01\x12%\n\tintervals\x18\x07 \x03(\x0b\x32\x12.triad.v1.IntervalB\x06\n\x04_lowB\x07\n\x05_highB\x11\n\x0f_approved_share*\xb0\x02\n\x0c\x43hangeStatus\x12\x1d\n\x19\x43HANGE_STATUS_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43HANGE_STATUS_PROVED_LEAST\x10\x01\x12\x17\n\x13\x43HANGE_STATUS_VALID\x10\x02\x12#\n\x1f\x43HANGE_STATUS_NONE_WITHIN_THREE\x10\x03\x12\x1f\n\x1b\x43HANGE_STATUS_LIMIT_REACHED\x10\x04\x12\x1b\n\x17\x43HANGE_STATUS_NO_LEVERS\x10\x05\x12\x1b\n\x17\x43HANGE_STATUS_NO_CUTOFF\x10\x06\x12\"\n\x1e\x43HANGE_STATUS_ALREADY_APPROVED\x10\x07\x12$\n CHANGE_STATUS_DECLINED_BY_POLICY\x10\x08\x42\x38\n\x08triad.v1B\x0c\x43hangesProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16triad/v1/changes.proto\x12\x08triad.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x14triad/v1/model.proto\"\xb2\x01\n\x0c\x43ounteroffer\x12&\n\x06status\x18\x01 \x01(\x0e\x32\x16.triad.v1.ChangeStatus\x12\x1d\n\x05plans\x18\x02 \x03(\x0b\x32\x0e.triad.v1.Plan\x12\x11\n\traw_score\x18\x03 \x01(\x01\x12\x18\n\x0bprobability\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x05 \x01(\x01H\x01\x88\x01\x01\x42\x0e\n\x0c_probabilityB\t\n\x07_points\"\x95\x01\n\x04Plan\x12!\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x10.triad.v1.Change\x12\x11\n\traw_score\x18\x02 \x01(\x01\x12\x18\n\x0bprobability\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06points\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05shift\x18\x05 \x01(\x01\x42\x0e\n\x0c_probabilityB\t\n\x07_points\"\x96\x01\n\x06\x43hange\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\x0f\n\x05level\x18\x03 \x01(\tH\x00\x12\"\n\x06supply\x18\x04 \x01(\x0b\x32\x10.triad.v1.SupplyH\x00\x12.\n\x0eif_others_hold\x18\x05 \x01(\x0b\x32\x16.triad.v1.AlternativesB\x06\n\x04kind\"T\n\x0c\x41lternatives\x12\x10\n\x03low\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x11\n\x04high\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06levels\x18\x03 \x03(\tB\x06\n\x04_lowB\x07\n\x05_high\"\x80\x01\n\x06Supply\x12\x16\n\x0e\x61pproved_share\x18\x01 \x01(\x01\x12%\n\tintervals\x18\x02 \x03(\x0b\x32\x12.triad.v1.Interval\x12\x0e\n\x06levels\x18\x03 \x03(\t\x12\'\n\x07\x65xample\x18\x04 \x01(\x0b\x32\x16.google.protobuf.Value*\xd2\x02\n\x0c\x43hangeStatus\x12\x1d\n\x19\x43HANGE_STATUS_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43HANGE_STATUS_PROVED_LEAST\x10\x01\x12\x17\n\x13\x43HANGE_STATUS_VALID\x10\x02\x12#\n\x1f\x43HANGE_STATUS_NONE_WITHIN_THREE\x10\x03\x12\x1f\n\x1b\x43HANGE_STATUS_LIMIT_REACHED\x10\x04\x12\x1b\n\x17\x43HANGE_STATUS_NO_LEVERS\x10\x05\x12\x1b\n\x17\x43HANGE_STATUS_NO_CUTOFF\x10\x06\x12\"\n\x1e\x43HANGE_STATUS_ALREADY_APPROVED\x10\x07\x12$\n CHANGE_STATUS_DECLINED_BY_POLICY\x10\x08\x12 \n\x1c\x43HANGE_STATUS_MISSPELT_LEVEL\x10\tB8\n\x08triad.v1B\x0c\x43hangesProtoP\x01Z\x1ctriad.example/client/triadv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,12 +34,16 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'triad_server.wire.generated
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\010triad.v1B\014ChangesProtoP\001Z\034triad.example/client/triadv1'
-  _globals['_CHANGESTATUS']._serialized_start=644
-  _globals['_CHANGESTATUS']._serialized_end=948
+  _globals['_CHANGESTATUS']._serialized_start=792
+  _globals['_CHANGESTATUS']._serialized_end=1130
   _globals['_COUNTEROFFER']._serialized_start=89
   _globals['_COUNTEROFFER']._serialized_end=267
   _globals['_PLAN']._serialized_start=270
   _globals['_PLAN']._serialized_end=419
   _globals['_CHANGE']._serialized_start=422
-  _globals['_CHANGE']._serialized_end=641
+  _globals['_CHANGE']._serialized_end=572
+  _globals['_ALTERNATIVES']._serialized_start=574
+  _globals['_ALTERNATIVES']._serialized_end=658
+  _globals['_SUPPLY']._serialized_start=661
+  _globals['_SUPPLY']._serialized_end=789
 # @@protoc_insertion_point(module_scope)

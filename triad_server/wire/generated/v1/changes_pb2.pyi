@@ -14,10 +14,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -47,6 +47,10 @@ class _ChangeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ChangeSt
     """The applicant is approved as they are."""
     CHANGE_STATUS_DECLINED_BY_POLICY: _ChangeStatus.ValueType  # 8
     """One of the request's policy_codes declines the applicant, whatever their score."""
+    CHANGE_STATUS_MISSPELT_LEVEL: _ChangeStatus.ValueType  # 9
+    """A level differs from a known one only in case or spacing, so neither the score nor a plan can
+    be trusted. Explain holds this applicant's notice too. Mend the value, and ask again.
+    """
 
 class ChangeStatus(_ChangeStatus, metaclass=_ChangeStatusEnumTypeWrapper):
     """The outcome of a search. More values may be added: whatever the status, a plan is approved."""
@@ -71,11 +75,17 @@ CHANGE_STATUS_ALREADY_APPROVED: ChangeStatus.ValueType  # 7
 """The applicant is approved as they are."""
 CHANGE_STATUS_DECLINED_BY_POLICY: ChangeStatus.ValueType  # 8
 """One of the request's policy_codes declines the applicant, whatever their score."""
+CHANGE_STATUS_MISSPELT_LEVEL: ChangeStatus.ValueType  # 9
+"""A level differs from a known one only in case or spacing, so neither the score nor a plan can
+be trusted. Explain holds this applicant's notice too. Mend the value, and ask again.
+"""
 Global___ChangeStatus: _TypeAlias = ChangeStatus  # noqa: Y015
 
 @_typing.final
 class Counteroffer(_message.Message):
-    """What would get one applicant approved. It is no letter, and it has no reasons."""
+    """What would get one applicant approved. It is no letter: it has no reasons and no wording, so it
+    does not depend on whether Explain's notice is held for its wording.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -94,8 +104,9 @@ class Counteroffer(_message.Message):
     """That score in points. Set when the bundle or the scorecard has a scale."""
     @_builtins.property
     def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]:
-        """The ways to approval, least first. Any one of them is enough. There is a plan for each lever
-        that suffices alone, or else the best plan of two changes, or else the best of three.
+        """The ways to approval, least first. Each stands alone, and two together may be declined. There
+        is a plan for each lever that suffices alone, or else the best plan of two changes, or else the
+        best of three.
         """
 
     def __init__(
@@ -124,7 +135,9 @@ Global___Counteroffer: _TypeAlias = Counteroffer  # noqa: Y015
 
 @_typing.final
 class Plan(_message.Message):
-    """Changes that together get the applicant approved. The server has scored the changed applicant."""
+    """Changes that together get the applicant's score approved, if no other field changes. The server
+    has scored the changed applicant. It does not know whether your policy rules would then fire.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -134,14 +147,16 @@ class Plan(_message.Message):
     POINTS_FIELD_NUMBER: _builtins.int
     SHIFT_FIELD_NUMBER: _builtins.int
     raw_score: _builtins.float
-    """The raw score once each change's field has its value, and the derived features have followed."""
+    """The raw score once the changes are made, and the derived features have followed. A supplied
+    field is scored at its example, so do not price from the scores of a plan that has one.
+    """
     probability: _builtins.float
     """That score as the probability of the adverse outcome. Set when the model's link gives one."""
     points: _builtins.float
     """That score in points. Set when the bundle or the scorecard has a scale."""
     shift: _builtins.float
     """How far the applicant must move: the training percentiles between their values and the nearest
-    approved ones, from 0 to 100 for each change, summed.
+    approved ones, from 0 to 100 for each change, summed. It serves only to rank plans.
     """
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
@@ -173,71 +188,132 @@ Global___Plan: _TypeAlias = Plan  # noqa: Y015
 
 @_typing.final
 class Change(_message.Message):
-    """A new value for one field, and the other values that would do as well. Those others hold only
-    while the plan's other changes keep their own value.
-    """
+    """What must happen to one field. Pass over a plan that has a kind of change that you do not know."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FIELD_FIELD_NUMBER: _builtins.int
-    VALUE_FIELD_NUMBER: _builtins.int
-    LOW_FIELD_NUMBER: _builtins.int
-    HIGH_FIELD_NUMBER: _builtins.int
-    LEVELS_FIELD_NUMBER: _builtins.int
-    APPROVED_SHARE_FIELD_NUMBER: _builtins.int
-    INTERVALS_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    LEVEL_FIELD_NUMBER: _builtins.int
+    SUPPLY_FIELD_NUMBER: _builtins.int
+    IF_OTHERS_HOLD_FIELD_NUMBER: _builtins.int
     field: _builtins.str
     """The lever's field."""
-    low: _builtins.float
-    """For a number: the smallest of the approved numbers around value. Do not say "or less", since a
-    number below low may be declined again.
-    """
-    high: _builtins.float
-    """For a number: the largest of the approved numbers around value."""
-    approved_share: _builtins.float
-    """Set when the field is missing, and the change is to supply it: the share of the field's
-    training values that would be approved, from 0 to 1.
-    """
+    number: _builtins.float
+    """The field must become this number."""
+    level: _builtins.str
+    """The field must become this level."""
     @_builtins.property
-    def value(self) -> _struct_pb2.Value:
-        """A number, or the text of a level, as it would be sent in a request's features. Where
-        approved_share is set, it is only an example: ask the applicant for their true value.
+    def supply(self) -> Global___Supply:
+        """The field is missing, and the applicant must give its true value, which may be declined."""
+
+    @_builtins.property
+    def if_others_hold(self) -> Global___Alternatives:
+        """What may take the place of number or level, if the plan's other changes keep exactly their own
+        number or level. So quote this for at most one change of a plan. It is unset in a plan that has
+        a supply, since nobody can choose the supplied value.
         """
-
-    @_builtins.property
-    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For a level: every level that would be approved."""
-
-    @_builtins.property
-    def intervals(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Interval]:
-        """For a number that is to be supplied: every approved interval."""
 
     def __init__(
         self,
         *,
         field: _builtins.str = ...,
-        value: _struct_pb2.Value | None = ...,
+        number: _builtins.float = ...,
+        level: _builtins.str = ...,
+        supply: Global___Supply | None = ...,
+        if_others_hold: Global___Alternatives | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["if_others_hold", b"if_others_hold", "kind", b"kind", "level", b"level", "number", b"number", "supply", b"supply"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["field", b"field", "if_others_hold", b"if_others_hold", "kind", b"kind", "level", b"level", "number", b"number", "supply", b"supply"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["number", "level", "supply"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class Alternatives(_message.Message):
+    """The approved values of one field: low and high for a number, and levels for a categorical field."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    low: _builtins.float
+    """The start of the approved interval around the change's number. Do not say "or less", since a
+    number below low may be declined again.
+    """
+    high: _builtins.float
+    """The end of that interval. Both ends are approved."""
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every approved level that the lever allows."""
+
+    def __init__(
+        self,
+        *,
         low: _builtins.float | None = ...,
         high: _builtins.float | None = ...,
         levels: _abc.Iterable[_builtins.str] | None = ...,
-        approved_share: _builtins.float | None = ...,
-        intervals: _abc.Iterable[_model_pb2.Interval] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_approved_share", b"_approved_share", "_high", b"_high", "_low", b"_low", "approved_share", b"approved_share", "high", b"high", "low", b"low", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "low", b"low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_approved_share", b"_approved_share", "_high", b"_high", "_low", b"_low", "approved_share", b"approved_share", "field", b"field", "high", b"high", "intervals", b"intervals", "levels", b"levels", "low", b"low", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_high", b"_high", "_low", b"_low", "high", b"high", "levels", b"levels", "low", b"low"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__approved_share: _TypeAlias = _typing.Literal["approved_share"]  # noqa: Y015
-    _WhichOneofArgType__approved_share: _TypeAlias = _typing.Literal["_approved_share", b"_approved_share"]  # noqa: Y015
     _WhichOneofReturnType__high: _TypeAlias = _typing.Literal["high"]  # noqa: Y015
     _WhichOneofArgType__high: _TypeAlias = _typing.Literal["_high", b"_high"]  # noqa: Y015
     _WhichOneofReturnType__low: _TypeAlias = _typing.Literal["low"]  # noqa: Y015
     _WhichOneofArgType__low: _TypeAlias = _typing.Literal["_low", b"_low"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__approved_share) -> _WhichOneofReturnType__approved_share | None: ...
-    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__high) -> _WhichOneofReturnType__high | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__low) -> _WhichOneofReturnType__low | None: ...
 
-Global___Change: _TypeAlias = Change  # noqa: Y015
+Global___Alternatives: _TypeAlias = Alternatives  # noqa: Y015
+
+@_typing.final
+class Supply(_message.Message):
+    """A missing value to ask for. A plan that has one promises no approval: decide again when the value
+    arrives. If a plan has several, each one's figures assume the examples of the others.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPROVED_SHARE_FIELD_NUMBER: _builtins.int
+    INTERVALS_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    EXAMPLE_FIELD_NUMBER: _builtins.int
+    approved_share: _builtins.float
+    """The estimated share of the field's training values that would be approved, from 0 to 1. It may
+    be very small.
+    """
+    @_builtins.property
+    def intervals(self) -> _containers.RepeatedCompositeFieldContainer[_model_pb2.Interval]:
+        """For a number: every approved interval that the lever allows."""
+
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a categorical field: every approved level that the lever allows."""
+
+    @_builtins.property
+    def example(self) -> _struct_pb2.Value:
+        """The approved value at which the plan was scored. Never suggest it to the applicant."""
+
+    def __init__(
+        self,
+        *,
+        approved_share: _builtins.float = ...,
+        intervals: _abc.Iterable[_model_pb2.Interval] | None = ...,
+        levels: _abc.Iterable[_builtins.str] | None = ...,
+        example: _struct_pb2.Value | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_share", b"approved_share", "example", b"example", "intervals", b"intervals", "levels", b"levels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Supply: _TypeAlias = Supply  # noqa: Y015

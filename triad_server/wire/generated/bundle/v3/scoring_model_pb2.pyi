@@ -224,7 +224,9 @@ class Curve(_message.Message):
     PARAMETERS_FIELD_NUMBER: _builtins.int
     ROUNDING_FIELD_NUMBER: _builtins.int
     rounding: _builtins.str
-    """How x is rounded once its slot is found: not at all, or by trunc, floor, ceil, rint or float32."""
+    """How x is rounded once its slot is found: not at all, by trunc, floor, ceil or rint, to decimal
+    places by round1 to round4, or to float32.
+    """
     @_builtins.property
     def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The largest value of each slot, from minus infinity to infinity."""

@@ -36,6 +36,11 @@ export const ChangeStatus = {
   CHANGE_STATUS_ALREADY_APPROVED: "CHANGE_STATUS_ALREADY_APPROVED",
   /** CHANGE_STATUS_DECLINED_BY_POLICY - One of the request's policy_codes declines the applicant, whatever their score. */
   CHANGE_STATUS_DECLINED_BY_POLICY: "CHANGE_STATUS_DECLINED_BY_POLICY",
+  /**
+   * CHANGE_STATUS_MISSPELT_LEVEL - A level differs from a known one only in case or spacing, so neither the score nor a plan can
+   * be trusted. Explain holds this applicant's notice too. Mend the value, and ask again.
+   */
+  CHANGE_STATUS_MISSPELT_LEVEL: "CHANGE_STATUS_MISSPELT_LEVEL",
   UNRECOGNIZED: "UNRECOGNIZED",
 } as const;
 
@@ -51,6 +56,7 @@ export namespace ChangeStatus {
   export type CHANGE_STATUS_NO_CUTOFF = typeof ChangeStatus.CHANGE_STATUS_NO_CUTOFF;
   export type CHANGE_STATUS_ALREADY_APPROVED = typeof ChangeStatus.CHANGE_STATUS_ALREADY_APPROVED;
   export type CHANGE_STATUS_DECLINED_BY_POLICY = typeof ChangeStatus.CHANGE_STATUS_DECLINED_BY_POLICY;
+  export type CHANGE_STATUS_MISSPELT_LEVEL = typeof ChangeStatus.CHANGE_STATUS_MISSPELT_LEVEL;
   export type UNRECOGNIZED = typeof ChangeStatus.UNRECOGNIZED;
 }
 
@@ -83,6 +89,9 @@ export function changeStatusFromJSON(object: any): ChangeStatus {
     case 8:
     case "CHANGE_STATUS_DECLINED_BY_POLICY":
       return ChangeStatus.CHANGE_STATUS_DECLINED_BY_POLICY;
+    case 9:
+    case "CHANGE_STATUS_MISSPELT_LEVEL":
+      return ChangeStatus.CHANGE_STATUS_MISSPELT_LEVEL;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -110,19 +119,25 @@ export function changeStatusToNumber(object: ChangeStatus): number {
       return 7;
     case ChangeStatus.CHANGE_STATUS_DECLINED_BY_POLICY:
       return 8;
+    case ChangeStatus.CHANGE_STATUS_MISSPELT_LEVEL:
+      return 9;
     case ChangeStatus.UNRECOGNIZED:
     default:
       return -1;
   }
 }
 
-/** What would get one applicant approved. It is no letter, and it has no reasons. */
+/**
+ * What would get one applicant approved. It is no letter: it has no reasons and no wording, so it
+ * does not depend on whether Explain's notice is held for its wording.
+ */
 export interface Counteroffer {
   /** Whether there are plans, and if not, why not. */
   status: ChangeStatus;
   /**
-   * The ways to approval, least first. Any one of them is enough. There is a plan for each lever
-   * that suffices alone, or else the best plan of two changes, or else the best of three.
+   * The ways to approval, least first. Each stands alone, and two together may be declined. There
+   * is a plan for each lever that suffices alone, or else the best plan of two changes, or else the
+   * best of three.
    */
   plans: Plan[];
   /** The applicant's raw score with nothing changed, as in Explanation. */
@@ -135,11 +150,17 @@ export interface Counteroffer {
   points?: number | undefined;
 }
 
-/** Changes that together get the applicant approved. The server has scored the changed applicant. */
+/**
+ * Changes that together get the applicant's score approved, if no other field changes. The server
+ * has scored the changed applicant. It does not know whether your policy rules would then fire.
+ */
 export interface Plan {
   /** One, two or three changes. All of them are needed. */
   changes: Change[];
-  /** The raw score once each change's field has its value, and the derived features have followed. */
+  /**
+   * The raw score once the changes are made, and the derived features have followed. A supplied
+   * field is scored at its example, so do not price from the scores of a plan that has one.
+   */
   rawScore: number;
   /** That score as the probability of the adverse outcome. Set when the model's link gives one. */
   probability?:
@@ -151,47 +172,68 @@ export interface Plan {
     | undefined;
   /**
    * How far the applicant must move: the training percentiles between their values and the nearest
-   * approved ones, from 0 to 100 for each change, summed.
+   * approved ones, from 0 to 100 for each change, summed. It serves only to rank plans.
    */
   shift: number;
 }
 
-/**
- * A new value for one field, and the other values that would do as well. Those others hold only
- * while the plan's other changes keep their own value.
- */
+/** What must happen to one field. Pass over a plan that has a kind of change that you do not know. */
 export interface Change {
   /** The lever's field. */
   field: string;
-  /**
-   * A number, or the text of a level, as it would be sent in a request's features. Where
-   * approved_share is set, it is only an example: ask the applicant for their true value.
-   */
-  value:
-    | any
+  /** The field must become this number. */
+  number?:
+    | number
+    | undefined;
+  /** The field must become this level. */
+  level?:
+    | string
+    | undefined;
+  /** The field is missing, and the applicant must give its true value, which may be declined. */
+  supply?:
+    | Supply
     | undefined;
   /**
-   * For a number: the smallest of the approved numbers around value. Do not say "or less", since a
+   * What may take the place of number or level, if the plan's other changes keep exactly their own
+   * number or level. So quote this for at most one change of a plan. It is unset in a plan that has
+   * a supply, since nobody can choose the supplied value.
+   */
+  ifOthersHold: Alternatives | undefined;
+}
+
+/** The approved values of one field: low and high for a number, and levels for a categorical field. */
+export interface Alternatives {
+  /**
+   * The start of the approved interval around the change's number. Do not say "or less", since a
    * number below low may be declined again.
    */
   low?:
     | number
     | undefined;
-  /** For a number: the largest of the approved numbers around value. */
+  /** The end of that interval. Both ends are approved. */
   high?:
     | number
     | undefined;
-  /** For a level: every level that would be approved. */
+  /** Every approved level that the lever allows. */
   levels: string[];
+}
+
+/**
+ * A missing value to ask for. A plan that has one promises no approval: decide again when the value
+ * arrives. If a plan has several, each one's figures assume the examples of the others.
+ */
+export interface Supply {
   /**
-   * Set when the field is missing, and the change is to supply it: the share of the field's
-   * training values that would be approved, from 0 to 1.
+   * The estimated share of the field's training values that would be approved, from 0 to 1. It may
+   * be very small.
    */
-  approvedShare?:
-    | number
-    | undefined;
-  /** For a number that is to be supplied: every approved interval. */
+  approvedShare: number;
+  /** For a number: every approved interval that the lever allows. */
   intervals: Interval[];
+  /** For a categorical field: every approved level that the lever allows. */
+  levels: string[];
+  /** The approved value at which the plan was scored. Never suggest it to the applicant. */
+  example: any | undefined;
 }
 
 function createBaseCounteroffer(): Counteroffer {
@@ -409,15 +451,7 @@ export const Plan: MessageFns<Plan> = {
 };
 
 function createBaseChange(): Change {
-  return {
-    field: "",
-    value: undefined,
-    low: undefined,
-    high: undefined,
-    levels: [],
-    approvedShare: undefined,
-    intervals: [],
-  };
+  return { field: "", number: undefined, level: undefined, supply: undefined, ifOthersHold: undefined };
 }
 
 export const Change: MessageFns<Change> = {
@@ -425,23 +459,17 @@ export const Change: MessageFns<Change> = {
     if (message.field !== "") {
       writer.uint32(10).string(message.field);
     }
-    if (message.value !== undefined) {
-      Value.encode(Value.wrap(message.value), writer.uint32(18).fork()).join();
+    if (message.number !== undefined) {
+      writer.uint32(17).double(message.number);
     }
-    if (message.low !== undefined) {
-      writer.uint32(25).double(message.low);
+    if (message.level !== undefined) {
+      writer.uint32(26).string(message.level);
     }
-    if (message.high !== undefined) {
-      writer.uint32(33).double(message.high);
+    if (message.supply !== undefined) {
+      Supply.encode(message.supply, writer.uint32(34).fork()).join();
     }
-    for (const v of message.levels) {
-      writer.uint32(42).string(v!);
-    }
-    if (message.approvedShare !== undefined) {
-      writer.uint32(49).double(message.approvedShare);
-    }
-    for (const v of message.intervals) {
-      Interval.encode(v!, writer.uint32(58).fork()).join();
+    if (message.ifOthersHold !== undefined) {
+      Alternatives.encode(message.ifOthersHold, writer.uint32(42).fork()).join();
     }
     return writer;
   },
@@ -468,27 +496,27 @@ export const Change: MessageFns<Change> = {
             continue;
           }
           case 2: {
-            if (tag !== 18) {
+            if (tag !== 17) {
               break;
             }
 
-            message.value = Value.unwrap(Value.decode(reader, reader.uint32()));
+            message.number = reader.double();
             continue;
           }
           case 3: {
-            if (tag !== 25) {
+            if (tag !== 26) {
               break;
             }
 
-            message.low = reader.double();
+            message.level = reader.string();
             continue;
           }
           case 4: {
-            if (tag !== 33) {
+            if (tag !== 34) {
               break;
             }
 
-            message.high = reader.double();
+            message.supply = Supply.decode(reader, reader.uint32());
             continue;
           }
           case 5: {
@@ -496,23 +524,7 @@ export const Change: MessageFns<Change> = {
               break;
             }
 
-            message.levels.push(reader.string());
-            continue;
-          }
-          case 6: {
-            if (tag !== 49) {
-              break;
-            }
-
-            message.approvedShare = reader.double();
-            continue;
-          }
-          case 7: {
-            if (tag !== 58) {
-              break;
-            }
-
-            message.intervals.push(Interval.decode(reader, reader.uint32()));
+            message.ifOthersHold = Alternatives.decode(reader, reader.uint32());
             continue;
           }
         }
@@ -530,18 +542,184 @@ export const Change: MessageFns<Change> = {
   fromJSON(object: any): Change {
     return {
       field: isSet(object.field) ? globalThis.String(object.field) : "",
-      value: isSet(object?.value) ? object.value : undefined,
+      number: isSet(object.number) ? globalThis.Number(object.number) : undefined,
+      level: isSet(object.level) ? globalThis.String(object.level) : undefined,
+      supply: isSet(object.supply) ? Supply.fromJSON(object.supply) : undefined,
+      ifOthersHold: isSet(object.ifOthersHold)
+        ? Alternatives.fromJSON(object.ifOthersHold)
+        : isSet(object.if_others_hold)
+        ? Alternatives.fromJSON(object.if_others_hold)
+        : undefined,
+    };
+  },
+};
+
+function createBaseAlternatives(): Alternatives {
+  return { low: undefined, high: undefined, levels: [] };
+}
+
+export const Alternatives: MessageFns<Alternatives> = {
+  encode(message: Alternatives, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.low !== undefined) {
+      writer.uint32(9).double(message.low);
+    }
+    if (message.high !== undefined) {
+      writer.uint32(17).double(message.high);
+    }
+    for (const v of message.levels) {
+      writer.uint32(26).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Alternatives {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAlternatives();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.low = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.high = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.levels.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Alternatives {
+    return {
       low: isSet(object.low) ? globalThis.Number(object.low) : undefined,
       high: isSet(object.high) ? globalThis.Number(object.high) : undefined,
       levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+    };
+  },
+};
+
+function createBaseSupply(): Supply {
+  return { approvedShare: 0, intervals: [], levels: [], example: undefined };
+}
+
+export const Supply: MessageFns<Supply> = {
+  encode(message: Supply, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.approvedShare !== 0) {
+      writer.uint32(9).double(message.approvedShare);
+    }
+    for (const v of message.intervals) {
+      Interval.encode(v!, writer.uint32(18).fork()).join();
+    }
+    for (const v of message.levels) {
+      writer.uint32(26).string(v!);
+    }
+    if (message.example !== undefined) {
+      Value.encode(Value.wrap(message.example), writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Supply {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSupply();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.approvedShare = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.intervals.push(Interval.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.levels.push(reader.string());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.example = Value.unwrap(Value.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  fromJSON(object: any): Supply {
+    return {
       approvedShare: isSet(object.approvedShare)
         ? globalThis.Number(object.approvedShare)
         : isSet(object.approved_share)
         ? globalThis.Number(object.approved_share)
-        : undefined,
+        : 0,
       intervals: globalThis.Array.isArray(object?.intervals)
         ? object.intervals.map((e: any) => Interval.fromJSON(e))
         : [],
+      levels: globalThis.Array.isArray(object?.levels) ? object.levels.map((e: any) => globalThis.String(e)) : [],
+      example: isSet(object?.example) ? object.example : undefined,
     };
   },
 };
