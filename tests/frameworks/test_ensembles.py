@@ -18,6 +18,7 @@ from sklearn.ensemble import (
     VotingClassifier,
     VotingRegressor,
 )
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -132,6 +133,20 @@ def test_an_isotonic_step_neither_erases_nor_inflates_contributions():
     lines = [fold.estimator.coef_ for fold in model.calibrated_classifiers_]
     moves_the_lines = np.abs(NUMBERS.to_numpy() * np.mean(lines, axis=0)).sum(axis=1) > 1
     assert sizes[moves_the_lines].min() > 0 and sizes.max() <= 1
+
+
+def test_an_isotonic_member_keeps_the_sign_of_a_feature_with_several_columns():
+    data = NUMBERS.assign(job=X["job"].astype(object).fillna("none"))
+    line = behind_steps(LogisticRegression()).fit(data, BAD)
+    # Adding one number to every level changes no score, and no feature's contribution.
+    line[-1].coef_[0, : data["job"].nunique()] += 3
+    line[-1].intercept_ -= 3
+    calibrated = CalibratedClassifierCV(FrozenEstimator(line), method="isotonic").fit(data, BAD)
+    columns, is_job = line[0].transform(data), np.arange(data["job"].nunique())
+    in_log_odds = (columns - columns.mean(axis=0))[:, is_job] @ line[-1].coef_[0, is_job]
+    result = explainer_of(WeightedAverage([calibrated]), data).explain(data)
+    signs = np.sign(contributions_of(result)[:, -1]) * np.sign(in_log_odds)
+    assert signs.min() >= 0 and signs.mean() > 0.5
 
 
 def test_the_members_of_a_replica_share_one_resample():

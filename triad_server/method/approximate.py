@@ -13,6 +13,7 @@ from triad_server.method.attribution import Mode
 from triad_server.method.shrinkage import Shrinkage, Tau2Method, estimate_tau2
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import ColumnReader
+from triad_server.model.ensemble import Ensemble
 from triad_server.model.forest import Forest
 from triad_server.model.membership import Membership
 from triad_server.model.predictor import Contributions
@@ -81,22 +82,31 @@ class ModelByModel(FeatureContributions):
     """The contributions of several models of any kind, as each model's predictor gives them."""
 
     def __init__(self, models: Sequence[ScoringModel]) -> None:
-        self._models, n_features = models, len(models[0].schema)
-        self._owners = [Membership([c.features for c in m.columns], n_features) for m in models]
+        self._models, no_rows = models, np.empty((0, len(models[0].schema)))
+        self._owners_of: dict[ScoringModel, Membership] = {}
         self._kernel_of: dict[Forest, TreeShap] = {}
         # Explaining no rows gives the intercept, and lays out each forest before the first call.
-        intercepts = [self._by_column(model, np.empty((0, n_features)))[0] for model in models]
+        intercepts = [self._by_feature(model, no_rows)[0] for model in models]
         self.intercept, self.kernels = intercepts[0], list(self._kernel_of.values())
 
     def of(self, rows: Floats) -> Floats:
-        by_model = [
-            owners.share_out(self._by_column(model, rows)[1], owners.equal_share)
-            for model, owners in zip(self._models, self._owners, strict=True)
-        ]
-        return np.stack(by_model, axis=1)
+        return np.stack([self._by_feature(model, rows)[1] for model in self._models], axis=1)
 
-    def _by_column(self, model: ScoringModel, rows: Floats) -> Contributions:
-        return model.predictor.contributions(model.reader.read(rows), self._explain_trees)
+    def _by_feature(self, model: ScoringModel, rows: Floats) -> Contributions:
+        predictor = model.predictor
+        if isinstance(predictor, Ensemble):
+            # A feature's columns are added before they are scaled. Otherwise its rising and its
+            # falling columns could take different factors, and their sum could change its sign.
+            pairs = zip(predictor.members, model.members, strict=True)
+            with np.errstate(over="ignore", invalid="ignore"):  # The guard refuses such a score.
+                parts = [member.scaled(*self._by_feature(alone, rows)) for member, alone in pairs]
+                intercepts, contributions = zip(*parts, strict=True)
+                return predictor.base_score + sum(intercepts), np.sum(contributions, axis=0)
+        if model not in self._owners_of:
+            self._owners_of[model] = Membership([c.features for c in model.columns], rows.shape[1])
+        intercept, by_column = predictor.contributions(model.reader.read(rows), self._explain_trees)
+        owners = self._owners_of[model]
+        return intercept, owners.share_out(by_column, owners.equal_share)
 
     def _explain_trees(self, forest: Forest, values: Floats) -> Contributions:
         if forest not in self._kernel_of:

@@ -10,21 +10,29 @@ import numpy as np
 from triad_server.errors import ModelError
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.link import Link, LinkKind
-from triad_server.model.predictor import Contributions, ExplainTrees, Predictor
+from triad_server.model.predictor import Contributions, Predictor
 
 # Over a shorter interval than this, the secant of a link would be mostly roundoff.
 _SHORTEST_SECANT = 1e-8
+# The relative error of a probability that is computed in float32: two steps.
+_FLOAT32_ERROR = 2.0**-22
+# The exponential of anything much larger overflows.
+_LARGEST_LOG_ODDS = 700
 # Ensembles may nest this deep, as in the calibrated folds of a stack of soft votes.
 MAX_NESTING = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """A predictor whose raw score goes through `link`, and is then multiplied by `weight`."""
+    """A predictor whose raw score goes through `link`, and is then multiplied by `weight`.
+
+    `rounding` bounds how far the library's own raw score for the predictor can be from ours.
+    """
 
     predictor: Predictor
     link: Link
     weight: float
+    rounding: float = 0.0
 
     def __post_init__(self) -> None:
         known = self.link.gives_probability or self.link.kind in (LinkKind.IDENTITY, LinkKind.LOG)
@@ -41,15 +49,15 @@ class Member:
         scaled = self.link.scale * raw_scores
         return self.weight * (np.exp(scaled) if self.link.kind is LinkKind.LOG else scaled)
 
-    def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
-        """Scale the predictor's contributions by the secant of `output`, so that they sum to it.
+    def scaled(self, intercept: float, contributions: Floats) -> Contributions:
+        """Scale the predictor's contributions, as row by feature, so that they sum to `output`.
 
-        The secant runs from the predictor's intercept to each row's score.
+        The factor is the secant of `output`, from the predictor's intercept to each row's score.
         """
-        intercept, contributions = self.predictor.contributions(values, explain_trees)
         if self.link.calibration and self.link.calibration.knots:
             return self._through_steps(intercept, contributions)
-        change = _not_too_short(contributions.sum(axis=1))
+        change = contributions.sum(axis=1)
+        change = np.where(np.abs(change) < _SHORTEST_SECANT, _SHORTEST_SECANT, change)
         outputs = self.output(np.concatenate(([intercept], intercept + change)))
         return float(outputs[0]), contributions * ((outputs[1:] - outputs[0]) / change)[:, None]
 
@@ -57,16 +65,28 @@ class Member:
         """Scale the rising and the falling contributions apart, for an isotonic calibration.
 
         Where the two kinds nearly cancel, one secant would lie on a flat step and erase them all,
-        or on a jump and inflate them all. So each kind takes the mean of its secants before and
+        or on a jump and inflate them all. So each kind gets the mean of its effects before and
         after the other kind is added: its Shapley value as one of two players.
         """
         up, down = np.maximum(contributions, 0), np.minimum(contributions, 0)
         rise, fall = up.sum(axis=1), down.sum(axis=1)
         outputs = self.output(intercept + np.concatenate(([0], rise, fall, rise + fall)))
         start, (risen, fallen, both) = outputs[0], outputs[1:].reshape(3, -1)
-        of_rise = (risen - start + both - fallen) / (2 * _not_too_short(rise))
-        of_fall = (fallen - start + both - risen) / (2 * _not_too_short(-fall))
-        return float(start), up * of_rise[:, None] - down * of_fall[:, None]
+        of_rise = (risen - start + both - fallen) / (2 * np.where(rise, rise, 1))
+        of_fall = (fallen - start + both - risen) / (2 * np.where(fall, fall, 1))
+        return float(start), up * of_rise[:, None] + down * of_fall[:, None]
+
+    def rounding_of(self, values: Floats) -> Floats:
+        """Bound, for each row, how far the library's own output can be from `output`."""
+        inner, scores = self.predictor, self.predictor.score(values)
+        slack = inner.rounding_of(values) if isinstance(inner, Ensemble) else self.rounding
+        if self.link.kind is LinkKind.LOGIT:
+            # The library's probability is in float32 too. Near 1, its steps are wide in log-odds.
+            odds = np.exp(np.minimum(self.link.scale * scores, _LARGEST_LOG_ODDS))
+            slack = slack + np.log1p(_FLOAT32_ERROR * (1 + odds)) / self.link.scale
+        moved = np.array([self.output(scores + slack), self.output(scores - slack)])
+        bounds: Floats = np.abs(moved - self.output(scores)).max(axis=0)
+        return bounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +124,14 @@ class Ensemble(Predictor):
                 total += member.output(member.predictor.score(values[:, own]))
         return total
 
-    def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
+    def rounding_of(self, values: Floats) -> Floats:
+        """Bound, for each row, how far the library's own score can be from `score`."""
+        total = np.zeros(len(values))
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = [
-                m.contributions(values[:, own], explain_trees) for m, own in self.with_columns()
-            ]
-        intercepts, contributions = zip(*parts, strict=True)
-        return self.base_score + sum(intercepts), np.hstack(contributions)
+            for member, own in self.with_columns():
+                if member.rounding:
+                    total += member.rounding_of(values[:, own])
+        return total
 
     def used_columns(self) -> list[int]:
         weighted = ((member, own) for member, own in self.with_columns() if member.weight)
@@ -139,7 +160,3 @@ class Ensemble(Predictor):
             for member, own in self.with_columns()
         )
         return replace(self, members=tuple(members))
-
-
-def _not_too_short(changes: Floats) -> Floats:
-    return np.where(np.abs(changes) < _SHORTEST_SECANT, _SHORTEST_SECANT, changes)

@@ -15,7 +15,7 @@ from triad_server.model.terms import UncentredTerm
 if TYPE_CHECKING:
     from triad_server.model.forest import Forest
 
-# An intercept, and each column's contribution as row by column. Together they sum to the score.
+# An intercept, and contributions as row by column or feature. Together they sum to the score.
 Contributions = tuple[float, Floats]
 # TreeSHAP is part of the method, not of the model, so whoever asks for contributions supplies it.
 ExplainTrees = Callable[["Forest", Floats], Contributions]
@@ -37,9 +37,12 @@ class Predictor(ABC):
         row's score does not depend on its batch.
         """
 
-    @abstractmethod
     def contributions(self, values: Floats, explain_trees: ExplainTrees) -> Contributions:
-        """Split each row's score among the columns, for approximate mode."""
+        """Split each row's score among the columns, for approximate mode.
+
+        An ensemble has no such split: its members' contributions are scaled by feature.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def used_columns(self) -> list[int]:
