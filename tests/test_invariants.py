@@ -16,6 +16,7 @@ from triad_server.data.frames import model_rows
 from triad_server.errors import TriadError
 from triad_server.method.trial_values import TrialValues
 from triad_server.method.what_if import curves_of
+from triad_server.model.additive import Linear
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning:interpret", "ignore::DeprecationWarning:optbinning"
@@ -108,7 +109,12 @@ def test_only_exact_mode_decays_out_of_range(case, applicants):
     channels = case.explainer.explain(rows).channels
     edge, near, far = channels.query("feature == 'income'").itertuples()
     assert (edge.oov, near.oov, far.oov) == (False, True, True)
-    assert far.w == 0 if case.explainer.mode == "exact" else near.w == edge.w
+    if case.explainer.mode == "exact":
+        assert far.w == 0
+    elif case.explainer._model.scorer.predictor.is_stepwise():
+        assert near.w == edge.w
+    else:  # A curve goes on rising, and its variance with it.
+        assert 0 < far.w < edge.w
 
 
 def test_scores_summarise_the_channels(result):
@@ -161,7 +167,9 @@ def test_every_score_is_in_the_stated_range(case, result):
     training = case.raw_scores(case.inputs(X))
     expected = approx([training.min(), training.max()], abs=max(1e-9, case.tolerance))
     assert ranges.loc["training", "raw_score"].tolist() == expected
-    if any(term.slope is not None for term in case.explainer.terms):
+    is_linear = isinstance(case.explainer._model.scorer.predictor, Linear)
+    is_curved = is_linear and case.explainer.mode == "approximate"
+    if is_curved or any(term.slope is not None for term in case.explainer.terms):
         assert "possible" not in ranges.index
     else:
         low, high = ranges.loc["possible", "raw_score"]

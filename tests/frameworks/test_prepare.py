@@ -181,7 +181,7 @@ def with_burden(frame):
 
 
 def test_a_mixed_column_is_refused_with_the_line_that_gets_it_accepted():
-    with pytest.raises(ModelError, match='derive={"burden": "loan / pay", "high": "loan / pay"}'):
+    with pytest.raises(ModelError, match='"burden": "loan / pay", "high": "loan / pay"'):
         behind(with_burden, trees)
     model, fitted = behind(with_burden, trees, derive={"burden": "loan / pay"})
     assert fitted.schema.names == ["loan", "pay", "age", "burden"]

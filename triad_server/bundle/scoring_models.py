@@ -14,7 +14,7 @@ from triad_server.model.additive import Linear, ScoreTable, Tables
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column, Scaling
 from triad_server.model.computed_columns import ComputedColumn, Lookup
 from triad_server.model.curves import N_PARAMETERS, Curve
-from triad_server.model.ensemble import Ensemble
+from triad_server.model.ensemble import MAX_NESTING, Ensemble
 from triad_server.model.expressions import Expression
 from triad_server.model.forest import Forest
 from triad_server.model.link import Link
@@ -32,8 +32,6 @@ from triad_server.wire.packing import delimited
 _PIECE = 4096
 # The same for the characters of a text that is hashed.
 _TEXT_PIECE = 2**18
-# Ensembles may nest this deep, as in the calibrated folds of a stack of soft votes.
-_MAX_NESTING = 8
 # The type of each of a forest's arrays, which the message has under the same names.
 _FOREST_ARRAYS: dict[str, type[np.generic]] = {
     **dict.fromkeys(("roots", "column", "word_start", "word_count", "left", "right"), np.intp),
@@ -94,7 +92,7 @@ def scoring_model_from(data: memoryview, schema: Schema, nesting: int = 0) -> Sc
         return ScoringModel(
             schema, columns, _predictor_from(parts), link, message.rounding, identity
         )
-    if nesting == _MAX_NESTING or message.columns:
+    if nesting == MAX_NESTING or message.columns:
         raise ValueError("its ensemble nests too deeply, or has columns outside its members")
     ensemble = Parts(pb.Ensemble, parts.one("ensemble"), "members")
     members = [scoring_model_from(each, schema, nesting + 1) for each in ensemble.each("members")]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
+from operator import methodcaller
 from statistics import NormalDist
 
 import numpy as np
@@ -31,7 +31,7 @@ ROUNDINGS: dict[str, Callable[[Floats], Floats]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "rint": np.rint,
-    **{f"round{places}": partial(np.round, decimals=places) for places in range(1, 5)},
+    **{f"round{n}": methodcaller("round", n) for n in range(1, 5)},
     "float32": lambda values: values.astype(np.float32).astype(np.float64),
 }
 

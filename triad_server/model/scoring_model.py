@@ -109,7 +109,8 @@ class ScoringModel:
     def is_unscored(self, feature: int, values: Floats) -> Bools:
         """Mark the values of a feature that the model's own preprocessing fails on."""
         marks = [each.of(values) for each in self._unscored if each.feature == feature]
-        return np.any([np.zeros(len(values)), *marks], axis=0)
+        unscored: Bools = np.any([np.zeros(len(values)), *marks], axis=0)
+        return unscored
 
     def what_if(self, row: Floats, feature: int, values: Floats) -> Floats:
         """Score one encoded row with each of `values` for a feature: the feature's what-if curve.

@@ -154,4 +154,5 @@ def labels_of(output: Any) -> list[object]:
 
 def differing(first: Floats, second: Floats) -> Bools:
     """Mark the columns in which two sets of rows differ by more than rounding."""
-    return ~np.isclose(first, second, rtol=1e-13, atol=1e-14, equal_nan=True).all(axis=0)
+    is_close = np.isclose(first, second, rtol=1e-13, atol=1e-14, equal_nan=True)
+    return np.asarray(~is_close.all(axis=0))

@@ -31,7 +31,7 @@ def constants_in(root: object) -> list[Group]:
             if isinstance(part, str):
                 group.append(str(part))
             elif isinstance(part, int | float | np.integer | np.floating):
-                if abs(part) < 1e30:
+                if -1e30 < part < 1e30:
                     group.append(float(part))
             elif part is not None:
                 waiting.append(part)

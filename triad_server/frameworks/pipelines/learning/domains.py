@@ -58,7 +58,7 @@ class FieldProbe:
     def domain(self, stays_numeric: bool) -> Domain:
         """Study the field. One that feeds a derived feature `stays_numeric`, even if coded."""
         column, blank = self.box.data[self.name], self.box.blanks[self.name]
-        marker = None if pd.isna(blank) else level_text(blank)  # type: ignore[call-overload]
+        marker = None if pd.isna(blank) else level_text(blank)
         present = column.dropna() if marker is None else column[column.notna() & (column != blank)]
         if _holds_numbers(column):
             found = self._of_numbers(np.unique(present.to_numpy(np.float64)), stays_numeric)
@@ -210,7 +210,7 @@ def grid_of(values: Floats, constants: Sequence[Group]) -> Floats:
                 inner = [knots[:-1] + share * np.diff(knots) for share in (0.25, 0.5, 0.75)]
                 marked += [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), *inner]
     rounded = [rounding(np.append(odd[::8], far)) for rounding in ROUNDINGS.values()]
-    grid = np.unique(np.concatenate((some, odd, *marked, *rounded)) + 0.0)
+    grid: Floats = np.unique(np.concatenate((some, odd, *marked, *rounded)) + 0.0)
     return grid[np.abs(grid) <= FARTHEST]
 
 
