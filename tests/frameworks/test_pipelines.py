@@ -307,6 +307,7 @@ def test_the_final_models_refusal_names_the_users_column():
 
 class AddRatio(TransformerMixin, BaseEstimator):
     def fit(self, frame, y=None):
+        self.is_fitted_ = True
         return self
 
     def transform(self, frame):

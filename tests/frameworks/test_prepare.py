@@ -50,6 +50,10 @@ def trees():
     return lightgbm.LGBMClassifier(n_estimators=5, min_child_samples=5, **QUIET)
 
 
+def stumps():
+    return trees().set_params(max_depth=1)
+
+
 def tied(model, prepare=None, derive=None, frame=X):
     trained, _ = with_preparation(read_model(model), prepare, derive or {})
     return tie_to_data(trained, frame)
@@ -155,7 +159,7 @@ def test_a_blank_that_only_the_other_rows_could_fill_is_refused():
     assert not fitted.schema.features[0].takes_missing
 
 
-@pytest.mark.parametrize("model", [logistic, trees])
+@pytest.mark.parametrize("model", [logistic, stumps])
 def test_an_applicant_whom_the_function_fails_on_gets_an_error_after_saving(model, tmp_path):
     def prepare(frame):
         if (frame["age"] > 150).any():

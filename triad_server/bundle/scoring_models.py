@@ -122,6 +122,7 @@ def _message(
             message.ensemble.base_score = base
             for member, own in predictor.with_columns():
                 written = _message(columns[own], member.predictor, member.link, with_means)
+                written.rounding = member.rounding
                 message.ensemble.members.append(written)
                 message.ensemble.weights.append(member.weight)
     return message

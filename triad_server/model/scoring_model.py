@@ -51,7 +51,7 @@ class ScoringModel:
         """Make a model whose raw score is `base` plus the weighted predictions of some models."""
         schema = Schema.shared_by([model.schema for model in models])
         pairs = list(zip(models, weights, strict=True))
-        members = tuple(Member(model.predictor, model.link, weight) for model, weight in pairs)
+        members = tuple(Member(m.predictor, m.link, weight, m.rounding) for m, weight in pairs)
         columns = tuple(column for model in models for column in model.columns)
         rounding = sum(abs(weight) * model.link.scale * model.rounding for model, weight in pairs)
         return cls(schema, columns, Ensemble(members, base), link, rounding)
@@ -96,6 +96,16 @@ class ScoringModel:
             blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
             return np.concatenate(list(map(self.raw_scores, blocks)))
         return self._where_scored(self.predictor.score(self.reader.read(rows)), rows)
+
+    def rounding_of(self, rows: Floats) -> Floats | float:
+        """Bound the library's rounding for each row.
+
+        An ensemble's `rounding` is for the steepest part of each member's link, so under an
+        isotonic calibration it is far too wide for nearly every row.
+        """
+        if self.rounding and isinstance(self.predictor, Ensemble):
+            return self.predictor.rounding_of(self.reader.read(rows))
+        return self.rounding
 
     def errors_of(self, rows: Floats) -> dict[int, TriadError]:
         """Refuse each encoded row that the model has no score for, naming the feature."""

@@ -112,7 +112,7 @@ class ProbedSource(StepsSource):
         return self._behind_kept_steps(training)
 
     def _behind_kept_steps(self, training: Training) -> list[Source]:
-        served, rows = self._final, self._final_rows(training.frame())
+        served, rows = self.inner, self._final_rows(training.frame())
         frame = partial(library_frame, served, rows)
         after = AfterSteps(
             rows, frame, training.labels, training.weights, training.bagging, training
@@ -123,17 +123,17 @@ class ProbedSource(StepsSource):
 
     def _replica_of(self, final: Source, model: ScoringModel, study: Study) -> "ProbedSource":
         replica = ProbedSource(final.library_object, study, model)
-        replica._final, replica.framework = final, self.framework
+        replica.inner, replica.framework = final, self.framework
         return replica
 
     def with_parameters(self, params: Mapping[str, Any]) -> Source:
-        self._final = self._final.with_parameters(params)
+        self.inner = self.inner.with_parameters(params)
         return self
 
     def _final_rows(self, frame: pd.DataFrame) -> Floats:
         return self.study.box.rows({n: frame[n].to_numpy() for n in self.model.schema.field_names})
 
-    def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _inner_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         # The rows have the codes of the served final model, which a replica need not share.
         return library_frame(self.study.box.final, self._final_rows(frame))
 

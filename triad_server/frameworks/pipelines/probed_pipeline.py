@@ -106,7 +106,7 @@ class _ProbedPipelineSource(ProbedSource):
     def _replica(self, training: Training, drawn: Ints) -> tuple[Source, Any]:
         """Fit one replica, and return its steps too, or None if they could not be refitted."""
         box, inputs = self.study.box, self._feeding.inputs(self.study.box.data)
-        refitted = partial(self._recipe.refitted, self._final, box.encoded, inputs, training, drawn)
+        refitted = partial(self._recipe.refitted, self.inner, box.encoded, inputs, training, drawn)
         with suppress(Exception):  # The user's own step may raise anything on a resample.
             steps, final = refitted(steps_too=True)
             study = replace(self.study, box=replace(box, steps=self._feeding.steps(steps)))
@@ -118,7 +118,7 @@ class _ProbedPipelineSource(ProbedSource):
         return self._proved(self._recipe.steps, final, self.study), None
 
     def _proved(self, steps: Any, final: Source, study: Study) -> Source:
-        (model,) = behind_steps(study, [in_terms_of(self._final, final)])
+        (model,) = behind_steps(study, [in_terms_of(self.inner, final)])
         replica = self._replica_of(final, model, study)
         last = self.library_object.steps[-1][0], final.library_object
         replica.library_object = Pipeline([*steps.steps, last])

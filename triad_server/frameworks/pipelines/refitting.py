@@ -136,7 +136,9 @@ class Recipe:
             for sampler in (sampler for before, sampler in self.samplers if before == at):
                 # A sampler's parameters may name the classes by the user's own labels.
                 classes = np.array(final.classes or (0, 1))
-                given, named = _seeded(sampler, seed).fit_resample(given, classes[y.astype(np.intp)])
+                given, named = _seeded(sampler, seed).fit_resample(
+                    given, classes[y.astype(np.intp)]
+                )
                 y = (np.asarray(named) == classes[1]).astype(np.intp)
             if at < len(steps.steps):
                 given = steps.steps[at][1].fit_transform(given, y)

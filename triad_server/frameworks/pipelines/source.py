@@ -1,13 +1,11 @@
 """A pipeline tied to its data: the final model's own source, behind the pipeline's steps."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import Pipeline
@@ -21,12 +19,11 @@ from triad_server.frameworks.pipelines.steps import all_passing_except, kind_of,
 from triad_server.frameworks.pipelines.tracing import Trace, leaves_of
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
-from triad_server.method.exact_terms import OwnStatistics
+from triad_server.frameworks.wrapped import WrappedSource
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import Column
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
-from triad_server.reasons.policy import Adverse
 
 # The libraries of steps whose versions go into the provenance, by the name that imports each.
 _DISTRIBUTIONS = {
@@ -62,11 +59,8 @@ def trace_into_model(final: Source, names: Sequence[str], trace: Trace) -> list[
     return shapes
 
 
-class StepsSource(Source):
-    """A `final` model behind some steps. It has no native file, as that would not take raw fields.
-
-    `owners` has, for each of the final model's features, the position of the one it is made from.
-    """
+class StepsSource(WrappedSource):
+    """A `final` model behind some steps. It has no native file: that would not take raw fields."""
 
     def __init__(
         self,
@@ -76,17 +70,8 @@ class StepsSource(Source):
         owners: Sequence[int],
         levels: Mapping[str, Sequence[object]],
     ) -> None:
-        self.library_object, self._final, self.model = library_object, final, model
-        self._owners, self._levels, self._is_sampled = list(owners), levels, False
-        self.framework, self.packages = final.framework, final.packages
-        self.binary, self.classes = final.binary, final.classes
-        self.falls_with_target = final.falls_with_target
-        constrained = (owners[final.model.schema.positions[name]] for name in final.monotone)
-        self.monotone = [model.schema.names[at] for at in sorted(set(constrained))]
-
-    @abstractmethod
-    def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Run the user's own steps, and give their output as the final model takes it."""
+        super().__init__(final, model, owners, library_object)
+        self._levels, self._is_sampled = levels, False
 
     def _name_as_pipeline(self, recipe: Recipe) -> None:
         self.framework, self._is_sampled = f"{self.framework} pipeline", bool(recipe.samplers)
@@ -97,32 +82,10 @@ class StepsSource(Source):
 
     def started_from_offset(self, labels: Labels | None, weights: Floats | None) -> bool | None:
         # A sampler changes the share of each outcome, so these labels are not the model's own.
-        return self._final.started_from_offset(None if self._is_sampled else labels, weights)
-
-    def library_scores(self, frame: pd.DataFrame) -> Floats:
-        return self._final.library_scores(self._transformed(frame))
-
-    def library_predictions(self, frame: pd.DataFrame) -> Floats | None:
-        return self._final.library_predictions(self._transformed(frame))
-
-    def library_contributions(self, frame: pd.DataFrame) -> Floats | None:
-        if (by_column := self._final.library_contributions(self._transformed(frame))) is None:
-            return None
-        summed = np.zeros((len(frame), len(self.model.schema)))
-        np.add.at(summed.T, self._owners, by_column.T)
-        return summed
+        return self.inner.started_from_offset(None if self._is_sampled else labels, weights)
 
     def typed_levels(self, feature: Feature) -> Sequence[object]:
         return self._levels[feature.name]
-
-    def own_statistics(self) -> Sequence[OwnStatistics]:
-        return self._final.own_statistics()
-
-    def why_replicas(self) -> str | None:
-        return self._final.why_replicas()
-
-    def why_not_adverse(self, adverse: Adverse) -> str | None:
-        return self._final.why_not_adverse(adverse)
 
 
 class PipelineSource(StepsSource):
@@ -170,7 +133,7 @@ class PipelineSource(StepsSource):
         served, encoded = self._prober.preprocessing, self._prober.encoded
         with running_under(served.settings):
             steps, final = self._recipe.refitted(
-                self._final, encoded, inputs, training, drawn, steps_too
+                self.inner, encoded, inputs, training, drawn, steps_too
             )
             trace = Trace(steps, inputs[:1])
         prober = replace(self._prober, preprocessing=replace(served, steps=steps), final=final)
@@ -184,6 +147,6 @@ class PipelineSource(StepsSource):
             self._levels,
         )
 
-    def _transformed(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _inner_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         output = self._prober.preprocessing.transform(frame)
-        return library_frame(self._final, self._prober.encoded(output))
+        return library_frame(self.inner, self._prober.encoded(output))

@@ -36,7 +36,13 @@ _TESTED_GAPS = 4
 _SLIVER = 1e-6
 # The label of a point that no formula explains yet.
 _LOOSE = -1
-_FITTERS = formulas.lines, formulas.probits, formulas.powers, formulas.polynomials, formulas.shifted_powers
+_FITTERS = (
+    formulas.lines,
+    formulas.probits,
+    formulas.powers,
+    formulas.polynomials,
+    formulas.shifted_powers,
+)
 
 
 class Table(ABC):
