@@ -3,9 +3,11 @@
 tests/conformance has its answers and its errors, over gRPC and HTTP.
 """
 
+import asyncio
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -18,6 +20,7 @@ from tests.support.records import files_of, records_in, run_replay
 from triad_server.bundle.file import bundle_of, load
 from triad_server.reasons.levers import Lever, Move
 from triad_server.service import engine
+from triad_server.service.admission import batching
 from triad_server.service.parsing import SERVICE
 from triad_server.service.settings import Limits
 from triad_server.wire.generated.v1 import changes_pb2
@@ -90,6 +93,35 @@ def test_one_long_search_holds_up_no_other_search(bundle, monkeypatch):
         wait_until(lambda: begun)
         assert all(search(server).result().counteroffer.plans for _ in range(3))
         assert not long.done()
+
+
+def test_searches_that_are_not_long_take_one_thread_from_other_calls(bundle, monkeypatch):
+    monkeypatch.setattr(batching, "_LONG_SEARCH_SECONDS", 3600)
+    with InProcess(bundle) as server:
+        with stalled(monkeypatch) as begun:
+            flood = [search(server) for _ in range(5)]
+            wait_until(lambda: server.inside("searches") == 5 and begun)
+            server.stub.Explain(pb.ExplainRequest(features=DECLINED))
+            assert len(begun) == 1
+        assert all(call.result().counteroffer.plans for call in flood)
+
+
+def test_the_next_search_waits_for_as_long_as_the_last_one_took(monkeypatch):
+    async def scenario():
+        work, timers, now = [], [], 10.0
+        monkeypatch.setattr(batching, "time", SimpleNamespace(monotonic=lambda: now))
+        queue = batching.SearchQueue(list, SimpleNamespace(submit=work.append))
+        request = object()
+        first, _ = queue.submit(request), queue.submit(request)
+        asyncio.get_running_loop().call_later = lambda *timer: timers.append(timer)
+        now += 0.03125
+        work.pop()()
+        assert await first is request and not work
+        ((pause, resume, *arguments),) = timers
+        resume(*arguments)
+        assert (pause, len(work)) == (0.03125, 1)
+
+    asyncio.run(scenario())
 
 
 def test_a_search_that_would_expire_in_the_queue_is_shed(bundle, monkeypatch):

@@ -19,6 +19,8 @@ _TARGET_SIZE, _LINGER_ITERATIONS = 32, 8
 _SIZE_DIVISOR = 8
 # The longest micro-batch's duration decays by this factor, as it may have been a passing stall.
 _PEAK_DECAY = 0.998
+# Most searches take a few milliseconds. One that has run for this long may run for a second more.
+_LONG_SEARCH_SECONDS = 0.1
 
 Explain = Callable[[Sequence[AcceptedRequest]], list[Outcome]]
 _MicroBatch = dict[asyncio.Future[Outcome], AcceptedRequest]
@@ -29,16 +31,14 @@ class AdaptiveBatcher:
 
     A request goes straight to a worker if none is busy with this queue. The requests that arrive
     meanwhile form the next micro-batch, which costs much less than explaining them one by one.
-    With `one_at_a_time`, each request is a micro-batch of its own.
     """
 
-    def __init__(
-        self, explain: Explain, pool: Executor, threads: int, one_at_a_time: bool = False
-    ) -> None:
+    def __init__(self, explain: Explain, pool: Executor, threads: int) -> None:
         self._explain, self._pool, self._threads = explain, pool, threads
-        self._one_at_a_time = one_at_a_time
         self._queue: deque[tuple[AcceptedRequest, asyncio.Future[Outcome]]] = deque()
-        self._running = self._linger = 0
+        # When each running micro-batch was started, oldest first.
+        self._running: list[float] = []
+        self._linger = 0
         self._is_crowded = self._is_lingering = False
         self._mean_seconds = self._peak_seconds = 0.0
         self._latest_seconds_left = math.inf
@@ -90,8 +90,8 @@ class AdaptiveBatcher:
             loop.call_soon(self._dispatch)
             return
         while self._needs_a_worker() and (batch := self._next_batch()):
-            self._running += 1
-            work = partial(self._work, loop, batch, time.monotonic())
+            self._running.append(started := time.monotonic())
+            work = partial(self._work, loop, batch, started)
             # A millisecond or two of work that holds the GIL would take far longer on a worker,
             # which would have to contend with the busy event loop.
             is_brief = self._is_crowded and _TARGET_SIZE // 4 <= len(batch) <= _TARGET_SIZE
@@ -101,13 +101,13 @@ class AdaptiveBatcher:
                 self._pool.submit(work)
 
     def _needs_a_worker(self) -> bool:
-        if not self._queue or self._running == self._threads:
+        if not self._queue or len(self._running) == self._threads:
             return False
         # With less than a full micro-batch to do, a second worker would only contend for the GIL.
         return not self._running or len(self._queue) >= self._max_size()
 
     def _max_size(self) -> int:
-        rows = 1 if self._one_at_a_time else self._queue[0][0].served.slice_rows
+        rows = self._queue[0][0].served.slice_rows
         meets_deadlines = self._peak_seconds <= self._latest_seconds_left
         return rows if meets_deadlines else max(1, rows // _SIZE_DIVISOR)
 
@@ -128,13 +128,49 @@ class AdaptiveBatcher:
         loop.call_soon_threadsafe(self._deliver, batch, outcomes, started)
 
     def _deliver(self, batch: _MicroBatch, outcomes: list[Outcome], started: float) -> None:
+        for future, outcome in zip(batch, outcomes, strict=True):
+            if not future.cancelled():
+                future.set_result(outcome)
+        self._free_worker(started)
+
+    def _free_worker(self, started: float) -> None:
         seconds = time.monotonic() - started
         # A moving average, so that one stall does not cause the next calls to be shed.
         self._mean_seconds += (seconds - self._mean_seconds) / 8
         self._peak_seconds = max(seconds, _PEAK_DECAY * self._peak_seconds)
-        for future, outcome in zip(batch, outcomes, strict=True):
-            if not future.cancelled():
-                future.set_result(outcome)
-        self._running -= 1
+        self._running.remove(started)
         if not self._is_lingering:
             self._dispatch()
+
+
+class SearchQueue(AdaptiveBatcher):
+    """A queue of searches, paced so that a flood of them leaves the GIL to other calls.
+
+    Another call takes the GIL dozens of times, and would wait each time for a busy thread. So
+    searches run one at a time, with a pause after each. A second thread lets them pass a long one.
+    """
+
+    THREADS = 2
+
+    def __init__(self, search: Explain, pool: Executor) -> None:
+        super().__init__(search, pool, threads=1)
+        self._timer: asyncio.TimerHandle | None = None
+
+    def _needs_a_worker(self) -> bool:
+        """Say whether a search may start. If that is only a matter of time, ask again then."""
+        if self._timer:
+            self._timer.cancel()
+        if not self._queue or len(self._running) == self.THREADS:
+            return False
+        wait = self._running[0] + _LONG_SEARCH_SECONDS - time.monotonic() if self._running else 0
+        if wait > 0:
+            self._timer = asyncio.get_running_loop().call_later(wait, self._dispatch)
+        return wait <= 0
+
+    def _max_size(self) -> int:
+        return 1
+
+    def _free_worker(self, started: float) -> None:
+        """Pause for as long as the search took. Its answer does not wait for the pause."""
+        pause = min(time.monotonic() - started, _LONG_SEARCH_SECONDS)
+        asyncio.get_running_loop().call_later(pause, super()._free_worker, started)

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from triad_server.errors import Reason, TriadError
 from triad_server.service.admission.backlog import Backlog
-from triad_server.service.admission.batching import AdaptiveBatcher, Explain
+from triad_server.service.admission.batching import AdaptiveBatcher, Explain, SearchQueue
 from triad_server.service.admission.limits import ConcurrencyLimit, ReadLimit
 from triad_server.service.engine import AcceptedRequest, Outcome
 from triad_server.service.served import ServedModel
@@ -36,9 +36,6 @@ _KINDS = {
     "BatchExplain": "batches",
     "WhatWouldChange": "searches",
 }
-# With two threads, one long search delays no other. Each further thread would only take another
-# share of the GIL from the event loop.
-_SEARCH_THREADS = 2
 
 
 class Workers:
@@ -85,10 +82,8 @@ class Admission:
         # Costly models have their own threads, so that they delay no cheap model.
         self.cheap, self.costly = (Workers(explain, settings.worker_threads) for _ in range(2))
         # A search can take a second, so searches share no limit, queue or thread with other calls.
-        self._searchers = ThreadPoolExecutor(_SEARCH_THREADS, "search")
-        self._searches = AdaptiveBatcher(
-            search, self._searchers, _SEARCH_THREADS, one_at_a_time=True
-        )
+        self._searchers = ThreadPoolExecutor(SearchQueue.THREADS, "search")
+        self._searches = SearchQueue(search, self._searchers)
         self._parser = ThreadPoolExecutor(1, "parser")
 
     @contextmanager
