@@ -21,20 +21,20 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The outcome of a search. More values may be added: whatever the status, a plan is approved.
+// The outcome of a search. More values may be added, and a plan means the same under any status.
 type ChangeStatus int32
 
 const (
 	// Never sent.
 	ChangeStatus_CHANGE_STATUS_UNSPECIFIED ChangeStatus = 0
-	// There are plans. No plan has fewer changes, and none with as many has a smaller shift.
+	// There are plans, and the search missed no smaller one.
 	ChangeStatus_CHANGE_STATUS_PROVED_LEAST ChangeStatus = 1
 	// There are plans, but a smaller one may exist.
 	ChangeStatus_CHANGE_STATUS_VALID ChangeStatus = 2
 	// No plan of up to three changes exists, with these levers.
 	ChangeStatus_CHANGE_STATUS_NONE_WITHIN_THREE ChangeStatus = 3
-	// No plan was found, but the search could not try everything, so one may exist. The limit is a
-	// count of work and not a time: asking again changes nothing, but naming fewer levers may.
+	// No plan was found, but one may exist: the search met its limit of work, or this kind of model
+	// allows no proof. Asking again changes nothing, but naming fewer levers may.
 	ChangeStatus_CHANGE_STATUS_LIMIT_REACHED ChangeStatus = 4
 	// The bundle's catalog lists no levers, so nothing may change.
 	ChangeStatus_CHANGE_STATUS_NO_LEVERS ChangeStatus = 5
@@ -113,9 +113,10 @@ type Counteroffer struct {
 
 	// Whether there are plans, and if not, why not.
 	Status ChangeStatus `protobuf:"varint,1,opt,name=status,proto3,enum=triad.v1.ChangeStatus" json:"status,omitempty"`
-	// The ways to approval, least first. Each stands alone, and two together may be declined. There
-	// is a plan for each lever that suffices alone, or else the best plan of two changes, or else the
-	// best of three.
+	// The ways to approval, least shift first. Each stands alone, and two together may be declined.
+	// There is a plan for each lever that suffices alone, or else the best plan of two changes, or else
+	// the best of three. If all of those have a supply, the least plan without one is there too, if
+	// the search finds one.
 	Plans []*Plan `protobuf:"bytes,2,rep,name=plans,proto3" json:"plans,omitempty"`
 	// The applicant's raw score with nothing changed, as in Explanation.
 	RawScore float64 `protobuf:"fixed64,3,opt,name=raw_score,json=rawScore,proto3" json:"raw_score,omitempty"`
@@ -209,7 +210,9 @@ type Plan struct {
 	// That score in points. Set when the bundle or the scorecard has a scale.
 	Points *float64 `protobuf:"fixed64,4,opt,name=points,proto3,oneof" json:"points,omitempty"`
 	// How far the applicant must move: the training percentiles between their values and the nearest
-	// approved ones, from 0 to 100 for each change, summed. It serves only to rank plans.
+	// approved ones, from 0 to 100 for each change, summed. It serves only to rank plans. A level
+	// counts the percentage of training rows that lack it, and a supply counts the percentage of
+	// training values that would be declined.
 	Shift float64 `protobuf:"fixed64,5,opt,name=shift,proto3" json:"shift,omitempty"`
 }
 

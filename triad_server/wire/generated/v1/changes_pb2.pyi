@@ -30,14 +30,14 @@ class _ChangeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ChangeSt
     CHANGE_STATUS_UNSPECIFIED: _ChangeStatus.ValueType  # 0
     """Never sent."""
     CHANGE_STATUS_PROVED_LEAST: _ChangeStatus.ValueType  # 1
-    """There are plans. No plan has fewer changes, and none with as many has a smaller shift."""
+    """There are plans, and the search missed no smaller one."""
     CHANGE_STATUS_VALID: _ChangeStatus.ValueType  # 2
     """There are plans, but a smaller one may exist."""
     CHANGE_STATUS_NONE_WITHIN_THREE: _ChangeStatus.ValueType  # 3
     """No plan of up to three changes exists, with these levers."""
     CHANGE_STATUS_LIMIT_REACHED: _ChangeStatus.ValueType  # 4
-    """No plan was found, but the search could not try everything, so one may exist. The limit is a
-    count of work and not a time: asking again changes nothing, but naming fewer levers may.
+    """No plan was found, but one may exist: the search met its limit of work, or this kind of model
+    allows no proof. Asking again changes nothing, but naming fewer levers may.
     """
     CHANGE_STATUS_NO_LEVERS: _ChangeStatus.ValueType  # 5
     """The bundle's catalog lists no levers, so nothing may change."""
@@ -53,19 +53,19 @@ class _ChangeStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ChangeSt
     """
 
 class ChangeStatus(_ChangeStatus, metaclass=_ChangeStatusEnumTypeWrapper):
-    """The outcome of a search. More values may be added: whatever the status, a plan is approved."""
+    """The outcome of a search. More values may be added, and a plan means the same under any status."""
 
 CHANGE_STATUS_UNSPECIFIED: ChangeStatus.ValueType  # 0
 """Never sent."""
 CHANGE_STATUS_PROVED_LEAST: ChangeStatus.ValueType  # 1
-"""There are plans. No plan has fewer changes, and none with as many has a smaller shift."""
+"""There are plans, and the search missed no smaller one."""
 CHANGE_STATUS_VALID: ChangeStatus.ValueType  # 2
 """There are plans, but a smaller one may exist."""
 CHANGE_STATUS_NONE_WITHIN_THREE: ChangeStatus.ValueType  # 3
 """No plan of up to three changes exists, with these levers."""
 CHANGE_STATUS_LIMIT_REACHED: ChangeStatus.ValueType  # 4
-"""No plan was found, but the search could not try everything, so one may exist. The limit is a
-count of work and not a time: asking again changes nothing, but naming fewer levers may.
+"""No plan was found, but one may exist: the search met its limit of work, or this kind of model
+allows no proof. Asking again changes nothing, but naming fewer levers may.
 """
 CHANGE_STATUS_NO_LEVERS: ChangeStatus.ValueType  # 5
 """The bundle's catalog lists no levers, so nothing may change."""
@@ -104,9 +104,10 @@ class Counteroffer(_message.Message):
     """That score in points. Set when the bundle or the scorecard has a scale."""
     @_builtins.property
     def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]:
-        """The ways to approval, least first. Each stands alone, and two together may be declined. There
-        is a plan for each lever that suffices alone, or else the best plan of two changes, or else the
-        best of three.
+        """The ways to approval, least shift first. Each stands alone, and two together may be declined.
+        There is a plan for each lever that suffices alone, or else the best plan of two changes, or else
+        the best of three. If all of those have a supply, the least plan without one is there too, if
+        the search finds one.
         """
 
     def __init__(
@@ -156,7 +157,9 @@ class Plan(_message.Message):
     """That score in points. Set when the bundle or the scorecard has a scale."""
     shift: _builtins.float
     """How far the applicant must move: the training percentiles between their values and the nearest
-    approved ones, from 0 to 100 for each change, summed. It serves only to rank plans.
+    approved ones, from 0 to 100 for each change, summed. It serves only to rank plans. A level
+    counts the percentage of training rows that lack it, and a supply counts the percentage of
+    training values that would be declined.
     """
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:

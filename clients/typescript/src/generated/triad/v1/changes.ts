@@ -13,19 +13,19 @@ export const protobufPackage = "triad.v1";
 
 export const protobufFileName = "triad/v1/changes.proto";
 
-/** The outcome of a search. More values may be added: whatever the status, a plan is approved. */
+/** The outcome of a search. More values may be added, and a plan means the same under any status. */
 export const ChangeStatus = {
   /** CHANGE_STATUS_UNSPECIFIED - Never sent. */
   CHANGE_STATUS_UNSPECIFIED: "CHANGE_STATUS_UNSPECIFIED",
-  /** CHANGE_STATUS_PROVED_LEAST - There are plans. No plan has fewer changes, and none with as many has a smaller shift. */
+  /** CHANGE_STATUS_PROVED_LEAST - There are plans, and the search missed no smaller one. */
   CHANGE_STATUS_PROVED_LEAST: "CHANGE_STATUS_PROVED_LEAST",
   /** CHANGE_STATUS_VALID - There are plans, but a smaller one may exist. */
   CHANGE_STATUS_VALID: "CHANGE_STATUS_VALID",
   /** CHANGE_STATUS_NONE_WITHIN_THREE - No plan of up to three changes exists, with these levers. */
   CHANGE_STATUS_NONE_WITHIN_THREE: "CHANGE_STATUS_NONE_WITHIN_THREE",
   /**
-   * CHANGE_STATUS_LIMIT_REACHED - No plan was found, but the search could not try everything, so one may exist. The limit is a
-   * count of work and not a time: asking again changes nothing, but naming fewer levers may.
+   * CHANGE_STATUS_LIMIT_REACHED - No plan was found, but one may exist: the search met its limit of work, or this kind of model
+   * allows no proof. Asking again changes nothing, but naming fewer levers may.
    */
   CHANGE_STATUS_LIMIT_REACHED: "CHANGE_STATUS_LIMIT_REACHED",
   /** CHANGE_STATUS_NO_LEVERS - The bundle's catalog lists no levers, so nothing may change. */
@@ -135,9 +135,10 @@ export interface Counteroffer {
   /** Whether there are plans, and if not, why not. */
   status: ChangeStatus;
   /**
-   * The ways to approval, least first. Each stands alone, and two together may be declined. There
-   * is a plan for each lever that suffices alone, or else the best plan of two changes, or else the
-   * best of three.
+   * The ways to approval, least shift first. Each stands alone, and two together may be declined.
+   * There is a plan for each lever that suffices alone, or else the best plan of two changes, or else
+   * the best of three. If all of those have a supply, the least plan without one is there too, if
+   * the search finds one.
    */
   plans: Plan[];
   /** The applicant's raw score with nothing changed, as in Explanation. */
@@ -172,7 +173,9 @@ export interface Plan {
     | undefined;
   /**
    * How far the applicant must move: the training percentiles between their values and the nearest
-   * approved ones, from 0 to 100 for each change, summed. It serves only to rank plans.
+   * approved ones, from 0 to 100 for each change, summed. It serves only to rank plans. A level
+   * counts the percentage of training rows that lack it, and a supply counts the percentage of
+   * training values that would be declined.
    */
   shift: number;
 }
