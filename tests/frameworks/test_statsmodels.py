@@ -34,6 +34,8 @@ def coefficients(results, n_bags=4, **options):
         (X, X),
         (DESIGN.to_numpy(), X),
         (DESIGN.to_numpy(), DESIGN),
+        (DESIGN.to_numpy(), X.to_numpy()),
+        (DESIGN, X.to_numpy()),
         (sm.add_constant(X.to_numpy(), prepend=False), X),
     ],
 )
@@ -42,6 +44,12 @@ def test_the_constant_is_the_intercept_and_no_field(design, data):
     result = explained(results, data)
     assert result.decisions["probability"].to_numpy() == approx(results.predict(), abs=1e-12)
     assert result.channels["feature"].nunique() == 2
+
+
+def test_prepare_may_add_the_constant_to_an_array():
+    results = sm.Logit(BAD, DESIGN).fit(disp=0)
+    result = explained(results, X, prepare=lambda frame: np.insert(frame.to_numpy(), 0, 1, axis=1))
+    assert result.decisions["probability"].to_numpy() == approx(results.predict(), abs=1e-9)
 
 
 def test_a_field_that_was_always_one_stays_a_field():

@@ -10,7 +10,7 @@ from statsmodels.discrete.discrete_model import Logit, Probit
 from statsmodels.genmod.families import Binomial, links
 from statsmodels.genmod.generalized_linear_model import GLM
 
-from triad_server.data.names import match_columns
+from triad_server.data.names import is_unnamed, match_columns
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.frameworks.statsmodels.source import RegressionSource, require_no_blanks
@@ -22,7 +22,7 @@ _INTERCEPT_NAMES = ("const", "constant", "intercept", "ones", "bias")
 
 
 class TrainedRegression(Trained):
-    """Fitted results. `feature_names` include the intercept's column, which the data may lack."""
+    """Fitted results. The intercept's column is no feature, and the data may have it or not."""
 
     framework = RegressionSource.framework
 
@@ -30,20 +30,21 @@ class TrainedRegression(Trained):
         self._results, model = results, results.model
         names = list(map(str, model.exog_names))
         self._intercept = _intercept_of(model, names)
-        is_named = not isinstance(model.data.orig_exog, np.ndarray | list)
-        self._is_named = is_named and not all(map(str.isdigit, self._without_intercept(names)))
+        names = self._without_intercept(names)
+        is_array = isinstance(model.data.orig_exog, np.ndarray | list)
+        self._is_named = not (is_array or all(map(str.isdigit, names)))
         self.feature_names = names if self._is_named else unnamed_features(len(names))
         self.known_categorical = [False] * len(names)
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
-        columns = list(frame.columns)
-        if self._is_named or len(columns) != len(self.feature_names):
-            wanted = self._without_intercept(self.feature_names)
-            names = match_columns(wanted, columns)
-        else:
+        columns, at = list(frame.columns), self._intercept
+        by_position = not self._is_named or is_unnamed(columns)
+        if by_position and at is not None and len(columns) == len(self.feature_names) + 1:
+            if not frame.iloc[:, at].eq(1).all():
+                raise DataError(f"column {at} must be the model's constant, all ones")
             names = self._without_intercept(columns)
-            if self._intercept is not None and not frame.iloc[:, self._intercept].eq(1).all():
-                raise DataError(f"column {self._intercept} must be the model's constant, all ones")
+        else:
+            names = match_columns(self.feature_names, columns)
         require_no_blanks(frame[names])
         return RegressionSource(self._results, names, self._intercept)
 
