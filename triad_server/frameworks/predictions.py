@@ -52,7 +52,7 @@ def require_same_predictions(
     A link can be steep, so the tolerance applies to the score going in as well as to the result.
     """
     raw_scores = model.raw_scores(rows)
-    slack = tolerance * (1 + np.abs(raw_scores)) + model.rounding
+    slack = tolerance * (1 + np.abs(raw_scores)) + model.rounding_of(rows)
     low, high = predict(link, raw_scores - slack), predict(link, raw_scores + slack)
     margin = tolerance * np.maximum(1, np.abs(np.nan_to_num(theirs)))
     if wrong := np.count_nonzero(~((low - margin <= theirs) & (theirs <= high + margin))):
