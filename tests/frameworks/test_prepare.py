@@ -117,6 +117,14 @@ def test_scores_are_the_users_own_for_new_applicants_and_at_every_edge(name, mod
     assert fitted.raw_scores(frame) == approx(expected, rel=1e-10, abs=1e-10)
 
 
+def test_trees_may_be_given_float32():
+    def prepare(frame):
+        return frame[["loan", "pay", "age"]].astype("float32")
+
+    model, fitted = behind(prepare, trees)
+    assert fitted.raw_scores(NEW) == approx(own_scores(model, prepare(NEW)))
+
+
 def test_fills_caps_bins_and_lookups_keep_a_linear_model_exact():
     _, fitted = behind(binned)
     features = {feature.name: feature for feature in fitted.schema.features}

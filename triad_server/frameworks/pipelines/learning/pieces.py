@@ -128,8 +128,8 @@ class StepTable(Table):
 
     def _labels_of(self, x: Floats, y: Floats) -> Floats:
         if not len(self.x) and self._edges is not None:
-            # A rounded number equals itself only when it is whole, which shows nothing.
-            is_telling = (x != np.round(x, 6)) & (np.abs(x) > 1e-6)
+            # A number that is round already comes through any rounding, which shows nothing.
+            is_telling = (x != np.round(x, 6)) & (x != x.astype(np.float32)) & (np.abs(x) > 1e-6)
             self._may_pass = bool((x == y).all() or (x == y)[is_telling].sum() >= _FEWEST_ROUNDED)
         return np.where((x == y) & self._may_pass, self._PASSES, sides_of(self._edges, y))
 
