@@ -92,11 +92,12 @@ def bins():
 
 @dataclass
 class Kind:
-    """`proves` is the most changes at which every answer must be proved."""
+    """`proves` is the most changes at which every plan must be proved least."""
 
     model: object
     proves: int = 3
     derive: dict | None = None
+    proves_none: bool = True
 
 
 ONE_LEVER = {"cover": "12 / cards", "strain": "loan / 7 - 1"}
@@ -119,9 +120,9 @@ KINDS = {
     "bins": Kind(bins()),
     "line": Kind(line(), proves=1),
     "derived": Kind(boosted(zero_as_missing=True), derive=ONE_LEVER),
-    "ratio": Kind(boosted(), proves=1, derive={"burden": "loan / income"}),
+    "ratio": Kind(boosted(), proves=1, derive={"burden": "loan / income"}, proves_none=False),
     "vote of two": Kind(
-        VotingClassifier([("a", boosted()), ("b", line())], voting="soft"), proves=0
+        VotingClassifier([("a", boosted()), ("b", line())], voting="soft"), proves=1
     ),
 }
 
@@ -181,8 +182,7 @@ def shifts_of(lever, own):
     def rank(value):
         return 50 * ((seen < value).mean() + (seen <= value).mean())
 
-    start = rank(np.median(seen) if pd.isna(own) else own)
-    return np.where(allowed, [abs(rank(value) - start) for value in values], np.inf)
+    return np.where(allowed, [abs(rank(value) - rank(own)) for value in values], np.inf)
 
 
 def grids(table, place, shifts, size):
@@ -202,12 +202,15 @@ SHARES = {name: shares_of(name) for name in FIELDS}
 
 
 def least_plans(approved, place, shifts):
-    """Give the least shift of each smallest set of fields that has a plan."""
+    """Give the least shift of each smallest set of fields that has a plan.
+
+    If all of those sets have a blank, give the same again for the fields that are not blank.
+    """
     blanks = {name for name in shifts if pd.isna(VALUES[name][place[name]])}
+    # What is supplied costs only the share of it that is declined.
+    shifts = shifts | {name: np.where(shifts[name] < np.inf, 0, np.inf) for name in blanks}
     for size in 1, 2, 3:
         found = {}
-        if size == 2:  # From here, what is supplied costs only the share of it that is declined.
-            shifts = shifts | {name: np.where(shifts[name] < np.inf, 0, np.inf) for name in blanks}
         for names, grid, moved in grids(approved, place, shifts, size):
             if not (good := grid & (moved < np.inf)).any():
                 continue
@@ -217,10 +220,16 @@ def least_plans(approved, place, shifts):
             )
             supplied = tuple(axis for axis, name in enumerate(ordered) if name in blanks)
             shares = (good * math.prod(weights)).sum(supplied, keepdims=True)
-            found[names] = (moved + 100 * (1 - shares) * (size > 1))[good].min()
+            found[names] = (moved + 100 * (1 - shares))[good].min()
         if found:
-            return found
-    return {}
+            if size > 1:  # Only the least is given, or one of those that tie with it.
+                found = {
+                    k: shift for k, shift in found.items() if shift < min(found.values()) + 1e-3
+                }
+            observed = {name: shifts[name] for name in shifts.keys() - blanks}
+            is_unsure = all(names & blanks for names in found)
+            return [found, *(least_plans(approved, place, observed) if is_unsure else ())]
+    return []
 
 
 def check_plan(plan, scores, approved, place, shifts):
@@ -277,20 +286,25 @@ def test_plans_are_valid_and_least_and_none_means_none(world):
         for plan in answer.plans:
             check_plan(plan, scores, approved, place, shifts)
         expected = least_plans(approved, place, shifts)
-        size = len(next(iter(expected), ()))
-        sizes.add(size)
-        # These fields have so few values that even a search that proves nothing tries them all.
-        assert {len(plan.changes) for plan in answer.plans} == {size} - {0}
+        expected_sizes = [len(next(iter(each))) for each in expected]
+        sizes.add(size := max(expected_sizes, default=0))
         if not expected:
-            unproved = [ChangeStatus.LIMIT_REACHED] * (kind.proves < 3)
+            unproved = [ChangeStatus.LIMIT_REACHED] * (not kind.proves_none)
             assert answer.status in (ChangeStatus.NONE_WITHIN_THREE, *unproved)
+            assert not answer.plans
             continue
-        unproved = [ChangeStatus.VALID] * (kind.proves < size)
+        # Where every plan needs a supplied value, the search has gone on to three changes.
+        tried = 3 if all(plan.needs_supply for plan in answer.plans) else size
+        unproved = [ChangeStatus.VALID] * (kind.proves < tried)
         assert answer.status in (ChangeStatus.PROVED_LEAST, *unproved)
         found = {frozenset(each.field for each in p.changes): p.shift for p in answer.plans}
-        assert len(found) == (len(expected) if size == 1 else 1)
-        assert found == pytest.approx({names: expected[names] for names in found}, abs=1e-3)
-        assert answer.plans[0].shift == pytest.approx(min(expected.values()), abs=1e-3)
+        assert list(found.values()) == sorted(found.values())
+        # These fields have so few values that even a search that proves nothing tries them all.
+        for least, its_size in zip(expected, expected_sizes, strict=True):
+            given = {names: found.pop(names) for names in least.keys() & found.keys()}
+            assert len(given) == (len(least) if its_size == 1 else 1)
+            assert given == pytest.approx({names: least[names] for names in given}, abs=1e-3)
+        assert not found
     assert sizes == {0, 1, 2, 3}
 
 

@@ -111,6 +111,24 @@ def test_a_line_is_crossed_where_algebra_says_even_from_outside_the_range(own):
     assert (change.value, change.low, change.high) == (40_000, 5000, 40_960)
 
 
+def test_bounds_finer_than_a_step_get_their_number_or_a_refusal(gam):
+    rows = encode_all(X.dropna()[:60], gam.encoders)
+
+    def advised(least, most):
+        answers = what_would_change(gam, rows, levers=[Lever("debt ratio", None, least, most)])
+        return [[plan.changes[0].value for plan in each.plans] for each in answers]
+
+    # A step is a millionth, and no training value lies between these bounds.
+    has_plan = [bool(values) for values in advised(0.067531, 0.067531)]
+    assert any(has_plan)
+    assert advised(0.0675309, 0.0675309) == [[0.0675309] * each for each in has_plan]
+    assert advised(0.06753091, 0.06753099) == [[0.06753099] * each for each in has_plan]
+    with pytest.raises(InputError, match="'debt ratio' has no number to advise"):
+        advised(0.1 + 0.2, 0.1 + 0.2)
+    with pytest.raises(InputError, match="whole if every training value was"):
+        what_would_change(with_levers(gam, (Lever("late", Move.DOWN, 0.2, 0.8),)), rows)
+
+
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
 def test_a_saved_bundle_gives_plans_or_says_how_to_upgrade(path):
     model = load(path).model

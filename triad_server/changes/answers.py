@@ -10,12 +10,13 @@ from triad_server.model.arrays import Floats
 class ChangeStatus(StrEnum):
     """The outcome of one applicant's search. Only the first two come with plans."""
 
-    # No plan has fewer changes, and none with as many has a smaller shift.
+    # The search missed no plan with fewer changes, nor one with as many and a smaller shift.
     PROVED_LEAST = "proved_least"
     # The plans are approved, but there may be a smaller one.
     VALID = "valid"
     NONE_WITHIN_THREE = "none_within_three"
-    # No plan was found, and the search could not try everything. There may be a plan.
+    # No plan was found, but there may be one: the search met its limit of work, or this kind of
+    # model allows no proof.
     LIMIT_REACHED = "limit_reached"
     NO_LEVERS = "no_levers"
     NO_CUTOFF = "no_cutoff"
@@ -61,18 +62,25 @@ class Plan:
 
     `shift` sums the training percentiles, from 0 to 100 for each change, that lie between the
     applicant's values and the nearest approved ones. A level costs the percentage of training rows
-    that lack it. A value that is supplied alone is measured from the median. In a plan of several
-    changes, what is supplied costs the percentage of its training values that would be declined.
+    that lack it. What is supplied costs the percentage of its training values that is declined.
     """
 
     changes: tuple[Change, ...]
     raw_score: float
     shift: float
 
+    @property
+    def needs_supply(self) -> bool:
+        """Tell whether approval rests on a missing value, whose true value may be declined."""
+        return any(change.is_supplied for change in self.changes)
+
 
 @dataclass(frozen=True)
 class Counteroffer:
-    """One applicant's answer. `raw_score` is the applicant's own, and `plans` come least first.
+    """One applicant's answer. `raw_score` is the applicant's own.
+
+    `plans` come in order of their shift. They are those with the fewest changes. If all of those
+    need a supplied value, the least plan that needs none is there too, if one was found.
 
     `work` is what the search of pairs and triples cost, in the units of the limit of work.
     """

@@ -19,7 +19,7 @@ _BLOCK_STEPS = 2048
 class Reach(NamedTuple):
     """Where a lever may go: to a number from step `first` to `last`, or to a level in `codes`.
 
-    A number's shift is measured from the step `start`.
+    A number stays as near as it can to the step `start`: its own, or the median if it is supplied.
     """
 
     field: MovableField

@@ -1,5 +1,7 @@
 """What one field moves in a model: derived features and columns, and where those jump."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from triad_server.method.what_if_trees import Sweep
@@ -7,8 +9,10 @@ from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column
 from triad_server.model.curves import Curve, Form
+from triad_server.model.ensemble import Ensemble
 from triad_server.model.expressions import Expression
 from triad_server.model.grid import slots_of
+from triad_server.model.predictor import Predictor
 from triad_server.model.scoring_model import ScoringModel
 
 # Each of these only rises or only falls with one operand, while no operand changes its sign.
@@ -56,11 +60,20 @@ class Influence:
             isinstance(column, Column) for column in self._columns
         )
 
-        inputs = [own for c in self._columns for own in c.inputs if own.feature in self._moved]
+        # Each member that changes between the edges, with its inputs that the field moves.
+        sloped: list[tuple[Predictor, list[Column]]] = []
+        for member, its_columns in _members_of(predictor):
+            moved = (model.columns[c] for c in positions if c in its_columns)
+            inputs = [own for c in moved for own in c.inputs if own.feature in self._moved]
+            if not member.is_stepwise() and any(own.passes.any() for own in inputs):
+                sloped.append((member, inputs))
         is_number = not schema.features[at].categorical
-        passes_value = any(own.passes.any() for own in inputs)
-        self.has_slope = is_number and passes_value and not predictor.is_stepwise()
-        is_one_line = isinstance(predictor, Linear) and (not self.is_indirect or len(inputs) == 1)
+        self.has_slope = is_number and bool(sloped)
+        # One line cannot turn, whatever link follows it. A sum of two lines' links can.
+        is_one_line = len(sloped) == 1 and all(
+            isinstance(member, Linear) and (not self.is_indirect or len(inputs) == 1)
+            for member, inputs in sloped
+        )
         self.is_exact = not is_number or (
             all(_is_monotone(each, {at}) for each in self._derived.values())
             and all(map(self._has_monotone_function, self._columns))
@@ -122,6 +135,15 @@ class Influence:
             # Of a curve's pieces, only a polynomial with a square or a higher power can turn.
             return not function.parameters[function.forms == Form.POLYNOMIAL, 4:].any()
         return isinstance(function, Expression) and _is_monotone(function, passing)
+
+
+def _members_of(predictor: Predictor, start: int = 0) -> Iterator[tuple[Predictor, range]]:
+    """Yield each innermost member with the positions of its columns. A lone predictor is one."""
+    if isinstance(predictor, Ensemble):
+        for member, columns in predictor.with_columns():
+            yield from _members_of(member.predictor, start + columns.start)
+    else:
+        yield predictor, range(start, start + predictor.n_columns)
 
 
 def _read(column: AnyColumn, rows: Floats) -> Floats:

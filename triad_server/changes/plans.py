@@ -16,8 +16,9 @@ def plans_of_one(applicant: Applicant, sufficient: Sequence[Approvals]) -> list[
     for approvals in sufficient:
         shift, step = approvals.least()
         step = _rounded(approvals.reach, step, approvals.run_around(step))
-        changes.append(_change(approvals, step))
-        shifts.append(shift)
+        changes.append(change := _change(approvals, step))
+        share = change.approved_share
+        shifts.append(shift if share is None else 100 * (1 - share))
         steps.append({approvals.reach.field: step})
     return [
         None if score is None else Plan((change,), score, round(shift, _SHIFT_DECIMALS))

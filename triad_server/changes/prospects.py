@@ -16,8 +16,8 @@ class Prospect(IntEnum):
 def prospect_of(offer: Counteroffer) -> Prospect | None:
     """Class an answer. Return None if there was no search, as for an approved applicant."""
     if offer.plans:
-        supplies = (any(change.is_supplied for change in plan.changes) for plan in offer.plans)
-        return Prospect.PLAN_IF_SUPPLIED if all(supplies) else Prospect.PLAN
+        is_unsure = all(plan.needs_supply for plan in offer.plans)
+        return Prospect.PLAN_IF_SUPPLIED if is_unsure else Prospect.PLAN
     return {
         ChangeStatus.NONE_WITHIN_THREE: Prospect.NO_PLAN,
         ChangeStatus.LIMIT_REACHED: Prospect.LIMIT_REACHED,

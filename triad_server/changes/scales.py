@@ -1,7 +1,8 @@
 """The numbers that a plan may print for a field, and where each stands among the training values.
 
 A printable number is a whole count of steps. A step is 1 where training was whole, and otherwise a
-power of ten that is far finer than the field's spread. Counts of steps are held as floats.
+power of ten that is far finer than the field's spread. It is finer still if no step would lie
+between a lever's bounds. Counts of steps are held as floats.
 """
 
 import math
@@ -25,13 +26,15 @@ _TIE_BREAK = 1e-6
 class NumberScale:
     """One numeric field's steps. Its training range runs from step `first` to step `last`."""
 
-    def __init__(self, support: Support, profile: FeatureProfile) -> None:
-        self._support, decimals = support, 0
+    def __init__(self, support: Support, profile: FeatureProfile, finer: int = 0) -> None:
+        """Give the steps `finer` more decimals than usual, which is at most `spare_decimals`."""
+        self._support, usual, most = support, 0, 0
         if not profile.whole_numbers:
             largest = max(abs(support.low), abs(support.high), support.spread)
-            wanted = _DIGITS_OF_SPREAD - _digits_of(support.spread)
-            decimals = max(0, min(wanted, _MOST_DIGITS - _digits_of(largest), _MOST_DECIMALS))
-        self.steps_in_one = float(10**decimals)
+            most = max(0, min(_MOST_DIGITS - _digits_of(largest), _MOST_DECIMALS))
+            usual = max(0, min(_DIGITS_OF_SPREAD - _digits_of(support.spread), most))
+        self.spare_decimals = most - usual
+        self.steps_in_one = float(10 ** (usual + finer))
         self.first, self.last = self.step_from(support.low), self.step_up_to(support.high)
         self.percentile_cuts = np.array([self.step_up_to(cut) for cut in profile.rank_cuts])
         # The rows between two cuts lie evenly there, unless the profile knows their value.
@@ -58,6 +61,9 @@ class NumberScale:
     def step_from(self, value: float) -> float:
         """Find the first step whose number is not below a value."""
         return 0 - self.step_up_to(-value)
+
+    def has_a_step(self, least: float, most: float) -> bool:
+        return self.step_from(least) <= self.step_up_to(most)
 
     def percentiles_of(self, steps: Floats) -> Floats:
         """Place steps among the training values. Equal values share the middle of their ranks."""

@@ -46,7 +46,7 @@ def what_would_change(
     errors |= model.scorer.errors_of(rows) | dict(refused or {})
     # A bundle that can give no advice is refused here, whoever the applicants are.
     space = Space.of(model) if levers else None
-    by_field = {space.field(lever.field): lever for lever in levers if space}
+    by_field = {space.field_of(lever): lever for lever in levers if space}
     scores = model.scorer.raw_scores(rows)
     declined = policy.declined(scores).tolist() if policy else []
 
@@ -105,6 +105,22 @@ def _has_a_misspelt_level(model: PreparedModel, row: Floats) -> bool:
 def _search(
     applicant: Applicant, levers: dict[MovableField, Lever]
 ) -> tuple[ChangeStatus, list[Plan]]:
+    """Find the least plans. One that needs a supplied value may fail, so it hides no other plan."""
+    status, found = _least_plans(applicant, levers)
+    if found and all(plan.needs_supply for plan in found):
+        observed = {
+            f: lever for f, lever in levers.items() if not f.is_missing(applicant.row[f.at])
+        }
+        its_status, sure = _least_plans(applicant, observed)
+        if its_status in (ChangeStatus.VALID, ChangeStatus.LIMIT_REACHED):
+            status = ChangeStatus.VALID
+        found += sure
+    return status, sorted(found, key=lambda plan: plan.shift)
+
+
+def _least_plans(
+    applicant: Applicant, levers: dict[MovableField, Lever]
+) -> tuple[ChangeStatus, list[Plan]]:
     """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
     own, traced = applicant.row.tolist(), applicant.traced_runs()
 
@@ -120,7 +136,7 @@ def _search(
     alone = plans.plans_of_one(applicant, sufficient) if sufficient else []
     # Whether every plan with as few changes as have been tried would have been found.
     misses_none = all(alone) and all(reach.field.influence.is_exact for reach in reaches)
-    if found := sorted(filter(None, alone), key=_rank):
+    if found := list(filter(None, alone)):
         return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
 
     reaches = reaches_of(levers)
@@ -144,8 +160,3 @@ def _search(
             return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
         misses_none = False
     return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []
-
-
-def _rank(plan: Plan) -> tuple[float, float]:
-    """Order plans by shift. Of two supplied values that need none, the likelier comes first."""
-    return plan.shift, -(plan.changes[0].approved_share or 0)

@@ -11,14 +11,14 @@ from triad_server.changes.influence import Influence
 from triad_server.changes.scales import NumberScale
 from triad_server.changes.surfaces import as_tables, effort_of, surface_of
 from triad_server.engine.prepared import PreparedModel
-from triad_server.errors import InputError
+from triad_server.errors import InputError, name_some
 from triad_server.method.what_if_trees import FixedCurves
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import MissingSpellings
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
 from triad_server.model.predictor import Predictor
-from triad_server.reasons.levers import narrowed
+from triad_server.reasons.levers import Lever, narrowed
 from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
 
@@ -32,7 +32,12 @@ class MovableField:
     """
 
     def __init__(
-        self, at: int, facts: FeatureFacts, influence: Influence, specials: dict[float, bool]
+        self,
+        at: int,
+        facts: FeatureFacts,
+        influence: Influence,
+        specials: dict[float, bool],
+        finer: int,
     ) -> None:
         profile, support = facts.profile, facts.support
         if profile is None or profile.whole_numbers is None:
@@ -40,12 +45,8 @@ class MovableField:
                 "this bundle knows too little of its training values to say what would change a "
                 "decision. Run `triad upgrade --data` on it, or build it again"
             )
-        self.at, self.feature, self.influence, self.specials = (
-            at,
-            facts.feature,
-            influence,
-            specials,
-        )
+        self.at, self.feature = at, facts.feature
+        self.influence, self.specials = influence, specials
         self.scale: NumberScale | None = None
         self.steps_in_one = 1.0
         self.level_shares: dict[float, float] = {}
@@ -58,7 +59,7 @@ class MovableField:
             }
             self.lows = self.highs = np.array(list(self.level_shares))
         elif support.low <= support.high:
-            self.scale = scale = NumberScale(support, profile)
+            self.scale = scale = NumberScale(support, profile, finer)
             self.steps_in_one = scale.steps_in_one
             barred = np.array(
                 [s for v in specials if (s := scale.step_up_to(v)) == scale.step_from(v)]
@@ -125,17 +126,31 @@ class Space:
         self.members, self.parts = effort_of(self.searched.predictor)
         self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
-        self._fields: dict[str, MovableField] = {}
+        self._fields: dict[tuple[str, int], MovableField] = {}
         listed = narrowed(model.catalog.levers, (), model.schema)
-        levers = [self.field(lever.field) for lever in listed]
-        self.trace = Trace.of(self.searched.predictor, levers)
+        self.trace = Trace.of(self.searched.predictor, list(map(self.field_of, listed)))
 
     @staticmethod
     def of(model: PreparedModel) -> "Space":
         return _SPACES.get(model) or _SPACES.setdefault(model, Space(model))
 
-    def field(self, name: str) -> MovableField:
-        if name not in self._fields:
+    def field_of(self, lever: Lever) -> MovableField:
+        """Give a lever's field, with steps so fine that one lies between the lever's bounds."""
+        field, finer = self.field(lever.field), 0
+        if lever.least is None or lever.most is None:
+            return field
+        while field.scale and not field.scale.has_a_step(lever.least, lever.most):
+            if (finer := finer + 1) > field.scale.spare_decimals:
+                raise InputError(
+                    f"lever {name_some([lever.field])} has no number to advise between its least "
+                    "and its most. A plan's number has at most 15 digits, and is whole if every "
+                    "training value was"
+                )
+            field = self.field(lever.field, finer)
+        return field
+
+    def field(self, name: str, finer: int = 0) -> MovableField:
+        if (name, finer) not in self._fields:
             at = self.scorer.schema.positions[name]
             facts = self._facts[at]
             specials = dict(self._catalog.encoded_specials(self._encoders[at]))
@@ -144,10 +159,10 @@ class Space:
                 blanks = [*self._missing_numbers, parse_number(facts.feature.missing_marker or "")]
                 specials |= {blank: True for blank in blanks if blank is not None}
             specials = {value: means for value, means in specials.items() if math.isfinite(value)}
-            self._fields[name] = MovableField(
-                at, facts, Influence(self.scorer, self.searched, at), specials
+            self._fields[name, finer] = MovableField(
+                at, facts, Influence(self.scorer, self.searched, at), specials, finer
             )
-        return self._fields[name]
+        return self._fields[name, finer]
 
 
 _SPACES: WeakKeyDictionary[PreparedModel, Space] = WeakKeyDictionary()
