@@ -47,7 +47,8 @@ def test_each_format_has_the_plans(triad):
     triad(f"{COMMAND} out.jsonl")
     lines = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
     assert [line["id"] for line in lines] == ["=1", "b", "c", "d", "e"]
-    assert [change["value"] for change in lines[3]["plans"][0]["changes"]] == [500, "short"]
+    loan, term = lines[3]["plans"][0]["changes"]
+    assert (loan["number"], term["level"]) == (500, "short")
     assert lines[4]["status"] == "CHANGE_STATUS_NONE_WITHIN_THREE"
 
 

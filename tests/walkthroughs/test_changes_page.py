@@ -51,7 +51,7 @@ def test_the_page_gives_what_it_shows_and_lightgbm_agrees(data_dir, tmp_path, mo
     def approved(rows):
         return (booster.predict(rows[booster.feature_name()].astype(types)) <= 0.3).tolist()
 
-    applicant, loan = json.loads(call[3])["features"], offer["plans"][1]["changes"][0]
+    applicant, loan = json.loads(call[3])["features"], offer["plans"][0]["changes"][0]
     low, high = (loan["if_others_hold"][end] for end in ("low", "high"))
     amounts = [17000, low - 1, low, loan["number"], high, high + 1]
     tried = pd.DataFrame([applicant | {"LOAN": amount} for amount in amounts])
