@@ -28,12 +28,13 @@ def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     """Make a frame of NumPy and pandas arrays. Nothing else may hold on to their memory."""
     if not _HAS_BLOCKS:
         return pd.DataFrame(columns, copy=False)
-    from pandas.api.internals import create_dataframe_from_blocks
+    from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
 
     arrays = [each[None] if isinstance(each, np.ndarray) else each for each in columns.values()]
     blocks = list(zip(arrays, np.arange(len(arrays))[:, None], strict=True))
     rows, names = pd.RangeIndex(arrays[0].shape[-1]), _as_index(tuple(columns)).view()
-    return create_dataframe_from_blocks(blocks, rows, names)
+    frame: pd.DataFrame = create_dataframe_from_blocks(blocks, rows, names)
+    return frame
 
 
 def columns_of(
@@ -73,7 +74,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
 
 def _one_of(kind: OneOf, positions: Ints) -> Any:
     if isinstance(kind.values[0], list):
-        lists = ([*kind.values[at]] for at in positions.tolist())  # type: ignore[misc]
+        lists = ([*kind.values[at]] for at in positions.tolist())
         return np.fromiter(lists, object, len(positions))
     flags = np.array(kind.values, np.bool_)[positions]
     unset = np.array([each is None for each in kind.values])[positions]

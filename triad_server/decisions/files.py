@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader, FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -130,7 +130,11 @@ def is_gzipped(path: Path) -> bool:
 def unpacked(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file for reading. Damage to a gzipped file raises an OSError, as other faults do."""
     try:
-        with gzip.open(path) if is_gzipped(path) else path.open("rb", _PIECE_BYTES) as file:
+        with (
+            gzip.open(path)
+            if is_gzipped(path)
+            else BufferedReader(FileIO(path), _PIECE_BYTES) as file
+        ):
             yield file
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise OSError(0, "it is compressed, and damaged or incomplete", str(path)) from None
