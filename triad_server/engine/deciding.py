@@ -211,7 +211,8 @@ def decide(
 
     # A row with several faults gets the error that is added last, the nearest to the cause.
     errors = mismatches(decisions.decision, callers) if callers else {}
-    errors |= _score_mismatches(expected, raw_scores, model.scorer.rounding) if expected else {}
+    if expected:
+        errors |= _score_mismatches(expected, raw_scores, model.scorer.rounding_of(rows))
     reconciled = guard.reconciles(decisions.summary, attribution.intercept, raw_scores)
     if unreconciled := (~reconciled).nonzero()[0].tolist():
         errors |= dict.fromkeys(unreconciled, ReconciliationError(guard.FAILURE))
@@ -222,7 +223,7 @@ def decide(
 
 
 def _score_mismatches(
-    expected: ScoreCheck, raw_scores: Floats, rounding: float
+    expected: ScoreCheck, raw_scores: Floats, rounding: Floats | float
 ) -> dict[int, TriadError]:
     agrees = guard.agrees(expected.scores, raw_scores, expected.tolerance, rounding)
     if not (differing := (~(agrees | np.isnan(expected.scores))).nonzero()[0].tolist()):

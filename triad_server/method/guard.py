@@ -22,7 +22,7 @@ def reconciles(summary: Summary, intercept: float, raw_scores: Floats) -> Bools:
     return within
 
 
-def agrees(theirs: Floats, ours: Floats, tolerance: float, rounding: float = 0.0) -> Bools:
+def agrees(theirs: Floats, ours: Floats, tolerance: float, rounding: Floats | float = 0.0) -> Bools:
     """Tell whether a score from elsewhere equals ours, to within `tolerance * (1 + |score|)`.
 
     `rounding` is a further allowance, for a library that adds its trees in float32.
