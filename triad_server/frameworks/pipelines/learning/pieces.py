@@ -20,7 +20,7 @@ from triad_server.frameworks.pipelines.learning.formulas import (
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column, Scaling
 from triad_server.model.computed_columns import ComputedColumn
-from triad_server.model.curves import ROUNDINGS, Curve
+from triad_server.model.curves import ROUNDINGS, Curve, formula_values
 
 # Nothing is probed past this size. The outermost piece is taken to go on from there.
 FARTHEST = 1e15
@@ -32,6 +32,8 @@ _FEWEST_ROUNDED = 16
 # Shares of a gap that are irregular, since evenly spaced points of a staircase lie on a line.
 _ODD_SHARES = 1 / np.pi, 1 / np.sqrt(2)
 _TESTED_GAPS = 4
+# Where two formulas meet, either may miss by this many tolerances.
+_CORNER_SLACK = 4
 # A gap of under this share of its ends is a sliver.
 _SLIVER = 1e-6
 # The label of a point that no formula explains yet.
@@ -257,7 +259,18 @@ class CurveTable(Table):
                 labels = np.where(
                     fits & ((labels == _LOOSE) | (parameters[own, 1] == 0)), own, labels
                 )
-        return labels
+        # Where two formulas meet, rounding can make them fit by turns. Searching for each of those
+        # turns would never end, so a point between two such pieces joins the piece before it.
+        gap, before = at.clip(1, len(self.x) - 1), self.labels[(at - 1).clip(min=0)].astype(np.intp)
+        is_between = (before != _LOOSE) & (parameters[before, 1] != 0) & (labels != _LOOSE)
+        is_between &= parameters[self.labels[gap].astype(np.intp), 1] != 0
+        with np.errstate(all="ignore"):
+            miss = np.abs(formula_values(forms[before], parameters[before], points.x) - y)
+        is_right = is_between & (labels != before) & (miss <= _CORNER_SLACK * points.tolerance)
+        is_left = is_between & (labels == before)
+        last_left = np.full(len(self.x) + 1, -np.inf)
+        np.maximum.at(last_left, at[is_left], x[is_left])
+        return np.where(is_right & (x < last_left[at]), before, labels)
 
     def _explain(self) -> None:
         """Find formulas for the loose points: constants first, and then the widest fits."""
