@@ -41,21 +41,23 @@ class Applicant:
         self._columns = np.array(space.searched.reader.read(row[None])[0])
         self.work = 0
         # A library that adds in float32 must approve the plan too, however its sum is rounded.
-        self._highest_approved = policy.sign * (policy.cutoff or 0) - space.scorer.rounding
-        self._doubt = _DOUBT * (1 + abs(self._highest_approved))
+        # An ensemble's rounding varies by row, from 0 to its bound, so that range is in doubt.
+        self._cutoff, bound = policy.sign * (policy.cutoff or 0), space.scorer.rounding
+        half_range = bound / 2 if space.scorer.members else 0.0
+        self._highest_approved = self._cutoff - bound + half_range
+        self._doubt = _DOUBT * (1 + abs(self._highest_approved)) + half_range
 
     def changed(self, steps: Steps) -> "Applicant":
         return Applicant(self._space, self._policy, self._rows_with([steps])[0]) if steps else self
 
     def approved_scores(self, plans: Sequence[Steps]) -> list[float | None]:
         """Score each changed row with the guard's evaluator. Give None where it is not approved."""
-        rows, scorer, sign = self._rows_with(plans), self._space.scorer, self._policy.sign
-        errors = scorer.errors_of(rows)
+        rows, scorer = self._rows_with(plans), self._space.scorer
+        scores, errors = scorer.raw_scores(rows), scorer.errors_of(rows)
+        approved = self._is_approved(rows, scores)
         return [
-            score
-            if -math.inf < sign * score <= self._highest_approved and at not in errors
-            else None
-            for at, score in enumerate(scorer.raw_scores(rows).tolist())
+            score if approved[at] and at not in errors else None
+            for at, score in enumerate(scores.tolist())
         ]
 
     def scores(self, trials: Sequence[Trial]) -> Floats:
@@ -83,7 +85,7 @@ class Applicant:
         approved &= adverse > -np.inf
         if np.count_nonzero(adverse < highest - doubt) < n_approved:
             close = (approved & (adverse >= highest - doubt)).nonzero()
-            approved[close] = self._rescored(trials, close) <= highest
+            approved[close] = self._rescored(trials, close)
         return approved
 
     def work_of(self, trials: Sequence[Trial]) -> int:
@@ -122,16 +124,23 @@ class Applicant:
                 rows[at, field.at] = step / field.steps_in_one
         return self._space.scorer.schema.with_derived(rows)
 
-    def _rescored(self, trials: Sequence[Trial], places: Sequence[Ints]) -> Floats:
-        """Score some points of a surface with the guard's evaluator, as adverse scores."""
-        scorer, scores = self._space.scorer, []
+    def _rescored(self, trials: Sequence[Trial], places: Sequence[Ints]) -> Bools:
+        """Mark which of some points of a surface the guard's evaluator approves."""
+        scorer, approved = self._space.scorer, []
         for block in np.array_split(np.array(places), len(places[0]) // _BLOCK_ROWS + 1, axis=1):
             rows = self.row[None].repeat(block.shape[1], axis=0)
             for trial, its_places in zip(trials, block, strict=True):
                 rows[:, trial.field.at] = trial.values[its_places]
-            scores.append(scorer.raw_scores(scorer.schema.with_derived(rows)))
+            rows = scorer.schema.with_derived(rows)
+            approved.append(self._is_approved(rows, scorer.raw_scores(rows)))
         self.work += len(places[0]) * (len(self.row) + self._space.parts // _PARTS_TO_A_POINT)
-        return self._policy.sign * np.concatenate(scores)
+        return np.concatenate(approved)
+
+    def _is_approved(self, rows: Floats, scores: Floats) -> Bools:
+        adverse = self._policy.sign * scores
+        highest = self._cutoff - self._space.scorer.rounding_of(rows)
+        approved: Bools = (-np.inf < adverse) & (adverse <= highest)
+        return approved
 
 
 def runs_of(lows: Floats, highs: Floats) -> list[Run]:
