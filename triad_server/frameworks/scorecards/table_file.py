@@ -148,8 +148,8 @@ def _read(table: Table, headings: Headings, name: str) -> PointsTable:
     cells: _Cells = {column: [] for column in (feature, *headings.bins, *bounds, *counts)}
     n_characters = 0
     for chunk in table.chunks([Feature(points)], carry=list(cells)):
-        for column, texts in chunk.carried.items():
-            cells[column] += (text or "" for text in texts)
+        for column, carried in chunk.carried.items():
+            cells[column] += (text or "" for text in carried)
         n_characters += sum(len(cell or "") for cell in chain(*chunk.carried.values()))
         if len(cells[feature]) > MAX_ROWS or n_characters > MAX_CHARACTERS:
             raise ModelError(
