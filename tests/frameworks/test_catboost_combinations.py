@@ -28,7 +28,7 @@ BAD = (RISK + 3 * (X["debt"] > 0) * (X["job"] != "a") + RANDOM.logistic(size=len
 
 
 def trained(data=X, y=BAD, **parameters):
-    usual = {"iterations": 30, "depth": 4, "border_count": 6, "learning_rate": 0.3}
+    usual = {"iterations": 15, "depth": 4, "border_count": 6, "learning_rate": 0.3}
     combining = {"max_ctr_complexity": 4, "model_size_reg": 0, "cat_features": list(LEVELS)}
     return catboost.CatBoostClassifier(**usual | combining | QUIET | parameters).fit(data, y)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,24 +27,29 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
-from tests.frameworks.cases import BAD, COUNTS, X
 from tests.frameworks.cases.ensembles import behind_steps, trees
 from tests.frameworks.cases.scikit_learn import complete
 from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio, requests_of
 from tests.support.processes import Server
 from triad_server import TriadError, TriadExplainer, WeightedAverage, fit_bagged
+from triad_server.engine.deciding import ScoreCheck, decide
+from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.levers import Lever, Move
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+X, BAD = make_portfolio(400)
+X = X.drop(columns="noise")
+COUNTS = BAD * 2 + X["late"]
 NUMBERS = (complete(X) - complete(X).mean()) / complete(X).std()
-NEW = make_portfolio(60, seed=5)[0].astype({"job": object})
+NEW = make_portfolio(60, seed=5)[0][X.columns].astype({"job": object})
 NEW.loc[:5, "job"] = "pilot"
 NEW = NEW.astype({"job": "category"})
 LINE = ("line", LogisticRegression())
 
 
-def xgboost():
-    return XGBClassifier(n_estimators=8, max_depth=2, n_jobs=1)
+def xgboost(n_trees=8):
+    return XGBClassifier(n_estimators=n_trees, max_depth=2, n_jobs=1)
 
 
 def explainer_of(model, data=NUMBERS, y=BAD, **options):
@@ -149,6 +155,38 @@ def test_an_isotonic_member_keeps_the_sign_of_a_feature_with_several_columns():
     assert signs.min() >= 0 and signs.mean() > 0.5
 
 
+@pytest.fixture(scope="module")
+def float32_folds(tmp_path_factory):
+    """Fit isotonic folds whose steepest step makes XGBoost's rounding large, and reload them."""
+    model = CalibratedClassifierCV(xgboost(40), method="isotonic", cv=2).fit(NUMBERS, BAD)
+    catalog = replace(Catalog.from_names(list(NUMBERS)), levers=(Lever("debt ratio", Move.DOWN),))
+    path = tmp_path_factory.mktemp("folds") / "folds.triad"
+    explainer_of(model, catalog=catalog, cutoff=0.4).save(path)
+    explainer = TriadExplainer.load(path)
+    assert explainer._model.scorer.rounding > 1e-4
+    return model, explainer
+
+
+def test_an_expected_score_is_allowed_only_its_own_rows_rounding(float32_folds):
+    (model, explainer), data = float32_folds, pd.concat([NUMBERS, -NUMBERS])
+    theirs = model.predict_proba(data)[:, 1].astype(float)
+
+    def n_refused(scores):
+        check = ScoreCheck(scores, 1e-7, {})
+        return len(decide(explainer._model, data.to_numpy(), expected=check).errors)
+
+    assert n_refused(theirs) == 0
+    assert n_refused(theirs + 1e-4) > 0.95 * len(data)
+
+
+def test_a_counteroffer_keeps_only_its_own_rounding_from_the_cutoff(float32_folds):
+    model, explainer = float32_folds
+    plan = explainer.what_would_change(NUMBERS[:8]).dropna(subset="plan").iloc[0]
+    applicant, cutoff = NUMBERS.iloc[[plan["row"]]], plan["plan_raw_score"] + 5e-5
+    assert model.predict_proba(applicant.assign(**{"debt ratio": plan["value"]}))[0, 1] <= cutoff
+    assert explainer.what_would_change(applicant, cutoff=cutoff)["value"][0] == plan["value"]
+
+
 def test_the_members_of_a_replica_share_one_resample():
     """In one member's few columns, different applicants look like copies."""
     data = NUMBERS.assign(income=NUMBERS["income"].round(2))
@@ -213,7 +251,7 @@ def test_a_sidecar_gives_the_librarys_scores_for_members_and_combinations(tmp_pa
 
 
 def test_members_that_read_a_sparse_matrix_in_different_ways():
-    vote = VotingClassifier([LINE, ("xgb", xgboost())], voting="soft")
+    vote = VotingClassifier([LINE, ("xgb", xgboost(3))], voting="soft")
     model = behind_steps(vote).set_params(
         columntransformer__sparse_threshold=1, columntransformer__onehotencoder__sparse_output=True
     )
