@@ -109,9 +109,10 @@ def test_only_exact_mode_decays_out_of_range(case, applicants):
     channels = case.explainer.explain(rows).channels
     edge, near, far = channels.query("feature == 'income'").itertuples()
     assert (edge.oov, near.oov, far.oov) == (False, True, True)
+    far_scores = case.raw_scores(rows.assign(income=[1e8, 1e9, 1e10]))
     if case.explainer.mode == "exact":
         assert far.w == 0
-    elif case.explainer._model.scorer.predictor.is_stepwise():
+    elif not np.ptp(far_scores):  # Trees and bins are flat out there.
         assert near.w == edge.w
     else:  # A curve goes on rising, and its variance with it.
         assert 0 < far.w < edge.w
