@@ -102,7 +102,7 @@ def require_scores(model: ScoringModel, rows: Floats, scores: ArrayLike) -> None
     ours = model.raw_scores(rows)
 
     def agreed(own: Floats) -> Bools:
-        return guard.agrees(theirs, own, guard.TOLERANCE, model.rounding)
+        return guard.agrees(theirs, own, guard.TOLERANCE, model.rounding_of(rows))
 
     if (same := agreed(ours)).all():
         return

@@ -203,7 +203,8 @@ def _require_the_librarys_scores(fitted: FittedModel, rows: Floats, ours: Floats
     blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
     frames = (library_frame(source, filled_rows(block, fitted.schema)) for block in blocks)
     theirs = np.concatenate([source.library_scores(frame) for frame in frames])
-    require_agreement(theirs, ours, fitted.scorer.rounding, source.scored_by, "training rows")
+    rounding = fitted.scorer.rounding_of(rows)
+    require_agreement(theirs, ours, rounding, source.scored_by, "training rows")
 
 
 def _attribution(

@@ -37,7 +37,7 @@ class CheckRows:
 
 
 def require_agreement(
-    theirs: Floats, ours: Floats, rounding: float, scored_by: str, rows: str
+    theirs: Floats, ours: Floats, rounding: Floats | float, scored_by: str, rows: str
 ) -> None:
     if wrong := np.count_nonzero(~guard.agrees(theirs, ours, TOLERANCE, rounding)):
         raise ModelError(

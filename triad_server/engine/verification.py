@@ -17,18 +17,18 @@ _FLOAT32_TREESHAP = 1e-4
 
 def verify(model: PreparedModel) -> None:
     """Take the check rows through the serving path, and compare with the library's results."""
-    check, rounding = model.check_rows, model.scorer.rounding
+    check = model.check_rows
     # The library scored each value as it stands, even a value that a caller would mean as missing.
     rows, refused = check.encoded(model.catalog.encoders(Schema(model.schema.fields)))
     for error in refused.values():
         raise ModelError(f"a check row cannot be encoded: {error}")
     rows = model.schema.with_derived(rows)
-    scores = model.scorer.raw_scores(rows)
+    scores, rounding = model.scorer.raw_scores(rows), model.scorer.rounding_of(rows)
     require_agreement(check.raw_scores, scores, rounding, check.scored_by, "check rows")
     for error in decide(model, rows).errors.values():
         raise error
     if isinstance(model.attribution, ApproximateAttribution) and check.contributions is not None:
-        _verify_treeshap(model.attribution, rows, check.contributions, rounding)
+        _verify_treeshap(model.attribution, rows, check.contributions, model.scorer.rounding)
 
 
 def _verify_treeshap(

@@ -104,7 +104,8 @@ class ScoringModel:
         isotonic calibration it is far too wide for nearly every row.
         """
         if self.rounding and isinstance(self.predictor, Ensemble):
-            return self.predictor.rounding_of(self.reader.read(rows))
+            blocks = np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)
+            return np.concatenate([self.predictor.rounding_of(self.reader.read(b)) for b in blocks])
         return self.rounding
 
     def errors_of(self, rows: Floats) -> dict[int, TriadError]:
