@@ -43,7 +43,7 @@ def changes(suite: Suite) -> Findings:
         "one to a call. A lever's observed value moves either way within the training range. "
         "treecf runs `explain` at its defaults, from an array to one plan. `what_would_change` "
         "goes from a frame to a frame, with a plan and its interval for every lever that suffices. "
-        "The search alone goes from an array to those plans. Set-up is not timed."
+        "The search alone, which no user calls, leaves out both frames. Set-up is not timed."
     )
 
 
@@ -112,7 +112,7 @@ def _compare(name: str, contest: _Contest) -> Findings:
     work = f"Counteroffer, {name}, "
     goal = _THIRTY_TIMES_FASTER
     yield Row(work + "`what_would_change`", called.p50, peer, reference.p50, "seconds", goal)
-    yield Row(work + "the search alone", alone.p50, peer, reference.p50, "seconds", goal)
+    yield Row(work + "the search alone", alone.p50, peer, reference.p50, "seconds")
     if reference.problem:
         return
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from triad_server.api.caller_decisions import codes_by_row
 from triad_server.api.result_frames import frame_of
@@ -57,5 +58,6 @@ def _array(kind: ColumnKind, cells: Any) -> Any:
         numbers = np.array([cell or 0 for cell in cells], np.int64)
         return pd.arrays.IntegerArray(numbers, np.array([cell is None for cell in cells], np.bool_))
     if kind == "text" and isinstance(_TEXT, pd.StringDtype):
-        return pd.array(cells, _TEXT)
+        # This is the Arrow protocol of pandas' types, and takes half the time of `pd.array`.
+        return _TEXT.__from_arrow__(pa.array(cells, pa.large_string()))  # type: ignore[attr-defined]
     return np.fromiter(cells, object, len(cells))

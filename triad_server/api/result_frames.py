@@ -22,6 +22,8 @@ from triad_server.model.arrays import Ints
 # pandas 3 has a public constructor that takes arrays without looking into them. Its usual
 # constructor would turn an array of strings and None into strings and NaN.
 _HAS_BLOCKS = int(pd.__version__.partition(".")[0]) >= 3
+# For this few rows, copying the numbers into one block is quicker than a block for each column.
+_MOST_ROWS_COPIED = 1000
 
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
@@ -30,9 +32,18 @@ def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
         return pd.DataFrame(columns, copy=False)
     from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
 
-    arrays = [each[None] if isinstance(each, np.ndarray) else each for each in columns.values()]
-    blocks = list(zip(arrays, np.arange(len(arrays))[:, None], strict=True))
-    rows, names = pd.RangeIndex(arrays[0].shape[-1]), _as_index(tuple(columns)).view()
+    arrays, places = list(columns.values()), np.arange(len(columns))
+    n_rows, blocks, joined = len(arrays[0]), [], []
+    for at, each in enumerate(arrays):
+        if not isinstance(each, np.ndarray):
+            blocks.append((each, places[at : at + 1]))
+        elif n_rows <= _MOST_ROWS_COPIED and each.dtype == np.float64:
+            joined.append(at)
+        else:
+            blocks.append((each[None], places[at : at + 1]))
+    if joined:
+        blocks.append((np.array([arrays[at] for at in joined]), places[joined]))
+    rows, names = pd.RangeIndex(n_rows), _as_index(tuple(columns)).view()
     frame: pd.DataFrame = create_dataframe_from_blocks(blocks, rows, names)
     return frame
 
