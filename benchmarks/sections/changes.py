@@ -41,7 +41,8 @@ def changes(suite: Suite) -> Findings:
     yield (
         f"Counteroffers: LightGBM, a cutoff of {_CUTOFF:.0%}, and {_DECLINES} held-out declines, "
         "one to a call. A lever's observed value moves either way within the training range. "
-        "treecf runs `explain` at its defaults, from an array to one plan. `what_would_change` "
+        "treecf runs `explain` at its defaults, on every core, from an array to one plan. "
+        "`what_would_change` "
         "goes from a frame to a frame, with a plan and its interval for every lever that suffices. "
         "The search alone, which no user calls, leaves out both frames. Set-up is not timed."
     )

@@ -79,8 +79,8 @@ def supplied(field, share, *intervals):
         ),
         (
             [supplied("a", 0.5, (0, 2)), supplied("b", 0.001, *((n, n) for n in range(1, 10, 2)))],
-            "a supplied at 1 and b supplied, if it is 1 or 3 or 5 or in 2 other intervals, as "
-            "under 1% of training values are",
+            "a supplied, if it is 1, and b supplied, if it is 1 or 3 or 5 or in 2 other intervals, "
+            "as under 1% of training values are",
         ),
     ],
 )

@@ -20,7 +20,7 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScale
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.changes import combinations as combining
 from triad_server.changes.answers import ChangeStatus
-from triad_server.changes.searching import lever_curve, what_would_change
+from triad_server.changes.searching import WORTH_A_CHANGE, lever_curve, what_would_change
 from triad_server.data.frames import encode_all
 from triad_server.model.forest import Forest
 from triad_server.reasons.catalog import Catalog, SpecialValue
@@ -201,19 +201,13 @@ def shares_of(name):
 SHARES = {name: shares_of(name) for name in FIELDS}
 
 
-def least_plans(approved, place, shifts):
-    """Give the least shift of each smallest set of fields that has a plan.
-
-    If all of those sets have a blank, give the same again for the fields that are not blank.
-    """
-    blanks = {name for name in shifts if pd.isna(VALUES[name][place[name]])}
+def shifts_by_set(approved, place, shifts, size):
+    """Give the least shift of each set of `size` fields that has a plan."""
+    blanks, found = blanks_at(place), {}
     # What is supplied costs only the share of it that is declined.
-    shifts = shifts | {name: np.where(shifts[name] < np.inf, 0, np.inf) for name in blanks}
-    for size in 1, 2, 3:
-        found = {}
-        for names, grid, moved in grids(approved, place, shifts, size):
-            if not (good := grid & (moved < np.inf)).any():
-                continue
+    shifts = {n: np.where(s < np.inf, 0, np.inf) if n in blanks else s for n, s in shifts.items()}
+    for names, grid, moved in grids(approved, place, shifts, size):
+        if (good := grid & (moved < np.inf)).any():
             ordered = [name for name in FIELDS if name in names]
             weights = np.ix_(
                 *(SHARES[n] if n in blanks else np.ones(len(SHARES[n])) for n in ordered)
@@ -221,15 +215,29 @@ def least_plans(approved, place, shifts):
             supplied = tuple(axis for axis, name in enumerate(ordered) if name in blanks)
             shares = (good * math.prod(weights)).sum(supplied, keepdims=True)
             found[names] = (moved + 100 * (1 - shares))[good].min()
-        if found:
-            if size > 1:  # Only the least is given, or one of those that tie with it.
-                found = {
-                    k: shift for k, shift in found.items() if shift < min(found.values()) + 1e-3
-                }
-            observed = {name: shifts[name] for name in shifts.keys() - blanks}
-            is_unsure = all(names & blanks for names in found)
-            return [found, *(least_plans(approved, place, observed) if is_unsure else ())]
-    return []
+    return found
+
+
+def blanks_at(place):
+    return {name for name in FIELDS if pd.isna(VALUES[name][place[name]])}
+
+
+def least_plans(approved, place, shifts):
+    """List the plans that are due. Each is a shift, by the sets of fields that tie for it."""
+    blanks = blanks_at(place)
+    due = [{names: shift} for names, shift in shifts_by_set(approved, place, shifts, 1).items()]
+
+    def add_the_least(candidates):
+        if candidates and all(names & blanks for plan in due for names in plan):
+            least = min(candidates.values())
+            due.append({names: s for names, s in candidates.items() if s < least + 1e-3})
+
+    for size in 2, 3:
+        every = shifts_by_set(approved, place, shifts, size)
+        below = min((min(plan.values()) for plan in due), default=np.inf) - WORTH_A_CHANGE
+        add_the_least({names: shift for names, shift in every.items() if shift < below})
+        add_the_least({names: shift for names, shift in every.items() if not names & blanks})
+    return due
 
 
 def check_plan(plan, scores, approved, place, shifts):
@@ -286,8 +294,7 @@ def test_plans_are_valid_and_least_and_none_means_none(world):
         for plan in answer.plans:
             check_plan(plan, scores, approved, place, shifts)
         expected = least_plans(approved, place, shifts)
-        expected_sizes = [len(next(iter(each))) for each in expected]
-        sizes.add(size := max(expected_sizes, default=0))
+        sizes.add(size := max((len(names) for each in expected for names in each), default=0))
         if not expected:
             unproved = [ChangeStatus.LIMIT_REACHED] * (not kind.proves_none)
             assert answer.status in (ChangeStatus.NONE_WITHIN_THREE, *unproved)
@@ -300,11 +307,10 @@ def test_plans_are_valid_and_least_and_none_means_none(world):
         found = {frozenset(each.field for each in p.changes): p.shift for p in answer.plans}
         assert list(found.values()) == sorted(found.values())
         # These fields have so few values that even a search that proves nothing tries them all.
-        for least, its_size in zip(expected, expected_sizes, strict=True):
-            given = {names: found.pop(names) for names in least.keys() & found.keys()}
-            assert len(given) == (len(least) if its_size == 1 else 1)
-            assert given == pytest.approx({names: least[names] for names in given}, abs=1e-3)
-        assert not found
+        assert len(answer.plans) == len(expected)
+        for ties in expected:
+            (names,) = ties.keys() & found.keys()
+            assert found[names] == pytest.approx(ties[names], abs=1e-3)
     assert sizes == {0, 1, 2, 3}
 
 

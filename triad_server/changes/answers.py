@@ -80,7 +80,8 @@ class Counteroffer:
     """One applicant's answer. `raw_score` is the applicant's own.
 
     `plans` come in order of their shift. They are those with the fewest changes. If all of those
-    need a supplied value, the least plan that needs none is there too, if one was found.
+    need a supplied value, there may also be the least plan that needs none, and plans whose further
+    changes let many more of the supplied values be approved.
 
     `work` is what the search of pairs and triples cost, in the units of the limit of work.
     """

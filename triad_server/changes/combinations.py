@@ -73,13 +73,16 @@ class _OutOfWork(Exception):
 class Combinations:
     """A search for the approved combination of `size` levers that has the least `shift`.
 
-    `is_complete` is false if the search met its limit of work.
+    Only a shift that is `below` a bound counts. `is_complete` is false if the search met its
+    limit of work.
     """
 
-    def __init__(self, applicant: Applicant, sides: Sequence[Side], size: int) -> None:
+    def __init__(
+        self, applicant: Applicant, sides: Sequence[Side], size: int, below: float = math.inf
+    ) -> None:
         self._applicant, self._size, self._limit = applicant, size, math.inf
         self._best: Block = ()
-        self.shift = math.inf
+        self.shift = below
         longest = sorted(len(side.shifts) for side in sides)[-size:]
         # A rough plan rules out most of the fine steps, and stands if the limit is met.
         is_indirect = any(side.trial.field.influence.is_indirect for side in sides)
@@ -111,7 +114,7 @@ class Combinations:
             self._spend(start // 8)
             return
         chosen = [axis for axis, side in enumerate(block) if side.shares is None]
-        if self._best:
+        if spare < math.inf:
             block = [
                 side.only(side.shifts <= side.least + spare) if axis in chosen else side
                 for axis, side in enumerate(block)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from triad_server.reasons.levers import Lever, narrowed
 from triad_server.reasons.notice import Caution
 
 MOST_CHANGES = 3
+# Beside a supplied value, another change is advised only if it lowers the plan's shift this much.
+WORTH_A_CHANGE = 10
 
 
 def what_would_change(
@@ -65,6 +67,7 @@ def what_would_change(
             return Counteroffer(ChangeStatus.NO_LEVERS, score)
         applicant = Applicant(space, policy, rows[at])
         status, found = _search(applicant, by_field)
+        found.sort(key=lambda plan: plan.shift)
         return Counteroffer(status, score, tuple(found), applicant.work)
 
     return [answer(at, score) for at, score in enumerate(scores.tolist())]
@@ -105,23 +108,10 @@ def _has_a_misspelt_level(model: PreparedModel, row: Floats) -> bool:
 def _search(
     applicant: Applicant, levers: dict[MovableField, Lever]
 ) -> tuple[ChangeStatus, list[Plan]]:
-    """Find the least plans. One that needs a supplied value may fail, so it hides no other plan."""
-    status, found = _least_plans(applicant, levers)
-    if found and all(plan.needs_supply for plan in found):
-        observed = {
-            f: lever for f, lever in levers.items() if not f.is_missing(applicant.row[f.at])
-        }
-        its_status, sure = _least_plans(applicant, observed)
-        if its_status in (ChangeStatus.VALID, ChangeStatus.LIMIT_REACHED):
-            status = ChangeStatus.VALID
-        found += sure
-    return status, sorted(found, key=lambda plan: plan.shift)
+    """Try each lever alone, then the pairs, then the triples, and say how much that proves.
 
-
-def _least_plans(
-    applicant: Applicant, levers: dict[MovableField, Lever]
-) -> tuple[ChangeStatus, list[Plan]]:
-    """Try each lever alone, then the pairs, then the triples, and say how much that proves."""
+    A plan that needs a supplied value may yet be declined, so only a sure plan ends the search.
+    """
     own, traced = applicant.row.tolist(), applicant.traced_runs()
 
     def reaches_of(fields: Iterable[MovableField]) -> list[Reach]:
@@ -136,7 +126,7 @@ def _least_plans(
     alone = plans.plans_of_one(applicant, sufficient) if sufficient else []
     # Whether every plan with as few changes as have been tried would have been found.
     misses_none = all(alone) and all(reach.field.influence.is_exact for reach in reaches)
-    if found := list(filter(None, alone)):
+    if _has_a_sure_plan(found := list(filter(None, alone))):
         return ChangeStatus.PROVED_LEAST if misses_none else ChangeStatus.VALID, found
 
     reaches = reaches_of(levers)
@@ -145,18 +135,31 @@ def _least_plans(
     sides = [Side.of(applicant, reach, reach.field in entangled) for reach in reaches]
     sides = [side for side in sides if len(side.shifts)]
     misses_none &= not entangled
-    for size in range(2, min(MOST_CHANGES, len(sides)) + 1):
-        best = Combinations(applicant, sides, size)
+    observed = [side for side in sides if side.shares is None]
+    # Along a slope, the least combination may lie between the steps that are tried.
+    has_slope = any(reach.field.influence.has_slope for reach in reaches)
+    for size, may_supply in product(range(2, MOST_CHANGES + 1), (True, False)):
+        tried = sides if may_supply else observed
+        # If the search of all the levers found nothing, the observed ones have no plan either.
+        if _has_a_sure_plan(found) or len(tried) < size or not (may_supply or found):
+            continue
+        below = min(p.shift for p in found) - WORTH_A_CHANGE if found and may_supply else math.inf
+        best = Combinations(applicant, tried, size, below)
         misses_none &= best.is_complete
         if not (steps := best.steps()):
-            misses_none &= best.shift == math.inf
+            misses_none &= best.shift == below
             continue
-        # Along a slope, the least combination may lie between the steps that were tried.
-        is_least = misses_none and not any(reach.field.influence.has_slope for reach in reaches)
         shift = best.shift
-        if not is_least:
+        if has_slope or not misses_none:
             steps, shift = plans.tightened(applicant, reaches, steps, shift)
-        if plan := plans.plan_of_several(applicant, reaches, steps, shift):
-            return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, [plan]
-        misses_none = False
+        plan = plans.plan_of_several(applicant, reaches, steps, shift)
+        found += [plan] if plan else []
+        misses_none &= plan is not None
+    if found:
+        is_least = misses_none and not has_slope
+        return ChangeStatus.PROVED_LEAST if is_least else ChangeStatus.VALID, found
     return ChangeStatus.NONE_WITHIN_THREE if misses_none else ChangeStatus.LIMIT_REACHED, []
+
+
+def _has_a_sure_plan(found: Sequence[Plan]) -> bool:
+    return not all(plan.needs_supply for plan in found)

@@ -24,7 +24,9 @@ def plan_sentence(plan: Plan) -> str:
 
 
 def _at_value(change: Change) -> str:
-    return f"{change.field}{' supplied' * change.is_supplied} at {_text(change.value)}"
+    if change.is_supplied:  # Nobody chooses a supplied value, so it must not read as advice.
+        return f"{change.field} supplied, if it is {_text(change.value)},"
+    return f"{change.field} at {_text(change.value)}"
 
 
 def _other_values(change: Change) -> str:
