@@ -35,7 +35,7 @@ _TYPES = {
 _ADVICE = {
     ChangeStatus.NO_LEVERS: "the catalog has no [levers]; add some, and run triad reword",
     ChangeStatus.NO_CUTOFF: "there is no cutoff; give --cutoff, or set one with triad policy",
-    ChangeStatus.LIMIT_REACHED: "limit_reached means that no plan was found, but that one may exist",
+    ChangeStatus.LIMIT_REACHED: "limit_reached means that no plan was found, but one may exist",
 }
 
 
