@@ -115,8 +115,8 @@ type Counteroffer struct {
 	Status ChangeStatus `protobuf:"varint,1,opt,name=status,proto3,enum=triad.v1.ChangeStatus" json:"status,omitempty"`
 	// The ways to approval, least shift first. Each stands alone, and two together may be declined.
 	// There is a plan for each lever that suffices alone, or else the best plan of two changes, or else
-	// the best of three. If all of those have a supply, the least plan without one is there too, if
-	// the search finds one.
+	// the best of three. If all of those have a supply, there may also be the least plan without one,
+	// and plans whose further changes let many more of the supplied values be approved.
 	Plans []*Plan `protobuf:"bytes,2,rep,name=plans,proto3" json:"plans,omitempty"`
 	// The applicant's raw score with nothing changed, as in Explanation.
 	RawScore float64 `protobuf:"fixed64,3,opt,name=raw_score,json=rawScore,proto3" json:"raw_score,omitempty"`

@@ -137,8 +137,8 @@ export interface Counteroffer {
   /**
    * The ways to approval, least shift first. Each stands alone, and two together may be declined.
    * There is a plan for each lever that suffices alone, or else the best plan of two changes, or else
-   * the best of three. If all of those have a supply, the least plan without one is there too, if
-   * the search finds one.
+   * the best of three. If all of those have a supply, there may also be the least plan without one,
+   * and plans whose further changes let many more of the supplied values be approved.
    */
   plans: Plan[];
   /** The applicant's raw score with nothing changed, as in Explanation. */
