@@ -60,6 +60,7 @@ def training():
 
 
 X, BAD = training()
+SEEN = {name: X[name].dropna().to_numpy() for name in FIELDS}
 SHAPE = [len(values) for values in VALUES.values()]
 EVERYONE = frame_at(np.indices(SHAPE).reshape(len(SHAPE), -1))
 
@@ -167,22 +168,21 @@ def random_levers(random):
 def shifts_of(lever, own):
     """Give each value's shift in training percentiles, or infinity if it may not be advised."""
     name, values = lever.field, VALUES[lever.field]
-    seen = X[name].dropna()
+    seen = SEEN[name]
     moves = lever.supplies if pd.isna(own) else lever.move != Move.SUPPLY
     if name == "job":
         allowed = [moves and v != own and (seen == v).sum() >= 30 for v in values]
         return np.where(allowed, 100 * (1 - SHARES[name]), np.inf)
-    values, seen = np.array(values), seen.to_numpy()
+    values = np.array(values)
     allowed = moves & (values >= max(seen.min(), lever.bounds[0])) & (values <= seen.max())
     if name == "income":
         seen, allowed = seen[seen != SPECIAL], allowed & (values != SPECIAL) & (own != SPECIAL)
     if not pd.isna(own):
         allowed &= (values < own) & lever.lowers | (values > own) & lever.raises
-
-    def rank(value):
-        return 50 * ((seen < value).mean() + (seen <= value).mean())
-
-    return np.where(allowed, [abs(rank(value) - rank(own)) for value in values], np.inf)
+    # Equal values share the middle of their ranks.
+    below, up_to = (np.sort(seen).searchsorted([own, *values], side) for side in ("left", "right"))
+    ranks = 50 * (below + up_to) / len(seen)
+    return np.where(allowed, abs(ranks[1:] - ranks[0]), np.inf)
 
 
 def grids(table, place, shifts, size):
