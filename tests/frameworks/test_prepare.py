@@ -199,8 +199,71 @@ def test_a_mixed_column_is_refused_with_the_line_that_gets_it_accepted():
     assert fitted.schema.names == ["loan", "pay", "age", "burden"]
     frame = pd.concat([NEW, NEW.head(2).assign(loan=[3000, 3001], pay=10_000.0)])
     assert fitted.raw_scores(frame) == approx(own_scores(model, with_burden(frame)))
-    # pandas gives infinity here, which these trees do not take for missing.
-    assert np.isnan(fitted.raw_scores(NEW.head(1).assign(pay=0.0))).all()
+
+
+@pytest.mark.parametrize(
+    ("ratio", "text"),
+    [
+        (lambda f: f["pay"] / (f["age"] - 10), "pay / (age - 10)"),
+        (lambda f: (f["pay"] / (f["age"] - 10)).clip(upper=900), "pay / (age - 10)"),
+        (lambda f: (f["pay"] / (f["age"] - 10)).fillna(0), "fill(pay / (age - 10), 0)"),
+    ],
+    ids=["kept", "capped", "filled"],
+)
+def test_an_infinity_that_the_steps_do_not_take_for_missing_is_an_error(ratio, text):
+    _, fitted = behind(lambda f: ratio(f).to_frame("ratio"), trees, derive={"ratio": text})
+    with pytest.raises(TriadError, match="'ratio' has an infinite step"):
+        fitted.raw_scores(NEW.head(1).assign(pay=5.0, age=10.0))
+
+
+def test_an_infinity_that_the_steps_make_missing_is_scored_after_saving(tmp_path):
+    def prepare(frame):
+        return (frame["loan"] / frame["pay"]).replace(np.inf, np.nan).to_frame("burden")
+
+    model = trees().fit(prepare(X), BAD)
+    fitted = fit_bagged(model, X, BAD, n_bags=2, prepare=prepare, derive={"burden": "loan / pay"})
+    TriadExplainer(fitted, X, adverse="high").save(tmp_path / "model.triad")
+    explainer = TriadExplainer.load(tmp_path / "model.triad")
+    unpaid = pd.DataFrame({"loan": [5.0, 0.0], "pay": 0.0})
+    scores = explainer.explain(unpaid).scores["raw_score"].to_numpy()
+    assert scores == approx(own_scores(model, prepare(unpaid)))
+    with pytest.raises(TriadError, match="'burden' has an infinite step"):
+        explainer.explain(unpaid.assign(loan=-5.0))
+
+
+RISKS = pd.DataFrame({"job": list(JOBS), "risk": list(JOBS.values())})
+
+
+class Lookup:
+    TABLE = JOBS
+
+    def __call__(self, frame):
+        return self.risk_of(frame["job"]).to_frame()
+
+    def risk_of(self, job):
+        return job.map(self.TABLE).fillna(0)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda frame: frame.merge(RISKS, how="left")[["risk"]].fillna(0),
+        Lookup(),
+        lambda f: f["job"].map({"clerk": 1, "driver": 2}).fillna(0).mask(f["job"] == "pilot", 5),
+    ],
+    ids=["table", "class", "comparison"],
+)
+def test_a_level_that_only_the_code_knows_gets_its_own_score(prepare):
+    model = logistic().fit(pd.DataFrame(prepare(X)), BAD)
+    new = pd.DataFrame({"job": ["pilot", "cook"]})
+    expected = own_scores(model, pd.DataFrame(prepare(new)))
+    assert tied(model, prepare).raw_scores(new) == approx(expected) and np.ptp(expected)
+
+
+def test_arithmetic_that_overflows_a_small_integer_type_is_refused_with_the_cause():
+    frame = X[["age"]].astype("int8")
+    with pytest.raises(ModelError, match="small integer types of 'age'"):
+        tied(logistic().fit(frame * 4, BAD), lambda frame: frame * 4, frame=frame)
 
 
 def test_an_expression_must_reproduce_a_column():
@@ -223,6 +286,11 @@ def leaking(frame):
         (lambda f: f.assign(age=f["age"] / f["age"].max()), "'age' depends on the other rows"),
         (lambda f: f.assign(age=f["age"].where(f["age"] < 70, f["loan"])), "function of 'age'"),
         (lambda f: f.assign(age=np.sin(f["age"] * 1e4)), "function of 'age'"),
+        (lambda f: f.assign(age=f["age"].mask(f["region"] > 20, 0)), "fields, 'age', 'region'"),
+        (lambda f: f.assign(age=f["age"].mask(f["job"] == "cook", 0)), "fields, 'age', 'job'"),
+        (lambda f: f.assign(age=f["age"].mask(f["loan"].isna(), 0)), "fields, 'loan', 'age'"),
+        (lambda f: f.assign(age=f["age"].mask(f.eval("age == 99 & pay == 7"), 0)), "of 'age'"),
+        (lambda f: f.assign(pay=f["pay"] % 1000 == 0), "'pay'"),
         (lambda f: f.dropna(), "drops, adds or reorders rows"),
         (lambda f: f.sort_values("age"), "drops, adds or reorders rows"),
         (leaking, "raises a KeyError when given X"),

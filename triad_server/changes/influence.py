@@ -46,7 +46,8 @@ class Influence:
         self._columns = [model.columns[c] for c in positions]
         self._thresholds = [np.array([-np.inf, *predictor.edges(c), np.inf]) for c in positions]
         self.may_be_refused = any(
-            not schema.features[f].takes_missing for f in self._derived
+            each.refused_infinities or not schema.features[f].takes_missing
+            for f, each in self._derived.items()
         ) or any(
             own.feature in self._moved and NO_SCORE in own.constants
             for column in scorer.columns

@@ -9,7 +9,7 @@ import numpy as np
 
 from triad_server.errors import ModelError
 from triad_server.lazy import lazy
-from triad_server.model.arrays import Floats
+from triad_server.model.arrays import Floats, Ints
 
 MAX_NODES, MAX_DEPTH = 256, 32
 TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
@@ -44,18 +44,23 @@ class Expression:
     The operands of "if" are a condition, the result where it holds, and the result elsewhere.
     "fill" gives its first operand, or its second where the first is missing. A categorical input is
     its level's code, so "==" with a number tests for a level.
+
+    An infinite step makes the value missing. Where the user's own code keeps that infinity instead,
+    it is among the `refused_infinities`, and the applicant has no score.
     """
 
     operation: str
     operands: tuple["Expression", ...] = ()
     number: float = 0.0
     position: int = 0
+    refused_infinities: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         if N_OPERANDS.get(self.operation) != len(self.operands):
             count = len(self.operands)
             raise ModelError(f"there is no operation {self.operation!r} of {count} operands")
-        if not math.isfinite(self.number) or self.position < 0:
+        are_infinite = all(map(math.isinf, self.refused_infinities))
+        if not (math.isfinite(self.number) and are_infinite) or self.position < 0:
             raise ModelError("an expression has a number or an input that is out of range")
         depths = [depth for depth, _ in self._nodes()]
         if len(depths) > MAX_NODES or max(depths) > MAX_DEPTH:
@@ -72,6 +77,36 @@ class Expression:
         if self.operation == "fill" or not self.operands:
             return [self.position] if self.operation == "input" else []
         return sorted({at for operand in self.operands for at in operand.required_inputs})
+
+    @property
+    def numbers(self) -> list[float]:
+        return [node.number for _, node in self._nodes() if node.operation == "number"]
+
+    def infinite_steps(self, inputs: Floats) -> Floats:
+        """Give each row the result of the first infinite step that its value depends on, or 0."""
+        if not self.operands:
+            return np.zeros(len(inputs))
+        first, *later = (operand.infinite_steps(inputs) for operand in self.operands)
+        values = [operand.evaluate(inputs) for operand in self.operands]
+        if self.operation == "if":
+            found = np.where(values[0] != 0, later[0], later[1])
+        elif self.operation == "fill":
+            found = np.where(np.isnan(values[0]), later[0], 0)
+        else:
+            with np.errstate(all="ignore"):
+                result = FUNCTIONS[self.operation](*values)
+            found = np.where(np.isinf(result), result, later[0] if later else 0)
+        return np.where(first != 0, first, found)
+
+    def refused_rows(self, inputs: Floats, values: Floats) -> Ints:
+        """Find the rows that meet one of the `refused_infinities`, given the rows' own values."""
+        # An infinite step leaves a blank, in the value itself or in a part that is filled.
+        may_be_refused = np.isnan(values)
+        for part in self._filled_parts:
+            may_be_refused |= np.isnan(part.evaluate(inputs))
+        if len(rows := np.flatnonzero(may_be_refused)):
+            rows = rows[np.isin(self.infinite_steps(inputs[rows]), self.refused_infinities)]
+        return rows
 
     def evaluate(self, inputs: Floats) -> Floats:
         """Compute a value for each row of `inputs`.
@@ -91,6 +126,11 @@ class Expression:
             if math.isnan(row[at]):
                 return math.nan
         return self._of_row(row)
+
+    @lazy
+    def _filled_parts(self) -> list["Expression"]:
+        parts = (node.operands[0] for _, node in self._nodes() if node.operation == "fill")
+        return [part for part in parts if part.operands]
 
     def _of_columns(self, inputs: Floats) -> Floats | float:
         if self.operation == "number":

@@ -22,6 +22,9 @@ UNSEEN_LEVEL = math.inf
 # An unseen level that differs from a known one only in case or spacing. It is above every code.
 MISSPELT_LEVEL = 2.0**53
 
+_NOT_COMPUTED = "cannot be computed, and the model has no score for a missing value"
+_INFINITE = "has an infinite step, as when it divides by zero, and the model has no score for that"
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -134,11 +137,13 @@ class Schema:
         return np.column_stack((rows[:, : len(self.fields)], *derived))
 
     def errors_of_derived(self, rows: Floats) -> dict[int, TriadError]:
-        """Refuse each row in which a derived feature is missing, if the model cannot score that."""
-        problem = "cannot be computed, and the model has no score for a missing value"
-        return {
-            row: FeatureError(self.names[at], problem)
-            for at in self.expressions
-            if not self.features[at].takes_missing
-            for row in np.flatnonzero(np.isnan(rows[:, at])).tolist()
-        }
+        """Refuse each row in which a derived feature has no value that the model can score."""
+        errors: dict[int, TriadError] = {}
+        for at, expression in self.expressions.items():
+            if not self.features[at].takes_missing:
+                for row in np.flatnonzero(np.isnan(rows[:, at])).tolist():
+                    errors[row] = FeatureError(self.names[at], _NOT_COMPUTED)
+            if expression.refused_infinities:
+                for row in expression.refused_rows(rows, rows[:, at]).tolist():
+                    errors[row] = FeatureError(self.names[at], _INFINITE)
+        return errors

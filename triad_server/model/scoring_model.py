@@ -7,7 +7,6 @@ import numpy as np
 
 from triad_server.errors import FeatureError, ModelError, TriadError
 from triad_server.lazy import lazy
-from triad_server.model.additive import Linear
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column, ColumnReader
 from triad_server.model.ensemble import Ensemble, Member
@@ -161,13 +160,6 @@ class ScoringModel:
         columns = tuple(column.behind(inputs) for column in self.columns)
         return replace(self, schema=schema, columns=columns, identity="")
 
-    def refusing(self, marks: Sequence[Column]) -> "ScoringModel":
-        """Add columns that the predictor ignores, for the sake of their values with no score."""
-        if not marks:
-            return self
-        predictor = _widened(self.predictor, len(marks))
-        return replace(self, columns=(*self.columns, *marks), predictor=predictor)
-
     def _where_scored(self, scores: Floats, rows: Floats) -> Floats:
         for marks in self._unscored:
             scores = np.where(marks.of(rows[:, marks.feature]), np.nan, scores)
@@ -183,14 +175,3 @@ class ScoringModel:
     @lazy
     def _plain_columns(self) -> list[Column]:
         return [column for column in self.columns if isinstance(column, Column)]
-
-
-def _widened(predictor: Predictor, n_more: int) -> Predictor:
-    """Give a predictor further columns, which it ignores."""
-    if isinstance(predictor, Ensemble):
-        *others, last = predictor.members
-        last = replace(last, predictor=_widened(last.predictor, n_more))
-        return replace(predictor, members=(*others, last))
-    if isinstance(predictor, Linear):
-        return replace(predictor, coefficients=np.append(predictor.coefficients, np.zeros(n_more)))
-    return replace(predictor, n_columns=predictor.n_columns + n_more)  # type: ignore[type-var]

@@ -4,6 +4,7 @@ Members may use different fields, know different levels, or give a level differe
 even take as a number what another takes as a category.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,20 +29,20 @@ class JointFeatures:
 
     def __init__(self, members: Sequence[Source], columns: Sequence[str], derive: Derive) -> None:
         versions: dict[str, list[tuple[Source, Feature]]] = {name: [] for name in columns}
-        derived_takes_missing: dict[str, bool] = {}
+        derived_versions = defaultdict[str, list[Feature]](list)
         for member in members:
             for feature in member.model.schema.features:
                 if feature.expression is None:
                     versions[feature.name].append((member, feature))
-                elif derived_takes_missing.get(feature.name, True):
-                    derived_takes_missing[feature.name] = feature.takes_missing
+                else:
+                    derived_versions[feature.name].append(feature)
         joined = [_joined(each) for each in versions.values() if each]
         fields = [feature for feature, _ in joined]
         # A member's expression knows fields by their positions in that member, so it is made anew.
         derived = (
-            replace(feature, takes_missing=derived_takes_missing[feature.name])
+            _with_refusals_of(derived_versions[feature.name], feature)
             for feature in derived_features(derive, fields)
-            if feature.name in derived_takes_missing
+            if feature.name in derived_versions
         )
         self.schema = Schema((*fields, *derived))
         self.typed_levels = {feature.name: levels for feature, levels in joined}
@@ -56,6 +57,17 @@ class JointFeatures:
 
     def in_front_of(self, model: ScoringModel) -> ScoringModel:
         return model.behind(self.schema, self.inputs_of(model.schema))
+
+
+def _with_refusals_of(versions: Sequence[Feature], derived: Feature) -> Feature:
+    """Make a derived feature refuse whatever any member's version of it refuses."""
+    expressions = [each.expression for each in versions if each.expression]
+    refused = tuple(sorted({one for each in expressions for one in each.refused_infinities}))
+    return replace(
+        derived,
+        takes_missing=all(each.takes_missing for each in versions),
+        expression=derived.expression and replace(derived.expression, refused_infinities=refused),
+    )
 
 
 def _joined(versions: Sequence[tuple[Source, Feature]]) -> tuple[Feature, list[object]]:

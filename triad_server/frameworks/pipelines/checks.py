@@ -43,7 +43,11 @@ def tie_final(
 
 
 def require_same_scores(
-    model: ScoringModel, ours: Floats, theirs: Floats, narrow_floats: Collection[str]
+    model: ScoringModel,
+    ours: Floats,
+    theirs: Floats,
+    narrow_floats: Collection[str],
+    small_integers: Collection[object] = (),
 ) -> None:
     """Compare TRIAD's scores with those of the steps run on the user's own column types.
 
@@ -56,6 +60,11 @@ def require_same_scores(
             f"the steps round the float32 columns {name_some(narrow)}, and TRIAD computes in "
             "float64. Convert them to float64 and refit the pipeline, and convert them in "
             "production too. Converting without refitting would change the model's scores"
+        )
+    elif small := [name for name in model.schema.names if name in small_integers]:
+        cause = (
+            f"the steps round or overflow in the small integer types of {name_some(small)}. "
+            "Convert those columns to int64 and refit, and convert them in production too"
         )
     else:
         cause = (

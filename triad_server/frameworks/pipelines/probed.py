@@ -35,6 +35,10 @@ from triad_server.model.columns import recoding
 from triad_server.model.derivation import Derive
 from triad_server.model.scoring_model import ScoringModel
 
+# The steps' output is held as float64, so this many values take 4 GiB.
+_MOST_CELLS = 2**29
+_SMALL_INTEGERS = "int8", "int16", "int32", "uint8", "uint16", "uint32"
+
 # Given the anchors' rows, it finds by name the values that each field's imputers take for missing.
 FindMarkers = Callable[[pd.DataFrame], Mapping[str, Sequence[object]]]
 
@@ -69,8 +73,15 @@ def learn(
 ) -> tuple[Study, ScoringModel]:
     """Tie the final model to the steps' output, and learn the steps as data in front of it."""
     narrow = {k: v for k, v in frame.attrs.get(NARROW_FLOATS, {}).items() if k in frame}
-    data = frame.astype(dict.fromkeys(narrow, np.float64))
+    # Arithmetic on a small integer type can overflow, and its logarithm is a narrow float.
+    small = {k: v for k, v in frame.dtypes.items() if v.name in _SMALL_INTEGERS}
+    data = frame.astype(dict.fromkeys(narrow, np.float64) | dict.fromkeys(small, np.int64))
     output = _training_output(steps, data)
+    if output.shape[0] * output.shape[1] > _MOST_CELLS:
+        raise DataError(
+            f"{steps.name} makes {output.shape[1]:,} columns of {output.shape[0]:,} rows, and "
+            f"TRIAD can check at most {_MOST_CELLS:,} values; give a sample of the rows"
+        )
     names = list(map(str, getattr(output, "columns", ())))
     if len(set(names)) < output.shape[1]:
         is_as_wide = len(trained.feature_names) == output.shape[1]
@@ -85,10 +96,10 @@ def learn(
         BlackBox(steps, data, blanks, final, names, labels_of(output), anchors), derive
     )
     (model,) = behind_steps(study, [final.model])
-    if narrow:
+    if narrow or small:
         output = _training_output(steps, frame.astype(narrow))
     theirs = final.model.raw_scores(study.box.encoded(output))
-    require_same_scores(model, model.raw_scores(study.rows), theirs, narrow)
+    require_same_scores(model, model.raw_scores(study.rows), theirs, narrow, small)
     return study, model
 
 

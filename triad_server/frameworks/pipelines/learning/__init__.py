@@ -1,6 +1,7 @@
 """Learning what any preprocessing does by calling it, and proving what was learnt.
 
 `black_box` calls the user's code. `dependence` finds the fields behind each column, and `domains`
-what each field can hold. `pieces` and `formulas` learn a column of one number, by bisection and by
-fitting. `learner` puts those together, and proves the result against the user's code.
+what each field can hold. `mixing` and `blanks` do the same for derived features. `pieces` and
+`formulas` learn a column of one number, by bisection and by fitting. `learner` puts those together,
+and `proof` checks the result against the user's code.
 """

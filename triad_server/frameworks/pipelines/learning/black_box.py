@@ -154,5 +154,9 @@ def labels_of(output: Any) -> list[object]:
 
 def differing(first: Floats, second: Floats) -> Bools:
     """Mark the columns in which two sets of rows differ by more than rounding."""
-    is_close = np.isclose(first, second, rtol=1e-13, atol=1e-14, equal_nan=True)
-    return np.asarray(~is_close.all(axis=0))
+    first, second = np.broadcast_arrays(first, second)
+    # Most columns are exactly equal, which is much quicker to see.
+    differs: Bools = (first != second).any(axis=0)
+    is_close = np.isclose(first[:, differs], second[:, differs], 1e-13, 1e-14, equal_nan=True)
+    differs[differs] = ~is_close.all(axis=0)
+    return differs

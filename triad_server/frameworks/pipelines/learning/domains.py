@@ -17,7 +17,7 @@ from triad_server.frameworks.pipelines.learning.black_box import (
     StepsFail,
     differing,
 )
-from triad_server.frameworks.pipelines.learning.constants import Group
+from triad_server.frameworks.pipelines.learning.constants import Constants
 from triad_server.frameworks.pipelines.learning.dependence import MOST_NUMERIC_LEVELS, sample_of
 from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
 from triad_server.model.arrays import Bools, Floats, largest_within
@@ -26,9 +26,7 @@ from triad_server.model.curves import ROUNDINGS
 from triad_server.model.encoding import level_text
 from triad_server.model.schema import Feature
 
-_TRAINING_POINTS, _MOST_CONSTANTS, _MOST_STRICT_TRIALS = 300, 4000, 64
-# A longer group of numbers is a fitted table, which concerns only the field whose range it lies in.
-_SHORT_GROUP = 32
+_TRAINING_POINTS, _MOST_KNOTS, _MOST_STRICT_TRIALS, _FEWEST_TRIAL_ROWS = 300, 2000, 64, 200
 # A share of a gap that lands on no round number.
 _ODD_SHARE = 0.381966011250105
 _LADDER = np.concatenate((10.0 ** np.arange(-6, 16), _ODD_SHARE * 3.0 ** np.arange(-9, 33)))
@@ -53,7 +51,7 @@ class FieldProbe:
     box: BlackBox
     name: str
     own: Bools
-    constants: Sequence[Group]
+    constants: Constants
 
     def domain(self, stays_numeric: bool) -> Domain:
         """Study the field. One that feeds a derived feature `stays_numeric`, even if coded."""
@@ -70,19 +68,27 @@ class FieldProbe:
         return replace(found, feature=feature)
 
     def reaches(self) -> Bools:
-        """Mark the features that change at a blank or at some value, though not in training."""
+        """Mark the final model's features that change at a blank or a value that training lacks."""
         column = self.box.data[self.name]
-        trials: list[Sequence[object] | Floats] = [[None]]
+        trials: list[list[object]] = [[None]]
         if _holds_numbers(column):
             grid = grid_of(np.unique(column.dropna().to_numpy(np.float64)), self.constants)
-            trials += [grid[grid > 0], grid[grid <= 0]]
+            trials += [grid[grid > 0].tolist(), grid[grid <= 0].tolist()]
         elif pd.api.types.infer_dtype(column) == "string":
-            trials.append([_LAST_TEXT, *self._named_beside(column.dropna().unique().tolist())])
+            trials.append([_LAST_TEXT, *self.constants.texts])
+        # A value may matter only beside certain values of the other fields, so it is repeated.
+        trials = [values * (1 + _FEWEST_TRIAL_ROWS // len(values)) for values in trials]
+        with suppress(StepsFail):
+            return self._changed_by([value for values in trials for value in values])
         changed = np.zeros(len(self.own), bool)
         for values in trials:
             with suppress(StepsFail):
-                changed |= differing(self._rows(values), self.box.training_rows[:1])
+                changed |= self._changed_by(values)
         return changed
+
+    def _changed_by(self, values: Sequence[object]) -> Bools:
+        like = np.resize(sample_of(self.box), len(values))
+        return differing(self.box.rows({self.name: values}, like), self.box.training_rows[like])
 
     def _rows(self, values: Sequence[object] | Floats) -> Floats:
         return self.box.rows({self.name: values})
@@ -144,7 +150,7 @@ class FieldProbe:
 
     def _marker(self, low: float, high: float) -> str | None:
         """Find the one value, such as -999, that the steps pick out and turn into a blank."""
-        values = _numbers_in(self.constants)
+        values = self.constants.numbers
         step = 1e-6 * np.maximum(np.abs(values), 1)
         usable = (low <= values - step) & (values + step <= high)
         values, step = values[usable], step[usable]
@@ -166,34 +172,42 @@ class FieldProbe:
 
     def _of_levels(self, levels: list[object]) -> Domain:
         """Add the levels that only the steps know, and see whether all other values are alike."""
-        named = self._named_beside(levels)
-        strangers = _strangers(levels) if not any(isinstance(v, bool) for v in levels) else []
+        beside, others = self._named(levels)
+        is_boolean = any(isinstance(level, bool) for level in levels)
+        strangers = [] if is_boolean else _strangers([*levels, *beside])
         unseen = self._answer(strangers) if strangers else None
-        takes_unseen = unseen is not None and not differing(unseen, unseen[:1]).any()
-        if unseen is not None and takes_unseen and (rows := self._answer(named)) is not None:
-            named = [
-                v for v, row in zip(named, rows, strict=True) if differing(unseen[:1], row).any()
-            ]
-        elif strangers and all(self._answer([each]) is None for each in strangers[:3]):
-            named = [v for v in named[:_MOST_STRICT_TRIALS] if self._answer([v]) is not None]
-        else:
-            named, takes_unseen = [], False
+        named: list[object] = []
+        takes_unseen = False
+        if unseen is None:
+            if strangers and all(self._answer([each]) is None for each in strangers[:3]):
+                named = [v for v in beside[:_MOST_STRICT_TRIALS] if self._answer([v]) is not None]
+        elif (rows := self._answer([*strangers, *beside, *others])) is not None:
+            pairs = zip([*beside, *others], rows[len(strangers) :], strict=True)
+            named = [value for value, row in pairs if differing(unseen[:1], row[None]).any()]
+            # The steps may search text for a constant, so texts that contain one are tried too.
+            unseen = self._answer([*strangers, *_strangers([*named, *levels])])
+            takes_unseen = unseen is not None and not differing(unseen, unseen[:1]).any()
+            named = named if takes_unseen else []
         feature, typed = feature_of_levels(self.name, [*levels, *named])
         return Domain(replace(feature, takes_unseen=takes_unseen), typed)
 
-    def _named_beside(self, levels: Sequence[object]) -> list[object]:
-        """List the other constants of the same type in each group that has one of these levels."""
-        dtype, known = self.box.data[self.name].dtype, {*levels, self.box.blanks[self.name]}
-        named = plain_levels(dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ())
+    def _named(self, levels: Sequence[object]) -> tuple[list[object], list[object]]:
+        """List the constants that could be levels: those grouped with these, and any others."""
+        dtype, known = self.box.data[self.name].dtype, {*levels, self.box.blanks[self.name], ""}
+        beside = plain_levels(dtype.categories if isinstance(dtype, pd.CategoricalDtype) else ())
+        others: Sequence[object] = []
         if any(isinstance(level, str) for level in levels):
-            texts = (group for group in self.constants if not known.isdisjoint(group))
-            named += [value for group in texts for value in group if isinstance(value, str)]
+            beside += self.constants.texts_beside(levels)
+            others = self.constants.texts
         elif not any(isinstance(level, bool) for level in levels):
-            named += self._as_levels(_numbers_in(self.constants))
-        return [value for value in dict.fromkeys(named) if value not in known and value != ""]
+            keys = self.constants.numbers_beside(np.array(levels, dtype=np.float64))
+            beside += self._as_levels(np.append(keys, self.constants.numbers))
+        beside = [value for value in dict.fromkeys(beside) if value not in known]
+        known.update(beside)
+        return beside, [value for value in others if value not in known]
 
 
-def grid_of(values: Floats, constants: Sequence[Group]) -> Floats:
+def grid_of(values: Floats, constants: Constants) -> Floats:
     """Choose the first points to try for a number, given its distinct values in training."""
     values = values if len(values) else np.zeros(1)
     low, high = values[0], values[-1]
@@ -201,14 +215,15 @@ def grid_of(values: Floats, constants: Sequence[Group]) -> Floats:
     reach = (high - low) * np.linspace(0, 1, 12)[1:] * (1 - _ODD_SHARE / 10)
     far = np.concatenate((low - reach, high + reach, _LADDER, -_LADDER))
     odd = np.concatenate((_between(some), far, np.linspace(low, high, 64)))
-    named = np.append(_numbers_in(constants), [0.0, 1.0, -1.0])
+    named = np.append(constants.numbers, [0.0, 1.0, -1.0])
     marked = [named, np.nextafter(named, -np.inf), np.nextafter(named, np.inf), _between(named)]
-    for group in constants:
-        if len(group) > _SHORT_GROUP and not any(isinstance(value, str) for value in group):
-            knots = np.unique(np.array(group, dtype=np.float64))
-            if low <= knots[0] and knots[-1] <= high and knots[-1] - knots[0] > (high - low) / 2:
-                inner = [knots[:-1] + share * np.diff(knots) for share in (0.25, 0.5, 0.75)]
-                marked += [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), *inner]
+    keys = constants.numbers_beside(values)
+    marked += [keys, _between(keys)]
+    for knots in constants.number_tables:
+        spans = low <= knots[0] and knots[-1] <= high and knots[-1] - knots[0] > (high - low) / 2
+        if spans and len(knots) <= _MOST_KNOTS:
+            inner = [knots[:-1] + share * np.diff(knots) for share in (0.25, 0.5, 0.75)]
+            marked += [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), *inner]
     rounded = [rounding(np.append(odd[::8], far)) for rounding in ROUNDINGS.values()]
     grid: Floats = np.unique(np.concatenate((some, odd, *marked, *rounded)) + 0.0)
     return grid[np.abs(grid) <= FARTHEST]
@@ -257,12 +272,6 @@ def _between(values: Floats) -> Floats:
     return between
 
 
-def _numbers_in(constants: Sequence[Group]) -> Floats:
-    numbers = ([v for v in group if not isinstance(v, str)] for group in constants)
-    found = [value for group in numbers if len(group) <= _SHORT_GROUP for value in group]
-    return np.unique(list(dict.fromkeys(found))[:_MOST_CONSTANTS])
-
-
 def _holds_numbers(column: "pd.Series[Any]") -> bool:
     numeric = ("floating", "integer", "mixed-integer-float", "empty")
     return pd.api.types.infer_dtype(column) in numeric
@@ -286,4 +295,5 @@ def _strangers(levels: Sequence[object]) -> list[object]:
         made_up += [_FIRST_TEXT, _LAST_TEXT]
         for text in texts[:_TRAINING_POINTS]:
             made_up += [text.upper(), text.lower(), text + _LAST_TEXT, _FIRST_TEXT + text]
-    return [value for value in dict.fromkeys(made_up) if value not in set(levels)]
+    known = set(levels)
+    return [value for value in dict.fromkeys(made_up) if value not in known]

@@ -9,17 +9,12 @@ import numpy as np
 
 from triad_server.errors import name_some
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail
-from triad_server.frameworks.pipelines.learning.constants import constants_in
+from triad_server.frameworks.pipelines.learning.blanks import BlankProbe
 from triad_server.frameworks.pipelines.learning.domains import grid_of, usable_range
 from triad_server.frameworks.pipelines.learning.mixing import Steering
 from triad_server.frameworks.pipelines.learning.pieces import FARTHEST, Table
 from triad_server.frameworks.pipelines.learning.proof import prove, spread_of, unproved
-from triad_server.frameworks.pipelines.learning.study import (
-    Study,
-    blank_row,
-    refusal,
-    unscored_divisors,
-)
+from triad_server.frameworks.pipelines.learning.study import Study, refusal
 from triad_server.frameworks.pipelines.learning.targets import Target, assembled, targets_of
 from triad_server.frameworks.pipelines.probing import column_of_levels
 from triad_server.frameworks.training import spread_sample
@@ -42,15 +37,14 @@ def behind_steps(study: Study, models: Sequence[ScoringModel]) -> list[ScoringMo
     targets = {each.key: each for model in wanted for column in model for each in column}
     learnt = _Learner(study).columns(list(targets.values()))
     by_key = {target.key: column for target, column in learnt.items()}
-    results, zero_divisors = [], unscored_divisors(study)
+    results = []
     for model, own in zip(models, wanted, strict=True):
         columns = []
         for column, parts in zip(model.columns, own, strict=True):
             if (made := assembled(column, [by_key[part.key] for part in parts])) is None:
                 raise unproved(study, parts[0])
             columns.append(made)
-        whole = replace(model, schema=study.schema, columns=tuple(columns), identity="")
-        results.append(whole.refusing(zero_divisors))
+        results.append(replace(model, schema=study.schema, columns=tuple(columns), identity=""))
     prove(study, learnt, results[0])
     sample = spread_sample(study.rows, _CENTRING_ROWS)
     weights = np.ones(len(sample))
@@ -59,7 +53,7 @@ def behind_steps(study: Study, models: Sequence[ScoringModel]) -> list[ScoringMo
 
 class _Learner:
     def __init__(self, study: Study) -> None:
-        self._study, self._constants = study, constants_in(study.box.steps.code)
+        self._study = study
         self._n_fields = len(study.domains)
         self._ranges = {at: (each.low, each.high) for at, each in enumerate(study.domains)}
         self._steering = {
@@ -102,15 +96,12 @@ class _Learner:
         grids = {at: self._grid(at, study.rows[distinct[at], at]) for at in targets}
         tables: dict[int, dict[Target, Table]] = {at: {} for at in targets}
         for at, (values, rows) in self._answers(grids).items():
-            known_values, known = study.rows[distinct[at], at], training[distinct[at]]
+            known_values = study.rows[distinct[at], at]
             _, probed, trained = np.intersect1d(values, known_values, return_indices=True)
             outside = self._outside(at)
             for target in targets[at]:
-                spread, found, expected = (
-                    spread_of(study, target),
-                    target.of(rows),
-                    target.of(known),
-                )
+                spread, found = spread_of(study, target), target.of(rows)
+                expected = target.of(training)[distinct[at]]
                 if not target.agrees(found[probed], expected[trained], spread).all():
                     raise unproved(study, target)
                 tables[at][target] = table = target.table(spread, *self._ends(at))
@@ -127,7 +118,7 @@ class _Learner:
             for (at, target, table), own in zip(busy, wanted, strict=True):
                 values, rows = answers[at]
                 chosen = np.isin(values, own)
-                if table.take(values[chosen], target.of(rows[chosen])):
+                if table.take(values[chosen], target.of(rows)[chosen]):
                     still_busy.append((at, target, table))
             if not (busy := still_busy):
                 break
@@ -138,7 +129,7 @@ class _Learner:
         return (known.min(), known.max()) if len(known) else (0.0, 0.0)
 
     def _grid(self, at: int, values: Floats) -> Floats:
-        grid = grid_of(values, self._constants)
+        grid = grid_of(values, self._study.constants)
         if at >= self._n_fields:
             try:
                 self._ranges[at] = usable_range(partial(self._steered, at), grid, *self._ends(at))
@@ -164,7 +155,8 @@ class _Learner:
     def _blank_rows(self, sources: Sequence[int]) -> dict[int, Floats]:
         takers = [at for at in sources if self._study.schema.features[at].takes_missing]
         rows = self._of_fields({at: np.array([np.nan]) for at in takers if at < self._n_fields})
-        derived = {at: blank_row(self._study, at) for at in takers if at >= self._n_fields}
+        probes = [BlankProbe(self._study, at) for at in takers if at >= self._n_fields]
+        derived = {probe.at: probe.blank_row() for probe in probes}
         return rows | {at: row for at, row in derived.items() if row is not None}
 
     def _answers(self, wanted: Mapping[int, Floats]) -> dict[int, Answer]:

@@ -171,7 +171,8 @@ class CurveTable(Table):
         is_near = (high >= self._near[0]) & (low <= self._near[1])
         # Nor is it worth searching a sliver, unless it holds a single special value.
         is_wide = high - low > _SLIVER * np.maximum(np.abs(low), _SLIVER * self._span)
-        in_a_crowd = np.convolve(n_loose == 2, np.ones(3), "same") > 0
+        is_sparse = np.pad(n_loose == 2, 1)
+        in_a_crowd = is_sparse[:-2] | is_sparse[1:-1] | is_sparse[2:]
         is_open &= (is_near & (is_wide | ~in_a_crowd)) | (n_loose == 0)
         ends, sparse = is_open & (n_loose < 2), is_open & (n_loose == 2)
         inner = [low[sparse] + share * (high - low)[sparse] for share in _ODD_SHARES]

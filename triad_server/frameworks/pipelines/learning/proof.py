@@ -1,7 +1,6 @@
 """The proof that learnt columns are the user's own: on every training row, and on made-up rows."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from triad_server.frameworks.pipelines.learning.black_box import StepsFail
 from triad_server.frameworks.pipelines.learning.study import Study, refusal
 from triad_server.frameworks.pipelines.learning.targets import Need, Target, values_of
 from triad_server.model.arrays import Floats
-from triad_server.model.columns import NO_SCORE, AnyColumn
+from triad_server.model.columns import AnyColumn
 from triad_server.model.schema import UNSEEN_LEVEL
 from triad_server.model.scoring_model import ScoringModel
 
-_MADE_UP_ROWS = 4000
+_MADE_UP_ROWS = 6000
 
 
 def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel) -> None:
@@ -26,22 +25,12 @@ def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel)
     rows = schema.with_derived(rows)
     rows = np.delete(rows, list(model.errors_of(rows)), axis=0)
     like = random.integers(len(study.rows), size=len(rows))
-    # A feature that divides by zero is missing by definition, even if the steps then fail.
-    is_undefined = np.zeros(len(rows), bool)
-    for at, expression in schema.expressions.items():
-        has_inputs = ~np.isnan(rows[:, expression.required_inputs]).any(axis=1)
-        is_undefined |= np.isnan(rows[:, at]) & has_inputs
     try:
-        theirs = study.final_rows(rows[~is_undefined], fields, like[~is_undefined])
+        theirs = study.final_rows(rows, fields, like)
     except StepsFail as error:
         problem = f"it {error} for made-up applicants, though it takes each of their values alone"
         raise refusal(study.box, problem) from None
-    _require_same(study, learnt, rows[~is_undefined], theirs)
-    if is_undefined.any():
-        with suppress(StepsFail):
-            theirs = study.final_rows(rows[is_undefined], fields, like[is_undefined])
-            is_scored = (theirs != NO_SCORE).all(axis=1)
-            _require_same(study, learnt, rows[is_undefined][is_scored], theirs[is_scored])
+    _require_same(study, learnt, rows, theirs)
 
 
 def spread_of(study: Study, target: Target) -> float:
@@ -88,20 +77,26 @@ def _require_same(
 
 
 def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Generator) -> Floats:
-    """Draw a field's values: training's, others between and beyond those, edges and blanks."""
+    """Draw a field's values: known ones, others near and far, round ones, edges and blanks."""
     domain, known = study.domains[at], study.rows[:, at][~np.isnan(study.rows[:, at])]
     feature, n = domain.feature, _MADE_UP_ROWS
     if feature.categorical:
         values = np.resize([*feature.codes, *[UNSEEN_LEVEL] * feature.takes_unseen], n)
     else:
-        first, second = random.choice(known if len(known) else np.zeros(1), (2, n // 4))
-        between = first + random.random(n // 4) * (second - first)
-        beyond = first + (second - first) * random.standard_cauchy(n // 4)
+        first, second = random.choice(known if len(known) else np.zeros(1), (2, part := n // 8))
+        between = first + random.random(part) * (second - first)
+        beyond = first + (second - first) * random.standard_cauchy(part)
         # The ends of a formula's reach lie at extremes, where a ratio of two fields overflows.
         edges = np.append(model.edges(at), np.zeros(8))
         edges = edges[(np.abs(edges) > 1e-100) | (edges == 0)]
-        edges = random.choice(np.append(edges, np.nextafter(edges[edges != 0], np.inf)), n // 4)
-        values = np.concatenate((first, between, beyond, edges)).clip(domain.low, domain.high)
+        edges = random.choice(np.append(edges, np.nextafter(edges[edges != 0], np.inf)), part)
+        # Random numbers are never whole or round, and never a special value such as 999.
+        units = 10.0 ** np.floor(np.log10(1 + np.abs(beyond)) - random.integers(3, size=part))
+        rounded = np.round(beyond / units.clip(1)) * units.clip(1) + 0.0
+        named = random.choice(np.append(study.constants.numbers, [0, 1, -1]), (3, part))
+        named[0] += random.choice([-1, 1], part)
+        values = np.concatenate((first, between, beyond, edges, rounded, *named))
+        values = values.clip(domain.low, domain.high)
         values = np.where(model.is_unscored(at, values), np.resize(first, n), values)
     is_blank = feature.takes_missing & (random.random(n) < 0.05)
     return np.where(is_blank, np.nan, random.permutation(values))

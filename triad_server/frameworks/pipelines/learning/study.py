@@ -1,9 +1,7 @@
 """The study of some steps: the features that they read, and the one behind each column."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 
@@ -15,16 +13,16 @@ from triad_server.frameworks.pipelines.learning.black_box import (
     BlackBox,
     LooksAtOtherRows,
     StepsFail,
-    differing,
 )
-from triad_server.frameworks.pipelines.learning.constants import constants_in
+from triad_server.frameworks.pipelines.learning.blanks import BlankProbe
+from triad_server.frameworks.pipelines.learning.constants import Constants, constants_in
 from triad_server.frameworks.pipelines.learning.domains import Domain, FieldProbe
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.columns import NO_SCORE, Column
+from triad_server.model.columns import NO_SCORE
 from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.expression_text import names_in
-from triad_server.model.schema import Feature, Schema
+from triad_server.model.schema import Schema
 
 _MOST_SUGGESTED = 12
 _FIX_THE_STATISTIC = (
@@ -43,6 +41,7 @@ class Study:
     """
 
     box: BlackBox
+    constants: Constants
     schema: Schema
     domains: Sequence[Domain]
     rows: Floats
@@ -64,17 +63,16 @@ def study_of(box: BlackBox, derive: Derive) -> Study:
     """Study the steps, and refuse those that look at other rows or mix fields unannounced."""
     reached = _fields_behind(box)
     constants, named = constants_in(box.steps.code), fields_named(derive)
-    if not (varies := np.any(list(reached.values()), axis=0)).all():
-        for name in reached:
-            reached[name] |= FieldProbe(box, name, ~varies, constants).reaches() & ~varies
+    for name in reached:
+        reached[name] |= FieldProbe(box, name, reached[name], constants).reaches()
     is_alone = np.sum(list(reached.values()), axis=0) == 1
     domains = []
     for name in (name for name in reached if reached[name].any() or name in named):
         probe = FieldProbe(box, name, reached[name] & is_alone, constants)
         try:
             domains.append(probe.domain(stays_numeric=bool((reached[name] & ~is_alone).any())))
-        except LooksAtOtherRows:
-            raise _looks_at_other_rows(box, [name]) from None
+        except LooksAtOtherRows as error:
+            raise _looks_at_other_rows(box, _feeding(reached, error.changed)) from None
         except StepsFail as error:
             problem = f"it {error} for some values of '{name}' within the training range"
             raise refusal(box, problem) from None
@@ -83,12 +81,12 @@ def study_of(box: BlackBox, derive: Derive) -> Study:
     fields = [domain.feature for domain in domains]
     schema = Schema((*fields, *derived_features(derive, fields)))
     rows = schema.with_derived(encode_all(box.data, list(map(FeatureEncoder, fields)), "F"))
-    study = Study(box, schema, domains, rows, _sources(box, schema, rows, reached))
+    study = Study(box, constants, schema, domains, rows, _sources(box, schema, rows, reached))
     steps = {name for text in derive.values() for name in names_in(text)}
     for at in schema.expressions:
         if at not in study.sources and schema.names[at] not in steps:
             raise cannot_derive(schema.names[at], f"{box.steps.name} makes no column from it")
-    derived = (_with_blank_rule(study, at) for at in schema.expressions)
+    derived = (BlankProbe(study, at).feature() for at in schema.expressions)
     return replace(study, schema=Schema((*fields, *derived)))
 
 
@@ -101,26 +99,27 @@ def _looks_at_other_rows(box: BlackBox, fields: list[str]) -> ModelError:
     return refusal(box, f"what it makes of {what} depends on the other rows, {_FIX_THE_STATISTIC}")
 
 
+def _feeding(reached: dict[str, Bools], features: Bools) -> list[str]:
+    """List the fields that feed any of these features of the final model."""
+    return [name for name, own in reached.items() if (own & features).any()]
+
+
 def _fields_behind(box: BlackBox) -> dict[str, Bools]:
     """Mark the final model's features that each field feeds, once rows are shown to stand alone."""
     reached: dict[str, Bools] = {}
-
-    def behind(changed: Bools) -> list[str]:
-        return [name for name, own in reached.items() if (own & changed).any()]
-
     try:
         reached |= dependence.fields_behind(box)
         dependence.require_rows_alone(box)
     except LooksAtOtherRows as error:
-        raise _looks_at_other_rows(box, behind(error.changed)) from None
+        raise _looks_at_other_rows(box, _feeding(reached, error.changed)) from None
     except StepsFail as error:
         problem = f"it {error} when given other mixes of the training rows. It may depend on them"
         raise refusal(box, f"{problem}, {_FIX_THE_STATISTIC}") from None
     if (unscored := (box.training_rows == NO_SCORE).any(axis=0)).any():
         raise DataError(
             f"{box.steps.name} makes a blank, infinite or unknown value of "
-            f"{name_some(behind(unscored)) or 'a field'} in some rows of X, and the model has no "
-            "score for that; give X as the model was trained on it"
+            f"{name_some(_feeding(reached, unscored)) or 'a field'} in some rows of X, and the "
+            "model has no score for that; give X as the model was trained on it"
         )
     return reached
 
@@ -149,58 +148,3 @@ def _sources(
             + mixing.line_to_write(schema.fields, rows, some),
         )
     return sources
-
-
-def _with_blank_rule(study: Study, at: int) -> Feature:
-    """Let a derived feature be missing only if the steps then always give one result."""
-    feature = study.schema.features[at]
-    if np.isnan(study.rows[:, at]).any() or at not in study.sources:
-        return feature
-    return replace(feature, takes_missing=blank_row(study, at) is not None)
-
-
-def blank_row(study: Study, at: int) -> Floats | None:
-    """Get the final model's row for an applicant whose derived feature is missing, if any."""
-    if len(blanks := np.flatnonzero(np.isnan(study.rows[:, at]))):
-        return study.box.training_rows[blanks[:1]]
-    inputs, trials = study.schema.expressions[at].inputs, []
-    for field in inputs:
-        own = study.schema.features[field]
-        for value in [np.nan] * own.takes_missing + [0.0] * (not own.categorical):
-            trials.append(study.rows[:32].copy())
-            trials[-1][:, field] = value
-    rows = study.schema.with_derived(np.vstack([study.rows[:1], *trials]))
-    if (is_blank := np.isnan(rows[:, at])).any():
-        with suppress(StepsFail):
-            found = study.final_rows(rows[is_blank], inputs)
-            own_columns = found[:, study.made_from(at)]
-            if NO_SCORE not in own_columns and not differing(own_columns, own_columns[:1]).any():
-                return found[:1]
-    return None
-
-
-def unscored_divisors(study: Study) -> list[Column]:
-    """Mark each field's value that makes a derived feature divide by zero, if the steps fail there.
-
-    The feature is then missing, but a model that was given infinity does not take it for missing.
-    """
-    marks = []
-    for at, expression in study.schema.expressions.items():
-        usable = study.rows[~np.isnan(study.rows[:, at])][:32]
-        numeric = [
-            each for each in expression.inputs if not study.schema.features[each].categorical
-        ]
-        for field, value in product(numeric if len(usable) else (), (0.0, -1.0)):
-            rows = usable.copy()
-            rows[:, field] = value
-            if value in study.rows[:, field] or not np.isnan(expression.evaluate(rows)).all():
-                continue
-            with suppress(StepsFail):
-                if (
-                    NO_SCORE
-                    not in study.final_rows(rows, expression.inputs)[:, study.made_from(at)]
-                ):
-                    continue
-            tops = [np.nextafter(value, -np.inf), value]
-            marks.append(Column.of_bins(field, tops, [0, NO_SCORE, 0], 0))
-    return marks

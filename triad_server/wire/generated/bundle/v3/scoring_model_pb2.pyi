@@ -149,6 +149,7 @@ class Expression(_message.Message):
     OPERANDS_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    REFUSED_INFINITIES_FIELD_NUMBER: _builtins.int
     operation: _builtins.str
     """"number" or "input" for a leaf. Otherwise one of + - * / pow < <= > >= == != and or not min max
     abs log log1p sqrt exp round floor if fill. A comparison gives 1 or 0, "round" takes a half to
@@ -163,6 +164,12 @@ class Expression(_message.Message):
     def operands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Expression]:
         """Those of "if" are a condition, the result where it is not 0, and the result elsewhere."""
 
+    @_builtins.property
+    def refused_infinities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Infinity, minus infinity or both, at the root of a derived feature. A row has no score if the
+        first infinite step that the value depends on has one of these results.
+        """
+
     def __init__(
         self,
         *,
@@ -170,10 +177,11 @@ class Expression(_message.Message):
         operands: _abc.Iterable[Global___Expression] | None = ...,
         number: _builtins.float = ...,
         position: _builtins.int = ...,
+        refused_infinities: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "operands", b"operands", "operation", b"operation", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "operands", b"operands", "operation", b"operation", "position", b"position", "refused_infinities", b"refused_infinities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
