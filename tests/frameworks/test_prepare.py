@@ -139,11 +139,14 @@ def test_fills_caps_bins_and_lookups_keep_a_linear_model_exact():
         lambda frame: pd.get_dummies(frame[["job", "age"]]),
         lambda frame: frame[["age"]].assign(job=pd.factorize(frame["job"])[0]),
         lambda frame: frame[["age"]].assign(job=frame["job"].str.lower().str.contains("nurse")),
+        lambda frame: frame[["age"]].assign(job=frame["job"].str.contains("pilot|captain")),
+        lambda frame: pd.to_numeric(frame["job"], "coerce").fillna(frame["job"] == "nurse") * 1.0,
     ],
-    ids=["dummies", "codes", "search"],
+    ids=["dummies", "codes", "search", "search for a new word", "parse"],
 )
 def test_an_unseen_level_is_refused_unless_all_get_one_result(prepare):
-    (job,) = (f for f in behind(prepare)[1].schema.features if f.name == "job")
+    model = logistic().fit(pd.DataFrame(prepare(X)), BAD)
+    (job,) = (f for f in tied(model, prepare).schema.features if f.name == "job")
     assert job.levels == ("clerk", "driver", "nurse") and not job.takes_unseen
 
 
@@ -162,8 +165,19 @@ def test_a_value_that_is_only_flagged_is_not_missing():
     assert behind(prepare)[1].schema.features[0].missing_marker is None
 
 
-def test_a_blank_that_only_the_other_rows_could_fill_is_refused():
-    _, fitted = behind(lambda frame: frame[["age"]].fillna(frame["age"].median()))
+def test_a_date_that_training_lacks_is_not_scored_as_an_unreadable_one():
+    def prepare(frame):
+        days = pd.to_datetime(frame["day"], errors="coerce", format="%Y-%m-%d")
+        return days.dt.month.fillna(0).to_frame()
+
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=300).strftime("%Y-%m-%d")})
+    (day,) = tied(logistic().fit(prepare(frame), BAD), prepare, frame=frame).schema.features
+    assert not day.takes_unseen
+
+
+@pytest.mark.parametrize("statistic", ["median", "min", "max"])
+def test_a_blank_that_only_the_other_rows_could_fill_is_refused(statistic):
+    _, fitted = behind(lambda frame: frame[["age"]].fillna(frame["age"].agg(statistic)))
     assert not fitted.schema.features[0].takes_missing
 
 
@@ -229,6 +243,31 @@ def test_an_infinity_that_the_steps_make_missing_is_scored_after_saving(tmp_path
     assert scores == approx(own_scores(model, prepare(unpaid)))
     with pytest.raises(TriadError, match="'burden' has an infinite step"):
         explainer.explain(unpaid.assign(loan=-5.0))
+
+
+def test_trees_that_were_trained_on_infinity_give_it_their_own_score():
+    def prepare(frame):
+        extra = frame["region"] - 3
+        return pd.DataFrame({"each": frame["loan"] / extra, "log": np.log(extra)})
+
+    with pytest.raises(ModelError, match=r"If that result is infinity, write if\(b == 0, 1e30"):
+        behind(prepare, trees, derive={"each": "loan / (region - 3)"})
+    each = "if(region == 3, 1e30 * (loan / abs(loan)), loan / (region - 3))"
+    model, fitted = behind(prepare, trees, derive={"each": each})
+    new = pd.concat([NEW, NEW.assign(loan=-5)])
+    assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+    with pytest.raises(TriadError, match=r"infinite or unknown value of .*'region'"):
+        tied(logistic().fit(prepare(X).clip(-9, 9), BAD), prepare)
+
+
+def test_each_of_two_proportional_columns_finds_its_own_derived_feature():
+    def prepare(frame):
+        both = frame[["loan", "pay"]]
+        return np.column_stack((both.sum(axis=1), (both["loan"] + both["pay"]) / 2))
+
+    derive = {"mean": "(loan + pay) / 2", "sum": "fill(loan, 0) + fill(pay, 0)"}
+    model, fitted = behind(prepare, trees, derive=derive)
+    assert fitted.raw_scores(NEW) == approx(own_scores(model, prepare(NEW)))
 
 
 RISKS = pd.DataFrame({"job": list(JOBS), "risk": list(JOBS.values())})

@@ -19,15 +19,18 @@ from triad_server.model.arrays import Bools, Floats
 from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import names_in, quoted_name
-from triad_server.model.expressions import FUNCTIONS, Expression
+from triad_server.model.expressions import (
+    FOR_INFINITY,
+    FUNCTIONS,
+    NEARLY_INFINITE,
+    Expression,
+    made_finite,
+)
 from triad_server.model.schema import Feature, Schema
 
 # A saved file, or float32, keeps six digits. A greater difference is of another formula.
 _SAVED_PRECISION = 1e-5
 _MOST_DECIMALS = 8
-# A derived feature is never infinite. A tree takes this number for infinity, in float32 too.
-_NEARLY_INFINITE = 1e30
-_FOR_INFINITY = "if(b == 0, 1e30 * (a / abs(a)), a / b)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +134,7 @@ def _doubts(schema: Schema, rows: Floats, at: int, text: str) -> Iterator[Doubt]
         yield Doubt(
             f"'{name}' has a step with no finite result in {counted(n_rows, 'row')}, as when it "
             "divides by zero. pandas gives infinity there, which fillna leaves. Say what the model "
-            f"saw, as in if(b == 0, VALUE, a / b), or for infinity {_FOR_INFINITY}. {otherwise}",
+            f"saw, as in if(b == 0, VALUE, a / b), or for infinity {FOR_INFINITY}. {otherwise}",
             name,
             a_fill_settles=False,
         )
@@ -166,8 +169,8 @@ def _require_reproduced(
         theirs = column.to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError):
         raise cannot_derive(name, "the data's column of that name does not hold numbers") from None
-    theirs = np.where(np.isinf(theirs), np.sign(theirs) * _NEARLY_INFINITE, theirs)
-    usual = np.abs(ours[np.abs(ours) < _NEARLY_INFINITE])
+    theirs = made_finite(theirs)
+    usual = np.abs(ours[np.abs(ours) < NEARLY_INFINITE])
     size = np.median(usual) if len(usual) else 0.0
     same = np.isclose(theirs, ours, _SAVED_PRECISION, _SAVED_PRECISION * size, equal_nan=True)
     # The data may be from after the imputer.
@@ -184,10 +187,10 @@ def _require_reproduced(
 
 def _cause(theirs: Floats, ours: Floats, lacks_an_input: Bools, text: str) -> str:
     """Say why some values differ, without quoting any, and what the user can write."""
-    if (np.abs(theirs) == _NEARLY_INFINITE).any():
+    if (np.abs(theirs) == NEARLY_INFINITE).any():
         return (
             "The column is infinite, as after a division by zero, where a derived feature is "
-            f"missing. If the model was trained on infinity, write {_FOR_INFINITY}. If not, give "
+            f"missing. If the model was trained on infinity, write {FOR_INFINITY}. If not, give "
             "the column as the model saw it"
         )
     if np.isnan(ours).all():

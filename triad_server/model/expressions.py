@@ -13,6 +13,9 @@ from triad_server.model.arrays import Floats, Ints
 
 MAX_NODES, MAX_DEPTH = 256, 32
 TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
+# A feature is never infinite. A tree takes this number for infinity, in float32 too.
+NEARLY_INFINITE = 1e30
+FOR_INFINITY = "if(b == 0, 1e30 * (a / abs(a)), a / b)"
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
@@ -175,3 +178,7 @@ class Expression:
         yield depth, self
         for operand in self.operands:
             yield from operand._nodes(depth + 1)
+
+
+def made_finite(values: Floats) -> Floats:
+    return np.where(np.isinf(values), np.sign(values) * NEARLY_INFINITE, values)

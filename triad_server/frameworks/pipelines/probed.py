@@ -1,7 +1,8 @@
 """A model behind steps that TRIAD knows only by calling them: `prepare`, or a Pipeline's own."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,14 +26,16 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 from triad_server.frameworks.pipelines.learning.dependence import anchors_of
 from triad_server.frameworks.pipelines.learning.learner import behind_steps
 from triad_server.frameworks.pipelines.learning.study import Study, study_of
-from triad_server.frameworks.pipelines.preprocessing import as_table
+from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, as_table
 from triad_server.frameworks.pipelines.refitting import AfterSteps
 from triad_server.frameworks.pipelines.source import StepsSource
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.frameworks.training import Training
+from triad_server.method import guard
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
 from triad_server.model.derivation import Derive
+from triad_server.model.expressions import NEARLY_INFINITE, made_finite
 from triad_server.model.scoring_model import ScoringModel
 
 # The steps' output is held as float64, so this many values take 4 GiB.
@@ -86,15 +89,19 @@ def learn(
     if len(set(names)) < output.shape[1]:
         is_as_wide = len(trained.feature_names) == output.shape[1]
         names = trained.feature_names if is_as_wide else unnamed_features(output.shape[1])
-    final = tie_final(trained, output, names, frame)
-    anchors = anchors_of(data, as_table(output, names))
+    table = as_table(output, names)
+    infinite = [n for n, own in table.items() if own.dtype.kind == "f" and np.isinf(own).any()]
+    finite = table.assign(**{str(name): made_finite(table[name].to_numpy()) for name in infinite})
+    final = tie_final(trained, finite if infinite else output, names, frame)
+    anchors = anchors_of(data, table)
     markers = find_markers(data.take(anchors))
     blanks = {
         name: field_of(name, data[name], markers.get(name, ())).blank for name in data.columns
     }
-    study = study_of(
-        BlackBox(steps, data, blanks, final, names, labels_of(output), anchors), derive
-    )
+    box = BlackBox(steps, data, blanks, final, names, labels_of(output), anchors)
+    if infinite and _scores_infinity_as_large(trusting := replace(box, takes_infinity=True)):
+        box = trusting
+    study = study_of(box, derive)
     (model,) = behind_steps(study, [final.model])
     if narrow or small:
         output = _training_output(steps, frame.astype(narrow))
@@ -153,6 +160,19 @@ def in_terms_of(served: Source, replica: Source) -> ScoringModel:
     """Make a replica of the final model read rows that have the served model's level codes."""
     schema, model = served.model.schema, replica.model
     return model if model.schema == schema else model.behind(schema, recoding(schema, model.schema))
+
+
+def _scores_infinity_as_large(box: BlackBox) -> bool:
+    """Ask the library whether infinity, of either sign, gets the score of a very large number."""
+    model, rows = box.final.model, box.training_rows
+    rows = rows[(np.abs(rows) == NEARLY_INFINITE).any(axis=1)]
+    rows = np.vstack((rows, np.where(np.abs(rows) == NEARLY_INFINITE, -rows, rows)))
+    infinite = np.where(np.abs(rows) == NEARLY_INFINITE, np.copysign(np.inf, rows), rows)
+    with suppress(*STEP_ERRORS):
+        theirs = box.final.library_scores(library_frame(box.final, infinite))
+        ours, rounding = model.raw_scores(rows), model.rounding_of(rows)
+        return bool(guard.agrees(theirs, ours, guard.TOLERANCE, rounding).all())
+    return False
 
 
 def _training_output(steps: Steps, data: pd.DataFrame) -> Any:

@@ -15,6 +15,7 @@ from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import NO_SCORE
 from triad_server.model.encoding import FeatureEncoder
+from triad_server.model.expressions import made_finite
 
 # The values of some fields, by name. None or NaN is a blank.
 Values = Mapping[str, Sequence[object] | Floats]
@@ -71,7 +72,8 @@ class BlackBox:
     """Steps in front of the `final` model, with the training `data` that both were fitted on.
 
     `names` are the final model's names for the steps' output, and `labels` the steps' own. `blanks`
-    has the value by which each field says that it is missing.
+    has the value by which each field says that it is missing. A final model that `takes_infinity`
+    scores an infinite value as it scores NEARLY_INFINITE.
 
     Every probe follows the `anchors`: training rows that hold each level. So `get_dummies` and a
     `LabelEncoder` lay out the levels as they did in training. An anchor's own result must never
@@ -85,6 +87,7 @@ class BlackBox:
     names: Sequence[str]
     labels: Sequence[object]
     anchors: Ints
+    takes_infinity: bool = False
 
     @lazy
     def training_rows(self) -> Floats:
@@ -115,6 +118,7 @@ class BlackBox:
             column = table[encoder.feature.name]
             if not encoder.feature.categorical and column.dtype.kind in "fiub":
                 numbers = encoder.with_blanks(column.to_numpy(np.float64, na_value=np.nan))
+                numbers = made_finite(numbers) if self.takes_infinity else numbers
                 rows[:, at] = np.where(encoder.refuses(numbers), NO_SCORE, numbers)
             else:
                 rows[:, [at]], errors = encode_frame(column.to_frame(), [encoder])

@@ -1,8 +1,10 @@
 """What the steps take in each field: its levels or its range, a blank, and an unseen level."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from triad_server.model.encoding import level_text
 from triad_server.model.schema import Feature
 
 _TRAINING_POINTS, _MOST_KNOTS, _MOST_STRICT_TRIALS, _FEWEST_TRIAL_ROWS = 300, 2000, 64, 200
+_MOST_DIGITS = 8
 # A share of a gap that lands on no round number.
 _ODD_SHARE = 0.381966011250105
 _LADDER = np.concatenate((10.0 ** np.arange(-6, 16), _ODD_SHARE * 3.0 ** np.arange(-9, 33)))
@@ -62,7 +65,7 @@ class FieldProbe:
             found = self._of_numbers(np.unique(present.to_numpy(np.float64)), stays_numeric)
         else:
             found = self._of_levels(_levels_in(present))
-        takes_missing = len(present) < len(column) or self._takes_a_blank(present)
+        takes_missing = len(present) < len(column) or self._takes_a_blank(present, found)
         marker = marker or found.feature.missing_marker
         feature = replace(found.feature, takes_missing=takes_missing, missing_marker=marker)
         return replace(found, feature=feature)
@@ -100,13 +103,16 @@ class FieldProbe:
                 return rows
         return None
 
-    def _takes_a_blank(self, present: "pd.Series[Any]") -> bool:
+    def _takes_a_blank(self, present: "pd.Series[Any]", domain: Domain) -> bool:
         """Tell whether a blank, which training never had, always gives one and the same result.
 
         It does not if it is filled from another field, or with a statistic of the other rows.
         """
         like, results = sample_of(self.box)[:64], []
-        for crowd in present.drop_duplicates().iloc[[0, -1]].tolist():
+        crowds = present.drop_duplicates().iloc[[0, -1]].tolist()
+        if not domain.feature.categorical:  # Values beyond training's also move an extreme.
+            crowds = np.clip([present.min() - 1.0, present.max() + 1.0], domain.low, domain.high)
+        for crowd in crowds:
             values = [None] * len(like) + [crowd] * (2 * len(self.box.anchors) + 1)
             try:
                 rows = self.box.rows({self.name: values}, np.resize(like, len(values)))
@@ -285,15 +291,19 @@ def _levels_in(column: "pd.Series[Any]") -> list[object]:
 
 
 def _strangers(levels: Sequence[object]) -> list[object]:
-    """Make up unseen levels. Some resemble known ones, as steps may change case or search."""
+    """Make up unseen levels. Some resemble known ones, as steps may tidy, search or parse text."""
     texts, unseen = [level for level in levels if isinstance(level, str)], unseen_level(levels)
     made_up: list[object] = [unseen]
     if isinstance(unseen, int | float):
         lowest = min(level for level in levels if isinstance(level, int | float))
         made_up += [lowest - 1, unseen + 1000, lowest + _ODD_SHARE]
     else:
-        made_up += [_FIRST_TEXT, _LAST_TEXT]
+        made_up += [_FIRST_TEXT, _LAST_TEXT, "7", "1234.5"]
         for text in texts[:_TRAINING_POINTS]:
             made_up += [text.upper(), text.lower(), text + _LAST_TEXT, _FIRST_TEXT + text]
+            made_up += [text[:1] + separator + text[1:] for separator in "_-"]
+            for digit in islice(re.finditer(r"\d", text), _MOST_DIGITS):
+                other = str((int(digit[0]) + 1) % 10)
+                made_up.append(text[: digit.start()] + other + text[digit.end() :])
     known = set(levels)
     return [value for value in dict.fromkeys(made_up) if value not in known]

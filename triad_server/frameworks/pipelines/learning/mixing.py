@@ -134,12 +134,19 @@ def _misfit_of(
 
 
 def _misfit(derived: Floats, column: Floats) -> tuple[float, float]:
-    """Measure how badly a column follows a feature: by its changes of direction, then as a line."""
+    """Measure how badly a column follows a feature.
+
+    A function of the feature seldom changes direction, and has one value where the feature is
+    missing. Between equal fits, prefer a column with the feature's own blanks, and then a line.
+    """
     known = np.isfinite(derived) & np.isfinite(column)
+    extra_fills = len(np.unique(column[np.isnan(derived)])[1:])
+    other_blanks = (np.isnan(derived) != np.isnan(column)).any()
     derived, column = derived[known], column[known]
     if not (len(derived) and np.ptp(derived) and np.ptp(column)):
         return np.inf, 0
     ordered = column[np.argsort(derived, kind="stable")]
     rises, noise = np.diff(ordered), 1e-9 * np.abs(ordered[1:])
     turns = min((rises < -noise).sum(), (rises > noise).sum())
-    return float(turns), float(np.corrcoef(derived, column)[0, 1] < 1 - 1e-12)
+    is_curved = np.corrcoef(derived, column)[0, 1] < 1 - 1e-12
+    return float(turns + extra_fills), 2.0 * other_blanks + is_curved

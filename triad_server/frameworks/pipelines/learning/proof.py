@@ -10,6 +10,7 @@ from triad_server.frameworks.pipelines.learning.study import Study, refusal
 from triad_server.frameworks.pipelines.learning.targets import Need, Target, values_of
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import AnyColumn
+from triad_server.model.expressions import FOR_INFINITY
 from triad_server.model.schema import UNSEEN_LEVEL
 from triad_server.model.scoring_model import ScoringModel
 
@@ -52,7 +53,8 @@ def unproved(study: Study, target: Target) -> ModelError:
             f"the derived feature '{study.schema.names[source]}' does not reproduce its column "
             f"'{column}'. Write the same arithmetic in the same order. Where an input is filled or "
             "capped first, write fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH), and where a "
-            "division by zero has a result of its own, write if(b == 0, RESULT, a / b)"
+            "division by zero has a result of its own, write if(b == 0, RESULT, a / b). If that "
+            f"result is infinity, write {FOR_INFINITY}"
         )
     else:
         problem = (
