@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from triad_server.errors import ModelError
 from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, largest_within
 from triad_server.model.computed_columns import ComputedColumn, Lookup
+from triad_server.model.curves import Curve, CurveReader
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.grid import Grid, points_of, slots_of
 from triad_server.model.lookup_reader import LookupReader
@@ -177,6 +178,15 @@ class ColumnReader:
             inputs = [own for at in lookups for own in self._computed.pop(at).inputs]
             self._lookup_inputs: ColumnReader = ColumnReader(inputs, n_features)
             self._lookups = LookupReader(list(lookups.values()))
+        curves = {
+            at: column.function
+            for at, column in self._computed.items()
+            if isinstance(column.function, Curve)
+        }
+        self._curved = np.array(list(curves), dtype=np.intp)
+        if curves:
+            self._curves = CurveReader(list(curves.values()))
+            self._computed = {at: c for at, c in self._computed.items() if at not in curves}
         if changed := [columns[at] for at in self._changed.tolist()]:
             self._grid = Grid([column.keys for column in changed])
             self._constants = np.concatenate([column.constants for column in changed])
@@ -197,6 +207,8 @@ class ColumnReader:
             )
         if len(self._looked_up):
             columns[:, self._looked_up] = self._lookups.evaluate(self._lookup_inputs.read(rows))
+        if len(self._curved):
+            columns[:, self._curved] = self._curves.evaluate(columns.take(self._curved, axis=1))
         for at, column in self._computed.items():
             columns[:, at] = column.read(rows)
         return columns

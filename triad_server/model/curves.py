@@ -1,6 +1,6 @@
 """A function of one number, in pieces, each of which is a formula from a short list."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from operator import methodcaller
@@ -9,11 +9,14 @@ from statistics import NormalDist
 import numpy as np
 
 from triad_server.errors import ModelError
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.grid import slots_of
+from triad_server.model.grid import Grid
 
 # A piece has an origin, a scale, and the coefficients c0 to c5.
 N_PARAMETERS = 8
+# Values are evaluated in blocks of about this many, which stay in the processor's cache.
+_BLOCK_VALUES = 8192
 
 
 class Form(IntEnum):
@@ -60,11 +63,44 @@ class Curve:
             raise ModelError("a curve has a form or a rounding that this release does not know")
 
     def evaluate(self, inputs: Floats) -> Floats:
-        values = inputs[:, 0]
-        slots = slots_of(self.keys, values)
-        with np.errstate(over="ignore"):
-            rounded = ROUNDINGS[self.rounding](np.where(slots, values, 0.0))
-        return formula_values(self.forms[slots], self.parameters[slots], rounded)
+        return self._reader.evaluate(inputs)[:, 0]
+
+    @lazy
+    def _reader(self) -> "CurveReader":
+        return CurveReader([self])
+
+
+class CurveReader:
+    """An evaluator of curves in a fixed number of NumPy calls, since splines make hundreds."""
+
+    def __init__(self, curves: Sequence[Curve]) -> None:
+        self._grid = Grid([curve.keys for curve in curves])
+        self._forms = np.concatenate([curve.forms for curve in curves])
+        self._by_parameter = np.concatenate([curve.parameters for curve in curves]).T.copy()
+        self._rounded = {
+            name: np.flatnonzero([curve.rounding == name for curve in curves])
+            for name in {curve.rounding for curve in curves} - {""}
+        }
+
+    def evaluate(self, inputs: Floats) -> Floats:
+        """Compute row by curve. `inputs` has a column for each curve."""
+        results, step = np.empty(inputs.shape), _BLOCK_VALUES // inputs.shape[1] + 1
+        for start in range(0, len(inputs), step):
+            results[start : start + step] = self._of_block(inputs[start : start + step])
+        return results
+
+    def _of_block(self, inputs: Floats) -> Floats:
+        slots = self._grid.locate(inputs)
+        # The first slot is a blank's, whose formula is a constant.
+        values = np.where(slots > self._grid.starts, inputs, 0.0)
+        for name, curves in self._rounded.items():
+            with np.errstate(over="ignore"):
+                values[:, curves] = ROUNDINGS[name](values[:, curves])
+        forms, parameters = (
+            self._forms.take(slots.ravel()),
+            self._by_parameter.take(slots.ravel(), 1),
+        )
+        return formula_values(forms, parameters.T, values.ravel()).reshape(inputs.shape)
 
 
 def formula_values(forms: Ints, parameters: Floats, values: Floats) -> Floats:

@@ -246,32 +246,40 @@ class CurveTable(Table):
 
     def _labels_of(self, x: Floats, y: Floats) -> Floats:
         """Label each point with the piece on either side of it that reproduces it."""
-        labels = np.full(len(x), float(_LOOSE))
         if not self._formulas:
-            return labels
+            return np.full(len(x), float(_LOOSE))
         forms, parameters = map(np.array, zip(*self._formulas, strict=True))
-        at = self.x.searchsorted(x)
+        gap = self.x.searchsorted(x)
+        sides = (gap - 1).clip(min=0), gap.clip(max=len(self.x) - 1)
+        before, after = (self.labels[side].astype(np.intp) for side in sides)
         with np.errstate(all="ignore"):
             points = self._points(x, y)
-            for side in at.clip(max=len(self.x) - 1), (at - 1).clip(min=0):
-                own = self.labels[side].astype(np.intp)
-                fits = (own != _LOOSE) & points.lie_on_each(forms[own], parameters[own])
-                # A cap and its line both fit near their corner, and only the cap fits exactly.
-                labels = np.where(
-                    fits & ((labels == _LOOSE) | (parameters[own, 1] == 0)), own, labels
-                )
-        # Where two formulas meet, rounding can make them fit by turns. Searching for each of those
-        # turns would never end, so a point between two such pieces joins the piece before it.
-        gap, before = at.clip(1, len(self.x) - 1), self.labels[(at - 1).clip(min=0)].astype(np.intp)
-        is_between = (before != _LOOSE) & (parameters[before, 1] != 0) & (labels != _LOOSE)
-        is_between &= parameters[self.labels[gap].astype(np.intp), 1] != 0
-        with np.errstate(all="ignore"):
+            fits_before, fits_after = (
+                (own != _LOOSE) & points.lie_on_each(forms[own], parameters[own])
+                for own in (before, after)
+            )
             miss = np.abs(formula_values(forms[before], parameters[before], points.x) - y)
-        is_right = is_between & (labels != before) & (miss <= _CORNER_SLACK * points.tolerance)
-        is_left = is_between & (labels == before)
-        last_left = np.full(len(self.x) + 1, -np.inf)
-        np.maximum.at(last_left, at[is_left], x[is_left])
-        return np.where(is_right & (x < last_left[at]), before, labels)
+
+        def last_in_gap(marks: Bools) -> Floats:
+            last = np.full(len(self.x) + 1, -np.inf)
+            np.maximum.at(last, gap[marks], x[marks])
+            return last[gap]
+
+        # Where two pieces meet, rounding can make them fit by turns. Searching for each of those
+        # turns would never end, so each gap gets one border. A cap and its line both fit near
+        # their corner, and only the cap fits exactly, so a constant reaches up to its first miss.
+        first_miss = np.full(len(self.x) + 1, np.inf)
+        np.minimum.at(first_miss, gap[~fits_before], x[~fits_before])
+        is_constant = parameters[:, 1] == 0
+        joins_before = np.select(
+            [is_constant[before], is_constant[after]],
+            [fits_before & (x < first_miss[gap]), fits_before & (x < last_in_gap(~fits_after))],
+            (before != _LOOSE)
+            & (miss <= _CORNER_SLACK * points.tolerance)
+            & (x < last_in_gap(fits_before & ~fits_after)),
+        )
+        takes_before = np.where(fits_after, joins_before, fits_before)
+        return np.select([takes_before, fits_after], [before, after], _LOOSE).astype(np.float64)
 
     def _explain(self) -> None:
         """Find formulas for the loose points: constants first, and then the widest fits."""
