@@ -2,7 +2,10 @@
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.ensemble import VotingClassifier
+from sklearn.linear_model import LogisticRegression
 
 from triad_server import TriadExplainer, fit_bagged
 from triad_server.method.trial_values import N_TRIAL_VALUES
@@ -31,3 +34,27 @@ def test_curves_are_the_librarys_with_levels_blanks_and_zeros(zero_as_missing):
     assert isinstance(walked, ForestCurves)
     for curves in walked, RescoredCurves(model.scorer, trials):
         np.testing.assert_allclose(curves.changes(rows, row, feature), expected, atol=1e-12)
+
+
+def test_a_field_moves_its_ratio_in_each_member_of_an_ensemble():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.uniform(1, 2, (400, 3)), columns=["loan", "value", "years"])
+    y = X["loan"] / X["value"] + random.normal(0, 0.2, len(X)) > X["years"] - 0.5
+
+    def with_ratio(frame):
+        return frame.assign(ratio=frame["loan"] / frame["value"])
+
+    trees = lightgbm.LGBMClassifier(n_estimators=8, verbose=-1)
+    vote = VotingClassifier([("trees", trees), ("line", LogisticRegression())], voting="soft")
+    vote.fit(with_ratio(X), y)
+    fitted = fit_bagged(vote, X, y, 2, derive={"ratio": "loan / value"}, progress=False)
+    model, rows = TriadExplainer(fitted, X)._model, with_ratio(X).to_numpy()
+    trials = np.ascontiguousarray(rows[:N_TRIAL_VALUES].T)
+    row, feature = np.array([100, 100, 101, 102]), np.array([0, 1, 1, 0])
+
+    changes = curves_of(model.scorer, model.attribution, trials).changes(rows, row, feature)
+    for at, field, change in zip(row, feature, changes, strict=True):
+        changed = X.iloc[[at] * (N_TRIAL_VALUES + 1)].copy()
+        changed.iloc[:-1, field] = trials[field]
+        *tried, own = vote.predict_proba(with_ratio(changed))[:, 1]
+        np.testing.assert_allclose(change, np.array(tried) - own, atol=1e-12)

@@ -4,15 +4,22 @@ The rest of the applicant stays as it is, except that a field moves the features
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from triad_server.method.attribution import Attribution
 from triad_server.method.exact import ExactAttribution
-from triad_server.method.what_if_approximate import BLOCK_QUERIES, Curves, approximate_curves
+from triad_server.method.what_if_approximate import (
+    Curves,
+    TrialScorer,
+    approximate_curves,
+    blocks_by_feature,
+    trials_of,
+)
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.grid import slots_of
+from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 
 
@@ -57,22 +64,16 @@ class DerivedCurves:
         alone: Curves,
         inputs: Collection[int],
     ) -> None:
-        self._model, self._trial_values, self.alone, self.inputs = (
-            model,
-            trial_values,
-            alone,
-            inputs,
-        )
+        self._trial_values, self.alone, self.inputs = trial_values, alone, inputs
         self._is_input = np.isin(np.arange(len(model.schema)), list(inputs))
         expressions = model.schema.expressions.items()
         self._derived = {at: {d: e for d, e in expressions if at in e.inputs} for at in inputs}
-        # In exact mode, only the terms that a field moves need be read.
-        self._moved_terms: dict[int, ExactAttribution] = {}
-        if isinstance(attribution, ExactAttribution):
-            for field, derived in self._derived.items():
-                moved = {model.schema.names[at] for at in (field, *derived)}
-                terms = [term for term in attribution.terms if moved.intersection(term.features)]
-                self._moved_terms[field] = ExactAttribution(model.schema, 0, terms, 0)
+        moved = {field: [field, *derived] for field, derived in self._derived.items()}
+        self._scorer: TrialScorer | MovedTerms = (
+            MovedTerms(model.schema, attribution, moved)
+            if isinstance(attribution, ExactAttribution)
+            else TrialScorer(model, moved)
+        )
 
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
         changes = np.empty((len(row_of_query), self._trial_values.shape[1]))
@@ -82,27 +83,33 @@ class DerivedCurves:
             changes[others] = self.alone.changes(
                 rows, row_of_query[others], feature_of_query[others]
             )
-        for field in set(feature_of_query[is_input].tolist()):
-            queries = (feature_of_query == field).nonzero()[0]
-            for start in range(0, len(queries), BLOCK_QUERIES):
-                block = queries[start : start + BLOCK_QUERIES]
-                scores = self._scores(rows[row_of_query[block]], field)
-                changes[block] = scores[:, :-1] - scores[:, -1:]
+        for field, block in blocks_by_feature(feature_of_query, is_input):
+            trials = trials_of(rows[row_of_query[block]], field, self._trial_values[field])
+            flat = trials.reshape(-1, rows.shape[1])
+            for at, expression in self._derived[field].items():
+                flat[:, at] = expression.evaluate(flat)
+            scores = self._scorer.scores(trials, field)
+            changes[block] = scores[:, :-1] - scores[:, -1:]
         return changes
 
-    def _scores(self, rows: Floats, field: int) -> Floats:
-        """Score each row with each trial value of a field, and last with its own value."""
-        values = np.empty((len(rows), self._trial_values.shape[1] + 1))
-        values[:, :-1], values[:, -1] = self._trial_values[field], rows[:, field]
-        if field not in self._moved_terms:
-            pairs = zip(rows, values, strict=True)
-            return np.array([self._model.what_if(row, field, own) for row, own in pairs])
-        trials = rows.repeat(values.shape[1], axis=0)
-        trials[:, field] = values.ravel()
-        for at, expression in self._derived[field].items():
-            trials[:, at] = expression.evaluate(trials)
-        scores: Floats = self._moved_terms[field].served_contributions(trials).sum(axis=1)
-        return scores.reshape(values.shape)
+
+class MovedTerms:
+    """What stands in for a TrialScorer in exact mode, where only the terms that move are read."""
+
+    def __init__(
+        self, schema: Schema, attribution: ExactAttribution, moved: Mapping[int, Collection[int]]
+    ) -> None:
+        self._terms: dict[int, ExactAttribution] = {}
+        for field, features in moved.items():
+            names = {schema.names[at] for at in features}
+            terms = [term for term in attribution.terms if names.intersection(term.features)]
+            self._terms[field] = ExactAttribution(schema, 0, terms, 0)
+
+    def scores(self, trials: Floats, field: int) -> Floats:
+        """Add up the terms that a field moves, as row by trial."""
+        by_term = self._terms[field].served_contributions(trials.reshape(-1, trials.shape[2]))
+        scores: Floats = by_term.sum(axis=1)
+        return scores.reshape(trials.shape[:2])
 
 
 class TermCurves:

@@ -1,5 +1,6 @@
 """What-if curves of a model in approximate mode, by the quickest way that fits its predictor."""
 
+from collections.abc import Collection, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -7,14 +8,14 @@ import numpy as np
 from triad_server.method.approximate import ModelByModel
 from triad_server.method.what_if_trees import ForestCurves, ForestSurface, Sweep
 from triad_server.model.additive import Linear, Tables
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import ColumnReader
 from triad_server.model.ensemble import Ensemble
 from triad_server.model.forest import Forest
 from triad_server.model.scoring_model import ScoringModel
 
 # Each query makes a copy of its row for each trial value, so this bounds the memory.
-BLOCK_QUERIES = 128
+_BLOCK_QUERIES = 128
 
 
 class Curves(Protocol):
@@ -80,40 +81,76 @@ class CombinationCurves:
     """
 
     def __init__(self, model: ScoringModel, forest: Forest, trial_values: Floats) -> None:
-        self._model, self._trial_values = model, trial_values
-        self._plain, self._surface = (
-            ForestCurves(model, forest, trial_values),
-            ForestSurface(forest),
-        )
+        self._trial_values, self._plain = trial_values, ForestCurves(model, forest, trial_values)
         combined = {at for each in model.columns if len(each.features) > 1 for at in each.features}
         self._is_combined = np.isin(np.arange(len(model.schema)), list(combined))
-        self._moved: dict[int, tuple[Ints, ColumnReader]] = {}
-        for feature in combined:
-            moved = np.flatnonzero([feature in column.features for column in model.columns])
-            reader = ColumnReader([model.columns[at] for at in moved], len(model.schema))
-            self._moved[feature] = moved, reader
+        self._scorer = TrialScorer(model, {feature: [feature] for feature in combined})
 
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
         changes = np.zeros((len(row_of_query), self._trial_values.shape[1]))
         if (is_plain := ~self._is_combined[feature_of_query]).any():
             asked = row_of_query[is_plain], feature_of_query[is_plain]
             changes[is_plain] = self._plain.changes(rows, *asked)
-        columns = np.array(self._model.reader.read(rows), order="C")
-        for feature in set(feature_of_query[~is_plain].tolist()):
-            (moved, reader), values = self._moved[feature], self._trial_values[feature]
+        for feature, block in blocks_by_feature(feature_of_query, ~is_plain):
+            values = self._trial_values[feature]
             values = values[~np.isnan(values)]  # The list is padded at its end.
-            queries = np.flatnonzero(feature_of_query == feature)
-            for start in range(0, len(queries), BLOCK_QUERIES):
-                block = queries[start : start + BLOCK_QUERIES]
-                # The last trial of each row keeps the row's own value.
-                trials = rows[row_of_query[block], None].repeat(len(values) + 1, axis=1)
-                trials[:, :-1, feature] = values
-                tried = reader.read(trials.reshape(-1, rows.shape[1]))
-                by_query = tried.reshape(len(block), -1, len(moved)).transpose(0, 2, 1).copy()
-                for query, swept in zip(block.tolist(), by_query, strict=True):
-                    scores = self._surface(columns[row_of_query[query]], [Sweep(moved, swept)])
-                    changes[query, : len(values)] = scores[:-1] - scores[-1]
+            trials = trials_of(rows[row_of_query[block]], feature, values)
+            scores = self._scorer.scores(trials, feature)
+            changes[block, : len(values)] = scores[:, :-1] - scores[:, -1:]
         return changes
+
+
+class TrialScorer:
+    """A scorer of trials, which walks a forest once for all the trials of one row.
+
+    `moved` gives, for each feature that is tried, the features in which its trials differ.
+    """
+
+    def __init__(self, model: ScoringModel, moved: Mapping[int, Collection[int]]) -> None:
+        self._model, self._moved = model, moved
+        self._members = [TrialScorer(alone, moved) for alone in model.members]
+        self._moved_columns: dict[int, tuple[Ints, ColumnReader]] = {}
+        if isinstance(model.predictor, Forest):
+            self._surface = ForestSurface(model.predictor)
+            for tried, features in moved.items():
+                stays = [set(features).isdisjoint(column.features) for column in model.columns]
+                places = np.flatnonzero(np.logical_not(stays))
+                reader = ColumnReader([model.columns[at] for at in places], len(model.schema))
+                self._moved_columns[tried] = places, reader
+
+    def scores(self, trials: Floats, feature: int) -> Floats:
+        """Score trials of a feature, as row by trial. A trial that has no score gets NaN."""
+        model, shape, flat = self._model, trials.shape[:2], trials.reshape(-1, trials.shape[2])
+        if isinstance(model.predictor, Ensemble):
+            pairs = zip(model.predictor.members, self._members, strict=True)
+            outputs = [member.output(own.scores(trials, feature)) for member, own in pairs]
+            total: Floats = model.predictor.base_score + np.sum(outputs, axis=0)
+            return total
+        if not isinstance(model.predictor, Forest):
+            return model.raw_scores(flat).reshape(shape)
+        places, reader = self._moved_columns[feature]
+        columns = np.array(model.reader.read(trials[:, -1]), order="C")
+        swept = reader.read(flat).reshape(*shape, len(places)).transpose(0, 2, 1).copy()
+        rows = zip(columns, swept, strict=True)
+        scores = np.array([self._surface(own, [Sweep(places, values)]) for own, values in rows])
+        for at in self._moved[feature]:
+            scores[model.is_unscored(at, flat[:, at]).reshape(shape)] = np.nan
+        return scores
+
+
+def blocks_by_feature(feature_of_query: Ints, is_chosen: Bools) -> Iterator[tuple[int, Ints]]:
+    """Yield the chosen queries in blocks that each ask about one feature, with that feature."""
+    for feature in set(feature_of_query[is_chosen].tolist()):
+        queries = np.flatnonzero(feature_of_query == feature)
+        for start in range(0, len(queries), _BLOCK_QUERIES):
+            yield feature, queries[start : start + _BLOCK_QUERIES]
+
+
+def trials_of(rows: Floats, feature: int, values: Floats) -> Floats:
+    """Copy each row with each value of a feature, and last as it is: row by trial by feature."""
+    trials = rows[:, None].repeat(len(values) + 1, axis=1)
+    trials[:, :-1, feature] = values
+    return trials
 
 
 class RescoredCurves:
@@ -125,8 +162,8 @@ class RescoredCurves:
     def changes(self, rows: Floats, row_of_query: Ints, feature_of_query: Ints) -> Floats:
         changes = np.empty((len(row_of_query), self._trial_values.shape[1]))
         scores = self._model.raw_scores(rows)
-        for start in range(0, len(changes), BLOCK_QUERIES):
-            block = slice(start, start + BLOCK_QUERIES)
+        for start in range(0, len(changes), _BLOCK_QUERIES):
+            block = slice(start, start + _BLOCK_QUERIES)
             row, feature = row_of_query[block], feature_of_query[block]
             trials = rows[row, None].repeat(changes.shape[1], axis=1)
             trials[np.arange(len(row)), :, feature] = self._trial_values[feature]
