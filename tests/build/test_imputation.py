@@ -93,13 +93,18 @@ def test_the_fill_reaches_the_scorer_and_the_model_digest(tmp_path):
     ("fills", "message"),
     [
         ({"incme": 0}, "no column 'incme'"),
-        ({"income": None}, "must be a dict of numbers or levels"),
+        ({"income": [0]}, "must be a dict of numbers or levels"),
         (FILLS | {"job": "pilot"}, "levels"),
     ],
 )
 def test_a_fill_that_the_model_cannot_have_seen_is_refused(fills, message):
     with pytest.raises(InputError, match=message):
         fit_bagged(booster(True)[0], X, Y, impute=fills)
+
+
+def test_saying_that_blanks_were_not_filled_does_not_overrule_the_model():
+    with pytest.raises(DataError, match="'income' is missing in 20% of the rows"):
+        fit_bagged(booster(True)[0], X, Y, impute=FILLS | {"income": None})
 
 
 def test_production_scores_catch_a_wrong_fill_and_an_offset():
