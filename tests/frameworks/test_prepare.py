@@ -270,6 +270,44 @@ def test_each_of_two_proportional_columns_finds_its_own_derived_feature():
     assert fitted.raw_scores(NEW) == approx(own_scores(model, prepare(NEW)))
 
 
+def test_one_refusal_names_each_failing_feature_and_its_kind_of_rows():
+    def prepare(frame):
+        each = (frame["loan"] / (frame["region"] - 3)).replace([np.inf, -np.inf], 7)
+        return pd.DataFrame({"most": frame[["loan", "pay"]].max(axis=1), "each": each})
+
+    with pytest.raises(
+        ModelError, match=r"'most' on training rows where an input is blank; .*'each'"
+    ):
+        behind(prepare, trees, derive={"most": "max(loan, pay)", "each": "loan / (region - 3)"})
+
+
+def test_the_line_to_write_has_the_columns_own_scale():
+    def prepare(f):
+        return pd.DataFrame(
+            {"mean": (f["loan"] + f["age"]) / 2, "share": f["age"] / f["loan"] * 100}
+        )
+
+    with pytest.raises(ModelError) as raised:
+        behind(prepare)
+    assert '{"mean": "(loan + age) / 2", "share": "(age / loan) * 100"}' in str(raised.value)
+
+
+def test_the_data_may_hold_a_derived_column_that_the_function_reads():
+    def prepare(frame):
+        return np.sqrt(frame[["age", "each"]])
+
+    def with_column(frame):
+        return frame.assign(each=frame["loan"] / frame["age"])
+
+    model, options = logistic().fit(prepare(with_column(X)), BAD), {"n_bags": 2, "prepare": prepare}
+    fitted = fit_bagged(model, with_column(X), BAD, derive={"each": "loan / age"}, **options)
+    assert fitted.raw_scores(NEW) == approx(own_scores(model, prepare(with_column(NEW))))
+    with pytest.raises(TriadError, match="'each' cannot be computed without 'loan'"):
+        fitted.raw_scores(NEW.assign(loan=np.nan))
+    with pytest.raises(InputError, match="column of that name differs"):
+        fit_bagged(model, with_column(X), BAD, derive={"each": "age / loan"}, **options)
+
+
 RISKS = pd.DataFrame({"job": list(JOBS), "risk": list(JOBS.values())})
 
 

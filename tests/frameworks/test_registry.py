@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.svm import SVC
 
 import triad_server
 from triad_server.errors import ModelError
@@ -61,3 +62,8 @@ assert "lightgbm" not in open("/proc/self/maps").read()"""
 def test_any_other_object_is_told_what_is_supported():
     with pytest.raises(ModelError, match=r"cannot explain a list\..*LightGBM.*EBM"):
         read_model([])
+
+
+def test_a_support_vector_machine_is_refused_for_its_kernel():
+    with pytest.raises(ModelError, match=r"SVC: its kernel .* LinearSVC"):
+        read_model(SVC())

@@ -1,7 +1,8 @@
 """The training data's columns for derived features: computed, and proved against any it has."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import wraps
 from itertools import compress
 from typing import Any
 
@@ -93,6 +94,23 @@ class DerivedColumns:
                 features = name_some(source.model.schema.names)
                 raise cannot_derive(name, f"the model has no such feature, but only {features}")
         return DerivedSource(source, self.inputs, self.derive, self.columns)
+
+
+def with_derived_inputs(
+    prepare: Callable[[Any], Any], frame: pd.DataFrame, derive: Derive
+) -> tuple[Callable[[Any], Any], pd.DataFrame]:
+    """Move any derived columns out of the data, and compute them for `prepare` on each call."""
+    if not (held := [name for name in derive if name in frame]):
+        return prepare, frame
+    inputs, columns = DerivedColumns.of(frame, derive).inputs, list(frame.columns)
+    schema = Schema((*inputs, *derived_features(derive, inputs)))
+
+    @wraps(prepare)
+    def deriving_first(fields: pd.DataFrame) -> Any:
+        rows = plain_rows(fields, schema)
+        return prepare(fields.assign(**{n: rows[:, schema.positions[n]] for n in held})[columns])
+
+    return deriving_first, frame.drop(columns=held)
 
 
 def _with_common_levels(feature: Feature, values: Floats) -> Feature:

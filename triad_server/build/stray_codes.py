@@ -8,6 +8,7 @@ from triad_server import notices
 from triad_server.engine.rare_levels import FEWEST_LEVEL_ROWS
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.encoding import level_text
+from triad_server.model.expressions import NEARLY_INFINITE
 
 # A bureau often has several codes side by side, such as 997, 998 and 999.
 _MOST_CODES_AT_AN_END = 4
@@ -28,7 +29,7 @@ def warn_of_stray_codes(name: str, numbers: Floats, declared: Collection[float] 
 
 def stray_codes(numbers: Floats) -> list[float]:
     """List the values that lie far beyond the rest, and are too common to be anyone's own."""
-    values, rows = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    values, rows = np.unique(numbers[np.abs(numbers) < NEARLY_INFINITE], return_counts=True)
     lowest = [0.0 - code for code in _highest_codes(-values[::-1], rows[::-1])]
     return sorted([*lowest, *_highest_codes(values, rows)])
 

@@ -22,7 +22,6 @@ UNSEEN_LEVEL = math.inf
 # An unseen level that differs from a known one only in case or spacing. It is above every code.
 MISSPELT_LEVEL = 2.0**53
 
-_NOT_COMPUTED = "cannot be computed, and the model has no score for a missing value"
 _INFINITE = "has an infinite step, as when it divides by zero, and the model has no score for that"
 
 
@@ -142,7 +141,12 @@ class Schema:
         for at, expression in self.expressions.items():
             if not self.features[at].takes_missing:
                 for row in np.flatnonzero(np.isnan(rows[:, at])).tolist():
-                    errors[row] = FeatureError(self.names[at], _NOT_COMPUTED)
+                    blanks = [self.names[f] for f in expression.inputs if np.isnan(rows[row, f])]
+                    cause = f" without {name_some(blanks)}" if blanks else ""
+                    problem = "and the model has no score for a missing value"
+                    errors[row] = FeatureError(
+                        self.names[at], f"cannot be computed{cause}, {problem}"
+                    )
             if expression.refused_infinities:
                 for row in expression.refused_rows(rows, rows[:, at]).tolist():
                     errors[row] = FeatureError(self.names[at], _INFINITE)

@@ -1,5 +1,6 @@
 """scikit-learn's own estimators and wrappers. A Pipeline is read by the framework `pipelines`."""
 
+from triad_server.errors import ModelError
 from triad_server.frameworks.protocol import ModelFile, Trained
 
 OBJECTS = (
@@ -15,6 +16,11 @@ def read_object(model: object) -> Trained | None:
     # A subclass from elsewhere may score in any way, so only scikit-learn's own classes count.
     if type(model).__module__.partition(".")[0] != "sklearn":
         return None
+    if (name := type(model).__name__) in ("SVC", "NuSVC", "SVR", "NuSVR"):
+        raise ModelError(
+            f"cannot explain a {name}: its kernel compares an applicant with training rows, "
+            "which a bundle must not hold. Of the support vector machines, TRIAD takes LinearSVC"
+        )
     from triad_server.frameworks.scikit_learn.reading import from_object
     from triad_server.frameworks.scikit_learn.wrappers import from_wrapper
 

@@ -102,7 +102,9 @@ class _Learner:
             for target in targets[at]:
                 spread, found = spread_of(study, target), target.of(rows)
                 expected = target.of(training)[distinct[at]]
-                if not target.agrees(found[probed], expected[trained], spread).all():
+                # The proof names all the derived features that fail, so those go on to it.
+                is_same = target.agrees(found[probed], expected[trained], spread).all()
+                if not is_same and at < self._n_fields:
                     raise unproved(study, target)
                 tables[at][target] = table = target.table(spread, *self._ends(at))
                 table.take(values, found)

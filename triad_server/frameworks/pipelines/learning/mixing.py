@@ -112,9 +112,22 @@ def line_to_write(
         best = min(misfits, key=misfits.__getitem__)
         unknown = f"<a formula of {', '.join(map(quoted_name, own))}>"
         entries[f"{name} derived" if name in taken else name] = (
-            unknown if misfits[best][0] else best
+            unknown if misfits[best][0] else _scaled_to(column, best, fields, rows)
         )
     return f"derive={json.dumps(entries, ensure_ascii=False)}"
+
+
+def _scaled_to(column: Floats, text: str, fields: Sequence[Feature], rows: Floats) -> str:
+    """Divide or multiply a formula by a whole number, if that gives the column, as for a mean."""
+    values = parse_expression(text, fields).evaluate(rows)
+    if (known := np.isfinite(values) & np.isfinite(column) & (values * column != 0)).any():
+        for sign, ratios in (
+            ("/", values[known] / column[known]),
+            ("*", column[known] / values[known]),
+        ):
+            if (whole := round(ratios[0])) > 1 and np.allclose(ratios, whole, 1e-9, 0):
+                return f"({text}) {sign} {whole}"
+    return text
 
 
 def _formulas_of(fields: Sequence[str]) -> Iterator[str]:

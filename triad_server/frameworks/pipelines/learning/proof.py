@@ -15,11 +15,16 @@ from triad_server.model.schema import UNSEEN_LEVEL
 from triad_server.model.scoring_model import ScoringModel
 
 _MADE_UP_ROWS = 6000
+_HOW_TO_REPRODUCE = (
+    "Write the same arithmetic in the same order. Where an input is filled or capped first, write "
+    "fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH); pandas' sum, mean, min and max skip blanks. "
+    "Where a division by zero has a result of its own, write if(b == 0, RESULT, a / b). If that "
+    f"result is infinity, write {FOR_INFINITY}"
+)
 
 
 def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel) -> None:
     """Refuse the steps unless each learnt column gives what they give. `model` has the columns."""
-    _require_same(study, learnt, study.rows, study.box.training_rows)
     random, schema = np.random.default_rng(0), study.schema
     fields = range(len(schema.fields))
     rows = np.column_stack([_made_up(study, model, at, random) for at in fields])
@@ -31,7 +36,8 @@ def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel)
     except StepsFail as error:
         problem = f"it {error} for made-up applicants, though it takes each of their values alone"
         raise refusal(study.box, problem) from None
-    _require_same(study, learnt, rows, theirs)
+    training = study.rows, study.box.training_rows
+    _require_same(study, learnt, {"training rows": training, "made-up rows": (rows, theirs)})
 
 
 def spread_of(study: Study, target: Target) -> float:
@@ -48,14 +54,6 @@ def unproved(study: Study, target: Target) -> ModelError:
     )
     if source is None:
         problem = f"its column '{column}' is constant in training, and not for all applicants"
-    elif source in study.schema.expressions:
-        problem = (
-            f"the derived feature '{study.schema.names[source]}' does not reproduce its column "
-            f"'{column}'. Write the same arithmetic in the same order. Where an input is filled or "
-            "capped first, write fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH), and where a "
-            "division by zero has a result of its own, write if(b == 0, RESULT, a / b). If that "
-            f"result is infinity, write {FOR_INFINITY}"
-        )
     else:
         problem = (
             f"its column '{column}' could not be proved a function of "
@@ -70,12 +68,33 @@ def unproved(study: Study, target: Target) -> ModelError:
 
 
 def _require_same(
-    study: Study, learnt: Mapping[Target, AnyColumn], rows: Floats, theirs: Floats
+    study: Study, learnt: Mapping[Target, AnyColumn], trials: Mapping[str, tuple[Floats, Floats]]
 ) -> None:
+    """Compare the columns on named sets of rows, each given with the steps' own results."""
+    wrong_derived: dict[int, str] = {}
     for target, column in learnt.items():
         spread = spread_of(study, target) if target.need is Need.SIZE else 0.0
-        if not target.agrees(values_of(column, rows), target.of(theirs), spread).all():
-            raise unproved(study, target)
+        for kind, (rows, theirs) in trials.items():
+            if (wrong := ~target.agrees(values_of(column, rows), target.of(theirs), spread)).any():
+                if (source := study.sources[target.feature]) is None or source < len(study.domains):
+                    raise unproved(study, target)
+                wrong_derived.setdefault(
+                    source, _difference(study, target, source, kind, rows[wrong])
+                )
+    if wrong_derived:
+        raise refusal(study.box, f"{'; '.join(wrong_derived.values())}. {_HOW_TO_REPRODUCE}")
+
+
+def _difference(study: Study, target: Target, source: int, kind: str, wrong: Floats) -> str:
+    """Say on what kind of rows a derived feature fails, without quoting any value."""
+    inputs = wrong[:, study.schema.expressions[source].inputs]
+    is_blank, is_zero = np.isnan(inputs).any(axis=1), (inputs == 0).any(axis=1)
+    cases = {"blank": is_blank, "zero": is_zero, "blank or zero": is_blank | is_zero}
+    where = next((f" where an input is {name}" for name, own in cases.items() if own.all()), "")
+    return (
+        f"the derived feature '{study.schema.names[source]}' does not reproduce its column "
+        f"'{study.box.final.model.schema.names[target.feature]}' on {kind}{where}"
+    )
 
 
 def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Generator) -> Floats:
