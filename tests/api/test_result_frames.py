@@ -1,5 +1,7 @@
 """The frames of an explanation are the caller's own, to change as they like."""
 
+import gc
+
 import pandas as pd
 import pytest
 
@@ -34,3 +36,14 @@ def test_no_rows_give_frames_with_the_usual_columns(exact_bundle, portfolio):
     none, some = (frames_of(explainer.explain(portfolio[0].head(count))) for count in (0, 20))
     for empty, usual in zip(none, some, strict=True):
         assert empty.empty and empty.columns.equals(usual.columns)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(exact_bundle, portfolio, is_enabled):
+    result = TriadExplainer.load(exact_bundle).explain(portfolio[0].head(20))
+    try:
+        gc.enable() if is_enabled else gc.disable()
+        frames_of(result)
+        assert gc.isenabled() is is_enabled
+    finally:
+        gc.enable()

@@ -4,7 +4,8 @@ For one applicant, pandas takes longer to infer and convert a column's type than
 compute its values. So each column is made in its final type, and the frame takes it as it is.
 """
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -86,7 +87,7 @@ def _column(model: PreparedModel, kind: Kind, values: Any) -> Any:
 def _one_of(kind: OneOf, positions: Ints) -> Any:
     if isinstance(kind.values[0], list):
         lists = ([*kind.values[at]] for at in positions.tolist())
-        return np.fromiter(lists, object, len(positions))
+        return _column_of_lists(lists, len(positions))
     flags = np.array(kind.values, np.bool_)[positions]
     unset = np.array([each is None for each in kind.values])[positions]
     return pd.arrays.BooleanArray(flags, unset) if np.count_nonzero(unset) else flags
@@ -95,5 +96,20 @@ def _one_of(kind: OneOf, positions: Ints) -> Any:
 def _lists(texts: NDArray[np.object_], starts: Ints, positions: Ints) -> NDArray[np.object_]:
     """Make a list for each entry of a TextList."""
     listed = texts[positions].tolist()
-    lists = [listed[start:end] for start, end in pairwise(starts.tolist())]
-    return np.fromiter(lists, object, len(lists))
+    lists = (listed[start:end] for start, end in pairwise(starts.tolist()))
+    return _column_of_lists(lists, len(starts) - 1)
+
+
+def _column_of_lists(lists: Iterator[list[str]], count: int) -> NDArray[np.object_]:
+    """Run an iterator of new lists, with the garbage collector paused.
+
+    So many new lists would make the collector search the caller's whole heap for cycles, again and
+    again. That takes longer than explaining the rows, and these lists hold only strings.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return np.fromiter(lists, object, count)
+    finally:
+        if was_enabled:
+            gc.enable()
