@@ -202,11 +202,14 @@ def principal_reasons(
         features = [feature for own_factor, feature in adverse if own_factor == factor]
         if not features:
             continue
-        reason = reason_for(applicant, gap, largest_features_first(features, gaps))
-        if needs_a_share and gap < standards.min_shares[reason.subtype] * total_gap:
+        if len(features) > 1:
+            features = largest_features_first(features, gaps)
+        largest = features[0]
+        code, subtype = code_and_group(applicant.values[largest], applicant.mostly_density[largest])
+        if needs_a_share and gap < standards.min_shares[subtype] * total_gap:
             continue
-        reasons.append(reason)
-        if applicant.verdicts[reason.features[0]] != NO_HELP:
+        reasons.append(CitedFactor(code, gap, subtype, features))
+        if applicant.verdicts[largest] != NO_HELP:
             n_standing += 1
     return reasons, n_standing
 
@@ -239,8 +242,6 @@ def sum_by_factor(
 
 
 def largest_features_first(features: list[int], gaps: Sequence[float]) -> list[int]:
-    if len(features) == 1:
-        return features
     ranked = [(largest_first(gaps[feature]), feature) for feature in features]
     ranked.sort()
     return [feature for _, feature in ranked]
@@ -253,11 +254,10 @@ def largest_first(gap: float) -> float:
     return round(steps) if steps > -(2.0**53) else steps
 
 
-def reason_for(applicant: ScoredApplicant, gap: float, features: list[int]) -> CitedFactor:
-    """Choose a factor's code and group, from its largest feature."""
-    value = applicant.values[features[0]]
+def code_and_group(value: ValueFacts, mostly_density: bool) -> tuple[int, int]:
+    """Choose a factor's code and Subtype, from the value of its largest feature."""
     if value.missing:
-        return CitedFactor(value.code, gap, MISSING, features)
-    if value.thin or (applicant.mostly_density[features[0]] and not value.borne_out):
-        return CitedFactor(value.density_code, gap, DENSITY, features)
-    return CitedFactor(value.code, gap, DEROGATORY, features)
+        return value.code, MISSING
+    if value.thin or (mostly_density and not value.borne_out):
+        return value.density_code, DENSITY
+    return value.code, DEROGATORY
