@@ -8,7 +8,7 @@ import pytest
 
 from triad_server.model.columns import Column, ColumnReader, Scaling
 from triad_server.model.computed_columns import ComputedColumn
-from triad_server.model.curves import Curve, Form
+from triad_server.model.curves import Curve, FormulaKind
 
 
 def curve(edge, form, parameters, rounding=""):
@@ -22,10 +22,10 @@ def curve(edge, form, parameters, rounding=""):
 def test_each_curve_keeps_its_own_input_form_and_rounding(n_rows):
     doubled = Column(1, scalings=(Scaling(multiplier=2),))
     columns = [
-        ComputedColumn((doubled,), curve(1, Form.BOX_COX, [0, 1, 0, 1])),
+        ComputedColumn((doubled,), curve(1, FormulaKind.BOX_COX, [0, 1, 0, 1])),
         Column(0),
-        ComputedColumn((Column(0),), curve(2, Form.POLYNOMIAL, [0, 1, 0, 0, 1], "floor")),
-        ComputedColumn((Column(1),), curve(3, Form.PROBIT, [0, 0.1, 0, 1])),
+        ComputedColumn((Column(0),), curve(2, FormulaKind.POLYNOMIAL, [0, 1, 0, 0, 1], "floor")),
+        ComputedColumn((Column(1),), curve(3, FormulaKind.PROBIT, [0, 0.1, 0, 1])),
     ]
     rows = np.random.default_rng(0).uniform(0, 9, (n_rows, 2))
     rows[1::3, 0] = rows[2::4, 1] = np.nan

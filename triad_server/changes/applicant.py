@@ -101,21 +101,21 @@ class Applicant:
 
         There is no answer if a score is so near the cutoff that the guard's evaluator must decide.
         """
-        if (trace := self._space.trace) is None:
+        if (traced := self._space.traced) is None:
             return {}
-        over = self._policy.sign * trace.curves(self._columns) - self._highest_approved
+        over = self._policy.sign * traced.curves(self._columns) - self._highest_approved
         if np.count_nonzero(np.abs(over) <= self._doubt):
             return {}
         approved = over < 0
-        continues = approved[:-1] & approved[1:] & trace.touches_next
+        continues = approved[:-1] & approved[1:] & traced.touches_next
         firsts, lasts = approved.copy(), approved
         firsts[1:] ^= continues
         lasts[:-1] ^= continues
-        found: list[list[Run]] = [[] for _ in trace.fields]
-        runs = zip(trace.lows[firsts].tolist(), trace.highs[lasts].tolist(), strict=True)
-        for at, run in zip(trace.field_of_cell[firsts].tolist(), runs, strict=True):
+        found: list[list[Run]] = [[] for _ in traced.fields]
+        runs = zip(traced.lows[firsts].tolist(), traced.highs[lasts].tolist(), strict=True)
+        for at, run in zip(traced.field_of_cell[firsts].tolist(), runs, strict=True):
             found[at].append(run)
-        return dict(zip(trace.fields, found, strict=True))
+        return dict(zip(traced.fields, found, strict=True))
 
     def _rows_with(self, plans: Sequence[Steps]) -> Floats:
         rows = self.row[None].repeat(len(plans), axis=0)

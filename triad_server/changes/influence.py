@@ -8,7 +8,7 @@ from triad_server.method.what_if_trees import Sweep
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats, Ints
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column
-from triad_server.model.curves import Curve, Form
+from triad_server.model.curves import Curve, FormulaKind
 from triad_server.model.ensemble import Ensemble
 from triad_server.model.expressions import Expression
 from triad_server.model.grid import slots_of
@@ -134,7 +134,7 @@ class Influence:
         function = column.function
         if isinstance(function, Curve):
             # Of a curve's pieces, only a polynomial with a square or a higher power can turn.
-            return not function.parameters[function.forms == Form.POLYNOMIAL, 4:].any()
+            return not function.parameters[function.forms == FormulaKind.POLYNOMIAL, 4:].any()
         return isinstance(function, Expression) and _is_monotone(function, passing)
 
 

@@ -82,7 +82,7 @@ class MovableField:
         return self.feature.levels[self.feature.codes.index(int(code))]
 
 
-class Trace(NamedTuple):
+class TracedLevers(NamedTuple):
     """The numeric levers whose cells are the same for everyone, so that one walk scores them all.
 
     The arrays describe the cells as `curves` lays them out, with an empty cell after each field.
@@ -96,7 +96,7 @@ class Trace(NamedTuple):
     touches_next: Bools
 
     @classmethod
-    def of(cls, predictor: Predictor, levers: Sequence[MovableField]) -> "Trace | None":
+    def of(cls, predictor: Predictor, levers: Sequence[MovableField]) -> "TracedLevers | None":
         numbers = (f for f in levers if f.scale and len(f.lows) and not f.influence.is_indirect)
         direct = [field for field in numbers if not field.influence.may_be_refused]
         if not direct or not isinstance(predictor, Forest):
@@ -128,7 +128,7 @@ class Space:
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
         self._fields: dict[tuple[str, int], MovableField] = {}
         listed = narrowed(model.catalog.levers, (), model.schema)
-        self.trace = Trace.of(self.searched.predictor, list(map(self.field_of, listed)))
+        self.traced = TracedLevers.of(self.searched.predictor, list(map(self.field_of, listed)))
 
     @staticmethod
     def of(model: PreparedModel) -> "Space":

@@ -19,7 +19,7 @@ N_PARAMETERS = 8
 _BLOCK_VALUES = 8192
 
 
-class Form(IntEnum):
+class FormulaKind(IntEnum):
     """A formula of u = (x - origin) * scale. Bundles store these numbers."""
 
     POLYNOMIAL = 0  # c0 + c1 * u + ... + c5 * u ** 5
@@ -59,7 +59,7 @@ class Curve:
             raise ModelError("a curve's keys and pieces do not fit together")
         if keys[0] != -np.inf or keys[-1] != np.inf or not (keys[1:] > keys[:-1]).all():
             raise ModelError("a curve's keys do not rise")
-        if self.rounding not in ROUNDINGS or not np.isin(self.forms, list(Form)).all():
+        if self.rounding not in ROUNDINGS or not np.isin(self.forms, list(FormulaKind)).all():
             raise ModelError("a curve has a form or a rounding that this release does not know")
 
     def evaluate(self, inputs: Floats) -> Floats:
@@ -109,9 +109,9 @@ def formula_values(forms: Ints, parameters: Floats, values: Floats) -> Floats:
     with np.errstate(all="ignore"):
         u = (values - origin) * scale
         result: Floats = c[0] + u * (c[1] + u * (c[2] + u * (c[3] + u * (c[4] + u * c[5]))))
-        if (is_power := forms == Form.BOX_COX).any():
+        if (is_power := forms == FormulaKind.BOX_COX).any():
             result = np.where(is_power, c[0] + c[1] * box_cox(u, c[2]), result)
-        if (is_probit := forms == Form.PROBIT).any():
+        if (is_probit := forms == FormulaKind.PROBIT).any():
             is_share = is_probit & (u > 0) & (u < 1)
             quantiles = np.full(len(u), np.nan)
             quantiles[is_share] = _normal_quantile(u[is_share])

@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from triad_server.model.arrays import Bools, Floats, Ints
-from triad_server.model.curves import N_PARAMETERS, Form, box_cox, formula_values
+from triad_server.model.curves import N_PARAMETERS, FormulaKind, box_cox, formula_values
 
 # A formula may miss by this share of a value plus its column's spread. That allows for rounding,
 # and is a hundredth of what the build allows to a whole score.
@@ -24,18 +24,18 @@ _LARGEST_POWER = 40.0
 
 
 class Formula(NamedTuple):
-    form: Form
+    form: FormulaKind
     parameters: Floats
 
     @classmethod
-    def of(cls, form: Form, origin: float, scale: float, *coefficients: float) -> "Formula":
+    def of(cls, form: FormulaKind, origin: float, scale: float, *coefficients: float) -> "Formula":
         parameters = np.zeros(N_PARAMETERS)
         parameters[: 2 + len(coefficients)] = origin, scale, *coefficients
         return cls(form, parameters)
 
     @classmethod
     def constant(cls, value: float) -> "Formula":
-        return cls.of(Form.POLYNOMIAL, 0, 0, value)
+        return cls.of(FormulaKind.POLYNOMIAL, 0, 0, value)
 
     @property
     def is_constant(self) -> bool:
@@ -43,7 +43,7 @@ class Formula(NamedTuple):
 
     @property
     def is_line(self) -> bool:
-        return self.form is Form.POLYNOMIAL and not self.parameters[4:].any()
+        return self.form is FormulaKind.POLYNOMIAL and not self.parameters[4:].any()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +92,10 @@ def fitted(points: Points, fitter: Fitter) -> Formula | None:
 
 def lines(points: Points) -> Iterator[Formula]:
     if len(points.distinct()) >= 4:
-        yield Formula.of(Form.POLYNOMIAL, 0, 1, 0, 1)
+        yield Formula.of(FormulaKind.POLYNOMIAL, 0, 1, 0, 1)
         centre, level, slope = _line(points.x, points.y, points.tolerance)
-        yield Formula.of(Form.POLYNOMIAL, 0, 1, level - slope * centre, slope)
-        yield Formula.of(Form.POLYNOMIAL, centre, 1, level, slope)
+        yield Formula.of(FormulaKind.POLYNOMIAL, 0, 1, level - slope * centre, slope)
+        yield Formula.of(FormulaKind.POLYNOMIAL, centre, 1, level, slope)
 
 
 def probits(points: Points) -> Iterator[Formula]:
@@ -103,7 +103,7 @@ def probits(points: Points) -> Iterator[Formula]:
     if len(points.distinct()) >= 4:
         shares = ndtr(points.y)
         centre, level, slope = _line(points.x, shares, np.minimum(shares, 0.5))
-        yield Formula.of(Form.PROBIT, centre - level / slope, slope, 0, 1)
+        yield Formula.of(FormulaKind.PROBIT, centre - level / slope, slope, 0, 1)
 
 
 def powers(points: Points) -> Iterator[Formula]:
@@ -131,7 +131,9 @@ def _powers(points: Points, origins: Callable[[Points], Iterable[float]]) -> Ite
         for each in dict.fromkeys((round(power, 6), power)):
             curve = box_cox((points.x - origin) * scale, each)
             centre, level, slope = _line(curve, points.y, points.tolerance)
-            yield Formula.of(Form.BOX_COX, origin, scale, level - slope * centre, slope, each)
+            yield Formula.of(
+                FormulaKind.BOX_COX, origin, scale, level - slope * centre, slope, each
+            )
 
 
 def polynomials(points: Points) -> Iterator[Formula]:
@@ -145,7 +147,7 @@ def polynomials(points: Points) -> Iterator[Formula]:
     sizes = np.linalg.norm(terms, axis=0)
     for n in (3, 4, N_PARAMETERS - 2):
         solution = np.linalg.lstsq(terms[:, :n] / sizes[:n], points.y * weights)[0]
-        yield Formula.of(Form.POLYNOMIAL, origin, scale, *solution / sizes[:n])
+        yield Formula.of(FormulaKind.POLYNOMIAL, origin, scale, *solution / sizes[:n])
 
 
 def straight_stretches(points: Points) -> Iterator[tuple[slice, Fitter]]:
