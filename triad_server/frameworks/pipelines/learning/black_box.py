@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from triad_server.data.frames import as_frame, encode_frame
+from triad_server.data.frames import encode_frame, feature_columns
 from triad_server.frameworks.pipelines.preprocessing import as_table
 from triad_server.frameworks.protocol import Source
 from triad_server.lazy import lazy
@@ -112,16 +112,20 @@ class BlackBox:
         """Encode the steps' output, with NO_SCORE for each value that the final model refuses."""
         if labels_of(output) != self.labels:
             raise StepsFail("gives other columns than it does for the training rows")
-        table = as_frame(as_table(output, self.names, self.final.absent_is_missing))
-        rows = np.empty((len(table), len(self._encoders)), order="F")
+        table = as_table(output, self.names, self.final.absent_is_missing)
+        table = feature_columns(table, self._encoders)
+        pairs = zip(self._encoders, table.dtypes, strict=True)
+        is_number = [not each.feature.categorical and dtype.kind in "fiub" for each, dtype in pairs]
+        # A wide model is probed many times, and pandas is slow to give one column at a time.
+        rows = np.empty(table.shape, order="F")
+        rows[:, is_number] = table.loc[:, is_number].to_numpy(np.float64, na_value=np.nan)
         for at, encoder in enumerate(self._encoders):
-            column = table[encoder.feature.name]
-            if not encoder.feature.categorical and column.dtype.kind in "fiub":
-                numbers = encoder.with_blanks(column.to_numpy(np.float64, na_value=np.nan))
+            if is_number[at]:
+                numbers = encoder.with_blanks(rows[:, at])
                 numbers = made_finite(numbers) if self.takes_infinity else numbers
                 rows[:, at] = np.where(encoder.refuses(numbers), NO_SCORE, numbers)
             else:
-                rows[:, [at]], errors = encode_frame(column.to_frame(), [encoder])
+                rows[:, [at]], errors = encode_frame(table.iloc[:, [at]], [encoder])
                 rows[list(errors), at] = NO_SCORE
         return rows
 
