@@ -63,7 +63,7 @@ class TrainedStack(TrainedEnsemble):
             with blaming_member(stack, name):
                 addends.append(_stacked(member, method, weight))
         if stack.passthrough:
-            known = getattr(stack, "feature_names_in_", self.feature_names)
+            known = getattr(stack, "feature_names_in_", self.feature_names or frame.columns)
             names = match_columns(list(known), list(frame.columns))
             passed = _PassedThrough(line.coefficients[len(addends) :], frame[names])
             addends.append(Addend.of_prediction(passed, 1.0))

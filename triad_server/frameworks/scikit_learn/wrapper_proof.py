@@ -61,6 +61,8 @@ def answers_of(
 
 def _own_columns(wrapper: Any, needed: Sequence[str], frame: pd.DataFrame) -> Any:
     """Select the user's own columns for the wrapper, in float64 as TRIAD scores them."""
+    # A first step that does not record its inputs is given all the columns.
+    needed = needed or list(frame.columns)
     known = list(getattr(wrapper, "feature_names_in_", needed))
     # A wrapper may take its names from one member, which may have changed their spelling.
     if len(known) <= len(needed):

@@ -231,7 +231,8 @@ def grid_of(values: Floats, constants: Constants) -> Floats:
             inner = [knots[:-1] + share * np.diff(knots) for share in (0.25, 0.5, 0.75)]
             marked += [knots, np.nextafter(knots, -np.inf), np.nextafter(knots, np.inf), *inner]
     rounded = [rounding(np.append(odd[::8], far)) for rounding in ROUNDINGS.values()]
-    grid: Floats = np.unique(np.concatenate((some, odd, *marked, *rounded)) + 0.0)
+    ends = [-FARTHEST, FARTHEST]
+    grid: Floats = np.unique(np.concatenate((some, odd, ends, *marked, *rounded)) + 0.0)
     return grid[np.abs(grid) <= FARTHEST]
 
 

@@ -22,8 +22,9 @@ from triad_server.model.columns import NO_SCORE, AnyColumn, Column, Scaling
 from triad_server.model.computed_columns import ComputedColumn
 from triad_server.model.curves import ROUNDINGS, Curve, formula_values
 
-# Nothing is probed past this size. The outermost piece is taken to go on from there.
-FARTHEST = 1e15
+# Nothing is probed past this size, which is beyond the overflow of any integer type. The outermost
+# piece is taken to go on from there.
+FARTHEST = 1e30
 # A call to the user's code costs about as much as this many rows in it, so a gap is cut in many.
 _POINTS_A_CALL = 2048
 _MOST_POINTS, _MOST_FAILED_FITS = 400_000, 1500
