@@ -1,5 +1,7 @@
 """A model behind the user's own function, which TRIAD learns by calling it."""
 
+import json
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -8,7 +10,8 @@ from pytest import approx
 from sklearn import preprocessing as pre
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn.ensemble import VotingClassifier
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -207,7 +210,7 @@ def with_burden(frame):
 
 
 def test_a_mixed_column_is_refused_with_the_line_that_gets_it_accepted():
-    with pytest.raises(ModelError, match='"burden": "loan / pay", "high": "loan / pay"'):
+    with pytest.raises(ModelError, match=r'derive=\{"burden": "loan / pay"\}'):
         behind(with_burden, trees)
     model, fitted = behind(with_burden, trees, derive={"burden": "loan / pay"})
     assert fitted.schema.names == ["loan", "pay", "age", "burden"]
@@ -276,7 +279,8 @@ def test_one_refusal_names_each_failing_feature_and_its_kind_of_rows():
         return pd.DataFrame({"most": frame[["loan", "pay"]].max(axis=1), "each": each})
 
     with pytest.raises(
-        ModelError, match=r"'most' on training rows where an input is blank; .*'each'"
+        ModelError,
+        match=r"'most' on training rows where an input is blank, so try .max.*; .*'each'",
     ):
         behind(prepare, trees, derive={"most": "max(loan, pay)", "each": "loan / (region - 3)"})
 
@@ -290,6 +294,186 @@ def test_the_line_to_write_has_the_columns_own_scale():
     with pytest.raises(ModelError) as raised:
         behind(prepare)
     assert '{"mean": "(loan + age) / 2", "share": "(age / loan) * 100"}' in str(raised.value)
+
+
+def awkward(frame):
+    """Give the applicants every mix of a blank, a zero and a negative number in two fields."""
+    odd = [np.nan, 0, -2, 5]
+    changed = frame.head(16).assign(pay=np.repeat(odd, 4), region=np.tile(odd, 4) + 3)
+    return pd.concat([frame, changed], ignore_index=True)
+
+
+def line_offered(prepare, model=trees):
+    with pytest.raises(ModelError, match="from several fields") as raised:
+        behind(prepare, model)
+    return json.loads(str(raised.value).partition("derive=")[2])
+
+
+BOTH = ["age", "pay"]
+MIXES = {
+    "mean and sum": lambda f: {"mean": f[BOTH].mean(axis=1), "sum": f[BOTH].sum(axis=1)},
+    "training has no blank": lambda f: {
+        "mean": f[["age", "region"]].mean(axis=1),
+        "sum": f[["age", "region"]].sum(axis=1),
+    },
+    "least and blanks": lambda f: {"min": f[BOTH].min(axis=1), "n": f[BOTH].isna().sum(axis=1)},
+    "fill first": lambda f: {"ratio": f["loan"] / f["pay"].fillna(21_500)},
+    "tiny addend": lambda f: {"ratio": f["loan"] / (f["pay"] + 1e-6)},
+    "where": lambda f: {"ratio": np.where(f["pay"] > 0, f["region"] / f["pay"], 0)},
+    "infinity to 0": lambda f: {"ratio": (f["age"] / f["pay"]).replace([np.inf, -np.inf], 0)},
+}
+
+
+@pytest.mark.parametrize("name", MIXES)
+def test_the_line_that_a_refusal_offers_gives_the_users_own_scores(name):
+    def prepare(frame):
+        return pd.DataFrame(MIXES[name](frame))
+
+    model, fitted = behind(prepare, trees, derive=line_offered(prepare))
+    new = awkward(NEW)
+    new = new[~np.isinf(prepare(new).astype(float)).any(axis=1)]
+    assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_an_offered_ratio_is_the_right_way_up_behind_a_curve_or_unordered_bins():
+    def prepare(f):
+        bins = pd.cut(
+            f["age"] / (f["loan"] + 1), [-np.inf, 0.003, 0.005, 0.008, np.inf], labels=False
+        )
+        weights = bins.map({0: 0.4, 1: -0.2, 2: 0.9, 3: 0.1})
+        return pd.DataFrame({"log": np.log(f["pay"] / f["loan"]), "woe": weights})
+
+    assert line_offered(prepare) == {"log": "pay / loan", "woe": "age / (loan + 1)"}
+
+
+def test_a_fill_from_other_fields_is_refused_as_such():
+    pipeline = make_pipeline(KNNImputer(), logistic()).fit(X[BOTH], BAD)
+    with pytest.raises(ModelError, match="fills a blank 'pay' from the others"):
+        tied(pipeline, frame=X[BOTH])
+
+
+def before_a_scaler(function, scaler=pre.StandardScaler):
+    steps = pre.FunctionTransformer(function), SimpleImputer(), scaler(), logistic()
+    return make_pipeline(*steps).fit(X, BAD)
+
+
+@pytest.mark.parametrize("scaler", [pre.StandardScaler, pre.KBinsDiscretizer])
+def test_a_divisor_is_proved_beyond_the_values_at_which_a_later_step_fails(scaler):
+    def guarded(frame):
+        return np.where(frame["age"] > 0, frame["pay"] / frame["age"], 0)[:, None]
+
+    # Where the pay is blank and the age is 0, this formula is missing, and the function gives 0.
+    with pytest.raises(ModelError, match="'ratio' does not reproduce"):
+        tied(before_a_scaler(guarded, scaler), derive={"ratio": "if(age > 0, pay / age, 0)"})
+
+
+def test_a_scaler_that_fails_on_infinity_leaves_the_other_values_their_scores():
+    def mixed(f):
+        each = f["pay"] / (f["region"] - 3).replace(0, np.nan)
+        return f[["loan", "region"]].assign(
+            each=each, left=f["pay"] - f["loan"], share=f["pay"] / f["loan"]
+        )
+
+    derive = {"each": "pay / (region - 3)", "left": "pay - loan", "share": "pay / loan"}
+    pipeline, new = before_a_scaler(mixed), awkward(NEW)
+    fitted = tied(pipeline, derive=derive)
+    assert fitted.raw_scores(new) == approx(pipeline.decision_function(new))
+    with pytest.raises(TriadError, match="'share'"):
+        fitted.raw_scores(new.head(1).assign(loan=0, pay=5.0))
+
+
+def test_a_vote_may_hold_pipelines_that_do_not_record_their_inputs():
+    class Logarithm(TransformerMixin, BaseEstimator):
+        def fit(self, frame, y=None):
+            return self
+
+        def transform(self, frame):
+            return np.log(frame[["loan"]])
+
+    members = [(each.__name__, make_pipeline(Logarithm(), each())) for each in (logistic, trees)]
+    vote = VotingClassifier(members, voting="soft").fit(X, BAD)
+    assert tied(vote).raw_scores(NEW) == approx(vote.predict_proba(NEW)[:, 1])
+
+
+def test_a_number_too_large_for_an_integer_gets_the_users_own_score():
+    def prepare(frame):
+        return frame[["age"]].astype(int)
+
+    model, fitted = behind(prepare, trees)
+    huge = pd.DataFrame({"age": [9e18, 1e19, -1e19]})
+    assert fitted.raw_scores(huge) == approx(own_scores(model, prepare(huge)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda codes: codes.astype(str).str[:2].isin(["11", "13"]), lambda c: c.astype("int16")],
+    ids=["leading digits", "wraps around"],
+)
+def test_a_whole_number_is_scored_only_where_its_step_was_proved(change, caplog):
+    def prepare(frame):
+        return change(frame["code"]).to_frame()
+
+    frame = pd.DataFrame({"code": 10_000 + X["loan"] // 2})
+    model = trees().fit(prepare(frame), BAD)
+    fitted, inside = tied(model, prepare, frame=frame), frame.clip(11_500, 14_000) + 1
+    assert fitted.raw_scores(inside) == approx(own_scores(model, prepare(inside)))
+    assert "'code' could be proved only within the training range" in caplog.text
+    with pytest.raises(TriadError, match=r"'code'.* own preprocessing"):
+        fitted.raw_scores(pd.DataFrame({"code": [13]}))
+
+
+def test_a_column_that_mixes_fields_only_beyond_training_finds_its_derived_feature():
+    def prepare(frame):
+        age = frame["age"].mask((frame["loan"] < 0) & (frame["region"] < 0), 0)
+        return pd.DataFrame({"age": age, "region": frame["region"]})
+
+    text = "if(fill(loan, 0) < 0 and fill(region, 0) < 0, 0, fill(age, 0 / 0))"
+    model, fitted = behind(prepare, trees, derive={"checked": text})
+    new = pd.concat([NEW, NEW.assign(loan=-1, region=-1)])
+    assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_a_code_is_no_blank_for_a_ratio_that_reads_it_first():
+    def prepare(frame):
+        ratio = frame["pay"] / frame["loan"]
+        return pd.DataFrame({"ratio": ratio, "pay": frame["pay"].replace(99_999, np.nan)})
+
+    model, fitted = behind(prepare, trees, derive={"ratio": "pay / loan"})
+    new = NEW.assign(pay=99_999)
+    assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_a_code_that_is_flagged_and_then_blanked_is_cited_as_missing():
+    def prepare(frame):
+        pay = frame["pay"]
+        return pd.DataFrame({"flag": pay == 365_243, "pay": pay.replace(365_243, np.nan)})
+
+    frame = X[["pay"]].fillna(365_243)
+    bad = (X["pay"].isna() | (X["age"] < 25)) * 1
+    model = stumps().fit(prepare(frame), bad)
+    fitted = fit_bagged(model, frame, bad, n_bags=2, prepare=prepare)
+    new = pd.DataFrame({"pay": [365_243, np.nan]})
+    result = TriadExplainer(fitted, frame, adverse="high").explain(new)
+    assert result.scores["raw_score"].to_numpy() == approx(own_scores(model, prepare(new)))
+    assert result.reasons()["code"].iloc[0] == "pay_MISSING"
+
+
+def test_the_build_warns_of_ordinary_applicants_who_will_get_an_error(caplog):
+    def prepare(frame):
+        points = (frame["age"] < 30) * 1 + (frame["loan"] > 9000)
+        return pd.DataFrame({"points": points, "root": np.sqrt(abs(frame["region"] - 6.5) - 1)})
+
+    behind(prepare, derive={"points": "(age < 30) + (loan > 9000)"})
+    assert "a blank input of 'points' gets an error" in caplog.text
+    assert "many values of 'region' within the training range have no score" in caplog.text
+
+
+def test_replicas_refit_a_step_that_is_given_more_columns_than_it_was_fitted_on():
+    steps = make_column_transformer((pre.StandardScaler(), ["age"])).fit(X[["age"]])
+    model = logistic().fit(steps.transform(X), BAD)
+    pipeline = make_pipeline(pre.FunctionTransformer(lambda frame: frame), steps, model)
+    fitted = fit_bagged(pipeline, X, BAD, n_bags=2)
+    assert len({each[:-1].transform(X)[0, 0] for each in (pipeline, *fitted.replicas)}) == 3
 
 
 def test_the_data_may_hold_a_derived_column_that_the_function_reads():

@@ -85,7 +85,10 @@ class FittedModel:
         return [behind_fills(model, self.impute) for model in aligned]
 
     def raw_scores(self, frame: pd.DataFrame) -> Floats:
-        return self.scorer.raw_scores(plain_rows(frame, self.schema))
+        rows = plain_rows(frame, self.schema)
+        if errors := self.scorer.errors_of(rows):
+            raise errors[min(errors)]
+        return self.scorer.raw_scores(rows)
 
     def __repr__(self) -> str:
         sizes = f"{len(self.schema)} features, {len(self.replica_sources)} replicas"

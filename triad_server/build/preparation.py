@@ -22,7 +22,11 @@ from triad_server.build.profile import measure_reference, random_sample
 from triad_server.build.replicas import require_usable_replicas
 from triad_server.build.screening import warn_of_features
 from triad_server.build.stray_codes import warn_of_stray_codes
-from triad_server.build.wording import placeholder_catalog, require_true_wording
+from triad_server.build.wording import (
+    placeholder_catalog,
+    require_true_wording,
+    with_codes_for_missing,
+)
 from triad_server.data.frames import checked_weights, model_rows, plain_rows
 from triad_server.engine.check_rows import require_agreement
 from triad_server.engine.prepared import PreparedModel
@@ -95,7 +99,8 @@ def prepare(
     policy = settings.reason_policy(scorer.link)
     keeps_replicas = settings.mode == "approximate" or not scorer.is_additive
     require_room(fitted.source, fitted.replica_scorers if keeps_replicas else [])
-    catalog = settings.catalog or Catalog.from_names(schema.names)
+    codes = fitted.source.codes_for_missing()
+    catalog = settings.catalog or with_codes_for_missing(Catalog.from_names(schema.names), codes)
     catalog.check_fits(schema, scorer.scored_features)
     if scores is None:
         refuse_doubts(fitted.doubts, fitted.impute)
@@ -132,7 +137,7 @@ def prepare(
         scorer, attribution, catalog, policy, RuleSet(), training, applicants
     )
     if policy and not settings.catalog:
-        catalog = placeholder_catalog(schema, reference, policy.sign, rows)
+        catalog = placeholder_catalog(schema, reference, policy.sign, rows, codes)
     has_cutoff = policy is not None and policy.cutoff is not None
     sample = random_sample(len(rows), REFERENCE_ROWS, settings.seed)
     packages = "triad-server", "numpy", *fitted.source.packages

@@ -17,6 +17,7 @@ from triad_server.build.identifiers import (
 from triad_server.data.names import is_unnamed
 from triad_server.data.source import loose_name
 from triad_server.errors import DataError, name_some
+from triad_server.frameworks.refusals import SEND_AS_NUMBER
 from triad_server.model.arrays import Floats
 from triad_server.model.derivation import Derive, cannot_derive
 from triad_server.model.expression_text import names_in
@@ -93,9 +94,12 @@ def refuse_identifiers(schema: Schema, rows: Floats, keep: Collection[str]) -> N
         # A serial number or the date of an event identifies nobody to an outsider.
         if certain or content not in (None, DATE, SERIAL_NUMBER):
             way_out = f". If it holds none, pass --keep '{feature.name}' (keep= in Python)"
+            if certain:
+                may_be_parsed = feature.categorical and not has_email_address(feature.levels)
+                way_out = f". {SEND_AS_NUMBER}" if may_be_parsed else ""
             raise DataError(
                 f"the model's feature '{feature.name}' looks like {content}, and a bundle may hold "
-                f"no applicant's own values. Train the model without it{'' if certain else way_out}"
+                f"no applicant's own values. Train the model without it{way_out}"
             )
 
 

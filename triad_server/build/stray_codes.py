@@ -23,7 +23,7 @@ def warn_of_stray_codes(name: str, numbers: Floats, declared: Collection[float] 
         notices.warn(
             f"'{name}' is {' or '.join(codes)} in several rows, far beyond its other values. If "
             "that is a code, such as for unknown, letters would cite it as an amount. List it "
-            f"under `special` in the catalog, or fit with --missing {codes[0]}"
+            f"under `special` in the catalog, or, for `triad fit`, pass --missing {codes[0]}"
         )
 
 

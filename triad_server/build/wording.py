@@ -1,5 +1,6 @@
 """Whether a catalog has true wording for a model's letters, and placeholders that are true."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from triad_server.engine.reference import NO_PROFILE, Reference
 from triad_server.errors import CatalogError, name_some
 from triad_server.model.arrays import Floats, Ints, starts_of
 from triad_server.model.schema import Schema
-from triad_server.reasons.catalog import Catalog
+from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.reasons.notice import Caution
 from triad_server.reasons.rule_set import Rule
 from triad_server.reasons.standing import Direction
@@ -47,13 +48,16 @@ class WordingError(CatalogError):
         self.draft = replace(model, catalog=replace(starter_catalog(model), placeholder=True))
 
 
-def placeholder_catalog(schema: Schema, reference: Reference, sign: float, rows: Floats) -> Catalog:
+def placeholder_catalog(
+    schema: Schema, reference: Reference, sign: float, rows: Floats, codes: Mapping[str, float]
+) -> Catalog:
     """Make placeholders, with two more codes for a feature that can be too high and too low.
 
     Which features those are depends on the training rows alone, so another cutoff renames no code.
     """
     derived = [schema.names[at] for at in schema.expressions]
     catalog = Catalog.from_names(schema.names, derived, factors_of(_numbers(schema, rows)))
+    catalog = with_codes_for_missing(catalog, codes)
     facts = reference.facts(schema, catalog)
     values = reference.values(facts, catalog, sign)
     ends = np.cumsum([len(each.intervals.keys) for each in facts])
@@ -62,6 +66,15 @@ def placeholder_catalog(schema: Schema, reference: Reference, sign: float, rows:
     return catalog.with_direction_codes(
         name for name, own in pairs if Direction.HIGH in own and Direction.LOW in own
     )
+
+
+def with_codes_for_missing(catalog: Catalog, codes: Mapping[str, float]) -> Catalog:
+    """Word each field's code as that field's blank is worded."""
+    features = dict(catalog.features)
+    for name in codes.keys() & features.keys():
+        special = SpecialValue(codes[name], features[name].missing_code, missing=True)
+        features[name] = replace(features[name], special=(special,))
+    return replace(catalog, features=features)
 
 
 def starter_catalog(model: PreparedModel) -> Catalog:

@@ -118,6 +118,13 @@ class Source(ABC):
         """Find a feature whose blanks were provably filled before training, and name the fill."""
         return None
 
+    def codes_for_missing(self) -> Mapping[str, float]:
+        """Find, by field, a number that the model's steps turn into a blank, but also read.
+
+        It cannot be encoded as a blank, which may get another score.
+        """
+        return {}
+
     def may_be_empty(self) -> Collection[int]:
         """Find the features that the model can score even if training had only blanks in them."""
         return ()

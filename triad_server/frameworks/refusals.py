@@ -1,4 +1,4 @@
-"""The refusals that the boosting libraries share."""
+"""The refusals that several frameworks share."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,10 @@ from contextlib import contextmanager
 
 from triad_server.errors import ModelError
 
+SEND_AS_NUMBER = (
+    "If your steps read a date or an amount from text, move that out of them, and have callers "
+    "send the number, which needs no refit"
+)
 # XGBoost begins an error with the time and a source line, and CatBoost with a source line.
 _ORIGIN = re.compile(r"^(\[[0-9:]+\] \S+|.*?\.(cpp|h):\d+:) ")
 

@@ -1,7 +1,7 @@
 """What all sources share that turn callers' fields into the features of another source."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,9 @@ class WrappedSource(Source):
 
     def own_statistics(self) -> Sequence[OwnStatistics]:
         return self.inner.own_statistics()
+
+    def codes_for_missing(self) -> Mapping[str, float]:
+        return self.inner.codes_for_missing()
 
     def why_replicas(self) -> str | None:
         return self.inner.why_replicas()

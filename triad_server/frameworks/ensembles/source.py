@@ -147,6 +147,11 @@ class EnsembleSource(Source):
                 return self._position(member, found[0]), found[1]
         return None
 
+    def codes_for_missing(self) -> Mapping[str, float]:
+        return dict(
+            pair for each in self.addends for pair in each.source.codes_for_missing().items()
+        )
+
     def may_be_empty(self) -> set[int]:
         return {
             self._position(each.source, at)

@@ -16,6 +16,7 @@ from triad_server.errors import DataError
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.pipelines.checks import require_same_scores, tie_final
 from triad_server.frameworks.pipelines.fields import field_of
+from triad_server.frameworks.pipelines.learning.attempts import learnt
 from triad_server.frameworks.pipelines.learning.black_box import (
     BlackBox,
     DropsRows,
@@ -25,7 +26,7 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 )
 from triad_server.frameworks.pipelines.learning.dependence import anchors_of
 from triad_server.frameworks.pipelines.learning.learner import behind_steps
-from triad_server.frameworks.pipelines.learning.study import Study, study_of
+from triad_server.frameworks.pipelines.learning.study import Study
 from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, as_table
 from triad_server.frameworks.pipelines.refitting import AfterSteps
 from triad_server.frameworks.pipelines.source import StepsSource
@@ -101,8 +102,7 @@ def learn(
     box = BlackBox(steps, data, blanks, final, names, labels_of(output), anchors)
     if infinite and _scores_infinity_as_large(trusting := replace(box, takes_infinity=True)):
         box = trusting
-    study = study_of(box, derive)
-    (model,) = behind_steps(study, [final.model])
+    study, model = learnt(box, derive)
     if narrow or small:
         output = _training_output(steps, frame.astype(narrow))
     theirs = final.model.raw_scores(study.box.encoded(output))
@@ -143,6 +143,10 @@ class ProbedSource(StepsSource):
         replica = ProbedSource(final.library_object, study, model)
         replica.inner, replica.framework = final, self.framework
         return replica
+
+    def codes_for_missing(self) -> Mapping[str, float]:
+        codes = {each.feature.name: each.code_for_missing for each in self.study.domains}
+        return {name: code for name, code in codes.items() if code is not None}
 
     def with_parameters(self, params: Mapping[str, Any]) -> Source:
         self.inner = self.inner.with_parameters(params)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
-import sklearn
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
@@ -46,14 +45,13 @@ class Feeding:
 
     def steps(self, fitted: Any) -> Steps:
         def run(frame: pd.DataFrame) -> Any:
-            with sklearn.config_context(**self.settings):
-                return transformed(fitted, self.inputs(frame))
+            return transformed(fitted, self.inputs(frame))
 
         unread = [
             f"'{path}' ({type(s).__name__})" for path, s in leaves_of(fitted) if not is_read(s)
         ]
         name = f"the pipeline's step {' or '.join(unread[:5])}" if unread else "the pipeline"
-        return Steps(name, fitted, run)
+        return Steps(name, fitted, run, self.settings)
 
 
 def probed_pipeline(

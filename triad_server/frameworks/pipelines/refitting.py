@@ -222,10 +222,13 @@ def unfitted(step: Any, kept: Collection[int], refit: Refit | None) -> Any:
         joined.transformer_weights = {name: weights[name] for name in names if name in weights}
     else:
         # Each branch keeps the columns that it had in training, even if a selector chose them.
-        joined.transformers = [branch for branch in branches if branch[0] != "remainder"]
+        # They go by name if they have names, since the step may be given more columns than it saw.
+        labels = list(getattr(step, "feature_names_in_", range(step.n_features_in_)))
+        chosen = [(name, inner, [labels[at] for at in own or ()]) for name, inner, own in branches]
+        joined.transformers = [branch for branch in chosen if branch[0] != "remainder"]
         joined.remainder = {name: inner for name, inner, _ in branches}.get("remainder", "drop")
-        taken = {at for *_, places in branches for at in places or ()}
-        if dropped := [at for at in range(step.n_features_in_) if at not in taken]:
+        taken = {label for *_, own in chosen for label in own}
+        if dropped := [label for label in labels if label not in taken]:
             joined.transformers.append(("dropped in training", "drop", dropped))
         joined.sparse_threshold = float(step.sparse_output_)
     return joined

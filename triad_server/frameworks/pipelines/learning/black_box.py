@@ -1,15 +1,16 @@
 """The user's preprocessing as one call, from raw fields to the rows that the final model reads."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 
 from triad_server.data.frames import encode_frame, feature_columns
-from triad_server.frameworks.pipelines.preprocessing import as_table
+from triad_server.frameworks.pipelines.preprocessing import as_table, running_under
 from triad_server.frameworks.protocol import Source
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -39,18 +40,22 @@ class LooksAtOtherRows(StepsFail):
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Some preprocessing. `name` is its name in messages, and `code` is the user's own object."""
+    """Some preprocessing. `name` is its name in messages, and `code` is the user's own object.
+
+    `settings` is scikit-learn's configuration, which a new thread does not inherit.
+    """
 
     name: str
     code: object
     function: Callable[[pd.DataFrame], Any]
+    settings: Mapping[str, Any] = field(default_factory=sklearn.get_config)
 
     def output(self, frame: pd.DataFrame) -> Any:
         """Run the steps on a copy of the frame, which they may change."""
         given = frame.reset_index(drop=True).copy()
         given.attrs = {}
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with running_under(self.settings), np.errstate(all="ignore"):
                 output = self.function(given)
         except MemoryError:
             raise
@@ -95,18 +100,29 @@ class BlackBox:
 
     def rows(self, values: Values, like: Ints | None = None) -> Floats:
         """Get the final model's rows for some values. Other fields are as in the rows `like`."""
-        rows, n_anchors = self.rows_with_anchors(values, like), len(self.anchors)
-        if (changed := differing(rows[:n_anchors], self.training_rows[self.anchors])).any():
-            raise LooksAtOtherRows(changed)
-        return rows[n_anchors:]
-
-    def rows_with_anchors(self, values: Values, like: Ints | None = None) -> Floats:
         if like is None:
             like = np.zeros(len(next(iter(values.values()))), dtype=np.intp)
         frame = self.data.take(np.append(self.anchors, like)).reset_index(drop=True)
         for name, own in values.items():
             frame[name] = self._typed(name, own)
-        return self.encoded(self.steps.output(frame))
+        of_anchors, rows = np.split(self.rows_of(frame), [len(self.anchors)])
+        if (changed := differing(of_anchors, self.training_rows[self.anchors])).any():
+            raise LooksAtOtherRows(changed)
+        return rows
+
+    def rows_of(self, frame: pd.DataFrame) -> Floats:
+        """Get the final model's rows for a frame of raw fields.
+
+        scikit-learn fails a whole table for one infinity. So after a failure the steps run without
+        that check, and the infinity leaves only its own column without a score.
+        """
+        with suppress(StepsFail):
+            return self.encoded(self.steps.output(frame))
+        unchecked = replace(self.steps, settings={**self.steps.settings, "assume_finite": True})
+        rows = self.encoded(unchecked.output(frame))
+        # A step such as binning hides an infinity, so the rows with scores must pass the check.
+        self.steps.output(frame[(rows != NO_SCORE).all(axis=1)])
+        return rows
 
     def encoded(self, output: Any) -> Floats:
         """Encode the steps' output, with NO_SCORE for each value that the final model refuses."""

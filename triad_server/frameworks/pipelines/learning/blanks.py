@@ -16,8 +16,6 @@ from triad_server.model.schema import Feature
 if TYPE_CHECKING:
     from triad_server.frameworks.pipelines.learning.study import Study
 
-_TRIAL_ROWS = 1000
-
 
 @dataclass(frozen=True, eq=False)
 class BlankProbe:
@@ -47,11 +45,15 @@ class BlankProbe:
         """Get the final model's row for an applicant whose feature is missing, if there is one."""
         if len(blanks := np.flatnonzero(np.isnan(self.study.rows[:, self.at]))):
             return self.study.box.training_rows[blanks[:1]]
-        is_blank = np.isnan(self._trials[:, self.at]) & (self._infinities == 0)
-        if (found := self._final_rows(np.flatnonzero(is_blank))) is None:
+        if (found := self._rows_of_blanks) is None:
             return None
         own = found[:, self.study.made_from(self.at)]
         return None if differing(own, own[:1]).any() else found[:1]
+
+    def refuses_needlessly(self) -> bool:
+        """Tell whether the feature refuses a blank only because the steps score it in many ways."""
+        refuses = not self.study.schema.features[self.at].takes_missing
+        return refuses and self._rows_of_blanks is not None
 
     def _is_harmless(self, infinity: float) -> bool:
         """Tell whether the steps treat this infinity as the expression does: as a blank.
@@ -83,19 +85,14 @@ class BlankProbe:
         return self.study.schema.expressions[self.at]
 
     @lazy
+    def _rows_of_blanks(self) -> Floats | None:
+        is_blank = np.isnan(self._trials[:, self.at]) & (self._infinities == 0)
+        return self._final_rows(np.flatnonzero(is_blank))
+
+    @lazy
     def _infinities(self) -> Floats:
         return self._expression.infinite_steps(self._trials)
 
     @lazy
     def _trials(self) -> Floats:
-        """Put blanks, and numbers that are likely to make a divisor zero, in some training rows."""
-        random, numbers = np.random.default_rng(0), np.array([0, 1, *self._expression.numbers])
-        rows = self.study.rows[random.integers(len(self.study.rows), size=_TRIAL_ROWS)]
-        for at in self._expression.inputs:
-            domain, values = self.study.domains[at], np.append(numbers, -numbers) + 0.0
-            values = values[(domain.low <= values) & (values <= domain.high)]
-            pool = [] if domain.feature.categorical else values.tolist()
-            if pool := pool + [np.nan] * domain.feature.takes_missing:
-                is_changed = random.random(len(rows)) < 0.5
-                rows[is_changed, at] = random.choice(pool, is_changed.sum())
-        return self.study.schema.with_derived(rows)
+        return self.study.awkward_rows(self._expression.inputs, self._expression.numbers)

@@ -45,12 +45,12 @@ def fields_behind(box: BlackBox) -> dict[str, Bools]:
     """
     like, shuffled = sample_of(box), np.random.default_rng(1)
     frame = box.data.take(np.append(box.anchors, like)).reset_index(drop=True)
-    before, changed = box.encoded(box.steps.output(frame)), {}
+    before, changed = box.rows_of(frame), {}
     for name in frame:
         order = np.append(box.anchors, shuffled.permutation(like))
         trial = frame.copy(deep=False)
         trial[name] = box.data[name].take(order).reset_index(drop=True)
-        changed[str(name)] = differing(before, box.encoded(box.steps.output(trial)))
+        changed[str(name)] = differing(before, box.rows_of(trial))
     return changed
 
 

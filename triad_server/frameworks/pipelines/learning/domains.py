@@ -39,12 +39,16 @@ _FIRST_TEXT, _LAST_TEXT = "!!", "~~"
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """A field as a feature. It has `levels`, or else the steps run on it from `low` to `high`."""
+    """A field as a feature. It has `levels`, or else the steps run on it from `low` to `high`.
+
+    `code_for_missing` is a number that some columns take for a blank, and others do not.
+    """
 
     feature: Feature
     levels: Sequence[object] = ()
     low: float = -FARTHEST
     high: float = FARTHEST
+    code_for_missing: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,10 @@ class FieldProbe:
         marker = marker or found.feature.missing_marker
         feature = replace(found.feature, takes_missing=takes_missing, missing_marker=marker)
         return replace(found, feature=feature)
+
+    def within_training(self, domain: Domain) -> Domain:
+        values = self.box.data[self.name]
+        return replace(domain, low=float(values.min()), high=float(values.max()))
 
     def reaches(self) -> Bools:
         """Mark the final model's features that change at a blank or a value that training lacks."""
@@ -135,7 +143,18 @@ class FieldProbe:
             return self._of_levels(self._as_levels(values))
         if may_be_levels and not stays_numeric and self._is_looked_up(values, low, high):
             return self._of_levels(self._as_levels(values))
-        return Domain(Feature(self.name, missing_marker=self._marker(low, high)), (), low, high)
+        code = self._code_for_missing(low, high)
+        if code is not None and self._is_same_as_blank(code):
+            return Domain(Feature(self.name, missing_marker=level_text(code)), (), low, high)
+        return Domain(Feature(self.name), (), low, high, code)
+
+    def _is_same_as_blank(self, value: float) -> bool:
+        """Compare all the columns, since a flag or a ratio may read a code before it is blanked."""
+        like = sample_of(self.box)
+        with suppress(StepsFail):
+            pair = (self.box.rows({self.name: [each] * len(like)}, like) for each in (value, None))
+            return not differing(*pair).any()
+        return False
 
     def _runs(self, values: Floats) -> bool:
         with suppress(StepsFail):
@@ -154,7 +173,7 @@ class FieldProbe:
         # One level can be the reference that a one-hot group leaves out.
         return sum(not differing(row[None], unknown[:1]).any() for row in known) <= 1
 
-    def _marker(self, low: float, high: float) -> str | None:
+    def _code_for_missing(self, low: float, high: float) -> float | None:
         """Find the one value, such as -999, that the steps pick out and turn into a blank."""
         values = self.constants.numbers
         step = 1e-6 * np.maximum(np.abs(values), 1)
@@ -164,13 +183,13 @@ class FieldProbe:
             trials = np.concatenate(([np.nan], values - step, values, values + step))
             rows = self._rows(trials)[:, self.own]
             below, at, above = np.split(rows[1:], 3)
-            is_blank = np.isclose(at, rows[0], rtol=0, atol=0, equal_nan=True).all(axis=1)
+            is_blank = np.isclose(at, rows[0], rtol=0, atol=0, equal_nan=True)
             # A flag such as `x == 0` also picks a value out. Here a rising or falling column does.
             with np.errstate(invalid="ignore"):
                 is_near = np.abs(at - below) <= 10 * np.abs(above - below)
-                is_cut_out = (np.isfinite(above - below) & (above != below) & ~is_near).any(axis=1)
-            if len(found := values[is_blank & is_cut_out]) == 1:
-                return level_text(found[0])
+                is_cut_out = np.isfinite(above - below) & (above != below) & ~is_near
+            if len(found := values[(is_blank & is_cut_out).any(axis=1)]) == 1:
+                return float(found[0])
         return None
 
     def _as_levels(self, values: Floats) -> list[object]:

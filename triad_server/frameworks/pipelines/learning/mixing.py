@@ -1,24 +1,24 @@
 """Columns that mix several fields. Each must be a function of one derived feature."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import permutations
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from triad_server.errors import TriadError
+from triad_server.frameworks.pipelines.learning.black_box import StepsFail
 from triad_server.frameworks.pipelines.learning.domains import Domain
+from triad_server.frameworks.training import spread_sample
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, largest_within
-from triad_server.model.expression_text import parse_expression, quoted_name
+from triad_server.model.columns import NO_SCORE
 from triad_server.model.expressions import Expression
-from triad_server.model.schema import Feature, Schema
 
-# What lenders most often make of two fields. A refusal suggests one if it fits the training rows.
-_USUAL = "{} / {}", "{} - {}", "{} + {}", "{} * {}", "{} / ({} + 1)", "{} > {}", "{} >= {}"
-_MOST_DRIVERS, _TRAINING_BASES = 6, 4
+if TYPE_CHECKING:
+    from triad_server.frameworks.pipelines.learning.study import Study
+
+_MOST_DRIVERS, _TRAINING_BASES, _EVIDENCE_ROWS, _MOST_BINS = 6, 4, 3000, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,71 +95,107 @@ class Steering:
         return self.domains[field].low, self.domains[field].high
 
 
-def source_among(schema: Schema, rows: Floats, fields: Sequence[str], column: Floats) -> int | None:
-    """Find the derived feature that reads all these fields, and that the column follows best."""
-    needed = {schema.positions[name] for name in fields}
-    candidates = [at for at, each in schema.expressions.items() if needed <= set(each.inputs)]
-    return min(candidates, key=lambda at: _misfit(rows[:, at], column), default=None)
+class Misfit(NamedTuple):
+    """How badly a column follows a formula. The least, as tuples compare, is the best.
 
-
-def line_to_write(
-    fields: Sequence[Feature], rows: Floats, mixed: Mapping[str, tuple[Sequence[str], Floats]]
-) -> str:
-    """Write the `derive` argument for some columns, given each one's fields and training values."""
-    entries, taken = {}, {field.name for field in fields}
-    for name, (own, column) in mixed.items():
-        misfits = {text: _misfit_of(text, fields, rows, column) for text in _formulas_of(own)}
-        best = min(misfits, key=misfits.__getitem__)
-        unknown = f"<a formula of {', '.join(map(quoted_name, own))}>"
-        entries[f"{name} derived" if name in taken else name] = (
-            unknown if misfits[best][0] else _scaled_to(column, best, fields, rows)
-        )
-    return f"derive={json.dumps(entries, ensure_ascii=False)}"
-
-
-def _scaled_to(column: Floats, text: str, fields: Sequence[Feature], rows: Floats) -> str:
-    """Divide or multiply a formula by a whole number, if that gives the column, as for a mean."""
-    values = parse_expression(text, fields).evaluate(rows)
-    if (known := np.isfinite(values) & np.isfinite(column) & (values * column != 0)).any():
-        for sign, ratios in (
-            ("/", values[known] / column[known]),
-            ("*", column[known] / values[known]),
-        ):
-            if (whole := round(ratios[0])) > 1 and np.allclose(ratios, whole, 1e-9, 0):
-                return f"({text}) {sign} {whole}"
-    return text
-
-
-def _formulas_of(fields: Sequence[str]) -> Iterator[str]:
-    names = list(map(quoted_name, fields))
-    if len(names) == 2:
-        yield from (usual.format(*pair) for usual in _USUAL for pair in permutations(names))
-    else:
-        yield from (" + ".join(names), " * ".join(names))
-
-
-def _misfit_of(
-    text: str, fields: Sequence[Feature], rows: Floats, column: Floats
-) -> tuple[float, float]:
-    with suppress(TriadError):  # One of the fields is categorical.
-        return _misfit(parse_expression(text, fields).evaluate(rows), column)
-    return np.inf, 0
-
-
-def _misfit(derived: Floats, column: Floats) -> tuple[float, float]:
-    """Measure how badly a column follows a feature.
-
-    A function of the feature seldom changes direction, and has one value where the feature is
-    missing. Between equal fits, prefer a column with the feature's own blanks, and then a line.
+    `breaks` leaves out the made-up rows with an infinite step, since those can get an error.
     """
-    known = np.isfinite(derived) & np.isfinite(column)
-    extra_fills = len(np.unique(column[np.isnan(derived)])[1:])
-    other_blanks = (np.isnan(derived) != np.isnan(column)).any()
-    derived, column = derived[known], column[known]
-    if not (len(derived) and np.ptp(derived) and np.ptp(column)):
-        return np.inf, 0
-    ordered = column[np.argsort(derived, kind="stable")]
-    rises, noise = np.diff(ordered), 1e-9 * np.abs(ordered[1:])
-    turns = min((rises < -noise).sum(), (rises > noise).sum())
-    is_curved = np.corrcoef(derived, column)[0, 1] < 1 - 1e-12
-    return float(turns + extra_fills), 2.0 * other_blanks + is_curved
+
+    breaks: float
+    breaks_with_infinities: float
+    has_other_blanks: bool
+    falls: bool
+    is_curved: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """A mixed column's `values` for some encoded `rows`. The first `n_real` are training rows.
+
+    The others have blanks, zeros and negative numbers. Without those, a mean could not be told
+    from a sum.
+    """
+
+    rows: Floats
+    values: Floats
+    n_real: int
+
+    @classmethod
+    def of(cls, study: "Study", column: int, fields: Sequence[int]) -> "Evidence":
+        rows = spread_sample(study.rows, _EVIDENCE_ROWS)
+        values = spread_sample(study.box.training_rows[:, column], _EVIDENCE_ROWS)
+        n_real = len(rows)
+        with suppress(StepsFail):
+            trials = study.awkward_rows(fields, np.nan_to_num(rows[0, fields[:2]]).tolist())
+            found = study.final_rows(trials, fields)[:, column]
+            rows = np.vstack((rows, trials[found != NO_SCORE]))
+            values = np.append(values, found[found != NO_SCORE])
+        return cls(rows, values, n_real)
+
+    def misfit(self, expression: Expression) -> Misfit:
+        derived, values = expression.evaluate(self.rows), self.values
+        kept = expression.infinite_steps(self.rows) == 0
+        kept[: self.n_real] = True
+        known = np.isfinite(derived) & np.isfinite(values)
+        if not (known.any() and np.ptp(derived[known]) and np.ptp(values[known])):
+            return Misfit(np.inf, np.inf, True, True, True)
+        correlation = np.corrcoef(derived[known], values[known])[0, 1]
+        return Misfit(
+            _breaks(derived[kept], values[kept]),
+            _breaks(derived, values),
+            bool((np.isnan(derived) != np.isnan(values)).any()),
+            _falls(derived[known], values[known]),
+            bool(correlation < 1 - 1e-12),
+        )
+
+    def whole_factor(self, expression: Expression) -> str | None:
+        """Write the whole number, as "/ 12" or "* 100", that turns a formula into the column."""
+        derived, values = expression.evaluate(self.rows), self.values
+        if (known := np.isfinite(derived) & np.isfinite(values) & (derived * values != 0)).any():
+            derived, values = derived[known], values[known]
+            for sign, ratios in ("/", derived / values), ("*", values / derived):
+                if (whole := round(ratios[0])) > 1 and np.allclose(ratios, whole, 1e-9, 0):
+                    return f"{sign} {whole}"
+        return None
+
+
+def source_among(study: "Study", column: int, fields: Sequence[int]) -> int | None:
+    """Find the derived feature that reads all these fields, and that the column follows best."""
+    expressions = study.schema.expressions
+    candidates = [at for at, each in expressions.items() if set(fields) <= set(each.inputs)]
+    if len(candidates) < 2:
+        return next(iter(candidates), None)
+    evidence = Evidence.of(study, column, fields)
+    return min(candidates, key=lambda at: evidence.misfit(expressions[at]))
+
+
+def may_follow_a_derived_feature(study: "Study", column: int, field: int) -> bool:
+    """Tell whether, on the training rows, a column is a function of one that reads this field."""
+    return any(
+        not _breaks(study.rows[:, at], study.box.training_rows[:, column])
+        for at, expression in study.schema.expressions.items()
+        if field in expression.inputs
+    )
+
+
+def _breaks(derived: Floats, values: Floats) -> float:
+    """Count the signs that a column is no function of a feature.
+
+    Such a function has one value where the feature is missing. Elsewhere it seldom changes
+    direction, or else it is binned, and seldom returns to a value that it has left.
+    """
+    extra_fills = len(np.unique(values[np.isnan(derived)])[1:])
+    known = np.isfinite(derived) & np.isfinite(values)
+    order = np.argsort(derived[known], kind="stable")
+    derived, values = derived[known][order], values[known][order]
+    rises, noise = np.diff(values), 1e-9 * np.abs(values[1:])
+    moves = np.abs(rises) > noise
+    turns = min((rises[moves] < 0).sum(), (rises[moves] > 0).sum())
+    if (n_values := len(np.unique(values))) <= _MOST_BINS:
+        turns = min(turns, max(moves.sum() - n_values, 0))
+    return float(turns + extra_fills + (moves & (np.diff(derived) == 0)).sum())
+
+
+def _falls(derived: Floats, values: Floats) -> bool:
+    """Tell whether a column mostly falls as a feature rises, as for a ratio that is upside down."""
+    return bool(np.sign(np.diff(values[np.argsort(derived, kind="stable")])).sum() < 0)

@@ -1,26 +1,36 @@
 """The proof that learnt columns are the user's own: on every training row, and on made-up rows."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from triad_server.errors import ModelError
+from triad_server.errors import ModelError, name_some
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail
 from triad_server.frameworks.pipelines.learning.study import Study, refusal
+from triad_server.frameworks.pipelines.learning.suggestions import formula_for
 from triad_server.frameworks.pipelines.learning.targets import Need, Target, values_of
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import AnyColumn
+from triad_server.model.expression_text import parse_expression
 from triad_server.model.expressions import FOR_INFINITY
 from triad_server.model.schema import UNSEEN_LEVEL
 from triad_server.model.scoring_model import ScoringModel
 
-_MADE_UP_ROWS = 6000
+_MADE_UP_ROWS = 6300
 _HOW_TO_REPRODUCE = (
     "Write the same arithmetic in the same order. Where an input is filled or capped first, write "
     "fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH); pandas' sum, mean, min and max skip blanks. "
     "Where a division by zero has a result of its own, write if(b == 0, RESULT, a / b). If that "
     f"result is infinity, write {FOR_INFINITY}"
 )
+
+
+class Unproved(ModelError):
+    """Some columns are no functions of their own fields. The message is about the first."""
+
+    targets: Sequence[Target]
 
 
 def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel) -> None:
@@ -34,8 +44,7 @@ def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel)
     try:
         theirs = study.final_rows(rows, fields, like)
     except StepsFail as error:
-        problem = f"it {error} for made-up applicants, though it takes each of their values alone"
-        raise refusal(study.box, problem) from None
+        raise refusal(study.box, f"it {error} for {_failing_applicants(study)}") from None
     training = study.rows, study.box.training_rows
     _require_same(study, learnt, {"training rows": training, "made-up rows": (rows, theirs)})
 
@@ -47,7 +56,7 @@ def spread_of(study: Study, target: Target) -> float:
     return float(np.quantile(values, 0.9)) if len(values) else 1.0
 
 
-def unproved(study: Study, target: Target) -> ModelError:
+def unproved(study: Study, target: Target, *others: Target) -> Unproved:
     column, source = (
         study.box.final.model.schema.names[target.feature],
         study.sources[target.feature],
@@ -64,7 +73,23 @@ def unproved(study: Study, target: Target) -> ModelError:
                 ". Before a linear model it must also be made of constants, lines, logarithms, "
                 "powers or splines, computed in float64"
             )
-    return refusal(study.box, problem)
+    error = Unproved(str(refusal(study.box, problem)))
+    error.targets = target, *others
+    return error
+
+
+def _failing_applicants(study: Study) -> str:
+    limited = [
+        domain.feature.name
+        for at, domain in enumerate(study.domains)
+        if (domain.low, domain.high) != study.scored_range(at)
+    ]
+    if not limited:
+        return "made-up applicants, though it takes each of their values alone"
+    return (
+        f"some values of {name_some(limited)}, and a field that only feeds a derived feature "
+        "cannot refuse a value. Leave out any check of its range, or give a blank there"
+    )
 
 
 def _require_same(
@@ -72,25 +97,33 @@ def _require_same(
 ) -> None:
     """Compare the columns on named sets of rows, each given with the steps' own results."""
     wrong_derived: dict[int, str] = {}
+    of_fields = []
     for target, column in learnt.items():
         spread = spread_of(study, target) if target.need is Need.SIZE else 0.0
         for kind, (rows, theirs) in trials.items():
             if (wrong := ~target.agrees(values_of(column, rows), target.of(theirs), spread)).any():
                 if (source := study.sources[target.feature]) is None or source < len(study.domains):
-                    raise unproved(study, target)
-                wrong_derived.setdefault(
-                    source, _difference(study, target, source, kind, rows[wrong])
-                )
+                    of_fields.append(target)
+                elif source not in wrong_derived:
+                    wrong_derived[source] = _difference(study, target, source, kind, rows[wrong])
+    if of_fields:
+        raise unproved(study, *of_fields)
     if wrong_derived:
         raise refusal(study.box, f"{'; '.join(wrong_derived.values())}. {_HOW_TO_REPRODUCE}")
 
 
 def _difference(study: Study, target: Target, source: int, kind: str, wrong: Floats) -> str:
     """Say on what kind of rows a derived feature fails, without quoting any value."""
-    inputs = wrong[:, study.schema.expressions[source].inputs]
+    expression = study.schema.expressions[source]
+    inputs = wrong[:, expression.inputs]
     is_blank, is_zero = np.isnan(inputs).any(axis=1), (inputs == 0).any(axis=1)
     cases = {"blank": is_blank, "zero": is_zero, "blank or zero": is_blank | is_zero}
     where = next((f" where an input is {name}" for name, own in cases.items() if own.all()), "")
+    better = formula_for(study, target.feature, expression.inputs)
+    if better and parse_expression(better, study.schema.fields) != replace(
+        expression, refused_infinities=()
+    ):
+        where += f", so try {json.dumps(better, ensure_ascii=False)}"
     return (
         f"the derived feature '{study.schema.names[source]}' does not reproduce its column "
         f"'{study.box.final.model.schema.names[target.feature]}' on {kind}{where}"
@@ -104,7 +137,7 @@ def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Gener
     if feature.categorical:
         values = np.resize([*feature.codes, *[UNSEEN_LEVEL] * feature.takes_unseen], n)
     else:
-        first, second = random.choice(known if len(known) else np.zeros(1), (2, part := n // 8))
+        first, second = random.choice(known if len(known) else np.zeros(1), (2, part := n // 9))
         between = first + random.random(part) * (second - first)
         beyond = first + (second - first) * random.standard_cauchy(part)
         # The ends of a formula's reach lie at extremes, where a ratio of two fields overflows.
@@ -116,8 +149,10 @@ def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Gener
         rounded = np.round(beyond / units.clip(1)) * units.clip(1) + 0.0
         named = random.choice(np.append(study.constants.numbers, [0, 1, -1]), (3, part))
         named[0] += random.choice([-1, 1], part)
-        values = np.concatenate((first, between, beyond, edges, rounded, *named))
-        values = values.clip(domain.low, domain.high)
+        # Code that reads leading digits treats 81, 811 and 8111 alike, and not the numbers between.
+        shifted = np.trunc(second * 10.0 ** random.integers(-6, 3, part)) + 0.0
+        values = np.concatenate((first, between, beyond, edges, rounded, shifted, *named))
+        values = values.clip(*study.scored_range(at))
         values = np.where(model.is_unscored(at, values), np.resize(first, n), values)
     is_blank = feature.takes_missing & (random.random(n) < 0.05)
     return np.where(is_blank, np.nan, random.permutation(values))

@@ -1,6 +1,7 @@
 """The study of some steps: the features that they read, and the one behind each column."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from triad_server.data.frames import encode_all
 from triad_server.errors import DataError, ModelError, name_some
 from triad_server.frameworks.library_frames import decoded
-from triad_server.frameworks.pipelines.learning import dependence, mixing
+from triad_server.frameworks.pipelines.learning import dependence, mixing, suggestions
 from triad_server.frameworks.pipelines.learning.black_box import (
     BlackBox,
     LooksAtOtherRows,
@@ -17,14 +18,21 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 from triad_server.frameworks.pipelines.learning.blanks import BlankProbe
 from triad_server.frameworks.pipelines.learning.constants import Constants, constants_in
 from triad_server.frameworks.pipelines.learning.domains import Domain, FieldProbe
+from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
+from triad_server.frameworks.refusals import SEND_AS_NUMBER
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import NO_SCORE
-from triad_server.model.derivation import Derive, cannot_derive, derived_features, fields_named
+from triad_server.model.derivation import Derive, derived_features, fields_named
 from triad_server.model.encoding import FeatureEncoder
-from triad_server.model.expression_text import names_in
 from triad_server.model.schema import Schema
 
-_MOST_SUGGESTED = 12
+_AWKWARD_ROWS = 1000
+_DIGIT = re.compile(r"\d")
+_READS_THE_TYPE = (
+    "what it makes of '{}' changes when other rows hold a fraction or an extreme value. If it "
+    "reads the digits of a code, give that field as text. If it computes a statistic, do that "
+    "once, on the training rows"
+)
 _FIX_THE_STATISTIC = (
     "as a median, a count, a rank or a fresh fit does. An applicant is scored alone, so compute "
     "such values once, on the training rows, and use those, as in fillna(medians)"
@@ -45,7 +53,7 @@ class Study:
     schema: Schema
     domains: Sequence[Domain]
     rows: Floats
-    sources: Sequence[int | None]
+    sources: Sequence[int | None] = ()
 
     def final_rows(self, rows: Floats, fields: Sequence[int], like: Ints | None = None) -> Floats:
         """Run the steps on some fields of encoded rows."""
@@ -58,9 +66,38 @@ class Study:
     def made_from(self, feature: int) -> Bools:
         return np.array([source == feature for source in self.sources])
 
+    def scored_range(self, field: int) -> tuple[float, float]:
+        """Give the range in which a field is scored, and so must be proved.
 
-def study_of(box: BlackBox, derive: Derive) -> Study:
-    """Study the steps, and refuse those that look at other rows or mix fields unannounced."""
+        Only a field's own columns can refuse the values on which the steps failed.
+        """
+        domain = self.domains[field]
+        return (domain.low, domain.high) if field in self.sources else (-FARTHEST, FARTHEST)
+
+    def awkward_rows(self, fields: Sequence[int], numbers: Sequence[float] = ()) -> Floats:
+        """Put blanks, and numbers that are likely to make a divisor zero, in some training rows."""
+        random, sizes = np.random.default_rng(0), np.array([0, 1, *numbers])
+        rows = self.rows[random.integers(len(self.rows), size=_AWKWARD_ROWS)]
+        for at in fields:
+            feature, (low, high) = self.domains[at].feature, self.scored_range(at)
+            values = np.append(sizes, -sizes) + 0.0
+            pool = (
+                [] if feature.categorical else values[(low <= values) & (values <= high)].tolist()
+            )
+            if pool := pool + [np.nan] * feature.takes_missing:
+                is_changed = random.random(len(rows)) < 0.5
+                rows[is_changed, at] = random.choice(pool, is_changed.sum())
+        return self.schema.with_derived(rows)
+
+
+def study_of(
+    box: BlackBox, derive: Derive, mixed: Collection[int] = (), narrowed: Collection[str] = ()
+) -> Study:
+    """Study the steps, and refuse those that look at other rows or mix fields unannounced.
+
+    `mixed` has any of the final model's features that are known to follow a derived feature.
+    The `narrowed` fields get no score outside their training range.
+    """
     reached = _fields_behind(box)
     constants, named = constants_in(box.steps.code), fields_named(derive)
     for name in reached:
@@ -70,8 +107,11 @@ def study_of(box: BlackBox, derive: Derive) -> Study:
     for name in (name for name in reached if reached[name].any() or name in named):
         probe = FieldProbe(box, name, reached[name] & is_alone, constants)
         try:
-            domains.append(probe.domain(stays_numeric=bool((reached[name] & ~is_alone).any())))
+            domain = probe.domain(stays_numeric=bool((reached[name] & ~is_alone).any()))
+            domains.append(probe.within_training(domain) if name in narrowed else domain)
         except LooksAtOtherRows as error:
+            if box.data[name].dtype.kind in "iu":
+                raise refusal(box, _READS_THE_TYPE.format(name)) from None
             raise _looks_at_other_rows(box, _feeding(reached, error.changed)) from None
         except StepsFail as error:
             problem = f"it {error} for some values of '{name}' within the training range"
@@ -81,11 +121,8 @@ def study_of(box: BlackBox, derive: Derive) -> Study:
     fields = [domain.feature for domain in domains]
     schema = Schema((*fields, *derived_features(derive, fields)))
     rows = schema.with_derived(encode_all(box.data, list(map(FeatureEncoder, fields)), "F"))
-    study = Study(box, constants, schema, domains, rows, _sources(box, schema, rows, reached))
-    steps = {name for text in derive.values() for name in names_in(text)}
-    for at in schema.expressions:
-        if at not in study.sources and schema.names[at] not in steps:
-            raise cannot_derive(schema.names[at], f"{box.steps.name} makes no column from it")
+    study = Study(box, constants, schema, domains, rows)
+    study = replace(study, sources=_sources(study, reached, derive, mixed))
     derived = (BlankProbe(study, at).feature() for at in schema.expressions)
     return replace(study, schema=Schema((*fields, *derived)))
 
@@ -125,26 +162,40 @@ def _fields_behind(box: BlackBox) -> dict[str, Bools]:
 
 
 def _sources(
-    box: BlackBox, schema: Schema, rows: Floats, reached: dict[str, Bools]
+    study: Study, reached: dict[str, Bools], derive: Derive, mixed: Collection[int]
 ) -> list[int | None]:
+    schema, names = study.schema, study.box.final.model.schema.names
     sources: list[int | None] = []
     unexplained = {}
-    for at, name in enumerate(box.final.model.schema.names):
-        fields, column = [each for each in reached if reached[each][at]], box.training_rows[:, at]
-        is_derived = schema.positions.get(name) in schema.expressions
-        source = schema.positions[fields[0]] if fields else None
+    for at, name in enumerate(names):
+        fields = [schema.positions[each] for each in reached if reached[each][at]]
+        is_derived = at in mixed or schema.positions.get(name) in schema.expressions
+        source = fields[0] if fields else None
         if len(fields) > 1 or (fields and is_derived):
-            source = mixing.source_among(schema, rows, fields, column)
+            source = mixing.source_among(study, at, fields)
         if source is None and fields:
-            unexplained[name] = fields, column
+            unexplained[at] = fields
         sources.append(source)
     if unexplained:
-        name, (fields, _) = next(iter(unexplained.items()))
-        some = dict(list(unexplained.items())[:_MOST_SUGGESTED])
-        raise refusal(
-            box,
-            f"it makes the column '{name}' from several fields, {name_some(fields)}. Declare each "
-            "such column as a feature, with its own wording, by passing to fit_bagged: "
-            + mixing.line_to_write(schema.fields, rows, some),
-        )
+        raise refusal(study.box, _how_to_declare(study, derive, unexplained))
     return sources
+
+
+def _how_to_declare(study: Study, derive: Derive, mixed: dict[int, list[int]]) -> str:
+    column, fields = next(iter(mixed.items()))
+    features = [study.schema.features[at] for at in fields]
+    problem = (
+        f"it makes the column '{study.box.final.model.schema.names[column]}' from several fields, "
+        f"{name_some([feature.name for feature in features])}. "
+    )
+    if filled := suggestions.filled_from_others(study, column, fields):
+        problem += (
+            f"It fills a blank '{filled}' from the others. If a model does that, as in a "
+            "KNNImputer, TRIAD cannot take it: fill with a constant, and refit. "
+        )
+    if texts := [each.name for each in features if any(map(_DIGIT.search, each.levels))]:
+        problem += f"A formula can only test the levels of {name_some(texts)}. {SEND_AS_NUMBER}. "
+    return (
+        f"{problem}Declare each such column as a feature, under the name that letters should use, "
+        f"by passing to fit_bagged: {suggestions.line_to_write(study, derive, mixed)}"
+    )

@@ -1,0 +1,155 @@
+"""The formula that a refusal suggests for a column that mixes fields.
+
+A suggestion is only advice. Once the user passes it, it is proved as any other formula is.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import combinations, permutations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from triad_server.data.names import is_unnamed
+from triad_server.errors import TriadError
+from triad_server.frameworks.pipelines.learning.black_box import StepsFail, differing
+from triad_server.frameworks.pipelines.learning.mixing import Evidence
+from triad_server.model.derivation import Derive
+from triad_server.model.encoding import level_text
+from triad_server.model.expression_text import parse_expression, quoted_name
+
+if TYPE_CHECKING:
+    from triad_server.frameworks.pipelines.learning.study import Study
+
+_MOST_COLUMNS, _MOST_FILLS, _COMPARED_ROWS = 40, 20_000, 1000
+_TINY_NUMBERS = [float(f"1e-{digits}") for digits in range(1, 16)]
+# What lenders most often make of two fields and of three, with the simplest first.
+_OF_TWO = (
+    "{a} / {b}",
+    "{a} - {b}",
+    "fill({a} > {b}, 0)",
+    "fill({a} >= {b}, 0)",
+    "({a} - {b}) / {b}",
+    "{a} / ({a} + {b})",
+    "{a} / if({b} == 0, 1, {b})",
+    "{a} / max({b}, 1)",
+    "if({b} == 0 and {a} != 0, 0, {a} / {b})",
+    "if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b})",
+    # np.where gives its 0 even if the numerator is blank, which only a fill can say.
+    "if(fill({b}, 0) > 0, fill({a} / {b}, 0 / 0), 0)",
+    "if(fill({b}, 1) != 0, fill({a} / {b}, 0 / 0), 0)",
+)
+_OF_THREE = (
+    "({a} + {b}) / {c}",
+    "({a} - {b}) / {c}",
+    "{a} * {b} / {c}",
+    "{a} / ({b} + {c})",
+    "{a} / ({b} - {c})",
+    "{a} / ({b} * {c})",
+    "{a} / {b} / {c}",
+    "{a} + {b} - {c}",
+    "{a} - {b} - {c}",
+)
+
+
+def line_to_write(study: "Study", derive: Derive, mixed: Mapping[int, Sequence[int]]) -> str:
+    """Add to `derive` an entry for each of the final model's `mixed` features, given its fields."""
+    entries, names = dict(derive), study.box.final.model.schema.names
+    for column, fields in list(mixed.items())[:_MOST_COLUMNS]:
+        own = [study.schema.names[at] for at in fields]
+        formula = formula_for(study, column, fields, entries.values())
+        formula = formula or f"<a formula of {', '.join(map(quoted_name, own))}>"
+        # Several columns may come from one feature, as the dummies of a binned ratio do.
+        if formula not in entries.values() or formula.startswith("<"):
+            name = f"{' and '.join(own[:3])} {len(entries) + 1}"
+            name = name if is_unnamed(names) else names[column]
+            entries[f"{name} derived" if name in study.schema.field_names else name] = formula
+    return f"derive={json.dumps(entries, ensure_ascii=False)}"
+
+
+def filled_from_others(study: "Study", column: int, fields: Sequence[int]) -> str | None:
+    """Name the field that alone makes a mixed column, except where that field is blank."""
+    for field in fields:
+        like = np.flatnonzero(~np.isnan(study.rows[:, field]))[:_COMPARED_ROWS]
+        if len(like) and np.isnan(study.rows[:, field]).any():
+            others = [at for at in fields if at != field]
+            with suppress(StepsFail):
+                found = study.final_rows(study.rows[like[::-1]], others, like)
+                if not differing(found, study.box.training_rows[like])[column]:
+                    return study.schema.names[field]
+    return None
+
+
+def formula_for(
+    study: "Study", column: int, fields: Sequence[int], preferred: Collection[str] = ()
+) -> str | None:
+    """Find a usual formula of some fields that one of the final model's features follows."""
+    evidence, misfits = Evidence.of(study, column, fields), {}
+    plain = [quoted_name(study.schema.names[at]) for at in fields]
+    filled = [
+        name if (fill := _fill_of(study, column, at)) is None else f"fill({name}, {fill})"
+        for name, at in zip(plain, fields, strict=True)
+    ]
+    # Code avoids a division by zero by adding 1 to the divisor, or a tiny number.
+    addends = [1.0, *np.intersect1d(study.constants.numbers, _TINY_NUMBERS).tolist()]
+    texts = *_arithmetic(plain, addends), *_arithmetic(filled, addends), *_row_statistics(plain)
+    for text in dict.fromkeys(texts):
+        with suppress(TriadError):  # A field has levels, or the formula is too long.
+            misfits[text] = evidence.misfit(parse_expression(text, study.schema.fields))
+    for text in preferred:
+        if text in misfits and not misfits[text].breaks:
+            return text
+    # A blank that the steps fill afterwards is no reason to write a longer formula.
+    best = min(misfits, key=lambda t: misfits[t]._replace(has_other_blanks=False), default=None)
+    if best is None or misfits[best].breaks:
+        return None
+    factor = evidence.whole_factor(parse_expression(best, study.schema.fields))
+    return f"({best}) {factor}" if factor else best
+
+
+def _arithmetic(names: Sequence[str], addends: Sequence[float]) -> Iterator[str]:
+    yield from (" + ".join(names), " * ".join(names))
+    if len(names) == 2:
+        guarded = (f"{{a}} / ({{b}} + {level_text(addend)})" for addend in addends)
+        for usual in *_OF_TWO, *guarded:
+            yield from (usual.format(a=a, b=b) for a, b in permutations(names))
+    elif len(names) == 3:
+        for usual in _OF_THREE:
+            yield from (usual.format(a=a, b=b, c=c) for a, b, c in permutations(names))
+
+
+def _row_statistics(names: Sequence[str]) -> Iterator[str]:
+    """Write what pandas computes along a row, where it skips the blanks."""
+    total = " + ".join(f"fill({name}, 0)" for name in names)
+    count = " + ".join(f"fill({name} == {name}, 0)" for name in names)
+    yield from (total, f"({total}) / ({count})", count, f"{len(names)} - ({count})")
+    # Each blank is filled with the first value that the row has, which moves neither extreme.
+    any_value = names[-1]
+    for name in names[-2::-1]:
+        any_value = f"fill({name}, {any_value})"
+    present = ", ".join([any_value, *(f"fill({name}, {any_value})" for name in names[1:])])
+    yield from (f"min({present})", f"max({present})")
+    squares = " + ".join(f"fill(({a} - {b}) ** 2, 0)" for a, b in combinations(names, 2))
+    variance = f"({squares}) / (({count}) * ({count} - 1))"
+    yield from (variance, f"sqrt({variance})")
+    if len(names) == 3:
+        middle = "max(min({0}, {1}), min(max({0}, {1}), {2}))".format(*names)
+        yield f"fill({middle}, ({total}) / ({count}))"
+
+
+def _fill_of(study: "Study", column: int, field: int) -> str | None:
+    """Find the one constant in the user's code that gives the column a blank's value."""
+    if study.schema.features[field].categorical:
+        return None
+    constants, domain = study.constants, study.domains[field]
+    values = np.concatenate(([0.0], constants.numbers, *constants.number_tables))[:_MOST_FILLS]
+    values = np.unique(values[(domain.low <= values) & (values <= domain.high)])
+    # Beside another blank or a zero, a product or a ratio would be the same for every value.
+    fullest = (np.abs(study.rows) > 0).sum(axis=1).argmax()
+    with suppress(StepsFail):
+        trials = {domain.feature.name: np.append(np.nan, values)}
+        found = study.box.rows(trials, np.full(len(values) + 1, fullest))[:, column]
+        if len(fills := values[found[1:] == found[0]]) == 1:
+            return level_text(fills[0])
+    return None
