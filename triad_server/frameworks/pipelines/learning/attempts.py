@@ -1,7 +1,5 @@
 """Learning the steps again where a proof fails, and saying which applicants are left unscored."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from triad_server import notices
@@ -55,7 +53,7 @@ def _require_each_used(study: Study, derive: Derive) -> None:
             raise cannot_derive(name, f"{study.box.steps.name} makes no column from it")
 
 
-def _warn_of_errors(study: Study, model: ScoringModel, narrowed: Sequence[str]) -> None:
+def _warn_of_errors(study: Study, model: ScoringModel, narrowed: list[str]) -> None:
     """Warn of ordinary applicants who will get an error, though the user's code may score them."""
     steps, names = study.box.steps.name, study.schema.names
     if narrowed:

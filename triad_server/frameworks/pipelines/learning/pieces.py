@@ -280,7 +280,8 @@ class CurveTable(Table):
             & (x < last_in_gap(fits_before & ~fits_after)),
         )
         takes_before = np.where(fits_after, joins_before, fits_before)
-        return np.select([takes_before, fits_after], [before, after], _LOOSE).astype(np.float64)
+        labels: Floats = np.select([takes_before, fits_after], [before, after], _LOOSE)
+        return labels.astype(np.float64)
 
     def _explain(self) -> None:
         """Find formulas for the loose points: constants first, and then the widest fits."""
