@@ -102,6 +102,7 @@ class Kind:
 
 
 ONE_LEVER = {"cover": "12 / cards", "strain": "loan / 7 - 1"}
+THREE_LEVERS = {"burden": "loan / income", "arrears": "loan * late"}
 KINDS = {
     "trees": Kind(boosted(min_data_per_group=5, max_cat_to_onehot=2)),
     "stumps": Kind(boosted(num_leaves=2)),
@@ -121,7 +122,7 @@ KINDS = {
     "bins": Kind(bins()),
     "line": Kind(line(), proves=1),
     "derived": Kind(boosted(zero_as_missing=True), derive=ONE_LEVER),
-    "ratio": Kind(boosted(), proves=1, derive={"burden": "loan / income"}, proves_none=False),
+    "ratio": Kind(boosted(), proves=1, derive=THREE_LEVERS, proves_none=False),
     "vote of two": Kind(
         VotingClassifier([("a", boosted()), ("b", line())], voting="soft"), proves=1
     ),

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from triad_server.changes.space import MovableField, Space
+from triad_server.lazy import lazy
+from triad_server.method.what_if_trees import Sweep
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.reasons.policy import ReasonPolicy
 
@@ -14,7 +16,9 @@ from triad_server.reasons.policy import ReasonPolicy
 _DOUBT = 1e-9
 # Work is counted in points of a surface. A surface takes as long to start as this many points.
 _WORK_TO_START, _WORK_OF_A_PART = 20_000, 2
-# The guard's evaluator decides this many splits in the time of a point, for a block of rows.
+# Making one column, for one pair of steps of entangled fields, takes as long as this many points.
+_WORK_OF_A_COLUMN = 8
+# In the time of a point, a block of rows has this many values copied, or splits decided.
 _PARTS_TO_A_POINT, _BLOCK_ROWS = 4, 1024
 
 # The first and the last of some consecutive steps.
@@ -31,6 +35,13 @@ class Trial(NamedTuple):
     @property
     def values(self) -> Floats:
         return self.steps / self.field.steps_in_one
+
+
+class _Move(NamedTuple):
+    """One axis of a surface, and the places on it that the model has no score for."""
+
+    sweep: Sweep
+    refused: list[int]
 
 
 class Applicant:
@@ -62,16 +73,26 @@ class Applicant:
 
     def scores(self, trials: Sequence[Trial]) -> Floats:
         """Compute the raw score at each combination of steps, or NaN where the model has none."""
-        if (axis := shortest_entangled(trials)) is not None:
-            (field, steps), rest = trials[axis], [*trials[:axis], *trials[axis + 1 :]]
-            return np.stack([self.changed({field: step}).scores(rest) for step in steps], axis)
-        moves = [(trial.field.influence, trial.values) for trial in trials]
-        sweeps = [each.sweep(self.row, values) for each, values in moves]
-        scores = self._space.surface(self._columns, sweeps)
-        for axis, (influence, values) in enumerate(moves):
-            if refused := influence.refused(self.row, values):
-                scores.swapaxes(0, axis)[refused] = np.nan
-        return scores
+        if len(entangled := entangled_axes(trials)) == 2:
+            return self._scores_with_a_pair(trials, entangled)
+        if entangled:
+            (field, steps), rest = _set_apart(trials, entangled[0])
+            slices = [self.changed({field: step}).scores(rest) for step in steps]
+            return np.stack(slices, entangled[0])
+        return self._scores_along([self._move_of(trial) for trial in trials])
+
+    def harms(self, trial: Trial) -> Floats:
+        """Bound from below what each step adds to the adverse score, whatever else is changed.
+
+        The bound fails only beside a field that is entangled with this one.
+        """
+        if not self._space.adds_columns:
+            return np.full(len(trial.steps), -np.inf)
+        harms = self._policy.sign * self.scores([trial]) - self._adverse_score
+        return np.where(np.isnan(harms), np.inf, harms)
+
+    def may_be_approved(self, harm: float) -> bool:
+        return not self._adverse_score + harm > self._highest_approved + self._doubt
 
     def approves(self, trials: Sequence[Trial]) -> Bools:
         """Mark the approved combinations. The guard's evaluator decides those near the cutoff."""
@@ -90,11 +111,16 @@ class Applicant:
 
     def work_of(self, trials: Sequence[Trial]) -> int:
         """Count the work of a surface. The count depends on nothing but the model and the steps."""
-        if (axis := shortest_entangled(trials)) is not None:
-            rest = [*trials[:axis], *trials[axis + 1 :]]
-            return len(trials[axis].steps) * (_WORK_TO_START + self.work_of(rest))
+        if len(entangled := entangled_axes(trials)) > 2:
+            sliced, rest = _set_apart(trials, entangled[0])
+            return len(sliced.steps) * (_WORK_TO_START + self.work_of(rest))
         points, space = math.prod(len(trial.steps) for trial in trials), self._space
-        return (points + _WORK_TO_START) * space.members + _WORK_OF_A_PART * space.parts
+        work, walks = (points + _WORK_TO_START) * space.members, 1
+        if pair := [trials[axis] for axis in entangled]:
+            walks, columns = len(pair[0].steps), sum(len(t.field.influence.columns) for t in pair)
+            each = len(self.row) // _PARTS_TO_A_POINT + _WORK_OF_A_COLUMN * columns
+            work += walks * len(pair[1].steps) * each
+        return work + walks * _WORK_OF_A_PART * space.parts
 
     def traced_runs(self) -> dict[MovableField, list[Run]]:
         """Find the approved runs of all the traced fields at once, over their training ranges.
@@ -117,6 +143,43 @@ class Applicant:
             found[at].append(run)
         return dict(zip(traced.fields, found, strict=True))
 
+    @lazy
+    def _adverse_score(self) -> float:
+        return self._policy.sign * float(
+            self._space.searched.predictor.score(self._columns[None])[0]
+        )
+
+    def _move_of(self, trial: Trial) -> _Move:
+        influence, values = trial.field.influence, trial.values
+        return _Move(influence.sweep(self.row, values), influence.refused(self.row, values))
+
+    def _scores_along(self, moves: Sequence[_Move]) -> Floats:
+        scores = self._space.surface(self._columns, [move.sweep for move in moves])
+        for axis, move in enumerate(moves):
+            if move.refused:
+                scores.swapaxes(0, axis)[move.refused] = np.nan
+        return scores
+
+    def _scores_with_a_pair(self, trials: Sequence[Trial], pair: Sequence[int]) -> Floats:
+        """Score two entangled axes as one axis, which has every combination of their steps."""
+        order = [*pair, *(axis for axis in range(len(trials)) if axis not in pair)]
+        first, second, *rest = (trials[axis] for axis in order)
+        sizes = [len(trials[axis].steps) for axis in order]
+        rows = self._rows_at((first, second), np.indices(sizes[:2]).reshape(2, -1))
+        one, other = first.field.influence, second.field.influence
+        may_be_refused = one.may_be_refused or other.may_be_refused
+        refused = list(self._space.scorer.errors_of(rows)) if may_be_refused else []
+        moves = [_Move(one.sweep_with(other, rows), refused), *map(self._move_of, rest)]
+        return self._scores_along(moves).reshape(sizes).transpose(np.argsort(order))
+
+    def _rows_at(self, trials: Sequence[Trial], places: Ints) -> Floats:
+        """Make the row of each of some points of a surface. `places` is axis by point."""
+        rows = self.row[None].repeat(places.shape[1], axis=0)
+        for trial, its_places in zip(trials, places, strict=True):
+            rows[:, trial.field.at] = trial.values[its_places]
+        self._space.scorer.schema.follow(rows, [trial.field.at for trial in trials])
+        return rows
+
     def _rows_with(self, plans: Sequence[Steps]) -> Floats:
         rows = self.row[None].repeat(len(plans), axis=0)
         for at, steps in enumerate(plans):
@@ -128,10 +191,7 @@ class Applicant:
         """Mark which of some points of a surface the guard's evaluator approves."""
         scorer, approved = self._space.scorer, []
         for block in np.array_split(np.array(places), len(places[0]) // _BLOCK_ROWS + 1, axis=1):
-            rows = self.row[None].repeat(block.shape[1], axis=0)
-            for trial, its_places in zip(trials, block, strict=True):
-                rows[:, trial.field.at] = trial.values[its_places]
-            rows = scorer.schema.with_derived(rows)
+            rows = self._rows_at(trials, block)
             approved.append(self._is_approved(rows, scorer.raw_scores(rows)))
         self.work += len(places[0]) * (len(self.row) + self._space.parts // _PARTS_TO_A_POINT)
         return np.concatenate(approved)
@@ -155,13 +215,19 @@ def are_entangled(one: MovableField, other: MovableField) -> bool:
     return one is not other and not one.influence.outputs.isdisjoint(other.influence.outputs)
 
 
-def shortest_entangled(trials: Sequence[Trial], axes: Sequence[int] = (0, 1, 2)) -> int | None:
-    """Find which of some axes has the fewest steps, if its field is entangled with another."""
-    entangled = [
-        (len(steps), axis)
+def entangled_axes(trials: Sequence[Trial]) -> list[int]:
+    """List the axes whose field is entangled with another, with the best one to hold fixed first.
+
+    That is the one that meets the most others, since fixing it frees them, and then the shortest.
+    """
+    ranks = [
+        (-partners, len(steps), axis)
         for axis, (field, steps) in enumerate(trials)
         if field.influence.is_indirect
-        and axis in axes
-        and any(are_entangled(field, other.field) for other in trials)
+        and (partners := sum(are_entangled(field, other.field) for other in trials))
     ]
-    return min(entangled)[1] if entangled else None
+    return [axis for _, _, axis in sorted(ranks)]
+
+
+def _set_apart(trials: Sequence[Trial], axis: int) -> tuple[Trial, list[Trial]]:
+    return trials[axis], [*trials[:axis], *trials[axis + 1 :]]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.applicant import Applicant, Steps, Trial, shortest_entangled
+from triad_server.changes.applicant import Applicant, Steps, Trial, entangled_axes
 from triad_server.changes.curves import Reach, cells_of
 from triad_server.changes.surfaces import along
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -30,11 +30,13 @@ class Side(NamedTuple):
     """One side of a block of combinations: a step from each of some cells of one lever.
 
     `shares` is None unless the field is supplied, and then has each cell's share of the training
-    values. `least` is the least shift that the side can add to a plan.
+    values. `least` is the least shift that the side can add to a plan. `harms` are as
+    `Applicant.harms` gives them.
     """
 
     trial: Trial
     shifts: Floats
+    harms: Floats
     shares: Floats | None
     least: float
 
@@ -48,13 +50,14 @@ class Side(NamedTuple):
         else:
             shifts = np.array(list(map(reach.shift_to, steps.tolist())))
         shares = field.shares_of(lows, highs) + _LEAST_SHARE if reach.is_supplied else None
-        return cls(Trial(field, steps), shifts, shares, 0).only(slice(None))
+        trial = Trial(field, steps)
+        return cls(trial, shifts, applicant.harms(trial), shares, 0).only(slice(None))
 
     def only(self, kept: Bools | Ints | slice) -> "Side":
         trial, shifts = Trial(self.trial.field, self.trial.steps[kept]), self.shifts[kept]
         if self.shares is None:
-            return Side(trial, shifts, None, float(shifts.min(initial=math.inf)))
-        return Side(trial, shifts, self.shares[kept], 0)
+            return Side(trial, shifts, self.harms[kept], None, float(shifts.min(initial=math.inf)))
+        return Side(trial, shifts, self.harms[kept], self.shares[kept], 0)
 
     def thinned(self) -> "Side":
         if self.shares is not None:
@@ -119,7 +122,9 @@ class Combinations:
                 side.only(side.shifts <= side.least + spare) if axis in chosen else side
                 for axis, side in enumerate(block)
             ]
-        if halves := self._halves(block, chosen, start):
+        if self._is_hopeless(block):
+            self._spend(start // 8)
+        elif halves := self._halves(block, chosen, start):
             for half in halves:
                 self._explore(half, start)
         elif np.count_nonzero(shares := self._approved_shares(block, start)):
@@ -134,6 +139,12 @@ class Combinations:
                     side.only(slice(at, at + 1)) if side.shares is None else side
                     for side, at in zip(block, best, strict=True)
                 ]
+
+    def _is_hopeless(self, block: Block) -> bool:
+        """Tell whether the applicant stays declined even if each side takes its best step."""
+        if self._applicant.may_be_approved(sum(float(side.harms.min()) for side in block)):
+            return False
+        return not entangled_axes([side.trial for side in block])
 
     def _approved_shares(self, block: Block, start: int) -> Floats | Bools:
         """Find the share of supplied values that is approved with each choice of the others."""
@@ -151,15 +162,15 @@ class Combinations:
     def _halves(self, block: Block, axes: Sequence[int], start: int) -> list[Block]:
         """Divide a block that is too large across one of some axes, with the least shift first.
 
-        Entangled fields cost a surface for each step of the shortest one, so that side is divided
-        first. Otherwise the longest side is.
+        Entangled fields cost a walk of the trees for each step of the one that is held fixed, so
+        that side is divided first. Otherwise the longest side is.
         """
         trials, sizes = [side.trial for side in block], [len(side.shifts) for side in block]
         axes = [axis for axis in axes if sizes[axis] > 1]
         if not axes or self._applicant.work_of(trials) <= start + _BLOCK_WORK:
             return []
-        axis = shortest_entangled(trials, axes)
-        axis = max(axes, key=sizes.__getitem__) if axis is None else axis
+        entangled = (axis for axis in entangled_axes(trials) if axis in axes)
+        axis = next(entangled, max(axes, key=sizes.__getitem__))
         parts = slice(sizes[axis] // 2), slice(sizes[axis] // 2, None)
         halves = sorted(map(block[axis].only, parts), key=lambda half: half.least)
         return [[*block[:axis], half, *block[axis + 1 :]] for half in halves]

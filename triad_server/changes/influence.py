@@ -7,7 +7,7 @@ import numpy as np
 from triad_server.method.what_if_trees import Sweep
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats, Ints
-from triad_server.model.columns import NO_SCORE, AnyColumn, Column
+from triad_server.model.columns import NO_SCORE, AnyColumn, Column, ColumnReader
 from triad_server.model.curves import Curve, FormulaKind
 from triad_server.model.ensemble import Ensemble
 from triad_server.model.expressions import Expression
@@ -38,12 +38,13 @@ class Influence:
         """Study the field at position `at` of `model`, which is a form of the guard's `scorer`."""
         schema, predictor = model.schema, model.predictor
         self._at, self._scorer = at, scorer
-        self._derived = {f: each for f, each in schema.expressions.items() if at in each.inputs}
+        self._derived = {f: schema.expressions[f] for f in schema.derived_from[at]}
         self._moved = {at, *self._derived}
         used = sorted(set(predictor.used_columns()))
         positions = [c for c in used if not self._moved.isdisjoint(model.columns[c].features)]
         self.columns = np.array(positions, dtype=np.intp)
         self._columns = [model.columns[c] for c in positions]
+        self._reader = ColumnReader(self._columns, len(schema))
         self._thresholds = [np.array([-np.inf, *predictor.edges(c), np.inf]) for c in positions]
         self.may_be_refused = any(
             each.refused_infinities or not schema.features[f].takes_missing
@@ -86,11 +87,15 @@ class Influence:
         if self._is_unchanged and not self.is_indirect:
             return Sweep(self.columns, values[None].repeat(len(self._columns), axis=0))
         if self.is_indirect:
-            trials = self._trials(row, values)
-            columns = [_read(column, trials) for column in self._columns]
-        else:
-            columns = [column.inputs[0].of(values) for column in self._columns]
+            return Sweep(self.columns, self._reader.read(self._trials(row, values)).T.copy())
+        columns = [column.inputs[0].of(values) for column in self._columns]
         return Sweep(self.columns, np.reshape(columns, (len(columns), len(values))))
+
+    def sweep_with(self, other: "Influence", rows: Floats) -> Sweep:
+        """Compute the columns that either of two fields moves, for rows in which both vary."""
+        columns, firsts = np.unique(np.append(self.columns, other.columns), return_index=True)
+        values = np.vstack((self._reader.read(rows).T, other._reader.read(rows).T))
+        return Sweep(columns, values[firsts])
 
     def refused(self, row: Floats, values: Floats) -> list[int]:
         """List the positions of the values for which the model has no score."""
@@ -104,12 +109,12 @@ class Influence:
         marks: list[Floats | Ints] = [np.zeros(len(values))]
         marks[0][self.refused(row, values)] = 1
         marks += [s for each in self._derived.values() for s in _signs(each, {self._at}, trials)]
-        for column, thresholds in zip(self._columns, self._thresholds, strict=True):
-            marks.append(slots_of(thresholds, _read(column, trials)))
+        marks += map(slots_of, self._thresholds, self._reader.read(trials).T)
+        for column in self._columns:
             marks += [slots_of(own.keys, trials[:, own.feature]) for own in column.inputs]
             if isinstance(column, Column):
                 continue
-            inputs = np.column_stack([_read(own, trials) for own in column.inputs])
+            inputs = np.column_stack([own.of(trials[:, own.feature]) for own in column.inputs])
             if isinstance(column.function, Expression):
                 marks += _signs(column.function, self._passing_inputs(column), inputs)
             elif isinstance(column.function, Curve):
@@ -117,10 +122,9 @@ class Influence:
         return np.array(marks, dtype=np.float64)
 
     def _trials(self, row: Floats, values: Floats) -> Floats:
-        trials = np.tile(row, (len(values), 1))
+        trials = row[None].repeat(len(values), axis=0)
         trials[:, self._at] = values
-        for feature, expression in self._derived.items():
-            trials[:, feature] = expression.evaluate(trials)
+        self._scorer.schema.follow(trials, [self._at])
         return trials
 
     def _passing_inputs(self, column: AnyColumn) -> set[int]:
@@ -145,10 +149,6 @@ def _members_of(predictor: Predictor, start: int = 0) -> Iterator[tuple[Predicto
             yield from _members_of(member.predictor, start + columns.start)
     else:
         yield predictor, range(start, start + predictor.n_columns)
-
-
-def _read(column: AnyColumn, rows: Floats) -> Floats:
-    return column.of(rows[:, column.feature]) if isinstance(column, Column) else column.read(rows)
 
 
 def _parts_reading(expression: Expression, inputs: set[int]) -> list[Expression]:

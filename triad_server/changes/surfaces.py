@@ -17,6 +17,9 @@ from triad_server.model.forest import Forest
 from triad_server.model.predictor import Predictor
 from triad_server.model.scoring_model import ScoringModel
 
+# With fewer scores than this, looking for runs costs more than it saves.
+_FEWEST_IN_RUNS = 1000
+
 # Takes a row's own columns, and sweeps that share no column. Gives an axis for each sweep.
 Surface = Callable[[Floats, Sequence[Sweep]], Floats]
 
@@ -56,6 +59,13 @@ def effort_of(predictor: Predictor) -> tuple[int, int]:
     return 1, len(predictor.column) if isinstance(predictor, Forest) else predictor.n_columns
 
 
+def adds_columns(predictor: Predictor) -> bool:
+    """Tell whether the score is a sum of addends that each read one column."""
+    if isinstance(predictor, Tables):
+        return all(len(table.columns) == 1 for table in predictor.tables)
+    return isinstance(predictor, Linear)
+
+
 def along(axis: int, n_axes: int, values: Floats) -> Floats:
     """Lay values along one axis of a surface."""
     return values.reshape(-1, *[1] * (n_axes - 1 - axis))
@@ -80,20 +90,27 @@ def _of_tables(predictor: Tables, own: Floats, sweeps: Sequence[Sweep]) -> Float
         found: Floats = table.scores[tuple(slots)]
         return found
 
-    swept, scores = _swept_columns(sweeps), _filled(sweeps, predictor.score(own[None])[0])
+    # Changes of one shape are added up first, since only their total need fill the whole surface.
+    swept, changes = _swept_columns(sweeps), dict[tuple[int, ...], Floats]()
     for table in predictor.tables:
         if not swept.keys().isdisjoint(table.columns):
-            scores += cells(table, swept) - cells(table, {})
+            change = cells(table, swept) - cells(table, {})
+            changes[change.shape] = changes.get(change.shape, 0) + change
+    scores = _filled(sweeps, predictor.score(own[None])[0])
+    for change in changes.values():
+        scores += change
     return scores
 
 
 def _of_lines(predictor: Linear, own: Floats, sweeps: Sequence[Sweep]) -> Floats:
-    swept, rest = _swept_columns(sweeps), own.copy()
-    rest[list(swept)] = 0
-    scores = _filled(sweeps, predictor.score(rest[None])[0])
+    rest = own.copy()
+    for sweep in sweeps:
+        rest[sweep.columns] = 0
+    scores = predictor.score(rest[None])
     with np.errstate(over="ignore", invalid="ignore"):  # Such a score is never approved.
-        for column, values in swept.items():
-            scores += np.where(np.isnan(values), 0, values) * predictor.coefficients[column]
+        for axis, (columns, values) in enumerate(sweeps):
+            addends = np.where(np.isnan(values), 0, values) * predictor.coefficients[columns, None]
+            scores = scores + along(axis, len(sweeps), addends.sum(axis=0))
     return scores
 
 
@@ -112,5 +129,13 @@ def _of_members(
         ]
         with np.errstate(over="ignore", invalid="ignore"):
             its_scores = surface(own[columns], its_sweeps)
-            scores += member.output(its_scores.ravel()).reshape(scores.shape)
+            scores += _outputs_of(member, its_scores.ravel()).reshape(scores.shape)
     return scores
+
+
+def _outputs_of(member: Member, scores: Floats) -> Floats:
+    """Apply a member's link once for each run of equal scores, since trees give long runs."""
+    if len(scores) < _FEWEST_IN_RUNS:
+        return member.output(scores)
+    starts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))
+    return member.output(scores[starts]).repeat(np.diff(starts, append=len(scores)))

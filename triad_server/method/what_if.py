@@ -66,9 +66,8 @@ class DerivedCurves:
     ) -> None:
         self._trial_values, self.alone, self.inputs = trial_values, alone, inputs
         self._is_input = np.isin(np.arange(len(model.schema)), list(inputs))
-        expressions = model.schema.expressions.items()
-        self._derived = {at: {d: e for d, e in expressions if at in e.inputs} for at in inputs}
-        moved = {field: [field, *derived] for field, derived in self._derived.items()}
+        self._schema = model.schema
+        moved = {field: [field, *model.schema.derived_from[field]] for field in inputs}
         self._scorer: TrialScorer | MovedTerms = (
             MovedTerms(model.schema, attribution, moved)
             if isinstance(attribution, ExactAttribution)
@@ -85,9 +84,7 @@ class DerivedCurves:
             )
         for field, block in blocks_by_feature(feature_of_query, is_input):
             trials = trials_of(rows[row_of_query[block]], field, self._trial_values[field])
-            flat = trials.reshape(-1, rows.shape[1])
-            for at, expression in self._derived[field].items():
-                flat[:, at] = expression.evaluate(flat)
+            self._schema.follow(trials.reshape(-1, rows.shape[1]), [field])
             scores = self._scorer.scores(trials, field)
             changes[block] = scores[:, :-1] - scores[:, -1:]
         return changes

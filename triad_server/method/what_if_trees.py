@@ -113,7 +113,11 @@ class ForestSurface:
                 axes[rows], values[rows, : sweep.values.shape[1]] = axis, sweep.values
         scores = np.zeros([1] * (3 - len(shape)) + shape)
         scores[0, 0, 0] = self._base_score
-        scratch = np.zeros((len(own), 3), np.intp), np.empty((self._depth + 1, 7), np.intp)
+        scratch = (
+            np.zeros((len(own), 2), np.intp),
+            np.empty(values.shape, np.intp),
+            np.empty((self._depth + 1, 7), np.intp),
+        )
         WALK_BOXES(self._trees, own, columns, axes, values, scores, *scratch)
         return scores.reshape(shape)
 
@@ -255,16 +259,17 @@ def walk_boxes(
     values: Floats,
     scores: Floats,
     swept: Ints,
+    order_ends: Ints,
     stack: Ints,
 ) -> None:
     """Add the trees to `scores`, along whose axis `axes[i]` column `columns[i]` takes `values[i]`.
 
-    A row of `swept` describes a column: 1 more than its axis, its row of `values`, and whether
-    those are in order. A row of `stack` is a node, and its box's start and end on each axis.
+    A row of `swept` describes a column: 1 more than its axis, and its row of `values`. A row of
+    `stack` is a node, and its box's start and end on each axis.
     """
     for at in range(len(columns)):
         swept[columns[at], 0], swept[columns[at], 1] = 1 + axes[at], at
-        swept[columns[at], 2] = is_in_order(values[at], scores.shape[axes[at]])
+        mark_order(values[at], scores.shape[axes[at]], order_ends[at])
     for root in trees.roots:
         stack[0, 0], top = root, 0
         for axis in range(3):
@@ -277,45 +282,47 @@ def walk_boxes(
                 if not side:
                     node = next_node(trees, split, own[split.column])
                     continue
-                its_values = values[swept[split.column, 1]]
+                at = swept[split.column, 1]
                 start, end = stack[top, side - 1], stack[top, side]
-                stop = end_of_run(trees, split, its_values, start, end, swept[split.column, 2])
+                stop = end_of_run(trees, split, values[at], order_ends[at], start, end)
                 if stop < end:  # The rest of the box waits at this split.
                     for place in range(1, 7):
                         stack[top + 1, place] = stack[top, place]
                     stack[top, 0], stack[top, side - 1], stack[top + 1, side] = node, stop, stop
                     top += 1
-                node = next_node(trees, split, its_values[start])
+                node = next_node(trees, split, values[at, start])
             mark_corners(scores, stack[top], trees.leaf_score[~node])
             top -= 1
     accumulate(scores)
 
 
-def is_in_order(values: Floats, count: int) -> bool:
-    rises = falls = True
-    for at in range(1, count):
-        rises &= values[at - 1] <= values[at]
-        falls &= values[at - 1] >= values[at]
-    return rises or falls
+def mark_order(values: Floats, count: int, ends: Ints) -> None:
+    """Find, from each value on, where the values stop only rising or only falling."""
+    rise_end = fall_end = ends[count - 1] = count
+    for at in range(count - 1, 0, -1):
+        rise_end = rise_end if values[at - 1] <= values[at] else at
+        fall_end = fall_end if values[at - 1] >= values[at] else at
+        ends[at - 1] = max(rise_end, fall_end)
 
 
 def end_of_run(
-    trees: FlatTrees, split: Any, values: Floats, start: int, end: int, in_order: int
+    trees: FlatTrees, split: Any, values: Floats, order_ends: Ints, start: int, end: int
 ) -> int:
     """Find the first value after `start` that a split sends the other way, or else give `end`."""
-    if in_order and not split.is_categorical and not split.zero_is_missing:
-        goes_left = values[start] <= split.last_left
-        if (values[end - 1] <= split.last_left) == goes_left:
-            return end
-        while end - start > 1:
-            middle = (start + end) >> 1
-            is_alike = (values[middle] <= split.last_left) == goes_left
-            start, end = middle if is_alike else start, end if is_alike else middle
-        return end
-    child, stop = next_node(trees, split, values[start]), start + 1
-    while stop < end and next_node(trees, split, values[stop]) == child:
-        stop += 1
-    return stop
+    child = next_node(trees, split, values[start])
+    has_threshold = not split.is_categorical and not split.zero_is_missing
+    while start + 1 < end:
+        # Values that are in order cross a threshold at most once, so the crossing can be bisected.
+        stop = max(start + 1, min(order_ends[start], end) - 1) if has_threshold else start + 1
+        if next_node(trees, split, values[stop]) != child:
+            goes_left = values[start] <= split.last_left
+            while stop - start > 1:
+                middle = (start + stop) >> 1
+                is_alike = (values[middle] <= split.last_left) == goes_left
+                start, stop = middle if is_alike else start, stop if is_alike else middle
+            return stop
+        start = stop
+    return end
 
 
 def mark_corners(scores: Floats, box: Ints, score: float) -> None:
@@ -446,7 +453,7 @@ WALK = CompiledFunction(
 )
 _NO_SWEEPS = np.empty(0), _NO_INTS, _NO_INTS, np.empty((0, 0))
 WALK_BOXES = CompiledFunction(
-    walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), _NO_TABLE, _NO_TABLE), allocates=False
+    walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), *[_NO_TABLE] * 3), allocates=False
 )
 _NO_CUTS = (
     np.empty(0, _CUT_SPLIT),

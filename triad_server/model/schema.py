@@ -135,6 +135,20 @@ class Schema:
         derived = [expression.evaluate(rows) for expression in self.expressions.values()]
         return np.column_stack((rows[:, : len(self.fields)], *derived))
 
+    @lazy
+    def derived_from(self) -> list[list[int]]:
+        """List, for each feature, the derived features that read it."""
+        derived: list[list[int]] = [[] for _ in self.features]
+        for at, expression in self.expressions.items():
+            for field in expression.inputs:
+                derived[field].append(at)
+        return derived
+
+    def follow(self, rows: Floats, fields: Iterable[int]) -> None:
+        """Compute anew, in place, the features that are derived from some changed fields."""
+        for at in {at for field in fields for at in self.derived_from[field]}:
+            rows[:, at] = self.expressions[at].evaluate(rows)
+
     def errors_of_derived(self, rows: Floats) -> dict[int, TriadError]:
         """Refuse each row in which a derived feature has no value that the model can score."""
         errors: dict[int, TriadError] = {}

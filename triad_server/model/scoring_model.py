@@ -129,11 +129,8 @@ class ScoringModel:
         """
         trials = np.tile(row, (len(values), 1))
         trials[:, feature] = values
-        moved = {feature}
-        for at, expression in self.schema.expressions.items():
-            if feature in expression.inputs:
-                trials[:, at] = expression.evaluate(trials)
-                moved.add(at)
+        self.schema.follow(trials, [feature])
+        moved = {feature, *self.schema.derived_from[feature]}
         changed = np.flatnonzero([not moved.isdisjoint(each.features) for each in self.columns])
         own, tried = self.reader.read(row[None])[0], self.reader.read(trials)
         return self._where_scored(self.predictor.what_if(own, changed, tried[:, changed]), trials)
