@@ -119,9 +119,10 @@ class Expression:
         """
         if len(inputs) == 1:
             return np.array([self.evaluate_row(inputs[0].tolist())])
+        values = np.empty(len(inputs))
         with np.errstate(all="ignore"):
-            values = self._of_columns(inputs)
-        return np.where(np.isnan(inputs[:, self.required_inputs]).any(axis=1), np.nan, values)
+            values[:] = self._unless_missing(inputs)
+        return values
 
     def evaluate_row(self, row: Sequence[float]) -> float:
         """Compute for one row just what `evaluate` computes for many."""
@@ -135,19 +136,34 @@ class Expression:
         parts = (node.operands[0] for _, node in self._nodes() if node.operation == "fill")
         return [part for part in parts if part.operands]
 
+    @lazy
+    def _inputs_of_branches(self) -> list[int]:
+        """List the required inputs of the branches of each "if", which may go unread."""
+        conditions = (node for _, node in self._nodes() if node.operation == "if")
+        branches = {at for node in conditions for each in node.operands[1:] for at in each.inputs}
+        return sorted(branches.intersection(self.required_inputs))
+
+    def _unless_missing(self, inputs: Floats) -> Floats | float:
+        """Compute the values, with NaN even if only a branch that is not taken lacks an input."""
+        values = self._of_columns(inputs)
+        for at in self._inputs_of_branches:
+            values = np.where(np.isnan(inputs[:, at]), np.nan, values)
+        return values
+
     def _of_columns(self, inputs: Floats) -> Floats | float:
         if self.operation == "number":
             return float(self.number)
         if self.operation == "input":
             return inputs[:, self.position]
         if self.operation == "fill":
-            first, second = (operand.evaluate(inputs) for operand in self.operands)
+            first, second = (operand._unless_missing(inputs) for operand in self.operands)
             return np.where(np.isnan(first), second, first)
         operands = [operand._of_columns(inputs) for operand in self.operands]
         if self.operation == "if":
             values, needed = np.where(operands[0] != 0, *operands[1:]), operands[:1]
         else:
-            values, needed = FUNCTIONS[self.operation](*operands).astype(np.float64), operands
+            values = FUNCTIONS[self.operation](*operands).astype(np.float64, copy=False)
+            needed = operands
         undefined = np.isinf(values)
         for operand in needed:
             undefined |= np.isnan(operand)
