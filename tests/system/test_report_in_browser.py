@@ -16,6 +16,7 @@ from interpret.glassbox import ExplainableBoostingClassifier
 from tests.support.processes import run_triad
 from triad_server import TriadExplainer
 from triad_server.reasons.catalog import Catalog, FeatureCodes
+from triad_server.reasons.levers import Lever, Move
 
 NAMES = [
     "<script>document.title='run'</script>",
@@ -26,7 +27,7 @@ NAMES = [
 ]
 LEVEL, CODE, WORDING = "<u>level", "<u>code", "<img src=/wording> costs $5 or $6"
 OUTCOME, GROUPS = "<u>default", ["<script>hit()</script>", "<img src=/group>"]
-SECTIONS = "findings letters fair-lending outcomes data stability features shapes identity"
+SECTIONS = "findings letters fair-lending changes outcomes data stability features shapes identity"
 # The report has no scripts, so this page loads it in a frame and inspects it.
 INSPECTOR = """<!doctype html><link rel=icon href=data:,><pre id=seen></pre>
 <iframe src=/report width=1000 onload="
@@ -55,9 +56,8 @@ def report(portfolio, tmp_path_factory):
     ebm = ExplainableBoostingClassifier(
         interactions=[(1, 3)], outer_bags=2, max_rounds=50, n_jobs=1
     ).fit(X, y)
-    catalog = Catalog(
-        {CODE: WORDING}, dict.fromkeys(NAMES, FeatureCodes(CODE, CODE)), either_way=True
-    )
+    codes, levers = dict.fromkeys(NAMES, FeatureCodes(CODE, CODE)), (Lever(NAMES[1], Move.DOWN),)
+    catalog = Catalog({CODE: WORDING}, codes, either_way=True, levers=levers)
     bundle, data, out = folder / "<u>model.triad", folder / "<u>rows.csv", folder / "report.html"
     TriadExplainer(ebm, X, adverse="high", cutoff=0.0, catalog=catalog).save(bundle)
     others = {"<u>bad": y.map({0: "good", 1: OUTCOME}), "<u>sex": np.resize(GROUPS, len(y))}
