@@ -52,8 +52,7 @@ class ScoringModel:
         pairs = list(zip(models, weights, strict=True))
         members = tuple(Member(m.predictor, m.link, weight, m.rounding) for m, weight in pairs)
         columns = tuple(column for model in models for column in model.columns)
-        rounding = sum(abs(weight) * model.link.scale * model.rounding for model, weight in pairs)
-        return cls(schema, columns, Ensemble(members, base), link, rounding)
+        return cls(schema, columns, Ensemble(members, base), link)
 
     @lazy
     def members(self) -> list["ScoringModel"]:

@@ -11,7 +11,7 @@ import pandas as pd
 from triad_server.errors import DataError, ModelError
 from triad_server.frameworks.library_frames import plain_levels
 from triad_server.frameworks.pipelines.preprocessing import RawField
-from triad_server.frameworks.pipelines.tracing import Trace
+from triad_server.frameworks.pipelines.tracing import StepTrace
 from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature
 
@@ -28,7 +28,7 @@ def field_of(name: str, column: "pd.Series[Any]", markers: Sequence[Any]) -> Raw
 
 
 def feature_of(
-    name: str, column: "pd.Series[Any]", at: int, trace: Trace
+    name: str, column: "pd.Series[Any]", at: int, trace: StepTrace
 ) -> tuple[Feature, list[object]]:
     """Make a raw field's feature, and list its levels in the types that the pipeline expects."""
     markers = plain_levels(trace.markers[at])

@@ -22,9 +22,13 @@ from triad_server.frameworks.pipelines.preprocessing import (
     transformed,
 )
 from triad_server.frameworks.pipelines.probed import ProbedSource, in_terms_of, learn
-from triad_server.frameworks.pipelines.refitting import Recipe, kept_steps, warn_of_unrefitted
+from triad_server.frameworks.pipelines.refitting import (
+    PipelineRecipe,
+    kept_steps,
+    warn_of_unrefitted,
+)
 from triad_server.frameworks.pipelines.steps import is_read, learns_numbers
-from triad_server.frameworks.pipelines.tracing import Trace, leaves_of
+from triad_server.frameworks.pipelines.tracing import StepTrace, leaves_of
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.training import Training
 from triad_server.model.arrays import Ints
@@ -56,7 +60,7 @@ class Feeding:
 
 def probed_pipeline(
     pipeline: Any,
-    recipe: Recipe,
+    recipe: PipelineRecipe,
     final: Trained,
     feeding: Feeding,
     data: pd.DataFrame,
@@ -67,7 +71,7 @@ def probed_pipeline(
 
     def find_markers(anchors: pd.DataFrame) -> dict[str, Sequence[object]]:
         with suppress(*STEP_ERRORS), running_under(feeding.settings):
-            trace = Trace(recipe.steps, feeding.inputs(anchors))
+            trace = StepTrace(recipe.steps, feeding.inputs(anchors))
             kept.update(trace.steps_that_make_levels)
             return {name: trace.markers[at] for at, name in enumerate(anchors.columns)}
         return {}
@@ -78,7 +82,12 @@ def probed_pipeline(
 
 class _ProbedPipelineSource(ProbedSource):
     def __init__(
-        self, pipeline: Any, study: Study, model: ScoringModel, recipe: Recipe, feeding: Feeding
+        self,
+        pipeline: Any,
+        study: Study,
+        model: ScoringModel,
+        recipe: PipelineRecipe,
+        feeding: Feeding,
     ) -> None:
         super().__init__(pipeline, study, model)
         self._recipe, self._feeding = recipe, feeding

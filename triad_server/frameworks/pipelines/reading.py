@@ -29,10 +29,10 @@ from triad_server.frameworks.pipelines.preprocessing import (
 )
 from triad_server.frameworks.pipelines.probed_pipeline import Feeding, probed_pipeline
 from triad_server.frameworks.pipelines.probing import Prober
-from triad_server.frameworks.pipelines.refitting import Recipe
+from triad_server.frameworks.pipelines.refitting import PipelineRecipe
 from triad_server.frameworks.pipelines.source import PipelineSource, trace_into_model
 from triad_server.frameworks.pipelines.steps import is_read, kind_of
-from triad_server.frameworks.pipelines.tracing import Trace, is_passthrough, leaves_of
+from triad_server.frameworks.pipelines.tracing import StepTrace, is_passthrough, leaves_of
 from triad_server.frameworks.protocol import Source, Trained, unnamed_features
 from triad_server.frameworks.registry import read_model
 from triad_server.model.derivation import Derive
@@ -50,7 +50,7 @@ class TrainedPipeline(Trained):
     """
 
     pipeline: Any
-    recipe: Recipe
+    recipe: PipelineRecipe
     estimator: Any
     final: Trained
     derive: Derive = field(default_factory=dict)
@@ -113,12 +113,12 @@ class TrainedPipeline(Trained):
         require_same_scores(source.model, ours, theirs, narrow)
         return source
 
-    def _run(self, data: pd.DataFrame, is_sparse: bool) -> tuple[Trace, Any]:
+    def _run(self, data: pd.DataFrame, is_sparse: bool) -> tuple[StepTrace, Any]:
         """Trace the steps, and run them on the user's data."""
         try:
             with warnings.catch_warnings(action="ignore"):
                 inputs = first_input(data, self._labels, is_sparse)
-                return Trace(self.steps, inputs[:1]), transformed(self.steps, inputs)
+                return StepTrace(self.steps, inputs[:1]), transformed(self.steps, inputs)
         except ModelError:
             raise
         except NotFittedError:
@@ -157,7 +157,7 @@ def from_object(pipeline: Any) -> Trained:
             samplers.append((len(steps), step))
         elif not is_passthrough(step):
             steps.append((name, step))
-    recipe = Recipe(Pipeline(steps), samplers)
+    recipe = PipelineRecipe(Pipeline(steps), samplers)
     return TrainedPipeline(pipeline, recipe, estimator, final) if steps or samplers else final
 
 

@@ -82,7 +82,7 @@ class Refit:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class PipelineRecipe:
     """How a pipeline was trained, up to its final model.
 
     `samplers` change the rows, and only in training. Each has the number of `steps` before it.

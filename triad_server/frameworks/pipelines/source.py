@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from triad_server.frameworks.library_frames import library_frame
 from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, running_under
 from triad_server.frameworks.pipelines.probing import Prober
-from triad_server.frameworks.pipelines.refitting import Recipe, warn_of_unrefitted
+from triad_server.frameworks.pipelines.refitting import PipelineRecipe, warn_of_unrefitted
 from triad_server.frameworks.pipelines.steps import all_passing_except, kind_of, lookup
-from triad_server.frameworks.pipelines.tracing import Trace, leaves_of
+from triad_server.frameworks.pipelines.tracing import StepTrace, leaves_of
 from triad_server.frameworks.protocol import Source
 from triad_server.frameworks.training import Labels, Training
 from triad_server.frameworks.wrapped import WrappedSource
@@ -34,7 +34,7 @@ _DISTRIBUTIONS = {
 }
 
 
-def trace_into_model(final: Source, names: Sequence[str], trace: Trace) -> list[Column]:
+def trace_into_model(final: Source, names: Sequence[str], trace: StepTrace) -> list[Column]:
     """Extend the trace through the final model, and return the shape of each of its features."""
     shapes, places = [], {name: at for at, name in enumerate(names)}
     for feature in final.model.schema.features:
@@ -73,7 +73,7 @@ class StepsSource(WrappedSource):
         super().__init__(final, model, owners, library_object)
         self._levels, self._is_sampled = levels, False
 
-    def _name_as_pipeline(self, recipe: Recipe) -> None:
+    def _name_as_pipeline(self, recipe: PipelineRecipe) -> None:
         self.framework, self._is_sampled = f"{self.framework} pipeline", bool(recipe.samplers)
         steps = (step for _, step in (*leaves_of(recipe.steps), *recipe.samplers))
         used = {_DISTRIBUTIONS.get(kind_of(step)[0]) for step in steps}
@@ -94,9 +94,9 @@ class PipelineSource(StepsSource):
     def __init__(
         self,
         pipeline: Any,
-        recipe: Recipe,
+        recipe: PipelineRecipe,
         prober: Prober,
-        trace: Trace,
+        trace: StepTrace,
         shapes: Sequence[Column],
         schema: Schema,
         levels: Mapping[str, Sequence[object]],
@@ -135,7 +135,7 @@ class PipelineSource(StepsSource):
             steps, final = self._recipe.refitted(
                 self.inner, encoded, inputs, training, drawn, steps_too
             )
-            trace = Trace(steps, inputs[:1])
+            trace = StepTrace(steps, inputs[:1])
         prober = replace(self._prober, preprocessing=replace(served, steps=steps), final=final)
         return PipelineSource(
             Pipeline([*steps.steps, (self.library_object.steps[-1][0], final.library_object)]),

@@ -30,7 +30,7 @@ class TracedColumn:
     steps: tuple[Any, ...] = ()
 
 
-class Trace:
+class StepTrace:
     """The `columns` that leave some fitted steps, and what those steps show of each raw field.
 
     `sample` is some of the steps' input, and `output` is their output for it.

@@ -18,6 +18,9 @@ from triad_server.model.columns import NO_SCORE
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.expressions import made_finite
 
+# pandas takes about as long over a column as over thousands of its values, so calls are made large.
+_CELLS_A_CALL = 2**22
+
 # The values of some fields, by name. None or NaN is a blank.
 Values = Mapping[str, Sequence[object] | Floats]
 
@@ -123,6 +126,11 @@ class BlackBox:
         # A step such as binning hides an infinity, so the rows with scores must pass the check.
         self.steps.output(frame[(rows != NO_SCORE).all(axis=1)])
         return rows
+
+    @property
+    def rows_a_call(self) -> int:
+        """Count the rows that one call may be given, when many fields' trials share it."""
+        return _CELLS_A_CALL // max(len(self.names), self.data.shape[1])
 
     def encoded(self, output: Any) -> Floats:
         """Encode the steps' output, with NO_SCORE for each value that the final model refuses."""

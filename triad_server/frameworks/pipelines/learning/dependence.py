@@ -8,9 +8,11 @@ import pandas as pd
 from triad_server.frameworks.pipelines.learning.black_box import (
     BlackBox,
     LooksAtOtherRows,
+    StepsFail,
+    Values,
     differing,
 )
-from triad_server.model.arrays import Bools, Ints
+from triad_server.model.arrays import Bools, Ints, starts_of
 
 # A column with more different values than this is not taken for a set of levels.
 MOST_LEVELS, MOST_NUMERIC_LEVELS = 2000, 64
@@ -43,15 +45,45 @@ def fields_behind(box: BlackBox) -> dict[str, Bools]:
 
     Shuffling leaves a median or a count as it was, so this works even for steps that use those.
     """
-    like, shuffled = sample_of(box), np.random.default_rng(1)
-    frame = box.data.take(np.append(box.anchors, like)).reset_index(drop=True)
+    like, shuffled, names = sample_of(box), np.random.default_rng(1), list(box.data)
+    # Each field is shuffled in a block of rows of its own, so that one call tries many fields.
+    n_blocks = int(np.clip(box.rows_a_call // len(like), 1, len(names)))
+    order = np.append(box.anchors, np.tile(like, n_blocks))
+    frame = box.data.take(order).reset_index(drop=True)
     before, changed = box.rows_of(frame), {}
-    for name in frame:
-        order = np.append(box.anchors, shuffled.permutation(like))
+    starts = len(box.anchors) + len(like) * np.arange(n_blocks)
+    for first in range(0, len(names), n_blocks):
+        blocks = dict(
+            zip(names[first:], (slice(at, at + len(like)) for at in starts), strict=False)
+        )
         trial = frame.copy(deep=False)
-        trial[name] = box.data[name].take(order).reset_index(drop=True)
-        changed[str(name)] = differing(before, box.rows_of(trial))
+        for name, block in blocks.items():
+            own = order.copy()
+            own[block] = shuffled.permutation(like)
+            trial[name] = box.data[name].take(own).reset_index(drop=True)
+        after = box.rows_of(trial)
+        changed |= {str(name): differing(before[at], after[at]) for name, at in blocks.items()}
     return changed
+
+
+def fields_behind_trials(box: BlackBox, trials: Values) -> dict[str, Bools]:
+    """Mark, for each field, the final model's features that change at any of its trial values.
+
+    A field on whose values the steps fail is left out.
+    """
+    names, sizes = list(trials), [len(values) for values in trials.values()]
+    if len(names) == 1 or sum(sizes) <= box.rows_a_call:
+        like, starts = np.resize(sample_of(box), sum(sizes)), starts_of(sizes)
+        blocks = {name: slice(*starts[at : at + 2]) for at, name in enumerate(names)}
+        values = {name: box.data[name].take(like).to_numpy(object, True, None) for name in names}
+        for name, block in blocks.items():
+            values[name][block] = trials[name]
+        with suppress(StepsFail):
+            rows, known = box.rows(values, like), box.training_rows
+            return {name: differing(rows[at], known[like[at]]) for name, at in blocks.items()}
+    halves = (names[::2], names[1::2]) if len(names) > 1 else ()
+    found = (fields_behind_trials(box, {name: trials[name] for name in half}) for half in halves)
+    return {name: changed for half in found for name, changed in half.items()}
 
 
 def require_rows_alone(box: BlackBox) -> None:

@@ -1,7 +1,7 @@
 """What the steps take in each field: its levels or its range, a blank, and an unseen level."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -53,12 +53,18 @@ class Domain:
 
 @dataclass(frozen=True, eq=False)
 class FieldProbe:
-    """The study of one field. `own` marks the final model's features that come from it alone."""
+    """The study of one field. `own` marks the final model's features that come from it alone.
+
+    `runs_everywhere` says that the steps are known to run on all the field's `unusual_values`.
+    `at_constants` has the final model's rows from `rows_at_constants`, if there are any.
+    """
 
     box: BlackBox
     name: str
     own: Bools
     constants: Constants
+    runs_everywhere: bool
+    at_constants: Floats | None
 
     def domain(self, stays_numeric: bool) -> Domain:
         """Study the field. One that feeds a derived feature `stays_numeric`, even if coded."""
@@ -77,29 +83,6 @@ class FieldProbe:
     def within_training(self, domain: Domain) -> Domain:
         values = self.box.data[self.name]
         return replace(domain, low=float(values.min()), high=float(values.max()))
-
-    def reaches(self) -> Bools:
-        """Mark the final model's features that change at a blank or a value that training lacks."""
-        column = self.box.data[self.name]
-        trials: list[list[object]] = [[None]]
-        if _holds_numbers(column):
-            grid = grid_of(np.unique(column.dropna().to_numpy(np.float64)), self.constants)
-            trials += [grid[grid > 0].tolist(), grid[grid <= 0].tolist()]
-        elif pd.api.types.infer_dtype(column) == "string":
-            trials.append([_LAST_TEXT, *self.constants.texts])
-        # A value may matter only beside certain values of the other fields, so it is repeated.
-        trials = [values * (1 + _FEWEST_TRIAL_ROWS // len(values)) for values in trials]
-        with suppress(StepsFail):
-            return self._changed_by([value for values in trials for value in values])
-        changed = np.zeros(len(self.own), bool)
-        for values in trials:
-            with suppress(StepsFail):
-                changed |= self._changed_by(values)
-        return changed
-
-    def _changed_by(self, values: Sequence[object]) -> Bools:
-        like = np.resize(sample_of(self.box), len(values))
-        return differing(self.box.rows({self.name: values}, like), self.box.training_rows[like])
 
     def _rows(self, values: Sequence[object] | Floats) -> Floats:
         return self.box.rows({self.name: values})
@@ -136,7 +119,10 @@ class FieldProbe:
             return Domain(Feature(self.name), (), *usable_range(self._rows, grid, 0, 0))
         may_be_levels = len(values) <= MOST_NUMERIC_LEVELS
         try:
-            low, high = usable_range(self._rows, grid, values[0], values[-1])
+            low, high = -FARTHEST, FARTHEST
+            # Where fields mix, a value may have run only because the other field was blank.
+            if stays_numeric or not self.runs_everywhere:
+                low, high = usable_range(self._rows, grid, values[0], values[-1])
         except StepsFail:
             if not may_be_levels or self._runs(_between(values)):
                 raise
@@ -175,13 +161,11 @@ class FieldProbe:
 
     def _code_for_missing(self, low: float, high: float) -> float | None:
         """Find the one value, such as -999, that the steps pick out and turn into a blank."""
-        values = self.constants.numbers
-        step = 1e-6 * np.maximum(np.abs(values), 1)
-        usable = (low <= values - step) & (values + step <= high)
-        values, step = values[usable], step[usable]
+        values, trials = _around_constants(self.constants, low, high)
         with suppress(StepsFail):
-            trials = np.concatenate(([np.nan], values - step, values, values + step))
-            rows = self._rows(trials)[:, self.own]
+            is_whole_range = self.runs_everywhere and (low, high) == (-FARTHEST, FARTHEST)
+            known = self.at_constants if is_whole_range else None
+            rows = (self._rows(trials) if known is None else known)[:, self.own]
             below, at, above = np.split(rows[1:], 3)
             is_blank = np.isclose(at, rows[0], rtol=0, atol=0, equal_nan=True)
             # A flag such as `x == 0` also picks a value out. Here a rising or falling column does.
@@ -230,6 +214,36 @@ class FieldProbe:
         beside = [value for value in dict.fromkeys(beside) if value not in known]
         known.update(beside)
         return beside, [value for value in others if value not in known]
+
+
+def unusual_values(column: "pd.Series[Any]", constants: Constants) -> list[list[object]]:
+    """List a blank, and values that training may lack, in groups that the steps may fail on."""
+    trials: list[list[object]] = [[None]]
+    if _holds_numbers(column):
+        grid = grid_of(np.unique(column.dropna().to_numpy(np.float64)), constants)
+        trials += [grid[grid > 0].tolist(), grid[grid <= 0].tolist()]
+    elif pd.api.types.infer_dtype(column) == "string":
+        trials.append([_LAST_TEXT, *constants.texts])
+    # A value may matter only beside certain values of the other fields, so it is repeated.
+    return [values * (1 + _FEWEST_TRIAL_ROWS // len(values)) for values in trials]
+
+
+def rows_at_constants(box: BlackBox, names: Iterable[str], constants: Constants) -> Floats | None:
+    """Try the code's constants in all these numeric fields at once, which saves a call for each."""
+    trials = _around_constants(constants, -FARTHEST, FARTHEST)[1]
+    if numeric := [name for name in names if _holds_numbers(box.data[name])]:
+        with suppress(StepsFail):
+            return box.rows(dict.fromkeys(numeric, trials))
+    return None
+
+
+def _around_constants(constants: Constants, low: float, high: float) -> tuple[Floats, Floats]:
+    """List the constants in a range, and trials: a blank, and then below, at and above those."""
+    values = constants.numbers
+    step = 1e-6 * np.maximum(np.abs(values), 1)
+    usable = (low <= values - step) & (values + step <= high)
+    values, step = values[usable], step[usable]
+    return values, np.concatenate(([np.nan], values - step, values, values + step))
 
 
 def grid_of(values: Floats, constants: Constants) -> Floats:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr
 
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.curves import N_PARAMETERS, FormulaKind, box_cox, formula_values
 
@@ -20,7 +21,7 @@ from triad_server.model.curves import N_PARAMETERS, FormulaKind, box_cox, formul
 PRECISION = 1e-11
 # Two points are evidence for a formula separately only if they are this many tolerances apart.
 _APART = 100
-_LARGEST_POWER = 40.0
+_LARGEST_POWER, _FIRST_TRIED = 40.0, 32
 
 
 class Formula(NamedTuple):
@@ -57,10 +58,11 @@ class Points:
     def __getitem__(self, chosen: slice | Ints | Bools) -> "Points":
         return Points(self.x[chosen], self.y[chosen], self.spread)
 
-    @property
+    @lazy
     def tolerance(self) -> Floats:
         return PRECISION * (self.spread + np.abs(self.y))
 
+    @lazy
     def distinct(self) -> Ints:
         """Find the points that differ clearly from the point before, and the first point."""
         return np.flatnonzero(np.append(True, abs(np.diff(self.y)) > _APART * self.tolerance[1:]))
@@ -86,12 +88,16 @@ def are_same(first: Floats, second: Floats) -> Bools:
 def fitted(points: Points, fitter: Fitter) -> Formula | None:
     """Return the first of the fitter's formulas that reproduces every point."""
     with suppress(ValueError, ArithmeticError):  # The points are too close, or too far apart.
-        return next((each for each in fitter(points) if points.lie_on(each).all()), None)
+        for formula in fitter(points):
+            # Most formulas are wrong, which a few of the points show sooner than all.
+            step = len(points.x) // _FIRST_TRIED
+            if (step < 2 or points[::step].lie_on(formula).all()) and points.lie_on(formula).all():
+                return formula
     return None
 
 
 def lines(points: Points) -> Iterator[Formula]:
-    if len(points.distinct()) >= 4:
+    if len(points.distinct) >= 4:
         yield Formula.of(FormulaKind.POLYNOMIAL, 0, 1, 0, 1)
         centre, level, slope = _line(points.x, points.y, points.tolerance)
         yield Formula.of(FormulaKind.POLYNOMIAL, 0, 1, level - slope * centre, slope)
@@ -100,7 +106,7 @@ def lines(points: Points) -> Iterator[Formula]:
 
 def probits(points: Points) -> Iterator[Formula]:
     """Fit the normal quantile of a line, which a quantile transformer gives between two knots."""
-    if len(points.distinct()) >= 4:
+    if len(points.distinct) >= 4:
         shares = ndtr(points.y)
         centre, level, slope = _line(points.x, shares, np.minimum(shares, 0.5))
         yield Formula.of(FormulaKind.PROBIT, centre - level / slope, slope, 0, 1)
@@ -118,7 +124,7 @@ def shifted_powers(points: Points) -> Iterator[Formula]:
 
 
 def _powers(points: Points, origins: Callable[[Points], Iterable[float]]) -> Iterator[Formula]:
-    apart = points[points.distinct()]
+    apart = points[points.distinct]
     slopes = np.diff(apart.y) / np.diff(apart.x)
     if len(apart.x) < 7 or not (_keeps_its_sign(slopes) and _keeps_its_sign(np.diff(slopes))):
         return
@@ -138,7 +144,7 @@ def _powers(points: Points, origins: Callable[[Points], Iterable[float]]) -> Ite
 
 def polynomials(points: Points) -> Iterator[Formula]:
     """Fit the piece of a spline. Over a short range, this also fits any other smooth function."""
-    if len(points.distinct()) < 10:
+    if len(points.distinct) < 10:
         return
     weights = 1 / points.tolerance
     origin = float(np.average(points.x, weights=weights**2))
@@ -155,7 +161,7 @@ def straight_stretches(points: Points) -> Iterator[tuple[slice, Fitter]]:
 
     A quantile transformer has a thousand of them, which trial and error would be slow to find.
     """
-    at = points.distinct()
+    at = points.distinct
     x, y, tolerance = points.x[at], points.y[at], points.tolerance[at]
     for fitter, heights in (lines, y), (probits, ndtr(y)):
         between = heights[:-2] + (x[1:-1] - x[:-2]) / (x[2:] - x[:-2]) * (

@@ -12,7 +12,7 @@ from triad_server.frameworks.pipelines.learning.black_box import StepsFail
 from triad_server.frameworks.pipelines.learning.blanks import BlankProbe
 from triad_server.frameworks.pipelines.learning.domains import grid_of, usable_range
 from triad_server.frameworks.pipelines.learning.mixing import Steering
-from triad_server.frameworks.pipelines.learning.pieces import FARTHEST, Table
+from triad_server.frameworks.pipelines.learning.pieces import FARTHEST, PieceTable
 from triad_server.frameworks.pipelines.learning.proof import prove, spread_of, unproved
 from triad_server.frameworks.pipelines.learning.study import Study, refusal
 from triad_server.frameworks.pipelines.learning.targets import Target, assembled, targets_of
@@ -89,12 +89,14 @@ class _Learner:
                 learnt[target] = table.column(at, blank(at, target))
         return learnt
 
-    def _filled_tables(self, targets: Mapping[int, list[Target]]) -> dict[int, dict[Target, Table]]:
+    def _filled_tables(
+        self, targets: Mapping[int, list[Target]]
+    ) -> dict[int, dict[Target, PieceTable]]:
         """Probe all the numeric features together, until no table wants another point."""
         study, training = self._study, self._study.box.training_rows
         distinct = {at: _first_of_each(study.rows[:, at]) for at in targets}
         grids = {at: self._grid(at, study.rows[distinct[at], at]) for at in targets}
-        tables: dict[int, dict[Target, Table]] = {at: {} for at in targets}
+        tables: dict[int, dict[Target, PieceTable]] = {at: {} for at in targets}
         for at, (values, rows) in self._answers(grids).items():
             known_values = study.rows[distinct[at], at]
             _, probed, trained = np.intersect1d(values, known_values, return_indices=True)

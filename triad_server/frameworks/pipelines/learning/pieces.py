@@ -48,7 +48,7 @@ _FITTERS = (
 )
 
 
-class Table(ABC):
+class PieceTable(ABC):
     """The inputs `x` that have been tried, in order, with the column's values and their labels."""
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class Table(ABC):
         return np.append(tops[:-1], np.inf), points
 
 
-class StepTable(Table):
+class StepTable(PieceTable):
     """A column that matters only for which side of each of the `edges` it is on, as in trees.
 
     Any function can be learnt exactly, since one of its values can stand for all those between two
@@ -137,7 +137,7 @@ class StepTable(Table):
         return np.where((x == y) & self._may_pass, self._PASSES, sides_of(self._edges, y))
 
 
-class CurveTable(Table):
+class CurveTable(PieceTable):
     """A column whose value matters, as in a linear model. Each piece is a constant or a formula.
 
     `spread` is the column's in training, and `low` and `high` are the input's ends there.
@@ -307,7 +307,7 @@ class CurveTable(Table):
 
     def _fit_in_halves(self, points: Points, start: int, stop: int) -> None:
         for first, end in self._loose_runs(start, stop):
-            apart = points[first:end].distinct()
+            apart = points[first:end].distinct
             if len(apart) < 4 or len(self._failed) > _MOST_FAILED_FITS:
                 continue
             if not self._fit(points, first, end, *_FITTERS):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -17,7 +18,12 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 )
 from triad_server.frameworks.pipelines.learning.blanks import BlankProbe
 from triad_server.frameworks.pipelines.learning.constants import Constants, constants_in
-from triad_server.frameworks.pipelines.learning.domains import Domain, FieldProbe
+from triad_server.frameworks.pipelines.learning.domains import (
+    Domain,
+    FieldProbe,
+    rows_at_constants,
+    unusual_values,
+)
 from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
 from triad_server.frameworks.refusals import SEND_AS_NUMBER
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -100,12 +106,14 @@ def study_of(
     """
     reached = _fields_behind(box)
     constants, named = constants_in(box.steps.code), fields_named(derive)
-    for name in reached:
-        reached[name] |= FieldProbe(box, name, reached[name], constants).reaches()
+    run_everywhere = _widen_beyond_training(box, reached, constants)
+    at_constants = rows_at_constants(box, run_everywhere, constants)
     is_alone = np.sum(list(reached.values()), axis=0) == 1
     domains = []
     for name in (name for name in reached if reached[name].any() or name in named):
-        probe = FieldProbe(box, name, reached[name] & is_alone, constants)
+        probe = FieldProbe(
+            box, name, reached[name] & is_alone, constants, name in run_everywhere, at_constants
+        )
         try:
             domain = probe.domain(stays_numeric=bool((reached[name] & ~is_alone).any()))
             domains.append(probe.within_training(domain) if name in narrowed else domain)
@@ -159,6 +167,22 @@ def _fields_behind(box: BlackBox) -> dict[str, Bools]:
             "model has no score for that; give X as the model was trained on it"
         )
     return reached
+
+
+def _widen_beyond_training(
+    box: BlackBox, reached: dict[str, Bools], constants: Constants
+) -> set[str]:
+    """Add to `reached` what each field's unusual values change. Return the fields that take all."""
+    groups = {name: unusual_values(box.data[name], constants) for name in reached}
+    joined = {name: list(chain(*own)) for name, own in groups.items()}
+    found = dependence.fields_behind_trials(box, joined)
+    for name, own in groups.items():
+        if name in found:
+            reached[name] |= found[name]
+            continue
+        for values in own:
+            reached[name] |= dependence.fields_behind_trials(box, {name: values}).get(name, False)
+    return set(found)
 
 
 def _sources(

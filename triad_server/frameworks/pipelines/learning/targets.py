@@ -7,7 +7,12 @@ from enum import Enum, auto
 import numpy as np
 
 from triad_server.frameworks.pipelines.learning.formulas import PRECISION, are_same
-from triad_server.frameworks.pipelines.learning.pieces import CurveTable, StepTable, Table, sides_of
+from triad_server.frameworks.pipelines.learning.pieces import (
+    CurveTable,
+    PieceTable,
+    StepTable,
+    sides_of,
+)
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.columns import NO_SCORE, AnyColumn, Column
 from triad_server.model.computed_columns import ComputedColumn, Lookup
@@ -51,7 +56,7 @@ class Target:
     def of(self, final_rows: Floats) -> Floats:
         return values_of(self.column, final_rows)
 
-    def table(self, spread: float, low: float, high: float) -> Table:
+    def table(self, spread: float, low: float, high: float) -> PieceTable:
         return CurveTable(spread, low, high) if self.need is Need.SIZE else StepTable(self.edges)
 
     def agrees(self, ours: Floats, theirs: Floats, spread: float) -> Bools:
