@@ -10,8 +10,10 @@ from triad_server.changes.space import MovableField, cut_after
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.levers import Lever
 
-# Each round divides a gap into this many, so the rounds can pin down any step of a scale.
+# Each round divides a gap into at least this many, so the rounds can pin down any step of a scale.
 _PARTS_OF_A_GAP, _MOST_ROUNDS = 8, 20
+# A round of this many parts takes little longer than a round of a few.
+_PARTS_OF_A_ROUND = 256
 # Steps are described this many at a time, since each may need a copy of the applicant's row.
 _BLOCK_STEPS = 2048
 
@@ -139,7 +141,6 @@ def _changes_of(describe: Callable[[Floats], Floats | Bools], steps: Floats) -> 
     `describe` gives a column of numbers for each step.
     """
     found, gaps = [], np.column_stack((steps[:-1], steps[1:]))
-    fractions = np.linspace(0, 1, _PARTS_OF_A_GAP + 1)
     for _ in range(_MOST_ROUNDS):
         if not len(gaps):
             break
@@ -149,5 +150,8 @@ def _changes_of(describe: Callable[[Floats], Floats | Bools], steps: Floats) -> 
         lows, highs = gaps[:, :-1][differs], gaps[:, 1:][differs]
         is_wide = highs - lows > 1
         found.append(lows[~is_wide])
-        gaps = lows[is_wide, None] + np.floor((highs - lows)[is_wide, None] * fractions)
+        lows, widths = lows[is_wide, None], (highs - lows)[is_wide, None]
+        parts = max(_PARTS_OF_A_GAP, _PARTS_OF_A_ROUND // max(len(lows), 1))
+        parts = min(parts, int(widths.max(initial=1)))
+        gaps = lows + np.floor(widths * (np.arange(parts + 1) / parts))
     return np.concatenate([*found, gaps[:, 0]])

@@ -1,9 +1,11 @@
 """What one field moves in a model: derived features and columns, and where those jump."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from triad_server.lazy import lazy
 from triad_server.method.what_if_trees import Sweep
 from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats, Ints
@@ -88,8 +90,7 @@ class Influence:
             return Sweep(self.columns, values[None].repeat(len(self._columns), axis=0))
         if self.is_indirect:
             return Sweep(self.columns, self._reader.read(self._trials(row, values)).T.copy())
-        columns = [column.inputs[0].of(values) for column in self._columns]
-        return Sweep(self.columns, np.reshape(columns, (len(columns), len(values))))
+        return Sweep(self.columns, self._reader_of_values.read(values[:, None]).T.copy())
 
     def sweep_with(self, other: "Influence", rows: Floats) -> Sweep:
         """Compute the columns that either of two fields moves, for rows in which both vary."""
@@ -120,6 +121,11 @@ class Influence:
             elif isinstance(column.function, Curve):
                 marks.append(slots_of(column.function.keys, inputs[:, 0]))
         return np.array(marks, dtype=np.float64)
+
+    @lazy
+    def _reader_of_values(self) -> ColumnReader:
+        """Make a reader that needs only the field's values, for a field that is not indirect."""
+        return ColumnReader([replace(column.inputs[0], feature=0) for column in self._columns], 1)
 
     def _trials(self, row: Floats, values: Floats) -> Floats:
         trials = row[None].repeat(len(values), axis=0)
