@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from tests.support.boosters import QUIET
-from triad_server import TriadExplainer, fit_bagged
+from triad_server import TriadExplainer, WeightedAverage, fit_bagged
 from triad_server.build.fitted import tie_to_data
 from triad_server.errors import InputError, ModelError, TriadError
 from triad_server.frameworks.pipelines import with_preparation
@@ -99,6 +99,7 @@ PREPARATIONS = {
     "in place": in_place,
     "binned": binned,
     "curved": curved,
+    "last bits": lambda frame: frame[["loan", "age"]] * 0.1 * 10,
     "scaled": lambda frame: SCALER.transform(np.log1p(frame[["loan", "age"]])),
 }
 
@@ -317,6 +318,7 @@ MIXES = {
         "sum": f[["age", "region"]].sum(axis=1),
     },
     "least and blanks": lambda f: {"min": f[BOTH].min(axis=1), "n": f[BOTH].isna().sum(axis=1)},
+    "deviation": lambda f: {"std": f[["age", "pay", "loan"]].std(axis=1)},
     "fill first": lambda f: {"ratio": f["loan"] / f["pay"].fillna(21_500)},
     "tiny addend": lambda f: {"ratio": f["loan"] / (f["pay"] + 1e-6)},
     "where": lambda f: {"ratio": np.where(f["pay"] > 0, f["region"] / f["pay"], 0)},
@@ -395,6 +397,17 @@ def test_a_vote_may_hold_pipelines_that_do_not_record_their_inputs():
     assert tied(vote).raw_scores(NEW) == approx(vote.predict_proba(NEW)[:, 1])
 
 
+def test_members_may_each_derive_features_of_their_own():
+    ratios = (
+        lambda f: f[["loan"]] / f[["age"]].to_numpy(),
+        lambda f: f[["pay"]] - f[["loan"]].to_numpy(),
+    )
+    members = [make_pipeline(pre.FunctionTransformer(each), trees()).fit(X, BAD) for each in ratios]
+    fitted = tied(WeightedAverage(members), derive={"each": "loan / age", "left": "pay - loan"})
+    expected = np.mean([member.predict_proba(NEW)[:, 1] for member in members], axis=0)
+    assert fitted.raw_scores(NEW) == approx(expected)
+
+
 def test_a_number_too_large_for_an_integer_gets_the_users_own_score():
     def prepare(frame):
         return frame[["age"]].astype(int)
@@ -440,6 +453,16 @@ def test_a_code_is_no_blank_for_a_ratio_that_reads_it_first():
 
     model, fitted = behind(prepare, trees, derive={"ratio": "pay / loan"})
     new = NEW.assign(pay=99_999)
+    assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_a_code_is_a_blank_for_a_ratio_that_reads_it_afterwards():
+    def prepare(frame):
+        pay = frame["pay"].replace(99_999, np.nan)
+        return pd.DataFrame({"ratio": pay / frame["loan"], "pay": pay})
+
+    model, fitted = behind(prepare, trees, derive={"ratio": "pay / loan"})
+    new = pd.concat([NEW.assign(pay=99_999), NEW.assign(pay=2 * 99_999, loan=2)])
     assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
 
 

@@ -1,7 +1,7 @@
 """The training data's columns for derived features: computed, and proved against any it has."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from itertools import compress
 from typing import Any
@@ -28,6 +28,7 @@ from triad_server.model.expressions import (
     made_finite,
 )
 from triad_server.model.schema import Feature, Schema
+from triad_server.model.scoring_model import ScoringModel
 
 # A saved file, or float32, keeps six digits. A greater difference is of another formula.
 _SAVED_PRECISION = 1e-5
@@ -111,6 +112,21 @@ def with_derived_inputs(
         return prepare(fields.assign(**{n: rows[:, schema.positions[n]] for n in held})[columns])
 
     return deriving_first, frame.drop(columns=held)
+
+
+def require_each_used(model: ScoringModel) -> None:
+    """Refuse a derived feature that is behind no column, and is no step toward another feature."""
+    read = {at for column in model.columns for at in column.features}
+    expressions = model.schema.expressions
+    for at in sorted(expressions.keys() - read):
+        others = (each for other, each in expressions.items() if other != at)
+        if not any(_holds(each, expressions[at]) for each in others):
+            raise cannot_derive(model.schema.names[at], "the preprocessing makes no column from it")
+
+
+def _holds(whole: Expression, part: Expression) -> bool:
+    is_part = replace(whole, refused_infinities=()) == part
+    return is_part or any(_holds(operand, part) for operand in whole.operands)
 
 
 def _with_common_levels(feature: Feature, values: Floats) -> Feature:

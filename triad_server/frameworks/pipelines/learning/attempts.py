@@ -11,8 +11,7 @@ from triad_server.frameworks.pipelines.learning.mixing import may_follow_a_deriv
 from triad_server.frameworks.pipelines.learning.proof import Unproved, unproved
 from triad_server.frameworks.pipelines.learning.study import Study, study_of
 from triad_server.model.arrays import Floats
-from triad_server.model.derivation import Derive, cannot_derive
-from triad_server.model.expression_text import names_in
+from triad_server.model.derivation import Derive
 from triad_server.model.scoring_model import ScoringModel
 
 _MOST_UNSCORED_SHARE = 0.05
@@ -41,16 +40,8 @@ def learnt(box: BlackBox, derive: Derive) -> tuple[Study, ScoringModel]:
                 else:
                     raise unproved(study, target) from None
         else:
-            _require_each_used(study, derive)
             _warn_of_errors(study, model, sorted(narrowed))
             return study, model
-
-
-def _require_each_used(study: Study, derive: Derive) -> None:
-    named = {name for text in derive.values() for name in names_in(text)}
-    for at in study.schema.expressions:
-        if at not in study.sources and (name := study.schema.names[at]) not in named:
-            raise cannot_derive(name, f"{study.box.steps.name} makes no column from it")
 
 
 def _warn_of_errors(study: Study, model: ScoringModel, narrowed: list[str]) -> None:

@@ -22,10 +22,11 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 from triad_server.frameworks.pipelines.learning.constants import Constants
 from triad_server.frameworks.pipelines.learning.dependence import MOST_NUMERIC_LEVELS, sample_of
 from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
+from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, largest_within
 from triad_server.model.columns import NO_SCORE
 from triad_server.model.curves import ROUNDINGS
-from triad_server.model.encoding import level_text
+from triad_server.model.encoding import FeatureEncoder, level_text
 from triad_server.model.schema import Feature
 
 _TRAINING_POINTS, _MOST_KNOTS, _MOST_STRICT_TRIALS, _FEWEST_TRIAL_ROWS = 300, 2000, 64, 200
@@ -49,6 +50,14 @@ class Domain:
     low: float = -FARTHEST
     high: float = FARTHEST
     code_for_missing: float | None = None
+
+    def as_encoded(self, values: Floats) -> Floats:
+        """Turn the field's marker into a blank among made-up values, as scoring will."""
+        return values if self.feature.categorical else self._encoder.with_blanks(values)
+
+    @lazy
+    def _encoder(self) -> FeatureEncoder:
+        return FeatureEncoder(self.feature)
 
 
 @dataclass(frozen=True, eq=False)

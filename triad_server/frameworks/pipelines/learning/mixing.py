@@ -30,8 +30,8 @@ class _Driver:
     low: float
     high: float
 
-    def rows_for(self, expression: Expression, targets: Floats) -> tuple[Floats, Bools]:
-        """Solve for the field by bisection, and mark the rows that hit their target exactly."""
+    def rows_for(self, expression: Expression, targets: Floats) -> Floats:
+        """Solve for the field by bisection."""
         rows = np.tile(self.base, (len(targets), 1))
 
         def derived(values: Floats) -> Floats:
@@ -40,7 +40,8 @@ class _Driver:
 
         sign = np.sign(np.nan_to_num(self._rise(expression))) or 1.0
         found = largest_within(lambda values: sign * derived(values), sign * targets)
-        return rows, derived(found) == targets
+        rows[:, self.field] = found.clip(self.low, self.high)
+        return rows
 
     def _rise(self, expression: Expression) -> float:
         ends = np.tile(self.base, (2, 1))
@@ -64,8 +65,15 @@ class Steering:
         rows, reached = np.tile(self.rows[0], (len(targets), 1)), np.zeros(len(targets), bool)
         for driver in self._drivers:
             if len(left := np.flatnonzero(~reached)):
-                rows[left], reached[left] = driver.rows_for(self.expression, targets[left])
+                rows[left], reached[left] = self._driven(driver, targets[left])
         return rows, reached
+
+    def _driven(self, driver: _Driver, targets: Floats) -> tuple[Floats, Bools]:
+        """Make a driver's rows, and mark those that hit their target exactly."""
+        rows = driver.rows_for(self.expression, targets)
+        for at in self.expression.inputs:
+            rows[:, at] = self.domains[at].as_encoded(rows[:, at])
+        return rows, self.expression.evaluate(rows) == targets
 
     @lazy
     def _drivers(self) -> list[_Driver]:
@@ -87,7 +95,7 @@ class Steering:
             for at in numeric[:3]
             for low in dict.fromkeys((self._range(at)[0], max(self._range(at)[0], 1e-15)))
         ]
-        hits = [int(each.rows_for(self.expression, trials)[1].sum()) for each in drivers]
+        hits = [int(self._driven(each, trials)[1].sum()) for each in drivers]
         best = np.argsort(np.negative(hits), kind="stable")[:_MOST_DRIVERS]
         return [drivers[at] for at in best if hits[at]]
 
@@ -188,8 +196,9 @@ def _breaks(derived: Floats, values: Floats) -> float:
     known = np.isfinite(derived) & np.isfinite(values)
     order = np.argsort(derived[known], kind="stable")
     derived, values = derived[known][order], values[known][order]
-    rises, noise = np.diff(values), 1e-9 * np.abs(values[1:])
-    moves = np.abs(rises) > noise
+    rises, sizes = np.diff(values), np.abs(values)
+    # A difference that should be 0 has the rounding error of the column's usual values.
+    moves = np.abs(rises) > 1e-9 * np.maximum(sizes[1:], np.median(sizes) if len(sizes) else 0)
     turns = min((rises[moves] < 0).sum(), (rises[moves] > 0).sum())
     if (n_values := len(np.unique(values))) <= _MOST_BINS:
         turns = min(turns, max(moves.sum() - n_values, 0))

@@ -30,6 +30,8 @@ _POINTS_A_CALL = 2048
 _MOST_POINTS, _MOST_FAILED_FITS = 400_000, 1500
 # A column is taken to round its input only if it shows this many different values.
 _FEWEST_ROUNDED = 16
+# A rounding error moves a value by at most this many floats.
+_NOISY_FLOATS = 8
 # Shares of a gap that are irregular, since evenly spaced points of a staircase lie on a line.
 _ODD_SHARES = 1 / np.pi, 1 / np.sqrt(2)
 _TESTED_GAPS = 4
@@ -119,6 +121,15 @@ class StepTable(PieceTable):
     def __init__(self, edges: Floats | None) -> None:
         super().__init__()
         self._edges, self._may_pass = edges, False
+        # Whether a value came through with a rounding error, and whether the edges were then tried.
+        self._is_noisy = self._has_tried_edges = False
+
+    def wanted(self) -> Floats:
+        if self._edges is None or self._has_tried_edges or not self._is_noisy:
+            return super().wanted()
+        self._has_tried_edges, edges = True, self._edges[:, None]
+        near = edges + np.spacing(edges) * np.arange(-_NOISY_FLOATS, _NOISY_FLOATS + 1)
+        return np.union1d(super().wanted(), near[(self.x[0] < near) & (near < self.x[-1])])
 
     def column(self, feature: int, blank: float) -> Column:
         if self._may_pass and (self.x == self.y).all():
@@ -134,7 +145,13 @@ class StepTable(PieceTable):
             # A number that is round already comes through any rounding, which shows nothing.
             is_telling = (x != np.round(x, 6)) & (x != x.astype(np.float32)) & (np.abs(x) > 1e-6)
             self._may_pass = bool((x == y).all() or (x == y)[is_telling].sum() >= _FEWEST_ROUNDED)
-        return np.where((x == y) & self._may_pass, self._PASSES, sides_of(self._edges, y))
+        sides = sides_of(self._edges, y)
+        if not self._may_pass:
+            return sides
+        # The same arithmetic in another order differs in the last bits, which matter only at edges.
+        is_near = np.abs(y - x) <= _NOISY_FLOATS * np.spacing(np.abs(x))
+        self._is_noisy |= bool((is_near & (x != y)).any())
+        return np.where(is_near & (sides == sides_of(self._edges, x)), self._PASSES, sides)
 
 
 class CurveTable(PieceTable):

@@ -152,7 +152,7 @@ def _made_up(study: Study, model: ScoringModel, at: int, random: np.random.Gener
         # Code that reads leading digits treats 81, 811 and 8111 alike, and not the numbers between.
         shifted = np.trunc(second * 10.0 ** random.integers(-6, 3, part)) + 0.0
         values = np.concatenate((first, between, beyond, edges, rounded, shifted, *named))
-        values = values.clip(*study.scored_range(at))
+        values = domain.as_encoded(values.clip(*study.scored_range(at)))
         values = np.where(model.is_unscored(at, values), np.resize(first, n), values)
     is_blank = feature.takes_missing & (random.random(n) < 0.05)
     return np.where(is_blank, np.nan, random.permutation(values))

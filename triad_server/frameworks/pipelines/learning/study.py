@@ -92,7 +92,9 @@ class Study:
             )
             if pool := pool + [np.nan] * feature.takes_missing:
                 is_changed = random.random(len(rows)) < 0.5
-                rows[is_changed, at] = random.choice(pool, is_changed.sum())
+                rows[is_changed, at] = self.domains[at].as_encoded(
+                    random.choice(pool, is_changed.sum())
+                )
         return self.schema.with_derived(rows)
 
 
