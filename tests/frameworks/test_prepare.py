@@ -295,6 +295,9 @@ def test_the_line_to_write_has_the_columns_own_scale():
     with pytest.raises(ModelError) as raised:
         behind(prepare)
     assert '{"mean": "(loan + age) / 2", "share": "(age / loan) * 100"}' in str(raised.value)
+    assert line_offered(lambda f: (100 * f["age"] / f["loan"]).to_frame("p")) == {
+        "p": "100 * age / loan"
+    }
 
 
 def awkward(frame):

@@ -156,16 +156,6 @@ class Evidence:
             bool(correlation < 1 - 1e-12),
         )
 
-    def whole_factor(self, expression: Expression) -> str | None:
-        """Write the whole number, as "/ 12" or "* 100", that turns a formula into the column."""
-        derived, values = expression.evaluate(self.rows), self.values
-        if (known := np.isfinite(derived) & np.isfinite(values) & (derived * values != 0)).any():
-            derived, values = derived[known], values[known]
-            for sign, ratios in ("/", derived / values), ("*", values / derived):
-                if (whole := round(ratios[0])) > 1 and np.allclose(ratios, whole, 1e-9, 0):
-                    return f"{sign} {whole}"
-        return None
-
 
 def source_among(study: "Study", column: int, fields: Sequence[int]) -> int | None:
     """Find the derived feature that reads all these fields, and that the column follows best."""

@@ -15,9 +15,11 @@ from triad_server.data.names import is_unnamed
 from triad_server.errors import TriadError
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail, differing
 from triad_server.frameworks.pipelines.learning.mixing import Evidence
+from triad_server.model.arrays import Floats
 from triad_server.model.derivation import Derive
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import parse_expression, quoted_name
+from triad_server.model.schema import Feature
 
 if TYPE_CHECKING:
     from triad_server.frameworks.pipelines.learning.study import Study
@@ -104,8 +106,26 @@ def formula_for(
     best = min(misfits, key=lambda t: misfits[t]._replace(has_other_blanks=False), default=None)
     if best is None or misfits[best].breaks:
         return None
-    factor = evidence.whole_factor(parse_expression(best, study.schema.fields))
-    return f"({best}) {factor}" if factor else best
+    return _with_own_scale(best, evidence, study.schema.fields)
+
+
+def _with_own_scale(text: str, evidence: Evidence, fields: Sequence[Feature]) -> str:
+    """Divide or multiply a formula by a whole number, if that gives the column, as for a share."""
+
+    def values_of(text: str) -> Floats:
+        return parse_expression(text, fields).evaluate(evidence.rows)
+
+    ours, theirs = values_of(text), evidence.values
+    if (known := np.isfinite(ours) & np.isfinite(theirs) & (ours * theirs != 0)).any():
+        for ratios, orders in (
+            (ours[known] / theirs[known], ["({text}) / {n}"]),
+            (theirs[known] / ours[known], ["({text}) * {n}", "{n} * {text}"]),
+        ):
+            if (whole := round(ratios[0])) > 1 and np.allclose(ratios, whole, 1e-9, 0):
+                # The order of the operations decides the last bit, on which a tree may split.
+                scaled = (order.format(text=text, n=whole) for order in orders)
+                return max(scaled, key=lambda each: int((values_of(each) == theirs).sum()))
+    return text
 
 
 def _arithmetic(names: Sequence[str], addends: Sequence[float]) -> Iterator[str]:
