@@ -161,7 +161,7 @@ class BlackBox:
         """Put values after the anchors' own, in the field's training type if they all fit that."""
         own, blank = self.data[name].take(self.anchors), self.blanks[name]
         if own.dtype.kind in "fiu":
-            numbers = np.append(own.to_numpy(np.float64, na_value=np.nan), np.array(values, float))
+            numbers = np.append(own.to_numpy(np.float64, na_value=np.nan), _as_floats(values))
             numbers[len(own) :][np.isnan(numbers[len(own) :])] = blank
             # Only pandas' own integer types have a blank.
             checked = numbers if isinstance(own.dtype, np.dtype) else np.nan_to_num(numbers)
@@ -178,6 +178,12 @@ class BlackBox:
             wider = pd.CategoricalDtype(levels, own.dtype.ordered)
             return column.astype(own.dtype if is_known else wider)
         return column if own.dtype == bool and column.hasnans else column.astype(own.dtype)
+
+
+def _as_floats(values: Sequence[object] | Floats) -> Floats:
+    """Convert numbers and blanks, among which NumPy alone would fail on pd.NA."""
+    given = np.asarray(values)
+    return np.array(np.where(pd.isna(given), np.nan, given), dtype=np.float64)
 
 
 def labels_of(output: Any) -> list[object]:

@@ -50,7 +50,7 @@ def fields_behind(box: BlackBox) -> dict[str, Bools]:
     n_blocks = int(np.clip(box.rows_a_call // len(like), 1, len(names)))
     order = np.append(box.anchors, np.tile(like, n_blocks))
     frame = box.data.take(order).reset_index(drop=True)
-    before, changed = box.rows_of(frame), {}
+    before, changed = box.rows_of(frame), dict[str, Bools]()
     starts = len(box.anchors) + len(like) * np.arange(n_blocks)
     for first in range(0, len(names), n_blocks):
         blocks = dict(
@@ -75,7 +75,7 @@ def fields_behind_trials(box: BlackBox, trials: Values) -> dict[str, Bools]:
     if len(names) == 1 or sum(sizes) <= box.rows_a_call:
         like, starts = np.resize(sample_of(box), sum(sizes)), starts_of(sizes)
         blocks = {name: slice(*starts[at : at + 2]) for at, name in enumerate(names)}
-        values = {name: box.data[name].take(like).to_numpy(object, True, None) for name in names}
+        values = {name: box.data[name].take(like).tolist() for name in names}
         for name, block in blocks.items():
             values[name][block] = trials[name]
         with suppress(StepsFail):
