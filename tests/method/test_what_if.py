@@ -58,3 +58,36 @@ def test_a_field_moves_its_ratio_in_each_member_of_an_ensemble():
         changed.iloc[:-1, field] = trials[field]
         *tried, own = vote.predict_proba(with_ratio(changed))[:, 1]
         np.testing.assert_allclose(change, np.array(tried) - own, atol=1e-12)
+
+
+def with_log_of_spare(frame):
+    return frame.assign(spare=np.log(frame["income"] - frame["debt"]))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered in log")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"derive": {"spare": "log(income - debt)"}},
+        {"derive": {"spare": "income - debt"}, "prepare": with_log_of_spare},
+    ],
+    ids=["derived", "prepared"],
+)
+def test_a_trial_that_the_model_cannot_score_counts_as_no_change(options):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"debt": random.integers(1, 9, 200).astype(float)})
+    X["income"] = X["debt"] + random.integers(1, 9, len(X))
+    y = random.logistic(size=len(X)) < X["debt"] / 3 - np.log(X["income"] - X["debt"])
+    line = LogisticRegression().fit(with_log_of_spare(X), y)
+    model = TriadExplainer(fit_bagged(line, X, y, 2, progress=False, **options), X)._model
+    rows = model.schema.with_derived(X.to_numpy())
+    trials = np.ascontiguousarray(rows[:N_TRIAL_VALUES].T)
+    row = X["debt"].argmax()
+
+    curves = curves_of(model.scorer, model.attribution, trials)
+    (changes,) = curves.changes(rows, np.array([row]), np.array([1]))
+    has_score = trials[1] > X["debt"][row]
+    changed = pd.DataFrame({"debt": 8.0, "income": [*trials[1, has_score], X["income"][row]]})
+    *tried, own = line.decision_function(with_log_of_spare(changed))
+    np.testing.assert_allclose(changes[has_score], np.array(tried) - own, atol=1e-9)
+    assert set(changes[~has_score]) == {0}

@@ -54,6 +54,9 @@ class DerivedCurves:
     To say that a loan is too small, a larger one must score better even with the higher
     loan-to-value ratio that it brings. Every other feature moves `alone`. So does a derived one:
     its reason is about the ratio, whichever field might change it.
+
+    A trial value may leave a derived feature without a score, as an income below the debt does to
+    the logarithm of their difference. Such a value counts as neither better nor worse.
     """
 
     def __init__(
@@ -66,7 +69,7 @@ class DerivedCurves:
     ) -> None:
         self._trial_values, self.alone, self.inputs = trial_values, alone, inputs
         self._is_input = np.isin(np.arange(len(model.schema)), list(inputs))
-        self._schema = model.schema
+        self._model = model
         moved = {field: [field, *model.schema.derived_from[field]] for field in inputs}
         self._scorer: TrialScorer | MovedTerms = (
             MovedTerms(model.schema, attribution, moved)
@@ -84,14 +87,18 @@ class DerivedCurves:
             )
         for field, block in blocks_by_feature(feature_of_query, is_input):
             trials = trials_of(rows[row_of_query[block]], field, self._trial_values[field])
-            self._schema.follow(trials.reshape(-1, rows.shape[1]), [field])
+            flat = trials.reshape(-1, rows.shape[1])
+            self._model.schema.follow(flat, [field])
             scores = self._scorer.scores(trials, field)
             changes[block] = scores[:, :-1] - scores[:, -1:]
+            if unscored := self._model.unscored_trials(flat, field):
+                lacks = np.isin(np.arange(len(flat)), unscored).reshape(scores.shape)
+                changes[block] = np.where(lacks[:, :-1] | lacks[:, -1:], 0, changes[block])
         return changes
 
 
 class MovedTerms:
-    """What stands in for a TrialScorer in exact mode, where only the terms that move are read."""
+    """A scorer of trials in exact mode, which reads only the terms that the tried field moves."""
 
     def __init__(
         self, schema: Schema, attribution: ExactAttribution, moved: Mapping[int, Collection[int]]

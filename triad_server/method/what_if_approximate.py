@@ -107,7 +107,7 @@ class TrialScorer:
     """
 
     def __init__(self, model: ScoringModel, moved: Mapping[int, Collection[int]]) -> None:
-        self._model, self._moved = model, moved
+        self._model = model
         self._members = [TrialScorer(alone, moved) for alone in model.members]
         self._moved_columns: dict[int, tuple[Ints, ColumnReader]] = {}
         if isinstance(model.predictor, Forest):
@@ -119,7 +119,7 @@ class TrialScorer:
                 self._moved_columns[tried] = places, reader
 
     def scores(self, trials: Floats, feature: int) -> Floats:
-        """Score trials of a feature, as row by trial. A trial that has no score gets NaN."""
+        """Score trials of a feature, as row by trial. A refused trial's score means nothing."""
         model, shape, flat = self._model, trials.shape[:2], trials.reshape(-1, trials.shape[2])
         if isinstance(model.predictor, Ensemble):
             pairs = zip(model.predictor.members, self._members, strict=True)
@@ -132,10 +132,7 @@ class TrialScorer:
         columns = np.array(model.reader.read(trials[:, -1]), order="C")
         swept = reader.read(flat).reshape(*shape, len(places)).transpose(0, 2, 1).copy()
         rows = zip(columns, swept, strict=True)
-        scores = np.array([self._surface(own, [Sweep(places, values)]) for own, values in rows])
-        for at in self._moved[feature]:
-            scores[model.is_unscored(at, flat[:, at]).reshape(shape)] = np.nan
-        return scores
+        return np.array([self._surface(own, [Sweep(places, values)]) for own, values in rows])
 
 
 def blocks_by_feature(feature_of_query: Ints, is_chosen: Bools) -> Iterator[tuple[int, Ints]]:

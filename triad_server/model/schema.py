@@ -153,15 +153,21 @@ class Schema:
         """Refuse each row in which a derived feature has no value that the model can score."""
         errors: dict[int, TriadError] = {}
         for at, expression in self.expressions.items():
-            if not self.features[at].takes_missing:
-                for row in np.flatnonzero(np.isnan(rows[:, at])).tolist():
-                    blanks = [self.names[f] for f in expression.inputs if np.isnan(rows[row, f])]
-                    cause = f" without {name_some(blanks)}" if blanks else ""
-                    problem = "and the model has no score for a missing value"
-                    errors[row] = FeatureError(
-                        self.names[at], f"cannot be computed{cause}, {problem}"
-                    )
-            if expression.refused_infinities:
-                for row in expression.refused_rows(rows, rows[:, at]).tolist():
-                    errors[row] = FeatureError(self.names[at], _INFINITE)
+            blank_rows, infinite_rows = self.refused_rows(rows, at)
+            for row in blank_rows:
+                blanks = [self.names[f] for f in expression.inputs if np.isnan(rows[row, f])]
+                cause = f" without {name_some(blanks)}" if blanks else ""
+                problem = "and the model has no score for a missing value"
+                errors[row] = FeatureError(self.names[at], f"cannot be computed{cause}, {problem}")
+            for row in infinite_rows:
+                errors[row] = FeatureError(self.names[at], _INFINITE)
         return errors
+
+    def refused_rows(self, rows: Floats, derived: int) -> tuple[list[int], list[int]]:
+        """List the rows that have no score as a derived feature is blank, and as it is infinite."""
+        expression, blank, infinite = self.expressions[derived], [], []
+        if not self.features[derived].takes_missing:
+            blank = np.flatnonzero(np.isnan(rows[:, derived])).tolist()
+        if expression.refused_infinities:
+            infinite = expression.refused_rows(rows, rows[:, derived]).tolist()
+        return blank, infinite

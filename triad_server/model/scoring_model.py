@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -120,6 +121,16 @@ class ScoringModel:
         marks = [each.of(values) for each in self._unscored if each.feature == feature]
         unscored: Bools = np.any([np.zeros(len(values)), *marks], axis=0)
         return unscored
+
+    def unscored_trials(self, trials: Floats, field: int) -> list[int]:
+        """List the rows that have no score because of a field, or of a feature derived from it."""
+        derived, found = self.schema.derived_from[field], list[int]()
+        for at in derived:
+            found += chain(*self.schema.refused_rows(trials, at))
+        for marks in self._unscored:
+            if marks.feature == field or marks.feature in derived:
+                found += np.flatnonzero(marks.of(trials[:, marks.feature])).tolist()
+        return found
 
     def what_if(self, row: Floats, feature: int, values: Floats) -> Floats:
         """Score one encoded row with each of `values` for a feature: the feature's what-if curve.
