@@ -162,7 +162,7 @@ class BlackBox:
         own, blank = self.data[name].take(self.anchors), self.blanks[name]
         if own.dtype.kind in "fiu":
             numbers = np.append(own.to_numpy(np.float64, na_value=np.nan), _as_floats(values))
-            numbers[len(own) :][np.isnan(numbers[len(own) :])] = blank
+            numbers[len(own) :][np.isnan(numbers[len(own) :])] = _as_floats([blank])[0]
             # Only pandas' own integer types have a blank.
             checked = numbers if isinstance(own.dtype, np.dtype) else np.nan_to_num(numbers)
             is_whole = ((checked == np.trunc(checked)) & (np.abs(checked) < 2**53)).all()
