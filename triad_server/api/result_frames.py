@@ -101,13 +101,14 @@ def _lists(texts: NDArray[np.object_], starts: Ints, positions: Ints) -> NDArray
 
 
 def _column_of_lists(lists: Iterator[list[str]], count: int) -> NDArray[np.object_]:
-    """Run an iterator of new lists, with the garbage collector paused.
+    """Collect new lists into a column, with the garbage collector paused.
 
-    So many new lists would make the collector search the caller's whole heap for cycles, again and
-    again. That takes longer than explaining the rows, and these lists hold only strings.
+    Making many lists would start repeated collections of the caller's whole heap, which take longer
+    than explaining the rows. The lists hold only strings, so they cannot form a cycle.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
+    # Another thread may be about to end its own pause. Disabling again would then be permanent.
+    if was_enabled := gc.isenabled():
+        gc.disable()
     try:
         return np.fromiter(lists, object, count)
     finally:
