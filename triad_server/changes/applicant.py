@@ -86,7 +86,7 @@ class Applicant:
 
         The bound fails only beside a field that is entangled with this one.
         """
-        if not self._space.adds_columns:
+        if not self._space.is_sum_by_column:
             return np.full(len(trial.steps), -np.inf)
         harms = self._policy.sign * self.scores([trial]) - self._adverse_score
         return np.where(np.isnan(harms), np.inf, harms)

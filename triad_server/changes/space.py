@@ -9,9 +9,10 @@ import numpy as np
 
 from triad_server.changes.influence import Influence
 from triad_server.changes.scales import NumberScale
-from triad_server.changes.surfaces import adds_columns, as_tables, effort_of, surface_of
+from triad_server.changes.surfaces import as_tables, effort_of, surface_of
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, name_some
+from triad_server.method.what_if_approximate import is_sum_by_column
 from triad_server.method.what_if_trees import FixedCurves
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.encoding import MissingSpellings
@@ -124,7 +125,7 @@ class Space:
             self.searched = as_tables(self.scorer)
         self.surface = surface_of(self.searched.predictor)
         self.members, self.parts = effort_of(self.searched.predictor)
-        self.adds_columns = adds_columns(self.searched.predictor)
+        self.is_sum_by_column = is_sum_by_column(self.searched.predictor)
         self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
         self._fields: dict[tuple[str, int], MovableField] = {}

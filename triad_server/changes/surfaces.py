@@ -59,13 +59,6 @@ def effort_of(predictor: Predictor) -> tuple[int, int]:
     return 1, len(predictor.column) if isinstance(predictor, Forest) else predictor.n_columns
 
 
-def adds_columns(predictor: Predictor) -> bool:
-    """Tell whether the score is a sum of addends that each read one column."""
-    if isinstance(predictor, Tables):
-        return all(len(table.columns) == 1 for table in predictor.tables)
-    return isinstance(predictor, Linear)
-
-
 def along(axis: int, n_axes: int, values: Floats) -> Floats:
     """Lay values along one axis of a surface."""
     return values.reshape(-1, *[1] * (n_axes - 1 - axis))

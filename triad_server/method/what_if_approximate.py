@@ -12,6 +12,7 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import ColumnReader
 from triad_server.model.ensemble import Ensemble
 from triad_server.model.forest import Forest
+from triad_server.model.predictor import Predictor
 from triad_server.model.scoring_model import ScoringModel
 
 # Each query makes a copy of its row for each trial value, so this bounds the memory.
@@ -35,10 +36,16 @@ def approximate_curves(model: ScoringModel, trial_values: Floats) -> Curves:
     if isinstance(predictor, Forest):
         kind = CombinationCurves if mixes_features else ForestCurves
         return kind(model, predictor, trial_values)
-    has_pairs = isinstance(predictor, Tables) and any(len(t.columns) > 1 for t in predictor.tables)
-    if isinstance(predictor, Linear | Tables) and not (mixes_features or has_pairs):
+    if is_sum_by_column(predictor) and not mixes_features:
         return AddendCurves(model, trial_values)
     return RescoredCurves(model, trial_values)
+
+
+def is_sum_by_column(predictor: Predictor) -> bool:
+    """Tell whether the score is a sum of addends that each read one column."""
+    if isinstance(predictor, Tables):
+        return all(len(table.columns) <= 1 for table in predictor.tables)
+    return isinstance(predictor, Linear)
 
 
 class MemberCurves:
