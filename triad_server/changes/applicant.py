@@ -18,7 +18,7 @@ _DOUBT = 1e-9
 _WORK_TO_START, _WORK_OF_A_PART = 20_000, 2
 # Making one column, for one pair of steps of entangled fields, takes as long as this many points.
 _WORK_OF_A_COLUMN = 8
-# In the time of a point, a block of rows has this many values copied, or splits decided.
+# Copying this many values of a row, or deciding this many splits, takes as long as one point.
 _PARTS_TO_A_POINT, _BLOCK_ROWS = 4, 1024
 
 # The first and the last of some consecutive steps.
@@ -37,7 +37,7 @@ class Trial(NamedTuple):
         return self.steps / self.field.steps_in_one
 
 
-class _Move(NamedTuple):
+class _SurfaceAxis(NamedTuple):
     """One axis of a surface, and the places on it that the model has no score for."""
 
     sweep: Sweep
@@ -79,12 +79,13 @@ class Applicant:
             (field, steps), rest = _set_apart(trials, entangled[0])
             slices = [self.changed({field: step}).scores(rest) for step in steps]
             return np.stack(slices, entangled[0])
-        return self._scores_along([self._move_of(trial) for trial in trials])
+        return self._scores_along([self._axis_of(trial) for trial in trials])
 
     def harms(self, trial: Trial) -> Floats:
-        """Bound from below what each step adds to the adverse score, whatever else is changed.
+        """Give a lower bound on how much each step raises the adverse score.
 
-        The bound fails only beside a field that is entangled with this one.
+        The bound holds whatever other fields change too, unless one of those fields is entangled
+        with the trial's field. A step that has no score gets infinity.
         """
         if not self._space.is_sum_by_column:
             return np.full(len(trial.steps), -np.inf)
@@ -149,15 +150,15 @@ class Applicant:
             self._space.searched.predictor.score(self._columns[None])[0]
         )
 
-    def _move_of(self, trial: Trial) -> _Move:
+    def _axis_of(self, trial: Trial) -> _SurfaceAxis:
         influence, values = trial.field.influence, trial.values
-        return _Move(influence.sweep(self.row, values), influence.refused(self.row, values))
+        return _SurfaceAxis(influence.sweep(self.row, values), influence.refused(self.row, values))
 
-    def _scores_along(self, moves: Sequence[_Move]) -> Floats:
-        scores = self._space.surface(self._columns, [move.sweep for move in moves])
-        for axis, move in enumerate(moves):
-            if move.refused:
-                scores.swapaxes(0, axis)[move.refused] = np.nan
+    def _scores_along(self, axes: Sequence[_SurfaceAxis]) -> Floats:
+        scores = self._space.surface(self._columns, [axis.sweep for axis in axes])
+        for at, axis in enumerate(axes):
+            if axis.refused:
+                scores.swapaxes(0, at)[axis.refused] = np.nan
         return scores
 
     def _scores_with_a_pair(self, trials: Sequence[Trial], pair: Sequence[int]) -> Floats:
@@ -169,11 +170,11 @@ class Applicant:
         one, other = first.field.influence, second.field.influence
         may_be_refused = one.may_be_refused or other.may_be_refused
         refused = list(self._space.scorer.errors_of(rows)) if may_be_refused else []
-        moves = [_Move(one.sweep_with(other, rows), refused), *map(self._move_of, rest)]
-        return self._scores_along(moves).reshape(sizes).transpose(np.argsort(order))
+        axes = [_SurfaceAxis(one.sweep_with(other, rows), refused), *map(self._axis_of, rest)]
+        return self._scores_along(axes).reshape(sizes).transpose(np.argsort(order))
 
     def _rows_at(self, trials: Sequence[Trial], places: Ints) -> Floats:
-        """Make the row of each of some points of a surface. `places` is axis by point."""
+        """Make an encoded row for each given point of a surface. `places` is axis by point."""
         rows = self.row[None].repeat(places.shape[1], axis=0)
         for trial, its_places in zip(trials, places, strict=True):
             rows[:, trial.field.at] = trial.values[its_places]
@@ -216,9 +217,10 @@ def are_entangled(one: MovableField, other: MovableField) -> bool:
 
 
 def entangled_axes(trials: Sequence[Trial]) -> list[int]:
-    """List the axes whose field is entangled with another, with the best one to hold fixed first.
+    """List the axes whose field is entangled with another, starting with the best axis to fix.
 
-    That is the one that meets the most others, since fixing it frees them, and then the shortest.
+    Fixing a field lets its partners vary independently, so the axis with the most partners comes
+    first. Between axes with equally many partners, the axis with fewer steps comes first.
     """
     ranks = [
         (-partners, len(steps), axis)

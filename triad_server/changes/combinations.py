@@ -30,8 +30,8 @@ class Side(NamedTuple):
     """One side of a block of combinations: a step from each of some cells of one lever.
 
     `shares` is None unless the field is supplied, and then has each cell's share of the training
-    values. `least` is the least shift that the side can add to a plan. `harms` are as
-    `Applicant.harms` gives them.
+    values. `least` is the least shift that the side can add to a plan. `harms` has a lower bound
+    on how much each step raises the adverse score.
     """
 
     trial: Trial
@@ -162,8 +162,8 @@ class Combinations:
     def _halves(self, block: Block, axes: Sequence[int], start: int) -> list[Block]:
         """Divide a block that is too large across one of some axes, with the least shift first.
 
-        Entangled fields cost a walk of the trees for each step of the one that is held fixed, so
-        that side is divided first. Otherwise the longest side is.
+        Entangled fields cost a walk of the trees for each step of the first entangled side, so that
+        side is divided first. In a block without entangled fields, the longest side is divided.
         """
         trials, sizes = [side.trial for side in block], [len(side.shifts) for side in block]
         axes = [axis for axis in axes if sizes[axis] > 1]

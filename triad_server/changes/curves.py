@@ -12,7 +12,7 @@ from triad_server.reasons.levers import Lever
 
 # Each round divides a gap into at least this many, so the rounds can pin down any step of a scale.
 _PARTS_OF_A_GAP, _MOST_ROUNDS = 8, 20
-# A round of this many parts takes little longer than a round of a few.
+# A round with few gaps makes this many parts in all, which takes little longer than making a few.
 _PARTS_OF_A_ROUND = 256
 # Steps are described this many at a time, since each may need a copy of the applicant's row.
 _BLOCK_STEPS = 2048

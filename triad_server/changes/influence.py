@@ -86,10 +86,10 @@ class Influence:
 
     def sweep(self, row: Floats, values: Floats) -> Sweep:
         """Compute the columns for a row whose field takes each of some values."""
-        if self._is_unchanged and not self.is_indirect:
-            return Sweep(self.columns, values[None].repeat(len(self._columns), axis=0))
         if self.is_indirect:
             return Sweep(self.columns, self._reader.read(self._trials(row, values)).T.copy())
+        if self._is_unchanged:
+            return Sweep(self.columns, values[None].repeat(len(self._columns), axis=0))
         return Sweep(self.columns, self._reader_of_values.read(values[:, None]).T.copy())
 
     def sweep_with(self, other: "Influence", rows: Floats) -> Sweep:

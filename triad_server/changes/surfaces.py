@@ -17,7 +17,7 @@ from triad_server.model.forest import Forest
 from triad_server.model.predictor import Predictor
 from triad_server.model.scoring_model import ScoringModel
 
-# With fewer scores than this, looking for runs costs more than it saves.
+# With fewer scores than this, looking for runs of equal scores costs more than it saves.
 _FEWEST_IN_RUNS = 1000
 
 # Takes a row's own columns, and sweeps that share no column. Gives an axis for each sweep.
@@ -83,7 +83,7 @@ def _of_tables(predictor: Tables, own: Floats, sweeps: Sequence[Sweep]) -> Float
         found: Floats = table.scores[tuple(slots)]
         return found
 
-    # Changes of one shape are added up first, since only their total need fill the whole surface.
+    # Changes with the same shape are summed first, so that each shape is broadcast only once.
     swept, changes = _swept_columns(sweeps), dict[tuple[int, ...], Floats]()
     for table in predictor.tables:
         if not swept.keys().isdisjoint(table.columns):

@@ -119,9 +119,10 @@ class Source(ABC):
         return None
 
     def codes_for_missing(self) -> Mapping[str, float]:
-        """Find, by field, a number that the model's steps turn into a blank, but also read.
+        """Find each field's code, such as -999, that only some of the model's columns make blank.
 
-        It cannot be encoded as a blank, which may get another score.
+        Another column, such as a flag, reads the code as a number. So the code and a real blank may
+        get different scores, and the code cannot be encoded as a blank.
         """
         return {}
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from triad_server.errors import ModelError
 
 SEND_AS_NUMBER = (
-    "If your steps read a date or an amount from text, move that out of them, and have callers "
-    "send the number, which needs no refit"
+    "If your steps parse a date or an amount from text, remove the parsing and have callers send "
+    "the number. The model needs no refit"
 )
 # XGBoost begins an error with the time and a source line, and CatBoost with a source line.
 _ORIGIN = re.compile(r"^(\[[0-9:]+\] \S+|.*?\.(cpp|h):\d+:) ")

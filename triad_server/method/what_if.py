@@ -55,8 +55,8 @@ class DerivedCurves:
     loan-to-value ratio that it brings. Every other feature moves `alone`. So does a derived one:
     its reason is about the ratio, whichever field might change it.
 
-    A trial value may leave a derived feature without a score, as an income below the debt does to
-    the logarithm of their difference. Such a value counts as neither better nor worse.
+    A trial value may leave a derived feature without a score: log(income - debt) has none when the
+    trial income is below the debt. Such a trial counts as neither better nor worse.
     """
 
     def __init__(

@@ -265,7 +265,8 @@ def walk_boxes(
     """Add the trees to `scores`, along whose axis `axes[i]` column `columns[i]` takes `values[i]`.
 
     A row of `swept` describes a column: 1 more than its axis, and its row of `values`. A row of
-    `stack` is a node, and its box's start and end on each axis.
+    `stack` is a node, and its box's start and end on each axis. `order_ends` has the shape of
+    `values`, and is filled by `mark_order`.
     """
     for at in range(len(columns)):
         swept[columns[at], 0], swept[columns[at], 1] = 1 + axes[at], at
@@ -297,7 +298,7 @@ def walk_boxes(
 
 
 def mark_order(values: Floats, count: int, ends: Ints) -> None:
-    """Find, from each value on, where the values stop only rising or only falling."""
+    """Set `ends[i]` to the end of the longest monotonic run of values that starts at `i`."""
     rise_end = fall_end = ends[count - 1] = count
     for at in range(count - 1, 0, -1):
         rise_end = rise_end if values[at - 1] <= values[at] else at

@@ -202,10 +202,12 @@ def principal_reasons(
         features = [feature for own_factor, feature in adverse if own_factor == factor]
         if not features:
             continue
+        # A compiled call is slow to pass arrays, so the two calls below avoid that where they can.
         if len(features) > 1:
             features = largest_features_first(features, gaps)
         largest = features[0]
-        code, subtype = code_and_group(applicant.values[largest], applicant.mostly_density[largest])
+        value, mostly_density = applicant.values[largest], applicant.mostly_density[largest]
+        code, subtype = code_and_subtype(value, mostly_density)
         if needs_a_share and gap < standards.min_shares[subtype] * total_gap:
             continue
         reasons.append(CitedFactor(code, gap, subtype, features))
@@ -254,7 +256,7 @@ def largest_first(gap: float) -> float:
     return round(steps) if steps > -(2.0**53) else steps
 
 
-def code_and_group(value: ValueFacts, mostly_density: bool) -> tuple[int, int]:
+def code_and_subtype(value: ValueFacts, mostly_density: bool) -> tuple[int, int]:
     """Choose a factor's code and Subtype, from the value of its largest feature."""
     if value.missing:
         return value.code, MISSING

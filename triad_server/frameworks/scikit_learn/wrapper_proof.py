@@ -61,7 +61,7 @@ def answers_of(
 
 def _own_columns(wrapper: Any, needed: Sequence[str], frame: pd.DataFrame) -> Any:
     """Select the user's own columns for the wrapper, in float64 as TRIAD scores them."""
-    # A first step that does not record its inputs is given all the columns.
+    # `needed` is empty if a pipeline's first step does not record its inputs. Pass every column.
     needed = needed or list(frame.columns)
     known = list(getattr(wrapper, "feature_names_in_", needed))
     # A wrapper may take its names from one member, which may have changed their spelling.
