@@ -111,6 +111,19 @@ def test_a_line_is_crossed_where_algebra_says_even_from_outside_the_range(own):
     assert (change.value, change.low, change.high) == (40_000, 5000, 40_960)
 
 
+@pytest.mark.parametrize("own", [90_000.0, 1e25, 1e300])
+def test_a_huge_value_does_not_hide_a_plan_of_two_changes(own):
+    amounts = np.random.default_rng(0).integers(1000, 100_000, (500, 2)).astype(float)
+    bad = (np.random.default_rng(1).logistic(size=500) < amounts.sum(axis=1) / 2e4 - 5).astype(int)
+    line = LogisticRegression().fit(amounts, bad)
+    line.coef_[:], line.intercept_[:] = 1 / 16384, -5.0  # The score is -1 at a sum of 65,536.
+    fitted = fit_bagged(line, amounts, bad, n_bags=2, progress=False)
+    model = TriadExplainer(fitted, amounts, adverse="high", cutoff=-1.0)._model
+    model = with_levers(model, tuple(Lever(name, Move.DOWN) for name in model.schema.names))
+    (answer,) = what_would_change(model, np.array([[own, 90_000.0]]))
+    assert [len(plan.changes) for plan in answer.plans] == [2]
+
+
 def test_bounds_finer_than_a_step_get_their_number_or_a_refusal(gam):
     rows = encode_all(X.dropna()[:60], gam.encoders)
 

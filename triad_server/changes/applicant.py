@@ -93,7 +93,10 @@ class Applicant:
         return np.where(np.isnan(harms), np.inf, harms)
 
     def may_be_approved(self, harm: float) -> bool:
-        return not self._adverse_score + harm > self._highest_approved + self._doubt
+        """Tell whether a change that raises the adverse score by `harm` may end in approval."""
+        # A harm is a difference from the applicant's score, so its roundoff grows with the score.
+        doubt = self._doubt + _DOUBT * abs(self._adverse_score)
+        return not self._adverse_score + harm > self._highest_approved + doubt
 
     def approves(self, trials: Sequence[Trial]) -> Bools:
         """Mark the approved combinations. The guard's evaluator decides those near the cutoff."""
