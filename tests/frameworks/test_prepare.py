@@ -469,7 +469,7 @@ def test_a_code_is_a_blank_for_a_ratio_that_reads_it_afterwards():
     assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
 
 
-def test_a_code_that_is_flagged_and_then_blanked_is_cited_as_missing():
+def test_a_code_that_is_flagged_and_then_blanked_is_cited_as_missing(tmp_path):
     def prepare(frame):
         pay = frame["pay"]
         return pd.DataFrame({"flag": pay == 365_243, "pay": pay.replace(365_243, np.nan)})
@@ -482,6 +482,16 @@ def test_a_code_that_is_flagged_and_then_blanked_is_cited_as_missing():
     result = TriadExplainer(fitted, frame, adverse="high").explain(new)
     assert result.scores["raw_score"].to_numpy() == approx(own_scores(model, prepare(new)))
     assert result.reasons()["code"].iloc[0] == "pay_MISSING"
+
+    catalog = tmp_path / "catalog.toml"
+    wording = 'either_way = true\ncodes = { PAY = "Pay", NO_PAY = "No pay on file" }\n'
+    wording += '[features.pay]\ncode = "PAY"\nmissing_code = "NO_PAY"\n'
+    catalog.write_text(wording)
+    with pytest.raises(ValueError, match="takes 365243 in 'pay' for a blank") as refusal:
+        TriadExplainer(fitted, frame, adverse="high", catalog=catalog)
+    catalog.write_text(wording + str(refusal.value).partition("catalog: ")[2])
+    result = TriadExplainer(fitted, frame, adverse="high", catalog=catalog).explain(new)
+    assert result.reasons()["code"].iloc[0] == "NO_PAY"
 
 
 def test_the_build_warns_of_ordinary_applicants_who_will_get_an_error(caplog):
@@ -556,8 +566,9 @@ def test_arithmetic_that_overflows_a_small_integer_type_is_refused_with_the_caus
 def test_an_expression_must_reproduce_a_column():
     with pytest.raises(ModelError, match="'burden' does not reproduce"):
         behind(with_burden, trees, derive={"burden": "loan / (pay + 100)"})
+    model = logistic().fit(binned(X.copy()), BAD)
     with pytest.raises(InputError, match=r"'other'.* makes no column"):
-        behind(binned, derive={"other": "loan / pay"})
+        fit_bagged(model, X, BAD, prepare=binned, derive={"other": "loan / pay"})
 
 
 def leaking(frame):

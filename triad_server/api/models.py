@@ -6,7 +6,11 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from triad_server.api.arguments import checked
-from triad_server.build.derived_columns import DerivedColumns, with_derived_inputs
+from triad_server.build.derived_columns import (
+    DerivedColumns,
+    require_each_used,
+    with_derived_inputs,
+)
 from triad_server.build.fitted import FittedModel, tie_to_data, without_disproved_doubts
 from triad_server.build.fitting import Design, fit_model, frame_to_fit, on_fields
 from triad_server.build.own_types import require_reading_alike
@@ -179,8 +183,9 @@ def fit_bagged(
     frame = as_frame(X, None if prepare else trained.feature_names or None)
     if prepare:
         prepare, frame = with_derived_inputs(prepare, frame, derive or {})
-    trained, derive = with_preparation(trained, prepare, derive or {})
-    fitted = tie_to_data(trained, frame, impute=impute, keep=keep, derive=derive)
+    trained, outside_steps = with_preparation(trained, prepare, derive or {})
+    fitted = tie_to_data(trained, frame, impute=impute, keep=keep, derive=outside_steps)
+    require_each_used(fitted.source.model, derive or {})
     require_reading_alike(fitted, X, frame)
     fitted = with_replicas(fitted, frame, y, sample_weight, bagging)
     return without_disproved_doubts(fitted, frame, y, bagging)

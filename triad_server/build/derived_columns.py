@@ -1,7 +1,7 @@
 """The training data's columns for derived features: computed, and proved against any it has."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
 from itertools import compress
 from typing import Any
@@ -89,7 +89,7 @@ class DerivedColumns:
         """Make a model that was given these columns compute them from the fields."""
         if not self.derive:
             return source
-        steps = {name for text in self.derive.values() for name in names_in(text)}
+        steps = _names_read_by(self.derive)
         for name in self.derive:
             if name not in source.model.schema.positions and name not in steps:
                 features = name_some(source.model.schema.names)
@@ -114,19 +114,16 @@ def with_derived_inputs(
     return deriving_first, frame.drop(columns=held)
 
 
-def require_each_used(model: ScoringModel) -> None:
+def require_each_used(model: ScoringModel, derive: Derive) -> None:
     """Refuse a derived feature that is behind no column, and is no step toward another feature."""
     read = {at for column in model.columns for at in column.features}
-    expressions = model.schema.expressions
-    for at in sorted(expressions.keys() - read):
-        others = (each for other, each in expressions.items() if other != at)
-        if not any(_holds(each, expressions[at]) for each in others):
-            raise cannot_derive(model.schema.names[at], "the preprocessing makes no column from it")
+    for at in sorted(model.schema.expressions.keys() - read):
+        if (name := model.schema.names[at]) not in _names_read_by(derive):
+            raise cannot_derive(name, "the preprocessing makes no column from it")
 
 
-def _holds(whole: Expression, part: Expression) -> bool:
-    is_part = replace(whole, refused_infinities=()) == part
-    return is_part or any(_holds(operand, part) for operand in whole.operands)
+def _names_read_by(derive: Derive) -> set[str]:
+    return {name for text in derive.values() for name in names_in(text)}
 
 
 def _with_common_levels(feature: Feature, values: Floats) -> Feature:

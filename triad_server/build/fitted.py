@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from triad_server.build.data_checks import require_own_data
-from triad_server.build.derived_columns import DerivedColumns, require_each_used
+from triad_server.build.derived_columns import DerivedColumns
 from triad_server.build.doubts import Doubt, open_doubts, trains_again_alike
 from triad_server.build.dummies import behind_dummies
 from triad_server.build.dummy_models import DummySource
@@ -116,7 +116,6 @@ def tie_to_data(
     derived = DerivedColumns.of(frame, derive or {}, categorical, impute, header)
     as_trained = filled_frame(derived.added_to(frame), impute or {})
     source = behind_dummies(model, as_trained).tie(as_trained, categorical)
-    require_each_used(source.model)
     doubts = [*derived.doubts, *(source.doubts if isinstance(source, DummySource) else ())]
     return FittedModel(derived.around(source), impute=dict(impute or {}), keep=keep, doubts=doubts)
 

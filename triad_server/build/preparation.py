@@ -24,6 +24,7 @@ from triad_server.build.screening import warn_of_features
 from triad_server.build.stray_codes import warn_of_stray_codes
 from triad_server.build.wording import (
     placeholder_catalog,
+    require_codes_for_missing,
     require_true_wording,
     with_codes_for_missing,
 )
@@ -102,6 +103,7 @@ def prepare(
     codes = fitted.source.codes_for_missing()
     catalog = settings.catalog or with_codes_for_missing(Catalog.from_names(schema.names), codes)
     catalog.check_fits(schema, scorer.scored_features)
+    require_codes_for_missing(catalog, codes)
     if scores is None:
         refuse_doubts(fitted.doubts, fitted.impute)
         require_no_offset(fitted)

@@ -1,5 +1,6 @@
 """Whether a catalog has true wording for a model's letters, and placeholders that are true."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.engine.reference import NO_PROFILE, Reference
 from triad_server.errors import CatalogError, name_some
 from triad_server.model.arrays import Floats, Ints, starts_of
+from triad_server.model.encoding import level_text
 from triad_server.model.schema import Schema
 from triad_server.reasons.catalog import Catalog, SpecialValue
 from triad_server.reasons.notice import Caution
@@ -69,12 +71,24 @@ def placeholder_catalog(
 
 
 def with_codes_for_missing(catalog: Catalog, codes: Mapping[str, float]) -> Catalog:
-    """Word each field's code as that field's blank is worded."""
+    """Give each field's code for missing, such as -999, the reason code of that field's blank."""
     features = dict(catalog.features)
     for name in codes.keys() & features.keys():
         special = SpecialValue(codes[name], features[name].missing_code, missing=True)
         features[name] = replace(features[name], special=(special,))
     return replace(catalog, features=features)
+
+
+def require_codes_for_missing(catalog: Catalog, codes: Mapping[str, float]) -> None:
+    """Refuse a catalog that would cite a code for missing as if it were an ordinary number."""
+    for name, code in codes.items():
+        if name in catalog.features and all(s.value != code for s in catalog.specials_of(name)):
+            value, reason = level_text(code), json.dumps(catalog.features[name].missing_code)
+            raise CatalogError(
+                f"the preprocessing takes {value} in {name_some([name])} for a blank, so add this "
+                "to that feature's entry in the catalog: "
+                f"special = [{{ value = {value}, code = {reason}, missing = true }}]"
+            )
 
 
 def starter_catalog(model: PreparedModel) -> Catalog:

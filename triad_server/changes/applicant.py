@@ -181,7 +181,7 @@ class Applicant:
         rows = self.row[None].repeat(places.shape[1], axis=0)
         for trial, its_places in zip(trials, places, strict=True):
             rows[:, trial.field.at] = trial.values[its_places]
-        self._space.scorer.schema.follow(rows, [trial.field.at for trial in trials])
+        self._space.scorer.schema.update_derived(rows, [trial.field.at for trial in trials])
         return rows
 
     def _rows_with(self, plans: Sequence[Steps]) -> Floats:

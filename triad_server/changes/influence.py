@@ -130,7 +130,7 @@ class Influence:
     def _trials(self, row: Floats, values: Floats) -> Floats:
         trials = row[None].repeat(len(values), axis=0)
         trials[:, self._at] = values
-        self._scorer.schema.follow(trials, [self._at])
+        self._scorer.schema.update_derived(trials, [self._at])
         return trials
 
     def _passing_inputs(self, column: AnyColumn) -> set[int]:

@@ -88,7 +88,7 @@ class DerivedCurves:
         for field, block in blocks_by_feature(feature_of_query, is_input):
             trials = trials_of(rows[row_of_query[block]], field, self._trial_values[field])
             flat = trials.reshape(-1, rows.shape[1])
-            self._model.schema.follow(flat, [field])
+            self._model.schema.update_derived(flat, [field])
             scores = self._scorer.scores(trials, field)
             changes[block] = scores[:, :-1] - scores[:, -1:]
             if unscored := self._model.unscored_trials(flat, field):

@@ -15,7 +15,8 @@ MAX_NODES, MAX_DEPTH = 256, 32
 TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
 # A feature is never infinite. A tree takes this number for infinity, in float32 too.
 NEARLY_INFINITE = 1e30
-FOR_INFINITY = "if(b == 0, 1e30 * (a / abs(a)), a / b)"
+FOR_INFINITY_OF = "if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b})"
+FOR_INFINITY = FOR_INFINITY_OF.format(a="a", b="b")
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
@@ -144,7 +145,7 @@ class Expression:
         return sorted(branches.intersection(self.required_inputs))
 
     def _unless_missing(self, inputs: Floats) -> Floats | float:
-        """Compute the values, with NaN even if only a branch that is not taken lacks an input."""
+        """Compute the values. A missing input gives NaN, even in a branch that is not taken."""
         values = self._of_columns(inputs)
         for at in self._inputs_of_branches:
             values = np.where(np.isnan(inputs[:, at]), np.nan, values)

@@ -144,7 +144,7 @@ class Schema:
                 derived[field].append(at)
         return derived
 
-    def follow(self, rows: Floats, fields: Iterable[int]) -> None:
+    def update_derived(self, rows: Floats, fields: Iterable[int]) -> None:
         """Compute anew, in place, the features that are derived from some changed fields."""
         for at in {at for field in fields for at in self.derived_from[field]}:
             rows[:, at] = self.expressions[at].evaluate(rows)
@@ -164,7 +164,7 @@ class Schema:
         return errors
 
     def refused_rows(self, rows: Floats, derived: int) -> tuple[list[int], list[int]]:
-        """List the rows that have no score as a derived feature is blank, and as it is infinite."""
+        """Return two lists of refused rows: where a derived feature is blank, and infinite."""
         expression, blank, infinite = self.expressions[derived], [], []
         if not self.features[derived].takes_missing:
             blank = np.flatnonzero(np.isnan(rows[:, derived])).tolist()

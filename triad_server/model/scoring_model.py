@@ -139,7 +139,7 @@ class ScoringModel:
         """
         trials = np.tile(row, (len(values), 1))
         trials[:, feature] = values
-        self.schema.follow(trials, [feature])
+        self.schema.update_derived(trials, [feature])
         moved = {feature, *self.schema.derived_from[feature]}
         changed = np.flatnonzero([not moved.isdisjoint(each.features) for each in self.columns])
         own, tried = self.reader.read(row[None])[0], self.reader.read(trials)

@@ -46,7 +46,9 @@ class Confirmer:
             # A blank or a special value has no place among the others, so all of them are tried.
             neighbours.append(own.neighbours(each.intervals.points) * each.intervals.ordinary)
         self._values = np.array([own.values for own in trials])
-        self._rows = np.array([own.rows for own in trials])
+        # A trial value can fall in a gap of the training values, where the model has no score.
+        unscored = [scorer.is_unscored(at, own.values) for at, own in enumerate(trials)]
+        self._rows = np.where(unscored, 0, [own.rows for own in trials])
         self._harms, self._is_level = np.array(harms), [own.feature.categorical for own in facts]
         # By interval: the trial values before `_lower` and those from `_higher` on are tried.
         lower, higher = np.hstack(neighbours)

@@ -222,7 +222,7 @@ def unfitted(step: Any, kept: Collection[int], refit: Refit | None) -> Any:
         joined.transformer_weights = {name: weights[name] for name in names if name in weights}
     else:
         # Each branch keeps the columns that it had in training, even if a selector chose them.
-        # They go by name if they have names, since the step may be given more columns than it saw.
+        # Columns go by name where possible, since the step may get more columns than in training.
         labels = list(getattr(step, "feature_names_in_", range(step.n_features_in_)))
         chosen = [(name, inner, [labels[at] for at in own or ()]) for name, inner, own in branches]
         joined.transformers = [branch for branch in chosen if branch[0] != "remainder"]

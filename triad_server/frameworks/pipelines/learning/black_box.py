@@ -18,7 +18,7 @@ from triad_server.model.columns import NO_SCORE
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.expressions import made_finite
 
-# pandas takes about as long over a column as over thousands of its values, so calls are made large.
+# pandas has a high fixed cost for each column, so each call is given many rows.
 _CELLS_A_CALL = 2**22
 
 # The values of some fields, by name. None or NaN is a blank.

@@ -51,7 +51,7 @@ class BlankProbe:
         return None if differing(own, own[:1]).any() else found[:1]
 
     def refuses_needlessly(self) -> bool:
-        """Tell whether the feature refuses a blank only because the steps score it in many ways."""
+        """Tell whether a blank is refused only because the steps give blanks varying scores."""
         refuses = not self.study.schema.features[self.at].takes_missing
         return refuses and self._rows_of_blanks is not None
 

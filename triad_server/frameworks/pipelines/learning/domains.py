@@ -247,7 +247,7 @@ def rows_at_constants(box: BlackBox, names: Iterable[str], constants: Constants)
 
 
 def _around_constants(constants: Constants, low: float, high: float) -> tuple[Floats, Floats]:
-    """List the constants in a range, and trials: a blank, and then below, at and above those."""
+    """Return the constants in a range, and the trials: a blank, then below, at and above each."""
     values = constants.numbers
     step = 1e-6 * np.maximum(np.abs(values), 1)
     usable = (low <= values - step) & (values + step <= high)

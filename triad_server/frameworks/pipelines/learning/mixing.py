@@ -104,7 +104,7 @@ class Steering:
 
 
 class Misfit(NamedTuple):
-    """How badly a column follows a formula. The least, as tuples compare, is the best.
+    """How badly a column follows a formula. Misfits compare as tuples, and smaller is better.
 
     `breaks` leaves out the made-up rows with an infinite step, since those can get an error.
     """
@@ -168,7 +168,7 @@ def source_among(study: "Study", column: int, fields: Sequence[int]) -> int | No
 
 
 def may_follow_a_derived_feature(study: "Study", column: int, field: int) -> bool:
-    """Tell whether, on the training rows, a column is a function of one that reads this field."""
+    """Tell whether, in training, a column is a function of a feature derived from this field."""
     return any(
         not _breaks(study.rows[:, at], study.box.training_rows[:, column])
         for at, expression in study.schema.expressions.items()
@@ -177,7 +177,7 @@ def may_follow_a_derived_feature(study: "Study", column: int, field: int) -> boo
 
 
 def _breaks(derived: Floats, values: Floats) -> float:
-    """Count the signs that a column is no function of a feature.
+    """Count the signs that a column is not a function of a feature.
 
     Such a function has one value where the feature is missing. Elsewhere it seldom changes
     direction, or else it is binned, and seldom returns to a value that it has left.

@@ -28,7 +28,7 @@ _HOW_TO_REPRODUCE = (
 
 
 class Unproved(ModelError):
-    """Some columns are no functions of their own fields. The message is about the first."""
+    """Some columns are not functions of their own fields. The message names the first column."""
 
     targets: Sequence[Target]
 
@@ -88,7 +88,8 @@ def _failing_applicants(study: Study) -> str:
         return "made-up applicants, though it takes each of their values alone"
     return (
         f"some values of {name_some(limited)}, and a field that only feeds a derived feature "
-        "cannot refuse a value. Leave out any check of its range, or give a blank there"
+        "cannot refuse a value. Remove any range check on that field, or make the steps return a "
+        "blank for such values"
     )
 
 

@@ -174,7 +174,7 @@ def _fields_behind(box: BlackBox) -> dict[str, Bools]:
 def _widen_beyond_training(
     box: BlackBox, reached: dict[str, Bools], constants: Constants
 ) -> set[str]:
-    """Add to `reached` what each field's unusual values change. Return the fields that take all."""
+    """Add to `reached` what unusual values change. Return the fields that never failed."""
     groups = {name: unusual_values(box.data[name], constants) for name in reached}
     joined = {name: list(chain(*own)) for name, own in groups.items()}
     found = dependence.fields_behind_trials(box, joined)

@@ -19,6 +19,7 @@ from triad_server.model.arrays import Floats
 from triad_server.model.derivation import Derive
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import parse_expression, quoted_name
+from triad_server.model.expressions import FOR_INFINITY_OF
 from triad_server.model.schema import Feature
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ _OF_TWO = (
     "{a} / if({b} == 0, 1, {b})",
     "{a} / max({b}, 1)",
     "if({b} == 0 and {a} != 0, 0, {a} / {b})",
-    "if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b})",
+    FOR_INFINITY_OF,
     # np.where gives its 0 even if the numerator is blank, which only a fill can say.
     "if(fill({b}, 0) > 0, fill({a} / {b}, 0 / 0), 0)",
     "if(fill({b}, 1) != 0, fill({a} / {b}, 0 / 0), 0)",
@@ -159,7 +160,7 @@ def _row_statistics(names: Sequence[str]) -> Iterator[str]:
 
 
 def _fill_of(study: "Study", column: int, field: int) -> str | None:
-    """Find the one constant in the user's code that gives the column a blank's value."""
+    """Find the one constant in the user's code that gives the same column value as a blank."""
     if study.schema.features[field].categorical:
         return None
     constants, domain = study.constants, study.domains[field]
