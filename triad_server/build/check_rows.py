@@ -15,6 +15,7 @@ from triad_server.method.attribution import Mode
 from triad_server.model.arrays import Floats
 from triad_server.model.forest import ZERO_BAND
 from triad_server.model.schema import Feature
+from triad_server.model.text_forms import TextForm
 
 # Fewer in approximate mode, where a row costs a hundred times as much to replay.
 _ROWS = {"exact": 256, "approximate": 96}
@@ -36,7 +37,7 @@ def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRow
         always, others = (
             _levels(feature, source.typed_levels(feature))
             if feature.categorical
-            else _numbers(fitted.scorer.edges(at))
+            else _numbers(fitted.scorer.edges(at), feature.text_form)
         )
         if not feature.categorical:
             always, others = (_with_a_score(fitted, training[0], at, v) for v in (always, others))
@@ -45,6 +46,10 @@ def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRow
         columns.append([pool[place % len(pool)] for place in random.permutation(n_rows)])
     columns, derived = with_derivable_values(fitted.schema, columns, training, random)
     columns, derived = _where_scored(fitted, columns, derived)
+    for at, form in enumerate(feature.text_form for feature in features):
+        columns[at] = (
+            form.write(np.array(columns[at], np.float64)).tolist() if form else columns[at]
+        )
     frame = pd.DataFrame(
         {
             f.name: _as_given(source, f, column)
@@ -59,10 +64,13 @@ def check_rows_of(fitted: FittedModel, mode: Mode, training: Floats) -> CheckRow
     return CheckRows(values, source.library_scores(frame), source.scored_by, contributions)
 
 
-def _numbers(edges: Floats) -> _Candidates:
+def _numbers(edges: Floats, form: TextForm | None) -> _Candidates:
     edges = edges[np.abs(edges) < _LARGEST_EDGE]
     around = np.concatenate((edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)))
-    return [0.0, ZERO_BAND, -ZERO_BAND], np.append(around, _PLAIN_NUMBERS).tolist()
+    always, others = np.array([0.0, ZERO_BAND, -ZERO_BAND]), np.append(around, _PLAIN_NUMBERS)
+    if form:
+        always, others = form.rounded_down(always[:1]), np.unique(form.rounded_down(others))
+    return always.tolist(), others.tolist()
 
 
 def _with_a_score(fitted: FittedModel, row: Floats, at: int, values: list[object]) -> list[object]:
@@ -98,7 +106,9 @@ def _as_given(source: Source, feature: Feature, column: list[object]) -> "pd.Ser
     if isinstance(fill, str):
         fill = source.typed_levels(feature)[feature.levels.index(fill)]
     filled = [fill if value is None else value for value in column]
-    return pd.Series(filled, dtype=object if feature.categorical else np.float64)
+    return pd.Series(
+        filled, dtype=object if feature.categorical or feature.text_form else np.float64
+    )
 
 
 def _contributions(source: Source, frame: pd.DataFrame) -> Floats:

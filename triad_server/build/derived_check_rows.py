@@ -1,5 +1,7 @@
 """The check rows' values for fields that feed derived features."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from triad_server.errors import ModelError
@@ -25,7 +27,8 @@ def with_derivable_values(
     """
     if not schema.expressions:
         return columns, []
-    pairs = zip(schema.fields, columns, strict=True)
+    # The made-up dates and amounts are still numbers here.
+    pairs = zip((replace(f, text_form=None) for f in schema.fields), columns, strict=True)
     rows = np.column_stack([FeatureEncoder(f).encode_column(column)[0] for f, column in pairs])
     usual = {at: _usual_values(schema, at, training[:, at]) for at in sorted(schema.inputs)}
     cells, redrawn = np.array(columns, dtype=object).T, np.arange(len(rows)) % 2 == 1
@@ -46,7 +49,8 @@ def _usual_values(schema: Schema, at: int, values: Floats) -> Floats:
     """Round a numeric field's middle quantiles to two digits, which are no applicant's own."""
     if schema.features[at].categorical or np.isnan(values).all():
         return np.empty(0)
-    return np.array([float(f"{value:.2g}") for value in np.nanquantile(values, _QUANTILES)])
+    usual = np.array([float(f"{value:.2g}") for value in np.nanquantile(values, _QUANTILES)])
+    return form.rounded_down(usual) if (form := schema.features[at].text_form) else usual
 
 
 def _unscorable(schema: Schema, rows: Floats) -> Bools:

@@ -26,6 +26,7 @@ from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
 from triad_server.model.states import Support
 from triad_server.model.terms import Axis
+from triad_server.model.text_forms import text_form
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.rule_set import Rule, RuleSet
@@ -91,6 +92,7 @@ def schema_from(messages: Iterable[shared.EncodedFeature]) -> Schema:
             fill=fill if isinstance(fill, str | float) else None,
             negative_fractions_unseen=message.negative_fractions_unseen,
             missing_marker=message.missing_marker if message.HasField("missing_marker") else None,
+            text_form=text_form(feature.text_form) if feature.text_form else None,
         )
 
     return Schema(tuple(map(feature_from, messages)))

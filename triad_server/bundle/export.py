@@ -118,6 +118,7 @@ def _feature_encoding(feature: Feature) -> dict[str, object]:
     described["takes_missing"] = feature.takes_missing
     optional = {
         "impute": feature.fill,
+        "text_form": feature.text_form and feature.text_form.example,
         "missing_marker": feature.missing_marker,
         "negative_fractions_unseen": feature.negative_fractions_unseen or None,
     }

@@ -48,6 +48,7 @@ def model_digest(model: ScoringModel) -> str:
     ]
     rest: list[object] = [model.link.kind.value, model.link.scale, encoding]
     rest += map(_as_list, model.schema.expressions.values())
+    rest += ([f.name, f.text_form.example] for f in model.schema.features if f.text_form)
     # Hash the identity and the rest as one JSON list. A long identity goes in pieces, so that other
     # threads can take the GIL meanwhile.
     identity, hashed = identity_of(model), hashlib.sha256(b'["')

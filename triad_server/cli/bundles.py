@@ -55,10 +55,10 @@ def inspect(bundle: BundlePath) -> None:
     features = (
         (
             feature.name,
-            "categorical" if feature.categorical else "numeric",
+            feature.kind,
             _levels_text(shown[feature.name])
             if feature.categorical
-            else f"{seen.low:g} to {seen.high:g}",
+            else " to ".join(feature.as_date(end) or f"{end:g}" for end in (seen.low, seen.high)),
             "yes" if seen.missing_seen else "no",
             "" if feature.fill is None else str(feature.fill),
         )

@@ -183,7 +183,7 @@ def _encoded(
         if plain[at] and not encoder.takes_numbers:
             rows[:, at] = encoder.with_blanks(rows[:, at])
         refused = infinite[at]
-        if not encoder.feature.takes_missing:
+        if not encoder.feature.takes_missing or encoder.feature.text_form:
             refused = encoder.refuses(rows[:, at]).any()
         if refused or not plain[at]:
             others.append(at)
@@ -288,7 +288,7 @@ def _columns_named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _encode_column(column: "pd.Series[Any]", encoder: FeatureEncoder) -> tuple[Floats, RowErrors]:
-    if _is_unsupported_type(column):
+    if _is_unsupported_type(column) and not encoder.feature.text_form:
         return encoder.encode_repeats([None, object()], np.array(column.notna(), np.intp))
     try:
         which, distinct = pd.factorize(column)

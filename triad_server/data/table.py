@@ -26,7 +26,7 @@ from triad_server.model.schema import Feature
 MAX_COLUMNS = 10_000
 _BATCH_ROWS = 8192
 _DEFAULTS = ReadOptions()
-# The encoder of each categorical column, by the column's position.
+# The encoder of each column that is read as text, by the column's position.
 _Encoders = dict[int, FeatureEncoder]
 
 
@@ -236,9 +236,8 @@ class Table:
         return dict(zip(columns, features, strict=True))
 
     def _encoders(self, feature_at: dict[int, Feature]) -> _Encoders:
-        return {
-            at: self._encoder(feature) for at, feature in feature_at.items() if feature.categorical
-        }
+        as_text = {at: f for at, f in feature_at.items() if f.categorical or f.text_form}
+        return {at: self._encoder(feature) for at, feature in as_text.items()}
 
     def _encoder(self, feature: Feature) -> FeatureEncoder:
         return FeatureEncoder(feature, missing_spellings=self._missing)

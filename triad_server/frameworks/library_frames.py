@@ -15,10 +15,12 @@ _UNSEEN_TEXT = "(a level that training never saw)"
 
 def library_frame(source: Source, rows: Floats) -> pd.DataFrame:
     """Decode rows into the form of frame that the methods of a Source take."""
-    columns = {
-        f.name: decoded(f, source.typed_levels(f), values) if f.categorical else values
-        for f, values in zip(source.model.schema.features, rows.T, strict=True)
-    }
+    columns: dict[str, Any] = {}
+    for feature, values in zip(source.model.schema.features, rows.T, strict=True):
+        if feature.categorical:
+            columns[feature.name] = decoded(feature, source.typed_levels(feature), values)
+        else:
+            columns[feature.name] = feature.text_form.write(values) if feature.text_form else values
     return pd.DataFrame(columns, pd.RangeIndex(len(rows)))
 
 

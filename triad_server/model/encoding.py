@@ -15,6 +15,7 @@ from triad_server.errors import FeatureError, TriadError
 from triad_server.model.arrays import Bools, Floats
 from triad_server.model.number_grammar import BOOLEANS, parse_number, without_separators
 from triad_server.model.schema import MISSPELT_LEVEL, UNSEEN_LEVEL, Feature
+from triad_server.model.text_forms import TextForm
 
 RowErrors = dict[int, TriadError]
 
@@ -127,7 +128,7 @@ class FeatureEncoder:
         self._missing_numbers = list(self._missing.numbers)
         if marker and not feature.categorical and (number := _number_in(marker)) is not None:
             self._missing_numbers.append(number)
-        self.takes_numbers = not (feature.categorical or self._missing_numbers)
+        self.takes_numbers = not (feature.categorical or self._missing_numbers or feature.text_form)
         self._codes = dict(zip(feature.levels, map(float, feature.codes), strict=True))
         self._codes_by_meaning: dict[str, list[float]] = {}
         for level, code in self._codes.items():
@@ -191,7 +192,11 @@ class FeatureEncoder:
 
     def refuses(self, numbers: Floats) -> Bools:
         """Mark those of a numeric feature's values for which `encode` raises an error."""
-        return np.isinf(numbers) if self.feature.takes_missing else ~np.isfinite(numbers)
+        refused = np.isinf(numbers) if self.feature.takes_missing else ~np.isfinite(numbers)
+        if form := self.feature.text_form:
+            is_taken = form.takes_numbers & (form.rounded_down(numbers) == numbers)
+            refused |= ~(is_taken | np.isnan(numbers))
+        return refused
 
     def spells_missing(self, text: str) -> bool:
         """Say whether text means missing. A level that the model knows never does."""
@@ -203,6 +208,8 @@ class FeatureEncoder:
     def _encode(self, value: object) -> float:
         if value is None or self._is_marker(value):
             return math.nan
+        if form := self.feature.text_form:
+            return self._in_form(form, value)
         if not isinstance(value, str):
             number = self._as_double(value)
             if math.isnan(number) or not self.feature.categorical:
@@ -211,6 +218,19 @@ class FeatureEncoder:
         if self.feature.categorical:
             return self._code_of(value)
         return math.nan if self.spells_missing(value) else self._parse(value)
+
+    def _in_form(self, form: TextForm, value: object) -> float:
+        if isinstance(value, _NUMBER_TYPES):
+            given = self._as_double(value)
+            is_taken = math.isnan(given) or not self.refuses(np.array([given]))[0]
+            number = given if is_taken else None
+        elif isinstance(value, str) and self.spells_missing(value):
+            number = math.nan
+        else:
+            number = form.read(value)
+        if number is None:
+            raise self._error(f"must be {form.description}")
+        return math.nan if number in self._missing_numbers else number
 
     def _is_marker(self, value: object) -> bool:
         if self._marker is None:

@@ -17,6 +17,7 @@ from triad_server.errors import FeatureError, ModelError, TriadError, name_some
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Floats
 from triad_server.model.expressions import Expression
+from triad_server.model.text_forms import DateForm, TextForm
 
 UNSEEN_LEVEL = math.inf
 # An unseen level that differs from a known one only in case or spacing. It is above every code.
@@ -44,6 +45,8 @@ class Feature:
     negative_fractions_unseen: bool = False
     # How a derived feature is computed. The expression's inputs are the fields, by position.
     expression: Expression | None = None
+    # How callers write a numeric field that the model's own preprocessing parses from text.
+    text_form: TextForm | None = None
 
     def __post_init__(self) -> None:
         ascending = list(self.codes) == sorted(set(self.codes))
@@ -54,6 +57,23 @@ class Feature:
     def of_levels(cls, name: str, levels: list[str]) -> "Feature":
         """Make a categorical feature whose codes are the positions of its levels."""
         return cls(name, True, tuple(levels), tuple(range(len(levels))))
+
+    @property
+    def kind(self) -> str:
+        """Say what callers send, for a reader."""
+        if self.text_form:
+            return f"as in {self.text_form.example.strip()}"
+        return "categorical" if self.categorical else "numeric"
+
+    @property
+    def is_date(self) -> bool:
+        return isinstance(self.text_form, DateForm)
+
+    def as_date(self, days: float) -> str | None:
+        """Write an encoded value for a reader, or return None if the feature is not a date."""
+        return (
+            self.text_form.write(np.array([days]))[0] if self.text_form and self.is_date else None
+        )
 
     @property
     def last_code(self) -> int:

@@ -155,6 +155,11 @@ class Catalog:
                 "every scored feature needs a code and a missing_code"
             )
         for feature in schema.features:
+            if feature.is_date and self.specials_of(feature.name):
+                raise CatalogError(
+                    f"'{feature.name}' is a date, and can have no special number; list special "
+                    "values under the features that have them"
+                )
             if (
                 feature.categorical
                 and feature.name in names
@@ -185,9 +190,8 @@ class Catalog:
     def encoded_specials(self, encoder: FeatureEncoder) -> Specials:
         specials = self.specials_of(encoder.feature.name)
         # A special value gets a number even if the model would refuse it as an unseen level.
-        lenient = FeatureEncoder(
-            replace(encoder.feature, takes_unseen=True), [s.value for s in specials]
-        )
+        feature = replace(encoder.feature, takes_unseen=True, text_form=None)
+        lenient = FeatureEncoder(feature, [s.value for s in specials])
         encoded = {lenient.encode(special.value): special.missing for special in specials}
         if len(encoded) < len(specials):
             raise CatalogError(f"two special values of '{encoder.feature.name}' are one level")

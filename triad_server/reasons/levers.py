@@ -82,6 +82,8 @@ class Lever:
             return None
         if feature.expression is not None:
             return "that is a derived feature; name the fields that it is computed from"
+        if feature.is_date:
+            return "the field is a date, which a plan cannot advise"
         if not feature.categorical:
             return "the field is a number, so it has no levels" if self.levels else None
         if given or self.move in (Move.DOWN, Move.UP):

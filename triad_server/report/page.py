@@ -27,7 +27,12 @@ def render_page(
 ) -> str:
     model, predictor = bundle.model, bundle.model.scorer.predictor
     cutoff = np.array([evidence.rule.policy.cutoff])
+
+    def as_date(name: str, days: float) -> str | None:
+        return model.schema.features[model.schema.positions[name]].as_date(days)
+
     context = {
+        "as_date": as_date,
         "bundle": bundle,
         "model": model,
         "policy": model.reason_policy,

@@ -138,9 +138,12 @@ def _specials(model: PreparedModel, name: str) -> dict[str, float]:
     if (at := model.schema.positions[name]) in model.schema.expressions:
         return {}
     encoder = model.encoders[at]
+    pairs = zip(
+        model.catalog.specials_of(name), model.catalog.encoded_specials(encoder), strict=True
+    )
     return {
-        f"{level_text(s.value)} ({'missing' if s.missing else 'special'})": encoder.encode(s.value)
-        for s in model.catalog.specials_of(name)
+        f"{level_text(s.value)} ({'missing' if s.missing else 'special'})": encoded
+        for s, encoded in pairs
     }
 
 
@@ -248,6 +251,7 @@ def _shape(
 ) -> FeatureShape:
     start, stop = axis.edges.searchsorted([-_FARTHEST_EDGE, _FARTHEST_EDGE])
     numeric, edges, remarks = bins[1:-1][start : stop + 1], axis.edges[start:stop], []
+    remarks += ["In days since 1970."] * axis.feature.is_date
     # A model that refuses blanks, or unseen levels, has no score to draw for them.
     slots = [0] * axis.feature.takes_missing
     if axis.feature.categorical:

@@ -80,6 +80,7 @@ def feature_message(feature: Feature, levels: Sequence[str]) -> pb.Feature:
     """Write a feature with these of its levels: all for a bundle, but no rare one for a caller."""
     kind = pb.FEATURE_KIND_CATEGORICAL if feature.categorical else pb.FEATURE_KIND_NUMERIC
     message = pb.Feature(name=feature.name, kind=kind, levels=levels)
+    message.text_form = feature.text_form.example if feature.text_form else ""
     message.refuses_missing = not feature.takes_missing
     message.refuses_unseen = not feature.takes_unseen
     if isinstance(feature.fill, str):

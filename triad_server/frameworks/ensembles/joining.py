@@ -76,6 +76,8 @@ def _joined(versions: Sequence[tuple[Source, Feature]]) -> tuple[Feature, list[o
     name = features[0].name
     if len({feature.missing_marker for feature in features}) > 1:
         raise ModelError(f"the members disagree on the value that means that '{name}' is missing")
+    if len({feature.text_form for feature in features}) > 1:
+        raise ModelError(f"the members read the text of '{name}' in different ways")
     takes_unseen = all(feature.takes_unseen for feature in features)
     common = Feature(
         name,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server import notices
-from triad_server.data.frames import NARROW_FLOATS
+from triad_server.data.frames import NARROW_FLOATS, plain_rows
 from triad_server.data.names import is_unnamed
 from triad_server.errors import DataError
 from triad_server.frameworks.library_frames import library_frame
@@ -26,6 +26,7 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 )
 from triad_server.frameworks.pipelines.learning.dependence import anchors_of
 from triad_server.frameworks.pipelines.learning.learner import behind_steps
+from triad_server.frameworks.pipelines.learning.parsed_text import with_parsed_text
 from triad_server.frameworks.pipelines.learning.study import Study
 from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, as_table
 from triad_server.frameworks.pipelines.refitting import AfterSteps
@@ -37,6 +38,7 @@ from triad_server.model.arrays import Floats
 from triad_server.model.columns import recoding
 from triad_server.model.derivation import Derive
 from triad_server.model.expressions import NEARLY_INFINITE, made_finite
+from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 
 # The steps' output is held as float64, so this many values take 4 GiB.
@@ -102,6 +104,8 @@ def learn(
     box = BlackBox(steps, data, blanks, final, names, labels_of(output), anchors)
     if infinite and _scores_infinity_as_large(trusting := replace(box, takes_infinity=True)):
         box = trusting
+    if (box := with_parsed_text(box)).parsed:
+        box = replace(box, anchors=anchors_of(box.data, table))
     study, model = learnt(box, derive)
     if narrow or small:
         output = _training_output(steps, frame.astype(narrow))
@@ -153,7 +157,10 @@ class ProbedSource(StepsSource):
         return self
 
     def _final_rows(self, frame: pd.DataFrame) -> Floats:
-        return self.study.box.rows({n: frame[n].to_numpy() for n in self.model.schema.field_names})
+        values = {name: frame[name].to_numpy() for name in self.model.schema.field_names}
+        for field in (each for each in self.model.schema.fields if each.text_form):
+            values[field.name] = plain_rows(frame, Schema((field,)))[:, 0]
+        return self.study.box.rows(values)
 
     def _inner_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         # The rows have the codes of the served final model, which a replica need not share.

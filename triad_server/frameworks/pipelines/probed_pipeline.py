@@ -112,7 +112,8 @@ class _ProbedPipelineSource(ProbedSource):
 
     def _replica(self, training: Training, drawn: Ints) -> tuple[Source, Any]:
         """Fit one replica, and return its steps too, or None if they could not be refitted."""
-        box, inputs = self.study.box, self._feeding.inputs(self.study.box.data)
+        box = self.study.box
+        inputs = self._feeding.inputs(box.as_given(box.data))
         refitted = partial(self._recipe.refitted, self.inner, box.encoded, inputs, training, drawn)
         with suppress(Exception):  # The user's own step may raise anything on a resample.
             steps, final = refitted(steps_too=True)

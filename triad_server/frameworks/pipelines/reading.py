@@ -79,7 +79,7 @@ class TrainedPipeline(Trained):
         data = frame[names]
         source = probed_pipeline(self.pipeline, self.recipe, self.final, feeding, data, self.derive)
         box = source.study.box
-        if sparse.issparse(output := box.steps.output(box.data.take(box.anchors))):
+        if sparse.issparse(output := box.steps.output(data.take(box.anchors))):
             require_same_when_dense(self.estimator, output, box.final)
         return source
 

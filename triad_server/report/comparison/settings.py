@@ -44,7 +44,7 @@ def _policy(model: PreparedModel) -> dict[str, object]:
 
 def _types(model: PreparedModel, names: list[str]) -> dict[str, str]:
     def described(feature: Feature) -> str:
-        text = "categorical" if feature.categorical else "numeric"
+        text = feature.kind
         if feature.expression:
             text = f"derived as {expression_text(feature.expression, model.schema.fields)}"
         return text + ("" if feature.fill is None else f", imputed as {level_text(feature.fill)}")

@@ -17,6 +17,7 @@ from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.columns import NO_SCORE
 from triad_server.model.encoding import FeatureEncoder
 from triad_server.model.expressions import made_finite
+from triad_server.model.text_forms import TextForm
 
 # pandas has a high fixed cost for each column, so each call is given many rows.
 _CELLS_A_CALL = 2**22
@@ -81,7 +82,8 @@ class BlackBox:
 
     `names` are the final model's names for the steps' output, and `labels` the steps' own. `blanks`
     has the value by which each field says that it is missing. A final model that `takes_infinity`
-    scores an infinite value as it scores NEARLY_INFINITE.
+    scores an infinite value as it scores NEARLY_INFINITE. For each field that the steps parse,
+    `data` holds numbers, and `parsed` has the form and the type in which the steps take them.
 
     Every probe follows the `anchors`: training rows that hold each level. So `get_dummies` and a
     `LabelEncoder` lay out the levels as they did in training. An anchor's own result must never
@@ -96,10 +98,22 @@ class BlackBox:
     labels: Sequence[object]
     anchors: Ints
     takes_infinity: bool = False
+    parsed: Mapping[str, tuple[TextForm, Any]] = field(default_factory=dict)
 
     @lazy
     def training_rows(self) -> Floats:
-        return self.encoded(self.steps.output(self.data))
+        return self.encoded(self.steps.output(self.as_given(self.data)))
+
+    def as_given(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Write the parsed fields as the steps take them."""
+        written = {}
+        for name, (form, dtype) in self.parsed.items():
+            texts = pd.Series(form.write(frame[name].to_numpy()), frame.index, object)
+            written[name] = texts.where(texts.notna(), self.blanks[name]).astype(dtype)
+        return frame.assign(**written) if written else frame
+
+    def form_of(self, name: str) -> TextForm | None:
+        return self.parsed[name][0] if name in self.parsed else None
 
     def rows(self, values: Values, like: Ints | None = None) -> Floats:
         """Get the final model's rows for some values. Other fields are as in the rows `like`."""
@@ -119,6 +133,7 @@ class BlackBox:
         scikit-learn fails a whole table for one infinity. So after a failure the steps run without
         that check, and the infinity leaves only its own column without a score.
         """
+        frame = self.as_given(frame)
         with suppress(StepsFail):
             return self.encoded(self.steps.output(frame))
         unchecked = replace(self.steps, settings={**self.steps.settings, "assume_finite": True})

@@ -52,8 +52,16 @@ class Domain:
     code_for_missing: float | None = None
 
     def as_encoded(self, values: Floats) -> Floats:
-        """Turn the field's marker into a blank among made-up values, as scoring will."""
+        """Make made-up values such as scoring will see: writable, with the marker as a blank."""
+        if self.feature.text_form:
+            values = self.feature.text_form.rounded_down(values)
         return values if self.feature.categorical else self._encoder.with_blanks(values)
+
+    @property
+    def steps(self) -> Floats:
+        """List values to try for a field that moves in steps. Any other field has none."""
+        steps = self.feature.text_form.steps if self.feature.text_form else np.empty(0)
+        return self.as_encoded(steps[(self.low <= steps) & (steps <= self.high)])
 
     @lazy
     def _encoder(self) -> FeatureEncoder:
@@ -87,7 +95,7 @@ class FieldProbe:
         takes_missing = len(present) < len(column) or self._takes_a_blank(present, found)
         marker = marker or found.feature.missing_marker
         feature = replace(found.feature, takes_missing=takes_missing, missing_marker=marker)
-        return replace(found, feature=feature)
+        return replace(found, feature=replace(feature, text_form=self.box.form_of(self.name)))
 
     def within_training(self, domain: Domain) -> Domain:
         values = self.box.data[self.name]
@@ -126,7 +134,7 @@ class FieldProbe:
         grid = grid_of(values, self.constants)
         if not len(values):
             return Domain(Feature(self.name), (), *usable_range(self._rows, grid, 0, 0))
-        may_be_levels = len(values) <= MOST_NUMERIC_LEVELS
+        may_be_levels = len(values) <= MOST_NUMERIC_LEVELS and self.name not in self.box.parsed
         try:
             low, high = -FARTHEST, FARTHEST
             # Where fields mix, a value may have run only because the other field was blank.

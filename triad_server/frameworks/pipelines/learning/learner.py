@@ -108,13 +108,15 @@ class _Learner:
                 is_same = target.agrees(found[probed], expected[trained], spread).all()
                 if not is_same and at < self._n_fields:
                     raise unproved(study, target)
-                tables[at][target] = table = target.table(spread, *self._ends(at))
+                reachable = partial(self._reachable, at)
+                tables[at][target] = table = target.table(spread, *self._ends(at), reachable)
                 table.take(values, found)
                 table.take(known_values, expected)
                 table.take(outside, np.full(len(outside), NO_SCORE))
         busy = [(at, target, table) for at in tables for target, table in tables[at].items()]
         for _ in range(_MOST_ROUNDS):
-            wanted, asked = [table.wanted() for *_, table in busy], defaultdict(list)
+            wanted = [self._reachable(at, table.wanted()) for at, _, table in busy]
+            asked = defaultdict(list)
             for (at, *_), values in zip(busy, wanted, strict=True):
                 asked[at].append(values)
             answers = self._answers({at: np.unique(np.concatenate(asked[at])) for at in asked})
@@ -139,8 +141,16 @@ class _Learner:
                 self._ranges[at] = usable_range(partial(self._steered, at), grid, *self._ends(at))
             except StepsFail as error:
                 raise self._failure(at, error) from None
+        elif self._study.schema.features[at].is_date:
+            # A date's weekday or month comes round too often for bisection to find every change.
+            days = self._study.domains[at].steps
+            grid = np.concatenate((grid, days, np.nextafter(days, -np.inf)))
         low, high = self._ranges[at]
-        return np.unique(np.append(grid[(low < grid) & (grid < high)], [low, high]))
+        grid = np.append(grid[(low < grid) & (grid < high)], [low, high])
+        return self._reachable(at, grid)
+
+    def _reachable(self, at: int, values: Floats) -> Floats:
+        return np.unique(self._steering[at].nearest(values) if at in self._steering else values)
 
     def _outside(self, at: int) -> Floats:
         """List the ends of the ranges, below and above, in which the steps fail."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail
 from triad_server.frameworks.pipelines.learning.domains import Domain
+from triad_server.frameworks.pipelines.learning.sweeps import Sweeps
 from triad_server.frameworks.training import spread_sample
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, largest_within
@@ -62,11 +63,31 @@ class Steering:
 
     def rows_for(self, targets: Floats) -> tuple[Floats, Bools]:
         """Make a row for each target, and mark the targets that could be reached."""
+        if sweeps := self._sweeps:
+            return sweeps.rows_nearest(targets), self.nearest(targets) == targets
         rows, reached = np.tile(self.rows[0], (len(targets), 1)), np.zeros(len(targets), bool)
         for driver in self._drivers:
             if len(left := np.flatnonzero(~reached)):
                 rows[left], reached[left] = self._driven(driver, targets[left])
         return rows, reached
+
+    def nearest(self, targets: Floats) -> Floats:
+        """Move each target to the nearest value that the feature can have."""
+        sweeps = self._sweeps
+        return self.expression.evaluate(sweeps.rows_nearest(targets)) if sweeps else targets
+
+    @lazy
+    def _sweeps(self) -> Sweeps | None:
+        """Sweep the inputs if all of them move in steps, since bisection would then hit nothing."""
+        steps = {at: self.domains[at].steps for at in self._numeric_inputs}
+        usable = self.rows[~np.isnan(self.expression.evaluate(self.rows))]
+        if not (steps and len(usable) and all(map(len, steps.values()))):
+            return None
+        return Sweeps(self.expression, usable, steps)
+
+    @lazy
+    def _numeric_inputs(self) -> list[int]:
+        return [at for at in self.expression.inputs if not self.domains[at].feature.categorical]
 
     def _driven(self, driver: _Driver, targets: Floats) -> tuple[Floats, Bools]:
         """Make a driver's rows, and mark those that hit their target exactly."""
@@ -83,7 +104,7 @@ class Steering:
         if not len(usable):
             return []
         trials = np.nanquantile(known, np.linspace(0, 1, 12)) * np.pi / 3
-        numeric = [at for at in self.expression.inputs if not self.domains[at].feature.categorical]
+        numeric = self._numeric_inputs
         bases = list(usable[:: max(1, len(usable) // _TRAINING_BASES)][:_TRAINING_BASES])
         # With the other inputs at 1 or 0, a ratio or a difference can be any float at all.
         for plain in 0.0, 1.0:

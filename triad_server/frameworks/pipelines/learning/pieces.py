@@ -5,6 +5,7 @@ have different labels, the table asks for points between them, until they are ad
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -48,6 +49,9 @@ _FITTERS = (
     formulas.polynomials,
     formulas.shifted_powers,
 )
+
+# Gives the values nearest to some inputs that a feature can have, each once.
+Reachable = Callable[[Floats], Floats]
 
 
 class PieceTable(ABC):
@@ -160,9 +164,9 @@ class CurveTable(PieceTable):
     `spread` is the column's in training, and `low` and `high` are the input's ends there.
     """
 
-    def __init__(self, spread: float, low: float, high: float) -> None:
+    def __init__(self, spread: float, low: float, high: float, reachable: Reachable) -> None:
         super().__init__()
-        self._spread, self._span = spread, high - low
+        self._spread, self._span, self._reachable = spread, high - low, reachable
         self._near = low - self._span, high + self._span
         self._formulas: list[Formula] = []
         self._failed = set[tuple[float, float, int]]()
@@ -248,7 +252,7 @@ class CurveTable(PieceTable):
         self._formulas.append(formula)
         widest = np.argsort(np.diff(x))[-_TESTED_GAPS:]
         tests = x[widest] + np.resize(_ODD_SHARES, len(widest)) * np.diff(x)[widest]
-        self._tests |= dict.fromkeys(tests.tolist(), label)
+        self._tests |= dict.fromkeys(self._reachable(tests).tolist(), label)
 
     def _formula_at(self, point: int) -> Formula:
         if point >= 0 and self.labels[point] != _LOOSE:

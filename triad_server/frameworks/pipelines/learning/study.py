@@ -130,7 +130,8 @@ def study_of(
         raise refusal(box, "the model's columns depend on no field")
     fields = [domain.feature for domain in domains]
     schema = Schema((*fields, *derived_features(derive, fields)))
-    rows = schema.with_derived(encode_all(box.data, list(map(FeatureEncoder, fields)), "F"))
+    encoders = list(map(FeatureEncoder, fields))
+    rows = schema.with_derived(encode_all(box.as_given(box.data), encoders, "F"))
     study = Study(box, constants, schema, domains, rows)
     study = replace(study, sources=_sources(study, reached, derive, mixed))
     derived = (BlankProbe(study, at).feature() for at in schema.expressions)

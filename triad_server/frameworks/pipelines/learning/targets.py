@@ -10,6 +10,7 @@ from triad_server.frameworks.pipelines.learning.formulas import PRECISION, are_s
 from triad_server.frameworks.pipelines.learning.pieces import (
     CurveTable,
     PieceTable,
+    Reachable,
     StepTable,
     sides_of,
 )
@@ -56,8 +57,10 @@ class Target:
     def of(self, final_rows: Floats) -> Floats:
         return values_of(self.column, final_rows)
 
-    def table(self, spread: float, low: float, high: float) -> PieceTable:
-        return CurveTable(spread, low, high) if self.need is Need.SIZE else StepTable(self.edges)
+    def table(self, spread: float, low: float, high: float, reachable: Reachable) -> PieceTable:
+        if self.need is Need.SIZE:
+            return CurveTable(spread, low, high, reachable)
+        return StepTable(self.edges)
 
     def agrees(self, ours: Floats, theirs: Floats, spread: float) -> Bools:
         if self.need is not Need.SIZE:

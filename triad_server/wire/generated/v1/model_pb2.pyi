@@ -431,6 +431,7 @@ class Feature(_message.Message):
     REFUSES_UNSEEN_FIELD_NUMBER: _builtins.int
     FILL_FIELD_NUMBER: _builtins.int
     EXPRESSION_FIELD_NUMBER: _builtins.int
+    TEXT_FORM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name, as the modeller's data spelled it."""
     kind: Global___FeatureKind.ValueType
@@ -441,6 +442,10 @@ class Feature(_message.Message):
     """The model has no score for a level that training never saw, so that is an error."""
     expression: _builtins.str
     """Set for a derived feature, which callers do not send: how TRIAD computes it from the fields."""
+    text_form: _builtins.str
+    """Set for a number that is sent as text: an example, such as "Dec-2001" or "$1,234.55". In an
+    expression or a range, a date is its days since 1970-01-01.
+    """
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A categorical feature's levels, except those that under five training rows had. The model may
@@ -461,10 +466,11 @@ class Feature(_message.Message):
         refuses_unseen: _builtins.bool = ...,
         fill: _struct_pb2.Value | None = ...,
         expression: _builtins.str = ...,
+        text_form: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fill", b"fill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "fill", b"fill", "kind", b"kind", "levels", b"levels", "name", b"name", "refuses_missing", b"refuses_missing", "refuses_unseen", b"refuses_unseen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expression", b"expression", "fill", b"fill", "kind", b"kind", "levels", b"levels", "name", b"name", "refuses_missing", b"refuses_missing", "refuses_unseen", b"refuses_unseen", "text_form", b"text_form"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -380,6 +380,11 @@ export interface Feature {
     | undefined;
   /** Set for a derived feature, which callers do not send: how TRIAD computes it from the fields. */
   expression: string;
+  /**
+   * Set for a number that is sent as text: an example, such as "Dec-2001" or "$1,234.55". In an
+   * expression or a range, a date is its days since 1970-01-01.
+   */
+  textForm: string;
 }
 
 /** The prediction is the inverse link of scale * raw_score, then any calibration. */
@@ -1386,6 +1391,7 @@ function createBaseFeature(): Feature {
     refusesUnseen: false,
     fill: undefined,
     expression: "",
+    textForm: "",
   };
 }
 
@@ -1411,6 +1417,9 @@ export const Feature: MessageFns<Feature> = {
     }
     if (message.expression !== "") {
       writer.uint32(58).string(message.expression);
+    }
+    if (message.textForm !== "") {
+      writer.uint32(66).string(message.textForm);
     }
     return writer;
   },
@@ -1484,6 +1493,14 @@ export const Feature: MessageFns<Feature> = {
             message.expression = reader.string();
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.textForm = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1513,6 +1530,11 @@ export const Feature: MessageFns<Feature> = {
         : false,
       fill: isSet(object?.fill) ? object.fill : undefined,
       expression: isSet(object.expression) ? globalThis.String(object.expression) : "",
+      textForm: isSet(object.textForm)
+        ? globalThis.String(object.textForm)
+        : isSet(object.text_form)
+        ? globalThis.String(object.text_form)
+        : "",
     };
   },
 };
