@@ -269,7 +269,7 @@ def test_each_of_two_proportional_columns_finds_its_own_derived_feature():
         both = frame[["loan", "pay"]]
         return np.column_stack((both.sum(axis=1), (both["loan"] + both["pay"]) / 2))
 
-    derive = {"mean": "(loan + pay) / 2", "sum": "fill(loan, 0) + fill(pay, 0)"}
+    derive = {"mean": "(loan + pay) / 2", "sum": "sum(loan, pay)"}
     model, fitted = behind(prepare, trees, derive=derive)
     assert fitted.raw_scores(NEW) == approx(own_scores(model, prepare(NEW)))
 
@@ -281,7 +281,7 @@ def test_one_refusal_names_each_failing_feature_and_its_kind_of_rows():
 
     with pytest.raises(
         ModelError,
-        match=r"'most' on training rows where an input is blank, so try .max.*; .*'each'",
+        match=r"'most' on training rows where an input is blank, so try .largest.*; .*'each'",
     ):
         behind(prepare, trees, derive={"most": "max(loan, pay)", "each": "loan / (region - 3)"})
 
@@ -338,6 +338,35 @@ def test_the_line_that_a_refusal_offers_gives_the_users_own_scores(name):
     new = awkward(NEW)
     new = new[~np.isinf(prepare(new).astype(float)).any(axis=1)]
     assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_a_mean_of_the_values_on_file_is_cited_as_low_and_not_as_missing(tmp_path):
+    def prepare(frame):
+        return frame.mean(axis=1).to_frame("score")
+
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.random((900, 2)), columns=["a", "b"])
+    frame = frame.mask(random.random(frame.shape) < 0.3)
+    bad = (prepare(frame)["score"].fillna(0) < 0.2 + 0.3 * random.random(900)) * 1
+    model, derive = stumps().fit(prepare(frame), bad), {"score": "mean(a, b)"}
+    fitted = fit_bagged(model, frame, bad, n_bags=2, prepare=prepare, derive=derive)
+    TriadExplainer(fitted, frame, adverse="high").save(tmp_path / "model.triad")
+    new = pd.DataFrame({"a": np.nan, "b": [0.1, np.nan]})
+    result = TriadExplainer.load(tmp_path / "model.triad").explain(new)
+    assert result.scores["raw_score"].to_numpy() == approx(own_scores(model, prepare(new)))
+    assert result.reasons()["code"].tolist() == ["score", "score_MISSING"]
+    assert result.reasons()["direction"].iloc[0] == "low"
+
+
+def test_a_sum_is_proved_for_an_applicant_who_has_none_of_its_many_inputs():
+    frame = pd.DataFrame(np.random.default_rng(0).random((300, 6)), columns=list("abcdef"))
+
+    def prepare(frame):
+        return frame.sum(axis=1, min_count=1).fillna(9).to_frame("total")
+
+    model = logistic().fit(prepare(frame), BAD)
+    with pytest.raises(ModelError, match="'total' does not reproduce"):
+        tied(model, prepare, {"total": "sum(a, b, c, d, e, f)"}, frame)
 
 
 def test_an_offered_ratio_is_the_right_way_up_behind_a_curve_or_unordered_bins():

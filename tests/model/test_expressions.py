@@ -3,12 +3,15 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.support.formulas import A, B, formula
 from triad_server.errors import ModelError
+from triad_server.model.expression_text import expression_text, parse_expression
 from triad_server.model.expressions import MAX_DEPTH, Expression
 from triad_server.model.schema import UNSEEN_LEVEL, Feature, Schema
+from triad_server.model.states import DerivedBlanks
 
 NAN = math.nan
 
@@ -59,6 +62,54 @@ def test_an_expression_computes_what_its_operations_say(parts, a, b, expected):
     np.testing.assert_allclose(values, [expected], rtol=1e-15)
 
 
+@pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "median", "count", "var", "std"])
+def test_a_statistic_has_the_bits_of_pandas_for_one_row_and_for_many(name):
+    random, fields = np.random.default_rng(0), list(map(Feature, "abcd"))
+    rows = np.where(random.random((200, 4)) < 0.5, NAN, random.normal(size=(200, 4)))
+    text = {"min": "smallest", "max": "largest"}.get(name, name) + "(a, b, c, d)"
+    statistic, expected = parse_expression(text, fields), getattr(pd.DataFrame(rows), name)(axis=1)
+    np.testing.assert_array_equal(statistic.evaluate(rows), expected)
+    np.testing.assert_array_equal(list(map(statistic.evaluate_row, rows.tolist())), expected)
+    assert expression_text(statistic, fields) == text
+
+
+def test_a_statistic_does_not_skip_an_infinity_that_is_refused():
+    mean = Expression("mean", (A, B, formula("/", A, B)), refused_infinities=(math.inf,))
+    rows = np.array([[6.0, 3], [6, 0], [6, NAN]])
+    assert mean.evaluate(rows).tolist() == [11 / 3, 3, 6]
+    assert mean.refused_rows(rows, mean.evaluate(rows)).tolist() == [1]
+
+
+def cited_as_missing(expression):
+    """Try both values, each blank, both blank, and a code in place of `a`."""
+    schema = Schema((Feature("a"), Feature("b"), Feature("made", expression=expression)))
+    rows = schema.with_derived(np.array([[1, 2], [NAN, 2], [1, NAN], [NAN, NAN], [-9, 2]]))
+    return np.isnan(DerivedBlanks(schema, [[-9], [], []]).applied_to(rows)[:, 2]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("mean(a, b)", [0, 0, 0, 1, 1]),
+        ("sum(a, b) * 2", [0, 0, 0, 1, 1]),
+        ("2 - count(a, b)", [0, 0, 0, 0, 1]),
+        ("fill(std(a, b), 0)", [0, 1, 1, 1, 1]),
+        ("fill(largest(a, b), 0)", [0, 0, 0, 1, 1]),
+        ("mean(fill(a, 5), b)", [0, 1, 0, 1, 1]),
+        ("mean(if(a == -9, 0 / 0, a), b)", [0, 0, 0, 1, 0]),
+        ("if(count(a) > 0, sum(a), sum(b))", [0, 0, 0, 1, 1]),
+        ("a / fill(b, 89000)", [0, 1, 1, 1, 1]),
+        ("fill(a, b)", [0, 1, 0, 1, 1]),
+    ],
+)
+def test_a_feature_is_cited_as_missing_only_if_its_value_rests_on_a_blank(text, expected):
+    assert cited_as_missing(parse_expression(text, [Feature("a"), Feature("b")])) == expected
+
+
+def test_a_stored_fill_still_rests_on_all_its_inputs():
+    assert cited_as_missing(formula("fill", A, B)) == [0, 1, 1, 1, 1]
+
+
 def nested(depth, width):
     expression = A
     for _ in range(depth - 1):
@@ -71,7 +122,7 @@ def test_an_expression_is_bounded_and_has_only_listed_operations():
     for depth, width in (MAX_DEPTH + 1, 1), (9, 2):
         with pytest.raises(ModelError, match="at most 256 parts, nested at most 32 deep"):
             nested(depth, width)
-    for parts in ("eval", A), ("log", A, B):
+    for parts in ("eval", A), ("log", A, B), ("mean",):
         with pytest.raises(ModelError, match="no operation"):
             formula(*parts)
     with pytest.raises(ModelError, match="out of range"):

@@ -21,11 +21,13 @@ from triad_server.model.derivation import Derive, cannot_derive, derived_feature
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import names_in, quoted_name
 from triad_server.model.expressions import (
+    FILLS,
     FOR_INFINITY,
-    FUNCTIONS,
+    FOR_SKIPPED_BLANKS,
     NEARLY_INFINITE,
     Expression,
     made_finite,
+    plain_result,
 )
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -183,13 +185,13 @@ def _as_in_pandas(node: Expression, rows: Floats) -> Floats:
     if not node.operands:
         return rows[:, node.position] if node.inputs else np.full(len(rows), node.number)
     first, *others = (_as_in_pandas(operand, rows) for operand in node.operands)
-    if node.operation == "fill":
+    if node.operation in FILLS:
         # A fill around a comparison says what a blank gives, so only an infinity is in doubt.
         is_blank = np.isnan(first) | _lacks_an_input(node.operands[0], rows)
         return np.where(is_blank, others[0], first)
     if node.operation == "if":
         return np.where(first != 0, others[0], others[1])
-    return np.asarray(FUNCTIONS[node.operation](first, *others), np.float64)
+    return plain_result(node.operation, [first, *others])
 
 
 def _require_reproduced(
@@ -229,7 +231,7 @@ def _cause(theirs: Floats, ours: Floats, lacks_an_input: Bools, text: str) -> st
         return (
             f"The column has a value where {where}. If an input was filled first, write "
             "fill(FIELD, VALUE) in its place; if the result was filled, write "
-            f"fill({text}, VALUE)"
+            f"fill({text}, VALUE). {FOR_SKIPPED_BLANKS}"
         )
     both = ~np.isnan(theirs) & ~np.isnan(ours)
     for decimals in range(_MOST_DECIMALS + 1) if both.any() else ():

@@ -39,9 +39,13 @@ DERIVED_RULE = (
     "list is an operation, followed by its operands.",
     "A comparison gives 1 or 0, and any number but 0 is true. `if` gives its second operand where "
     "its first is true, and else its third. `round` takes a half to the even number.",
-    "`fill` gives its first operand, or its second where the first is missing. Evaluate each of "
-    "the two as a whole tree, by these rules.",
-    "A tree's value is missing where a feature outside any `fill` is missing, and where a step "
+    "`fill` and `fallback` give their first operand, or their second where the first is missing. "
+    "Evaluate each of the two as a whole tree, by these rules.",
+    "`sum`, `mean`, `smallest`, `largest`, `median`, `count`, `var` and `std` evaluate each "
+    "operand as a whole tree, skip those that are missing, and add from the left. With none left, "
+    "`sum` and `count` are 0, and the others are missing. `var` and `std` divide by one less than "
+    "the count, and are missing for a single value.",
+    "A tree's value is missing where a feature outside all of those is missing, and where a step "
     "that the value depends on has no finite result, such as a division by zero.",
 )
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from triad_server.errors import InputError, ModelError, name_some
 from triad_server.model.encoding import KnownLevels, meaning_of, normalized
 from triad_server.model.expressions import MAX_DEPTH, N_OPERANDS, TOO_LARGE, Expression
+from triad_server.model.row_statistics import ROW_STATISTICS
 from triad_server.model.schema import Feature
 
 MAX_CHARACTERS = 4000
@@ -26,7 +27,8 @@ _BINDING = {
 }  # fmt: skip
 _KEYWORDS = {"and", "or", "not", "in"}
 _FUNCTIONS = (
-    "if", "fill", "min", "max", "clip", "abs", "round", "floor", "log", "log1p", "sqrt", "exp"
+    "if", "fill", "min", "max", "clip", "abs", "round", "floor", "log", "log1p", "sqrt", "exp",
+    *ROW_STATISTICS,
 )  # fmt: skip
 _MOST_DECIMALS = 15
 _PLAIN_NAME = r"[^\W\d]\w*"
@@ -197,12 +199,17 @@ class _Parser:
         while self._accept(","):
             operands.append(self._binding_at_least(_OR))
         self._expect(")")
+        if name in ROW_STATISTICS:
+            return Expression(name, tuple(operands))
         if name == "round" and len(operands) == 2:
             return self._rounded(token, *operands)
         wanted, takes_more = 3 if name == "clip" else N_OPERANDS[name], name in ("min", "max")
         if len(operands) < wanted or (len(operands) > wanted and not takes_more):
             count = f"{'at least ' * takes_more}{wanted} value{'s' * (wanted > 1)}"
             raise self._error(token, f"{name} takes {count}")
+        if name == "fill" and operands[1].inputs:
+            # A stored "fill" would count as missing whenever the field that it falls back on is.
+            return Expression("fallback", tuple(operands))
         if name == "clip":
             return Expression("min", (Expression("max", tuple(operands[:2])), operands[2]))
         return _joined(name, operands) if takes_more else Expression(name, tuple(operands))
@@ -299,7 +306,7 @@ def _written(node: Expression, fields: Sequence[Feature]) -> tuple[str, int]:
         text, binding = _written(node.operands[at], fields)
         return text if binding >= least else f"({text})"
 
-    operation = node.operation
+    operation = "fill" if node.operation == "fallback" else node.operation
     if operation == "number":
         return repr(node.number + 0.0).removesuffix(".0"), _SIGN if node.number < 0 else _ATOM
     if operation == "input":

@@ -9,7 +9,8 @@ import numpy as np
 
 from triad_server.errors import ModelError
 from triad_server.lazy import lazy
-from triad_server.model.arrays import Floats, Ints
+from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.row_statistics import ROW_STATISTICS
 
 MAX_NODES, MAX_DEPTH = 256, 32
 TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
@@ -17,6 +18,7 @@ TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {
 NEARLY_INFINITE = 1e30
 FOR_INFINITY_OF = "if({b} == 0, 1e30 * ({a} / abs({a})), {a} / {b})"
 FOR_INFINITY = FOR_INFINITY_OF.format(a="a", b="b")
+FOR_SKIPPED_BLANKS = f"To skip blanks, as pandas does along a row, use {', '.join(ROW_STATISTICS)}"
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
@@ -29,7 +31,9 @@ FUNCTIONS: dict[str, np.ufunc] = {
     "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp,
     "round": np.rint, "floor": np.floor,
 }  # fmt: skip
-N_OPERANDS = {"number": 0, "input": 0, "if": 3, "fill": 2}
+# These two have the same value. They differ only in `Expression.stand_ins`.
+FILLS = "fill", "fallback"
+N_OPERANDS = {"number": 0, "input": 0, "if": 3, **dict.fromkeys(FILLS, 2)}
 N_OPERANDS |= {name: function.nin for name, function in FUNCTIONS.items()}
 # On one row, Python's floats give the same bits as NumPy in a fraction of the time. Powers and
 # logarithms are absent, since the two round those differently.
@@ -46,8 +50,9 @@ class Expression:
     """An operation on its `operands`, or else a leaf: a "number", or the "input" at `position`.
 
     The operands of "if" are a condition, the result where it holds, and the result elsewhere.
-    "fill" gives its first operand, or its second where the first is missing. A categorical input is
-    its level's code, so "==" with a number tests for a level.
+    A fill gives its first operand, or its second where the first is missing. A row statistic takes
+    one operand or more, and skips those that are missing. A categorical input is its level's code,
+    so "==" with a number tests for a level.
 
     An infinite step makes the value missing. Where the user's own code keeps that infinity instead,
     it is among the `refused_infinities`, and the applicant has no score.
@@ -60,8 +65,8 @@ class Expression:
     refused_infinities: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        if N_OPERANDS.get(self.operation) != len(self.operands):
-            count = len(self.operands)
+        count = len(self.operands)
+        if not (count if self._is_statistic else N_OPERANDS.get(self.operation) == count):
             raise ModelError(f"there is no operation {self.operation!r} of {count} operands")
         are_infinite = all(map(math.isinf, self.refused_infinities))
         if not (math.isfinite(self.number) and are_infinite) or self.position < 0:
@@ -77,8 +82,8 @@ class Expression:
 
     @lazy
     def required_inputs(self) -> list[int]:
-        """List the inputs that stand outside any "fill", without which there is no value."""
-        if self.operation == "fill" or not self.operands:
+        """List the inputs outside any fill or statistic, without which there is no value."""
+        if self._takes_blanks or not self.operands:
             return [self.position] if self.operation == "input" else []
         return sorted({at for operand in self.operands for at in operand.required_inputs})
 
@@ -94,19 +99,48 @@ class Expression:
         values = [operand.evaluate(inputs) for operand in self.operands]
         if self.operation == "if":
             found = np.where(values[0] != 0, later[0], later[1])
-        elif self.operation == "fill":
+        elif self.operation in FILLS:
             found = np.where(np.isnan(values[0]), later[0], 0)
         else:
             with np.errstate(all="ignore"):
-                result = FUNCTIONS[self.operation](*values)
-            found = np.where(np.isinf(result), result, later[0] if later else 0)
+                result = plain_result(self.operation, values)
+            found = np.where(np.isinf(result), result, 0)
+            for steps in reversed(later):
+                found = np.where(steps != 0, steps, found)
         return np.where(first != 0, first, found)
+
+    def stand_ins(self, inputs: Floats, is_unknown: Bools) -> Bools:
+        """Mark the rows whose value rests on an unknown input, and so is not the applicant's.
+
+        `is_unknown` marks the inputs that are blank or a special value. A statistic does not rest
+        on what it skips, nor a "fallback" on a second operand that it has no need of. A part that
+        has neither rests on all its inputs, as saved bundles require.
+        """
+        if not self.skips_blanks:
+            return np.asarray(is_unknown[:, self.inputs].any(axis=1))
+        marks = np.array([operand.stand_ins(inputs, is_unknown) for operand in self.operands])
+        if self.operation in FUNCTIONS:
+            return np.asarray(marks.any(axis=0))
+        values = np.array([operand.evaluate(inputs) for operand in self.operands])
+        if self.operation == "if":
+            return np.asarray(marks[0] | np.where(values[0] != 0, marks[1], marks[2]))
+        is_blank = np.isnan(values)
+        if self.operation in FILLS:
+            return np.asarray(marks[0] | is_blank[0])
+        # The sum of no values is 0 by convention only, while their count is truly 0.
+        is_empty = is_blank.all(axis=0) & (self.operation != "count")
+        return np.asarray((marks & ~is_blank).any(axis=0) | is_empty)
+
+    @lazy
+    def skips_blanks(self) -> bool:
+        """Tell whether the value can be a fact about an applicant who has a blank input."""
+        return any(node._is_statistic or node.operation == "fallback" for _, node in self._nodes())
 
     def refused_rows(self, inputs: Floats, values: Floats) -> Ints:
         """Find the rows that meet one of the `refused_infinities`, given the rows' own values."""
-        # An infinite step leaves a blank, in the value itself or in a part that is filled.
+        # An infinite step leaves a blank, in the value or in a part that is filled or skipped.
         may_be_refused = np.isnan(values)
-        for part in self._filled_parts:
+        for part in self._optional_parts:
             may_be_refused |= np.isnan(part.evaluate(inputs))
         if len(rows := np.flatnonzero(may_be_refused)):
             rows = rows[np.isin(self.infinite_steps(inputs[rows]), self.refused_infinities)]
@@ -132,10 +166,20 @@ class Expression:
                 return math.nan
         return self._of_row(row)
 
+    @property
+    def _is_statistic(self) -> bool:
+        return self.operation in ROW_STATISTICS
+
+    @property
+    def _takes_blanks(self) -> bool:
+        return self._is_statistic or self.operation in FILLS
+
     @lazy
-    def _filled_parts(self) -> list["Expression"]:
-        parts = (node.operands[0] for _, node in self._nodes() if node.operation == "fill")
-        return [part for part in parts if part.operands]
+    def _optional_parts(self) -> list["Expression"]:
+        """List the computed parts that may be missing while the whole still has a value."""
+        takers = (node for _, node in self._nodes() if node._takes_blanks)
+        parts = (node.operands if node._is_statistic else node.operands[:1] for node in takers)
+        return [part for own in parts for part in own if part.operands]
 
     @lazy
     def _inputs_of_branches(self) -> list[int]:
@@ -156,7 +200,10 @@ class Expression:
             return float(self.number)
         if self.operation == "input":
             return inputs[:, self.position]
-        if self.operation == "fill":
+        if self._is_statistic:
+            parts = (operand._unless_missing(inputs) for operand in self.operands)
+            return self._statistic_of([np.broadcast_to(part, len(inputs)) for part in parts])
+        if self.operation in FILLS:
             first, second = (operand._unless_missing(inputs) for operand in self.operands)
             return np.where(np.isnan(first), second, first)
         operands = [operand._of_columns(inputs) for operand in self.operands]
@@ -176,7 +223,10 @@ class Expression:
             return row[self.position]
         if operation == "number":
             return float(self.number)
-        if operation == "fill":
+        if operation in ROW_STATISTICS:
+            parts = np.array([[operand.evaluate_row(row)] for operand in self.operands])
+            return float(self._statistic_of(parts)[0])
+        if operation in FILLS:
             value = self.operands[0].evaluate_row(row)
             return self.operands[1].evaluate_row(row) if math.isnan(value) else value
         operands = [operand._of_row(row) for operand in self.operands]
@@ -191,10 +241,22 @@ class Expression:
                 value = FUNCTIONS[operation](*operands)
         return math.nan if math.isinf(value) else float(value)
 
+    def _statistic_of(self, operands: Sequence[Floats] | Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            values = plain_result(self.operation, operands)
+        return np.where(np.isinf(values), np.nan, values)
+
     def _nodes(self, depth: int = 1) -> Iterator[tuple[int, "Expression"]]:
         yield depth, self
         for operand in self.operands:
             yield from operand._nodes(depth + 1)
+
+
+def plain_result(operation: str, operands: Sequence[Floats] | Floats) -> Floats:
+    """Apply a function or a statistic by floating-point rules alone, which keep an infinity."""
+    if operation in ROW_STATISTICS:
+        return ROW_STATISTICS[operation](np.asarray(operands))
+    return np.asarray(FUNCTIONS[operation](*operands), np.float64)
 
 
 def made_finite(values: Floats) -> Floats:

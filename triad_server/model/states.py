@@ -96,7 +96,7 @@ class Intervals:
 
 
 class DerivedBlanks:
-    """The rule that a derived feature counts as missing when an input is blank or a special value.
+    """The rule that a derived feature counts as missing if it rests on a blank or special value.
 
     The model still scores the number, as it would an imputed one. But a ratio of a fill, or of a
     code such as -999, is no fact about the applicant, and no letter may call it too high or too
@@ -106,21 +106,22 @@ class DerivedBlanks:
     def __init__(self, schema: Schema, specials: Sequence[Collection[float]]) -> None:
         self._specials = [list(each) for each in specials]
         # Any other derived feature is NaN already whenever this rule would make it so.
-        self._inputs = {
-            at: each.inputs
+        self._expressions = {
+            at: each
             for at, each in schema.expressions.items()
             if each.inputs != each.required_inputs or any(specials[field] for field in each.inputs)
         }
+        inputs = {field for each in self._expressions.values() for field in each.inputs}
+        self._special_inputs = [(field, one) for field in inputs for one in specials[field]]
 
     def applied_to(self, rows: Floats) -> Floats:
-        if not self._inputs:
+        if not self._expressions:
             return rows
-        rows = rows.copy(order="K")
-        for at, inputs in self._inputs.items():
-            unknown = np.isnan(rows[:, inputs]).any(axis=1)
-            for field in inputs:
-                for special in self._specials[field]:
-                    unknown |= rows[:, field] == special
+        rows, is_unknown = rows.copy(order="K"), np.isnan(rows)
+        for field, special in self._special_inputs:
+            is_unknown[:, field] |= rows[:, field] == special
+        for at, expression in self._expressions.items():
+            unknown = expression.stand_ins(rows, is_unknown)
             for special in self._specials[at]:
                 unknown &= rows[:, at] != special
             rows[unknown, at] = np.nan

@@ -1,5 +1,6 @@
 """What the steps do where a derived feature has no value: an input is blank, or it divides by 0."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -95,4 +96,18 @@ class BlankProbe:
 
     @lazy
     def _trials(self) -> Floats:
-        return self.study.awkward_rows(self._expression.inputs, self._expression.numbers)
+        inputs = self._expression.inputs
+        awkward = self.study.awkward_rows(inputs, self._expression.numbers)
+        return np.vstack((awkward, nearly_blank_rows(self.study, inputs)))
+
+
+def nearly_blank_rows(study: "Study", fields: Sequence[int]) -> Floats:
+    """Make rows in which only one of some fields has a value, and a row in which none has.
+
+    Statistics that skip blanks differ most on such rows, which chance seldom makes.
+    """
+    emptied = [at for at in fields if study.schema.features[at].takes_missing]
+    fullest = np.isnan(study.rows[:, emptied]).sum(axis=1).argmin()
+    rows = np.tile(study.rows[fullest], (len(emptied) + 1, 1))
+    rows[:, emptied] = np.where(np.eye(len(rows), len(emptied)), rows[:, emptied], np.nan)
+    return study.schema.with_derived(rows)

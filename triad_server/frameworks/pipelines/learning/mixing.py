@@ -110,6 +110,10 @@ class Steering:
         for plain in 0.0, 1.0:
             bases.insert(0, usable[0].copy())
             bases[0][numeric] = [np.clip(plain, *self._range(at)) for at in numeric]
+        if self.expression.skips_blanks:
+            # With the other inputs blank, a mean or an extreme is the one input that is left.
+            bases.insert(0, usable[0].copy())
+            bases[0][[at for at in numeric if self.domains[at].feature.takes_missing]] = np.nan
         drivers = [
             _Driver(base, at, low, self._range(at)[1])
             for base in bases

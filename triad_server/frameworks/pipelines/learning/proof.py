@@ -8,20 +8,21 @@ import numpy as np
 
 from triad_server.errors import ModelError, name_some
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail
+from triad_server.frameworks.pipelines.learning.blanks import nearly_blank_rows
 from triad_server.frameworks.pipelines.learning.study import Study, refusal
 from triad_server.frameworks.pipelines.learning.suggestions import formula_for
 from triad_server.frameworks.pipelines.learning.targets import Need, Target, values_of
 from triad_server.model.arrays import Floats
 from triad_server.model.columns import AnyColumn
 from triad_server.model.expression_text import parse_expression
-from triad_server.model.expressions import FOR_INFINITY
+from triad_server.model.expressions import FOR_INFINITY, FOR_SKIPPED_BLANKS
 from triad_server.model.schema import UNSEEN_LEVEL
 from triad_server.model.scoring_model import ScoringModel
 
 _MADE_UP_ROWS = 6300
 _HOW_TO_REPRODUCE = (
     "Write the same arithmetic in the same order. Where an input is filled or capped first, write "
-    "fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH); pandas' sum, mean, min and max skip blanks. "
+    f"fill(FIELD, VALUE) or clip(FIELD, LOW, HIGH). {FOR_SKIPPED_BLANKS}. "
     "Where a division by zero has a result of its own, write if(b == 0, RESULT, a / b). If that "
     f"result is infinity, write {FOR_INFINITY}"
 )
@@ -38,7 +39,8 @@ def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel)
     random, schema = np.random.default_rng(0), study.schema
     fields = range(len(schema.fields))
     rows = np.column_stack([_made_up(study, model, at, random) for at in fields])
-    rows = schema.with_derived(rows)
+    emptied = (nearly_blank_rows(study, each.inputs) for each in schema.expressions.values())
+    rows = np.vstack((schema.with_derived(rows), *emptied))
     rows = np.delete(rows, list(model.errors_of(rows)), axis=0)
     like = random.integers(len(study.rows), size=len(rows))
     try:

@@ -6,7 +6,7 @@ A suggestion is only advice. Once the user passes it, it is proved as any other 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations, permutations
+from itertools import permutations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +20,7 @@ from triad_server.model.derivation import Derive
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import parse_expression, quoted_name
 from triad_server.model.expressions import FOR_INFINITY_OF
+from triad_server.model.row_statistics import ROW_STATISTICS
 from triad_server.model.schema import Feature
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def formula_for(
     ]
     # Code avoids a division by zero by adding 1 to the divisor, or a tiny number.
     addends = [1.0, *np.intersect1d(study.constants.numbers, _TINY_NUMBERS).tolist()]
-    texts = *_arithmetic(plain, addends), *_arithmetic(filled, addends), *_row_statistics(plain)
+    texts = *_arithmetic(plain, addends), *_row_statistics(plain), *_arithmetic(filled, addends)
     for text in dict.fromkeys(texts):
         with suppress(TriadError):  # A field has levels, or the formula is too long.
             misfits[text] = evidence.misfit(parse_expression(text, study.schema.fields))
@@ -142,21 +143,9 @@ def _arithmetic(names: Sequence[str], addends: Sequence[float]) -> Iterator[str]
 
 def _row_statistics(names: Sequence[str]) -> Iterator[str]:
     """Write what pandas computes along a row, where it skips the blanks."""
-    total = " + ".join(f"fill({name}, 0)" for name in names)
-    count = " + ".join(f"fill({name} == {name}, 0)" for name in names)
-    yield from (total, f"({total}) / ({count})", count, f"{len(names)} - ({count})")
-    # Each blank is filled with the first value that the row has, which moves neither extreme.
-    any_value = names[-1]
-    for name in names[-2::-1]:
-        any_value = f"fill({name}, {any_value})"
-    present = ", ".join([any_value, *(f"fill({name}, {any_value})" for name in names[1:])])
-    yield from (f"min({present})", f"max({present})")
-    squares = " + ".join(f"fill(({a} - {b}) ** 2, 0)" for a, b in combinations(names, 2))
-    variance = f"({squares}) / (({count}) * ({count} - 1))"
-    yield from (variance, f"sqrt({variance})")
-    if len(names) == 3:
-        middle = "max(min({0}, {1}), min(max({0}, {1}), {2}))".format(*names)
-        yield f"fill({middle}, ({total}) / ({count}))"
+    listed = ", ".join(names)
+    yield from (f"{statistic}({listed})" for statistic in ROW_STATISTICS)
+    yield f"{len(names)} - count({listed})"
 
 
 def _fill_of(study: "Study", column: int, field: int) -> str | None:

@@ -139,8 +139,8 @@ Global___Ensemble: _TypeAlias = Ensemble  # noqa: Y015
 
 @_typing.final
 class Expression(_message.Message):
-    """A formula, as a tree. Its value is missing where an input outside any "fill" is missing, and
-    where a step that the value depends on has no finite result.
+    """A formula, as a tree. Its value is missing where an input outside any fill or statistic is
+    missing, and where a step that the value depends on has no finite result.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -152,9 +152,11 @@ class Expression(_message.Message):
     REFUSED_INFINITIES_FIELD_NUMBER: _builtins.int
     operation: _builtins.str
     """"number" or "input" for a leaf. Otherwise one of + - * / pow < <= > >= == != and or not min max
-    abs log log1p sqrt exp round floor if fill. A comparison gives 1 or 0, "round" takes a half to
-    the even number, and "fill" gives its second operand where its first is missing. A reader
-    refuses any other operation.
+    abs log log1p sqrt exp round floor if fill fallback, or a statistic. A comparison gives 1 or 0,
+    and "round" takes a half to the even number. "fill" and "fallback" give their second operand
+    where their first is missing; for reasons, "fallback" ignores a blank in an unused second.
+    The statistics are sum mean smallest largest median count var std. They take one operand or
+    more, and skip the missing ones as pandas does. A reader refuses any other operation.
     """
     number: _builtins.float
     """The value of a "number"."""
