@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from triad_server.api.models import fit_bagged, fit_lgbm_gam
     from triad_server.api.synthetic import make_missingness
     from triad_server.errors import ReconciliationError, TriadError
+    from triad_server.frameworks.ensembles.linear_stack import LinearStack
     from triad_server.frameworks.ensembles.weighted_average import WeightedAverage
     from triad_server.method.shrinkage import estimate_tau2
     from triad_server.model.terms import TermData
 
 __all__ = [
+    "LinearStack",
     "ReconciliationError",
     "TermData",
     "TriadError",
@@ -32,6 +34,7 @@ __all__ = [
 ]
 
 _MODULE_OF_NAME = {
+    "LinearStack": "frameworks.ensembles.linear_stack",
     "ReconciliationError": "errors",
     "TermData": "model.terms",
     "TriadError": "errors",

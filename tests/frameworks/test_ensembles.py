@@ -32,7 +32,7 @@ from tests.frameworks.cases.scikit_learn import complete
 from tests.support.boosters import contributions_of
 from tests.support.portfolios import make_portfolio, requests_of
 from tests.support.processes import Server
-from triad_server import TriadError, TriadExplainer, WeightedAverage, fit_bagged
+from triad_server import LinearStack, TriadError, TriadExplainer, WeightedAverage, fit_bagged
 from triad_server.engine.deciding import ScoreCheck, decide
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.levers import Lever, Move
@@ -123,6 +123,46 @@ def test_a_field_that_is_a_number_to_one_member_and_a_category_to_others():
     ]
     expected = np.mean([member.predict_proba(new)[:, 1] for member in members], axis=0)
     assert probabilities(WeightedAverage(members), data, new) == approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("behind_a_function", [False, True])
+def test_a_hand_made_platt_scaling_reports_its_own_probability(behind_a_function):
+    prepare = (lambda frame: frame * 2) if behind_a_function else (lambda frame: frame)
+    model = trees().fit(prepare(NUMBERS), BAD)
+    margins = model.predict(prepare(NUMBERS), raw_score=True)[:, None]
+    platt = LogisticRegression().fit(margins, BAD)
+    stack = LinearStack([model], platt, reads="raw_score")
+    fitted = fit_bagged(stack, NUMBERS, BAD, 2, prepare=prepare if behind_a_function else None)
+    found = TriadExplainer(fitted, NUMBERS, adverse="high").explain(NUMBERS).decisions
+    assert found["probability"].tolist() == approx(platt.predict_proba(margins)[:, 1], abs=1e-12)
+
+
+def test_a_hand_made_stack_of_probabilities_reports_its_own():
+    members = [each.fit(NUMBERS, BAD) for each in (xgboost(), RandomForestClassifier(4))]
+
+    def stacked(frame):
+        return pd.DataFrame({type(m).__name__: m.predict_proba(frame)[:, 1] for m in members})
+
+    final = make_pipeline(StandardScaler(), LogisticRegression()).fit(stacked(NUMBERS), BAD)
+    stack = LinearStack(members, final, reads="probability")
+    expected = final.predict_proba(stacked(-NUMBERS))[:, 1]
+    assert probabilities(stack, NUMBERS, -NUMBERS) == approx(expected, abs=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("final", "n_columns", "reads", "message"),
+    [
+        (LogisticRegression(), 2, "probability", "fitted on 2 columns, and its members give 1"),
+        (RandomForestClassifier(2), 1, "probability", "only if that is linear"),
+        (LogisticRegression(), 1, "raw_score", "member 1 of the LinearStack: .* no raw score"),
+        (LogisticRegression(), 1, "odds", "`reads` must be"),
+    ],
+)
+def test_a_hand_made_stack_that_cannot_be_read_is_refused(final, n_columns, reads, message):
+    forest = RandomForestClassifier(2, max_depth=2).fit(NUMBERS, BAD)
+    final.fit(forest.predict_proba(NUMBERS)[:, -n_columns:], BAD)
+    with pytest.raises(TriadError, match=message):
+        fit_bagged(LinearStack([forest], final, reads=reads), NUMBERS, BAD)
 
 
 def test_a_stack_of_lines_has_the_contributions_of_one_line():

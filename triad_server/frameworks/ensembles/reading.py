@@ -1,7 +1,7 @@
 """An ensemble whose members have been read, ready to be tied to its data."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import pandas as pd
@@ -57,6 +57,14 @@ class TrainedEnsemble(Trained):
             raise cannot_derive(name, "no member makes a column from it")
         return sources
 
+    def shared_classes(self, sources: Iterable[Source]) -> list[object] | None:
+        labelled = [list(each.classes) for each in sources if each.classes is not None]
+        if any(classes != labelled[0] for classes in labelled):
+            raise ModelError(
+                f"the members of the {type(self.whole).__name__} were trained on different labels"
+            )
+        return labelled[0] if labelled else None
+
     def _tied(self, member: Trained, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         """Tie a member, and give it the derived features only if its steps need them."""
         try:
@@ -86,16 +94,12 @@ class TrainedAverage(TrainedEnsemble):
                 addends.append(Addend.of_prediction(source, weight))
         if len({addend.link.gives_probability for addend in addends}) > 1:
             raise ModelError(f"the {type(self.whole).__name__} mixes classifiers and regressors")
-        labelled = [list(each.classes) for each in sources.values() if each.classes is not None]
-        if any(classes != labelled[0] for classes in labelled):
-            raise ModelError(
-                f"the members of the {type(self.whole).__name__} were trained on different labels"
-            )
+        classes = self.shared_classes(sources.values())
         link = Link(
             LinkKind.PROBABILITY if addends[0].link.gives_probability else LinkKind.IDENTITY
         )
         source = EnsembleSource(self.whole, addends, link, frame, self.derive)
-        source.classes = labelled[0] if labelled else None
+        source.classes = classes
         return source
 
 

@@ -59,6 +59,12 @@ class Addend:
     def of(self, raw_scores: Floats) -> Floats:
         return self.offset + self.weight * predict(self.link, raw_scores)
 
+    def by_library(self, frame: pd.DataFrame) -> Floats:
+        """Compute the addend from the scores that the member's own library gives."""
+        # The member's own encoder reads the values, so that the joint features are proved too.
+        own = library_frame(self.source, plain_rows(frame, self.source.model.schema))
+        return self.of(self.source.library_scores(own).astype(np.float64))
+
     def rounding(self) -> float:
         """Bound how far the rounding of the member's own score can move this addend."""
         model = self.source.model
@@ -111,10 +117,7 @@ class EnsembleSource(Source):
     def library_scores(self, frame: pd.DataFrame) -> Floats:
         total = np.full(len(frame), self._base)
         for addend in self.addends:
-            member = addend.source
-            # The member's own encoder reads the values, so that the joint features are proved too.
-            own = library_frame(member, plain_rows(frame, member.model.schema))
-            total += addend.of(member.library_scores(own).astype(np.float64))
+            total += addend.by_library(frame)
         return total
 
     def library_predictions(self, frame: pd.DataFrame) -> Floats | None:

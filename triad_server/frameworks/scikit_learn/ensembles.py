@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.linear_model import LinearRegression
 
-from triad_server import notices
 from triad_server.data.names import match_columns
 from triad_server.errors import ModelError
 from triad_server.frameworks.ensembles.reading import (
@@ -19,15 +18,14 @@ from triad_server.frameworks.ensembles.reading import (
     read_members,
 )
 from triad_server.frameworks.ensembles.source import Addend, EnsembleSource
+from triad_server.frameworks.ensembles.stacking import FinalEstimator
 from triad_server.frameworks.protocol import Source, Trained
 from triad_server.frameworks.registry import read_model
 from triad_server.frameworks.scikit_learn.calibration import Calibrated, mean_calibration
 from triad_server.frameworks.scikit_learn.linear import LinearSource
 from triad_server.frameworks.scikit_learn.wrapper_proof import answers_of, require_its_predictions
 from triad_server.frameworks.training import Training
-from triad_server.model.additive import Linear
 from triad_server.model.arrays import Floats
-from triad_server.model.columns import Column
 from triad_server.model.link import Link, LinkKind
 
 
@@ -56,7 +54,10 @@ class TrainedStack(TrainedEnsemble):
 
     def tie(self, frame: pd.DataFrame, categorical: Collection[str]) -> Source:
         stack, members = self.whole, self.tied_members(frame, categorical)
-        line, link = self._final_line(frame)
+        stacked = answers_of(stack, "transform", self.feature_names, frame)
+        stacked = stacked.toarray() if hasattr(stacked, "toarray") else stacked
+        final = FinalEstimator(stack, stack.final_estimator_, np.asarray(stacked, np.float64))
+        line = final.line
         methods = [method for method in stack.stack_method_ if method != "drop"]
         weights, addends = line.coefficients.tolist(), []
         for (name, member), method, weight in zip(members.items(), methods, weights, strict=False):
@@ -67,38 +68,8 @@ class TrainedStack(TrainedEnsemble):
             names = match_columns(list(known), list(frame.columns))
             passed = _PassedThrough(line.coefficients[len(addends) :], frame[names])
             addends.append(Addend.of_prediction(passed, 1.0))
-        source = EnsembleSource(stack, addends, link, frame, self.derive, line.base_score)
-        notices.note(
-            f"the replicas of a {type(stack).__name__} refit its members, and keep the "
-            "coefficients of its final estimator"
-        )
+        source = EnsembleSource(stack, addends, final.link, frame, self.derive, line.base_score)
         return _proved(source, self.feature_names, frame)
-
-    def _final_line(self, frame: pd.DataFrame) -> tuple[Linear, Link]:
-        """Read the final estimator as a line in the stack's columns, through any scaler."""
-        estimator, kind = self.whole.final_estimator_, type(self.whole).__name__
-        refusal = (
-            f"the final estimator of the {kind} is a {type(estimator).__name__}, and TRIAD can "
-            "share a score among the members only if that is linear, as a LogisticRegression is"
-        )
-        try:
-            trained = read_model(estimator)
-        except ModelError as error:
-            raise ModelError(f"{refusal}: {error}") from None
-        stacked = answers_of(self.whole, "transform", self.feature_names, frame)
-        stacked = stacked.toarray() if hasattr(stacked, "toarray") else stacked
-        table = pd.DataFrame(np.asarray(stacked, np.float64), columns=trained.feature_names)
-        final = trained.tie(table, ()).model
-        is_straight = all(isinstance(c, Column) and c.passes[1:].all() for c in final.columns)
-        if not (is_straight and isinstance(final.predictor, Linear)):
-            raise ModelError(refusal)
-        coefficients = np.zeros(table.shape[1])
-        for column, coefficient in zip(final.columns, final.predictor.coefficients, strict=True):
-            (own,) = column.inputs
-            at = trained.feature_names.index(final.schema.names[own.feature])
-            coefficients[at] += coefficient * own.slope
-        base = float(final.raw_scores(np.zeros((1, len(final.schema))))[0])
-        return Linear(base, coefficients), final.link
 
 
 class _PassedThrough(LinearSource):
