@@ -325,6 +325,8 @@ MIXES = {
     "fill first": lambda f: {"ratio": f["loan"] / f["pay"].fillna(21_500)},
     "tiny addend": lambda f: {"ratio": f["loan"] / (f["pay"] + 1e-6)},
     "where": lambda f: {"ratio": np.where(f["pay"] > 0, f["region"] / f["pay"], 0)},
+    "guard": lambda f: {"ratio": f["loan"] / f["pay"].where(f["pay"] > 0)},
+    "floor and cap": lambda f: {"ratio": (f["loan"] / f["pay"].clip(lower=1)).clip(upper=5)},
     "infinity to 0": lambda f: {"ratio": (f["age"] / f["pay"]).replace([np.inf, -np.inf], 0)},
 }
 
@@ -338,6 +340,33 @@ def test_the_line_that_a_refusal_offers_gives_the_users_own_scores(name):
     new = awkward(NEW)
     new = new[~np.isinf(prepare(new).astype(float)).any(axis=1)]
     assert fitted.raw_scores(new) == approx(own_scores(model, prepare(new)))
+
+
+def test_a_flag_for_a_missing_ratio_is_offered_no_formula_of_its_own():
+    def prepare(f):
+        ratio = f["loan"] / (f["pay"].where(f["pay"] > 0) / 12)
+        return pd.DataFrame({"ratio": ratio.fillna(4), "flag": ratio.isna() * 1})
+
+    line = line_offered(prepare)
+    assert list(line) == ["ratio"]
+    model, fitted = behind(prepare, trees, derive=line)
+    assert fitted.raw_scores(awkward(NEW)) == approx(own_scores(model, prepare(awkward(NEW))))
+
+
+@pytest.mark.parametrize(
+    "ratio",
+    [
+        lambda f: (f["loan"] / f["pay"].where(f["pay"] >= 0).clip(lower=1)).clip(upper=5),
+        lambda f: f["loan"] / f["pay"].where(f["pay"] >= 0),
+        lambda f: f["loan"].clip(upper=1e6) / f["pay"],
+    ],
+    ids=["guarded and capped", "infinite at zero", "capped beyond training"],
+)
+def test_no_formula_is_offered_that_fails_on_made_up_rows(ratio):
+    def prepare(frame):
+        return ratio(frame).to_frame("ratio")
+
+    assert line_offered(prepare) == {"ratio": "<a formula of loan, pay>"}
 
 
 def test_a_mean_of_the_values_on_file_is_cited_as_low_and_not_as_missing(tmp_path):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from triad_server.frameworks.pipelines.learning.black_box import StepsFail
+from triad_server.frameworks.pipelines.learning.blanks import nearly_blank_rows
 from triad_server.frameworks.pipelines.learning.domains import Domain
 from triad_server.frameworks.pipelines.learning.sweeps import Sweeps
 from triad_server.frameworks.training import spread_sample
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from triad_server.frameworks.pipelines.learning.study import Study
 
 _MOST_DRIVERS, _TRAINING_BASES, _EVIDENCE_ROWS, _MOST_BINS = 6, 4, 3000, 32
+# Beyond any floor or cap that the user's code is likely to put on a field.
+_EXTREME_SIZES = 1e-3, 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,36 +148,47 @@ class Misfit(NamedTuple):
 class Evidence:
     """A mixed column's `values` for some encoded `rows`. The first `n_real` are training rows.
 
-    The others have blanks, zeros and negative numbers. Without those, a mean could not be told
-    from a sum.
+    The others have blanks, zeros, and negative and extreme numbers. Without those, a mean could not
+    be told from a sum, nor a guarded ratio from a plain one. The column has no score for the
+    `unscored` rows.
     """
 
     rows: Floats
     values: Floats
     n_real: int
+    unscored: Floats
 
     @classmethod
     def of(cls, study: "Study", column: int, fields: Sequence[int]) -> "Evidence":
         rows = spread_sample(study.rows, _EVIDENCE_ROWS)
         values = spread_sample(study.box.training_rows[:, column], _EVIDENCE_ROWS)
         n_real = len(rows)
-        with suppress(StepsFail):
-            trials = study.awkward_rows(fields, np.nan_to_num(rows[0, fields[:2]]).tolist())
-            found = study.final_rows(trials, fields)[:, column]
-            rows = np.vstack((rows, trials[found != NO_SCORE]))
-            values = np.append(values, found[found != NO_SCORE])
-        return cls(rows, values, n_real)
+        usual = study.awkward_rows(fields, np.nan_to_num(rows[0, fields[:2]]).tolist())
+        extreme = study.awkward_rows(fields, _EXTREME_SIZES)
+        for trials in usual, extreme, nearly_blank_rows(study, fields):
+            with suppress(StepsFail):
+                values = np.append(values, study.final_rows(trials, fields)[:, column])
+                rows = np.vstack((rows, trials))
+        is_scored = values != NO_SCORE
+        return cls(rows[is_scored], values[is_scored], n_real, rows[~is_scored])
 
     def misfit(self, expression: Expression) -> Misfit:
         derived, values = expression.evaluate(self.rows), self.values
         kept = expression.infinite_steps(self.rows) == 0
         kept[: self.n_real] = True
         known = np.isfinite(derived) & np.isfinite(values)
-        if not (known.any() and np.ptp(derived[known]) and np.ptp(values[known])):
+        if not (known.any() and np.ptp(derived[known]) and len(np.unique(values)) > 1):
             return Misfit(np.inf, np.inf, True, True, True)
-        correlation = np.corrcoef(derived[known], values[known])[0, 1]
+        # A flag for a missing feature is constant wherever the feature is known.
+        is_flag = not np.ptp(values[known])
+        correlation = 0 if is_flag else np.corrcoef(derived[known], values[known])[0, 1]
+        breaks = _breaks(derived[kept], values[kept]) + _stray_blanks(derived[kept], values[kept])
+        if np.isnan(derived[kept]).any():
+            # A missing feature has a score then, so it must not stand for a row that has none.
+            is_missing = np.isnan(expression.evaluate(self.unscored))
+            breaks += (is_missing & (expression.infinite_steps(self.unscored) == 0)).sum()
         return Misfit(
-            _breaks(derived[kept], values[kept]),
+            breaks,
             _breaks(derived, values),
             bool((np.isnan(derived) != np.isnan(values)).any()),
             _falls(derived[known], values[known]),
@@ -218,6 +232,16 @@ def _breaks(derived: Floats, values: Floats) -> float:
     if (n_values := len(np.unique(values))) <= _MOST_BINS:
         turns = min(turns, max(moves.sum() - n_values, 0))
     return float(turns + extra_fills + (moves & (np.diff(derived) == 0)).sum())
+
+
+def _stray_blanks(derived: Floats, values: Floats) -> float:
+    """Count the signs that a column's blanks come from a guard that the feature lacks.
+
+    A function of the feature may be blank too, as a logarithm is, but only over whole ranges.
+    """
+    order = np.argsort(derived, kind="stable")[: np.count_nonzero(~np.isnan(derived))]
+    flips = np.diff(np.isnan(values[order]))
+    return float(max(flips.sum() - 2, 0) + (flips & (np.diff(derived[order]) == 0)).sum())
 
 
 def _falls(derived: Floats, values: Floats) -> bool:

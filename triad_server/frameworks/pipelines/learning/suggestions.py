@@ -39,6 +39,7 @@ _OF_TWO = (
     "{a} / if({b} == 0, 1, {b})",
     "{a} / max({b}, 1)",
     "if({b} == 0 and {a} != 0, 0, {a} / {b})",
+    "if({b} > 0, {a} / {b}, 0 / 0)",
     FOR_INFINITY_OF,
     # np.where gives its 0 even if the numerator is blank, which only a fill can say.
     "if(fill({b}, 0) > 0, fill({a} / {b}, 0 / 0), 0)",
@@ -98,9 +99,11 @@ def formula_for(
     # Code avoids a division by zero by adding 1 to the divisor, or a tiny number.
     addends = [1.0, *np.intersect1d(study.constants.numbers, _TINY_NUMBERS).tolist()]
     texts = *_arithmetic(plain, addends), *_row_statistics(plain), *_arithmetic(filled, addends)
-    for text in dict.fromkeys(texts):
+    for text in dict.fromkeys((*texts, *preferred)):
         with suppress(TriadError):  # A field has levels, or the formula is too long.
-            misfits[text] = evidence.misfit(parse_expression(text, study.schema.fields))
+            expression = parse_expression(text, study.schema.fields)
+            if set(expression.inputs) == set(fields):
+                misfits[text] = evidence.misfit(expression)
     for text in preferred:
         if text in misfits and not misfits[text].breaks:
             return text
