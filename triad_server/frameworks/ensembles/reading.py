@@ -58,7 +58,7 @@ class TrainedEnsemble(Trained):
         return sources
 
     def shared_classes(self, sources: Iterable[Source]) -> list[object] | None:
-        labelled = [list(each.classes) for each in sources if each.classes is not None]
+        labelled = [list(each.classes) for each in sources if each.classes]
         if any(classes != labelled[0] for classes in labelled):
             raise ModelError(
                 f"the members of the {type(self.whole).__name__} were trained on different labels"
