@@ -1,5 +1,6 @@
 """Dates and amounts that the user's own steps parse from text."""
 
+import json
 import re
 
 import lightgbm
@@ -12,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from tests.support.processes import run_triad
 from triad_server import TriadExplainer, WeightedAverage, fit_bagged
-from triad_server.errors import CatalogError, InputError
+from triad_server.errors import CatalogError, InputError, ModelError
 from triad_server.model.text_forms import DATE_EXAMPLES, text_form
 
 
@@ -113,6 +114,27 @@ def test_new_dates_and_amounts_get_the_librarys_score(parse, final, tmp_path):
     result = TriadExplainer.load(tmp_path / "model.triad").explain(NEW)
     expected = model.predict_proba(NEW[FIELDS[parse]])[:, 1]
     assert result.decisions["probability"].to_numpy() == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda a, b: (a - b).dt.days / 365.25,
+        lambda a, b: a.dt.year - b.dt.year,
+        lambda a, b: (a.dt.year - b.dt.year) * 12 + a.dt.month - b.dt.month,
+    ],
+)
+def test_the_formula_that_a_refusal_offers_for_two_dates_is_right(between):
+    def prepare(frame):
+        return between(month(frame["issued"]), month(frame["opened"])).fillna(0).to_frame("age")
+
+    rows = X[["issued", "opened"]]
+    model = LogisticRegression().fit(prepare(rows), BAD)
+    with pytest.raises(ModelError, match="derive=") as refusal:
+        fit_bagged(model, rows, BAD, n_bags=2, prepare=prepare)
+    derive = json.loads(str(refusal.value).partition("derive=")[2])
+    fitted = fit_bagged(model, rows, BAD, n_bags=2, prepare=prepare, derive=derive)
+    assert fitted.raw_scores(NEW) == pytest.approx(model.decision_function(prepare(NEW)))
 
 
 def both(frame):

@@ -8,7 +8,7 @@ import pytest
 
 from triad_server.errors import InputError
 from triad_server.model.expression_text import expression_text, names_in, parse_expression
-from triad_server.model.expressions import FILLS, N_OPERANDS, Expression
+from triad_server.model.expressions import N_OPERANDS, Expression
 from triad_server.model.row_statistics import ROW_STATISTICS
 from triad_server.model.schema import UNSEEN_LEVEL, Feature
 
@@ -113,8 +113,6 @@ def random_expression(chance, depth):
     counts = N_OPERANDS | dict.fromkeys(ROW_STATISTICS, chance.randint(1, 3))
     operation = chance.choice([name for name, count in counts.items() if count])
     operands = tuple(random_expression(chance, depth - 1) for _ in range(counts[operation]))
-    if operation in FILLS:
-        operation = "fallback" if operands[1].inputs else "fill"
     return Expression(operation, operands)
 
 

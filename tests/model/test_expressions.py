@@ -106,8 +106,13 @@ def test_a_feature_is_cited_as_missing_only_if_its_value_rests_on_a_blank(text, 
     assert cited_as_missing(parse_expression(text, [Feature("a"), Feature("b")])) == expected
 
 
-def test_a_stored_fill_still_rests_on_all_its_inputs():
-    assert cited_as_missing(formula("fill", A, B)) == [0, 1, 1, 1, 1]
+def test_a_date_has_the_calendars_year_and_month():
+    # 1969-12-31, 1970-01-01, and 2000-02-29, which is 30 years, 7 leap days and 59 days later.
+    rows = np.array([[-1], [0], [30 * 365 + 7 + 59], [NAN], [1e300]])
+    both = parse_expression("year(a) * 100 + month(a)", [Feature("a")])
+    expected = [196912, 197001, 200002, NAN, NAN]
+    np.testing.assert_array_equal(both.evaluate(rows), expected)
+    np.testing.assert_array_equal([both.evaluate_row(row) for row in rows], expected)
 
 
 def nested(depth, width):

@@ -21,7 +21,6 @@ from triad_server.model.derivation import Derive, cannot_derive, derived_feature
 from triad_server.model.encoding import level_text
 from triad_server.model.expression_text import names_in, quoted_name
 from triad_server.model.expressions import (
-    FILLS,
     FOR_INFINITY,
     FOR_SKIPPED_BLANKS,
     NEARLY_INFINITE,
@@ -185,7 +184,7 @@ def _as_in_pandas(node: Expression, rows: Floats) -> Floats:
     if not node.operands:
         return rows[:, node.position] if node.inputs else np.full(len(rows), node.number)
     first, *others = (_as_in_pandas(operand, rows) for operand in node.operands)
-    if node.operation in FILLS:
+    if node.operation == "fill":
         # A fill around a comparison says what a blank gives, so only an infinity is in doubt.
         is_blank = np.isnan(first) | _lacks_an_input(node.operands[0], rows)
         return np.where(is_blank, others[0], first)

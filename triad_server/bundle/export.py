@@ -39,8 +39,10 @@ DERIVED_RULE = (
     "list is an operation, followed by its operands.",
     "A comparison gives 1 or 0, and any number but 0 is true. `if` gives its second operand where "
     "its first is true, and else its third. `round` takes a half to the even number.",
-    "`fill` and `fallback` give their first operand, or their second where the first is missing. "
-    "Evaluate each of the two as a whole tree, by these rules.",
+    "A date is its days since 1970-01-01, of which `year` and `month` give the calendar's, with "
+    "January as 1.",
+    "`fill` gives its first operand, or its second where the first is missing. Evaluate each of "
+    "the two as a whole tree, by these rules.",
     "`sum`, `mean`, `smallest`, `largest`, `median`, `count`, `var` and `std` evaluate each "
     "operand as a whole tree, skip those that are missing, and add from the left. With none left, "
     "`sum` and `count` are 0, and the others are missing. `var` and `std` divide by one less than "

@@ -28,7 +28,7 @@ _BINDING = {
 _KEYWORDS = {"and", "or", "not", "in"}
 _FUNCTIONS = (
     "if", "fill", "min", "max", "clip", "abs", "round", "floor", "log", "log1p", "sqrt", "exp",
-    *ROW_STATISTICS,
+    "year", "month", *ROW_STATISTICS,
 )  # fmt: skip
 _MOST_DECIMALS = 15
 _PLAIN_NAME = r"[^\W\d]\w*"
@@ -207,9 +207,6 @@ class _Parser:
         if len(operands) < wanted or (len(operands) > wanted and not takes_more):
             count = f"{'at least ' * takes_more}{wanted} value{'s' * (wanted > 1)}"
             raise self._error(token, f"{name} takes {count}")
-        if name == "fill" and operands[1].inputs:
-            # A stored "fill" would count as missing whenever the field that it falls back on is.
-            return Expression("fallback", tuple(operands))
         if name == "clip":
             return Expression("min", (Expression("max", tuple(operands[:2])), operands[2]))
         return _joined(name, operands) if takes_more else Expression(name, tuple(operands))
@@ -306,7 +303,7 @@ def _written(node: Expression, fields: Sequence[Feature]) -> tuple[str, int]:
         text, binding = _written(node.operands[at], fields)
         return text if binding >= least else f"({text})"
 
-    operation = "fill" if node.operation == "fallback" else node.operation
+    operation = node.operation
     if operation == "number":
         return repr(node.number + 0.0).removesuffix(".0"), _SIGN if node.number < 0 else _ATOM
     if operation == "input":

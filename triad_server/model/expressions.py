@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from triad_server.errors import ModelError
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, Ints
 from triad_server.model.row_statistics import ROW_STATISTICS
+from triad_server.model.text_forms import month_of, year_of
 
 MAX_NODES, MAX_DEPTH = 256, 32
 TOO_LARGE = f"an expression may have at most {MAX_NODES} parts, nested at most {MAX_DEPTH} deep"
@@ -22,19 +24,17 @@ FOR_SKIPPED_BLANKS = f"To skip blanks, as pandas does along a row, use {', '.joi
 
 # Bundles store these names, so an operation may be added, but none may ever change its meaning.
 # A comparison gives 1 or 0, and any number but 0 counts as true.
-FUNCTIONS: dict[str, np.ufunc] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power,
     "<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal,
     "==": np.equal, "!=": np.not_equal,
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not,
     "min": np.minimum, "max": np.maximum, "abs": np.abs,
     "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp,
-    "round": np.rint, "floor": np.floor,
+    "round": np.rint, "floor": np.floor, "year": year_of, "month": month_of,
 }  # fmt: skip
-# These two have the same value. They differ only in `Expression.stand_ins`.
-FILLS = "fill", "fallback"
-N_OPERANDS = {"number": 0, "input": 0, "if": 3, **dict.fromkeys(FILLS, 2)}
-N_OPERANDS |= {name: function.nin for name, function in FUNCTIONS.items()}
+N_OPERANDS = {"number": 0, "input": 0, "if": 3, "fill": 2}
+N_OPERANDS |= {name: getattr(function, "nin", 1) for name, function in FUNCTIONS.items()}
 # On one row, Python's floats give the same bits as NumPy in a fraction of the time. Powers and
 # logarithms are absent, since the two round those differently.
 _ON_FLOATS: dict[str, Callable[..., float]] = {
@@ -99,7 +99,7 @@ class Expression:
         values = [operand.evaluate(inputs) for operand in self.operands]
         if self.operation == "if":
             found = np.where(values[0] != 0, later[0], later[1])
-        elif self.operation in FILLS:
+        elif self.operation == "fill":
             found = np.where(np.isnan(values[0]), later[0], 0)
         else:
             with np.errstate(all="ignore"):
@@ -113,8 +113,8 @@ class Expression:
         """Mark the rows whose value rests on an unknown input, and so is not the applicant's.
 
         `is_unknown` marks the inputs that are blank or a special value. A statistic does not rest
-        on what it skips, nor a "fallback" on a second operand that it has no need of. A part that
-        has neither rests on all its inputs, as saved bundles require.
+        on what it skips, nor a fill on a second operand that it has no need of. A part that has
+        neither rests on all its inputs, even those of a branch that is not taken.
         """
         if not self.skips_blanks:
             return np.asarray(is_unknown[:, self.inputs].any(axis=1))
@@ -125,7 +125,7 @@ class Expression:
         if self.operation == "if":
             return np.asarray(marks[0] | np.where(values[0] != 0, marks[1], marks[2]))
         is_blank = np.isnan(values)
-        if self.operation in FILLS:
+        if self.operation == "fill":
             return np.asarray(marks[0] | is_blank[0])
         # The sum of no values is 0 by convention only, while their count is truly 0.
         is_empty = is_blank.all(axis=0) & (self.operation != "count")
@@ -134,7 +134,10 @@ class Expression:
     @lazy
     def skips_blanks(self) -> bool:
         """Tell whether the value can be a fact about an applicant who has a blank input."""
-        return any(node._is_statistic or node.operation == "fallback" for _, node in self._nodes())
+        return any(
+            node._is_statistic or (node.operation == "fill" and node.operands[1].inputs)
+            for _, node in self._nodes()
+        )
 
     def refused_rows(self, inputs: Floats, values: Floats) -> Ints:
         """Find the rows that meet one of the `refused_infinities`, given the rows' own values."""
@@ -172,7 +175,7 @@ class Expression:
 
     @property
     def _takes_blanks(self) -> bool:
-        return self._is_statistic or self.operation in FILLS
+        return self._is_statistic or self.operation == "fill"
 
     @lazy
     def _optional_parts(self) -> list["Expression"]:
@@ -203,7 +206,7 @@ class Expression:
         if self._is_statistic:
             parts = (operand._unless_missing(inputs) for operand in self.operands)
             return self._statistic_of([np.broadcast_to(part, len(inputs)) for part in parts])
-        if self.operation in FILLS:
+        if self.operation == "fill":
             first, second = (operand._unless_missing(inputs) for operand in self.operands)
             return np.where(np.isnan(first), second, first)
         operands = [operand._of_columns(inputs) for operand in self.operands]
@@ -226,7 +229,7 @@ class Expression:
         if operation in ROW_STATISTICS:
             parts = np.array([[operand.evaluate_row(row)] for operand in self.operands])
             return float(self._statistic_of(parts)[0])
-        if operation in FILLS:
+        if operation == "fill":
             value = self.operands[0].evaluate_row(row)
             return self.operands[1].evaluate_row(row) if math.isnan(value) else value
         operands = [operand._of_row(row) for operand in self.operands]

@@ -163,6 +163,20 @@ class AmountForm(TextForm):
         return f"{self.prefix}{'-' * (number < 0)}{digits}{self.suffix}"
 
 
+def year_of(days: Floats) -> Floats:
+    return 1970 + np.floor(_months_since_1970(days) / 12)
+
+
+def month_of(days: Floats) -> Floats:
+    return 1 + _months_since_1970(days) % 12
+
+
+def _months_since_1970(days: Floats) -> Floats:
+    is_date = np.abs(days) < _LARGEST_AMOUNT
+    whole = np.where(is_date, np.floor(days), 0).astype(np.int64).astype("datetime64[D]")
+    return np.where(is_date, whole.astype("datetime64[M]").astype(np.int64), np.nan)
+
+
 def text_form(example: str) -> TextForm:
     """Find the form that an example names, as in "31/12/2001", "$1,234.55" or "-1234.5%"."""
     if example in DATE_EXAMPLES:

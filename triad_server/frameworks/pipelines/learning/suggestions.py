@@ -45,6 +45,12 @@ _OF_TWO = (
     "if(fill({b}, 0) > 0, fill({a} / {b}, 0 / 0), 0)",
     "if(fill({b}, 1) != 0, fill({a} / {b}, 0 / 0), 0)",
 )
+_OF_TWO_DATES = (
+    "{a} - {b}",
+    "year({a}) - year({b})",
+    "12 * (year({a}) - year({b})) + month({a}) - month({b})",
+    "if({a} >= {b}, {a} - {b}, 0 / 0)",
+)
 _OF_THREE = (
     "({a} + {b}) / {c}",
     "({a} - {b}) / {c}",
@@ -99,6 +105,10 @@ def formula_for(
     # Code avoids a division by zero by adding 1 to the divisor, or a tiny number.
     addends = [1.0, *np.intersect1d(study.constants.numbers, _TINY_NUMBERS).tolist()]
     texts = *_arithmetic(plain, addends), *_row_statistics(plain), *_arithmetic(filled, addends)
+    if [study.schema.features[at].is_date for at in fields] == [True, True]:
+        texts = tuple(
+            each.format(a=a, b=b) for each in _OF_TWO_DATES for a, b in permutations(plain)
+        )
     for text in dict.fromkeys((*texts, *preferred)):
         with suppress(TriadError):  # A field has levels, or the formula is too long.
             expression = parse_expression(text, study.schema.fields)

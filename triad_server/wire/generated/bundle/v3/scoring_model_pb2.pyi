@@ -152,9 +152,9 @@ class Expression(_message.Message):
     REFUSED_INFINITIES_FIELD_NUMBER: _builtins.int
     operation: _builtins.str
     """"number" or "input" for a leaf. Otherwise one of + - * / pow < <= > >= == != and or not min max
-    abs log log1p sqrt exp round floor if fill fallback, or a statistic. A comparison gives 1 or 0,
-    and "round" takes a half to the even number. "fill" and "fallback" give their second operand
-    where their first is missing; for reasons, "fallback" ignores a blank in an unused second.
+    abs log log1p sqrt exp round floor year month if fill, or a statistic. A comparison gives 1 or
+    0, and "round" takes a half to the even number. "year" and "month" read days since 1970-01-01,
+    and "fill" gives its second operand where its first is missing.
     The statistics are sum mean smallest largest median count var std. They take one operand or
     more, and skip the missing ones as pandas does. A reader refuses any other operation.
     """
