@@ -9,6 +9,7 @@ import pytest
 from triad_server.errors import ModelError
 from triad_server.method.approximate import FeatureShap
 from triad_server.model.columns import Column
+from triad_server.model.forest import ZERO_BAND
 from triad_server.model.link import Link, LinkKind
 from triad_server.model.schema import Feature, Schema
 from triad_server.model.scoring_model import ScoringModel
@@ -67,8 +68,32 @@ def test_the_guard_and_the_kernel_route_as_the_forest_states(comparison, precisi
     np.testing.assert_allclose(totals, expected, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("depth", [8, 9, 17])
-def test_the_guard_tells_apart_more_leaves_than_one_or_two_bytes_can_number(depth):
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize("comparison", COMPARISONS)
+@pytest.mark.parametrize("extreme", [np.inf, 1e300, -1e300, -np.inf])
+def test_a_row_scores_alike_alone_and_in_a_block_at_odd_values(comparison, precision, extreme):
+    random = np.random.default_rng(1)
+    forest = forest_of([random_tree(random) for _ in range(40)], 3, 0.25, comparison, precision)
+    n_splits = len(forest.column)
+    forest = replace(
+        forest,
+        column=random.integers(3, size=n_splits),  # A column has splits of both kinds.
+        threshold=np.where(random.random(n_splits) < 0.1, extreme, forest.threshold),
+        zero_is_missing=~forest.is_categorical & (random.random(n_splits) < 0.3),
+        averaged=True,
+    )
+    edges = np.array([*THRESHOLDS, ZERO_BAND, -ZERO_BAND, 1e300, -1e300, -1, *range(1, 66, 4), 64])
+    near = [*edges, *np.nextafter(edges, np.inf), *np.nextafter(edges, -np.inf)]
+    rows = random.choice([*near, *[np.nan, np.inf, -np.inf] * 3], (1000, 3))
+
+    in_a_block = forest.score(rows).tolist()
+    for size in 1, 5:
+        parts = np.split(rows, len(rows) // size)
+        assert np.concatenate(list(map(forest.score, parts))).tolist() == in_a_block
+
+
+@pytest.mark.parametrize("depth", [4, 5, 6, 7, 8, 9, 17])
+def test_the_guard_tells_apart_more_leaves_than_a_mask_or_a_few_bytes_can_number(depth):
     random, n_nodes = np.random.default_rng(depth), 2 ** (depth + 1) - 1
     left = np.append(2 * np.arange(n_nodes // 2) + 1, [-1] * 2**depth)
     level = np.log2(np.arange(n_nodes) + 1).astype(int)

@@ -1,11 +1,14 @@
 """A forest's raw scores, in NumPy alone. Each split compares its value as the forest states."""
 
+from copy import copy as shallow_copy
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from triad_server.model.arrays import Bools, Floats, Ints, starts_of
+from triad_server.lazy import lazy
+from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, Ints, starts_of
+from triad_server.model.leaf_masks import LeafMasks, SplitGroup
 
 if TYPE_CHECKING:
     from triad_server.model.forest import Forest
@@ -22,10 +25,12 @@ class ForestEvaluator:
 
     In NumPy that is several times faster than walking the trees one node at a time. Each column is
     copied once for each rule for missing values, so that a numeric split is one comparison with
-    the right copy.
+    the right copy. For a few rows, the decisions are looked up in `LeafMasks` if the forest fits.
     """
 
     def __init__(self, forest: "Forest", zero_band: float) -> None:
+        # The forest holds its evaluator, and a cycle would keep a retired model in memory.
+        self._forest = shallow_copy(forest)
         self._base_score, self._divisor = forest.base_score, forest.divisor
         self._precision, self._zero_band = forest.precision, zero_band
         self._passes = np.less_equal if forest.comparison == "<=" else np.less
@@ -64,9 +69,14 @@ class ForestEvaluator:
         self._first_bit = 32 * forest.word_start[categorical, None]
         self._n_bits = 32 * forest.word_count[categorical, None]
         self._set_has_nan = forest.nan_left[categorical, None]
+        self._rule, self._set_of_split = copy // forest.n_columns, number - self._n_numeric
+        self._numeric_columns = np.unique(forest.column[numeric])
+        self._set_columns = np.unique(self._set_column)
 
     def __call__(self, columns: Floats) -> Floats:
         if len(columns) < _FEWEST_IN_BLOCK:
+            if self._masks:
+                return self._masks.sums(self._values_of_groups(columns)) / self._divisor
             return np.array([self._score_of_one(columns[at]) for at in range(len(columns))])
         size = max(_FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         scores = np.empty(len(columns))
@@ -74,6 +84,52 @@ class ForestEvaluator:
             block = slice(start, start + size)
             scores[block] = self._sum_of(self._leaves_reached(columns[block].T))
         return scores / self._divisor
+
+    @lazy
+    def _masks(self) -> LeafMasks | None:
+        forest = self._forest
+        # `_values_of_groups` makes minus infinity the lowest number, so no split may part the two.
+        if (self._threshold <= -LARGEST_FLOAT).any():
+            return None
+        groups = [
+            self._group(np.flatnonzero((forest.column == column) & is_of_kind))
+            for columns, is_of_kind in (
+                (self._numeric_columns, ~forest.is_categorical),
+                (self._set_columns, forest.is_categorical),
+            )
+            for column in columns
+        ]
+        return LeafMasks(forest, groups, self._decide) if LeafMasks.fits(forest, groups) else None
+
+    def _group(self, splits: Ints) -> SplitGroup:
+        """Find the values just after which some splits, of one column and kind, may change."""
+        forest = self._forest
+        if forest.is_categorical[splits[0]]:
+            codes = np.arange(1.0, 32 * forest.word_count[splits].max() + 1)
+            edges = np.append(-1, np.nextafter(codes, 0))
+        else:
+            edges = forest.threshold[splits]
+            if forest.comparison == "<":
+                edges = np.nextafter(edges, -np.inf)
+            if self._has_zero_rule:
+                edges = np.append(edges, [np.nextafter(-self._zero_band, -1), self._zero_band])
+        return SplitGroup(splits, np.union1d(edges, [-np.inf, np.inf]))
+
+    def _decide(self, splits: Ints, values: Floats) -> Bools:
+        """Decide the splits of one group for some values, which are rounded already."""
+        if self._forest.is_categorical[splits[0]]:
+            return self._in_sets(values, self._set_of_split[splits])
+        copies = self._copies(values[None])[self._rule[splits]]
+        goes_left: Bools = self._passes(copies, self._forest.threshold[splits, None])
+        return goes_left
+
+    def _values_of_groups(self, columns: Floats) -> Floats:
+        values = self._rounded(columns.take(self._numeric_columns, axis=1))
+        if len(self._set_columns):
+            values = np.concatenate((values, columns.take(self._set_columns, axis=1)), axis=1)
+        # A grid would take minus infinity for a blank.
+        numbers: Floats = np.maximum(values, -LARGEST_FLOAT)
+        return numbers
 
     def _sum_of(self, indices: Ints) -> Floats:
         n_rows = indices.shape[1]
@@ -87,9 +143,11 @@ class ForestEvaluator:
         return total
 
     def _score_of_one(self, row: Floats) -> float:
-        goes_left = self._passes(self._copies(row).repeat(self._uses), self._threshold)
+        copies = self._copies(self._rounded(row))
+        goes_left = self._passes(copies.repeat(self._uses), self._threshold)
         if self._n_numeric < self._n_splits:
-            goes_left = np.concatenate((goes_left, self._in_sets(row[:, None])[:, 0]))
+            in_sets = self._in_sets(row[self._set_column, None])
+            goes_left = np.concatenate((goes_left, in_sets[:, 0]))
         # The node after a leaf is the leaf itself, so every tree can take the same number of steps.
         following = self._right.copy()
         following[: self._n_splits] += goes_left * self._right_to_left
@@ -102,12 +160,12 @@ class ForestEvaluator:
 
     def _leaves_reached(self, block: Floats) -> Ints:
         """Find the index of the leaf that each row reaches, as tree by row."""
-        copies = np.ascontiguousarray(self._copies(block))
+        copies = np.ascontiguousarray(self._copies(self._rounded(block)))
         goes_left = np.empty((self._n_splits, block.shape[1]), dtype=np.bool_)
         for copy, splits_on_copy in self._splits_by_copy:
             thresholds = self._threshold[splits_on_copy, None]
             self._passes(copies[copy], thresholds, out=goes_left[splits_on_copy])
-        goes_left[self._n_numeric :] = self._in_sets(block)
+        goes_left[self._n_numeric :] = self._in_sets(block[self._set_column])
         # Work up from the deepest splits, finding the leaf that each row reaches from each node.
         reached = np.empty((len(self._value), block.shape[1]), dtype=self._leaf_indices.dtype)
         reached[self._n_splits :] = self._leaf_indices
@@ -121,20 +179,23 @@ class ForestEvaluator:
         indices: Ints = reached[self._roots]
         return indices
 
+    def _rounded(self, block: Floats) -> Floats:
+        if self._precision == "float64":
+            return block
+        with np.errstate(over="ignore"):  # Too large a value is infinite in the library too.
+            return block.clip(-_LARGEST_FLOAT32).astype(np.float32).astype(float)
+
     def _copies(self, block: Floats) -> Floats:
         """Copy the columns for each missing rule: a blank is NaN to go right, -inf to go left."""
-        if self._precision == "float32":
-            with np.errstate(over="ignore"):  # Too large a value is infinite in the library too.
-                block = block.clip(-_LARGEST_FLOAT32).astype(np.float32).astype(float)
         copies = [block, np.fmax(block, -np.inf)]
         if self._has_zero_rule:
             without_zero = np.where(np.abs(block) <= self._zero_band, np.nan, block)
             copies += [without_zero, np.fmax(without_zero, -np.inf)]
         return np.concatenate(copies)
 
-    def _in_sets(self, block: Floats) -> Bools:
-        codes = block[self._set_column]
-        listed = (codes > -1) & (codes < self._n_bits)
-        bit = np.where(listed, self._first_bit + np.trunc(codes), -1).astype(np.intp)
-        goes_left: Bools = self._bits[bit] | np.isnan(codes) & self._set_has_nan
+    def _in_sets(self, codes: Floats, sets: Ints | slice = slice(None)) -> Bools:
+        """Decide categorical splits, which are all of them unless `sets` chooses some."""
+        listed = (codes > -1) & (codes < self._n_bits[sets])
+        bit = np.where(listed, self._first_bit[sets] + np.trunc(codes), -1).astype(np.intp)
+        goes_left: Bools = self._bits[bit] | np.isnan(codes) & self._set_has_nan[sets]
         return goes_left
