@@ -41,10 +41,12 @@ _CUT_SPLIT = np.dtype(
     [
         ("last_left", np.float64),
         *((name, np.int32) for name in ("sweep", "cut", "left", "right", "column")),
-        ("nan_left", np.bool_),
+        *((name, np.bool_) for name in ("nan_left", "is_plain")),
     ],
     align=True,
 )
+# The values of a sweep from `start` up to `end`, which have reached a node.
+_RUN = np.dtype([(name, np.int32) for name in ("node", "sweep", "start", "end")])
 
 
 class FlatTrees(NamedTuple):
@@ -132,7 +134,7 @@ class FixedCurves:
     def __init__(self, forest: Forest, sweeps: Sequence[Sweep]) -> None:
         self._trees, self._base_score = FlatTrees.of(forest), forest.base_score / forest.divisor
         self._splits = np.zeros(len(forest.column), _CUT_SPLIT)
-        self._splits["sweep"], self._depth = -1, len(forest.levels)
+        self._splits["sweep"] = -1
         self.traced: list[int] = []
         is_plain, starts = ~forest.is_categorical & ~forest.zero_is_missing, [0]
         for at, (columns, values) in enumerate(sweeps):
@@ -150,7 +152,7 @@ class FixedCurves:
             starts.append(starts[-1] + values.shape[1] + 1)
             self.traced.append(at)
         self._starts = np.array(starts)
-        self._unusual = np.flatnonzero(~is_plain)
+        self._splits["is_plain"] = is_plain
         for name in "last_left", "left", "right", "column", "nan_left":
             self._splits[name] = getattr(forest, name)
         WALK_CUTS.prepare()
@@ -158,21 +160,10 @@ class FixedCurves:
     def __call__(self, own: Floats) -> Floats:
         """Score a row at every value of the traced sweeps. A NaN follows each sweep's scores."""
         scores = np.zeros(self._starts[-1])
-        scratch = (
-            np.empty(len(self._splits), np.int32),
-            np.empty(len(self._starts), np.intp),
-            np.empty((2 * self._depth + 1, 4), np.intp),
-        )
-        WALK_CUTS(
-            self._trees,
-            self._splits,
-            self._unusual,
-            self._starts,
-            own,
-            self._base_score,
-            scores,
-            *scratch,
-        )
+        # No node is reached by two runs, and each end of the queue needs a spare place.
+        n_places = len(self._splits) + len(self._trees.leaf_score) + 2
+        scratch = np.empty(len(self._starts), _RUN), np.empty(n_places, _RUN)
+        WALK_CUTS(self._trees, self._splits, self._starts, own, self._base_score, scores, *scratch)
         return scores
 
 
@@ -356,40 +347,37 @@ def add_to(line: Floats, other: Floats) -> None:
 def walk_cuts(
     trees: FlatTrees,
     splits: Any,
-    unusual: Ints,
     starts: Ints,
     own: Floats,
     base_score: float,
     scores: Floats,
-    following: Any,
-    last_tree: Ints,
-    stack: Ints,
+    on_path: Any,
+    queue: Any,
 ) -> None:
-    """Fill in each sweep's curve. A row of `stack` is a node, a sweep, and a run of its values.
+    """Fill in each sweep's curve.
 
-    The `unusual` splits are those that are categorical, or take zero for a missing value.
+    `on_path` has each sweep's run that still follows the row's own path, and an empty run for the
+    sweep -1. A run that leaves the path joins the `queue`.
     """
-    # Deciding every split first is quicker than deciding each when the walk waits for it.
-    for node in range(len(splits)):
-        split, value = splits[node], own[np.uintp(splits[node].column)]
-        goes_left = (value <= split.last_left) | (np.isnan(value) & split.nan_left)
-        following[node] = split.left if goes_left else split.right
-    for node in unusual:
-        following[node] = next_node(trees, trees.splits[node], own[splits[node].column])
-    own_score = base_score
-    for sweep in range(len(last_tree)):
-        last_tree[sweep] = -1
-    for tree in range(len(trees.roots)):
-        node, height = trees.roots[tree], 0
+    own_score, n_runs = base_score, 0
+    on_path[-1].start = on_path[-1].end = 0
+    for root in trees.roots:
+        for sweep in range(len(starts) - 1):
+            on_path[sweep].start, on_path[sweep].end = starts[sweep], starts[sweep + 1] - 1
+        node, first = root, n_runs
         while node >= 0:
-            sweep = splits[node].sweep
-            stack[height, 0], stack[height, 1] = node, sweep
-            height += (sweep >= 0) & (last_tree[sweep] != tree)
-            last_tree[sweep], node = tree, following[node]
+            split = splits[np.uintp(node)]
+            run, node = on_path[split.sweep], own_child(trees, splits, node, own)
+            start, end, goes_left = run.start, run.end, node == split.left
+            cut = min(max(split.cut, start), end)
+            run.start, run.end = start if goes_left else cut, cut if goes_left else end
+            start, end = cut if goes_left else start, end if goes_left else cut
+            set_run(queue, n_runs, split.left + split.right - node, split.sweep, start, end)
+            n_runs += start < end
         own_score += trees.leaf_score[~node]
-        for at in range(height):
-            stack[at, 2], stack[at, 3] = starts[stack[at, 1]], starts[stack[at, 1] + 1] - 1
-        explore_cuts(trees, splits, following, stack, height, trees.leaf_score[~node], scores)
+        for at in range(first, n_runs):
+            add_step(scores, queue[at], -trees.leaf_score[~node])
+    explore_cuts(trees, splits, own, queue, n_runs, scores)
     for sweep in range(len(starts) - 1):
         total = own_score
         for at in range(starts[sweep], starts[sweep + 1]):
@@ -399,35 +387,58 @@ def walk_cuts(
 
 
 def explore_cuts(
-    trees: FlatTrees,
-    splits: Any,
-    following: Any,
-    stack: Ints,
-    height: int,
-    own_leaf: float,
-    steps: Floats,
+    trees: FlatTrees, splits: Any, own: Floats, queue: Any, n_runs: int, steps: Floats
 ) -> None:
-    """Send each run on the stack down to its leaves, and step its curve from the row's own leaf."""
-    while height:
-        height -= 1
-        node, sweep = stack[height, 0], stack[height, 1]
-        start, end = stack[height, 2], stack[height, 3]
-        while node >= 0:
-            split = splits[np.uintp(node)]
-            # These lines choose between values, since a processor would mispredict branches.
-            is_swept, cut = split.sweep == sweep, split.cut
-            stack[height, 0], stack[height, 1] = split.right, sweep
-            stack[height, 2], stack[height, 3] = cut, end
-            is_cut = is_swept & (start < cut) & (cut < end)
-            height, end = height + is_cut, cut if is_cut else end
-            swept_child, own_child = (
-                split.left if start < cut else split.right,
-                following[np.uintp(node)],
-            )
-            node = swept_child if is_swept else own_child
-        step = trees.leaf_score[~node] - own_leaf
-        steps[start] += step
-        steps[end] -= step
+    """Send the first `n_runs` of the queue down to their leaves, and add those to the curves.
+
+    Neighbours in a queue do not wait for each other, as the steps of one path do, so a processor
+    works on several at once. The lines choose between values, since it would mispredict branches.
+    """
+    # Runs at splits fill the queue from its start, and runs at leaves from its end.
+    back, n_waiting = len(queue) - 1, 0
+    for at in range(n_runs):
+        run = queue[at]
+        n_waiting, back = enqueue(queue, n_waiting, back, run.node, run.sweep, run.start, run.end)
+    at = 0
+    while at < n_waiting:
+        run = queue[np.uintp(at)]
+        split, sweep, start, end = splits[np.uintp(run.node)], run.sweep, run.start, run.end
+        own_cut = end if own_child(trees, splits, run.node, own) == split.left else start
+        cut = min(max(split.cut, start), end) if split.sweep == sweep else own_cut
+        n_waiting, back = enqueue(queue, n_waiting, back, split.left, sweep, start, cut)
+        n_waiting, back = enqueue(queue, n_waiting, back, split.right, sweep, cut, end)
+        at += 1
+    for at in range(back + 1, len(queue)):
+        add_step(steps, queue[at], trees.leaf_score[~queue[at].node])
+
+
+def enqueue(
+    queue: Any, front: int, back: int, node: int, sweep: int, start: int, end: int
+) -> tuple[int, int]:
+    """Put a run at the free place for its kind of node, and keep it there unless it is empty."""
+    set_run(queue, front if node >= 0 else back, node, sweep, start, end)
+    return front + ((start < end) & (node >= 0)), back - ((start < end) & (node < 0))
+
+
+def set_run(queue: Any, at: int, node: int, sweep: int, start: int, end: int) -> None:
+    run = queue[np.uintp(at)]
+    run.node, run.sweep, run.start, run.end = node, sweep, start, end
+
+
+def add_step(steps: Floats, run: Any, step: float) -> None:
+    steps[np.uintp(run.start)] += step
+    steps[np.uintp(run.end)] -= step
+
+
+def own_child(trees: FlatTrees, splits: Any, node: int, own: Floats) -> int:
+    """Route the row's own value, without a branch if the split is plain."""
+    split = splits[np.uintp(node)]
+    value = own[np.uintp(split.column)]
+    if not split.is_plain:
+        return next_node(trees, trees.splits[node], value)
+    goes_left = (value <= split.last_left) | (np.isnan(value) & split.nan_left)
+    child: int = split.left if goes_left else split.right
+    return child
 
 
 def next_node(trees: FlatTrees, split: Any, value: float) -> int:
@@ -456,16 +467,8 @@ _NO_SWEEPS = np.empty(0), _NO_INTS, _NO_INTS, np.empty((0, 0))
 WALK_BOXES = CompiledFunction(
     walk_boxes, (_NO_TREES, *_NO_SWEEPS, np.empty((0, 0, 0)), *[_NO_TABLE] * 3), allocates=False
 )
-_NO_CUTS = (
-    np.empty(0, _CUT_SPLIT),
-    _NO_INTS,
-    _NO_INTS,
-    np.empty(0),
-    0.0,
-    np.empty(0),
-    np.empty(0, np.int32),
-)
+_NO_CUTS = np.empty(0, _CUT_SPLIT), np.zeros(1, np.intp), np.empty(0), 0.0, np.empty(0)
 WALK_CUTS = CompiledFunction(
-    walk_cuts, (_NO_TREES, *_NO_CUTS, _NO_INTS, _NO_TABLE), allocates=False
+    walk_cuts, (_NO_TREES, *_NO_CUTS, np.empty(1, _RUN), np.empty(2, _RUN)), allocates=False
 )
 COMPILED = WALK, WALK_BOXES, WALK_CUTS
