@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from triad_server.api.caller_decisions import codes_by_row
-from triad_server.api.result_frames import frame_of
+from triad_server.api.result_frames import Block, frame_of_blocks
 from triad_server.api.row_errors import raise_first
 from triad_server.changes.searching import what_would_change
 from triad_server.data.frames import Data, encode_features, feature_columns
@@ -22,6 +24,7 @@ from triad_server.reasons.levers import Lever
 AskedLevers = Mapping[str, object] | Iterable[str]
 # The type that this version of pandas gives to a column of strings.
 _TEXT = pd.Series([""]).dtype
+_ARROW_TEXT = pa.large_string()
 
 
 def changes_frame(
@@ -37,10 +40,7 @@ def changes_frame(
     asked = () if levers is None else _asked(levers)
     answers = what_would_change(model, rows, levers=asked, cutoff=cutoff, policy_codes=codes)
     raise_first({at: a for at, a in enumerate(answers) if isinstance(a, TriadError)}, len(rows))
-    cells = change_columns(model, answers, given, rows)
-    row = np.array(cells.pop("row")[1], np.int64)
-    columns = {name: _array(*column) for name, column in cells.items()}
-    return frame_of({"row": row} | columns)
+    return _frame(change_columns(model, answers, given, rows))
 
 
 def _asked(levers: AskedLevers) -> tuple[Lever, ...]:
@@ -51,13 +51,33 @@ def _asked(levers: AskedLevers) -> tuple[Lever, ...]:
     raise InputError("`levers` must be a list or a dict of at least one field, or None for all")
 
 
-def _array(kind: ColumnKind, cells: Any) -> Any:
-    if kind == "number":
-        return np.asarray(cells, np.float64)
-    if kind == "whole":
-        numbers = np.array([cell or 0 for cell in cells], np.int64)
-        return pd.arrays.IntegerArray(numbers, np.array([cell is None for cell in cells], np.bool_))
-    if kind == "text" and isinstance(_TEXT, pd.StringDtype):
+def _frame(columns: dict[str, tuple[ColumnKind, Any]]) -> pd.DataFrame:
+    """Convert all the columns of a type at once, since each conversion has a high fixed cost."""
+    kinds, cells = zip(*columns.values(), strict=True)
+    (row, *wholes), numbers, texts, objects = _places(kinds)
+    n_lines, places = len(cells[row]), np.arange(len(cells))
+    others = np.fromiter(chain(*[cells[at] for at in objects]), object, len(objects) * n_lines)
+    blocks: list[Block] = [
+        (np.array([cells[row]], np.int64), places[row : row + 1]),
+        (np.array([cells[at] for at in numbers], np.float64), np.array(numbers)),
+        (others.reshape(len(objects), n_lines), np.array(objects)),
+    ]
+    for at in wholes:
+        # Counting starts at 1, so 0 can stand for an empty cell.
+        counts = np.array([cell or 0 for cell in cells[at]], np.int64)
+        blocks.append((pd.arrays.IntegerArray(counts, counts == 0), places[at : at + 1]))
+    for at in texts:
         # This is the Arrow protocol of pandas' types, and takes half the time of `pd.array`.
-        return _TEXT.__from_arrow__(pa.array(cells, pa.large_string()))  # type: ignore[attr-defined]
-    return np.fromiter(cells, object, len(cells))
+        text = _TEXT.__from_arrow__(pa.array(cells[at], _ARROW_TEXT))  # type: ignore[union-attr]
+        blocks.append((text, places[at : at + 1]))
+    return frame_of_blocks(blocks, tuple(columns), n_lines)
+
+
+@cache
+def _places(kinds: tuple[ColumnKind, ...]) -> list[list[int]]:
+    """Find the columns of whole numbers, of other numbers, of pandas' strings, and of objects."""
+    groups = {"whole": 0, "number": 1, "text": 2 if isinstance(_TEXT, pd.StringDtype) else 3}
+    places: list[list[int]] = [[], [], [], []]
+    for at, kind in enumerate(kinds):
+        places[groups.get(kind, 3)].append(at)
+    return places

@@ -23,16 +23,19 @@ from triad_server.model.arrays import Ints
 # pandas 3 has a public constructor that takes arrays without looking into them. Its usual
 # constructor would turn an array of strings and None into strings and NaN.
 _HAS_BLOCKS = int(pd.__version__.partition(".")[0]) >= 3
+if _HAS_BLOCKS:
+    from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
 # For this few rows, copying the numbers into one block is quicker than a block for each column.
 _MOST_ROWS_COPIED = 1000
+
+# A pandas array, or a NumPy array of column by row, with the positions of its columns in a frame.
+Block = tuple[Any, Ints]
 
 
 def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
     """Make a frame of NumPy and pandas arrays. Nothing else may hold on to their memory."""
     if not _HAS_BLOCKS:
         return pd.DataFrame(columns, copy=False)
-    from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
-
     arrays, places = list(columns.values()), np.arange(len(columns))
     n_rows, blocks, joined = len(arrays[0]), [], []
     for at, each in enumerate(arrays):
@@ -44,8 +47,20 @@ def frame_of(columns: dict[str, Any]) -> pd.DataFrame:
             blocks.append((each[None], places[at : at + 1]))
     if joined:
         blocks.append((np.array([arrays[at] for at in joined]), places[joined]))
-    rows, names = pd.RangeIndex(n_rows), _as_index(tuple(columns)).view()
-    frame: pd.DataFrame = create_dataframe_from_blocks(blocks, rows, names)
+    return frame_of_blocks(blocks, tuple(columns), n_rows)
+
+
+def frame_of_blocks(blocks: list[Block], names: tuple[str, ...], n_rows: int) -> pd.DataFrame:
+    """Make a frame of columns that are grouped already. Nothing else may hold on to them."""
+    if not _HAS_BLOCKS:
+        columns = {
+            names[place]: values[at] if isinstance(values, np.ndarray) else values
+            for values, places in blocks
+            for at, place in enumerate(places)
+        }
+        return frame_of({name: columns[name] for name in names})
+    rows = pd.RangeIndex.from_range(range(n_rows))
+    frame: pd.DataFrame = create_dataframe_from_blocks(blocks, rows, _as_index(names).view())
     return frame
 
 

@@ -40,15 +40,15 @@ def what_would_change(
     `levers` narrow the catalog's, and none means all of those. The other arguments are as for
     `decide`.
     """
-    levers = narrowed(model.catalog.levers, levers, model.schema)
+    asked = narrowed(model.catalog.levers, levers, model.schema) if levers else ()
     policy = model.policy if cutoff is None else model.reason_policy.with_cutoff(cutoff)
     rows, errors = model.schema.with_derived(rows), dict[int, TriadError]()
     if any(policy_codes):
         errors |= CallerDecisions.of(model.catalog, [None] * len(rows), policy_codes)[1]
     errors |= model.scorer.errors_of(rows) | dict(refused or {})
     # A bundle that can give no advice is refused here, whoever the applicants are.
-    space = Space.of(model) if levers else None
-    by_field = {space.field_of(lever): lever for lever in levers if space}
+    space = Space.of(model) if model.levers else None
+    by_field = {} if space is None else space.by_field(asked) if asked else space.catalog_levers
     scores = model.scorer.raw_scores(rows)
     declined = policy.declined(scores).tolist() if policy else []
 
@@ -99,7 +99,8 @@ def lever_curve(model: PreparedModel, row: Floats, name: str) -> LeverCurve:
 
 def _has_a_misspelt_level(model: PreparedModel, row: Floats) -> bool:
     """Say whether the applicant's notice would be held for a misspelt level."""
-    if MISSPELT_LEVEL not in row:  # This spares nearly every search the reading of its states.
+    # This spares nearly every search the reading of its states.
+    if MISSPELT_LEVEL not in row.tolist():
         return False
     cautions = model.rulebook.values.table["cautions"][model.states.read(row[None]).interval]
     return bool((cautions & Caution.MISSPELT_LEVEL).any())

@@ -1,7 +1,6 @@
 """A plan as one plain sentence, for an underwriter. It names fields, so it is not for a letter."""
 
 import math
-from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from triad_server.changes.answers import Change, Plan
 
@@ -14,12 +13,10 @@ def plan_sentence(plan: Plan) -> str:
     A change's other values hold only while the plan's other changes keep theirs. So at most one
     change is given its other values: the only one, or a supplied one, which nobody can choose.
     """
+    if len(plan.changes) == 1 and not (only := plan.changes[0]).is_supplied:
+        return f"Would be approved with {_at_value(only)}{_other_values(only)}."
     *fixed, last = sorted(plan.changes, key=lambda change: change.is_supplied)
-    parts = [*map(_at_value, fixed), _at_value(last)]
-    if last.is_supplied:
-        parts[-1] = _supplied(last)
-    elif not fixed:
-        parts[-1] += _other_values(last)
+    parts = [*map(_at_value, fixed), _supplied(last) if last.is_supplied else _at_value(last)]
     return f"Would be approved with {' and '.join(parts)}."
 
 
@@ -56,15 +53,18 @@ def _choices(choices: list[str], kind: str) -> str:
 
 def _span(low: float, high: float) -> str:
     """Write an interval. Long fractions are rounded inward, so all that is named is approved."""
-    inner = _shortened(low, ROUND_CEILING), _shortened(high, ROUND_FLOOR)
+    inner = -_rounded_down(-low), _rounded_down(high)
     low, high = inner if inner[0] < inner[1] else (low, high)
     return _text(low) if low == high else f"from {_text(low)} to {_text(high)}"
 
 
-def _shortened(end: float, rounding: str) -> float:
-    exact = Decimal(str(end))
-    decimals = max(0, _DIGITS_OF_AN_END - 1 - exact.adjusted())
-    return float(exact.scaleb(decimals).to_integral_value(rounding).scaleb(-decimals))
+def _rounded_down(end: float) -> float:
+    if end % 1 == 0:
+        return end
+    scale: int = 10 ** max(0, _DIGITS_OF_AN_END - 1 - math.floor(math.log10(abs(end))))
+    # The product has roundoff, so its floor could be one too low.
+    nearest = round(end * scale)
+    return nearest / scale if nearest / scale <= end else (nearest - 1) / scale
 
 
 def _text(value: float | str) -> str:

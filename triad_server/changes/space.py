@@ -19,7 +19,7 @@ from triad_server.model.encoding import MissingSpellings
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
 from triad_server.model.predictor import Predictor
-from triad_server.reasons.levers import Lever, narrowed
+from triad_server.reasons.levers import Lever
 from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
 
@@ -129,12 +129,15 @@ class Space:
         self._facts, self._catalog, self._encoders = model.facts, model.catalog, model.encoders
         self._missing_numbers = MissingSpellings(model.missing_spellings).numbers
         self._fields: dict[tuple[str, int], MovableField] = {}
-        listed = narrowed(model.catalog.levers, (), model.schema)
-        self.traced = TracedLevers.of(self.searched.predictor, list(map(self.field_of, listed)))
+        self.catalog_levers = self.by_field(model.levers)
+        self.traced = TracedLevers.of(self.searched.predictor, list(self.catalog_levers))
 
     @staticmethod
     def of(model: PreparedModel) -> "Space":
         return _SPACES.get(model) or _SPACES.setdefault(model, Space(model))
+
+    def by_field(self, levers: Sequence[Lever]) -> dict[MovableField, Lever]:
+        return {self.field_of(lever): lever for lever in levers}
 
     def field_of(self, lever: Lever) -> MovableField:
         """Give a lever's field, with steps so fine that one lies between the lever's bounds."""

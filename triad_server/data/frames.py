@@ -39,6 +39,7 @@ Data = pd.DataFrame | ArrowFrame | LazyFrame | ArrayLike
 Order = Literal["C", "F"]
 
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+_NUMPY_NUMBERS = {np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd"}
 # A sparse matrix is made dense, which at this limit takes 2 GiB.
 MAX_SPARSE_CELLS = 2**28
 
@@ -204,7 +205,10 @@ def _lone_row_with_levels(
     """
     if any(encoder.feature.categorical for encoder in encoders):
         with suppress(Exception):  # The general path reads such a cell, or refuses it by name.
-            cells = frame.to_numpy(dtype=object)[0].tolist()
+            # Taking a row is twice as quick, but makes floats of its integers if it has no text.
+            row = frame.iloc[0]
+            given = row.tolist() if row.dtype == object else frame.to_numpy(dtype=object)[0]
+            cells = [cell.item() if type(cell) in _NUMPY_NUMBERS else cell for cell in given]
             if all(type(cell) in (float, int, str) for cell in cells):
                 return [each.encode(cell) for each, cell in zip(encoders, cells, strict=True)]
     return None

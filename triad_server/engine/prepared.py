@@ -23,6 +23,7 @@ from triad_server.model.states import DerivedBlanks, StateReader
 from triad_server.reasons.baselines import Baseline
 from triad_server.reasons.catalog import Catalog
 from triad_server.reasons.confirmation import Confirmer
+from triad_server.reasons.levers import Lever, narrowed
 from triad_server.reasons.policy import ReasonPolicy
 from triad_server.reasons.rule_set import Rule, RuleSet
 from triad_server.reasons.rulebook import Rulebook, ValueLookup
@@ -94,6 +95,16 @@ class PreparedModel:
         policy = self.policy
         has_two_shares = policy is not None and policy.min_insufficient_share > policy.min_share
         return has_two_shares or self.reference.rule_set != RuleSet()
+
+    @lazy
+    def levers(self) -> tuple[Lever, ...]:
+        """List the catalog's levers, less those for fields that this model lacks."""
+        return narrowed(self.catalog.levers, (), self.schema)
+
+    @lazy
+    def has_a_categorical_lever(self) -> bool:
+        levers = {lever.field for lever in self.catalog.levers}
+        return any(field.categorical for field in self.schema.fields if field.name in levers)
 
     @lazy
     def encoders(self) -> list[FeatureEncoder]:

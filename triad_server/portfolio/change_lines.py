@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,36 @@ from triad_server.model.arrays import Floats
 from triad_server.model.encoding import level_text
 
 ColumnKind = Literal["whole", "number", "text", "number or level", "levels", "intervals"]
-Line = dict[str, Any]
-_SCORES = "raw_score", "plan_raw_score"
+
+
+class _Line(NamedTuple):
+    """One line's cells, in the order of the columns."""
+
+    row: int
+    plan: int | None = None
+    field: str | None = None
+    value: float | str | None = None
+    low: float | None = None
+    high: float | None = None
+    status: str | None = None
+    current: float | str | None = None
+    approved_share: float | None = None
+    intervals: list[tuple[float, ...]] | None = None
+    levels: list[str] | None = None
+    shift: float | None = None
+    text: str | None = None
+    raw_score: float | None = None
+    plan_raw_score: float | None = None
+
+
+def _kinds(value: ColumnKind) -> dict[str, ColumnKind]:
+    kinds: dict[str, ColumnKind] = {"row": "whole", "plan": "whole", "field": "text"}
+    kinds |= {"value": value, "low": "number", "high": "number", "status": "text", "current": value}
+    kinds |= {"approved_share": "number", "intervals": "intervals", "levels": "levels"}
+    return kinds | {"shift": "number", "text": "text"}
+
+
+_WITH_LEVELS, _WITHOUT_LEVELS = _kinds("number or level"), _kinds("number")
 
 
 def change_columns(
@@ -30,21 +58,17 @@ def change_columns(
     `row` is the position among the `answers`. `given` and `encoded` have the applicants' fields.
     """
     lines = list(_lines(model, answers, given, encoded))
-    levers = {lever.field for lever in model.catalog.levers}
-    has_levels = any(field.categorical for field in model.schema.fields if field.name in levers)
-    value: ColumnKind = "number or level" if has_levels else "number"
-    kinds: dict[str, ColumnKind] = {"row": "whole", "plan": "whole", "field": "text"}
-    kinds |= {"value": value, "low": "number", "high": "number", "status": "text", "current": value}
-    kinds |= {"approved_share": "number", "intervals": "intervals", "levels": "levels"}
-    kinds |= {"shift": "number", "text": "text"}
-    columns: dict[str, tuple[ColumnKind, Any]] = {
-        name: (kind, [line.get(name) for line in lines]) for name, kind in kinds.items()
-    }
-    raw = np.array([line.get(name) for name in _SCORES for line in lines], np.float64)
+    *cells, before, after = zip(*lines, strict=True) if lines else [()] * len(_Line._fields)
+    kinds = _WITH_LEVELS if model.has_a_categorical_lever else _WITHOUT_LEVELS
+    columns: dict[str, tuple[ColumnKind, Any]] = dict(
+        zip(kinds, zip(kinds.values(), cells, strict=True), strict=True)
+    )
+    raw = np.array(before + after, np.float64)
     with np.errstate(invalid="ignore"):  # A line without a plan has NaN for the plan's score.
         scores = {"raw_score": raw} | model.scales(raw)
     for prefix, half in ("", slice(len(lines))), ("plan_", slice(len(lines), None)):
-        columns |= {prefix + name: ("number", each[half]) for name, each in scores.items()}
+        for name, each in scores.items():
+            columns[prefix + name] = "number", each[half]
     return columns
 
 
@@ -53,29 +77,39 @@ def _lines(
     answers: Sequence[Counteroffer | TriadError],
     given: pd.DataFrame,
     encoded: Floats,
-) -> Iterator[Line]:
-    """Yield at least one line for each applicant, without the columns that would be empty."""
+) -> Iterator[_Line]:
+    """Yield at least one line for each applicant."""
 
     def current(row: int, field: str) -> float | str | None:
-        if math.isnan(number := encoded[row, at := model.schema.positions[field]]):
+        if math.isnan(number := encoded.item(row, at := model.schema.positions[field])):
             return None
         # An unseen level has no code from which to tell its text.
         return level_text(given.iat[row, at]) if model.schema.fields[at].categorical else number
 
     for row, answer in enumerate(answers):
         if isinstance(answer, TriadError):
-            yield {"row": row}
+            yield _Line(row)
             continue
-        applicant = {"row": row, "status": str(answer.status), "raw_score": answer.raw_score}
+        status = str(answer.status)
         if not answer.plans:
-            yield applicant
+            yield _Line(row, status=status, raw_score=answer.raw_score)
         for number, plan in enumerate(answer.plans, start=1):
-            of_plan = {"plan": number, "shift": plan.shift, "text": plan_sentence(plan)}
-            of_plan |= applicant | {"plan_raw_score": plan.raw_score}
+            text = plan_sentence(plan)
             for change in plan.changes:
-                yield of_plan | {
-                    **vars(change),
-                    "current": current(row, change.field),
-                    "intervals": list(map(tuple, change.intervals)) or None,
-                    "levels": list(change.levels) or None,
-                }
+                yield _Line(
+                    row,
+                    number,
+                    change.field,
+                    change.value,
+                    change.low,
+                    change.high,
+                    status,
+                    current(row, change.field),
+                    change.approved_share,
+                    list(map(tuple, change.intervals)) if change.intervals else None,
+                    list(change.levels) or None,
+                    plan.shift,
+                    text,
+                    answer.raw_score,
+                    plan.raw_score,
+                )
