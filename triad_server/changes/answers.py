@@ -33,8 +33,7 @@ class Interval(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """A new value for one field, which is a number or the text of a level.
 
     The rest says what else would be approved while the plan's other changes keep their `value`.
@@ -56,8 +55,7 @@ class Change:
         return self.approved_share is not None
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """Changes that are approved together. `raw_score` is the guard's evaluator's, after them.
 
     `shift` sums the training percentiles, from 0 to 100 for each change, that lie between the

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.space import MovableField, Space
+from triad_server.changes.space import MovableField, Run, Space
 from triad_server.lazy import lazy
 from triad_server.method.what_if_trees import Sweep
 from triad_server.model.arrays import Bools, Floats, Ints
@@ -21,8 +21,6 @@ _WORK_OF_A_COLUMN = 8
 # Copying this many values of a row, or deciding this many splits, takes as long as one point.
 _PARTS_TO_A_POINT, _BLOCK_ROWS = 4, 1024
 
-# The first and the last of some consecutive steps.
-Run = tuple[float, float]
 Steps = dict[MovableField, float]
 
 
@@ -133,19 +131,13 @@ class Applicant:
         """
         if (traced := self._space.traced) is None:
             return {}
-        over = self._policy.sign * traced.curves(self._columns) - self._highest_approved
-        if np.count_nonzero(np.abs(over) <= self._doubt):
+        scores, sign = traced.curves(self._columns), self._policy.sign
+        adverse = scores if sign > 0 else -scores
+        approved = adverse < self._highest_approved - self._doubt
+        may_be_approved = adverse <= self._highest_approved + self._doubt
+        if np.count_nonzero(may_be_approved) > np.count_nonzero(approved):
             return {}
-        approved = over < 0
-        continues = approved[:-1] & approved[1:] & traced.touches_next
-        firsts, lasts = approved.copy(), approved
-        firsts[1:] ^= continues
-        lasts[:-1] ^= continues
-        found: list[list[Run]] = [[] for _ in traced.fields]
-        runs = zip(traced.lows[firsts].tolist(), traced.highs[lasts].tolist(), strict=True)
-        for at, run in zip(traced.field_of_cell[firsts].tolist(), runs, strict=True):
-            found[at].append(run)
-        return dict(zip(traced.fields, found, strict=True))
+        return traced.runs(approved)
 
     @lazy
     def _adverse_score(self) -> float:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triad_server.changes.applicant import Applicant, Run, Trial, runs_of
-from triad_server.changes.space import MovableField, cut_after
+from triad_server.changes.applicant import Applicant, Trial, runs_of
+from triad_server.changes.space import MovableField, Run, cut_after
 from triad_server.model.arrays import Bools, Floats
 from triad_server.reasons.levers import Lever
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from triad_server.changes.answers import Change, Interval, Plan
-from triad_server.changes.applicant import Applicant, Run, Steps
+from triad_server.changes.applicant import Applicant, Steps
 from triad_server.changes.curves import Approvals, Reach, cells_of
-from triad_server.changes.space import MovableField
+from triad_server.changes.space import MovableField, Run
 
 _SHIFT_DECIMALS = 3
 

@@ -14,7 +14,7 @@ from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import InputError, name_some
 from triad_server.method.what_if_approximate import is_sum_by_column
 from triad_server.method.what_if_trees import FixedCurves
-from triad_server.model.arrays import Bools, Floats, Ints
+from triad_server.model.arrays import Bools, Floats
 from triad_server.model.encoding import MissingSpellings
 from triad_server.model.forest import Forest
 from triad_server.model.number_grammar import parse_number
@@ -22,6 +22,9 @@ from triad_server.model.predictor import Predictor
 from triad_server.reasons.levers import Lever
 from triad_server.reasons.rule_set import RuleSet
 from triad_server.reasons.values import FeatureFacts
+
+# The first and the last of some consecutive steps.
+Run = tuple[float, float]
 
 
 class MovableField:
@@ -91,10 +94,11 @@ class TracedLevers(NamedTuple):
 
     curves: FixedCurves
     fields: list[MovableField]
-    field_of_cell: Ints
+    field_of_cell: list[MovableField]
     lows: Floats
     highs: Floats
-    touches_next: Bools
+    # The cells after which a special value is left out, so that no run goes on from them.
+    before_gaps: list[int]
 
     @classmethod
     def of(cls, predictor: Predictor, levers: Sequence[MovableField]) -> "TracedLevers | None":
@@ -108,8 +112,23 @@ class TracedLevers(NamedTuple):
             return None
         cells = [np.column_stack(([f.lows, f.highs], [np.nan] * 2)) for f in fields]
         lows, highs = np.hstack(cells)
-        field_of_cell = np.arange(len(fields)).repeat([len(field.lows) + 1 for field in fields])
-        return cls(curves, fields, field_of_cell, lows, highs, lows[1:] == highs[:-1] + 1)
+        field_of_cell = [field for field in fields for _ in range(len(field.lows) + 1)]
+        before_gaps = np.flatnonzero(lows[1:] > highs[:-1] + 1).tolist()
+        return cls(curves, fields, field_of_cell, lows, highs, before_gaps)
+
+    def runs(self, chosen: Bools) -> dict[MovableField, list[Run]]:
+        """Join each field's chosen cells where they touch. No empty cell may be chosen."""
+        # A run starts or ends after each of these cells, counting from a cell before the first.
+        turns: list[int] = (chosen[:-1] != chosen[1:]).nonzero()[0].tolist()
+        if chosen[0]:
+            turns.insert(0, -1)
+        if gaps := [cell for cell in self.before_gaps if chosen[cell] and chosen[cell + 1]]:
+            turns = sorted(turns + 2 * gaps)
+        found: dict[MovableField, list[Run]] = {field: [] for field in self.fields}
+        for before, last in zip(turns[::2], turns[1::2], strict=True):
+            run = self.lows.item(before + 1), self.highs.item(last)
+            found[self.field_of_cell[last]].append(run)
+        return found
 
 
 class Space:
