@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from triad_server.lazy import lazy
-from triad_server.model.arrays import LARGEST_FLOAT, Bools, Floats, Ints, starts_of
+from triad_server.model.arrays import Bools, Floats, Ints, starts_of
 from triad_server.model.leaf_masks import LeafMasks, SplitGroup
 
 if TYPE_CHECKING:
@@ -88,9 +88,6 @@ class ForestEvaluator:
     @lazy
     def _masks(self) -> LeafMasks | None:
         forest = self._forest
-        # `_values_of_groups` makes minus infinity the lowest number, so no split may part the two.
-        if (self._threshold <= -LARGEST_FLOAT).any():
-            return None
         groups = [
             self._group(np.flatnonzero((forest.column == column) & is_of_kind))
             for columns, is_of_kind in (
@@ -113,7 +110,7 @@ class ForestEvaluator:
                 edges = np.nextafter(edges, -np.inf)
             if self._has_zero_rule:
                 edges = np.append(edges, [np.nextafter(-self._zero_band, -1), self._zero_band])
-        return SplitGroup(splits, np.union1d(edges, [-np.inf, np.inf]))
+        return SplitGroup(splits, np.append(np.union1d(edges, np.inf), np.nan))
 
     def _decide(self, splits: Ints, values: Floats) -> Bools:
         """Decide the splits of one group for some values, which are rounded already."""
@@ -125,11 +122,9 @@ class ForestEvaluator:
 
     def _values_of_groups(self, columns: Floats) -> Floats:
         values = self._rounded(columns.take(self._numeric_columns, axis=1))
-        if len(self._set_columns):
-            values = np.concatenate((values, columns.take(self._set_columns, axis=1)), axis=1)
-        # A grid would take minus infinity for a blank.
-        numbers: Floats = np.maximum(values, -LARGEST_FLOAT)
-        return numbers
+        if not len(self._set_columns):
+            return values
+        return np.concatenate((values, columns.take(self._set_columns, axis=1)), axis=1)
 
     def _sum_of(self, indices: Ints) -> Floats:
         n_rows = indices.shape[1]

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from triad_server.model.arrays import Bools, Floats, Ints, starts_of
-from triad_server.model.grid import Grid, points_of
 
 if TYPE_CHECKING:
     from triad_server.model.forest import Forest
@@ -23,10 +23,13 @@ _MOST_LEAVES = 64
 
 
 class SplitGroup(NamedTuple):
-    """Splits that test the same value, and the `keys` of the slots that they all treat alike."""
+    """Splits that test the same value, and a value from each slot that they all treat alike.
+
+    The `points` are the highest value of each slot, which rise to infinity, and then NaN.
+    """
 
     splits: Ints
-    keys: Floats
+    points: Floats
 
 
 class LeafMasks:
@@ -43,15 +46,16 @@ class LeafMasks:
         mask_type, n_splits = _mask_type(forest), len(forest.column)
         under_left = (np.uint64(1) << n_leaves[forest.left].astype(np.uint64)) - np.uint64(1)
         under_left = (under_left << first_leaf[:n_splits].astype(np.uint64)).astype(mask_type)
-        self._grid = Grid([group.keys for group in groups])
-        n_slots = sum(len(group.keys) for group in groups)
-        self._ruled_out = np.empty((n_slots, len(forest.roots)), mask_type)
-        for start, (splits, keys) in zip(self._grid.starts, groups, strict=True):
-            masks = ~goes_left(splits, points_of(keys)) * under_left[splits, None]
-            by_tree = np.zeros((len(forest.roots), len(keys)), mask_type)
+        sizes, points = [len(g.points) for g in groups], np.concatenate([g.points for g in groups])
+        self._group_numbers = 2.0 * np.arange(len(groups))
+        self._keys = _keys_of(self._group_numbers.repeat(sizes), points)
+        self._ruled_out = np.empty((len(points), len(forest.roots)), mask_type)
+        for start, (splits, its_points) in zip(starts_of(sizes)[:-1], groups, strict=True):
+            masks = ~goes_left(splits, its_points) * under_left[splits, None]
+            by_tree = np.zeros((len(forest.roots), len(its_points)), mask_type)
             for turn in _turns(forest.split_tree[splits]):
                 by_tree[forest.split_tree[splits[turn]]] |= masks[turn]
-            self._ruled_out[start : start + len(keys)] = by_tree.T
+            self._ruled_out[start : start + len(its_points)] = by_tree.T
 
         starts = starts_of(n_leaves[forest.roots])[:-1]
         self._value = np.empty(len(forest.leaf_value))
@@ -64,19 +68,30 @@ class LeafMasks:
         """Tell whether every tree's leaves fit in a mask, and the table in its limit of memory."""
         if not groups or np.bincount(forest.leaf_tree).max() > _MOST_LEAVES:
             return False
-        n_masks = len(forest.roots) * sum(len(group.keys) for group in groups)
+        n_masks = len(forest.roots) * sum(len(group.points) for group in groups)
         return n_masks * _mask_type(forest).itemsize <= _MOST_BYTES
 
     def sums(self, values: Floats) -> Floats:
         """Add each row's leaves to the base score. `values` is row by group."""
-        lines = self._ruled_out.take(self._grid.locate(values).T, axis=0)
-        ruled_out = np.bitwise_or.reduce(lines)
+        slots = self._keys.searchsorted(_keys_of(self._group_numbers, values))
+        ruled_out = np.bitwise_or.reduce(self._ruled_out.take(slots.T, axis=0))
         # Adding one flips every bit up to the lowest that is clear, which is the leaf's.
         ruled_out ^= ruled_out + 1
         leaves = self._value.take(self._before_tree + np.bitwise_count(ruled_out))
         # Add tree by tree, as the libraries do. NumPy's `sum` would add in pairs.
         sums: Floats = np.add.accumulate(leaves, axis=1)[:, -1]
         return sums
+
+
+def _keys_of(group_numbers: Floats, values: Floats) -> NDArray[np.complex128]:
+    """Make keys that NumPy sorts by group and then by value, with a group's NaN last.
+
+    A `Grid` searches in much the same way. But exact mode finds its cells with one, and the guard
+    must not share a mistake with what it checks.
+    """
+    keys = np.empty(values.shape, np.complex128)
+    keys.real, keys.imag = group_numbers + np.isnan(values), np.fmax(values, -np.inf)
+    return keys
 
 
 def _mask_type(forest: "Forest") -> np.dtype[np.unsignedinteger]:
