@@ -22,6 +22,10 @@ from triad_server.model.grid import slots_of
 from triad_server.model.schema import Schema
 from triad_server.model.scoring_model import ScoringModel
 
+_MANY_RUNS = 64
+# NumPy adds the lines of a longer run in pairs, which rounds differently.
+_LONGEST_RUN = 8
+
 
 def curves_of(model: ScoringModel, attribution: Attribution, trial_values: Floats) -> Curves:
     """Choose the quickest way that fits the model. `trial_values` is feature by value."""
@@ -164,4 +168,19 @@ class TermCurves:
         places = self._places[entry]
         places += other_slots[:, None]
         own_scores = np.add.reduceat(attribution.scores_in(cells, rows)[row, term], starts[:-1])
-        return np.add.reduceat(self._table.take(places), starts[:-1]) - own_scores[:, None]
+        return _sums_of_runs(self._table.take(places), starts[:-1], counts) - own_scores[:, None]
+
+
+def _sums_of_runs(lines: Floats, starts: Ints, counts: Ints) -> Floats:
+    """Add up runs of consecutive lines, with exactly the result of `np.add.reduceat`.
+
+    That function has a fixed cost for each number of its result. So where there are many runs,
+    those of each length are added together, in its order: the first line comes last.
+    """
+    if len(starts) < _MANY_RUNS or counts.max() > _LONGEST_RUN:
+        return np.add.reduceat(lines, starts)
+    sums = lines[starts]
+    for count in np.unique(counts[counts > 1]).tolist():
+        runs = np.flatnonzero(counts == count)
+        sums[runs] += lines[starts[runs] + np.arange(1, count)[:, None]].sum(axis=0)
+    return sums
