@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # With fewer rows than this, the fixed cost of a block outweighs its speed.
 _FEWEST_IN_BLOCK = 32
+# Up to this many rows, the leaf masks are quicker than a block, even for small trees.
+_MOST_LOOKED_UP = 64
 # Limits on rows times splits in a block, and on rows times trees in a sum, to stay in the cache.
 _BLOCK_DECISIONS, _BLOCK_LEAVES = 2**21, 2**15
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -74,9 +76,9 @@ class ForestEvaluator:
         self._set_columns = np.unique(self._set_column)
 
     def __call__(self, columns: Floats) -> Floats:
+        if len(columns) <= _MOST_LOOKED_UP and self._masks:
+            return self._masks.sums(self._values_of_groups(columns)) / self._divisor
         if len(columns) < _FEWEST_IN_BLOCK:
-            if self._masks:
-                return self._masks.sums(self._values_of_groups(columns)) / self._divisor
             return np.array([self._score_of_one(columns[at]) for at in range(len(columns))])
         size = max(_FEWEST_IN_BLOCK, _BLOCK_DECISIONS // (self._n_splits + len(self._roots)))
         scores = np.empty(len(columns))

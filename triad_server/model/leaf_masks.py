@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The table grows with the trees times the thresholds. 300 trees of 31 leaves take about 5 MiB.
 _MOST_BYTES = 2**23
+# A row reads a line for each column, so with very many columns a walk of the trees is quicker.
+_MOST_BYTES_READ = 2**17
 _MOST_LEAVES = 64
 
 
@@ -47,7 +49,7 @@ class LeafMasks:
         under_left = (np.uint64(1) << n_leaves[forest.left].astype(np.uint64)) - np.uint64(1)
         under_left = (under_left << first_leaf[:n_splits].astype(np.uint64)).astype(mask_type)
         sizes, points = [len(g.points) for g in groups], np.concatenate([g.points for g in groups])
-        self._group_numbers = 2.0 * np.arange(len(groups))
+        self._group_numbers = np.arange(0, 2 * len(groups), 2, dtype=np.float64)
         self._keys = _keys_of(self._group_numbers.repeat(sizes), points)
         self._ruled_out = np.empty((len(points), len(forest.roots)), mask_type)
         for start, (splits, its_points) in zip(starts_of(sizes)[:-1], groups, strict=True):
@@ -65,11 +67,12 @@ class LeafMasks:
 
     @staticmethod
     def fits(forest: "Forest", groups: Sequence[SplitGroup]) -> bool:
-        """Tell whether every tree's leaves fit in a mask, and the table in its limit of memory."""
+        """Tell whether every tree's leaves fit in a mask, and the table within its limits."""
         if not groups or np.bincount(forest.leaf_tree).max() > _MOST_LEAVES:
             return False
-        n_masks = len(forest.roots) * sum(len(group.points) for group in groups)
-        return n_masks * _mask_type(forest).itemsize <= _MOST_BYTES
+        line = len(forest.roots) * _mask_type(forest).itemsize
+        n_lines = sum(len(group.points) for group in groups)
+        return line * n_lines <= _MOST_BYTES and line * len(groups) <= _MOST_BYTES_READ
 
     def sums(self, values: Floats) -> Floats:
         """Add each row's leaves to the base score. `values` is row by group."""
