@@ -72,6 +72,11 @@ def supplied(field, share, *intervals):
             "a at 1.00002, or anywhere from 1.00001 to 1.00003",
         ),
         ([Change("a", 2.0, 2.0, 2.0)], "a at 2"),
+        ([Change("a", 0.1, 0.07, 0.29)], "a at 0.1, or anywhere from 0.07 to 0.29"),
+        (
+            [Change("a", 0.0, 0.0, 9.99999999999999e-05)],
+            "a at 0, or anywhere from 0 to 9.999e-05",
+        ),
         ([Change("a", "x", levels=("w", "x", "y"))], "a at 'x', or at 'w' or 'y'"),
         (
             [supplied("a", 0.999, (0, 2), (5, 5)), Change("b", 3.0, 1.0, 3.0)],
