@@ -61,9 +61,9 @@ def _span(low: float, high: float) -> str:
 def _rounded_down(end: float) -> float:
     if end % 1 == 0:
         return end
-    # An end has at most 15 digits, and its logarithm could round up to a whole number.
-    exponent = int(f"{end:.14e}".partition("e")[2])
-    scale: int = 10 ** max(0, _DIGITS_OF_AN_END - 1 - exponent)
+    scale: int = 10 ** max(0, _DIGITS_OF_AN_END - 1 - math.floor(math.log10(abs(end))))
+    if abs(end) * scale < 10 ** (_DIGITS_OF_AN_END - 1):  # The logarithm was rounded up.
+        scale *= 10
     # The product has roundoff, so its floor could be one too low.
     nearest = round(end * scale)
     return nearest / scale if nearest / scale <= end else (nearest - 1) / scale

@@ -49,15 +49,16 @@ class LeafMasks:
         under_left = (np.uint64(1) << n_leaves[forest.left].astype(np.uint64)) - np.uint64(1)
         under_left = (under_left << first_leaf[:n_splits].astype(np.uint64)).astype(mask_type)
         sizes, points = [len(g.points) for g in groups], np.concatenate([g.points for g in groups])
-        self._group_numbers = np.arange(0, 2 * len(groups), 2, dtype=np.float64)
-        self._keys = _keys_of(self._group_numbers.repeat(sizes), points)
+        keys = _keys_of(np.arange(len(groups)).repeat(sizes), points)
+        self._groups, self._keys = np.arange(len(groups), dtype=np.complex128), np.sort(keys)
+        lines = self._keys.searchsorted(keys)
         self._ruled_out = np.empty((len(points), len(forest.roots)), mask_type)
         for start, (splits, its_points) in zip(starts_of(sizes)[:-1], groups, strict=True):
             masks = ~goes_left(splits, its_points) * under_left[splits, None]
             by_tree = np.zeros((len(forest.roots), len(its_points)), mask_type)
             for turn in _turns(forest.split_tree[splits]):
                 by_tree[forest.split_tree[splits[turn]]] |= masks[turn]
-            self._ruled_out[start : start + len(its_points)] = by_tree.T
+            self._ruled_out[lines[start : start + len(its_points)]] = by_tree.T
 
         starts = starts_of(n_leaves[forest.roots])[:-1]
         self._value = np.empty(len(forest.leaf_value))
@@ -76,7 +77,7 @@ class LeafMasks:
 
     def sums(self, values: Floats) -> Floats:
         """Add each row's leaves to the base score. `values` is row by group."""
-        slots = self._keys.searchsorted(_keys_of(self._group_numbers, values))
+        slots = self._keys.searchsorted(_keys_of(self._groups, values))
         ruled_out = np.bitwise_or.reduce(self._ruled_out.take(slots.T, axis=0))
         # Adding one flips every bit up to the lowest that is clear, which is the leaf's.
         ruled_out ^= ruled_out + 1
@@ -86,14 +87,15 @@ class LeafMasks:
         return sums
 
 
-def _keys_of(group_numbers: Floats, values: Floats) -> NDArray[np.complex128]:
-    """Make keys that NumPy sorts by group and then by value, with a group's NaN last.
+def _keys_of(groups: NDArray[np.number], values: Floats) -> NDArray[np.complex128]:
+    """Make keys that NumPy sorts by group and then by value, with every group's NaN at the end.
 
     A `Grid` searches in much the same way. But exact mode finds its cells with one, and the guard
     must not share a mistake with what it checks.
     """
     keys = np.empty(values.shape, np.complex128)
-    keys.real, keys.imag = group_numbers + np.isnan(values), np.fmax(values, -np.inf)
+    keys[:] = groups
+    keys.imag = values
     return keys
 
 
