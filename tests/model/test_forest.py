@@ -1,6 +1,7 @@
 """Trees of each comparison and precision, against a walk of one node at a time."""
 
 import operator
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -106,6 +107,24 @@ def test_the_guard_tells_apart_more_leaves_than_a_mask_or_a_few_bytes_can_number
     expected = [sum((walk(t, row, "<=", "float64") for t in trees), 0.25) for row in rows]
     assert score(rows).tolist() == expected
     assert score(rows[-3:]).tolist() == expected[-3:]
+
+
+def test_the_first_row_takes_little_memory_when_many_splits_share_a_column_of_many_levels():
+    random, left = np.random.default_rng(0), np.append(2 * np.arange(63) + 1, [-1] * 64)
+    zeros, trees = np.zeros(127), []
+    for _ in range(40):
+        sets = {node: random.choice(2000, 200).tolist() for node in range(63)}
+        values = random.normal(size=127)
+        trees.append(Tree(left, left + 1, left * 0, zeros, zeros > 0, values, zeros + 1, sets))
+    forest, rows = forest_of(trees, 1, 0.25, "<=", "float64"), random.choice(2100, (50, 1)) * 1.0
+
+    tracemalloc.start()
+    scores, (_, peak) = forest.score(rows), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    expected = [sum((walk(t, row, "<=", "float64") for t in trees), 0.25) for row in rows]
+    assert scores.tolist() == expected
+    # A float for each of 2,520 splits and 2,000 levels would take 40 MB.
+    assert peak < 30e6
 
 
 @pytest.mark.parametrize(

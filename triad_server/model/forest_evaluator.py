@@ -31,7 +31,8 @@ class ForestEvaluator:
     """
 
     def __init__(self, forest: "Forest", zero_band: float) -> None:
-        # The forest holds its evaluator, and a cycle would keep a retired model in memory.
+        # The forest holds this evaluator, so holding the forest itself would make a cycle, which
+        # keeps a retired model in memory.
         self._forest = shallow_copy(forest)
         self._base_score, self._divisor = forest.base_score, forest.divisor
         self._precision, self._zero_band = forest.precision, zero_band
@@ -66,7 +67,7 @@ class ForestEvaluator:
             (at, slice(start, end)) for at, (start, end) in ranges if start < end
         ]
         words = forest.category_words.astype("<u4").view(np.uint8)
-        self._bits = np.append(np.unpackbits(words, bitorder="little"), 0).astype(np.bool_)
+        self._bits = np.append(np.unpackbits(words, bitorder="little").view(np.bool_), False)
         self._set_column = forest.column[categorical]
         self._first_bit = 32 * forest.word_start[categorical, None]
         self._n_bits = 32 * forest.word_count[categorical, None]
@@ -90,18 +91,14 @@ class ForestEvaluator:
     @lazy
     def _masks(self) -> LeafMasks | None:
         forest = self._forest
-        groups = [
-            self._group(np.flatnonzero((forest.column == column) & is_of_kind))
-            for columns, is_of_kind in (
-                (self._numeric_columns, ~forest.is_categorical),
-                (self._set_columns, forest.is_categorical),
-            )
-            for column in columns
-        ]
+        # The groups are in the order of `_values_of_groups`: numeric, then categorical, by column.
+        key = forest.column + forest.n_columns * forest.is_categorical
+        order, sizes = np.argsort(key, kind="stable"), np.unique(key, return_counts=True)[1]
+        groups = [self._group(order[start:end]) for start, end in pairwise(starts_of(sizes))]
         return LeafMasks(forest, groups, self._decide) if LeafMasks.fits(forest, groups) else None
 
     def _group(self, splits: Ints) -> SplitGroup:
-        """Find the values just after which some splits, of one column and kind, may change."""
+        """Divide a column's values into slots, for its numeric splits or its categorical ones."""
         forest = self._forest
         if forest.is_categorical[splits[0]]:
             codes = np.arange(1.0, 32 * forest.word_count[splits].max() + 1)

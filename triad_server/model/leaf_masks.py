@@ -22,12 +22,15 @@ _MOST_BYTES = 2**23
 # A row reads a line for each column, so with very many columns a walk of the trees is quicker.
 _MOST_BYTES_READ = 2**17
 _MOST_LEAVES = 64
+# Deciding all of a column's splits for all its slots at once could take 100 times the table's size.
+_DECISIONS_AT_ONCE = 2**18
 
 
 class SplitGroup(NamedTuple):
-    """Splits that test the same value, and a value from each slot that they all treat alike.
+    """The numeric splits of one column, or its categorical splits.
 
-    The `points` are the highest value of each slot, which rise to infinity, and then NaN.
+    A slot is a range of values that each of these splits sends the same way. `points` has the
+    highest value of each slot, in rising order up to infinity, and then NaN for the blanks' slot.
     """
 
     splits: Ints
@@ -54,10 +57,12 @@ class LeafMasks:
         lines = self._keys.searchsorted(keys)
         self._ruled_out = np.empty((len(points), len(forest.roots)), mask_type)
         for start, (splits, its_points) in zip(starts_of(sizes)[:-1], groups, strict=True):
-            masks = ~goes_left(splits, its_points) * under_left[splits, None]
             by_tree = np.zeros((len(forest.roots), len(its_points)), mask_type)
-            for turn in _turns(forest.split_tree[splits]):
-                by_tree[forest.split_tree[splits[turn]]] |= masks[turn]
+            size = _DECISIONS_AT_ONCE // len(its_points) + 1
+            for some in np.split(splits, range(size, len(splits), size)):
+                masks = ~goes_left(some, its_points) * under_left[some, None]
+                for turn in _turns(forest.split_tree[some]):
+                    by_tree[forest.split_tree[some[turn]]] |= masks[turn]
             self._ruled_out[lines[start : start + len(its_points)]] = by_tree.T
 
         starts = starts_of(n_leaves[forest.roots])[:-1]
@@ -106,7 +111,8 @@ def _mask_type(forest: "Forest") -> np.dtype[np.unsignedinteger]:
 def _leaves_under(forest: "Forest") -> tuple[Ints, Ints]:
     """Count the leaves under each node, and find the number of the first one within its tree.
 
-    The leaves come last and in reverse, so that a child's number indexes both arrays as it is.
+    Both arrays have the splits and then the leaves in reverse, so that a leaf's negative number
+    indexes them from the end.
     """
     count = np.ones(len(forest.column) + len(forest.leaf_value), np.intp)
     for splits in reversed(forest.levels):
