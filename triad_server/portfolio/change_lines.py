@@ -38,10 +38,12 @@ class _Line(NamedTuple):
 
 
 def _kinds(value: ColumnKind) -> dict[str, ColumnKind]:
+    """Give the kind of each cell of a `_Line`, in its order, except for the two raw scores."""
     kinds: dict[str, ColumnKind] = {"row": "whole", "plan": "whole", "field": "text"}
     kinds |= {"value": value, "low": "number", "high": "number", "status": "text", "current": value}
     kinds |= {"approved_share": "number", "intervals": "intervals", "levels": "levels"}
-    return kinds | {"shift": "number", "text": "text"}
+    kinds |= {"shift": "number", "text": "text"}
+    return {name: kinds[name] for name in _Line._fields[:-2]}
 
 
 _WITH_LEVELS, _WITHOUT_LEVELS = _kinds("number or level"), _kinds("number")
