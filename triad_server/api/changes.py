@@ -63,7 +63,7 @@ def _frame(columns: dict[str, tuple[ColumnKind, Any]]) -> pd.DataFrame:
         (others.reshape(len(objects), n_lines), np.array(objects)),
     ]
     for at in wholes:
-        # Counting starts at 1, so 0 can stand for an empty cell.
+        # Plans are numbered from 1, so 0 can stand for an empty cell.
         counts = np.array([cell or 0 for cell in cells[at]], np.int64)
         blocks.append((pd.arrays.IntegerArray(counts, counts == 0), places[at : at + 1]))
     for at in texts:

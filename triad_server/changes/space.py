@@ -117,13 +117,13 @@ class TracedLevers(NamedTuple):
         return cls(curves, fields, field_of_cell, lows, highs, before_gaps)
 
     def runs(self, chosen: Bools) -> dict[MovableField, list[Run]]:
-        """Join each field's chosen cells where they touch. No empty cell may be chosen."""
-        # A run starts or ends after each of these cells, counting from a cell before the first.
+        """Join each field's chosen cells where they touch. The empty cells must not be chosen."""
+        # Each run has two turns: the cell before its first, which may be -1, and its last cell.
         turns: list[int] = (chosen[:-1] != chosen[1:]).nonzero()[0].tolist()
         if chosen[0]:
             turns.insert(0, -1)
         if gaps := [cell for cell in self.before_gaps if chosen[cell] and chosen[cell + 1]]:
-            turns = sorted(turns + 2 * gaps)
+            turns = sorted(turns + 2 * gaps)  # At a gap, one run ends and the next one starts.
         found: dict[MovableField, list[Run]] = {field: [] for field in self.fields}
         for before, last in zip(turns[::2], turns[1::2], strict=True):
             run = self.lows.item(before + 1), self.highs.item(last)

@@ -205,7 +205,8 @@ def _lone_row_with_levels(
     """
     if any(encoder.feature.categorical for encoder in encoders):
         with suppress(Exception):  # The general path reads such a cell, or refuses it by name.
-            # Taking a row is twice as quick, but makes floats of its integers if it has no text.
+            # `iloc` is twice as quick as `to_numpy`, but in a row without text it may turn
+            # integers into floats.
             row = frame.iloc[0]
             given = row.tolist() if row.dtype == object else frame.to_numpy(dtype=object)[0]
             cells = [cell.item() if type(cell) in _NUMPY_NUMBERS else cell for cell in given]

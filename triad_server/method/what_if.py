@@ -175,7 +175,8 @@ def _sums_of_runs(lines: Floats, starts: Ints, counts: Ints) -> Floats:
     """Add up runs of consecutive lines, with exactly the result of `np.add.reduceat`.
 
     That function has a fixed cost for each number of its result. So where there are many runs,
-    those of each length are added together, in its order: the first line comes last.
+    all those of one length are summed at once. The order is that of `reduceat`, which sums the
+    rest of a run and then adds its first line.
     """
     if len(starts) < _MANY_RUNS or counts.max() > _LONGEST_RUN:
         return np.add.reduceat(lines, starts)

@@ -356,8 +356,9 @@ def walk_cuts(
 ) -> None:
     """Fill in each sweep's curve.
 
-    `on_path` has each sweep's run that still follows the row's own path, and an empty run for the
-    sweep -1. A run that leaves the path joins the `queue`.
+    `on_path` has, for each sweep, the run of its values that still follows the row's own path in
+    the current tree. Its last run is always empty, and serves the splits that no sweep cuts, whose
+    sweep is -1. Values that leave the path join the `queue` as a run.
     """
     own_score, n_runs = base_score, 0
     on_path[-1].start = on_path[-1].end = 0
@@ -391,8 +392,9 @@ def explore_cuts(
 ) -> None:
     """Send the first `n_runs` of the queue down to their leaves, and add those to the curves.
 
-    Neighbours in a queue do not wait for each other, as the steps of one path do, so a processor
-    works on several at once. The lines choose between values, since it would mispredict branches.
+    Each step down one path must wait for the step before, but runs in a queue are independent, so
+    a processor works on several at once. The code selects values instead of branching, since the
+    processor would mispredict the branches.
     """
     # Runs at splits fill the queue from its start, and runs at leaves from its end.
     back, n_waiting = len(queue) - 1, 0
