@@ -175,8 +175,9 @@ def test_a_date_that_training_lacks_is_not_scored_as_an_unreadable_one():
         return days.dt.month.fillna(0).to_frame()
 
     frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=300).strftime("%Y-%m-%d")})
-    (day,) = tied(logistic().fit(prepare(frame), BAD), prepare, frame=frame).schema.features
-    assert not day.takes_unseen
+    model, new = logistic().fit(prepare(frame), BAD), pd.DataFrame({"day": ["2021-07-04"]})
+    fitted = tied(model, prepare, frame=frame)
+    assert fitted.raw_scores(new) == pytest.approx(model.decision_function(prepare(new)))
 
 
 @pytest.mark.parametrize("statistic", ["median", "min", "max"])
