@@ -154,6 +154,7 @@ def built():
         ("opened", "Mar-2009", " mar-2009"),
         ("opened", "Mar-2009", "2009-03-01"),
         ("opened", "Mar-2009", pd.Timestamp("2009-03-01")),
+        ("opened", "Mar-2009", "2009-03-01 00:00:00.000000000"),  # A Parquet file's timestamp.
         ("opened", None, "N/A"),
         ("loan", "$41,200.50 ", 41200.5),
         ("loan", "$41,200.50 ", "41200.5"),
@@ -173,10 +174,10 @@ def test_another_spelling_of_a_value_gets_its_score(built, field, usual, other):
     ("field", "value", "expected"),
     [
         *(
-            ("opened", each, "a date such as Dec-2001, from Jan-1920 to Dec-2079")
+            ("opened", each, "a date such as Dec-2001, in the years 1920 to 2079")
             for each in (14304, "14304", "2009-03-17", "Mar-09", "Mar-1890", "", True)
         ),
-        *(("rate", each, "such as 1234.5%") for each in (0.135, "13.5", "-1%")),
+        *(("rate", each, "such as 1234.5%") for each in (0.135, "13.5", "-1%", "013%", "1,350%")),
         *(("pay", each, "a whole amount such as 1,234") for each in (1200.5, "1,2", "€900")),
     ],
 )

@@ -29,6 +29,9 @@ DATE_EXAMPLES = {datetime(2001, 12, 31).strftime(pattern): pattern for pattern i
 _EPOCH = datetime(1970, 1, 1)
 # The first year, and the year after the last. Python reads two digits as a year of the second span.
 _YEARS, _YEARS_OF_TWO_DIGITS = ("1920", "2080"), ("1969", "2069")
+# A Parquet file, or a database, writes this after a date that has no time of day.
+_MIDNIGHT = re.compile(r"[ T]00:00:00(\.0+)?$")
+_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
 _AMOUNT_EXAMPLE = re.compile(r"(\D*?)(-?)1(,?)234(?:\.(5+))?(\D*)")
 # A double holds every whole number up to this one.
 _LARGEST_AMOUNT = 1e15
@@ -83,13 +86,15 @@ class DateForm(TextForm):
 
     @property
     def description(self) -> str:
-        first, last = self.write(self.steps[[0, -1]])
-        return f"a date such as {self.example}, from {first} to {last}"
+        first, last = year_of(self.steps[[0, -1]])
+        return f"a date such as {self.example}, in the years {first:.0f} to {last:.0f}"
 
     def read(self, value: object) -> float | None:
-        for pattern in (self._pattern, _ISO) if isinstance(value, str) else ():
-            with suppress(ValueError):
-                return self.read(datetime.strptime(str(value).strip(), pattern))
+        if isinstance(value, str):
+            text = value.strip()
+            for own, pattern in (text, self._pattern), (_MIDNIGHT.sub("", text), _ISO):
+                with suppress(ValueError):
+                    return self.read(datetime.strptime(own, pattern))
         if not isinstance(value, date) or getattr(value, "tzinfo", None):
             return None
         moment = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
@@ -139,8 +144,11 @@ class AmountForm(TextForm):
 
     def read(self, value: object) -> float | None:
         text = value.strip() if isinstance(value, str) else ""
-        digits = text.removeprefix(self.prefix.strip()).removesuffix(self.suffix.strip())
-        number = parse_number(without_separators(digits.strip(), "."))
+        digits = text.removeprefix(self.prefix.strip()).removesuffix(self.suffix.strip()).strip()
+        # The model's own steps may not read "02134" as 2134, or a comma that training never had.
+        if _LEADING_ZERO.match(digits) or ("," in digits and not self.is_grouped):
+            return None
+        number = parse_number(without_separators(digits, "."))
         if number is None or not (self.takes_numbers or "%" in text):
             return None
         return self._if_writable(number)
