@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from tests.support.processes import run_triad
 from triad_server import TriadExplainer, WeightedAverage, fit_bagged
-from triad_server.errors import CatalogError, InputError, ModelError
+from triad_server.errors import CatalogError, DataError, InputError, ModelError
 from triad_server.model.text_forms import DATE_EXAMPLES, text_form
 
 
@@ -198,6 +198,86 @@ def test_a_file_of_raw_text_is_explained_and_reported(built, tmp_path, suffix):
     page = explainer.report(data).html
     assert "In days since 1970" in page
     assert re.search(r'class="range">[A-Z][a-z]{2}-(19|20)\d\d to', page)
+
+
+NUMBERS = pd.Series(np.random.default_rng(0).integers(10_000, 12_000, len(X)))
+INCOME_BY_CODE = {str(code): code * 7 % 11 for code in range(10_000, 12_000) if code % 3}
+
+
+@pytest.mark.parametrize(
+    ("column", "parse", "odd"),
+    [
+        pytest.param(
+            NUMBERS.astype(str).mask(X["rate"].isna(), " ").mask(X["opened"].isna(), "N/A"),
+            lambda text: pd.to_numeric(text, errors="coerce").fillna(0),
+            [" ", "N/A", None, "12.5"],
+            id="text for a blank",
+        ),
+        pytest.param(
+            NUMBERS.astype(str),
+            lambda text: text.replace("12999", "0").astype(float),
+            ["12999", "12998"],
+            id="a code that training lacks",
+        ),
+        pytest.param(
+            X["loan"],
+            lambda text: money(text.replace("$7,777.00 ", "$0")),
+            ["$7,777.00 ", "$7,777.01 "],
+            id="an amount that training lacks",
+        ),
+        pytest.param(
+            (NUMBERS // 50 * 50).astype(str),
+            lambda text: text.map(INCOME_BY_CODE).fillna(5),
+            ["10001", "10002"],
+            id="codes in a table",
+        ),
+        pytest.param(
+            X["stamp"].dt.date,
+            lambda dates: pd.to_datetime(dates).dt.year - 2014,
+            NEW["stamp"].dt.date[:3],
+            id="date objects",
+        ),
+    ],
+)
+def test_odd_values_get_the_librarys_score(column, parse, odd):
+    def prepare(frame):
+        return parse(frame["field"]).to_frame()
+
+    rows, new = column.to_frame("field"), pd.DataFrame({"field": odd})
+    bad = (prepare(rows)["field"].rank(pct=True) + BAD / 2 > 0.75).astype(int)
+    model = LogisticRegression().fit(prepare(rows), bad)
+    fitted = fit_bagged(model, rows, bad, n_bags=2, prepare=prepare)
+    assert fitted.raw_scores(new) == pytest.approx(model.decision_function(prepare(new)))
+
+
+def test_first_days_of_months_are_not_taken_for_days_in_january():
+    def prepare(frame):
+        return pd.to_datetime(frame["on"], format="%d/%m/%Y", errors="coerce").dt.month.to_frame()
+
+    rows = X["stamp"].dt.strftime("01/%m/%Y").to_frame("on")
+    model = FINALS["trees"]().fit(prepare(rows), BAD)
+    fitted = fit_bagged(model, rows, BAD, n_bags=2, prepare=prepare)
+    scores = fitted.raw_scores(pd.DataFrame({"on": ["2015-11-01", "20/11/2015"]}))
+    assert scores == pytest.approx(model.predict(pd.DataFrame({"on": [11, 11]}), raw_score=True))
+
+
+def test_two_digit_years_on_both_sides_of_1969_get_a_warning(caplog):
+    def prepare(frame):
+        return frame["opened"].str[-2:].astype(int).to_frame()
+
+    rows = (X["stamp"] - pd.DateOffset(years=45)).dt.strftime("%b-%y").to_frame("opened")
+    bad = BAD * (X["stamp"].dt.year > 2013)
+    fit_bagged(FINALS["trees"]().fit(prepare(rows), bad), rows, bad, n_bags=2, prepare=prepare)
+    assert "'opened' has years of two digits" in caplog.text
+
+
+def test_a_time_of_day_is_refused():
+    def prepare(frame):
+        return frame["stamp"].dt.month.to_frame()
+
+    rows = X[["stamp"]] + pd.Timedelta(hours=3)
+    with pytest.raises(DataError, match="no time of day"):
+        fit_bagged(LogisticRegression().fit(prepare(rows), BAD), rows, BAD, prepare=prepare)
 
 
 def test_members_may_parse_one_field():

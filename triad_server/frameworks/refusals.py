@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from triad_server.errors import ModelError
 
 SEND_AS_NUMBER = (
-    "TRIAD reads dates from 1920 to 2079 without a time of day, and amounts, if a field has one "
-    "format. If your steps parse other text, remove the parsing and have callers send the number. "
-    "The model needs no refit"
+    "TRIAD reads amounts, and dates from 1920 to 2079 with no time of day or time zone, if all of "
+    "a field's values have one format. If your steps parse anything else, remove the parsing and "
+    "have callers send the number. The model needs no refit"
 )
 # XGBoost begins an error with the time and a source line, and CatBoost with a source line.
 _ORIGIN = re.compile(r"^(\[[0-9:]+\] \S+|.*?\.(cpp|h):\d+:) ")

@@ -27,6 +27,7 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 from triad_server.frameworks.pipelines.learning.dependence import anchors_of
 from triad_server.frameworks.pipelines.learning.learner import behind_steps
 from triad_server.frameworks.pipelines.learning.parsed_text import with_parsed_text
+from triad_server.frameworks.pipelines.learning.proof import Unproved
 from triad_server.frameworks.pipelines.learning.study import Study
 from triad_server.frameworks.pipelines.preprocessing import STEP_ERRORS, as_table
 from triad_server.frameworks.pipelines.refitting import AfterSteps
@@ -104,14 +105,28 @@ def learn(
     box = BlackBox(steps, data, blanks, final, names, labels_of(output), anchors)
     if infinite and _scores_infinity_as_large(trusting := replace(box, takes_infinity=True)):
         box = trusting
-    if (box := with_parsed_text(box)).parsed:
-        box = replace(box, anchors=anchors_of(box.data, table))
-    study, model = learnt(box, derive)
+    study, model = _learnt_with_text(box, table, derive)
     if narrow or small:
         output = _training_output(steps, frame.astype(narrow))
     theirs = final.model.raw_scores(study.box.encoded(output))
     require_same_scores(model, model.raw_scores(study.rows), theirs, narrow, small)
     return study, model
+
+
+def _learnt_with_text(
+    box: BlackBox, table: pd.DataFrame, derive: Derive
+) -> tuple[Study, ScoringModel]:
+    """Learn parsed text as numbers, or as levels where that fails, as for codes in a table."""
+    as_levels: list[str] = []
+    while True:
+        if (trial := with_parsed_text(box, as_levels)).parsed:
+            trial = replace(trial, anchors=anchors_of(trial.data, table))
+        try:
+            return learnt(trial, derive)
+        except Unproved as error:
+            if error.feature is None or error.feature not in trial.parsed:
+                raise
+            as_levels.append(error.feature)
 
 
 class ProbedSource(StepsSource):

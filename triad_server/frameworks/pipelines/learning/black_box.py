@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -76,14 +76,22 @@ class Steps:
         return output
 
 
+class ParsedField(NamedTuple):
+    """A field that the steps parse. They take it in this `form`, as a column of this `dtype`."""
+
+    form: TextForm
+    dtype: Any
+    missing_marker: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class BlackBox:
     """Steps in front of the `final` model, with the training `data` that both were fitted on.
 
     `names` are the final model's names for the steps' output, and `labels` the steps' own. `blanks`
     has the value by which each field says that it is missing. A final model that `takes_infinity`
-    scores an infinite value as it scores NEARLY_INFINITE. For each field that the steps parse,
-    `data` holds numbers, and `parsed` has the form and the type in which the steps take them.
+    scores an infinite value as it scores NEARLY_INFINITE. `data` holds each `parsed` field as
+    numbers.
 
     Every probe follows the `anchors`: training rows that hold each level. So `get_dummies` and a
     `LabelEncoder` lay out the levels as they did in training. An anchor's own result must never
@@ -98,7 +106,7 @@ class BlackBox:
     labels: Sequence[object]
     anchors: Ints
     takes_infinity: bool = False
-    parsed: Mapping[str, tuple[TextForm, Any]] = field(default_factory=dict)
+    parsed: Mapping[str, ParsedField] = field(default_factory=dict)
 
     @lazy
     def training_rows(self) -> Floats:
@@ -107,13 +115,10 @@ class BlackBox:
     def as_given(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Write the parsed fields as the steps take them."""
         written = {}
-        for name, (form, dtype) in self.parsed.items():
+        for name, (form, dtype, _) in self.parsed.items():
             texts = pd.Series(form.write(frame[name].to_numpy()), frame.index, object)
             written[name] = texts.where(texts.notna(), self.blanks[name]).astype(dtype)
         return frame.assign(**written) if written else frame
-
-    def form_of(self, name: str) -> TextForm | None:
-        return self.parsed[name][0] if name in self.parsed else None
 
     def rows(self, values: Values, like: Ints | None = None) -> Floats:
         """Get the final model's rows for some values. Other fields are as in the rows `like`."""

@@ -9,9 +9,9 @@ import inspect
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from types import CodeType, FunctionType, MethodType
 
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from triad_server.model.arrays import Floats
+from triad_server.model.text_forms import TextForm
 
 _MOST_OBJECTS, _LONGEST_TABLE, _MOST_LOOSE = 20_000, 50_000, 4000
 # A longer group is a table, which concerns only the fields whose values it has or spans.
@@ -47,6 +48,20 @@ class Constants:
         """List the texts of each group that has one of these levels."""
         known = set(levels)
         return [text for group in self.text_groups if not known.isdisjoint(group) for text in group]
+
+    def with_texts_read(self, forms: Collection[TextForm]) -> "Constants":
+        """Add the numbers that the texts stand for in these forms, as "$9,999" does for 9999."""
+
+        def read(texts: Iterable[str]) -> Floats:
+            found = (form.read(text) for text in texts for form in forms)
+            return np.unique([number for number in found if number is not None])
+
+        tables = (read(group) for group in self.text_groups if len(group) > _SHORT_GROUP)
+        return replace(
+            self,
+            numbers=np.union1d(self.numbers, read(self.texts)),
+            number_tables=[*self.number_tables, *filter(len, tables)],
+        )
 
 
 def constants_in(root: object) -> Constants:

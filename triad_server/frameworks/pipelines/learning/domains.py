@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from itertools import islice
 from typing import Any
 
@@ -22,6 +23,7 @@ from triad_server.frameworks.pipelines.learning.black_box import (
 from triad_server.frameworks.pipelines.learning.constants import Constants
 from triad_server.frameworks.pipelines.learning.dependence import MOST_NUMERIC_LEVELS, sample_of
 from triad_server.frameworks.pipelines.learning.pieces import FARTHEST
+from triad_server.frameworks.refusals import SEND_AS_NUMBER
 from triad_server.lazy import lazy
 from triad_server.model.arrays import Bools, Floats, largest_within
 from triad_server.model.columns import NO_SCORE
@@ -52,7 +54,7 @@ class Domain:
     code_for_missing: float | None = None
 
     def as_encoded(self, values: Floats) -> Floats:
-        """Make made-up values such as scoring will see: writable, with the marker as a blank."""
+        """Round made-up values to those that a caller can send, and make the marker a blank."""
         if self.feature.text_form:
             values = self.feature.text_form.rounded_down(values)
         return values if self.feature.categorical else self._encoder.with_blanks(values)
@@ -95,7 +97,10 @@ class FieldProbe:
         takes_missing = len(present) < len(column) or self._takes_a_blank(present, found)
         marker = marker or found.feature.missing_marker
         feature = replace(found.feature, takes_missing=takes_missing, missing_marker=marker)
-        return replace(found, feature=replace(feature, text_form=self.box.form_of(self.name)))
+        if parsed := self.box.parsed.get(self.name):
+            marker = parsed.missing_marker or marker
+            feature = replace(feature, text_form=parsed.form, missing_marker=marker)
+        return replace(found, feature=feature)
 
     def within_training(self, domain: Domain) -> Domain:
         values = self.box.data[self.name]
@@ -335,10 +340,11 @@ def _holds_numbers(column: "pd.Series[Any]") -> bool:
 
 
 def _levels_in(column: "pd.Series[Any]") -> list[object]:
-    try:
-        return plain_levels(column.unique())
-    except TypeError:
-        raise DataError(f"column '{column.name}' holds neither numbers nor text") from None
+    with suppress(TypeError):  # A cell holds a list or the like.
+        levels = plain_levels(column.unique())
+        if not any(isinstance(level, date | timedelta) for level in levels):
+            return levels
+    raise DataError(f"column '{column.name}' holds neither numbers nor text. {SEND_AS_NUMBER}")
 
 
 def _strangers(levels: Sequence[object]) -> list[object]:

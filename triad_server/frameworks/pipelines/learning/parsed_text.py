@@ -1,52 +1,94 @@
 """Finding the fields whose text the steps parse as a date or an amount, so they are numbers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from triad_server.frameworks.pipelines.learning.black_box import BlackBox, StepsFail, differing
+from triad_server import notices
+from triad_server.frameworks.pipelines.learning.black_box import (
+    BlackBox,
+    ParsedField,
+    StepsFail,
+    differing,
+)
+from triad_server.frameworks.pipelines.learning.constants import constants_in
 from triad_server.frameworks.pipelines.learning.dependence import sample_of
 from triad_server.model.arrays import Floats
-from triad_server.model.text_forms import DATE_EXAMPLES, TextForm, text_form
+from triad_server.model.encoding import MissingSpellings
+from triad_server.model.text_forms import DATE_EXAMPLES, AmountForm, TextForm, text_form, year_of
 
 # With fewer different values, as in "36 months" and "60 months", each is better kept as a level.
 _FEWEST_AMOUNTS = 20
 _AMOUNT = re.compile(r"(\D*?)-?[0-9][0-9,]*(?:\.([0-9]+))?(\D*)")
 _UNSEEN_TRIALS, _BASES = 64, 16
+_WIDEST_YEARS = 90
+_PARSED_KINDS = "string", "date", "datetime", "datetime64"
 
 
-def with_parsed_text(box: BlackBox) -> BlackBox:
-    """Hold each parsed field as numbers, which the box writes as text for every call."""
-    numbers, parsed = dict[str, Floats](), dict[str, tuple[TextForm, Any]]()
+def with_parsed_text(box: BlackBox, as_levels: Collection[str]) -> BlackBox:
+    """Hold each parsed field as numbers, which the box writes as text for every call.
+
+    The fields named in `as_levels` stay text.
+    """
+    numbers, parsed = dict[str, Floats](), dict[str, ParsedField]()
     for name in map(str, box.data):
         column = box.data[name]
-        is_text = pd.api.types.infer_dtype(column) == "string"
-        if not (is_text or column.dtype.kind == "M") or not pd.isna(box.blanks[name]):
+        kind = pd.api.types.infer_dtype(column)
+        if name in as_levels or kind not in _PARSED_KINDS or not pd.isna(box.blanks[name]):
             continue
-        which, distinct = pd.factorize(column)
-        for form in _forms_of(distinct.tolist(), is_text):
+        blank_texts = _blank_texts(column.dropna().unique()) if kind == "string" else []
+        # The encoder knows the usual spellings of a blank, but takes blank text only as a marker.
+        marker = " " if any(not text.strip() for text in blank_texts) else None
+        which, distinct = pd.factorize(column.mask(column.isin(blank_texts)))
+        for form in _forms_of(distinct.tolist(), kind == "string"):
             own = {name: np.array([*map(form.read, distinct), None], np.float64)[which]}
-            trial = replace(box, data=box.data.assign(**own), parsed={name: (form, column.dtype)})
-            if _is_parsed(box, trial, name, form):
+            field = ParsedField(form, column.dtype, marker)
+            trial = replace(box, data=box.data.assign(**own), parsed={name: field})
+            if _is_parsed(box, trial, name, form) and _keeps_constants(box, trial, name, form):
+                _warn_of_two_centuries(name, form, own[name])
                 numbers |= own
                 parsed |= trial.parsed
                 break
     return replace(box, data=box.data.assign(**numbers), parsed=parsed) if parsed else box
 
 
-def _forms_of(values: Sequence[object], is_text: bool) -> Iterator[TextForm]:
-    """Yield the forms that read every one of a field's different values."""
-    examples = list(DATE_EXAMPLES)
-    if is_text and len(values) >= _FEWEST_AMOUNTS:
-        examples += _amount_examples(list(map(str, values)))
-    for form in map(text_form, examples if len(values) else ()):
-        if all(form.read(value) is not None for value in values):
-            yield form
+def _blank_texts(texts: Iterable[str]) -> list[str]:
+    usual = MissingSpellings()
+    return [text for text in texts if not text.strip() or usual.include(text, categorical=False)]
+
+
+def _forms_of(values: Sequence[object], is_text: bool) -> list[TextForm]:
+    """List the forms that read every one of a field's different values, the likeliest first."""
+
+    def that_read(examples: Iterable[str]) -> list[TextForm]:
+        forms = map(text_form, examples if values else ())
+        return [form for form in forms if all(form.read(each) is not None for each in values)]
+
+    def count_days_of_month(form: TextForm) -> int:
+        return pd.to_datetime(np.array([*map(form.read, values)]), unit="D").day.nunique()
+
+    dates = that_read(DATE_EXAMPLES)
+    # 01/03/2015, 01/04/2015 and so on are the first days of months, and not days in January.
+    if is_text and len(dates) > 1:
+        dates.sort(key=count_days_of_month)
+    may_be_amounts = is_text and len(values) >= _FEWEST_AMOUNTS
+    return dates + that_read(_amount_examples(list(map(str, values))) if may_be_amounts else ())
+
+
+def _warn_of_two_centuries(name: str, form: TextForm, days: Floats) -> None:
+    """Warn if two-digit years lie on both sides of 1969, as in dates of birth."""
+    if "%y" in DATE_EXAMPLES.get(form.example, ""):
+        years = year_of(days)
+        if np.nanmax(years) - np.nanmin(years) > _WIDEST_YEARS:
+            notices.warn(
+                f"'{name}' has years of two digits, and TRIAD takes 69 for 1969 but 68 for 2068. "
+                "Scores are still the model's own, but a reason may call an early date too high. "
+                "Write the years in four digits"
+            )
 
 
 def _amount_examples(texts: Sequence[str]) -> list[str]:
@@ -58,6 +100,23 @@ def _amount_examples(texts: Sequence[str]) -> list[str]:
     sign, comma = (mark * any(mark in text[len(prefix) :] for text in texts) for mark in "-,")
     decimals = min(len(each[2] or "") for each in matches)
     return [f"{prefix}{sign}1{comma}234{end}{suffix}" for end in (f".{'5' * (decimals or 1)}", "")]
+
+
+def _keeps_constants(box: BlackBox, trial: BlackBox, name: str, form: TextForm) -> bool:
+    """Tell whether the amounts in the user's code keep their effect once the form writes them.
+
+    Code that looks for "99999" does not find "99999.0".
+    """
+    if not isinstance(form, AmountForm):
+        return True
+    readable = (text for text in constants_in(box.steps.code).texts if form.read(text) is not None)
+    texts = [
+        text for text in readable if text.startswith(form.prefix) and text.endswith(form.suffix)
+    ]
+    with suppress(StepsFail):
+        numbers = np.array([*map(form.read, texts)], np.float64)
+        return not differing(trial.rows({name: numbers}), box.rows({name: texts})).any()
+    return True
 
 
 def _is_parsed(box: BlackBox, trial: BlackBox, name: str, form: TextForm) -> bool:

@@ -29,9 +29,13 @@ _HOW_TO_REPRODUCE = (
 
 
 class Unproved(ModelError):
-    """Some columns are not functions of their own fields. The message names the first column."""
+    """Some columns are not functions of their own fields. The message names the first column.
+
+    `feature` is the one that this column was taken to follow.
+    """
 
     targets: Sequence[Target]
+    feature: str | None
 
 
 def prove(study: Study, learnt: Mapping[Target, AnyColumn], model: ScoringModel) -> None:
@@ -77,6 +81,7 @@ def unproved(study: Study, target: Target, *others: Target) -> Unproved:
             )
     error = Unproved(str(refusal(study.box, problem)))
     error.targets = target, *others
+    error.feature = None if source is None else study.schema.names[source]
     return error
 
 

@@ -107,7 +107,8 @@ def study_of(
     The `narrowed` fields get no score outside their training range.
     """
     reached = _fields_behind(box)
-    constants, named = constants_in(box.steps.code), fields_named(derive)
+    forms = {field.form for field in box.parsed.values()}
+    constants, named = constants_in(box.steps.code).with_texts_read(forms), fields_named(derive)
     run_everywhere = _widen_beyond_training(box, reached, constants)
     at_constants = rows_at_constants(box, run_everywhere, constants)
     is_alone = np.sum(list(reached.values()), axis=0) == 1
