@@ -1,6 +1,7 @@
 """The command line, and the order of the sections."""
 
 import argparse
+import compileall
 import logging
 import signal
 import time
@@ -60,6 +61,8 @@ def main() -> None:
     arguments = _parser().parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the servers are stopped too.
     logging.getLogger("triad_server").setLevel(logging.ERROR)  # Its advice on the models.
+    # An installed package has bytecode, as the peers do. Without it, a start is timed compiling.
+    compileall.compile_dir(machine.ROOT / "triad_server", quiet=1)
     hardware = machine.describe()
     findings: list[Row | str] = list(_FOOTER)
     if arguments.quick:

@@ -261,14 +261,20 @@ def test_first_days_of_months_are_not_taken_for_days_in_january():
     assert scores == pytest.approx(model.predict(pd.DataFrame({"on": [11, 11]}), raw_score=True))
 
 
-def test_two_digit_years_on_both_sides_of_1969_get_a_warning(caplog):
+def test_two_digit_years_on_both_sides_of_1969_keep_their_order():
     def prepare(frame):
-        return frame["opened"].str[-2:].astype(int).to_frame()
+        year = frame["opened"].str[-2:].astype(int)
+        return (year + np.where(year > 30, 1900, 2000) - 1970).to_frame("year")
 
-    rows = (X["stamp"] - pd.DateOffset(years=45)).dt.strftime("%b-%y").to_frame("opened")
-    bad = BAD * (X["stamp"].dt.year > 2013)
-    fit_bagged(FINALS["trees"]().fit(prepare(rows), bad), rows, bad, n_bags=2, prepare=prepare)
-    assert "'opened' has years of two digits" in caplog.text
+    opened = pd.date_range("1950-01-01", "2005-12-01", freq="MS")
+    rows = pd.DataFrame({"opened": opened.strftime("%b-%y")})
+    bad = (opened.year + np.random.default_rng(0).logistic(0, 8, len(rows)) < 1972) * 1
+    model = LogisticRegression().fit(prepare(rows), bad)
+    fitted = fit_bagged(model, rows, bad, n_bags=2, prepare=prepare)
+    result = TriadExplainer(fitted, rows, adverse="high").explain([["Mar-55"], ["1955-03-01"]])
+    expected = model.decision_function(pd.DataFrame({"year": [-15, -15]}))
+    assert result.scores["raw_score"].to_numpy() == pytest.approx(expected)
+    assert result.reasons()["direction"].tolist() == ["low", "low"]
 
 
 def test_a_time_of_day_is_refused():

@@ -25,10 +25,13 @@ _PATTERNS = (
     *("%Y-%m", "%m/%Y", "%b-%Y", "%b %Y", "%b-%y"),
 )
 # Bundles store the examples, so a pattern may be added, but this date may never change.
-DATE_EXAMPLES = {datetime(2001, 12, 31).strftime(pattern): pattern for pattern in _PATTERNS}
+_EXAMPLE_DATE = datetime(2001, 12, 31)
+DATE_EXAMPLES = {_EXAMPLE_DATE.strftime(pattern): pattern for pattern in _PATTERNS}
 _EPOCH = datetime(1970, 1, 1)
-# The first year, and the year after the last. Python reads two digits as a year of the second span.
-_YEARS, _YEARS_OF_TWO_DIGITS = ("1920", "2080"), ("1969", "2069")
+_YEARS = range(1920, 2080)
+# Two digits stand for one of a hundred years. Python's start in 1969, and an example may say when.
+_DATE_EXAMPLE = re.compile(r"(.*?)(?: \(from (19[0-9][0-9])\))?", re.DOTALL)
+_USUAL_FIRST_YEAR, _SPARE_YEARS = 1969, 10
 # A Parquet file, or a database, writes this after a date that has no time of day.
 _MIDNIGHT = re.compile(r"[ T]00:00:00(\.0+)?$")
 _LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
@@ -82,19 +85,25 @@ class TextForm(ABC):
 class DateForm(TextForm):
     """A day, or a month, which is taken for its first day. An ISO date is always read too."""
 
+    pattern: str
+    years: range
+
     takes_numbers = False  # 20151201, 2015 and a spreadsheet's 42339 would all be misread.
 
     @property
     def description(self) -> str:
-        first, last = year_of(self.steps[[0, -1]])
-        return f"a date such as {self.example}, in the years {first:.0f} to {last:.0f}"
+        example = _EXAMPLE_DATE.strftime(self.pattern)
+        return f"a date such as {example}, in the years {self.years[0]} to {self.years[-1]}"
 
     def read(self, value: object) -> float | None:
         if isinstance(value, str):
             text = value.strip()
-            for own, pattern in (text, self._pattern), (_MIDNIGHT.sub("", text), _ISO):
+            for own, pattern in (text, self.pattern), (_MIDNIGHT.sub("", text), _ISO):
                 with suppress(ValueError):
-                    return self.read(datetime.strptime(own, pattern))
+                    moment = datetime.strptime(own, pattern)
+                    if "%y" in pattern:
+                        moment = moment.replace(self.years[(moment.year - self.years[0]) % 100])
+                    return self.read(moment)
         if not isinstance(value, date) or getattr(value, "tzinfo", None):
             return None
         moment = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
@@ -104,9 +113,10 @@ class DateForm(TextForm):
 
     @lazy
     def steps(self) -> Floats:
-        years = _YEARS_OF_TWO_DIGITS if "%y" in self._pattern else _YEARS
-        unit = "D" if "%d" in self._pattern else "M"
-        moments = np.arange(*years, dtype=f"datetime64[{unit}]")
+        unit = "D" if "%d" in self.pattern else "M"
+        moments = np.arange(
+            str(self.years.start), str(self.years.stop), dtype=f"datetime64[{unit}]"
+        )
         days: Floats = moments.astype("datetime64[D]").astype(np.float64)
         return days
 
@@ -115,11 +125,20 @@ class DateForm(TextForm):
         return np.where(np.isnan(numbers), np.nan, self.steps.take(places, mode="clip"))
 
     def _text_of(self, number: float) -> str:
-        return (_EPOCH + timedelta(number)).strftime(self._pattern)
+        return (_EPOCH + timedelta(number)).strftime(self.pattern)
 
-    @property
-    def _pattern(self) -> str:
-        return DATE_EXAMPLES[self.example]
+    def for_dates(self, days: Floats) -> "TextForm":
+        """Move the hundred years of a two-digit form, if they would cut some dates' span in two.
+
+        Otherwise a birth in 65 would follow one in 70, and a reason's direction would be untrue.
+        """
+        years = np.unique(year_of(days[~np.isnan(days)])).astype(int)
+        gaps = np.diff(years, append=years[0] + 100)
+        if "%y" not in self.pattern or gaps[-1] == gaps.max():
+            return self
+        widest = gaps.argmax()
+        first = years[widest + 1] - 100 - min(_SPARE_YEARS, gaps[widest] // 2)
+        return text_form(f"{self.example} (from {max(first, 1901)})")
 
 
 @dataclass(frozen=True)
@@ -187,8 +206,9 @@ def _months_since_1970(days: Floats) -> Floats:
 
 def text_form(example: str) -> TextForm:
     """Find the form that an example names, as in "31/12/2001", "$1,234.55" or "-1234.5%"."""
-    if example in DATE_EXAMPLES:
-        return DateForm(example)
+    if (dated := _DATE_EXAMPLE.fullmatch(example)) and (pattern := DATE_EXAMPLES.get(dated[1])):
+        first = int(dated[2] or _USUAL_FIRST_YEAR)
+        return DateForm(example, pattern, range(first, first + 100) if "%y" in pattern else _YEARS)
     if not (parts := _AMOUNT_EXAMPLE.fullmatch(example)):
         raise ModelError("a feature has a form of text that this release of TRIAD does not know")
     prefix, sign, comma, decimals, suffix = parts.groups("")

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from triad_server import notices
 from triad_server.frameworks.pipelines.learning.black_box import (
     BlackBox,
     ParsedField,
@@ -19,13 +18,12 @@ from triad_server.frameworks.pipelines.learning.constants import constants_in
 from triad_server.frameworks.pipelines.learning.dependence import sample_of
 from triad_server.model.arrays import Floats
 from triad_server.model.encoding import MissingSpellings
-from triad_server.model.text_forms import DATE_EXAMPLES, AmountForm, TextForm, text_form, year_of
+from triad_server.model.text_forms import DATE_EXAMPLES, AmountForm, DateForm, TextForm, text_form
 
 # With fewer different values, as in "36 months" and "60 months", each is better kept as a level.
 _FEWEST_AMOUNTS = 20
 _AMOUNT = re.compile(r"(\D*?)-?[0-9][0-9,]*(?:\.([0-9]+))?(\D*)")
 _UNSEEN_TRIALS, _BASES = 64, 16
-_WIDEST_YEARS = 90
 _PARSED_KINDS = "string", "date", "datetime", "datetime64"
 
 
@@ -49,7 +47,6 @@ def with_parsed_text(box: BlackBox, as_levels: Collection[str]) -> BlackBox:
             field = ParsedField(form, column.dtype, marker)
             trial = replace(box, data=box.data.assign(**own), parsed={name: field})
             if _is_parsed(box, trial, name, form) and _keeps_constants(box, trial, name, form):
-                _warn_of_two_centuries(name, form, own[name])
                 numbers |= own
                 parsed |= trial.parsed
                 break
@@ -71,24 +68,16 @@ def _forms_of(values: Sequence[object], is_text: bool) -> list[TextForm]:
     def count_days_of_month(form: TextForm) -> int:
         return pd.to_datetime(np.array([*map(form.read, values)]), unit="D").day.nunique()
 
-    dates = that_read(DATE_EXAMPLES)
+    dates = [
+        form.for_dates(np.array([*map(form.read, values)]))
+        for form in that_read(DATE_EXAMPLES)
+        if isinstance(form, DateForm)
+    ]
     # 01/03/2015, 01/04/2015 and so on are the first days of months, and not days in January.
     if is_text and len(dates) > 1:
         dates.sort(key=count_days_of_month)
     may_be_amounts = is_text and len(values) >= _FEWEST_AMOUNTS
     return dates + that_read(_amount_examples(list(map(str, values))) if may_be_amounts else ())
-
-
-def _warn_of_two_centuries(name: str, form: TextForm, days: Floats) -> None:
-    """Warn if two-digit years lie on both sides of 1969, as in dates of birth."""
-    if "%y" in DATE_EXAMPLES.get(form.example, ""):
-        years = year_of(days)
-        if np.nanmax(years) - np.nanmin(years) > _WIDEST_YEARS:
-            notices.warn(
-                f"'{name}' has years of two digits, and TRIAD takes 69 for 1969 but 68 for 2068. "
-                "Scores are still the model's own, but a reason may call an early date too high. "
-                "Write the years in four digits"
-            )
 
 
 def _amount_examples(texts: Sequence[str]) -> list[str]:
