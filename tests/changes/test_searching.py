@@ -142,7 +142,21 @@ def test_bounds_finer_than_a_step_get_their_number_or_a_refusal(gam):
         what_would_change(with_levers(gam, (Lever("late", Move.DOWN, 0.2, 0.8),)), rows)
 
 
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.stem)
+# This sample alone has other fields than X.
+(PARSED_TEXT,) = (path for path in FIXTURES if path.stem == "format-3-parsed-text")
+
+
+def test_an_amount_that_is_sent_as_text_is_a_lever():
+    model = with_levers(load(PARSED_TEXT).model, (Lever("loan", Move.DOWN),))
+    applicant = ["Jul-05", "31/12/2013", "$40,000.50", 0.6, 0.6]
+    (answer,) = what_would_change(model, encode_all([applicant], model.encoders))
+    ((change,),) = (plan.changes for plan in answer.plans)
+    offered = [*applicant[:2], f"${change.value:,.2f}", *applicant[3:]]
+    decisions = TriadExplainer.load(PARSED_TEXT).explain([applicant, offered]).decisions
+    assert decisions["declined"].tolist() == [True, False]
+
+
+@pytest.mark.parametrize("path", sorted({*FIXTURES} - {PARSED_TEXT}), ids=lambda path: path.stem)
 def test_a_saved_bundle_gives_plans_or_says_how_to_upgrade(path):
     model = load(path).model
     rows = encode_all(X.dropna()[:30], model.encoders)

@@ -13,7 +13,7 @@ def test_rounding_noise_at_a_splines_peak_is_not_searched():
         return steps.transform(values[:, None])[:, 1]
 
     x = np.unique([*np.linspace(-1e5, 5e5, 301), 0.0, 1e-7, 1e-5, 1e-3, 1e-1, 1.0])
-    table, n_tried = CurveTable(0.1, 0.0, 368_199.0), 0
+    table, n_tried = CurveTable(0.1, 0.0, 368_199.0, np.unique), 0
     while len(x) and table.take(x, column_of(x)):
         n_tried += len(x := table.wanted())
     assert n_tried < 20_000
