@@ -1,8 +1,11 @@
 """The search for the pieces of one curve."""
 
+import ctypes
+
 import numpy as np
 from sklearn.preprocessing import SplineTransformer
 
+from triad_server.frameworks.pipelines.learning.formulas import Points, fitted, polynomials
 from triad_server.frameworks.pipelines.learning.pieces import CurveTable
 
 
@@ -21,3 +24,11 @@ def test_rounding_noise_at_a_splines_peak_is_not_searched():
     np.testing.assert_allclose(
         table.column(0, np.nan).read(tried[:, None]), column_of(tried), atol=1e-10
     )
+
+
+def test_values_too_large_to_weigh_print_nothing(capfd):
+    x = np.geomspace(3e12, 1e30, 35)
+    with np.errstate(all="ignore"):
+        assert fitted(Points(x, x**6.75, 1.0), polynomials) is None
+    ctypes.CDLL(None).fflush(None)  # LAPACK prints through C's own buffer.
+    assert capfd.readouterr() == ("", "")

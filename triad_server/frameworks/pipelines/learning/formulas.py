@@ -151,8 +151,11 @@ def polynomials(points: Points) -> Iterator[Formula]:
     scale = 1 / np.abs(points.x - origin).max()
     terms = np.vander((points.x - origin) * scale, N_PARAMETERS - 2, True) * weights[:, None]
     sizes = np.linalg.norm(terms, axis=0)
+    terms /= sizes
     for n in (3, 4, N_PARAMETERS - 2):
-        solution = np.linalg.lstsq(terms[:, :n] / sizes[:n], points.y * weights)[0]
+        if not np.isfinite(terms[:, :n]).all():  # LAPACK would print to the user's terminal.
+            return
+        solution = np.linalg.lstsq(terms[:, :n], points.y * weights)[0]
         yield Formula.of(FormulaKind.POLYNOMIAL, origin, scale, *solution / sizes[:n])
 
 
