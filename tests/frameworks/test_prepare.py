@@ -714,3 +714,21 @@ def test_replicas_refit_the_users_own_class_and_an_imputer_keeps_its_marker(capl
             replica.decision_function(rows.fillna(-1))
         )
     assert "keep the pipeline's 'functiontransformer' as fitted" in caplog.text
+
+
+def test_a_ratio_of_capped_fields_is_learnt_in_front_of_a_scaler_and_trees():
+    random = np.random.default_rng(0)
+    rows, new = (
+        pd.DataFrame(random.lognormal(13, 0.7, (1500, 2)), columns=["a", "b"]) for _ in "12"
+    )
+    bad = (np.log(rows["a"] / rows["b"]) + random.logistic(size=1500) > 1) * 1
+
+    def prepare(frame):
+        return (frame["a"].clip(9e4, 2e6) / frame["b"].clip(1e5, 3e6)).to_frame("ratio")
+
+    model = make_pipeline(pre.StandardScaler(), trees()).fit(prepare(rows), bad)
+    derive = {"ratio": "clip(a, 9e4, 2e6) / clip(b, 1e5, 3e6)"}
+    fitted = fit_bagged(model, rows, bad, n_bags=2, prepare=prepare, derive=derive)
+    assert fitted.raw_scores(new) == approx(
+        model[-1].predict(model[0].transform(prepare(new)), raw_score=True)
+    )

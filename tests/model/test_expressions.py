@@ -62,11 +62,13 @@ def test_an_expression_computes_what_its_operations_say(parts, a, b, expected):
     np.testing.assert_allclose(values, [expected], rtol=1e-15)
 
 
-@pytest.mark.parametrize("name", ["sum", "mean", "min", "max", "median", "count", "var", "std"])
+@pytest.mark.parametrize(
+    "name", ["sum", "prod", "mean", "min", "max", "median", "count", "var", "std"]
+)
 def test_a_statistic_has_the_bits_of_pandas_for_one_row_and_for_many(name):
     random, fields = np.random.default_rng(0), list(map(Feature, "abcd"))
     rows = np.where(random.random((200, 4)) < 0.5, NAN, random.normal(size=(200, 4)))
-    text = {"min": "smallest", "max": "largest"}.get(name, name) + "(a, b, c, d)"
+    text = {"prod": "product", "min": "smallest", "max": "largest"}.get(name, name) + "(a, b, c, d)"
     statistic, expected = parse_expression(text, fields), getattr(pd.DataFrame(rows), name)(axis=1)
     np.testing.assert_array_equal(statistic.evaluate(rows), expected)
     np.testing.assert_array_equal(list(map(statistic.evaluate_row, rows.tolist())), expected)
@@ -99,7 +101,10 @@ def cited_as_missing(expression):
         ("mean(if(a == -9, 0 / 0, a), b)", [0, 0, 0, 1, 0]),
         ("if(count(a) > 0, sum(a), sum(b))", [0, 0, 0, 1, 1]),
         ("a / fill(b, 89000)", [0, 1, 1, 1, 1]),
-        ("fill(a, b)", [0, 1, 0, 1, 1]),
+        ("fill(a, b)", [0, 0, 0, 1, 1]),
+        ("100 / fill(a, fill(b, 5))", [0, 0, 0, 1, 1]),
+        ("fill(a, 3 * b)", [0, 1, 0, 1, 1]),
+        ("product(a, b)", [0, 0, 0, 1, 1]),
     ],
 )
 def test_a_feature_is_cited_as_missing_only_if_its_value_rests_on_a_blank(text, expected):

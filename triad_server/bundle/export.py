@@ -43,10 +43,10 @@ DERIVED_RULE = (
     "January as 1.",
     "`fill` gives its first operand, or its second where the first is missing. Evaluate each of "
     "the two as a whole tree, by these rules.",
-    "`sum`, `mean`, `smallest`, `largest`, `median`, `count`, `var` and `std` evaluate each "
-    "operand as a whole tree, skip those that are missing, and add from the left. With none left, "
-    "`sum` and `count` are 0, and the others are missing. `var` and `std` divide by one less than "
-    "the count, and are missing for a single value.",
+    "`sum`, `product`, `mean`, `smallest`, `largest`, `median`, `count`, `var` and `std` evaluate "
+    "each operand as a whole tree, skip those that are missing, and work from the left. With none "
+    "left, `sum` and `count` are 0, `product` is 1, and the others are missing. `var` and `std` "
+    "divide by one less than the count, and are missing for a single value.",
     "A tree's value is missing where a feature outside all of those is missing, and where a step "
     "that the value depends on has no finite result, such as a division by zero.",
 )

@@ -21,7 +21,7 @@ from triad_server.model.scoring_model import ScoringModel
 _MONOTONE = frozenset(
     {"input", "+", "-", "*", "/", "<", "<=", ">", ">=", "and", "or", "not", "if"}
     | {"min", "max", "abs", "log", "log1p", "sqrt", "exp", "fill", "round", "floor"}
-    | {"year", "sum", "mean", "smallest", "largest", "median", "count"}
+    | {"year", "sum", "product", "mean", "smallest", "largest", "median", "count"}
 )
 
 

@@ -113,8 +113,9 @@ class Expression:
         """Mark the rows whose value rests on an unknown input, and so is not the applicant's.
 
         `is_unknown` marks the inputs that are blank or a special value. A statistic does not rest
-        on what it skips, nor a fill on a second operand that it has no need of. A part that has
-        neither rests on all its inputs, even those of a branch that is not taken.
+        on what it skips, and a fill rests on the operand that it gives. Another field, as in
+        fill(verified, stated), is still the applicant's own, but a constant or an estimate is not.
+        Any other part rests on all its inputs, even those of a branch that is not taken.
         """
         if not self.skips_blanks:
             return np.asarray(is_unknown[:, self.inputs].any(axis=1))
@@ -126,8 +127,9 @@ class Expression:
             return np.asarray(marks[0] | np.where(values[0] != 0, marks[1], marks[2]))
         is_blank = np.isnan(values)
         if self.operation == "fill":
-            return np.asarray(marks[0] | is_blank[0])
-        # The sum of no values is 0 by convention only, while their count is truly 0.
+            is_made_up = marks[1] | (not self.operands[1]._is_a_field)
+            return np.asarray(np.where(is_blank[0], is_made_up, marks[0]))
+        # The sum or product of no values is a convention, while their count is truly 0.
         is_empty = is_blank.all(axis=0) & (self.operation != "count")
         return np.asarray((marks & ~is_blank).any(axis=0) | is_empty)
 
@@ -172,6 +174,13 @@ class Expression:
     @property
     def _is_statistic(self) -> bool:
         return self.operation in ROW_STATISTICS
+
+    @property
+    def _is_a_field(self) -> bool:
+        """Tell whether the value is an input as it was sent, wherever that input is known."""
+        if self.operation == "fill":
+            return self.operands[0]._is_a_field
+        return self.operation == "input"
 
     @property
     def _takes_blanks(self) -> bool:

@@ -39,6 +39,7 @@ def _median(values: Floats) -> Floats:
 
 ROW_STATISTICS: dict[str, Callable[[Floats], Floats]] = {
     "sum": _sum,
+    "product": lambda values: reduce(np.multiply, np.where(np.isnan(values), 1.0, values)),
     "mean": _mean,
     "smallest": np.fmin.reduce,
     "largest": np.fmax.reduce,

@@ -62,7 +62,7 @@ def _warn_of_errors(study: Study, model: ScoringModel, narrowed: list[str]) -> N
     ]:
         notices.warn(
             f"an applicant with a blank input of {name_some(strict)} gets an error, though {steps} "
-            "can score one. Use fill to give a blank a value, as in fill(age < 30, 0)"
+            "can score one. Give a blank a value by fill at each use, as in fill(age < 30, 0)"
         )
 
 

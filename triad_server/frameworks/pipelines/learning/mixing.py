@@ -20,7 +20,9 @@ from triad_server.model.expressions import Expression
 if TYPE_CHECKING:
     from triad_server.frameworks.pipelines.learning.study import Study
 
-_MOST_DRIVERS, _TRAINING_BASES, _EVIDENCE_ROWS, _MOST_BINS = 6, 4, 3000, 32
+_WAYS_TO_A_VALUE, _DRIVER_TRIALS, _TRAINING_BASES = 6, 32, 4
+_BASE_QUANTILES = 0, 0.02, 0.1, 0.9, 0.98, 1
+_EVIDENCE_ROWS, _MOST_BINS = 3000, 32
 # Beyond any floor or cap that the user's code is likely to put on a field.
 _EXTREME_SIZES = 1e-3, 1e9
 
@@ -101,14 +103,21 @@ class Steering:
 
     @lazy
     def _drivers(self) -> list[_Driver]:
-        """Choose the drivers that reach the most values near those of the training rows."""
+        """Choose drivers that between them reach each of many likely values in several ways.
+
+        Where the inputs are capped, one driver covers only a part of the range.
+        """
         known = self.expression.evaluate(self.rows)
         usable = self.rows[~np.isnan(known)]
         if not len(usable):
             return []
-        trials = np.nanquantile(known, np.linspace(0, 1, 12)) * np.pi / 3
         numeric = self._numeric_inputs
         bases = list(usable[:: max(1, len(usable) // _TRAINING_BASES)][:_TRAINING_BASES])
+        for ends in np.quantile(np.nan_to_num(usable[:, numeric]), _BASE_QUANTILES, axis=0):
+            bases.append(usable[0].copy())
+            bases[-1][numeric] = [
+                np.clip(end, *self._range(at)) for end, at in zip(ends, numeric, strict=True)
+            ]
         # With the other inputs at 1 or 0, a ratio or a difference can be any float at all.
         for plain in 0.0, 1.0:
             bases.insert(0, usable[0].copy())
@@ -123,9 +132,15 @@ class Steering:
             for at in numeric[:3]
             for low in dict.fromkeys((self._range(at)[0], max(self._range(at)[0], 1e-15)))
         ]
-        hits = [int(self._driven(each, trials)[1].sum()) for each in drivers]
-        best = np.argsort(np.negative(hits), kind="stable")[:_MOST_DRIVERS]
-        return [drivers[at] for at in best if hits[at]]
+        trials = np.nanquantile(known, np.linspace(0, 1, _DRIVER_TRIALS)) * np.pi / 3
+        trials = np.append(trials, np.linspace(trials[0], trials[-1], _DRIVER_TRIALS))
+        hits = [self._driven(each, trials)[1] for each in drivers]
+        chosen, ways = [], np.zeros(len(trials))
+        for at in np.argsort([-each.sum() for each in hits], kind="stable"):
+            if (ways[hits[at]] < _WAYS_TO_A_VALUE).any():
+                chosen.append(drivers[at])
+                ways += hits[at]
+        return chosen
 
     def _range(self, field: int) -> tuple[float, float]:
         return self.domains[field].low, self.domains[field].high

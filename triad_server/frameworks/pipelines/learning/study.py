@@ -34,6 +34,8 @@ from triad_server.model.schema import Schema
 
 _AWKWARD_ROWS = 1000
 _DIGIT = re.compile(r"\d")
+# Fewer levels with digits, such as "v1" and "v2", are names, and not numbers to be parsed.
+_FEWEST_PARSED = 10
 _READS_THE_TYPE = (
     "what it makes of '{}' changes when other rows hold a fraction or an extreme value. If it "
     "reads the digits of a code, give that field as text. If it computes a statistic, do that "
@@ -221,7 +223,8 @@ def _how_to_declare(study: Study, derive: Derive, mixed: dict[int, list[int]]) -
             f"It fills a blank '{filled}' from the others. If a model does that, as in a "
             "KNNImputer, TRIAD cannot take it: fill with a constant, and refit. "
         )
-    if texts := [each.name for each in features if any(map(_DIGIT.search, each.levels))]:
+    with_digits = {each.name: sum(map(bool, map(_DIGIT.search, each.levels))) for each in features}
+    if texts := [name for name, count in with_digits.items() if count >= _FEWEST_PARSED]:
         problem += f"A formula can only test the levels of {name_some(texts)}. {SEND_AS_NUMBER}. "
     return (
         f"{problem}Declare each such column as a feature, under the name that letters should use, "

@@ -155,8 +155,8 @@ class Expression(_message.Message):
     abs log log1p sqrt exp round floor year month if fill, or a statistic. A comparison gives 1 or
     0, and "round" takes a half to the even number. "year" and "month" read days since 1970-01-01,
     and "fill" gives its second operand where its first is missing.
-    The statistics are sum mean smallest largest median count var std. They take one operand or
-    more, and skip the missing ones as pandas does. A reader refuses any other operation.
+    The statistics are sum product mean smallest largest median count var std. They take one
+    operand or more, and skip the missing ones as pandas does. A reader refuses any other operation.
     """
     number: _builtins.float
     """The value of a "number"."""
