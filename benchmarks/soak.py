@@ -101,8 +101,9 @@ async def overload(sidecar: Sidecar, bundle: Path) -> list[Line]:
     async def explain() -> None:
         sidecar.check(await sidecar.stub.Explain(request, timeout=DEADLINE), 0)
 
-    # This model is so slow that the event loop can read and refuse five times its capacity.
-    bundle.write_bytes(portfolio.boosted(1500, 127, 8).data)
+    # Backpressure lets the server read about 1,000 calls a second, and gRPC sheds the rest, as the
+    # flood tests. This model is so slow that five times its capacity stays under that rate.
+    bundle.write_bytes(portfolio.boosted(2700, 127, 8).data)
     async with sidecar.running(str(bundle), "--threads", "1"):
         await (batches := Overload(sidecar, explain_batch)).run(clients=4)
         await (singles := Overload(sidecar, explain)).run(clients=64)
