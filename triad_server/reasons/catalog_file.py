@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomlkit
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from triad_server.errors import CatalogError, InputError, printable
 from triad_server.model.encoding import level_text
@@ -66,13 +74,20 @@ class _Lever(_Entry):
     least: float | None = None
     most: float | None = None
     # An empty list would read as "no level", and mean "any level".
-    levels: Annotated[list[str | bool | float], Field(min_length=1, strict=False)] = []
+    levels: Annotated[list[str | bool | float], Field(min_length=1)] = []
     or_supply: bool = False
 
     @model_validator(mode="before")
     @classmethod
     def _expand_short_form(cls, entry: object) -> object:
         return entry if isinstance(entry, dict) else {"move": entry}
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _as_list(cls, levels: object) -> object:
+        """Take a tuple or a set too, as a Python caller may give."""
+        is_many = isinstance(levels, Iterable) and not isinstance(levels, str | bytes | Mapping)
+        return list(levels) if is_many else levels  # type: ignore[call-overload]
 
     def of_field(self, field: str) -> Lever:
         levels = tuple(map(level_text, self.levels))
