@@ -19,12 +19,11 @@ def inspect(bundle: BundlePath) -> None:
     from triad_server.engine.rare_levels import shown_levels
     from triad_server.engine.score_range import possible_range, training_range
     from triad_server.model.expression_text import expression_text
-    from triad_server.reasons.levers import narrowed
 
     loaded = bundle_file.load(bundle)
     model, policy, check = loaded.model, loaded.model.reason_policy, loaded.model.check_rows
     scores = {"possible": possible_range(model), "training": training_range(model)}
-    levers = narrowed(model.catalog.levers, (), model.schema)
+    levers = model.levers
     facts = {
         "name": bundle.stem,
         "digest": loaded.digest,

@@ -48,7 +48,7 @@ class LeverFlags:
         from triad_server.reasons.catalog_file import asked_levers
         from triad_server.reasons.levers import narrowed
 
-        listed = [lever.field for lever in narrowed(model.catalog.levers, (), model.schema)]
+        listed = [lever.field for lever in model.levers]
         entries = defaultdict[str, dict[str, Any]](dict)
         for text in self.lever or listed:
             field, move = _split(text, listed)

@@ -7,7 +7,6 @@ from triad_server.data.imputed import has_a_fill, has_blanks_that_were_filled
 from triad_server.engine.prepared import PreparedModel
 from triad_server.errors import ReconciliationError
 from triad_server.monitoring.drift import FileDrift, lacks_feature_weights, training_decline_rate
-from triad_server.reasons.levers import narrowed
 from triad_server.reasons.rule_set import Rule
 from triad_server.report.age import AGE_GROUPS, AgeProbe, age_groups
 from triad_server.report.agreement import Agreement, Stability, measure_overlap, measure_stability
@@ -141,7 +140,7 @@ class ReportEvidence:
 
     def _search(self, model: PreparedModel, sample: Applicants, groups: list[GroupTally]) -> None:
         """Count the declines that have a plan, if the bundle has levers and can search them."""
-        self.levers = narrowed(model.catalog.levers, (), model.schema)
+        self.levers = model.levers
         by_prospect = WeightedCount.zeros(len(Prospect))
         if self.levers and model.reference.profile:
             searched, prospects = search_declines(model, sample, self.rule.policy)

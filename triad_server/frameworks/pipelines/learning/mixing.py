@@ -69,7 +69,8 @@ class Steering:
     def rows_for(self, targets: Floats) -> tuple[Floats, Bools]:
         """Make a row for each target, and mark the targets that could be reached."""
         if sweeps := self._sweeps:
-            return sweeps.rows_nearest(targets), self.nearest(targets) == targets
+            rows = sweeps.rows_nearest(targets)
+            return rows, self.expression.evaluate(rows) == targets
         rows, reached = np.tile(self.rows[0], (len(targets), 1)), np.zeros(len(targets), bool)
         for driver in self._drivers:
             if len(left := np.flatnonzero(~reached)):
